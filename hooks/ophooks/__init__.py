@@ -1,0 +1,1 @@
+"""Metacontroller hooks that turn 1Password items into Kubernetes Secrets."""

@@ -1,0 +1,1 @@
+"""What should exist, decided in pure functions. Time and tokens come in as arguments."""

@@ -1,0 +1,108 @@
+"""Build Secrets: from new content, or from the last good content.
+
+A draft holds our fields only. Echoing a whole observed Secret would make Metacontroller write it
+again and again, and would claim other writers' keys.
+"""
+
+import base64
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from ophooks.core import marks, records
+from ophooks.core.objects import Json, Resource, Secret
+from ophooks.core.paths import ItemPath, Stamp
+from ophooks.core.records import Record
+from ophooks.core.seals import Keyring, Verdict
+from ophooks.core.wishes import Content, Wish
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Draft:
+    namespace: str
+    name: str
+    type: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    data: Mapping[str, bytes] = field(repr=False)
+
+    def is_met_by(self, live: Secret) -> bool:
+        return (
+            self.labels.items() <= live.labels.items()
+            and self.annotations.items() <= live.annotations.items()
+            and self.data.items() <= live.data.items()
+        )
+
+    def manifest(self, live: Secret | None) -> Json:
+        """Return the child for Metacontroller to apply."""
+        metadata: Json = {"name": self.name, "namespace": self.namespace}
+        manifest: Json = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+        manifest["type"] = self.type
+        metadata["annotations"] = dict(self.annotations)
+        # The default apply strategy rewrites an empty map for ever, and takes a map that is left
+        # out for an order to delete all of it, other writers' entries too.
+        if self.labels or (live and live.labels):
+            metadata["labels"] = dict(self.labels)
+        if self.data or (live and live.data):
+            manifest["data"] = encoded(self.data)
+        return manifest
+
+
+def fresh(wish: Wish, content: Content, before: Record | None, keyring: Keyring) -> Draft:
+    seal = keyring.seal(wish.address, content.data, before.seal if before else "")
+    return _build(wish, content.data, content.items, tuple(sorted(content.data)), seal)
+
+
+def last_good(wish: Wish, live: Secret, before: Record, keyring: Keyring) -> Draft:
+    """Keep the data as it is, while labels and annotations still follow the wish."""
+    data = only(live.data, before.keys)
+    # Sealing a hand edit would pass it off as ours.
+    edited = keyring.check(wish.address, data, before.seal) is Verdict.CHANGED
+    seal = before.seal if edited else keyring.seal(wish.address, data, before.seal)
+    return _build(replace(wish, type=live.type), data, before.items, before.keys, seal)
+
+
+def unchanged(parent: Resource, live: Secret, keyring: Keyring) -> Draft:
+    """Keep all that we wrote, for when the parent no longer says what it wants."""
+    stamp = records.marked_stamp(live)
+    before = records.read_or_infer(live, [stamp.path] if stamp else [])
+    wish = Wish(
+        parent=parent,
+        name=live.name,
+        paths=tuple(before.items),
+        labels=only(live.labels, before.labels),
+        annotations=only(live.annotations, before.annotations),
+    )
+    return last_good(wish, live, before, keyring)
+
+
+def only(mapping: Mapping[str, T], names: Iterable[str]) -> dict[str, T]:
+    return {name: mapping[name] for name in names if name in mapping}
+
+
+def encoded(data: Mapping[str, bytes]) -> dict[str, str]:
+    return {key: base64.b64encode(value).decode() for key, value in data.items()}
+
+
+def _build(
+    wish: Wish,
+    data: Mapping[str, bytes],
+    items: Mapping[ItemPath, Stamp],
+    keys: tuple[str, ...],
+    seal: str,
+) -> Draft:
+    record = Record(
+        secret=wish.address,
+        parent=wish.parent.reference,
+        items=items,
+        keys=keys,
+        labels=tuple(sorted(wish.labels)),
+        annotations=tuple(sorted(wish.annotations)),
+        seal=seal,
+    )
+    annotations = {**wish.annotations, marks.RECORD: str(record)}
+    if stamp := next(iter(items.values()), None):
+        annotations |= {marks.ITEM_PATH: str(stamp.path), marks.ITEM_VERSION: str(stamp.version)}
+    return Draft(wish.parent.namespace, wish.name, wish.type, wish.labels, annotations, data)

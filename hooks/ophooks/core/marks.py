@@ -1,0 +1,68 @@
+"""The labels and annotations that carry meaning, and which of a parent's may reach its Secret."""
+
+from collections.abc import Mapping
+
+ITEM_PATH = "operator.1password.io/item-path"
+ITEM_VERSION = "operator.1password.io/item-version"
+AUTO_RESTART = "operator.1password.io/auto-restart"
+IGNORE_TAG = "operator.1password.io:ignore-secret"
+OPERATOR_FINALIZER = "onepassword.com/finalizer.secret"
+
+RECORD = "ophooks/record"
+
+CONTROLLER_UID = "controller-uid"
+LAST_APPLIED = "metacontroller.k8s.io/last-applied-configuration"
+
+_RESERVED = frozenset({CONTROLLER_UID, ITEM_PATH, ITEM_VERSION})
+_RESERVED_PREFIXES = ("metacontroller.k8s.io/", "ophooks/")
+
+# A copy of any of these would let a deployment tool claim the Secret, and prune it.
+# Argo CD finds its own Secrets by other keys under the same prefixes, so those must pass.
+_TRACKING = frozenset(
+    {
+        "app.kubernetes.io/instance",
+        "app.kubernetes.io/managed-by",
+        "argocd.argoproj.io/compare-options",
+        "argocd.argoproj.io/installation-id",
+        "argocd.argoproj.io/instance",
+        "argocd.argoproj.io/sync-options",
+        "argocd.argoproj.io/sync-wave",
+        "argocd.argoproj.io/tracking-id",
+        "kubectl.kubernetes.io/last-applied-configuration",
+    }
+)
+_TRACKING_PREFIXES = (
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/hook",
+    "helm.sh/",
+    "helm.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "meta.helm.sh/",
+)
+
+
+def is_reserved(key: str) -> bool:
+    """Whether only we or Metacontroller may set this label or annotation."""
+    return key in _RESERVED or key.startswith(_RESERVED_PREFIXES)
+
+
+def is_tracking(key: str) -> bool:
+    return key in _TRACKING or key.startswith(_TRACKING_PREFIXES)
+
+
+def inherited(metadata: Mapping[str, str], also_tracking: frozenset[str]) -> dict[str, str]:
+    """Return the labels or annotations of a parent that its Secret may have too."""
+    return {
+        key: value
+        for key, value in metadata.items()
+        if not (is_reserved(key) or is_tracking(key) or key in also_tracking)
+    }
+
+
+def parse_switch(text: str) -> bool | None:
+    """Read a boolean as the official operator does. None means that it is neither."""
+    word = text.lower()
+    if word in ("1", "t", "true"):
+        return True
+    return False if word in ("0", "f", "false") else None

@@ -1,0 +1,77 @@
+"""The merge patches for what Metacontroller cannot do to a Secret.
+
+It never adopts a Secret without its mark. It also cannot remove a key that another field manager
+shares, as is the case after the official operator, a restore or a change of apply strategy.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ophooks.core import drafts, marks, ownership
+from ophooks.core.drafts import Draft
+from ophooks.core.objects import Json, Resource, Secret
+from ophooks.core.records import Record
+
+
+@dataclass(frozen=True)
+class ChildMark:
+    """How Metacontroller knows a parent's children, besides the owner reference."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+    def is_on(self, live: Secret) -> bool:
+        return (
+            self.labels.items() <= live.labels.items()
+            and self.annotations.items() <= live.annotations.items()
+        )
+
+
+def composite_mark(parent: Resource) -> ChildMark:
+    return ChildMark(labels={marks.CONTROLLER_UID: parent.uid})
+
+
+def drops_anything(live: Secret, before: Record, draft: Draft) -> bool:
+    return any(_dropped(live, before, draft))
+
+
+def rewrite(live: Secret, before: Record, draft: Draft) -> Json:
+    """Write a whole draft at once, so that nobody sees a Secret that is half old and half new."""
+    keys, labels, annotations = _dropped(live, before, draft)
+    changed = {key: value for key, value in draft.data.items() if live.data.get(key) != value}
+    return {
+        "metadata": {
+            "labels": labels | dict(draft.labels),
+            "annotations": annotations | dict(draft.annotations),
+        },
+        "data": keys | drafts.encoded(changed),
+    }
+
+
+def adopt(live: Secret, before: Record, draft: Draft, parent: Resource, mark: ChildMark) -> Json:
+    patch = rewrite(live, before, draft)
+    others = [owner for owner in live.owners if not ownership.is_namesake(owner, parent)]
+    patch["metadata"]["ownerReferences"] = [parent.as_owner(controller=True), *others]
+    patch["metadata"]["labels"] |= mark.labels
+    patch["metadata"]["annotations"] |= mark.annotations
+    return patch
+
+
+def disown(live: Secret, parent: Resource, mark: ChildMark) -> Json:
+    """Let go of a Secret, and leave it in place."""
+    return {
+        "metadata": {
+            "ownerReferences": [owner for owner in live.owners if owner["uid"] != parent.uid],
+            "labels": dict.fromkeys(mark.labels),
+            "annotations": dict.fromkeys(mark.annotations),
+        }
+    }
+
+
+def _dropped(live: Secret, before: Record, draft: Draft) -> tuple[Json, Json, Json]:
+    """Return a null for each key, label and annotation that we wrote and no longer want."""
+    return (
+        dict.fromkeys((live.data.keys() & before.keys) - draft.data.keys()),
+        dict.fromkeys((live.labels.keys() & before.labels) - draft.labels.keys()),
+        dict.fromkeys((live.annotations.keys() & before.annotations) - draft.annotations.keys()),
+    )

@@ -1,0 +1,113 @@
+"""The record that each Secret carries of what we wrote to it.
+
+The hooks keep no state, so this annotation is their only memory. It tells our keys from another
+writer's, the data from a hand edit, and one version of an item from the next.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ophooks.core import marks
+from ophooks.core.objects import Json, Resource, Secret, section
+from ophooks.core.paths import ItemPath, Stamp
+from ophooks.core.problems import Problem
+
+
+@dataclass(frozen=True)
+class Record:
+    secret: str  # Namespace and name, so that a copy of the Secret is not taken for it.
+    parent: str  # Kind and name. A restore from backup changes the UID.
+    items: Mapping[ItemPath, Stamp]  # Each path as it was written, and what it led to.
+    keys: tuple[str, ...]
+    labels: tuple[str, ...]
+    annotations: tuple[str, ...]
+    seal: str
+
+    def __str__(self) -> str:
+        fields = {
+            "secret": self.secret,
+            "parent": self.parent,
+            "items": {str(path): str(stamp) for path, stamp in self.items.items()},
+            "keys": self.keys,
+            "labels": self.labels,
+            "annotations": self.annotations,
+            "seal": self.seal,
+        }
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+
+def read(secret: Resource) -> Record | None:
+    """Return a Secret's own record. One that is damaged, or was copied from another, is none."""
+    record = _parse(secret.annotations.get(marks.RECORD, ""))
+    return record if record and record.secret == secret.address else None
+
+
+def is_copy(secret: Resource) -> bool:
+    """Whether somebody made this Secret by copying one of ours, metadata and all."""
+    record = _parse(secret.annotations.get(marks.RECORD, ""))
+    return record is not None and record.secret != secret.address
+
+
+def marked_stamp(secret: Resource) -> Stamp | None:
+    """Return the item that the official operator's two annotations name."""
+    path, version = (secret.annotations.get(key) for key in (marks.ITEM_PATH, marks.ITEM_VERSION))
+    return Stamp.parse(f"{path}@{version}")
+
+
+def read_or_infer(secret: Secret, paths: Iterable[ItemPath]) -> Record:
+    """Return the record. Without one, ours is what the writer of the item's marks also wrote."""
+    if record := read(secret):
+        return record
+    stamp = marked_stamp(secret)
+    entries = (section(entry, "fieldsV1") for entry in secret.metadata.get("managedFields") or [])
+    written = [fields for fields in entries if _has_marks(fields)]
+    return Record(
+        secret=secret.address,
+        parent="",
+        items=dict.fromkeys(paths, stamp) if stamp else {},
+        keys=_names(written, "f:data") if written else tuple(sorted(secret.data)),
+        labels=_unreserved(_names(written, "f:metadata", "f:labels")),
+        annotations=_unreserved(_names(written, "f:metadata", "f:annotations")),
+        seal="",
+    )
+
+
+def _has_marks(fields: Json) -> bool:
+    annotations = section(fields, "f:metadata", "f:annotations")
+    labels = section(fields, "f:metadata", "f:labels")
+    return f"f:{marks.ITEM_VERSION}" in annotations or f"f:{marks.CONTROLLER_UID}" in labels
+
+
+def _names(field_sets: list[Json], *where: str) -> tuple[str, ...]:
+    found = {name for fields in field_sets for name in section(fields, *where)}
+    return tuple(sorted(name.removeprefix("f:") for name in found - {"."}))
+
+
+def _unreserved(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in names if not marks.is_reserved(name))
+
+
+def _parse(text: str) -> Record | None:
+    try:
+        fields = json.loads(text)
+        return Record(
+            secret=str(fields["secret"]),
+            parent=str(fields["parent"]),
+            items={
+                ItemPath.parse(path): stamp
+                for path, written in fields["items"].items()
+                if (stamp := Stamp.parse(written))
+            },
+            keys=_strings(fields["keys"]),
+            labels=_strings(fields["labels"]),
+            annotations=_strings(fields["annotations"]),
+            seal=str(fields["seal"]),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Problem):
+        return None
+
+
+def _strings(values: Any) -> tuple[str, ...]:
+    return tuple(str(value) for value in values)

@@ -1,0 +1,66 @@
+"""What each Secret type demands.
+
+The API server checks the same, but its refusal would reach only an Event, and can quote the value.
+"""
+
+import json
+from collections.abc import Mapping
+
+from ophooks.core.problems import Problem, Reason, listed, quoted
+
+OPAQUE = "Opaque"
+
+# Kubernetes grants access to whoever can make one of these.
+_REFUSED = frozenset({"kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token"})
+
+_BASIC_AUTH = "kubernetes.io/basic-auth"
+_SSH_AUTH = "kubernetes.io/ssh-auth"
+_JSON_KEYS = {
+    "kubernetes.io/dockercfg": ".dockercfg",
+    "kubernetes.io/dockerconfigjson": ".dockerconfigjson",
+}
+_REQUIRED_KEYS = {
+    "kubernetes.io/tls": ("tls.crt", "tls.key"),
+    _SSH_AUTH: ("ssh-privatekey",),
+    **{secret_type: (key,) for secret_type, key in _JSON_KEYS.items()},
+}
+
+
+def check_allowed(secret_type: str) -> None:
+    if secret_type in _REFUSED:
+        raise Problem(
+            Reason.TYPE_REFUSED,
+            f"A Secret of type {quoted(secret_type)} grants access to the cluster, so ophooks "
+            "never writes one. Use another type.",
+        )
+
+
+def check_data(secret_type: str, data: Mapping[str, bytes]) -> None:
+    missing = [key for key in _REQUIRED_KEYS.get(secret_type, ()) if key not in data]
+    if missing:
+        raise _missing(secret_type, listed(missing))
+    if secret_type == _SSH_AUTH and not data["ssh-privatekey"]:
+        raise _missing(secret_type, 'a value for "ssh-privatekey"')
+    if secret_type == _BASIC_AUTH and data.keys().isdisjoint({"username", "password"}):
+        raise _missing(secret_type, '"username" or "password"')
+    if (key := _JSON_KEYS.get(secret_type)) and not _is_json_object(data[key]):
+        raise Problem(
+            Reason.INVALID_VALUE,
+            f"A Secret of type {quoted(secret_type)} needs a JSON object in {quoted(key)}. "
+            "Correct the value in 1Password.",
+        )
+
+
+def _missing(secret_type: str, what: str) -> Problem:
+    return Problem(
+        Reason.MISSING_KEY,
+        f"A Secret of type {quoted(secret_type)} needs {what}. "
+        "Give a field or file of the item that name.",
+    )
+
+
+def _is_json_object(value: bytes) -> bool:
+    try:
+        return isinstance(json.loads(value.decode()), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,83 @@
+"""Turn a decision into a status. It tells what has been observed, never what was just asked for."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ophooks.core import decisions, limits
+from ophooks.core.decisions import Decision
+from ophooks.core.objects import Json, Resource, section
+from ophooks.core.problems import Remedy
+from ophooks.core.wishes import Wish
+
+
+@dataclass(frozen=True)
+class Condition:
+    type: str
+    status: str
+    reason: str
+    message: str
+
+
+def of(parent: Resource, wish: Wish | None, decision: Decision, now: datetime) -> Json:
+    earlier = {
+        (condition.get("type"), condition.get("status")): condition.get("lastTransitionTime")
+        for condition in section(parent.raw, "status").get("conditions") or []
+    }
+    status: Json = {
+        "observedGeneration": parent.generation,
+        "conditions": [
+            {
+                **vars(condition),
+                "lastTransitionTime": earlier.get((condition.type, condition.status))
+                or timestamp(now),
+            }
+            for condition in _conditions(wish, decision)
+        ],
+    }
+    if decision.live and decision.before:
+        status["secretName"] = decision.live.name
+        if first := next(iter(decision.before.items.items()), None):
+            status |= {"itemPath": str(first[0]), "itemVersion": first[1].version}
+    return status
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _conditions(wish: Wish | None, decision: Decision) -> list[Condition]:
+    synced = _synced(decision)
+    remedy = decision.problem.reason.remedy if decision.problem else Remedy.TIME
+    stalled = remedy is Remedy.NEW_SPEC
+    if not stalled and wish and _has_secret_for(wish, decision):
+        ready = Condition("Ready", "True", "SecretAvailable", "The Secret exists.")
+    else:
+        # Argo CD fails a sync on False, so that is kept for when a person must act.
+        verdict = "Unknown" if remedy is Remedy.TIME else "False"
+        ready = Condition("Ready", verdict, synced.reason, synced.message)
+    return [
+        ready,
+        synced,
+        *([Condition("Stalled", "True", synced.reason, synced.message)] if stalled else []),
+        *(Condition(note.topic, "True", note.reason, note.message) for note in decision.notes),
+    ]
+
+
+def _has_secret_for(wish: Wish, decision: Decision) -> bool:
+    if decision.live is None or decision.before is None or decision.live.is_terminating:
+        return False
+    return decision.before.items.keys() == set(wish.paths)
+
+
+def _synced(decision: Decision) -> Condition:
+    if decision.problem:
+        return Condition("Synced", "False", decision.problem.reason.value, decision.problem.message)
+    if decision.is_written:
+        return Condition("Synced", "True", "Synced", "The Secret matches 1Password.")
+    message = "Metacontroller is writing the Secret. If this lasts, see this object's Events."
+    if decision.draft and not decisions.fits_default_strategy(decision.draft):
+        message += (
+            " The Secret is too large for its default apply strategy. "
+            + limits.USE_SERVER_SIDE_APPLY
+        )
+    return Condition("Synced", "Unknown", "Writing", message)

@@ -1,0 +1,60 @@
+"""What 1Password holds, in the same shape whichever way it was read."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ophooks.core.paths import Stamp
+
+
+@dataclass(frozen=True, slots=True)
+class Vault:
+    id: str
+    title: str
+    created: datetime
+    content_version: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """An item as a list shows it."""
+
+    id: str
+    title: str
+    created: datetime
+    version: int | None
+    archived: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    label: str
+    value: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    label: str
+    value: bytes = field(repr=False)
+    primary: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """An attachment. Its content is read only if a key needs it."""
+
+    id: str
+    label: str
+    size: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    stamp: Stamp
+    tags: frozenset[str] = frozenset()
+    fields: tuple[Field, ...] = ()
+    urls: tuple[Url, ...] = ()
+    files: tuple[File, ...] = ()
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.fields or self.urls or self.files)

@@ -1,0 +1,42 @@
+"""What a parent asks for, and what 1Password has to offer for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ophooks.core import secret_types
+from ophooks.core.objects import Resource
+from ophooks.core.paths import ItemPath, Stamp
+from ophooks.core.problems import Note
+
+
+@dataclass(frozen=True)
+class Wish:
+    """One Secret, in the parent's namespace."""
+
+    parent: Resource
+    name: str
+    paths: tuple[ItemPath, ...]
+    type: str = secret_types.OPAQUE
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def address(self) -> str:
+        return f"{self.parent.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Content:
+    data: Mapping[str, bytes] = field(repr=False)
+    items: Mapping[ItemPath, Stamp]
+    ignored: frozenset[ItemPath] = frozenset()  # Items with the ignore tag.
+    blank: frozenset[ItemPath] = frozenset()  # Items that came with no entries at all.
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Copying:
+    """Which of a parent's labels and annotations its Secret gets."""
+
+    annotations: bool = False
+    also_tracking: frozenset[str] = frozenset()
