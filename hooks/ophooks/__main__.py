@@ -1,0 +1,3 @@
+from ophooks.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `ophooks` command. Each subcommand imports what it needs, so that the others start fast."""
+
+import logging.config
+import os
+import re
+import sys
+
+import click
+
+from ophooks import settings
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ophooks")
+def main() -> None:
+    """Metacontroller hooks that turn 1Password items into Kubernetes Secrets."""
+
+
+def _host_and_port(_context: click.Context, _option: click.Parameter, value: str) -> str:
+    found = re.fullmatch(r"(?:\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", value)
+    if not found or int(found[1]) > 65535:
+        raise click.BadParameter("write HOST:PORT, such as 0.0.0.0:8080")
+    return value
+
+
+@main.command()
+@click.option(
+    "--bind",
+    default="127.0.0.1:8080",
+    show_default=True,
+    metavar="HOST:PORT",
+    callback=_host_and_port,
+    help="The address to listen on.",
+)
+def serve(bind: str) -> None:
+    """Serve the hooks. Settings are environment variables; see docs/settings.md."""
+    from ophooks.server import logs, runner
+
+    logging.config.dictConfig(logs.CONFIG)
+    try:
+        loaded = settings.load(os.environ)
+    except settings.SettingError as error:
+        logging.getLogger(__name__).critical("%s", error)
+        sys.exit(2)
+    runner.serve(loaded, bind)
+
+
+@main.command()
+def demo() -> None:
+    """Show an item becoming a Secret, a rotation and an outage. Needs no cluster or account."""
+    from ophooks.demo import tour
+
+    try:
+        tour.run(click.echo)
+    except tour.DemoError as error:
+        raise click.ClickException(str(error)) from None

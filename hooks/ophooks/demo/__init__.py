@@ -1,0 +1,1 @@
+"""`ophooks demo`, and the Connect stand-in that it shares with the tests."""

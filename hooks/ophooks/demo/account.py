@@ -1,0 +1,118 @@
+"""The vaults behind the Connect stand-in, held as the JSON that Connect serves."""
+
+import base64
+import hashlib
+import itertools
+import threading
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ophooks.core.objects import Json
+
+_EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+class Account:
+    """Objects are made a second apart, so the first made is the oldest."""
+
+    def __init__(self) -> None:
+        self.vaults: dict[str, Json] = {}
+        self.items: dict[str, Json] = {}
+        self.files: dict[str, bytes] = {}
+        self.moves_content_version = True
+        self.lock = threading.RLock()
+        self._serial = itertools.count()
+
+    def add_vault(self, name: str, **raw: Any) -> str:
+        with self.lock:
+            vault: Json = (
+                self._new() | {"name": name, "contentVersion": 1, "type": "USER_CREATED"} | raw
+            )
+            self.vaults[vault["id"]] = vault
+            return str(vault["id"])
+
+    def add_item(
+        self,
+        vault_id: str,
+        title: str,
+        values: Mapping[str, str] | None = None,
+        attach: Mapping[str, bytes] | None = None,
+        **raw: Any,
+    ) -> str:
+        """`values` become fields, `attach` files, and `raw` is any other key of the item's JSON."""
+        with self.lock:
+            item: Json = self._new() | {
+                "title": title,
+                "vault": {"id": vault_id},
+                "category": "LOGIN",
+            }
+            item["id"] = raw.pop("id", item["id"])
+            self.items[item["id"]] = item | {"version": 0, "fields": [], "files": [], "tags": []}
+            self.edit(item["id"], values, attach, **raw)
+            return str(item["id"])
+
+    def edit(
+        self,
+        item_id: str,
+        values: Mapping[str, str | None] | None = None,
+        attach: Mapping[str, bytes] | None = None,
+        **raw: Any,
+    ) -> None:
+        """Save a new version. A value of None removes its field."""
+        with self.lock:
+            item = self.items[item_id]
+            values, attach = values or {}, attach or {}
+            fields = _without(item["fields"], "label", values) + [
+                {"id": self._new()["id"], "type": "CONCEALED", "label": label, "value": value}
+                for label, value in values.items()
+                if value is not None
+            ]
+            files = _without(item["files"], "name", attach) + [
+                self._store(name, content) for name, content in attach.items()
+            ]
+            changes = {"version": item["version"] + 1, "updatedAt": self._new()["updatedAt"]}
+            self.items[item_id] = item | changes | {"fields": fields, "files": files} | raw
+            self._changed(item["vault"]["id"])
+
+    def delete(self, item_id: str) -> None:
+        with self.lock:
+            self._changed(self.items.pop(item_id)["vault"]["id"])
+
+    def move_content_version(self, vault_id: str) -> None:
+        with self.lock:
+            vault = self.vaults[vault_id]
+            self.vaults[vault_id] = vault | {"contentVersion": vault["contentVersion"] + 1}
+
+    def _changed(self, vault_id: str) -> None:
+        if self.moves_content_version:
+            self.move_content_version(vault_id)
+
+    def _store(self, name: str, content: bytes) -> Json:
+        file_id = self._new()["id"]
+        self.files[file_id] = content
+        return {"id": file_id, "name": name, "size": len(content)}
+
+    def _new(self) -> Json:
+        serial = next(self._serial)
+        digest = hashlib.sha256(str(serial).encode()).digest()
+        moment = (_EPOCH + timedelta(seconds=serial)).strftime("%Y-%m-%dT%H:%M:%S.123456789Z")
+        new_id = base64.b32encode(digest).decode().lower()[:26]
+        return {"id": new_id, "createdAt": moment, "updatedAt": moment}
+
+
+def sample() -> Account:
+    account = Account()
+    vault = account.add_vault("Demo")
+    account.add_item(
+        vault,
+        "Postgres",
+        {"username": "app", "password": "sample-password-1", "database name": "shop"},
+        {"ca.crt": b"sample certificate"},
+        urls=[{"label": "server", "href": "postgres://db.example.com", "primary": True}],
+    )
+    return account
+
+
+def _without(entries: Sequence[Json], key: str, names: Mapping[str, object]) -> list[Json]:
+    return [entry for entry in entries if entry.get(key) not in names]

@@ -1,0 +1,147 @@
+"""A stand-in for 1Password Connect that counts its requests and misbehaves to order.
+
+It follows Connect's published API. It was never compared with a real server.
+"""
+
+import random
+import re
+import ssl
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+from urllib.parse import parse_qs, urlsplit
+
+from ophooks.core.objects import Json
+from ophooks.demo.account import Account
+from ophooks.demo.loopback import LoopbackServer, Reply
+
+_ROUTES = {
+    "vaults": re.compile(r"/v1/vaults"),
+    "items": re.compile(r"/v1/vaults/([^/]+)/items"),
+    "item": re.compile(r"/v1/vaults/([^/]+)/items/([^/]+)"),
+    "file": re.compile(r"/v1/vaults/([^/]+)/items/([^/]+)/files/([^/]+)/content"),
+}
+_FILTER = re.compile(r'(?:name|title) eq "(.*)"')
+_LONGEST_HANG_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Misdeed:
+    """`act` is a status to fail with, a body to send with 200, or a way to be slow or to break."""
+
+    act: int | bytes | Literal["hang", "delay", "trickle", "cut"]
+    route: str | None = None  # One of vaults, items, item and file. None is all of them.
+    about: str = ""  # Only where the path has this ID.
+    seconds: float = 0  # For "delay".
+
+
+class ConnectStandIn:
+    def __init__(self, account: Account, token: str, tls: ssl.SSLContext | None = None) -> None:
+        self.account = account
+        self.token = token
+        self.server = LoopbackServer(self._answer, tls)
+        self.requests: list[tuple[str, str]] = []
+        self.shuffles = False
+        self.omits_empty = True
+        self.lists_archived = True
+        self.serves_archived = True
+        self._misdeeds: list[Misdeed] = []
+        self._forgiven = threading.Event()
+        self._random = random.Random(0)
+
+    def count(self, route: str | None = None, about: str = "") -> int:
+        return sum(route in (None, name) and about in path for name, path in list(self.requests))
+
+    def misbehave(self, misdeed: Misdeed) -> None:
+        self._misdeeds.append(misdeed)
+
+    def behave(self) -> None:
+        """End all misdeeds, and let hanging requests go."""
+        forgiven, self._forgiven, self._misdeeds = self._forgiven, threading.Event(), []
+        forgiven.set()
+
+    def _answer(self, target: str, authorization: str) -> Reply:
+        url, forgiven = urlsplit(target), self._forgiven
+        matches = ((name, pattern.fullmatch(url.path)) for name, pattern in _ROUTES.items())
+        route, found = next(((name, found) for name, found in matches if found), ("other", None))
+        self.requests.append((route, url.path))
+        misdeed = next(
+            (one for one in self._misdeeds if one.route in (None, route) and one.about in url.path),
+            None,
+        )
+        act = misdeed.act if misdeed else None
+        if misdeed and act in ("hang", "delay"):
+            forgiven.wait(misdeed.seconds if act == "delay" else _LONGEST_HANG_SECONDS)
+        if isinstance(act, int):
+            return _error(act)
+        if isinstance(act, bytes):
+            return Reply(200, act)
+        if authorization != f"Bearer {self.token}":
+            return _error(401)
+        with self.account.lock:
+            reply = self._serve(url.query, *found.groups()) if found else _error(404)
+        reply = replace(reply, headers={**reply.headers, "1Password-Connect-Version": "1.7.1"})
+        if act == "trickle":
+            return replace(reply, pieces=_trickle(reply.body, forgiven))
+        return replace(reply, pieces=[reply.body[:-1]]) if act == "cut" else reply
+
+    def _serve(self, query: str, vault_id: str = "", item_id: str = "", file_id: str = "") -> Reply:
+        if not vault_id:
+            return self._list(_filtered(list(self.account.vaults.values()), "name", query))
+        if vault_id not in self.account.vaults:
+            return _error(403)
+        if not item_id:
+            return self._list(self._summaries(vault_id, query))
+        item = self.account.items.get(item_id)
+        if not item or item["vault"]["id"] != vault_id:
+            return _error(404)
+        if item.get("state") == "ARCHIVED" and not self.serves_archived:
+            return _error(404)
+        if not file_id:
+            return Reply.json(self._trimmed(item))
+        if file_id not in self.account.files:
+            return _error(404)
+        return Reply(200, self.account.files[file_id], {"Content-Type": "application/octet-stream"})
+
+    def _summaries(self, vault_id: str, query: str) -> list[Json]:
+        return [
+            {
+                key: value
+                for key, value in item.items()
+                if key not in ("fields", "files", "sections")
+            }
+            for item in _filtered(list(self.account.items.values()), "title", query)
+            if item["vault"]["id"] == vault_id
+            and (self.lists_archived or item.get("state") != "ARCHIVED")
+        ]
+
+    def _list(self, entries: list[Json]) -> Reply:
+        if self.shuffles:
+            self._random.shuffle(entries)
+        return Reply.json(self._trimmed(entries))
+
+    def _trimmed(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._trimmed(entry) for entry in value]
+        if isinstance(value, dict) and self.omits_empty:
+            return {key: self._trimmed(entry) for key, entry in value.items() if entry}
+        return value
+
+
+def _filtered(entries: list[Json], key: str, query: str) -> list[Json]:
+    found = _FILTER.fullmatch(parse_qs(query).get("filter", [""])[0])
+    if found is None:
+        return entries
+    title = found[1].lower()
+    return [entry for entry in entries if entry[key].lower() == title]
+
+
+def _trickle(body: bytes, forgiven: threading.Event) -> Iterator[bytes]:
+    for index in range(len(body)):
+        forgiven.wait(0.2)
+        yield body[index : index + 1]
+
+
+def _error(status: int) -> Reply:
+    return Reply.json({"status": status, "message": "The stand-in says no."}, status)

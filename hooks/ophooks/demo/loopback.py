@@ -1,0 +1,109 @@
+"""A small HTTP server on a free loopback port, for the stand-ins."""
+
+import contextlib
+import json
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+    pieces: Iterable[bytes] | None = None  # Sent in place of the body, under the body's length.
+
+    @classmethod
+    def json(cls, value: Any, status: int = 200) -> "Reply":
+        return cls(status, json.dumps(value).encode(), {"Content-Type": "application/json"})
+
+
+# Given the path and the Authorization header of a GET.
+Answer = Callable[[str, str], Reply]
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 128
+    answer: Answer
+    open_connections: set[socket.socket]
+    accepted: int = 0
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Clients hang up on a stand-in that misbehaves. That is no news."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Listener
+
+    def handle(self) -> None:
+        self.server.accepted += 1
+        self.server.open_connections.add(self.connection)
+        try:
+            super().handle()
+        finally:
+            self.server.open_connections.discard(self.connection)
+
+    def do_GET(self) -> None:
+        reply = self.server.answer(self.path, self.headers.get("Authorization", ""))
+        self.send_response(reply.status)
+        for name, value in {**reply.headers, "Content-Length": str(len(reply.body))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for piece in reply.pieces or [reply.body]:
+            self.wfile.write(piece)
+        self.close_connection |= reply.pieces is not None
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+class LoopbackServer:
+    """It can be stopped and started again, and keeps its port."""
+
+    def __init__(self, answer: Answer, tls: ssl.SSLContext | None = None) -> None:
+        self._answer = answer
+        self._tls = tls
+        self._port = 0
+        self._listener: _Listener | None = None
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self._port}"
+
+    @property
+    def connections(self) -> int:
+        """How many were accepted since the last start."""
+        return self._listener.accepted if self._listener else 0
+
+    def start(self) -> None:
+        if self._listener:
+            return
+        listener = self._listener = _Listener(("127.0.0.1", self._port), _Handler)
+        listener.answer, listener.open_connections = self._answer, set()
+        self._port = listener.server_port
+        if self._tls:
+            listener.socket = self._tls.wrap_socket(listener.socket, server_side=True)
+        threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
+
+    def stop(self) -> None:
+        if self._listener is None:
+            return
+        listener, self._listener = self._listener, None
+        listener.shutdown()
+        listener.server_close()
+        for connection in list(listener.open_connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,1 @@
+"""The few reads and patches that the hooks make on the Kubernetes API."""

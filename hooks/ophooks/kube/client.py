@@ -1,0 +1,83 @@
+"""Calls to the Kubernetes API, on plain JSON. Errors carry a status and never the server's text."""
+
+import json
+from http import HTTPStatus
+from urllib.parse import quote
+
+import urllib3
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from ophooks.core.objects import Json, Resource
+from ophooks.core.problems import AskAgain
+from ophooks.kube.cluster import Address, ClusterError
+
+FIELD_MANAGER = "ophooks"
+
+_TIMEOUT = urllib3.Timeout(total=4)
+_POOL_SIZE = 32
+# Only for a pooled connection that the server had closed. Our patches carry preconditions.
+_RETRY = urllib3.Retry(
+    total=1, redirect=False, allowed_methods=None, respect_retry_after_header=False
+)
+
+
+class ApiClient:
+    def __init__(self, configuration: Configuration) -> None:
+        configuration.connection_pool_maxsize = _POOL_SIZE
+        self._configuration = configuration
+        self._pool = RESTClientObject(configuration).pool_manager
+
+    def get(self, address: Address) -> Json | None:
+        status, body = self._call("GET", _url(address))
+        return None if status == HTTPStatus.NOT_FOUND else _result(status, body, "get", address)
+
+    def patch(self, target: Resource, patch: Json) -> Json:
+        address = Address.of(target)
+        precondition = {"resourceVersion": target.metadata["resourceVersion"]}
+        status, body = self._call(
+            "PATCH",
+            f"{_url(address)}?fieldManager={FIELD_MANAGER}",
+            patch | {"metadata": patch.get("metadata", {}) | precondition},
+            {"Content-Type": "application/merge-patch+json"},
+        )
+        if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            raise AskAgain(f"{address} changed in the meantime")
+        return _result(status, body, "patch", address)
+
+    def _call(
+        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
+    ) -> tuple[int, bytes]:
+        headers = dict(headers or {})
+        if bearer := self._configuration.auth_settings().get("BearerToken"):
+            headers["Authorization"] = str(bearer["value"]).strip()
+        try:
+            response = self._pool.request(
+                method,
+                self._configuration.host.rstrip("/") + url,
+                json=body,
+                headers=headers,
+                timeout=_TIMEOUT,
+                retries=_RETRY,
+            )
+        except urllib3.exceptions.HTTPError:
+            raise ClusterError("The Kubernetes API does not answer.") from None
+        if response.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise AskAgain("the Kubernetes API is busy")
+        return response.status, response.data
+
+
+def _url(address: Address) -> str:
+    root = "/apis/" if "/" in address.api_version else "/api/"
+    scope = ["namespaces", address.namespace] if address.namespace else []
+    parts = [*address.api_version.split("/"), *scope, f"{address.kind.lower()}s", address.name]
+    return root + "/".join(quote(part, safe="") for part in parts if part)
+
+
+def _result(status: int, body: bytes, verb: str, address: Address) -> Json:
+    if status not in (HTTPStatus.OK, HTTPStatus.CREATED):
+        refused = status == HTTPStatus.FORBIDDEN
+        advice = " Check the ClusterRole ophooks and any admission policy." if refused else ""
+        raise ClusterError(f"The Kubernetes API answers {status} to {verb} {address}.{advice}")
+    result: Json = json.loads(body)
+    return result

@@ -1,0 +1,172 @@
+"""A client for the four routes of 1Password Connect that we need.
+
+No text of a reply or of a library's error reaches a Problem: either could quote a value.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from ophooks import settings
+from ophooks.core import limits
+from ophooks.core.problems import Problem, Reason, quoted
+from ophooks.core.vaults import File, Item, Summary, Vault
+from ophooks.onepassword import connect_replies
+
+T = TypeVar("T")
+
+# A new Connect server holds requests for up to 10 s while it first syncs.
+DEADLINE_SECONDS = 11.0
+MAX_LIST_BYTES = 64 * 1024 * 1024
+MAX_ITEM_BYTES = 8 * 1024 * 1024
+
+_POOL_SIZE = 32
+
+
+class _NotFound(Exception):
+    pass
+
+
+class ConnectClient:
+    def __init__(self, config: settings.Connect, deadline: float = DEADLINE_SECONDS) -> None:
+        self._config = config
+        self._deadline = deadline
+        self._session = requests.Session()
+        self._session.mount(config.host, HTTPAdapter(pool_maxsize=_POOL_SIZE))
+        self._session.verify = str(config.ca_file) if config.ca_file else True
+        # Trusting the environment would let a .netrc file replace the token.
+        self._session.trust_env = False
+        self._session.proxies = requests.utils.get_environ_proxies(config.host)
+
+    def vaults(self) -> list[Vault]:
+        try:
+            return self._json("/v1/vaults", connect_replies.vaults, MAX_LIST_BYTES)
+        except _NotFound:
+            raise _bad_reply("404 for the list of vaults") from None
+
+    def summaries(self, vault_id: str) -> list[Summary]:
+        route = f"/v1/vaults/{vault_id}/items"
+        try:
+            return self._json(route, connect_replies.summaries, MAX_LIST_BYTES)
+        except _NotFound:
+            raise Problem(
+                Reason.VAULT_NOT_FOUND,
+                f"Connect has no vault {quoted(vault_id)}. Check that it still exists.",
+            ) from None
+
+    def item(self, vault_id: str, item_id: str) -> Item | None:
+        try:
+            return self._json(
+                f"/v1/vaults/{vault_id}/items/{item_id}",
+                lambda reply: connect_replies.item(reply, vault_id, item_id),
+                MAX_ITEM_BYTES,
+            )
+        except _NotFound:
+            return None
+
+    def file(self, item: Item, file: File) -> bytes:
+        route = f"/v1/{item.stamp.path}/files/{file.id}/content"
+        try:
+            content = self._get(route, limits.MAX_DATA_BYTES)
+        except _NotFound:
+            raise _file_unavailable(file, "Connect does not have it yet.") from None
+        except Problem as problem:
+            if problem.reason in (Reason.UNREACHABLE, Reason.BAD_REPLY):
+                raise _file_unavailable(file, problem.message) from None
+            raise
+        if file.size not in (None, len(content)):
+            raise _file_unavailable(file, "Connect sent another size than the item states.")
+        return content
+
+    def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int) -> T:
+        body = self._get(route, max_bytes)
+        try:
+            return parse(json.loads(body))
+        except connect_replies.MALFORMED:
+            raise _bad_reply("something other than its JSON") from None
+
+    def _get(self, route: str, max_bytes: int) -> bytes:
+        ends = time.monotonic() + self._deadline
+        try:
+            with self._session.get(
+                self._config.host + route,
+                headers={"Authorization": f"Bearer {self._token()}"},
+                timeout=self._deadline,
+                stream=True,
+                allow_redirects=False,
+            ) as response:
+                # Read an error's body too, or its connection cannot be used again.
+                body = _read(response, max_bytes, ends)
+        except requests.exceptions.SSLError:
+            raise Problem(
+                Reason.UNREACHABLE,
+                "The TLS handshake with Connect failed. For a private CA, set SSL_CERT_FILE.",
+            ) from None
+        except (OSError, urllib3.exceptions.HTTPError):
+            raise Problem(
+                Reason.UNREACHABLE,
+                "Connect does not answer. Check that it runs, and OP_CONNECT_HOST.",
+            ) from None
+        _check_status(response.status_code)
+        return body
+
+    def _token(self) -> str:
+        try:
+            return self._config.token.read()[0]
+        except settings.SettingError as error:
+            raise Problem(Reason.UNAUTHORIZED, str(error)) from None
+
+
+def _read(response: requests.Response, max_bytes: int, ends: float) -> bytes:
+    """Read a body by a deadline. A socket's time-out alone would let it trickle for ever."""
+    body = bytearray()
+    while chunk := response.raw.read1(64 * 1024, decode_content=True):
+        body += chunk
+        if len(body) > max_bytes:
+            raise Problem(
+                Reason.TOO_LARGE,
+                f"Connect's reply is larger than the limit of {max_bytes} bytes. "
+                "Split the item or the vault.",
+            )
+        if time.monotonic() > ends:
+            raise TimeoutError
+    return bytes(body)
+
+
+def _check_status(status: int) -> None:
+    if status == HTTPStatus.NOT_FOUND:
+        raise _NotFound
+    if status == HTTPStatus.UNAUTHORIZED:
+        raise Problem(
+            Reason.UNAUTHORIZED,
+            "Connect refuses the token (401). Check OP_CONNECT_TOKEN; it may have expired.",
+        )
+    if status == HTTPStatus.FORBIDDEN:
+        raise Problem(
+            Reason.FORBIDDEN,
+            "Connect denies access (403). If this lasts, give the token access to the vault.",
+        )
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
+        raise Problem(Reason.UNREACHABLE, f"Connect answers {status}. Check its logs.")
+    if status != HTTPStatus.OK:
+        raise _bad_reply(str(status))
+
+
+def _bad_reply(what: str) -> Problem:
+    return Problem(
+        Reason.BAD_REPLY,
+        f"Connect answers with {what}. Check OP_CONNECT_HOST and any proxy in between.",
+    )
+
+
+def _file_unavailable(file: File, why: str) -> Problem:
+    return Problem(
+        Reason.FILE_UNAVAILABLE,
+        f"The file {quoted(file.label)} cannot be read, so nothing of the item is written. {why}",
+    )

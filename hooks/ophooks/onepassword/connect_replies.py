@@ -1,0 +1,109 @@
+"""Read Connect's JSON.
+
+Unknown keys are fine, and an empty value may be left out. Anything of the wrong shape raises one of
+`MALFORMED`, since a garbled reply that passed for an empty item would empty a Secret.
+"""
+
+import re
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from ophooks.core.objects import Json
+from ophooks.core.paths import Stamp
+from ophooks.core.vaults import Field, File, Item, Summary, Url, Vault
+
+T = TypeVar("T")
+
+MALFORMED = (ValueError, TypeError, RecursionError)
+
+# Wider than real IDs, and still safe in a URL and as a label's value.
+_SAFE_ID = re.compile(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", re.ASCII)
+_UNDATED = datetime.min.replace(tzinfo=UTC)
+
+
+def vaults(reply: Any) -> list[Vault]:
+    return [
+        Vault(_id(raw), _text(raw, "name"), _created(raw), _number(raw, "contentVersion"))
+        for raw in _objects(reply)
+    ]
+
+
+def summaries(reply: Any) -> list[Summary]:
+    return [
+        Summary(
+            id=_id(raw),
+            title=_text(raw, "title"),
+            created=_created(raw),
+            version=_number(raw, "version"),
+            archived=_text(raw, "state") == "ARCHIVED",
+        )
+        for raw in _objects(reply)
+        if not _is_deleted(raw)
+    ]
+
+
+def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
+    raw = _typed(reply, dict)
+    if _id(raw) != item_id:
+        raise ValueError("another item")
+    if _is_deleted(raw):
+        return None
+    return Item(
+        stamp=Stamp(vault_id, item_id, _number(raw, "version") or 0),
+        tags=frozenset(_typed(tag, str) for tag in _list(raw, "tags")),
+        fields=tuple(
+            Field(_text(field, "label"), _text(field, "value").encode())
+            for field in _objects(_list(raw, "fields"))
+        ),
+        urls=tuple(
+            Url(_text(url, "label"), _text(url, "href").encode(), url.get("primary") is True)
+            for url in _objects(_list(raw, "urls"))
+        ),
+        files=tuple(
+            File(_id(file), _text(file, "name"), _number(file, "size") or None)
+            for file in _objects(_list(raw, "files"))
+        ),
+    )
+
+
+def _typed(value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"not a {kind.__name__}")
+    return value
+
+
+def _objects(value: Any) -> list[Json]:
+    return [_typed(entry, dict) for entry in _typed(value, list)]
+
+
+def _list(raw: Json, key: str) -> list[Any]:
+    return [] if raw.get(key) is None else _typed(raw[key], list)
+
+
+def _text(raw: Json, key: str) -> str:
+    return "" if raw.get(key) is None else _typed(raw[key], str)
+
+
+def _number(raw: Json, key: str) -> int | None:
+    if raw.get(key) is None:
+        return None
+    if not 0 <= _typed(raw[key], int) < 10**18:
+        raise ValueError("out of range")
+    return int(raw[key])
+
+
+def _id(raw: Json) -> str:
+    found = _text(raw, "id")
+    if not _SAFE_ID.fullmatch(found):
+        raise ValueError("not an ID")
+    return found
+
+
+def _created(raw: Json) -> datetime:
+    text = _text(raw, "createdAt")
+    moment = datetime.fromisoformat(text) if text else _UNDATED
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _is_deleted(raw: Json) -> bool:
+    return _text(raw, "state") == "DELETED" or raw.get("trashed") is True

@@ -1,0 +1,164 @@
+"""A cache that makes each request to 1Password once, and never keeps a hook waiting long.
+
+Metacontroller has few workers, and a hook that waits holds one of them. So a request runs in a
+thread of its own, which ends with it. A caller that runs out of patience asks Metacontroller to
+call again, and then finds the result, or the failure, in the cache.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from cachetools import LRUCache
+
+from ophooks.core import problems
+from ophooks.core.problems import AskAgain, Problem, Reason
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 1.0
+GIVE_UP_SECONDS = 15.0
+MAX_CACHE_BYTES = 24 * 1024 * 1024
+MAX_REQUESTS_PER_LANE = 32
+
+_SHORTEST_WAIT_SECONDS = 0.1
+_FORGET_FAILURE_SECONDS = 60.0
+_MAX_FAILURES = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched(Generic[T]):
+    value: T = field(repr=False)
+    started: float
+    finished: float
+    size: int
+
+
+@dataclass(frozen=True)
+class Request(Generic[T]):
+    """Requests of one lane, such as a vault's files, tend to be slow or to fail together."""
+
+    key: Hashable
+    lane: Hashable
+    load: Callable[[], T]
+    size: Callable[[T], int]
+    pause: float  # How long a failure stands before the request is made again.
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    reason: Reason
+    message: str
+    retry_at: float
+
+    def problem(self) -> Problem:
+        return Problem(self.reason, self.message)
+
+
+@dataclass
+class _Flight:
+    request: Request[Any]
+    started: float
+    done: threading.Event = field(default_factory=threading.Event)
+    result: Fetched[Any] | _Failure | None = None
+
+
+class Fetcher:
+    def __init__(self, clock: Callable[[], float], patience: float = PATIENCE_SECONDS) -> None:
+        self._clock = clock
+        self._patience = patience
+        self._lock = threading.Lock()
+        self._cache: LRUCache[Hashable, Fetched[Any]] = LRUCache(
+            MAX_CACHE_BYTES, getsizeof=lambda fetched: min(fetched.size, MAX_CACHE_BYTES // 2)
+        )
+        self._failures: LRUCache[Hashable, _Failure] = LRUCache(_MAX_FAILURES)
+        self._lane_retry_at: LRUCache[Hashable, float] = LRUCache(_MAX_FAILURES)
+        self._flights: dict[Hashable, _Flight] = {}
+
+    def get(self, request: Request[T], accept: Callable[[Fetched[T]], bool]) -> Fetched[T]:
+        """Return a cached value that `accept` finds good enough, or one requested by this call."""
+        while True:
+            with self._lock:
+                cached: Fetched[T] | None = self._cache.get(request.key)
+                if cached and accept(cached):
+                    return cached
+                self._give_up_on_overdue(request.key)
+                failure = self._standing_failure(request)
+                is_own = request.key not in self._flights
+                flight = self._start(request) if is_own else self._flights[request.key]
+                wait = self._wait_for(request.lane, is_own=is_own)
+            if not flight.done.wait(wait):
+                raise failure.problem() if failure else AskAgain("1Password is slow to answer")
+            if isinstance(flight.result, _Failure):
+                raise flight.result.problem()
+            if is_own and flight.result:
+                return flight.result
+
+    def _standing_failure(self, request: Request[T]) -> _Failure | None:
+        """Raise a failure that is not due for a retry. Return one that is."""
+        failure, now = self._failures.get(request.key), self._clock()
+        if failure is None or now > failure.retry_at + _FORGET_FAILURE_SECONDS:
+            return None
+        due = max(failure.retry_at, self._lane_retry_at.get(request.lane, now))
+        if now < due or request.key in self._flights:
+            raise failure.problem()
+        # Until a retry succeeds, a lane gets few of them, however many of its requests failed.
+        self._lane_retry_at[request.lane] = now + request.pause / 4
+        return failure
+
+    def _in_lane(self, lane: Hashable) -> list[_Flight]:
+        return [flight for flight in self._flights.values() if flight.request.lane == lane]
+
+    def _wait_for(self, lane: Hashable, *, is_own: bool) -> float:
+        oldest = min(flight.started for flight in self._in_lane(lane))
+        remaining = oldest + self._patience - self._clock()
+        return max(remaining, _SHORTEST_WAIT_SECONDS if is_own else 0)
+
+    def _start(self, request: Request[T]) -> _Flight:
+        if len(self._in_lane(request.lane)) >= MAX_REQUESTS_PER_LANE:
+            raise AskAgain("too many requests to 1Password are under way")
+        flight = _Flight(request, self._clock())
+        threading.Thread(target=self._fly, args=(flight,), daemon=True).start()
+        self._flights[request.key] = flight
+        return flight
+
+    def _fly(self, flight: _Flight) -> None:
+        result: Fetched[Any] | Problem
+        try:
+            value = flight.request.load()
+            result = Fetched(value, flight.started, self._clock(), flight.request.size(value))
+        except Problem as problem:
+            result = problem
+        except Exception as error:
+            log.exception("A request to 1Password met a bug")
+            result = problems.internal(error)
+        with self._lock:
+            self._land(flight, result)
+
+    def _give_up_on_overdue(self, key: Hashable) -> None:
+        flight = self._flights.get(key)
+        if flight and self._clock() - flight.started > GIVE_UP_SECONDS:
+            message = "1Password does not answer in time. Check the server and the way to it."
+            self._land(flight, Problem(Reason.UNREACHABLE, message))
+
+    def _land(self, flight: _Flight, result: Fetched[Any] | Problem) -> None:
+        if flight.done.is_set():
+            return
+        request = flight.request
+        if isinstance(result, Problem):
+            failure = _Failure(result.reason, result.message, self._clock() + request.pause)
+            flight.result = self._failures[request.key] = failure
+        else:
+            flight.result = self._cache[request.key] = result
+            if self._failures.pop(request.key, None):
+                self._lane_retry_at.pop(request.lane, None)
+        del self._flights[request.key]
+        flight.done.set()
+
+    def peek(self, key: Hashable) -> Fetched[Any] | None:
+        with self._lock:
+            return self._cache.get(key)

@@ -1,0 +1,94 @@
+"""The routes, and what each outcome looks like over HTTP.
+
+Metacontroller changes nothing after any status but 200. It copies an error's body into an Event.
+"""
+
+import hmac
+import json
+import logging
+from collections.abc import Callable
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+import flask
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from ophooks.core import problems
+from ophooks.core.objects import Json
+from ophooks.core.problems import AskAgain
+from ophooks.kube.cluster import ClusterError
+from ophooks.settings import SettingError, Tokens
+from ophooks.sync import items
+from ophooks.sync.context import Context
+from ophooks.sync.protocol import MalformedRequest
+
+log = logging.getLogger(__name__)
+
+Hook = Callable[[Context, Any], Json]
+
+MAX_REQUEST_BYTES = 16 * 1024 * 1024
+
+HOOKS: dict[str, Hook] = {
+    "/v1/items/sync": items.sync,
+}
+
+
+def create(context: Context) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None)
+    # Werkzeug cuts a chunked body off at this length, so one more byte tells that it was too long.
+    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES + 1
+    for route in ("/healthz", "/readyz"):
+        app.add_url_rule(route, route, lambda: {"status": "ok"})
+    for route, hook in HOOKS.items():
+        app.add_url_rule(route, route, partial(_call, context, hook), methods=["POST"])
+    app.register_error_handler(Exception, _explain)
+    return app
+
+
+def _call(context: Context, hook: Hook) -> Json | flask.Response:
+    if not _is_authorised(context.settings.hook_tokens):
+        message = "Send HOOK_TOKEN as a bearer token. Metacontroller reads it when it starts."
+        return _refusal(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
+    return hook(context, _body())
+
+
+def _is_authorised(tokens: Tokens) -> bool:
+    scheme, _, given = flask.request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and any(
+        hmac.compare_digest(given.strip().encode(), token.encode()) for token in tokens.read()
+    )
+
+
+def _body() -> Any:
+    data = flask.request.get_data(cache=False)
+    if len(data) > MAX_REQUEST_BYTES:
+        raise RequestEntityTooLarge
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        raise MalformedRequest("the body must be JSON, nested to a sane depth") from None
+
+
+def _explain(error: Exception) -> flask.Response:
+    match error:
+        case AskAgain():
+            headers = {"Retry-After": str(error.seconds)}
+            return _refusal(HTTPStatus.TOO_MANY_REQUESTS, f"Ask again: {error}.", headers)
+        case MalformedRequest():
+            return _refusal(HTTPStatus.BAD_REQUEST, f"Not a v2 hook request: {error}.")
+        case RequestEntityTooLarge():
+            message = f"The request is larger than {MAX_REQUEST_BYTES} bytes."
+            return _refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+        case HTTPException(code=int(code)):
+            return _refusal(code, error.name)
+        case ClusterError() | SettingError():
+            log.error("%s", error, extra={"route": flask.request.path})
+            return _refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        case _:
+            log.error("A hook met a bug", exc_info=error, extra={"route": flask.request.path})
+            return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, problems.internal(error).message)
+
+
+def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> flask.Response:
+    return flask.make_response({"error": message}, status, headers or {})

@@ -1,0 +1,168 @@
+"""Read the settings from the environment. Every error names the setting that is wrong."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ophooks.core import marks
+from ophooks.core.problems import quoted
+from ophooks.core.wishes import Copying
+
+Environment = Mapping[str, str]
+
+_MAX_SECONDS = 365 * 24 * 3600
+_HEADER_SAFE = re.compile(r"[ -~]+")
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class SettingError(Exception):
+    """The service cannot start. The message never holds a token."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A setting that holds tokens, one a line: directly, or in files that are read at each use."""
+
+    name: str
+    text: str = field(default="", repr=False)
+    path: Path | None = None
+
+    def read(self) -> tuple[str, ...]:
+        lines = self._text().splitlines()
+        tokens = tuple(dict.fromkeys(token for line in lines if (token := line.strip())))
+        if not tokens:
+            raise SettingError(f"{self.name} holds no token.")
+        if not all(_HEADER_SAFE.fullmatch(token) for token in tokens):
+            raise SettingError(f"{self.name} holds a character that is not printable ASCII.")
+        return tokens
+
+    def _text(self) -> str:
+        if self.path is None:
+            return self.text
+        try:
+            # A folder is a mounted Secret, in which the kubelet hides its own entries.
+            files = sorted(self.path.glob("[!.]*")) if self.path.is_dir() else [self.path]
+            return "\n".join(file.read_text("utf-8-sig", errors="replace") for file in files)
+        except OSError as error:
+            raise SettingError(f"{self.name} cannot be read: {error.strerror}.") from None
+
+
+@dataclass(frozen=True)
+class Connect:
+    host: str
+    token: Tokens
+    ca_file: Path | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    hook_tokens: Tokens
+    connect: Connect
+    kubeconfig: str | None
+    polling_interval: int
+    namespaces: frozenset[str]  # Empty means all.
+    allow_empty_values: bool
+    copying: Copying
+
+    def serves(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces
+
+
+def load(environment: Environment) -> Settings:
+    """An empty variable counts as unset."""
+    env = {name: text for name, value in environment.items() if (text := value.strip())}
+    hook_tokens = _tokens(env, "HOOK_TOKEN")
+    if hook_tokens is None:
+        raise SettingError(
+            "Set HOOK_TOKEN or HOOK_TOKEN_FILE to the token that Metacontroller sends. "
+            "Without one, any pod could ask for any item."
+        )
+    if "POLICY_FILE" in env:
+        raise SettingError("POLICY_FILE is set, but this release cannot enforce a policy.")
+    return Settings(
+        hook_tokens=hook_tokens,
+        connect=_connect(env),
+        kubeconfig=env.get("KUBECONFIG"),
+        polling_interval=_seconds(env, "POLLING_INTERVAL", 600),
+        namespaces=_namespaces(env),
+        allow_empty_values=_switch(env, "ALLOW_EMPTY_VALUES"),
+        copying=Copying(_switch(env, "ENABLE_ANNOTATIONS"), _list(env, "TRACKING_LABELS")),
+    )
+
+
+def _tokens(env: Environment, name: str) -> Tokens | None:
+    file_name = f"{name}_FILE"
+    if name in env and file_name in env:
+        raise SettingError(f"Set {name} or {file_name}, not both.")
+    if name in env:
+        tokens = Tokens(name, text=env[name])
+    elif file_name in env:
+        tokens = Tokens(file_name, path=Path(env[file_name]))
+    else:
+        return None
+    tokens.read()
+    return tokens
+
+
+def _connect(env: Environment) -> Connect:
+    token = _tokens(env, "OP_CONNECT_TOKEN")
+    host = _base_url(env, "OP_CONNECT_HOST")
+    if token is None:
+        raise SettingError("Set OP_CONNECT_TOKEN or OP_CONNECT_TOKEN_FILE.")
+    if len(token.read()) > 1:
+        raise SettingError(f"{token.name} must hold one token, on one line.")
+    return Connect(host, token, _ca_file(env))
+
+
+def _base_url(env: Environment, name: str) -> str:
+    try:
+        url = urlsplit(env.get(name, ""))
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    # The value is not quoted: a token may have been put here by mistake.
+    if not usable or url.username is not None or url.query or url.fragment:
+        raise SettingError(f"Set {name} to a base URL such as http://onepassword-connect:8080.")
+    return url.geturl().rstrip("/")
+
+
+def _ca_file(env: Environment) -> Path | None:
+    for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
+        if name in env:
+            if not Path(env[name]).is_file():
+                raise SettingError(f"{name} is {quoted(env[name])}, which is not a file.")
+            return Path(env[name])
+    return None
+
+
+def _seconds(env: Environment, name: str, default: int) -> int:
+    text = env.get(name, str(default))
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= _MAX_SECONDS:
+        raise SettingError(
+            f"{name} is {quoted(text)}. Write whole seconds, from 1 to {_MAX_SECONDS}."
+        )
+    return int(text)
+
+
+def _switch(env: Environment, name: str) -> bool:
+    value = marks.parse_switch(env.get(name, "false"))
+    if value is None:
+        raise SettingError(f"{name} is {quoted(env[name])}. Write true or false.")
+    return value
+
+
+def _list(env: Environment, name: str) -> frozenset[str]:
+    return frozenset(entry for part in env.get(name, "").split(",") if (entry := part.strip()))
+
+
+def _namespaces(env: Environment) -> frozenset[str]:
+    namespaces = _list(env, "WATCH_NAMESPACE")
+    for namespace in sorted(namespaces):
+        if not _NAMESPACE.fullmatch(namespace):
+            raise SettingError(
+                f"WATCH_NAMESPACE has {quoted(namespace)}, which is not a namespace's name. "
+                "Separate names with commas."
+            )
+    return namespaces

@@ -1,0 +1,1 @@
+"""One module for each hook, and the path to a Secret that they share."""

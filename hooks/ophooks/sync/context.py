@@ -1,0 +1,34 @@
+"""All that a hook may use besides its request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from ophooks.core.objects import Resource, Secret
+from ophooks.core.problems import AskAgain
+from ophooks.core.seals import Keyring
+from ophooks.kube.cluster import Address, Cluster
+from ophooks.onepassword.catalog import Catalog
+from ophooks.settings import Settings
+from ophooks.sync.retries import Retries
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    catalog: Catalog
+    cluster: Cluster
+    retries: Retries
+    now: Callable[[], datetime]
+
+    def keyring(self) -> Keyring:
+        return Keyring(self.settings.hook_tokens.read())
+
+    def live_secret(self, namespace: str, name: str) -> Secret | None:
+        raw = self.cluster.get(Address("v1", "Secret", namespace, name))
+        return Secret(raw) if raw else None
+
+    def check_served(self, parent: Resource) -> None:
+        """Give no answer outside our namespaces: any would write a status or delete a child."""
+        if not self.settings.serves(parent.namespace):
+            raise AskAgain("not in WATCH_NAMESPACE", self.settings.polling_interval)

@@ -1,0 +1,66 @@
+"""Metacontroller's hook requests, version v2."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ophooks.core.objects import Json, Resource, Secret
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.:_-]{0,252}")
+
+
+class MalformedRequest(Exception):
+    """The message names the field, and quotes nothing of the request."""
+
+
+@dataclass(frozen=True)
+class CompositeRequest:
+    parent: Resource
+    children: list[Secret]
+
+    @classmethod
+    def parse(cls, body: Any, api_version: str, kind: str) -> "CompositeRequest":
+        request = _object(body, "the request")
+        parent = Resource(_resource(request.get("parent"), "parent"))
+        if (parent.api_version, parent.kind) != (api_version, kind) or not parent.namespace:
+            raise MalformedRequest(f"parent must be a namespaced {api_version} {kind}")
+        return cls(parent, _secrets(request, "children"))
+
+
+def _secrets(request: Json, field: str) -> list[Secret]:
+    group = _object(request.get(field), field).get("Secret.v1") or {}
+    return [Secret(_resource(raw, f"each of {field}")) for raw in _object(group, field).values()]
+
+
+def _object(value: Any, where: str) -> Json:
+    if not isinstance(value, dict):
+        raise MalformedRequest(f"{where} must be a JSON object")
+    return value
+
+
+def _resource(value: Any, where: str) -> Json:
+    raw = _object(value, where)
+    metadata = _object(raw.get("metadata"), f"the metadata of {where}")
+    texts = (raw.get("apiVersion"), raw.get("kind"), metadata.get("uid"))
+    if not all(isinstance(text, str) for text in texts):
+        raise MalformedRequest(f"{where} needs an apiVersion, a kind and a uid")
+    for name in (metadata.get("name"), metadata.get("namespace", "none")):
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise MalformedRequest(f"{where} needs a valid name and namespace")
+    if not isinstance(metadata.get("generation", 0), int):
+        raise MalformedRequest(f"the generation of {where} must be a number")
+    for field in ("labels", "annotations"):
+        entries = _object(metadata.get(field) or {}, f"the {field} of {where}")
+        if not all(isinstance(text, str) for text in entries.values()):
+            raise MalformedRequest(f"the {field} of {where} must be strings")
+    if not isinstance(metadata.get("finalizers") or [], list):
+        raise MalformedRequest(f"the finalizers of {where} must be a list")
+    _check_objects(metadata.get("ownerReferences"), f"the ownerReferences of {where}")
+    status = _object(raw.get("status") or {}, f"the status of {where}")
+    _check_objects(status.get("conditions"), f"the conditions of {where}")
+    return raw
+
+
+def _check_objects(values: Any, where: str) -> None:
+    if values and not (isinstance(values, list) and all(isinstance(one, dict) for one in values)):
+        raise MalformedRequest(f"{where} must be a list of objects")

@@ -1,0 +1,101 @@
+"""The one way from a wish to a child Secret, whatever the kind of parent.
+
+The Secret is always read live. Metacontroller's copy lags behind its own writes, and its
+server-side apply has no precondition: an answer built on that copy could undo a newer write, or
+overwrite a stranger's Secret.
+"""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ophooks.core import decisions, drafts, marks, ownership, patches, problems, records
+from ophooks.core.decisions import Decision
+from ophooks.core.objects import Json, Resource, Secret
+from ophooks.core.ownership import Claim
+from ophooks.core.patches import ChildMark
+from ophooks.core.problems import AskAgain, Problem
+from ophooks.core.wishes import Wish
+from ophooks.kube.cluster import Address, ClusterError
+from ophooks.sync import fetching
+from ophooks.sync.context import Context
+
+log = logging.getLogger(__name__)
+
+
+def provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
+    try:
+        return _provide(context, wish, mark)
+    except (AskAgain, ClusterError):
+        raise
+    except Exception as error:
+        log.exception("Deciding met a bug", extra={"secret": wish.address})
+        return keep(context, wish.parent, wish.name, problems.internal(error))
+
+
+def keep(context: Context, parent: Resource, name: str, problem: Problem | None) -> Decision:
+    """Leave a Secret exactly as it is."""
+    live = context.live_secret(parent.namespace, name)
+    if live is None or not parent.controls(live):
+        return Decision(problem=problem)
+    draft = drafts.unchanged(parent, live, context.keyring())
+    return Decision(draft, problem, live, records.read(live))
+
+
+def children(kept: Iterable[Decision]) -> list[Json]:
+    return [decision.draft.manifest(decision.live) for decision in kept if decision.draft]
+
+
+def spare(context: Context, parent: Resource, left_out: Iterable[Secret], mark: ChildMark) -> None:
+    """Keep Metacontroller from deleting children that are not ours to delete.
+
+    Such a child is a copy that somebody made with its owner reference, or has since been given
+    away. No answer is safe until it has left the request.
+    """
+    for child in left_out:
+        live = context.live_secret(parent.namespace, child.name)
+        if live is None or live.uid != child.uid:
+            continue
+        if parent.controls(live):
+            context.cluster.patch(live, patches.disown(live, parent, mark))
+        raise AskAgain(f"the Secret {child.name} is no longer this parent's")
+
+
+def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
+    """Without the official operator, its finalizer would block deletion for ever."""
+    if marks.OPERATOR_FINALIZER not in parent.finalizers:
+        return parent
+    others = [name for name in parent.finalizers if name != marks.OPERATOR_FINALIZER]
+    return Resource(context.cluster.patch(parent, {"metadata": {"finalizers": others}}))
+
+
+def _provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
+    parent = wish.parent
+    live = context.live_secret(parent.namespace, wish.name)
+    fetched = fetching.fetch(context, wish, live)
+    try:
+        claim = ownership.claim(wish, live, fetched) if live else Claim.OURS
+    except Problem as problem:
+        return Decision(problem=problem)
+
+    decision = decisions.decide(wish, live, fetched, context.keyring())
+    before, draft = decision.before, decision.draft
+    if not (live and before and draft):
+        return decision
+    if claim is Claim.ADOPTABLE or not mark.is_on(live):
+        _check_still_there(context, parent)
+        patch = patches.adopt(live, before, draft, parent, mark)
+        log.info("Adopting a Secret", extra={"secret": wish.address})
+    elif patches.drops_anything(live, before, draft):
+        patch = patches.rewrite(live, before, draft)
+    else:
+        return decision
+    written = Secret(context.cluster.patch(live, patch))
+    return replace(decision, live=written, before=records.read(written))
+
+
+def _check_still_there(context: Context, parent: Resource) -> None:
+    """A Secret given to a parent that is gone would be collected as garbage."""
+    raw = context.cluster.get(Address.of(parent))
+    if raw is None or Resource(raw).uid != parent.uid or Resource(raw).is_terminating:
+        raise AskAgain("the parent has been deleted")

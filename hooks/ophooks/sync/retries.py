@@ -1,0 +1,42 @@
+"""When Metacontroller should sync a parent again."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from cachetools import TLRUCache
+
+from ophooks.core.problems import Problem, Remedy
+
+# For each kind of trouble: the shortest wait, and the syncs a second that all such parents share.
+# One typo is then retried at once, and a thousand do not crowd out the healthy parents.
+_PACE = {Remedy.TIME: (1.0, 50), Remedy.OUTSIDE_CHANGE: (0.5, 10)}
+
+_MAX_PARENTS = 100_000
+_FORGET_SECONDS = 30
+
+
+class Retries:
+    def __init__(self, polling_interval: int, clock: Callable[[], float] = time.monotonic) -> None:
+        # The rest of the interval is for the age of a cached list, and for the sync itself.
+        self.regular = 0.75 * polling_interval
+        self._lock = threading.Lock()
+        self._waiting: dict[Remedy, TLRUCache[str, float]] = {
+            remedy: TLRUCache(
+                _MAX_PARENTS, lambda _, wait, now: now + wait + _FORGET_SECONDS, clock
+            )
+            for remedy in _PACE
+        }
+
+    def after(self, parent_uid: str, problems: Iterable[Problem]) -> float:
+        remedies = {problem.reason.remedy for problem in problems}
+        soonest = self.regular
+        with self._lock:
+            for remedy, (shortest, rate) in _PACE.items():
+                waiting = self._waiting[remedy]
+                waiting.pop(parent_uid, None)
+                if remedy in remedies:
+                    wait = min(self.regular, max(shortest, (len(waiting) + 1) / rate))
+                    waiting[parent_uid] = wait
+                    soonest = min(soonest, wait)
+        return soonest
