@@ -1,0 +1,27 @@
+apiVersion: metacontroller.k8s.io/v1alpha1
+kind: CompositeController
+metadata:
+  name: ophooks-items
+spec:
+  generateSelector: true
+  # The hook asks for its own resyncs. This one ends Metacontroller's back-off after a long outage.
+  resyncPeriodSeconds: 600
+  parentResource:
+    apiVersion: onepassword.com/v1
+    resource: onepassworditems
+    ignoreStatusChanges: true
+  childResources:
+    - apiVersion: v1
+      resource: secrets
+      updateStrategy:
+        method: InPlace
+  # There is no finalize hook, so nothing waits for the service when it is deleted.
+  hooks:
+    sync:
+      version: v2
+      webhook:
+        service: {name: ophooks, namespace: ophooks, port: 8080}
+        path: /v1/items/sync
+        timeout: 20s
+        authorization:
+          secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}

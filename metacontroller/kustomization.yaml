@@ -1,0 +1,17 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - namespace.yaml
+  - crd.yaml
+  - rbac.yaml
+  - service.yaml
+  - network-policy.yaml
+  - controllers/items.yaml
+
+# Any setting of docs/settings.md can go here. A change restarts the service.
+configMapGenerator:
+  - name: ophooks
+    namespace: ophooks
+    literals:
+      - OP_CONNECT_HOST=http://onepassword-connect:8080

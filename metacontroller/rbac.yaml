@@ -1,0 +1,31 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ophooks
+  namespace: ophooks
+---
+# Metacontroller creates, updates and deletes the Secrets. docs/security.md explains each rule.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ophooks
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, patch]
+  - apiGroups: [onepassword.com]
+    resources: [onepassworditems]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ophooks
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: ophooks
+subjects:
+  - kind: ServiceAccount
+    name: ophooks
+    namespace: ophooks

@@ -1,0 +1,117 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ophooks
+  namespace: ophooks
+  labels:
+    app.kubernetes.io/name: ophooks
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ophooks
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ophooks
+    spec:
+      serviceAccountName: ophooks
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: ophooks
+      containers:
+        - name: ophooks
+          # No image is published. Build the Dockerfile and name yours, as the README shows.
+          image: ophooks:0.1.0
+          ports:
+            - name: http
+              containerPort: 8080
+          envFrom:
+            - configMapRef:
+                name: ophooks
+          env:
+            - name: HOOK_TOKEN_FILE
+              value: /run/ophooks/hook-token
+            - name: OP_CONNECT_TOKEN_FILE
+              value: /run/ophooks/onepassword/token
+          volumeMounts:
+            - name: hook-token
+              mountPath: /run/ophooks/hook-token
+              readOnly: true
+            - name: onepassword
+              mountPath: /run/ophooks/onepassword
+              readOnly: true
+            - name: tmp
+              mountPath: /tmp
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 30
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Keep serving until the Service has stopped sending new connections here.
+            preStop:
+              exec:
+                command: [sleep, "5"]
+          resources:
+            requests: {cpu: 50m, memory: 96Mi}
+            limits: {memory: 384Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+      volumes:
+        - name: hook-token
+          secret:
+            secretName: ophooks-hook-token
+        - name: onepassword
+          secret:
+            secretName: onepassword-token
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 8Mi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: ophooks
+  namespace: ophooks
+  labels:
+    app.kubernetes.io/name: ophooks
+spec:
+  selector:
+    app.kubernetes.io/name: ophooks
+  ports:
+    - name: http
+      port: 8080
+      targetPort: http
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: ophooks
+  namespace: ophooks
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ophooks

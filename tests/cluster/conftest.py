@@ -1,0 +1,35 @@
+import pytest
+
+from tests.cluster.stack import Stack
+from tests.cluster.tenant import Tenant
+from tests.support.control_plane import ControlPlane
+
+STRATEGIES = [
+    pytest.param(strategy, marks=pytest.mark.xdist_group(strategy))
+    for strategy in ("server-side-apply", "dynamic-apply")
+]
+
+
+@pytest.fixture(scope="session", params=STRATEGIES)
+def stack(request, tmp_path_factory):
+    stack = Stack(ControlPlane(tmp_path_factory.mktemp("cluster")), request.param)
+    try:
+        stack.start()
+        yield stack
+    finally:
+        stack.stop()
+
+
+@pytest.fixture
+def tenant(stack, request):
+    """A test may change the service's settings with the marker `settings`."""
+    marker = request.node.get_closest_marker("settings")
+    stack.serve(**(marker.kwargs if marker else {}))
+    stack.balancer.calls.clear()
+    tenant = Tenant(stack)
+    yield tenant
+    stack.connect.behave()
+    stack.connect.server.start()
+    stack.connect.account.moves_content_version = True
+    tenant.clear()
+    assert [call.answer for call in tenant.calls() if call.status not in (200, 429)] == []

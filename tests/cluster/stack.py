@@ -1,0 +1,73 @@
+"""The whole system: a control plane, the install, two replicas and a Connect stand-in."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from ophooks.demo.account import Account
+from ophooks.demo.connect import ConnectStandIn
+from tests.support import install
+from tests.support.balancer import Balancer
+
+# Short, so that tests need not wait. Where the speed must come from elsewhere, a test sets an hour.
+DEFAULTS = {"POLLING_INTERVAL": "2"}
+NO_POLLING = {"POLLING_INTERVAL": "3600"}
+
+
+class Stack:
+    def __init__(self, plane, strategy):
+        self.plane = plane
+        self.strategy = strategy
+        self.connect = ConnectStandIn(Account(), "connect-token")
+        self.balancer = Balancer()
+        self.replicas = []
+        self.settings = None
+        self.token = None
+
+    def start(self):
+        self.connect.server.start()
+        self.plane.start()
+        self.token = install.apply(self.plane, self.balancer.url)
+        self.serve()
+        self.start_metacontroller()
+
+    def start_metacontroller(self):
+        self.plane.start_metacontroller(self.strategy)
+
+    def serve(self, **settings):
+        """Have both replicas run with these settings."""
+        settings = {"HOOK_TOKEN": self.token} | DEFAULTS | settings
+        if settings == self.settings:
+            return
+        self.kill_service()
+        self.replicas = [
+            install.replica(self.plane, self.connect, name, **settings)
+            for name in ("replica-a", "replica-b")
+        ]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda replica: replica.start(), self.replicas))
+        self.balancer.targets = [replica.url for replica in self.replicas]
+        self.settings = settings
+
+    def kill_service(self):
+        self.balancer.targets, self.settings = [], None
+        for replica in self.replicas:
+            self.kill(replica)
+
+    def kill(self, replica):
+        self.balancer.targets = [url for url in self.balancer.targets if url != replica.url]
+        if replica.process:
+            os.killpg(replica.process.pid, signal.SIGKILL)
+            replica.stop()
+
+    def logs(self):
+        names = ("replica-a", "replica-b", "metacontroller")
+        return "".join((self.plane.folder / f"{name}.log").read_text() for name in names)
+
+    def stop(self):
+        self.kill_service()
+        self.plane.stop()
+        self.connect.behave()
+        self.connect.server.stop()
+        self.balancer.shutdown()
+        self.balancer.server_close()

@@ -1,0 +1,98 @@
+"""What one test works with: a namespace and a vault of its own."""
+
+import secrets
+import time
+
+from tests.support.api import data
+from tests.support.waiting import eventually
+
+ITEM = "OnePasswordItem"
+
+
+class Tenant:
+    def __init__(self, stack):
+        self.stack = stack
+        self.connect = stack.connect
+        self.account = stack.connect.account
+        self.namespace = f"test-{secrets.token_hex(4)}"
+        stack.plane.api.create("Namespace", self.namespace)
+        self.api = stack.plane.api.within(self.namespace)
+        self.vault = self.account.add_vault(self.namespace)
+
+    def store(self, title, values=None, attach=None, **raw):
+        """Put an item in the vault, and return its ID."""
+        return self.account.add_item(self.vault, title, values, attach, **raw)
+
+    def path(self, item):
+        return f"vaults/{self.namespace}/items/{item}"
+
+    def ask(self, name, item, **fields):
+        """Create a OnePasswordItem."""
+        spec = {"itemPath": self.path(item)} | fields.pop("spec", {})
+        return self.api.create(ITEM, name, spec=spec, **fields)
+
+    def synced(self, name, values, attach=None, **fields):
+        """Store an item, ask for it and wait for its Secret. Return the item's ID."""
+        item_id = self.store(name, values, attach)
+        self.ask(name, name, **fields)
+        self.status(name, "True", "Synced")
+        return item_id
+
+    def status(self, name, ready, reason):
+        """Wait for Ready and for the reason of Synced, and return the conditions by type."""
+
+        def conditions():
+            item = self.api.get(ITEM, name)
+            assert item["status"]["observedGeneration"] == item["metadata"]["generation"]
+            first, second = item["status"]["conditions"][:2]
+            assert (first["type"], first["status"], second["reason"]) == ("Ready", ready, reason)
+            return {condition["type"]: condition for condition in item["status"]["conditions"]}
+
+        return eventually(conditions)
+
+    def secret(self, name):
+        return self.api.get("Secret", name)
+
+    def holds(self, name, values):
+        """Wait until a Secret has exactly these values, and return it."""
+
+        def secret():
+            found = self.secret(name)
+            assert found
+            assert data(found) == values
+            return found
+
+        return eventually(secret)
+
+    def gone(self, kind, name):
+        eventually(lambda: self.api.get(kind, name) is None)
+
+    def calls(self, name=None):
+        return [
+            call
+            for call in list(self.stack.balancer.calls)
+            if call.parent["metadata"].get("namespace") == self.namespace
+            and name in (None, call.parent["metadata"]["name"])
+        ]
+
+    def resynced(self, name, times=2):
+        """Wait for more syncs of a parent. Whatever they were going to do, they have then done."""
+        before = len(self.calls(name))
+        eventually(lambda: len(self.calls(name)) > before + times)
+
+    def writes(self):
+        return self.stack.plane.writes(self.namespace)
+
+    def settled(self):
+        """Wait until nothing more is written, and return what has been."""
+
+        def quiet():
+            before = self.writes()
+            time.sleep(0.7)
+            return self.writes() == before
+
+        eventually(quiet)
+        return self.writes()
+
+    def clear(self):
+        self.api.delete(ITEM)

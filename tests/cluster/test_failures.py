@@ -1,0 +1,193 @@
+"""Whatever goes wrong, the Secret stays byte for byte and the status says why."""
+
+import json
+
+import pytest
+
+from ophooks.core import marks
+from ophooks.demo.connect import Misdeed
+from tests.cluster.tenant import ITEM
+from tests.support.api import data, encode
+from tests.support.canary import CANARY, leaks
+from tests.support.waiting import eventually
+
+MISDEEDS = [
+    (Misdeed(401), "Unauthorized"),
+    (Misdeed(403), "Forbidden"),
+    (Misdeed(404), "BadReply"),
+    (Misdeed(500), "Unreachable"),
+    (Misdeed(f"<html>{CANARY}".encode()), "BadReply"),
+    (Misdeed(b"[]"), "VaultNotFound"),
+    (Misdeed(b"[]", "items"), "ItemNotFound"),
+    (Misdeed(404, "items"), "VaultNotFound"),
+    (Misdeed("hang"), "Unreachable"),
+]
+
+
+def settled_secret(tenant, name):
+    tenant.settled()
+    return tenant.secret(name)
+
+
+def assert_no_leak(tenant):
+    for secret in tenant.api.list("Secret"):
+        secret["metadata"]["annotations"].pop(marks.LAST_APPLIED, None)
+        assert not leaks(json.dumps(secret["metadata"]))
+    assert not leaks(json.dumps([tenant.api.list(ITEM), tenant.api.list("Event")]))
+    assert not leaks(json.dumps([{**call.answer, "children": []} for call in tenant.calls()]))
+    assert not leaks(tenant.stack.logs())
+
+
+def test_no_failure_of_connect_touches_the_secret(tenant):
+    tenant.synced("app", {"key": CANARY}, {"file": CANARY.encode()})
+    tenant.api.patch("Secret", "app", manager="argocd", data=encode({"theirs": "x"}))
+    before = settled_secret(tenant, "app")
+    assert leaks(json.dumps(before["data"]))
+
+    for misdeed, reason in MISDEEDS:
+        tenant.connect.misbehave(misdeed)
+        assert tenant.status("app", "True", reason)["Synced"]["status"] == "False"
+        tenant.connect.behave()
+        tenant.status("app", "True", "Synced")
+    tenant.connect.server.stop()
+    tenant.status("app", "True", "Unreachable")
+    writes = tenant.settled()
+    tenant.resynced("app")
+
+    assert tenant.writes() == writes
+    assert tenant.secret("app") == before
+    assert_no_leak(tenant)
+
+
+def test_a_new_version_that_cannot_be_read_whole_changes_nothing(tenant):
+    item_id = tenant.synced("app", {"key": "1"}, {"file": b"1"})
+    before = settled_secret(tenant, "app")
+    tenant.connect.misbehave(Misdeed(500, "file"))
+    tenant.account.edit(item_id, {"key": CANARY}, {"file": b"2"})
+    assert '"file"' in tenant.status("app", "True", "FileUnavailable")["Synced"]["message"]
+    assert tenant.secret("app") == before
+    tenant.connect.behave()
+    tenant.holds("app", {"key": CANARY, "file": "2"})
+    assert_no_leak(tenant)
+
+
+def test_an_item_deleted_in_1password_leaves_its_secret(tenant):
+    item_id = tenant.synced("app", {"key": "1"})
+    before = settled_secret(tenant, "app")
+    tenant.account.delete(item_id)
+    tenant.status("app", "True", "ItemNotFound")
+    assert tenant.secret("app") == before
+
+
+def test_an_outage_before_the_first_secret_is_unknown(tenant):
+    tenant.store("app", {"key": "1"})
+    tenant.connect.server.stop()
+    tenant.ask("app", "app")
+    tenant.status("app", "Unknown", "Unreachable")
+    assert tenant.secret("app") is None
+    tenant.connect.server.start()
+    tenant.status("app", "True", "Synced")
+
+
+def test_a_bad_spec_keeps_the_secret(tenant):
+    tenant.synced("app", {"key": "1"}, metadata={"labels": {"team": "a"}})
+    before = settled_secret(tenant, "app")
+    good = {"spec": {"itemPath": tenant.path("app")}, "type": None}
+    for change, reason, stalled in [
+        ({"spec": {"itemPath": "op://vault/item"}}, "InvalidSpec", True),
+        ({"spec": None}, "InvalidSpec", True),
+        ({"spec": {"itemPath": tenant.path("typo")}}, "ItemNotFound", False),
+        ({"type": "kubernetes.io/basic-auth"}, "TypeChanged", True),
+        ({"type": "kubernetes.io/service-account-token"}, "TypeRefused", True),
+    ]:
+        tenant.api.patch(ITEM, "app", **change)
+        assert ("Stalled" in tenant.status("app", "False", reason)) == stalled
+        tenant.api.patch(ITEM, "app", **good)
+        assert "Stalled" not in tenant.status("app", "True", "Synced")
+    assert tenant.secret("app") == before
+
+
+def test_a_bug_of_ours_keeps_the_secret(tenant, tmp_path):
+    tenant.synced("app", {"key": CANARY})
+    before = settled_secret(tenant, "app")
+    (tmp_path / "sitecustomize.py").write_text(
+        "from ophooks.core import secret_types\n"
+        "def broken(secret_type, data): raise KeyError(data)\n"
+        "secret_types.check_data = broken\n"
+    )
+    tenant.stack.serve(PYTHONPATH=str(tmp_path))
+    assert "KeyError" in tenant.status("app", "True", "InternalError")["Synced"]["message"]
+    assert tenant.secret("app") == before
+    assert_no_leak(tenant)
+
+
+def test_what_kubernetes_would_refuse_gets_a_condition(tenant):
+    tenant.store("huge", {"key": "1"}, {"a": b"x" * 600_000, "b": b"x" * 600_000})
+    tenant.store("login", {"tls.crt": "c", ".dockerconfigjson": CANARY})
+    cases = {
+        "huge": ("huge", "Opaque", "TooLarge"),
+        "tls": ("login", "kubernetes.io/tls", "MissingKey"),
+        "pull": ("login", "kubernetes.io/dockerconfigjson", "InvalidValue"),
+        "account": ("login", "kubernetes.io/service-account-token", "TypeRefused"),
+        "bootstrap": ("login", "bootstrap.kubernetes.io/token", "TypeRefused"),
+    }
+    for name, (item, secret_type, _) in cases.items():
+        tenant.ask(name, item, type=secret_type)
+    for name, (_, _, reason) in cases.items():
+        tenant.status(name, "False", reason)
+    assert tenant.api.list("Secret") == []
+    assert_no_leak(tenant)
+
+
+def test_an_immutable_secret_is_reported_and_made_again_once_deleted(tenant):
+    item_id = tenant.synced("app", {"key": "1"})
+    tenant.api.patch("Secret", "app", immutable=True)
+    before = settled_secret(tenant, "app")
+    tenant.account.edit(item_id, {"key": "2"})
+    tenant.status("app", "True", "SecretImmutable")
+    assert tenant.secret("app") == before
+    assert tenant.api.get(ITEM, "app")["status"]["itemVersion"] == 1
+    tenant.api.delete("Secret", "app")
+    tenant.holds("app", {"key": "2"})
+
+
+def test_a_write_that_the_api_server_refuses_is_never_called_ready(tenant):
+    quota = {"hard": {"secrets": "0"}}
+    created = tenant.api.create("ResourceQuota", "none", spec=quota)
+    created["status"] = quota | {"used": {"secrets": "0"}}
+    tenant.api.call("PUT", tenant.api.path("ResourceQuota", "none") + "/status", created)
+    tenant.store("app", {"key": CANARY})
+    tenant.ask("app", "app")
+    eventually(lambda: any("quota" in event["message"] for event in tenant.api.list("Event")))
+    tenant.status("app", "Unknown", "Writing")
+    assert_no_leak(tenant)
+
+
+def test_the_default_apply_strategy_is_warned_about(tenant):
+    is_default = tenant.stack.strategy == "dynamic-apply"
+    item_id = tenant.synced("app", {"key": CANARY})
+    assert ("DataInAnnotation" in tenant.status("app", "True", "Synced")) == is_default
+    assert (marks.LAST_APPLIED in tenant.secret("app")["metadata"]["annotations"]) == is_default
+    assert ("--apply-strategy=server-side-apply" in tenant.stack.logs()) == is_default
+
+    large = "x" * 400_000
+    tenant.account.edit(item_id, {"key": large})
+    tenant.store("new", {"key": large})
+    tenant.ask("new", "new")
+    if is_default:
+        for name, ready, reason in [("app", "True", "TooLarge"), ("new", "Unknown", "Writing")]:
+            assert "--apply-strategy" in tenant.status(name, ready, reason)["Synced"]["message"]
+        assert data(tenant.secret("app")) == {"key": CANARY}
+    else:
+        tenant.holds("app", {"key": large})
+        tenant.holds("new", {"key": large})
+    assert_no_leak(tenant)
+
+
+@pytest.mark.settings(WATCH_NAMESPACE="elsewhere")
+def test_an_item_outside_watch_namespace_is_left_alone(tenant):
+    tenant.store("app", {"key": "1"})
+    tenant.ask("app", "app")
+    tenant.resynced("app", times=1)
+    assert tenant.writes() == []
+    assert tenant.api.get(ITEM, "app")["status"] == {"observedGeneration": -1}

@@ -1,0 +1,184 @@
+"""etcd, kube-apiserver, kube-controller-manager and Metacontroller, on loopback.
+
+Each gets an empty environment and a kubeconfig of this cluster, so none can find another.
+"""
+
+import json
+import secrets
+import subprocess
+
+import trustme
+import urllib3
+import yaml
+
+from ophooks.demo.loopback import free_port
+from ophooks.demo.service import write_kubeconfig
+from tests.support import files
+from tests.support.api import Api, ApiError
+from tests.support.waiting import eventually
+
+SERVICE_USER = "system:serviceaccount:ophooks:ophooks"
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize")
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {
+            "level": "Metadata",
+            "users": ["metacontroller", SERVICE_USER],
+            "verbs": ["create", "update", "patch", "delete"],
+        },
+        {"level": "None"},
+    ],
+}
+
+
+class ControlPlane:
+    def __init__(self, folder):
+        self.programs = {name: files.program(name) for name in (*PROGRAMS, "metacontroller")}
+        self.engine_crds = files.documents(files.METACONTROLLER_CRDS)
+        self.folder = folder
+        self.processes = {}
+        self.port = free_port()
+        self.tokens = {user: secrets.token_hex(16) for user in ("admin", "metacontroller")}
+        self.api = Api(f"https://127.0.0.1:{self.port}", self.tokens["admin"], folder / "ca.crt")
+
+    def start(self):
+        self._write_credentials()
+        clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self.run(
+            "etcd",
+            f"--data-dir={self.folder / 'etcd'}",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+        )
+        self._start_api_server(clients)
+        self.apply(self.engine_crds)
+        self.run(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig('admin')}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+            "--controllers=garbagecollector,namespace,serviceaccount,deployment,replicaset,"
+            "statefulset,daemonset,job,cronjob",
+        )
+
+    def start_metacontroller(self, strategy="server-side-apply"):
+        """Run it with the shipped Helm values."""
+        values = yaml.safe_load((files.ROOT / "metacontroller/helm-values.yaml").read_text())
+        self.run(
+            "metacontroller",
+            *values["commandArgs"],
+            f"--apply-strategy={strategy}",
+            f"--kubeconfig={self.kubeconfig('metacontroller')}",
+            "--discovery-interval=2s",
+            "--metrics-address=0",
+            f"--health-probe-bind-address=127.0.0.1:{free_port()}",
+        )
+
+    def run(self, name, *arguments):
+        self.stop(name)
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.processes[name] = subprocess.Popen(
+                [self.programs[name], *arguments], env={}, cwd=self.folder, stdout=log, stderr=log
+            )
+
+    def stop(self, *names):
+        for name in names or reversed(list(self.processes)):
+            if process := self.processes.pop(name, None):
+                process.kill()
+                process.wait()
+
+    def kubeconfig(self, user, token=None):
+        path = self.folder / f"{user}.kubeconfig"
+        return write_kubeconfig(path, self.api.url, token or self.tokens[user], self.api.ca_file)
+
+    def service_kubeconfig(self):
+        """Credentials of the shipped ServiceAccount, so that its RBAC is what gets tested."""
+        path = self.api.within("ophooks").path("ServiceAccount", "ophooks") + "/token"
+        issued = self.api.call("POST", path, {"spec": {"expirationSeconds": 86400}})
+        return self.kubeconfig("ophooks", issued["status"]["token"])
+
+    def kubectl(self, *arguments, stdin=None, check=True):
+        result = subprocess.run(
+            [self.programs["kubectl"], *arguments],
+            env={
+                "KUBECONFIG": str(self.folder / "admin.kubeconfig"),
+                "HOME": str(self.folder),
+                "PATH": "/usr/bin:/bin",
+            },
+            input=stdin,
+            text=True,
+            capture_output=True,
+        )
+        assert not (check and result.returncode), result.stdout + result.stderr
+        return result
+
+    def apply(self, objects, *options):
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        result = self.kubectl("apply", "--filename=-", *options, stdin=manifest)
+        for one in objects:
+            if one["kind"] == "CustomResourceDefinition":
+                eventually(lambda name=one["metadata"]["name"]: self._is_established(name))
+        return result
+
+    def writes(self, namespace):
+        """Return every write that the service or Metacontroller has attempted in a namespace."""
+        lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
+        entries = (json.loads(line) for line in lines if f"/namespaces/{namespace}/" in line)
+        return [
+            (entry["user"]["username"], entry["verb"], entry["requestURI"].partition("?")[0])
+            for entry in entries
+        ]
+
+    def _write_credentials(self):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.folder / "ca.crt")
+        authority.private_key_pem.write_to_path(self.folder / "signing.key")
+        serving = authority.issue_cert("127.0.0.1")
+        serving.private_key_and_cert_chain_pem.write_to_path(self.folder / "serving.pem")
+        rows = (f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items())
+        (self.folder / "tokens.csv").write_text("".join(rows))
+        (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
+        self.kubeconfig("admin")
+
+    def _start_api_server(self, etcd):
+        self.run(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            f"--secure-port={self.port}",
+            "--tls-cert-file=serving.pem",
+            "--tls-private-key-file=serving.pem",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://127.0.0.1",
+            "--service-account-key-file=signing.key",
+            "--service-account-signing-key-file=signing.key",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            # Its key counts time out, noisily, on the etcd 3.4 that conda-forge has.
+            "--feature-gates=SizeBasedListCostEstimate=false",
+            "--audit-policy-file=audit.json",
+            "--audit-log-path=audit.log",
+        )
+        eventually(self._is_up)
+
+    def _is_up(self):
+        try:
+            return self.api.get("Namespace", "default")
+        except (urllib3.exceptions.HTTPError, ApiError):
+            return False
+
+    def _is_established(self, name):
+        conditions = self.api.get("CustomResourceDefinition", name)["status"]["conditions"] or []
+        return any(one["type"] == "Established" and one["status"] == "True" for one in conditions)

@@ -1,0 +1,20 @@
+import os
+import time
+
+# Far above what anything takes, so that a slow machine fails no test.
+PATIENCE = int(os.environ.get("TEST_PATIENCE", "60"))
+
+
+def eventually(check, patience=PATIENCE):
+    """Return the first truthy result of `check`, which may also fail by assertion."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            result = check()
+            assert result, f"still {result!r}"
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+        else:
+            return result
