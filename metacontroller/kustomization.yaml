@@ -8,6 +8,10 @@ resources:
   - service.yaml
   - network-policy.yaml
   - controllers/items.yaml
+  - controllers/secrets.yaml
+  - controllers/workloads.yaml
+  - controllers/jobs.yaml
+  - controllers/pods.yaml
 
 # Any setting of docs/settings.md can go here. A change restarts the service.
 configMapGenerator:

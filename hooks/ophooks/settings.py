@@ -64,6 +64,7 @@ class Settings:
     polling_interval: int
     namespaces: frozenset[str]  # Empty means all.
     allow_empty_values: bool
+    auto_restart: bool
     copying: Copying
 
     def serves(self, namespace: str) -> bool:
@@ -88,6 +89,7 @@ def load(environment: Environment) -> Settings:
         polling_interval=_seconds(env, "POLLING_INTERVAL", 600),
         namespaces=_namespaces(env),
         allow_empty_values=_switch(env, "ALLOW_EMPTY_VALUES"),
+        auto_restart=_switch(env, "AUTO_RESTART"),
         copying=Copying(_switch(env, "ENABLE_ANNOTATIONS"), _list(env, "TRACKING_LABELS")),
     )
 

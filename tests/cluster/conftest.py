@@ -28,6 +28,7 @@ def tenant(stack, request):
     stack.balancer.calls.clear()
     tenant = Tenant(stack)
     yield tenant
+    stack.balancer.before_forwarding = None
     stack.connect.behave()
     stack.connect.server.start()
     stack.connect.account.moves_content_version = True

@@ -1,6 +1,7 @@
 """The whole system: a control plane, the install, two replicas and a Connect stand-in."""
 
 import os
+import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,12 +23,12 @@ class Stack:
         self.balancer = Balancer()
         self.replicas = []
         self.settings = None
-        self.token = None
+        self.token = secrets.token_hex(32)
 
     def start(self):
         self.connect.server.start()
         self.plane.start()
-        self.token = install.apply(self.plane, self.balancer.url)
+        install.apply(self.plane, self.balancer.url, self.token)
         self.serve()
         self.start_metacontroller()
 

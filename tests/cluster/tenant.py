@@ -3,6 +3,8 @@
 import secrets
 import time
 
+from ophooks.core import marks
+from tests.support import pods
 from tests.support.api import data
 from tests.support.waiting import eventually
 
@@ -38,6 +40,27 @@ class Tenant:
         self.status(name, "True", "Synced")
         return item_id
 
+    def asking(self, item, name, suffix=""):
+        """Return the annotations by which a workload asks for a Secret."""
+        return {marks.ITEM_PATH + suffix: self.path(item), marks.ITEM_NAME + suffix: name}
+
+    def run(self, kind, name, annotations=None, **options):
+        """Create a workload. The options are those of `pods.spec`."""
+        metadata = {"annotations": annotations or {}}
+        return self.api.create(kind, name, metadata=metadata, spec=pods.spec(kind, name, **options))
+
+    def annotate(self, kind, name, annotations):
+        return self.api.patch(kind, name, metadata={"annotations": annotations})
+
+    def events(self, name):
+        """Return the type, reason and message of each Event of ours about an object."""
+        return [
+            (event["type"], event["reason"], event["message"])
+            for event in self.api.list("Event")
+            if event["source"].get("component") == "ophooks"
+            and event["involvedObject"]["name"] == name
+        ]
+
     def status(self, name, ready, reason):
         """Wait for Ready and for the reason of Synced, and return the conditions by type."""
 
@@ -71,7 +94,8 @@ class Tenant:
         return [
             call
             for call in list(self.stack.balancer.calls)
-            if call.parent["metadata"].get("namespace") == self.namespace
+            if call.route.endswith("/sync")
+            and call.parent["metadata"].get("namespace") == self.namespace
             and name in (None, call.parent["metadata"]["name"])
         ]
 
@@ -95,4 +119,5 @@ class Tenant:
         return self.writes()
 
     def clear(self):
-        self.api.delete(ITEM)
+        for kind in (ITEM, *pods.KINDS, "Secret"):
+            self.api.delete(kind, propagationPolicy="Background")

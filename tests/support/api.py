@@ -8,6 +8,7 @@ import urllib3
 VERSIONS = {
     "ClusterRole": "rbac.authorization.k8s.io/v1",
     "CompositeController": "metacontroller.k8s.io/v1alpha1",
+    "ControllerRevision": "apps/v1",
     "CronJob": "batch/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "DaemonSet": "apps/v1",

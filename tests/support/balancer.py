@@ -30,6 +30,7 @@ class Balancer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.targets = []
         self.calls = []
+        self.before_forwarding = None
         self.turns = itertools.count()
         self.pool = urllib3.PoolManager(maxsize=64, retries=False)
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -49,6 +50,8 @@ class _Forwarder(BaseHTTPRequestHandler):
     def do_POST(self):
         balancer = self.server
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if interfere := balancer.before_forwarding:
+            interfere(json.loads(body))
         targets = balancer.targets
         target = targets[next(balancer.turns) % len(targets)]
         headers = dict(self.headers)

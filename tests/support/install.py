@@ -1,7 +1,5 @@
 """Apply the shipped install, changed only so that Metacontroller calls a local address."""
 
-import secrets
-
 from ophooks.demo.service import ServiceProcess
 from tests.support import files
 from tests.support.api import encode
@@ -9,20 +7,22 @@ from tests.support.api import encode
 CONTROLLERS = ("CompositeController", "DecoratorController")
 
 
-def apply(plane, url, folder="metacontroller"):
-    """Return the hook token."""
+def apply(plane, url, token, folder="metacontroller"):
     objects = files.kustomize(folder)
     plane.apply([one for one in objects if one["kind"] not in CONTROLLERS])
-    token = secrets.token_hex(32)
-    plane.api.within("ophooks").create(
-        "Secret", "ophooks-hook-token", data=encode({"token": token})
-    )
+    set_hook_token(plane, token)
     controllers = [one for one in objects if one["kind"] in CONTROLLERS]
     for controller in controllers:
         for hook in controller["spec"]["hooks"].values():
             hook["webhook"]["url"] = url + hook["webhook"]["path"]
     plane.apply(controllers)
-    return token
+
+
+def set_hook_token(plane, token):
+    """Metacontroller reads it when it next starts."""
+    metadata = {"name": "ophooks-hook-token", "namespace": "ophooks"}
+    data = encode({"token": token})
+    plane.apply([{"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}])
 
 
 def replica(plane, connect, name, **settings):

@@ -11,13 +11,6 @@ from ophooks.core.records import Record
 from ophooks.core.seals import Keyring, Verdict
 from ophooks.core.wishes import Content, Wish
 
-_EXPOSED = Note(
-    "DataInAnnotation",
-    "DefaultApplyStrategy",
-    f"Metacontroller copies the Secret's data into the annotation {marks.LAST_APPLIED}, where "
-    f"tools that hide data still show it. {limits.USE_SERVER_SIDE_APPLY}",
-)
-
 
 @dataclass(frozen=True)
 class Decision:
@@ -28,6 +21,19 @@ class Decision:
     live: Secret | None = None
     before: Record | None = None
     notes: tuple[Note, ...] = ()
+    is_shared: bool = False  # The Secret exists, and another workload writes it.
+
+    @property
+    def exists(self) -> bool:
+        return self.is_shared or self.live is not None
+
+    @property
+    def troubles(self) -> list[Problem | Note]:
+        return [*([self.problem] if self.problem else []), *self.notes]
+
+    @property
+    def exposes_data(self) -> bool:
+        return self.live is not None and marks.LAST_APPLIED in self.live.annotations
 
     @property
     def is_written(self) -> bool:
@@ -45,8 +51,6 @@ def decide(
         except Problem as problem:
             return Decision(problem=problem, notes=notes)
 
-    if marks.LAST_APPLIED in live.annotations:
-        notes += (_EXPOSED,)
     before = records.read_or_infer(live, wish.paths)
     try:
         return Decision(_next(wish, live, before, fetched, keyring), None, live, before, notes)

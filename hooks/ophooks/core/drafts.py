@@ -102,7 +102,11 @@ def _build(
         annotations=tuple(sorted(wish.annotations)),
         seal=seal,
     )
-    annotations = {**wish.annotations, marks.RECORD: str(record)}
+    annotations = dict(wish.annotations)
+    annotations[marks.FILLED if wish.fills_parent else marks.RECORD] = str(record)
     if stamp := next(iter(items.values()), None):
-        annotations |= {marks.ITEM_PATH: str(stamp.path), marks.ITEM_VERSION: str(stamp.version)}
+        annotations[marks.ITEM_VERSION] = str(stamp.version)
+        # The path on a Secret that we fill is its author's. Another spelling would be a diff.
+        if not wish.fills_parent:
+            annotations[marks.ITEM_PATH] = str(stamp.path)
     return Draft(wish.parent.namespace, wish.name, wish.type, wish.labels, annotations, data)

@@ -4,13 +4,18 @@ from collections.abc import Mapping
 
 ITEM_PATH = "operator.1password.io/item-path"
 ITEM_VERSION = "operator.1password.io/item-version"
+ITEM_NAME = "operator.1password.io/item-name"
+LAST_RESTARTED = "operator.1password.io/last-restarted"
 AUTO_RESTART = "operator.1password.io/auto-restart"
 IGNORE_TAG = "operator.1password.io:ignore-secret"
 OPERATOR_FINALIZER = "onepassword.com/finalizer.secret"
 
-RECORD = "ophooks/record"
+RECORD = "ophooks/record"  # On a Secret that a parent owns.
+FILLED = "ophooks/filled"  # The same record, on a Secret that we only fill.
+BASELINE = "ophooks/baseline"  # On a workload that restarts.
 
 CONTROLLER_UID = "controller-uid"
+DECORATOR = "metacontroller.k8s.io/decorator-controller"
 LAST_APPLIED = "metacontroller.k8s.io/last-applied-configuration"
 
 _RESERVED = frozenset({CONTROLLER_UID, ITEM_PATH, ITEM_VERSION})

@@ -9,6 +9,8 @@ from ophooks.core import secret_types
 
 Json = dict[str, Any]
 
+CONTROLLING: Json = {"controller": True, "blockOwnerDeletion": True}
+
 
 @dataclass(frozen=True, repr=False)
 class Resource:
@@ -87,7 +89,7 @@ class Resource:
             "name": self.name,
             "uid": self.uid,
         }
-        return owner | {"controller": True, "blockOwnerDeletion": True} if controller else owner
+        return owner | CONTROLLING if controller else owner
 
 
 class Secret(Resource):

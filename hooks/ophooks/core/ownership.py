@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from ophooks.core import records
+from ophooks.core import marks, records, workloads
 from ophooks.core.objects import Json, Resource, Secret
 from ophooks.core.problems import Problem, Reason, quoted
 from ophooks.core.wishes import Content, Wish
@@ -11,23 +11,59 @@ from ophooks.core.wishes import Content, Wish
 class Claim(Enum):
     OURS = auto()
     ADOPTABLE = auto()
+    SHARED = auto()  # Another workload controls it, and asks for the same item.
 
 
 def claim(wish: Wish, live: Secret, fetched: Content | Problem) -> Claim:
     """Return the parent's right to a Secret that exists, or raise why it has none."""
     parent = wish.parent
+    if marks.FILLED in live.annotations:
+        raise _conflict(live, "asks for an item by itself")
+    if marks.DECORATOR in live.annotations and not _has_any_mark(live):
+        raise _conflict(live, "was made by another controller")
     if parent.controls(live):
         return Claim.OURS
-    if live.owners:
-        if all(is_namesake(owner, parent) for owner in live.owners):
+
+    others = [owner for owner in live.owners if not is_namesake(owner, parent)]
+    if not others:
+        if live.owners or _names_parent(live, parent) or holds_same_item(wish, live, fetched):
             return Claim.ADOPTABLE
-        other = next(owner for owner in live.owners if not is_namesake(owner, parent))
-        if live.controller is None and _names_parent(live, parent):
-            return Claim.ADOPTABLE
-        raise _conflict(live, f"belongs to {other['kind']} {quoted(other['name'])}")
-    if _names_parent(live, parent) or _holds_same_item(wish, live, fetched):
+        raise _conflict(live, "was not made from this item")
+
+    is_taken = live.controller in others
+    first = live.controller if live.controller and is_taken else others[0]
+    holder = f"{first['kind']} {quoted(first['name'])}"
+    if workloads.kind_of(parent.raw) and workloads.kind_of(first):
+        if holds_same_item(wish, live, fetched):
+            return Claim.SHARED if is_taken else Claim.ADOPTABLE
+        raise _conflict(live, f"holds another item for {holder}")
+    if not is_taken and _names_parent(live, parent):
         return Claim.ADOPTABLE
-    raise _conflict(live, "was not made from this item")
+    raise _conflict(live, f"belongs to {holder}")
+
+
+def is_fillable(secret: Secret) -> bool:
+    """Whether a Secret with an item path asks to be filled. Raise if it seems to, but cannot be."""
+    if marks.RECORD in secret.annotations or records.is_copy(secret):
+        return False
+    if marks.FILLED in secret.annotations:
+        return True
+    is_written = marks.ITEM_VERSION in secret.annotations
+    if secret.owners and is_written:
+        return False  # The official operator's, which its parent is about to adopt.
+    if secret.owners:
+        raise Problem(
+            Reason.CONFLICT,
+            f"This Secret belongs to {secret.owners[0]['kind']} "
+            f"{quoted(secret.owners[0]['name'])}, so it is not filled. Use a Secret with no owner.",
+        )
+    if is_written:
+        raise Problem(
+            Reason.CONFLICT,
+            f"This Secret has {marks.ITEM_VERSION}, so it counts as another writer's and is not "
+            "filled. Remove that annotation to have it filled.",
+        )
+    return True
 
 
 def is_namesake(owner: Json, parent: Resource) -> bool:
@@ -39,26 +75,31 @@ def is_namesake(owner: Json, parent: Resource) -> bool:
     )
 
 
+def holds_same_item(wish: Wish, live: Secret, fetched: Content | Problem) -> bool:
+    """Raise the fetch's own problem where it leaves the answer open."""
+    record = records.read(live)
+    if record and record.items.keys() == set(wish.paths):
+        return True
+    stamps = record.items.values() if record else [records.marked_stamp(live)]
+    held = {stamp.path for stamp in stamps if stamp}
+    if not held or held == set(wish.paths):
+        return bool(held)
+    if isinstance(fetched, Problem):
+        raise fetched
+    return held == {stamp.path for stamp in fetched.items.values()}
+
+
 def _group(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def _has_any_mark(live: Secret) -> bool:
+    return not live.annotations.keys().isdisjoint({marks.RECORD, marks.ITEM_PATH, marks.ITEM_NAME})
 
 
 def _names_parent(live: Secret, parent: Resource) -> bool:
     record = records.read(live)
     return record is not None and record.parent == parent.reference
-
-
-def _holds_same_item(wish: Wish, live: Secret, fetched: Content | Problem) -> bool:
-    """Raise the fetch's own problem where it leaves the answer open."""
-    stamp = records.marked_stamp(live)
-    if stamp is None:
-        return False
-    record = records.read(live)
-    if stamp.path in wish.paths or (record and record.items.keys() == set(wish.paths)):
-        return True
-    if isinstance(fetched, Problem):
-        raise fetched
-    return any(found.path == stamp.path for found in fetched.items.values())
 
 
 def _conflict(live: Secret, why: str) -> Problem:

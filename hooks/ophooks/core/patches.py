@@ -7,9 +7,9 @@ shares, as is the case after the official operator, a restore or a change of app
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ophooks.core import drafts, marks, ownership
+from ophooks.core import drafts, marks, ownership, workloads
 from ophooks.core.drafts import Draft
-from ophooks.core.objects import Json, Resource, Secret
+from ophooks.core.objects import CONTROLLING, Json, Resource, Secret
 from ophooks.core.records import Record
 
 
@@ -29,6 +29,10 @@ class ChildMark:
 
 def composite_mark(parent: Resource) -> ChildMark:
     return ChildMark(labels={marks.CONTROLLER_UID: parent.uid})
+
+
+def decorator_mark(controller_name: str) -> ChildMark:
+    return ChildMark(annotations={marks.DECORATOR: controller_name})
 
 
 def drops_anything(live: Secret, before: Record, draft: Draft) -> bool:
@@ -55,6 +59,24 @@ def adopt(live: Secret, before: Record, draft: Draft, parent: Resource, mark: Ch
     patch["metadata"]["labels"] |= mark.labels
     patch["metadata"]["annotations"] |= mark.annotations
     return patch
+
+
+def share(live: Secret, parent: Resource) -> Json:
+    """The garbage collector spares a Secret while any of its owners exists."""
+    return {"metadata": {"ownerReferences": [*live.owners, parent.as_owner(controller=False)]}}
+
+
+def hand_over(live: Secret, heirs: list[Json]) -> Json:
+    """Make these workloads the only ones that own a Secret, and the first its controller."""
+    first, *rest = heirs
+    strangers = [owner for owner in live.owners if not workloads.kind_of(owner)]
+    kind = workloads.kind_of(first)
+    return {
+        "metadata": {
+            "ownerReferences": [first | CONTROLLING, *rest, *strangers],
+            "annotations": {marks.DECORATOR: kind.decorator if kind else None},
+        }
+    }
 
 
 def disown(live: Secret, parent: Resource, mark: ChildMark) -> Json:

@@ -40,13 +40,13 @@ class Record:
 
 def read(secret: Resource) -> Record | None:
     """Return a Secret's own record. One that is damaged, or was copied from another, is none."""
-    record = _parse(secret.annotations.get(marks.RECORD, ""))
+    record = _parse(_text(secret))
     return record if record and record.secret == secret.address else None
 
 
 def is_copy(secret: Resource) -> bool:
     """Whether somebody made this Secret by copying one of ours, metadata and all."""
-    record = _parse(secret.annotations.get(marks.RECORD, ""))
+    record = _parse(_text(secret))
     return record is not None and record.secret != secret.address
 
 
@@ -61,6 +61,9 @@ def read_or_infer(secret: Secret, paths: Iterable[ItemPath]) -> Record:
     if record := read(secret):
         return record
     stamp = marked_stamp(secret)
+    if marks.FILLED in secret.annotations or not (stamp or secret.owners):
+        # A Secret that we fill is its author's, so nothing in it is presumed to be ours.
+        return Record(secret.address, "", {}, (), (), (), "")
     entries = (section(entry, "fieldsV1") for entry in secret.metadata.get("managedFields") or [])
     written = [fields for fields in entries if _has_marks(fields)]
     return Record(
@@ -72,6 +75,10 @@ def read_or_infer(secret: Secret, paths: Iterable[ItemPath]) -> Record:
         annotations=_unreserved(_names(written, "f:metadata", "f:annotations")),
         seal="",
     )
+
+
+def _text(secret: Resource) -> str:
+    return secret.annotations.get(marks.RECORD) or secret.annotations.get(marks.FILLED, "")
 
 
 def _has_marks(fields: Json) -> bool:

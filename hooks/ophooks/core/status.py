@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ophooks.core import decisions, limits
+from ophooks.core import decisions, limits, marks
 from ophooks.core.decisions import Decision
 from ophooks.core.objects import Json, Resource, section
 from ophooks.core.problems import Remedy
@@ -16,6 +16,15 @@ class Condition:
     status: str
     reason: str
     message: str
+
+
+EXPOSED = Condition(
+    "DataInAnnotation",
+    "True",
+    "DefaultApplyStrategy",
+    f"Metacontroller copies Secret data into the annotation {marks.LAST_APPLIED}, where tools "
+    f"that hide data still show it. {limits.USE_SERVER_SIDE_APPLY}",
+)
 
 
 def of(parent: Resource, wish: Wish | None, decision: Decision, now: datetime) -> Json:
@@ -60,6 +69,7 @@ def _conditions(wish: Wish | None, decision: Decision) -> list[Condition]:
         synced,
         *([Condition("Stalled", "True", synced.reason, synced.message)] if stalled else []),
         *(Condition(note.topic, "True", note.reason, note.message) for note in decision.notes),
+        *([EXPOSED] if decision.exposes_data else []),
     ]
 
 

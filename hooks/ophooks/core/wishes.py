@@ -24,6 +24,10 @@ class Wish:
     def address(self) -> str:
         return f"{self.parent.namespace}/{self.name}"
 
+    @property
+    def fills_parent(self) -> bool:
+        return self.parent.kind == "Secret"
+
 
 @dataclass(frozen=True)
 class Content:

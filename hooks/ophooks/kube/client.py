@@ -1,8 +1,9 @@
 """Calls to the Kubernetes API, on plain JSON. Errors carry a status and never the server's text."""
 
 import json
+from collections.abc import Iterator
 from http import HTTPStatus
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import urllib3
 from kubernetes.client import Configuration
@@ -10,12 +11,13 @@ from kubernetes.client.rest import RESTClientObject
 
 from ophooks.core.objects import Json, Resource
 from ophooks.core.problems import AskAgain
-from ophooks.kube.cluster import Address, ClusterError
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
 
 FIELD_MANAGER = "ophooks"
 
 _TIMEOUT = urllib3.Timeout(total=4)
 _POOL_SIZE = 32
+_PAGE_SIZE = 500
 # Only for a pooled connection that the server had closed. Our patches carry preconditions.
 _RETRY = urllib3.Retry(
     total=1, redirect=False, allowed_methods=None, respect_retry_after_header=False
@@ -31,6 +33,26 @@ class ApiClient:
     def get(self, address: Address) -> Json | None:
         status, body = self._call("GET", _url(address))
         return None if status == HTTPStatus.NOT_FOUND else _result(status, body, "get", address)
+
+    def list(self, address: Address) -> Iterator[Json]:
+        query = {"limit": str(_PAGE_SIZE), "continue": ""}
+        while True:
+            status, body = self._call("GET", f"{_url(address)}?{urlencode(query)}")
+            if status == HTTPStatus.NOT_FOUND:
+                return
+            page = _result(status, body, "list", address)
+            for entry in page["items"] or []:
+                yield entry | {"apiVersion": address.api_version, "kind": address.kind}
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return
+
+    def create(self, manifest: Json) -> None:
+        address = Address.of(Resource(manifest))
+        url = f"{_url(address._replace(name=''))}?fieldManager={FIELD_MANAGER}"
+        status, body = self._call("POST", url, manifest)
+        if status != HTTPStatus.CONFLICT:
+            _result(status, body, "create", address)
 
     def patch(self, target: Resource, patch: Json) -> Json:
         address = Address.of(target)
@@ -75,9 +97,10 @@ def _url(address: Address) -> str:
 
 
 def _result(status: int, body: bytes, verb: str, address: Address) -> Json:
+    failed = f"The Kubernetes API answers {status} to {verb} {address}."
+    if status == HTTPStatus.FORBIDDEN:
+        raise Forbidden(f"{failed} Check the ClusterRole ophooks and any admission policy.")
     if status not in (HTTPStatus.OK, HTTPStatus.CREATED):
-        refused = status == HTTPStatus.FORBIDDEN
-        advice = " Check the ClusterRole ophooks and any admission policy." if refused else ""
-        raise ClusterError(f"The Kubernetes API answers {status} to {verb} {address}.{advice}")
+        raise ClusterError(failed)
     result: Json = json.loads(body)
     return result

@@ -1,5 +1,6 @@
 """What the hooks need from the Kubernetes API."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from ophooks.core.objects import Json, Resource
@@ -7,6 +8,10 @@ from ophooks.core.objects import Json, Resource
 
 class ClusterError(Exception):
     """A call failed. The message is safe to show."""
+
+
+class Forbidden(ClusterError):
+    pass
 
 
 class Address(NamedTuple):
@@ -26,6 +31,12 @@ class Address(NamedTuple):
 class Cluster(Protocol):
     def get(self, address: Address) -> Json | None:
         """Read an object past every cache."""
+
+    def list(self, address: Address) -> Iterator[Json]:
+        """Read all objects of a kind, a page at a time. A kind that is not installed has none."""
+
+    def create(self, manifest: Json) -> None:
+        """Create an object, unless one of that name exists."""
 
     def patch(self, target: Resource, patch: Json) -> Json:
         """Merge-patch an object, or raise AskAgain if it is no longer as `target` shows it."""

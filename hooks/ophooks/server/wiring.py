@@ -1,6 +1,7 @@
 """Put the real parts together."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
@@ -9,16 +10,20 @@ from ophooks.onepassword.connect import ConnectClient
 from ophooks.onepassword.lists import Pace
 from ophooks.settings import Settings
 from ophooks.sync.context import Context
+from ophooks.sync.events import Events
 from ophooks.sync.retries import Retries
 
 
 def context(settings: Settings) -> Context:
+    cluster = ApiClient(credentials.load(settings.kubeconfig))
+    now = partial(datetime.now, UTC)
     return Context(
         settings=settings,
         catalog=Catalog(ConnectClient(settings.connect), pace(settings)),
-        cluster=ApiClient(credentials.load(settings.kubeconfig)),
+        cluster=cluster,
+        events=Events(cluster, now),
         retries=Retries(settings.polling_interval),
-        now=lambda: datetime.now(UTC),
+        now=now,
     )
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from ophooks.core.objects import Resource, Secret
-from ophooks.core.problems import AskAgain
+from ophooks.core.objects import Secret
 from ophooks.core.seals import Keyring
 from ophooks.kube.cluster import Address, Cluster
 from ophooks.onepassword.catalog import Catalog
 from ophooks.settings import Settings
+from ophooks.sync.events import Events
 from ophooks.sync.retries import Retries
 
 
@@ -18,6 +18,7 @@ class Context:
     settings: Settings
     catalog: Catalog
     cluster: Cluster
+    events: Events
     retries: Retries
     now: Callable[[], datetime]
 
@@ -27,8 +28,3 @@ class Context:
     def live_secret(self, namespace: str, name: str) -> Secret | None:
         raw = self.cluster.get(Address("v1", "Secret", namespace, name))
         return Secret(raw) if raw else None
-
-    def check_served(self, parent: Resource) -> None:
-        """Give no answer outside our namespaces: any would write a status or delete a child."""
-        if not self.settings.serves(parent.namespace):
-            raise AskAgain("not in WATCH_NAMESPACE", self.settings.polling_interval)

@@ -1,10 +1,9 @@
 """The sync hook for OnePasswordItems."""
 
-import functools
 import logging
 from typing import Any
 
-from ophooks.core import item_spec, limits, marks, patches, problems, status
+from ophooks.core import item_spec, patches, problems, status
 from ophooks.core.decisions import Decision
 from ophooks.core.objects import Json, Resource, section
 from ophooks.core.problems import AskAgain, Problem
@@ -19,7 +18,9 @@ log = logging.getLogger(__name__)
 def sync(context: Context, body: Any) -> Json:
     request = CompositeRequest.parse(body, "onepassword.com/v1", "OnePasswordItem")
     parent = request.parent
-    context.check_served(parent)
+    if not context.settings.serves(parent.namespace):
+        # Any answer would write a status, and the official operator may be serving this namespace.
+        raise AskAgain("not in WATCH_NAMESPACE", context.settings.polling_interval)
     provision.drop_operator_finalizer(context, parent)
     if parent.is_terminating:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)
@@ -57,8 +58,6 @@ def _wish(context: Context, parent: Resource) -> Wish | Problem:
 
 
 def _log_news(parent: Resource, new_status: Json, decision: Decision) -> None:
-    if decision.live and marks.LAST_APPLIED in decision.live.annotations:
-        _warn_of_exposed_data()
     synced = new_status["conditions"][1]
     if synced not in (section(parent.raw, "status").get("conditions") or []):
         log.log(
@@ -66,12 +65,3 @@ def _log_news(parent: Resource, new_status: Json, decision: Decision) -> None:
             synced["message"],
             extra={"parent": parent.address, "reason": synced["reason"]},
         )
-
-
-@functools.cache
-def _warn_of_exposed_data() -> None:
-    log.warning(
-        "Metacontroller copies Secret data into the annotation %s. %s",
-        marks.LAST_APPLIED,
-        limits.USE_SERVER_SIDE_APPLY,
-    )

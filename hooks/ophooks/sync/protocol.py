@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from ophooks.core import usage
 from ophooks.core.objects import Json, Resource, Secret
+from ophooks.core.workloads import Workload
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.:_-]{0,252}")
 
@@ -27,9 +29,48 @@ class CompositeRequest:
         return cls(parent, _secrets(request, "children"))
 
 
+@dataclass(frozen=True)
+class DecoratorRequest:
+    controller: str
+    parent: Resource
+    attachments: list[Secret]
+    related_secrets: list[Secret]
+    related_namespaces: list[Resource]
+
+    @classmethod
+    def parse(cls, body: Any) -> "DecoratorRequest":
+        request = _object(body, "the request")
+        return cls(
+            controller=Resource(_resource(request.get("controller"), "controller")).name,
+            parent=Resource(_resource(request.get("object"), "object")),
+            attachments=_secrets(request, "attachments"),
+            related_secrets=_secrets(request, "related"),
+            related_namespaces=list(map(Resource, _group(request, "related", "Namespace.v1"))),
+        )
+
+
+def customized_parent(body: Any) -> Json:
+    return _resource(_object(body, "the request").get("parent"), "parent")
+
+
+def check_templates(workload: Workload) -> None:
+    try:
+        usage.of(workload.pod_spec)
+        texts = [text for place in workload.annotation_places for text in place.values()]
+        if all(isinstance(text, str) for text in texts):
+            return
+    except (AttributeError, TypeError):
+        pass
+    raise MalformedRequest("the workload needs a valid pod template")
+
+
 def _secrets(request: Json, field: str) -> list[Secret]:
-    group = _object(request.get(field), field).get("Secret.v1") or {}
-    return [Secret(_resource(raw, f"each of {field}")) for raw in _object(group, field).values()]
+    return list(map(Secret, _group(request, field, "Secret.v1")))
+
+
+def _group(request: Json, field: str, kind: str) -> list[Json]:
+    group = _object(request.get(field), field).get(kind) or {}
+    return [_resource(raw, f"each of {field}") for raw in _object(group, field).values()]
 
 
 def _object(value: Any, where: str) -> Json:

@@ -5,19 +5,30 @@ server-side apply has no precondition: an answer built on that copy could undo a
 overwrite a stranger's Secret.
 """
 
+import functools
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ophooks.core import decisions, drafts, marks, ownership, patches, problems, records
+from ophooks.core import (
+    decisions,
+    drafts,
+    marks,
+    ownership,
+    patches,
+    problems,
+    records,
+    status,
+    workloads,
+)
 from ophooks.core.decisions import Decision
 from ophooks.core.objects import Json, Resource, Secret
 from ophooks.core.ownership import Claim
 from ophooks.core.patches import ChildMark
 from ophooks.core.problems import AskAgain, Problem
-from ophooks.core.wishes import Wish
+from ophooks.core.wishes import Content, Wish
 from ophooks.kube.cluster import Address, ClusterError
-from ophooks.sync import fetching
+from ophooks.sync import fetching, sharing
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
@@ -71,14 +82,24 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
 
 def _provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
     parent = wish.parent
+    # Do any waiting for 1Password first, so that the Secret is read just before the answer.
+    fetching.fetch(context, wish, None)
     live = context.live_secret(parent.namespace, wish.name)
     fetched = fetching.fetch(context, wish, live)
     try:
         claim = ownership.claim(wish, live, fetched) if live else Claim.OURS
     except Problem as problem:
         return Decision(problem=problem)
+    if live and claim is Claim.SHARED:
+        if all(owner["uid"] != parent.uid for owner in live.owners):
+            context.cluster.patch(live, patches.share(live, parent))
+        return Decision(is_shared=True)
+    if live and _turns_from_shared_item(wish, live, fetched):
+        sharing.leave(context, parent, live)
 
     decision = decisions.decide(wish, live, fetched, context.keyring())
+    if decision.exposes_data:
+        _warn_of_exposed_data()
     before, draft = decision.before, decision.draft
     if not (live and before and draft):
         return decision
@@ -92,6 +113,21 @@ def _provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
         return decision
     written = Secret(context.cluster.patch(live, patch))
     return replace(decision, live=written, before=records.read(written))
+
+
+def _turns_from_shared_item(wish: Wish, live: Secret, fetched: Content | Problem) -> bool:
+    """Whether the parent would put another item into a Secret that other workloads rely on."""
+    return (
+        any(owner["uid"] != wish.parent.uid and workloads.kind_of(owner) for owner in live.owners)
+        and records.read(live) is not None
+        and isinstance(fetched, Content)
+        and not ownership.holds_same_item(wish, live, fetched)
+    )
+
+
+@functools.cache
+def _warn_of_exposed_data() -> None:
+    log.warning("%s", status.EXPOSED.message)
 
 
 def _check_still_there(context: Context, parent: Resource) -> None:

@@ -1,0 +1,75 @@
+"""Read a workload's annotations into wishes."""
+
+import re
+from dataclasses import dataclass
+
+from ophooks.core import marks
+from ophooks.core.paths import ItemPath
+from ophooks.core.problems import Problem, Reason, quoted
+from ophooks.core.wishes import Wish
+from ophooks.core.workloads import Workload
+
+MAX_ITEMS = 100
+
+_MAX_NAME_LENGTH = 253
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_VALID_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+_ASKING_KEY = re.compile(rf"(?:{re.escape(marks.ITEM_PATH)}|{re.escape(marks.ITEM_NAME)})(\..+)?")
+
+
+@dataclass(frozen=True)
+class Asks:
+    wishes: dict[str, Wish]  # By the name of the Secret.
+    problems: list[Problem]
+
+
+def parse(workload: Workload) -> Asks:
+    asks = Asks({}, [])
+    places = [] if workload.is_passed_down else workload.annotation_places
+    found = (_ASKING_KEY.fullmatch(key) for place in places for key in place)
+    suffixes = sorted({match[1] or "" for match in found if match})
+    if len(suffixes) > MAX_ITEMS:
+        return Asks({}, [_invalid(f"A workload may ask for {MAX_ITEMS} items at most.")])
+    for suffix in suffixes:
+        try:
+            wish = _wish(workload, places, suffix)
+        except Problem as problem:
+            asks.problems.append(problem)
+            continue
+        if asks.wishes.setdefault(wish.name, wish).paths != wish.paths:
+            message = (
+                f"Two different items ask for the Secret {quoted(wish.name)}, and the first keeps "
+                f"it. Change {marks.ITEM_NAME}{suffix}."
+            )
+            asks.problems.append(Problem(Reason.CONFLICT, message))
+    return asks
+
+
+def secret_name(text: str) -> str | None:
+    """Return the name that the official operator makes of a text, or None if it is not valid."""
+    # Go lower-cases this one letter to a plain "i". Python adds a combining dot.
+    lower = text.replace("\u0130", "i").lower()
+    name = re.sub(r"[^a-z0-9.-]+", "-", lower)[:_MAX_NAME_LENGTH].strip("-.")
+    return name if _VALID_NAME.fullmatch(name) else None
+
+
+def _wish(workload: Workload, places: list[dict[str, str]], suffix: str) -> Wish:
+    path_key, name_key = marks.ITEM_PATH + suffix, marks.ITEM_NAME + suffix
+    # Half a pair in one place is never joined with half a pair in another.
+    place = next((place for place in places if place.get(path_key) and place.get(name_key)), None)
+    if place is None:
+        if any(place.get(path_key) for place in places):
+            raise _invalid(f"Add the annotation {name_key} beside {path_key}, to name the Secret.")
+        raise _invalid(f"Add the annotation {path_key} beside {name_key}, to name the item.")
+    name = secret_name(place[name_key])
+    if name is None:
+        raise _invalid(
+            f"{name_key} is {quoted(place[name_key])}, which gives no valid Secret name. "
+            'Use Latin letters, digits and "-".'
+        )
+    path = ItemPath.parse(place[path_key])
+    return Wish(workload, name, (path,), annotations={marks.ITEM_NAME: place[name_key]})
+
+
+def _invalid(message: str) -> Problem:
+    return Problem(Reason.INVALID_SPEC, message)

@@ -1,0 +1,76 @@
+"""Events, for the parents that have no status of ours.
+
+An Event's name is made from what it says, so replicas and resyncs cannot repeat it.
+"""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from cachetools import TTLCache
+
+from ophooks.core import status
+from ophooks.core.objects import Json, Resource
+from ophooks.core.problems import AskAgain, Note, Problem, Reason
+from ophooks.kube.cluster import Cluster, ClusterError
+
+log = logging.getLogger(__name__)
+
+# The API server drops an Event after an hour, so a problem that lasts is offered again.
+_OFFER_AGAIN_SECONDS = 15 * 60
+_MAX_REMEMBERED = 20_000
+
+
+class Events:
+    def __init__(self, cluster: Cluster, now: Callable[[], datetime]) -> None:
+        self._cluster = cluster
+        self._now = now
+        self._lock = threading.Lock()
+        self._sent: TTLCache[str, bool] = TTLCache(
+            _MAX_REMEMBERED, _OFFER_AGAIN_SECONDS, lambda: now().timestamp()
+        )
+
+    def warn(self, about: Resource, troubles: Iterable[Problem | Note]) -> None:
+        for trouble in troubles:
+            event_type = "Normal" if trouble.reason == Reason.IGNORED else "Warning"
+            self.send(about, event_type, str(trouble.reason), trouble.message)
+
+    def send(
+        self, about: Resource, event_type: str, reason: str, message: str, occasion: str = ""
+    ) -> None:
+        """Send an Event once for each occasion. A failure to do so never fails the sync."""
+        digest = hashlib.sha256(repr((about.uid, reason, message, occasion)).encode()).hexdigest()
+        name = f"{about.name[:200].rstrip('-.')}.{digest[:16]}"
+        with self._lock:
+            if name in self._sent:
+                return
+        level = logging.INFO if event_type == "Normal" else logging.WARNING
+        where = {"kind": about.kind, "parent": about.address}
+        log.log(level, "%s", message, extra=where | {"reason": reason})
+        try:
+            self._cluster.create(self._event(about, name, event_type, reason, message))
+        except (ClusterError, AskAgain) as error:
+            log.warning("An Event was not sent: %s", error, extra=where)
+            return
+        with self._lock:
+            self._sent[name] = True
+
+    def _event(
+        self, about: Resource, name: str, event_type: str, reason: str, message: str
+    ) -> Json:
+        moment = status.timestamp(self._now())
+        return {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name, "namespace": about.namespace},
+            "involvedObject": about.as_owner(controller=False) | {"namespace": about.namespace},
+            "type": event_type,
+            "reason": reason,
+            "message": message,
+            "source": {"component": "ophooks"},
+            "firstTimestamp": moment,
+            "lastTimestamp": moment,
+            "count": 1,
+        }

@@ -1,0 +1,48 @@
+"""The hook for Secrets that name an item. It fills plain ones, and never owns or deletes them."""
+
+from typing import Any
+
+from ophooks.core import decisions, marks, ownership, patches, records, secret_types
+from ophooks.core.decisions import Decision
+from ophooks.core.objects import Json, Secret
+from ophooks.core.paths import ItemPath
+from ophooks.core.problems import Problem
+from ophooks.core.wishes import Wish
+from ophooks.sync import fetching, sharing
+from ophooks.sync.context import Context
+from ophooks.sync.protocol import DecoratorRequest, MalformedRequest
+
+
+def sync(context: Context, body: Any) -> Json:
+    secret = Secret(DecoratorRequest.parse(body).parent.raw)
+    if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
+        raise MalformedRequest("the object must be a Secret in a namespace")
+    if secret.is_terminating or not context.settings.serves(secret.namespace):
+        return {}
+    if marks.RECORD in secret.annotations and records.read(secret):
+        sharing.find_successor(context, secret)
+        return {}
+    try:
+        if marks.ITEM_PATH not in secret.annotations or not ownership.is_fillable(secret):
+            return {}
+        secret_types.check_allowed(secret.type)
+        path = ItemPath.parse(secret.annotations[marks.ITEM_PATH])
+    except Problem as problem:
+        context.events.warn(secret, [problem])
+        return {}
+
+    decision = _fill(context, secret, Wish(secret, secret.name, (path,), secret.type))
+    context.events.warn(secret, decision.troubles)
+    problems = [decision.problem] if decision.problem else []
+    return {"resyncAfterSeconds": context.retries.after(secret.uid, problems)}
+
+
+def _fill(context: Context, secret: Secret, wish: Wish) -> Decision:
+    """If the request's copy is old, the patch's precondition fails and we are asked again."""
+    fetched = fetching.fetch(context, wish, secret)
+    decision = decisions.decide(wish, secret, fetched, context.keyring())
+    before, draft = decision.before, decision.draft
+    # With a problem, a Secret that was never filled gets no mark either.
+    if before and draft and (before.items or not decision.problem) and not decision.is_written:
+        context.cluster.patch(secret, patches.rewrite(secret, before, draft))
+    return decision

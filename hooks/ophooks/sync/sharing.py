@@ -1,0 +1,77 @@
+"""Pass a workload's Secret on to the other workloads that ask for it.
+
+Owner references alone cannot say who those are. A workload that drops its annotations does not know
+what it once shared, and a new one may not have been synced yet. So we look at the workloads.
+"""
+
+import logging
+from collections.abc import Iterator
+
+from ophooks.core import ownership, patches, workload_spec, workloads
+from ophooks.core.objects import Resource, Secret
+from ophooks.core.problems import AskAgain, Problem, Reason
+from ophooks.core.workloads import Workload
+from ophooks.kube.cluster import Address, Forbidden
+from ophooks.sync import fetching
+from ophooks.sync.context import Context
+
+log = logging.getLogger(__name__)
+
+_NO_SUCH_ITEM = (Reason.VAULT_NOT_FOUND, Reason.ITEM_NOT_FOUND)
+
+
+def leave(context: Context, parent: Resource, live: Secret) -> None:
+    """Hand a Secret over if others ask for it. No answer is then safe until it has left us."""
+    if heirs := _heirs(context, live, leaving=parent.uid):
+        _hand_over(context, live, [heir.as_owner(controller=False) for heir in heirs])
+        raise AskAgain(f"the Secret {live.name} has been handed over")
+
+
+def find_successor(context: Context, live: Secret) -> None:
+    """Give a new controller to a shared Secret whose last one was deleted."""
+    owners = [owner for owner in live.owners if workloads.kind_of(owner)]
+    if owners and live.controller is None:
+        heirs = [heir.as_owner(controller=False) for heir in _heirs(context, live)]
+        # An owner that no longer asks for the Secret will let it go, as any controller would.
+        _hand_over(context, live, heirs or owners[:1])
+
+
+def _hand_over(context: Context, live: Secret, heirs: list[dict[str, str]]) -> None:
+    context.cluster.patch(live, patches.hand_over(live, heirs))
+    log.info("Handed a Secret over", extra={"secret": live.address, "to": heirs[0]["name"]})
+
+
+def _heirs(context: Context, live: Secret, leaving: str = "") -> list[Workload]:
+    """Owners come first: they are known to be served by a controller of this install."""
+    owners = {owner["uid"] for owner in live.owners}
+    heirs = [
+        workload
+        for workload in _workloads(context, live.namespace)
+        if workload.uid != leaving
+        and not workload.is_terminating
+        and _asks_for(context, workload, live, is_owner=workload.uid in owners)
+    ]
+    return sorted(heirs, key=lambda heir: heir.uid not in owners)
+
+
+def _asks_for(context: Context, workload: Workload, live: Secret, *, is_owner: bool) -> bool:
+    """In doubt the answer is yes, which keeps the Secret."""
+    asks = workload_spec.parse(workload)
+    wish = asks.wishes.get(live.name)
+    if wish is None:
+        return is_owner and bool(asks.problems)
+    try:
+        return ownership.holds_same_item(wish, live, fetching.fetch(context, wish, live))
+    except Problem as problem:
+        return is_owner or problem.reason not in _NO_SUCH_ITEM
+
+
+def _workloads(context: Context, namespace: str) -> Iterator[Workload]:
+    for kind in workloads.KINDS:
+        try:
+            yield from map(
+                Workload, context.cluster.list(Address(kind.api_version, kind.name, namespace))
+            )
+        except Forbidden:
+            if not kind.optional:
+                raise

@@ -1,0 +1,116 @@
+"""The hooks for workloads: the Secrets that they ask for, and their restarts.
+
+Every workload of the cluster comes here, because a selector cannot see a pod template. One that has
+nothing to do with us is answered without any call.
+"""
+
+from typing import Any
+
+from ophooks.core import patches, records, usage, workload_spec, workloads
+from ophooks.core.decisions import Decision
+from ophooks.core.objects import Json, Secret
+from ophooks.core.patches import ChildMark
+from ophooks.core.problems import AskAgain
+from ophooks.core.workload_spec import Asks
+from ophooks.core.workloads import Workload
+from ophooks.sync import protocol, provision, restarting, sharing
+from ophooks.sync.context import Context
+from ophooks.sync.protocol import DecoratorRequest, MalformedRequest
+
+# Two workloads that first ask at the same moment may both write, and only the second is told.
+_AFTER_WRITE_SECONDS = 2.0
+# A workload that only shares a Secret is not told when that is deleted and made again.
+_WHILE_SHARING_SECONDS = 10.0
+
+
+def customize(context: Context, body: Any) -> Json:
+    """Name the objects whose changes sync a workload. The answer is cached by generation."""
+    workload = _workload(protocol.customized_parent(body))
+    names = sorted(usage.of(workload.pod_spec))
+    namespace = workload.namespace
+    if not (names and workload.traits.restarts and context.settings.serves(namespace)):
+        return {"relatedResources": []}
+    return {
+        "relatedResources": [
+            {"apiVersion": "v1", "resource": "secrets", "namespace": namespace, "names": names},
+            {"apiVersion": "v1", "resource": "namespaces", "names": [namespace]},
+        ]
+    }
+
+
+def sync(context: Context, body: Any) -> Json:
+    request = DecoratorRequest.parse(body)
+    workload = _workload(request.parent.raw)
+    is_served = context.settings.serves(workload.namespace)
+    if is_served:
+        workload = Workload(provision.drop_operator_finalizer(context, workload).raw)
+    if workload.is_terminating or not is_served:
+        if request.attachments:
+            raise AskAgain("its Secrets stay as they are", context.settings.polling_interval)
+        return {"attachments": []}
+
+    asks = workload_spec.parse(workload)
+    context.events.warn(workload, asks.problems)
+    waits = []
+    if workload.traits.restarts:
+        waits.append(restarting.follow_secrets(context, workload, request, asks.wishes))
+
+    mark = patches.decorator_mark(request.controller)
+    decisions = {name: provision.provide(context, wish, mark) for name, wish in asks.wishes.items()}
+    for decision in decisions.values():
+        context.events.warn(workload, decision.troubles)
+    kept = _keep_or_release(context, workload, request.attachments, asks, decisions, mark)
+    if decisions:
+        waits.append(_next_sync(context, workload, list(decisions.values())))
+
+    answer: Json = {"attachments": provision.children([*decisions.values(), *kept])}
+    if soonest := min(filter(None, waits), default=None):
+        answer["resyncAfterSeconds"] = soonest
+    return answer
+
+
+def _workload(raw: Json) -> Workload:
+    workload = Workload(raw)
+    if not (workloads.kind_of(raw) and workload.namespace):
+        raise MalformedRequest("the object must be a workload in a namespace")
+    protocol.check_templates(workload)
+    return workload
+
+
+def _keep_or_release(
+    context: Context,
+    workload: Workload,
+    children: list[Secret],
+    asks: Asks,
+    decisions: dict[str, Decision],
+    mark: ChildMark,
+) -> list[Decision]:
+    """Let go of the children that are no longer asked for, once all that is asked for exists.
+
+    Until then a typo in a name or a path costs no Secret that running pods still need.
+    """
+    is_complete = not asks.problems and all(one.exists for one in decisions.values())
+    kept = []
+    for child in children:
+        if child.name in decisions and decisions[child.name].draft:
+            continue
+        live = context.live_secret(workload.namespace, child.name)
+        is_own = live and workload.controls(live) and not records.is_copy(live)
+        if live is None or not is_own or child.name in decisions:
+            provision.spare(context, workload, [child], mark)
+            continue
+        if is_complete or len(live.owners) > 1:
+            sharing.leave(context, workload, live)
+        if not is_complete:
+            kept.append(provision.keep(context, workload, child.name, None))
+    return kept
+
+
+def _next_sync(context: Context, workload: Workload, decisions: list[Decision]) -> float:
+    problems = [decision.problem for decision in decisions if decision.problem]
+    waits = [context.retries.after(workload.uid, problems)]
+    if any(decision.draft and not decision.live for decision in decisions):
+        waits.append(_AFTER_WRITE_SECONDS)
+    if any(decision.is_shared for decision in decisions):
+        waits.append(_WHILE_SHARING_SECONDS)
+    return min(waits)

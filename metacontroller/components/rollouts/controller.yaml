@@ -1,0 +1,31 @@
+# A controller of its own, because one missing CRD would keep a shared one from starting.
+apiVersion: metacontroller.k8s.io/v1alpha1
+kind: DecoratorController
+metadata:
+  name: ophooks-rollouts
+spec:
+  resources:
+    - {apiVersion: argoproj.io/v1alpha1, resource: rollouts, ignoreStatusChanges: true}
+  attachments:
+    - apiVersion: v1
+      resource: secrets
+      updateStrategy:
+        method: InPlace
+  hooks:
+    # Metacontroller calls this one inline, while it handles a change to any Secret.
+    customize:
+      version: v2
+      webhook:
+        service: {name: ophooks, namespace: ophooks, port: 8080}
+        path: /v1/workloads/customize
+        timeout: 1s
+        authorization:
+          secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
+    sync:
+      version: v2
+      webhook:
+        service: {name: ophooks, namespace: ophooks, port: 8080}
+        path: /v1/workloads/sync
+        timeout: 20s
+        authorization:
+          secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}

@@ -1,0 +1,25 @@
+# Fills plain Secrets, and finds the next controller for a Secret that workloads share.
+apiVersion: metacontroller.k8s.io/v1alpha1
+kind: DecoratorController
+metadata:
+  name: ophooks-secrets
+spec:
+  resources:
+    - apiVersion: v1
+      resource: secrets
+      annotationSelector:
+        matchExpressions:
+          - {key: operator.1password.io/item-path, operator: Exists}
+      # A OnePasswordItem's Secret needs neither.
+      labelSelector:
+        matchExpressions:
+          - {key: controller-uid, operator: DoesNotExist}
+  hooks:
+    sync:
+      version: v2
+      webhook:
+        service: {name: ophooks, namespace: ophooks, port: 8080}
+        path: /v1/secrets/sync
+        timeout: 20s
+        authorization:
+          secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}

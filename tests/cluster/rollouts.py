@@ -1,0 +1,60 @@
+"""Count a workload's rollouts, by what the control plane made of them."""
+
+import time
+
+from ophooks.core import marks, restarts
+from tests.support.waiting import eventually
+
+ON = {marks.AUTO_RESTART: "true"}
+OFF = {marks.AUTO_RESTART: "false"}
+
+
+class Rollouts:
+    def __init__(self, tenant):
+        self.tenant = tenant
+        self.kinds = {}
+        self.generations = {}
+
+    def run(self, name, reads, annotations=ON, kind="Deployment", follows=True, **options):
+        """Create a workload. If it follows a Secret, wait until it has its baseline."""
+        if kind in ("Deployment", "StatefulSet"):
+            options.setdefault("replicas", 0)
+        self.tenant.run(kind, name, annotations, reads=reads, **options)
+        self.kinds[name] = kind
+        if follows:
+            eventually(lambda: marks.BASELINE in self.get(name)["metadata"].get("annotations", {}))
+        self.generations[name] = self.get(name)["metadata"]["generation"]
+
+    def get(self, name):
+        return self.tenant.api.get(self.kinds[name], name)
+
+    def counts(self):
+        """Each new pod template is one more ReplicaSet or ControllerRevision."""
+        revisions = self.tenant.api.list("ReplicaSet") + self.tenant.api.list("ControllerRevision")
+        owners = [one["metadata"].get("ownerReferences", [{}])[0].get("name") for one in revisions]
+        return {name: max(0, owners.count(name) - 1) for name in self.kinds}
+
+    def writes(self):
+        """How often each workload's generation has moved since it had its baseline."""
+        return {
+            name: self.get(name)["metadata"]["generation"] - first
+            for name, first in self.generations.items()
+        }
+
+    def reach(self, **expected):
+        """Wait until these workloads have rolled so often, and all others never."""
+        expected = dict.fromkeys(self.kinds, 0) | expected
+
+        def reached():
+            assert self.counts() == expected
+            return True
+
+        eventually(reached)
+        self.tenant.settled()
+        assert self.counts() == expected
+        return expected
+
+    def stay(self, **expected):
+        """Outwait the settling time, and see that no further rollout came."""
+        time.sleep(restarts.SETTLE_SECONDS + 1)
+        return self.reach(**expected)

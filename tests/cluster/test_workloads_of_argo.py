@@ -1,0 +1,24 @@
+"""Argo Rollouts, through the optional component. The tests before this one run without it."""
+
+from datetime import datetime
+
+from tests.cluster.rollouts import ON, Rollouts
+from tests.support import install, pods
+from tests.support.waiting import eventually
+
+
+def test_a_rollout_gets_its_secret_and_restarts_by_restart_at(tenant):
+    stack, rollouts = tenant.stack, Rollouts(tenant)
+    install.apply(stack.plane, stack.balancer.url, stack.token, "tests/cluster/with_rollouts")
+    stack.start_metacontroller()
+    item_id = tenant.store("db", {"key": "1"})
+    rollouts.run("web", pods.env_from("db"), ON | tenant.asking("db", "db"), kind="Rollout")
+    before = rollouts.get("web")["spec"]
+
+    tenant.account.edit(item_id, {"key": "2"})
+    eventually(lambda: tenant.events("web"))
+    after = rollouts.get("web")["spec"]
+    assert datetime.fromisoformat(after.pop("restartAt")).tzinfo
+    assert after == before
+    assert rollouts.writes() == {"web": 1}
+    tenant.api.delete("Rollout", "web")
