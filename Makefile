@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint generate tools
+.PHONY: demo test bench lint generate tools
 
 demo: $(VENV)/runs
 	$(BIN)/ophooks demo
@@ -11,6 +11,10 @@ demo: $(VENV)/runs
 # Each of the two workers starts a control plane of its own, for one apply strategy.
 test: $(VENV)/develops
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# OPERATOR=/path/to/binary adds the official operator's column.
+bench: $(VENV)/develops
+	$(BIN)/python -m bench $(if $(OPERATOR),--operator $(OPERATOR)) $(ARGS)
 
 lint: $(VENV)/develops
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ resources:
   - controllers/workloads.yaml
   - controllers/jobs.yaml
   - controllers/pods.yaml
+  - controllers/watch.yaml
 
 # Any setting of docs/settings.md can go here. A change restarts the service.
 configMapGenerator:

@@ -9,10 +9,12 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ophooks
+  labels:
+    ophooks/watch: "true"
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [onepassword.com]
     resources: [onepassworditems]
     verbs: [get, patch]

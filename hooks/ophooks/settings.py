@@ -57,11 +57,17 @@ class Connect:
 
 
 @dataclass(frozen=True)
+class ServiceAccount:
+    token: Tokens
+
+
+@dataclass(frozen=True)
 class Settings:
     hook_tokens: Tokens
-    connect: Connect
+    source: Connect | ServiceAccount
     kubeconfig: str | None
     polling_interval: int
+    watch_interval: int
     namespaces: frozenset[str]  # Empty means all.
     allow_empty_values: bool
     auto_restart: bool
@@ -82,11 +88,16 @@ def load(environment: Environment) -> Settings:
         )
     if "POLICY_FILE" in env:
         raise SettingError("POLICY_FILE is set, but this release cannot enforce a policy.")
+    source = _source(env)
+    polling_interval = _seconds(env, "POLLING_INTERVAL", 600)
+    # A service account has a daily quota. Its watch runs just often enough for POLLING_INTERVAL.
+    watch_interval = 2 if isinstance(source, Connect) else max(2, polling_interval * 4 // 5)
     return Settings(
         hook_tokens=hook_tokens,
-        connect=_connect(env),
+        source=source,
         kubeconfig=env.get("KUBECONFIG"),
-        polling_interval=_seconds(env, "POLLING_INTERVAL", 600),
+        polling_interval=polling_interval,
+        watch_interval=_seconds(env, "WATCH_INTERVAL", watch_interval),
         namespaces=_namespaces(env),
         allow_empty_values=_switch(env, "ALLOW_EMPTY_VALUES"),
         auto_restart=_switch(env, "AUTO_RESTART"),
@@ -108,14 +119,25 @@ def _tokens(env: Environment, name: str) -> Tokens | None:
     return tokens
 
 
-def _connect(env: Environment) -> Connect:
-    token = _tokens(env, "OP_CONNECT_TOKEN")
-    host = _base_url(env, "OP_CONNECT_HOST")
-    if token is None:
-        raise SettingError("Set OP_CONNECT_TOKEN or OP_CONNECT_TOKEN_FILE.")
-    if len(token.read()) > 1:
+def _source(env: Environment) -> Connect | ServiceAccount:
+    connect = _one_token(env, "OP_CONNECT_TOKEN")
+    account = _one_token(env, "OP_SERVICE_ACCOUNT_TOKEN")
+    if connect and account and "OP_CONNECT_HOST" in env:
+        raise SettingError(f"Set {connect.name} or {account.name}, not both.")
+    if account:
+        return ServiceAccount(account)
+    if connect is None:
+        raise SettingError(
+            "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or else OP_SERVICE_ACCOUNT_TOKEN."
+        )
+    return Connect(_base_url(env, "OP_CONNECT_HOST"), connect, _ca_file(env))
+
+
+def _one_token(env: Environment, name: str) -> Tokens | None:
+    token = _tokens(env, name)
+    if token and len(token.read()) > 1:
         raise SettingError(f"{token.name} must hold one token, on one line.")
-    return Connect(host, token, _ca_file(env))
+    return token
 
 
 def _base_url(env: Environment, name: str) -> str:

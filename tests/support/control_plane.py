@@ -84,11 +84,15 @@ class ControlPlane:
             f"--health-probe-bind-address=127.0.0.1:{free_port()}",
         )
 
-    def run(self, name, *arguments):
+    def run(self, name, *arguments, env=None):
         self.stop(name)
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
-                [self.programs[name], *arguments], env={}, cwd=self.folder, stdout=log, stderr=log
+                [self.programs[name], *arguments],
+                env=env or {},
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
             )
 
     def stop(self, *names):

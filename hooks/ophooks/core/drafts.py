@@ -102,11 +102,12 @@ def _build(
         annotations=tuple(sorted(wish.annotations)),
         seal=seal,
     )
-    annotations = dict(wish.annotations)
+    labels, annotations = dict(wish.labels), dict(wish.annotations)
     annotations[marks.FILLED if wish.fills_parent else marks.RECORD] = str(record)
     if stamp := next(iter(items.values()), None):
+        labels |= {marks.VAULT_LABEL: stamp.vault_id, marks.ITEM_LABEL: stamp.item_id}
         annotations[marks.ITEM_VERSION] = str(stamp.version)
         # The path on a Secret that we fill is its author's. Another spelling would be a diff.
         if not wish.fills_parent:
             annotations[marks.ITEM_PATH] = str(stamp.path)
-    return Draft(wish.parent.namespace, wish.name, wish.type, wish.labels, annotations, data)
+    return Draft(wish.parent.namespace, wish.name, wish.type, labels, annotations, data)

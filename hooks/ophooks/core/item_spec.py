@@ -13,13 +13,17 @@ def parse(parent: Resource, copying: Copying) -> Wish:
     spec = section(parent.raw, "spec")
     if not spec.get("itemPath"):
         raise Problem(Reason.INVALID_SPEC, "Set spec.itemPath to vaults/VAULT/items/ITEM.")
+    path = ItemPath.parse(spec["itemPath"])
+    status = section(parent.raw, "status")
+    version = status.get("itemVersion") if status.get("itemPath") == str(path) else None
     return Wish(
         parent=parent,
         name=parent.name,
-        paths=(ItemPath.parse(spec["itemPath"]),),
+        paths=(path,),
         type=_type(parent.raw.get("type"), spec.get("type")),
         labels=marks.inherited(parent.labels, copying.also_tracking),
         annotations=_annotations(parent, copying),
+        reported={path: version} if isinstance(version, int) else {},
     )
 
 

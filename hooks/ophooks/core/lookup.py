@@ -37,3 +37,22 @@ class Listing:
             key=lambda summary: (summary.title != part, summary.created, summary.id),
             default=None,
         )
+
+    def edited_since(self, before: "Listing") -> set[str]:
+        """Return the IDs of the items in both lists that have changed, or that do not say."""
+        return {
+            item_id
+            for item_id, summary in self.by_id.items()
+            if item_id in before.by_id
+            and (
+                summary != before.by_id[item_id]
+                or (summary.version, summary.updated) == (None, None)
+            )
+        }
+
+    def may_resolve_differently(self, before: "Listing") -> bool:
+        """Whether a title could now lead to another item."""
+        return self._titles() != before._titles()
+
+    def _titles(self) -> dict[str, tuple[str, bool]]:
+        return {summary.id: (summary.title, summary.archived) for summary in self.by_id.values()}

@@ -12,6 +12,9 @@ OPERATOR_FINALIZER = "onepassword.com/finalizer.secret"
 
 RECORD = "ophooks/record"  # On a Secret that a parent owns.
 FILLED = "ophooks/filled"  # The same record, on a Secret that we only fill.
+NUDGE = "ophooks/nudge"
+VAULT_LABEL = "ophooks/vault"  # By these two the watch selects Secrets.
+ITEM_LABEL = "ophooks/item"
 BASELINE = "ophooks/baseline"  # On a workload that restarts.
 
 CONTROLLER_UID = "controller-uid"

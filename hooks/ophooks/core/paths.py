@@ -8,7 +8,9 @@ from ophooks.core.problems import Problem, Reason, quoted
 MAX_PATH_LENGTH = 2048
 
 _ID = re.compile(r"[a-z0-9]{26}")
-_STAMP = re.compile(r"vaults/([^/]+)/items/([^/]+)@([0-9]{1,18})")
+# Wider than real IDs, and still safe in a URL, a selector and a label's value.
+SAFE_ID = r"[A-Za-z0-9](?:[A-Za-z0-9_-]{0,61}[A-Za-z0-9])?"
+_STAMP = re.compile(rf"vaults/({SAFE_ID})/items/({SAFE_ID})@([0-9]{{1,18}})")
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Reason(StrEnum):
     UNREACHABLE = "Unreachable", Remedy.TIME
     UNAUTHORIZED = "Unauthorized", Remedy.TIME
     FORBIDDEN = "Forbidden", Remedy.TIME
+    RATE_LIMITED = "RateLimited", Remedy.TIME
     BAD_REPLY = "BadReply", Remedy.TIME
     FILE_UNAVAILABLE = "FileUnavailable", Remedy.TIME
     SOURCE_BEHIND = "SourceBehind", Remedy.TIME
@@ -48,6 +49,9 @@ class Reason(StrEnum):
     INVALID_SPEC = "InvalidSpec", Remedy.NEW_SPEC
     TYPE_REFUSED = "TypeRefused", Remedy.NEW_SPEC
     TYPE_CHANGED = "TypeChanged", Remedy.NEW_SPEC
+
+
+NO_SUCH_ITEM = (Reason.VAULT_NOT_FOUND, Reason.ITEM_NOT_FOUND)
 
 
 class Problem(Exception):

@@ -23,6 +23,7 @@ class Summary:
     created: datetime
     version: int | None
     archived: bool = False
+    updated: datetime | None = None  # Stands in for the version in lists that never have one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ class Item:
     fields: tuple[Field, ...] = ()
     urls: tuple[Url, ...] = ()
     files: tuple[File, ...] = ()
+    updated: datetime | None = None
 
     @property
     def is_blank(self) -> bool:

@@ -19,6 +19,7 @@ class Wish:
     type: str = secret_types.OPAQUE
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
+    reported: Mapping[ItemPath, int] = field(default_factory=dict)  # Versions in the status.
 
     @property
     def address(self) -> str:

@@ -35,17 +35,13 @@ class ApiClient:
         return None if status == HTTPStatus.NOT_FOUND else _result(status, body, "get", address)
 
     def list(self, address: Address) -> Iterator[Json]:
-        query = {"limit": str(_PAGE_SIZE), "continue": ""}
-        while True:
-            status, body = self._call("GET", f"{_url(address)}?{urlencode(query)}")
-            if status == HTTPStatus.NOT_FOUND:
-                return
-            page = _result(status, body, "list", address)
-            for entry in page["items"] or []:
-                yield entry | {"apiVersion": address.api_version, "kind": address.kind}
-            query["continue"] = page["metadata"].get("continue", "")
-            if not query["continue"]:
-                return
+        return self._pages(address, {"limit": _PAGE_SIZE}, {})
+
+    def secret_metadata(self, selector: str, *, few: bool) -> Iterator[Json]:
+        # The API server's cache is quick, but gives all matches at once.
+        query = {"resourceVersion": 0} if few else {"limit": _PAGE_SIZE}
+        accept = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+        return self._pages(Address("v1", "Secret"), {"labelSelector": selector, **query}, accept)
 
     def create(self, manifest: Json) -> None:
         address = Address.of(Resource(manifest))
@@ -66,6 +62,18 @@ class ApiClient:
         if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             raise AskAgain(f"{address} changed in the meantime")
         return _result(status, body, "patch", address)
+
+    def _pages(self, address: Address, query: Json, headers: Json) -> Iterator[Json]:
+        while True:
+            status, body = self._call("GET", f"{_url(address)}?{urlencode(query)}", None, headers)
+            if status == HTTPStatus.NOT_FOUND:
+                return
+            page = _result(status, body, "list", address)
+            for entry in page["items"] or []:
+                yield entry | {"apiVersion": address.api_version, "kind": address.kind}
+            if not page["metadata"].get("continue"):
+                return
+            query = query | {"continue": page["metadata"]["continue"]}
 
     def _call(
         self, method: str, url: str, body: Json | None = None, headers: Json | None = None

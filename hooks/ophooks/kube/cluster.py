@@ -35,6 +35,9 @@ class Cluster(Protocol):
     def list(self, address: Address) -> Iterator[Json]:
         """Read all objects of a kind, a page at a time. A kind that is not installed has none."""
 
+    def secret_metadata(self, selector: str, *, few: bool) -> Iterator[Json]:
+        """Read the metadata of Secrets in all namespaces. A `few` may come from a cache."""
+
     def create(self, manifest: Json) -> None:
         """Create an object, unless one of that name exists."""
 

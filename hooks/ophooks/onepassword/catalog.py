@@ -1,20 +1,21 @@
-"""Items by path. An item is fetched again only when its vault's list shows another version."""
+"""Items by path. An item is fetched again only when its vault's list shows that it has changed."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from ophooks.core import lookup
+from ophooks.core.evidence import Evidence
+from ophooks.core.lookup import Listing
 from ophooks.core.paths import ItemPath, Stamp, looks_like_id
-from ophooks.core.problems import Problem, Reason, quoted
+from ophooks.core.problems import NO_SUCH_ITEM, Problem, Reason, quoted
 from ophooks.core.vaults import File, Item, Summary, Vault
 from ophooks.onepassword.fetcher import PATIENCE_SECONDS, Fetched, Fetcher, Request
-from ophooks.onepassword.lists import ANY_TIME, Lists, Pace, VaultItems
+from ophooks.onepassword.lists import ANY_TIME, Lists, VaultItems
+from ophooks.onepassword.pace import Pace, Paces
 from ophooks.onepassword.second_looks import SecondLooks
 from ophooks.onepassword.source import Source
-
-_NOT_FOUND = (Reason.VAULT_NOT_FOUND, Reason.ITEM_NOT_FOUND)
 
 # The memory that an item, and each of its entries, takes beyond its text.
 _ITEM_BYTES = 1000
@@ -25,37 +26,35 @@ class Catalog:
     def __init__(
         self,
         source: Source,
-        pace: Pace,
+        paces: Paces,
         clock: Callable[[], float] = time.monotonic,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
         self._source = source
-        self._pace = pace
+        self._paces = paces
         self._fetcher = Fetcher(clock, patience)
         self._lists = Lists(source, self._fetcher, clock)
-        self._looks = SecondLooks(clock, pace.vaults)
+        self._looks = SecondLooks(clock, paces.first.vaults)
 
-    def item(self, path: ItemPath, held: Mapping[ItemPath, Stamp]) -> Item:
-        """Return the item at a path.
-
-        `held` is what the Secret has. Another replica may have written that from newer lists than
-        ours, and we must not undo it.
-        """
+    def item(self, path: ItemPath, evidence: Evidence) -> Item:
+        """Return the item at a path, looking past the cache where the evidence doubts it."""
+        pace = self._paces.resync if path in evidence.held else self._paces.first
         try:
-            item = self._read(path)
+            item = self._read(path, pace)
         except Problem as problem:
-            if problem.reason not in _NOT_FOUND:
+            if problem.reason not in NO_SUCH_ITEM:
                 raise
-            item = self._read(path, self._looks.ration(path))
+            item = self._read(path, self._paces.first, self._looks.ration(path))
         self._looks.settle(path)
 
-        evidence = [stamp for stamp in held.values() if stamp.is_ahead_of(item.stamp)]
-        if path in held and held[path].path != item.stamp.path:
-            evidence.append(held[path])
-        if not evidence:
-            return item
-        since = self._looks.demand((path, item.stamp, *evidence))
-        return self._read(path, since, doubted=item.stamp)
+        if doubts := evidence.against(path, item.stamp):
+            since = self._looks.demand((path, item.stamp, doubts))
+            item = self._read(path, self._paces.first, since, doubted=item.stamp)
+        # The watch does not nudge twice, so with nothing new to write this must be retried.
+        nudge = evidence.nudge
+        if nudge and nudge.is_ahead_of(item.stamp) and item.stamp == evidence.held.get(path):
+            raise _behind(path.item)
+        return item
 
     def file(self, item: Item, file: File) -> bytes:
         request = Request(
@@ -63,53 +62,62 @@ class Catalog:
             lane=("files", item.stamp.vault_id),
             load=lambda: self._source.file(item, file),
             size=lambda content: _ITEM_BYTES + len(content),
-            pause=self._pace.after_failure,
+            pause=self._paces.first.after_failure,
         )
         return self._fetcher.get(request, lambda _: True).value
 
-    def _read(self, path: ItemPath, since: float = ANY_TIME, doubted: Stamp | None = None) -> Item:
-        vault, items = self._vault(path.vault, since)
+    def watched_vaults(self) -> list[Vault]:
+        return self._lists.vaults(self._paces.watch).value
+
+    def watched_items(self, vault: Vault) -> Listing:
+        """Return a vault's items, or raise AskAgain at once if they are still on their way."""
+        return self._lists.items(vault, self._paces.watch, waits=False).value.listing
+
+    def watched_stamp(self, path: ItemPath) -> Stamp | None:
+        """Return what the lists show at a path. Only a list without versions costs a fetch."""
+        pace = self._paces.sweep
+        vault = lookup.find_vault(self._lists.vaults(pace).value, path.vault)
+        if vault is None:
+            return None
+        items = self._lists.items(vault, pace)
+        summary = items.value.listing.find(path.item)
+        if summary is None:
+            return None
+        if summary.version is not None:
+            return Stamp(vault.id, summary.id, summary.version)
+        item = self._fetch(vault, items, summary.id)
+        return item.stamp if item else None
+
+    def _read(
+        self, path: ItemPath, pace: Pace, since: float = ANY_TIME, doubted: Stamp | None = None
+    ) -> Item:
+        vault, items = self._vault(path.vault, pace, since)
         listing = items.value.listing
-
-        def fetch(item_id: str) -> Item | None:
-            summary = listing.by_id.get(item_id)
-
-            def accept(cached: Fetched[Item | None]) -> bool:
-                item = cached.value
-                if item and item.stamp == doubted:
-                    return cached.started >= since
-                # A blank item may be a garbled reply, so it is not trusted for long.
-                is_listed = item and summary and item.stamp.version == summary.version
-                return cached.started >= items.started or bool(
-                    is_listed and item and not item.is_blank
-                )
-
-            return self._fetcher.get(self._item_request(vault, item_id, summary), accept).value
-
-        # Connect may serve an archived item that it does not list.
-        if (
-            looks_like_id(path.item)
-            and path.item not in listing.by_id
-            and (item := fetch(path.item))
-        ):
-            return item
-        if (summary := listing.find(path.item)) and (item := fetch(summary.id)):
-            return item
+        candidates = [summary.id] if (summary := listing.find(path.item)) else []
+        if self._may_be_unlisted(path.item) and path.item not in listing.by_id:
+            candidates.insert(0, path.item)
+        for item_id in candidates:
+            if item := self._fetch(vault, items, item_id, since, doubted):
+                return item
         raise Problem(
             Reason.ITEM_NOT_FOUND,
             f"The vault {quoted(path.vault)} has no item {quoted(path.item)}. "
             "Check the title or ID, and that the item is not archived.",
         )
 
-    def _vault(self, part: str, since: float) -> tuple[Vault, Fetched[VaultItems]]:
-        if vault := lookup.find_vault(self._lists.vaults(self._pace, since).value, part):
-            return vault, self._lists.items(vault, self._pace, since)
-        if looks_like_id(part):
+    def _may_be_unlisted(self, part: str) -> bool:
+        return self._source.serves_unlisted and looks_like_id(part)
+
+    def _vault(self, part: str, pace: Pace, since: float) -> tuple[Vault, Fetched[VaultItems]]:
+        if vault := lookup.find_vault(self._lists.vaults(pace, since).value, part):
+            return vault, self._lists.items(vault, pace, since)
+        if self._may_be_unlisted(part):
             # The official operator takes an ID on trust. It is mostly a typo, so ask rarely.
             vault = Vault(part, part, datetime.min.replace(tzinfo=UTC), None)
-            rarely = replace(self._pace, after_failure=self._pace.items)
             try:
-                return vault, self._lists.items(vault, rarely, since)
+                return vault, self._lists.items(
+                    vault, replace(pace, after_failure=pace.items), since
+                )
             except Problem as problem:
                 if problem.reason not in (Reason.VAULT_NOT_FOUND, Reason.FORBIDDEN):
                     raise
@@ -119,29 +127,59 @@ class Catalog:
             "Check the title or ID, and that the token has access to the vault.",
         )
 
-    def _item_request(
-        self, vault: Vault, item_id: str, summary: Summary | None
-    ) -> Request[Item | None]:
-        def load() -> Item | None:
-            item = self._source.item(vault.id, item_id)
-            if summary is None:
-                return item
-            if item is None:
-                raise Problem(
-                    Reason.ITEM_NOT_FOUND,
-                    f"1Password lists the item {quoted(summary.title)} but does not serve it. "
-                    "Check that it was not just deleted.",
-                )
-            if item.stamp.version < (summary.version or 0):
-                raise Problem(
-                    Reason.SOURCE_BEHIND,
-                    f"1Password lists a newer version of {quoted(summary.title)} than it serves. "
-                    "Wait for Connect to catch up.",
-                )
-            return item
+    def _fetch(
+        self,
+        vault: Vault,
+        items: Fetched[VaultItems],
+        item_id: str,
+        since: float = ANY_TIME,
+        doubted: Stamp | None = None,
+    ) -> Item | None:
+        summary = items.value.listing.by_id.get(item_id)
 
-        key, lane = ("item", vault.id, item_id), ("item", vault.id)
-        return Request(key, lane, load, _size, self._pace.after_failure)
+        def accept(cached: Fetched[Item | None]) -> bool:
+            item = cached.value
+            if item and item.stamp == doubted and cached.started < since:
+                return False
+            return cached.started >= items.started or _is_as_listed(item, summary)
+
+        request = Request(
+            key=("item", vault.id, item_id),
+            lane=("item", vault.id),
+            load=lambda: _checked(self._source.item(vault.id, item_id), summary),
+            size=_size,
+            pause=self._paces.first.after_failure,
+        )
+        return self._fetcher.get(request, accept).value
+
+
+def _is_as_listed(item: Item | None, summary: Summary | None) -> bool:
+    # A blank item may be a garbled reply, so it is trusted only until the next list.
+    if item is None or summary is None or item.is_blank:
+        return False
+    if summary.version is not None:
+        return summary.version == item.stamp.version
+    return summary.updated is not None and summary.updated == item.updated
+
+
+def _checked(item: Item | None, summary: Summary | None) -> Item | None:
+    if summary and item is None:
+        raise Problem(
+            Reason.ITEM_NOT_FOUND,
+            f"1Password lists the item {quoted(summary.title)} but does not serve it. "
+            "Check that it was not just deleted.",
+        )
+    if summary and item and item.stamp.version < (summary.version or 0):
+        raise _behind(summary.title)
+    return item
+
+
+def _behind(name: str) -> Problem:
+    return Problem(
+        Reason.SOURCE_BEHIND,
+        f"1Password has listed a newer version of {quoted(name)} than it serves. "
+        "Wait for it to catch up.",
+    )
 
 
 def _size(item: Item | None) -> int:

@@ -18,11 +18,10 @@ from ophooks.core import limits
 from ophooks.core.problems import Problem, Reason, quoted
 from ophooks.core.vaults import File, Item, Summary, Vault
 from ophooks.onepassword import connect_replies
+from ophooks.onepassword.source import DEADLINE_SECONDS, current_token
 
 T = TypeVar("T")
 
-# A new Connect server holds requests for up to 10 s while it first syncs.
-DEADLINE_SECONDS = 11.0
 MAX_LIST_BYTES = 64 * 1024 * 1024
 MAX_ITEM_BYTES = 8 * 1024 * 1024
 
@@ -34,6 +33,9 @@ class _NotFound(Exception):
 
 
 class ConnectClient:
+    # Whether Connect lists archived items is not documented.
+    serves_unlisted = True
+
     def __init__(self, config: settings.Connect, deadline: float = DEADLINE_SECONDS) -> None:
         self._config = config
         self._deadline = deadline
@@ -96,7 +98,7 @@ class ConnectClient:
         try:
             with self._session.get(
                 self._config.host + route,
-                headers={"Authorization": f"Bearer {self._token()}"},
+                headers={"Authorization": f"Bearer {current_token(self._config.token)}"},
                 timeout=self._deadline,
                 stream=True,
                 allow_redirects=False,
@@ -115,12 +117,6 @@ class ConnectClient:
             ) from None
         _check_status(response.status_code)
         return body
-
-    def _token(self) -> str:
-        try:
-            return self._config.token.read()[0]
-        except settings.SettingError as error:
-            raise Problem(Reason.UNAUTHORIZED, str(error)) from None
 
 
 def _read(response: requests.Response, max_bytes: int, ends: float) -> bytes:

@@ -9,15 +9,13 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from ophooks.core.objects import Json
-from ophooks.core.paths import Stamp
+from ophooks.core.paths import SAFE_ID, Stamp
 from ophooks.core.vaults import Field, File, Item, Summary, Url, Vault
 
 T = TypeVar("T")
 
 MALFORMED = (ValueError, TypeError, RecursionError)
 
-# Wider than real IDs, and still safe in a URL and as a label's value.
-_SAFE_ID = re.compile(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", re.ASCII)
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
@@ -94,7 +92,7 @@ def _number(raw: Json, key: str) -> int | None:
 
 def _id(raw: Json) -> str:
     found = _text(raw, "id")
-    if not _SAFE_ID.fullmatch(found):
+    if not re.fullmatch(SAFE_ID, found):
         raise ValueError("not an ID")
     return found
 

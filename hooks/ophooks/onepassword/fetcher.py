@@ -26,7 +26,8 @@ MAX_CACHE_BYTES = 24 * 1024 * 1024
 MAX_REQUESTS_PER_LANE = 32
 
 _SHORTEST_WAIT_SECONDS = 0.1
-_FORGET_FAILURE_SECONDS = 60.0
+_FIRST_PAUSE_SECONDS = 2.0
+_FORGET_SECONDS = 120.0
 _MAX_FAILURES = 20_000
 
 
@@ -46,14 +47,16 @@ class Request(Generic[T]):
     lane: Hashable
     load: Callable[[], T]
     size: Callable[[T], int]
-    pause: float  # How long a failure stands before the request is made again.
+    pause: float  # The longest that a failure stands before the request is made again.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Failure:
     reason: Reason
     message: str
+    pause: float
     retry_at: float
+    last_asked: float
 
     def problem(self) -> Problem:
         return Problem(self.reason, self.message)
@@ -79,18 +82,21 @@ class Fetcher:
         self._lane_retry_at: LRUCache[Hashable, float] = LRUCache(_MAX_FAILURES)
         self._flights: dict[Hashable, _Flight] = {}
 
-    def get(self, request: Request[T], accept: Callable[[Fetched[T]], bool]) -> Fetched[T]:
+    def get(
+        self, request: Request[T], accept: Callable[[Fetched[T]], bool], *, waits: bool = True
+    ) -> Fetched[T]:
         """Return a cached value that `accept` finds good enough, or one requested by this call."""
         while True:
             with self._lock:
                 cached: Fetched[T] | None = self._cache.get(request.key)
-                if cached and accept(cached):
+                # A failure that came after the value is the later news.
+                if cached and request.key not in self._failures and accept(cached):
                     return cached
                 self._give_up_on_overdue(request.key)
                 failure = self._standing_failure(request)
                 is_own = request.key not in self._flights
                 flight = self._start(request) if is_own else self._flights[request.key]
-                wait = self._wait_for(request.lane, is_own=is_own)
+                wait = self._wait_for(request.lane, is_own=is_own) if waits else 0
             if not flight.done.wait(wait):
                 raise failure.problem() if failure else AskAgain("1Password is slow to answer")
             if isinstance(flight.result, _Failure):
@@ -101,13 +107,14 @@ class Fetcher:
     def _standing_failure(self, request: Request[T]) -> _Failure | None:
         """Raise a failure that is not due for a retry. Return one that is."""
         failure, now = self._failures.get(request.key), self._clock()
-        if failure is None or now > failure.retry_at + _FORGET_FAILURE_SECONDS:
+        if failure is None or now > max(failure.retry_at, failure.last_asked) + _FORGET_SECONDS:
             return None
+        failure.last_asked = now
         due = max(failure.retry_at, self._lane_retry_at.get(request.lane, now))
         if now < due or request.key in self._flights:
             raise failure.problem()
         # Until a retry succeeds, a lane gets few of them, however many of its requests failed.
-        self._lane_retry_at[request.lane] = now + request.pause / 4
+        self._lane_retry_at[request.lane] = now + failure.pause / 4
         return failure
 
     def _in_lane(self, lane: Hashable) -> list[_Flight]:
@@ -150,7 +157,9 @@ class Fetcher:
             return
         request = flight.request
         if isinstance(result, Problem):
-            failure = _Failure(result.reason, result.message, self._clock() + request.pause)
+            earlier, now = self._failures.get(request.key), self._clock()
+            pause = min(request.pause, 2 * earlier.pause if earlier else _FIRST_PAUSE_SECONDS)
+            failure = _Failure(result.reason, result.message, pause, now + pause, now)
             flight.result = self._failures[request.key] = failure
         else:
             flight.result = self._cache[request.key] = result

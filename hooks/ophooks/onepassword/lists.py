@@ -10,21 +10,13 @@ from dataclasses import dataclass
 from ophooks.core.lookup import Listing
 from ophooks.core.vaults import Vault
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
+from ophooks.onepassword.pace import Pace
 from ophooks.onepassword.source import Source
 
 ANY_TIME = -math.inf
 
 # The memory that one entry takes with its indexes, less its title.
 _ENTRY_BYTES = 500
-
-
-@dataclass(frozen=True)
-class Pace:
-    """Seconds between requests of one kind."""
-
-    vaults: float
-    items: float  # For a vault whose contentVersion stands still, since that is only a hint.
-    after_failure: float
 
 
 @dataclass(frozen=True)
@@ -53,7 +45,9 @@ class Lists:
             request, lambda cached: cached.started >= since and self._age(cached) < pace.vaults
         )
 
-    def items(self, vault: Vault, pace: Pace, since: float = ANY_TIME) -> Fetched[VaultItems]:
+    def items(
+        self, vault: Vault, pace: Pace, since: float = ANY_TIME, *, waits: bool = True
+    ) -> Fetched[VaultItems]:
         key = ("items", vault.id, vault.content_version is None)
 
         def load() -> VaultItems:
@@ -71,7 +65,9 @@ class Lists:
                 and self._age(cached) < max_age
             )
 
-        return self._fetcher.get(Request(key, key, load, _size, pace.after_failure), accept)
+        return self._fetcher.get(
+            Request(key, key, load, _size, pace.after_failure), accept, waits=waits
+        )
 
     def _age(self, cached: Fetched[list[Vault]] | Fetched[VaultItems]) -> float:
         return self._clock() - cached.finished

@@ -2,11 +2,18 @@
 
 from typing import Protocol
 
+from ophooks.core.problems import Problem, Reason
 from ophooks.core.vaults import File, Item, Summary, Vault
+from ophooks.settings import SettingError, Tokens
+
+# A new Connect server holds requests for up to 10 s while it first syncs.
+DEADLINE_SECONDS = 11.0
 
 
 class Source(Protocol):
     """Each call asks 1Password, and raises a Problem if it gets no usable answer."""
+
+    serves_unlisted: bool  # Whether an ID that no list shows is still worth asking for.
 
     def vaults(self) -> list[Vault]: ...
 
@@ -16,3 +23,10 @@ class Source(Protocol):
         """Return None if the vault has no such item."""
 
     def file(self, item: Item, file: File) -> bytes: ...
+
+
+def current_token(tokens: Tokens) -> str:
+    try:
+        return tokens.read()[0]
+    except SettingError as error:
+        raise Problem(Reason.UNAUTHORIZED, str(error)) from None

@@ -19,7 +19,7 @@ from ophooks.core.objects import Json
 from ophooks.core.problems import AskAgain
 from ophooks.kube.cluster import ClusterError
 from ophooks.settings import SettingError, Tokens
-from ophooks.sync import items, secrets, workloads
+from ophooks.sync import items, secrets, watch, workloads
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import MalformedRequest
 
@@ -32,6 +32,7 @@ MAX_REQUEST_BYTES = 16 * 1024 * 1024
 HOOKS: dict[str, Hook] = {
     "/v1/items/sync": items.sync,
     "/v1/secrets/sync": secrets.sync,
+    "/v1/watch/sync": watch.sync,
     "/v1/workloads/customize": workloads.customize,
     "/v1/workloads/sync": workloads.sync,
 }

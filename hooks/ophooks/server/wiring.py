@@ -1,33 +1,53 @@
-"""Put the real parts together."""
+"""Put the parts together."""
 
+import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
+from ophooks.kube.cluster import Cluster
+from ophooks.onepassword import pace
 from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.connect import ConnectClient
-from ophooks.onepassword.lists import Pace
-from ophooks.settings import Settings
+from ophooks.onepassword.source import Source
+from ophooks.settings import Connect, Settings
 from ophooks.sync.context import Context
 from ophooks.sync.events import Events
 from ophooks.sync.retries import Retries
+from ophooks.watch.watcher import Watcher
 
 
 def context(settings: Settings) -> Context:
+    catalog = Catalog(_source(settings), pace.of(settings))
     cluster = ApiClient(credentials.load(settings.kubeconfig))
-    now = partial(datetime.now, UTC)
+    return assemble(settings, catalog, cluster, time.monotonic, partial(datetime.now, UTC))
+
+
+def assemble(
+    settings: Settings,
+    catalog: Catalog,
+    cluster: Cluster,
+    clock: Callable[[], float],
+    now: Callable[[], datetime],
+) -> Context:
     return Context(
         settings=settings,
-        catalog=Catalog(ConnectClient(settings.connect), pace(settings)),
+        catalog=catalog,
         cluster=cluster,
         events=Events(cluster, now),
-        retries=Retries(settings.polling_interval),
+        retries=Retries(settings.polling_interval, clock),
+        watcher=Watcher(settings, catalog, cluster, clock),
         now=now,
     )
 
 
-def pace(settings: Settings) -> Pace:
-    """A list's age and the wait for a resync must together stay within POLLING_INTERVAL."""
-    oldest = settings.polling_interval / 5
-    return Pace(vaults=min(2, oldest), items=min(30, oldest), after_failure=min(2, oldest))
+def _source(settings: Settings) -> Source:
+    """Import only the client in use: the SDK alone takes tens of megabytes."""
+    if isinstance(settings.source, Connect):
+        from ophooks.onepassword.connect import ConnectClient
+
+        return ConnectClient(settings.source)
+    from ophooks.onepassword.service_account import ServiceAccountClient
+
+    return ServiceAccountClient(settings.source)

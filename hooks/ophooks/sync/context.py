@@ -11,6 +11,7 @@ from ophooks.onepassword.catalog import Catalog
 from ophooks.settings import Settings
 from ophooks.sync.events import Events
 from ophooks.sync.retries import Retries
+from ophooks.watch.watcher import Watcher
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Context:
     cluster: Cluster
     events: Events
     retries: Retries
+    watcher: Watcher
     now: Callable[[], datetime]
 
     def keyring(self) -> Keyring:

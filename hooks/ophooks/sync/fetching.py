@@ -3,7 +3,8 @@
 import logging
 from functools import partial
 
-from ophooks.core import keys, marks, problems, records
+from ophooks.core import keys, marks, nudges, problems, records
+from ophooks.core.evidence import Evidence
 from ophooks.core.objects import Secret
 from ophooks.core.problems import AskAgain, Problem
 from ophooks.core.wishes import Content, Wish
@@ -26,8 +27,10 @@ def fetch(context: Context, wish: Wish, live: Secret | None) -> Content | Proble
 
 def _content(context: Context, wish: Wish, live: Secret | None) -> Content:
     (path,) = wish.paths
-    held = records.read_or_infer(live, wish.paths).items if live else {}
-    item = context.catalog.item(path, held)
+    evidence = Evidence(reported_version=wish.reported.get(path, 0))
+    if live:
+        evidence = Evidence(records.read_or_infer(live, wish.paths).items, nudges.read(live, path))
+    item = context.catalog.item(path, evidence)
     found = keys.of_item(
         item,
         partial(context.catalog.file, item),

@@ -30,7 +30,7 @@ def sync(context: Context, body: Any) -> Json:
     if isinstance(wish, Problem):
         decision = provision.keep(context, parent, parent.name, wish)
     else:
-        decision = provision.provide(context, wish, mark)
+        decision = provision.provide(context, wish, request.children, mark)
     kept = decision.draft.name if decision.draft else None
     left_out = [child for child in request.children if child.name != kept]
     provision.spare(context, parent, left_out, mark)

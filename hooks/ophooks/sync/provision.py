@@ -34,8 +34,12 @@ from ophooks.sync.context import Context
 log = logging.getLogger(__name__)
 
 
-def provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
+def provide(context: Context, wish: Wish, observed: list[Secret], mark: ChildMark) -> Decision:
     try:
+        # Do any waiting for 1Password first, so that the Secret is read just before the answer.
+        fetching.fetch(
+            context, wish, next((one for one in observed if one.name == wish.name), None)
+        )
         return _provide(context, wish, mark)
     except (AskAgain, ClusterError):
         raise
@@ -82,8 +86,6 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
 
 def _provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
     parent = wish.parent
-    # Do any waiting for 1Password first, so that the Secret is read just before the answer.
-    fetching.fetch(context, wish, None)
     live = context.live_secret(parent.namespace, wish.name)
     fetched = fetching.fetch(context, wish, live)
     try:

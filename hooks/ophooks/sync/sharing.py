@@ -9,15 +9,13 @@ from collections.abc import Iterator
 
 from ophooks.core import ownership, patches, workload_spec, workloads
 from ophooks.core.objects import Resource, Secret
-from ophooks.core.problems import AskAgain, Problem, Reason
+from ophooks.core.problems import NO_SUCH_ITEM, AskAgain, Problem
 from ophooks.core.workloads import Workload
 from ophooks.kube.cluster import Address, Forbidden
 from ophooks.sync import fetching
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
-
-_NO_SUCH_ITEM = (Reason.VAULT_NOT_FOUND, Reason.ITEM_NOT_FOUND)
 
 
 def leave(context: Context, parent: Resource, live: Secret) -> None:
@@ -63,7 +61,7 @@ def _asks_for(context: Context, workload: Workload, live: Secret, *, is_owner: b
     try:
         return ownership.holds_same_item(wish, live, fetching.fetch(context, wish, live))
     except Problem as problem:
-        return is_owner or problem.reason not in _NO_SUCH_ITEM
+        return is_owner or problem.reason not in NO_SUCH_ITEM
 
 
 def _workloads(context: Context, namespace: str) -> Iterator[Workload]:

@@ -56,7 +56,10 @@ def sync(context: Context, body: Any) -> Json:
         waits.append(restarting.follow_secrets(context, workload, request, asks.wishes))
 
     mark = patches.decorator_mark(request.controller)
-    decisions = {name: provision.provide(context, wish, mark) for name, wish in asks.wishes.items()}
+    decisions = {
+        name: provision.provide(context, wish, request.attachments, mark)
+        for name, wish in asks.wishes.items()
+    }
     for decision in decisions.values():
         context.events.warn(workload, decision.troubles)
     kept = _keep_or_release(context, workload, request.attachments, asks, decisions, mark)

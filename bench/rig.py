@@ -1,0 +1,157 @@
+"""A fresh control plane and Connect stand-in, with ophooks or the official operator on it."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from ophooks.demo.account import Account
+from ophooks.demo.connect import ConnectStandIn
+from ophooks.demo.loopback import free_port
+from tests.support import files, install
+from tests.support.control_plane import ControlPlane
+from tests.support.waiting import eventually
+
+NAMESPACE = "bench"
+OPERATOR_POLLING_SECONDS = 10
+
+# The operator reads its namespace from a pod's credentials. It gets a private folder in their
+# place, so that it can never see those of the machine that runs the benchmark.
+_AS_A_POD = """
+mount -t tmpfs none /var/run && folder=/var/run/secrets/kubernetes.io/serviceaccount &&
+mkdir -p $folder && echo default > $folder/namespace && PATH= exec "$@"
+"""
+
+
+class Arrivals:
+    """Watches one kind, and notes when each object was first seen in each state."""
+
+    def __init__(self, api, kind, state):
+        self.seen = {}
+        self._api, self._kind, self._state = api, kind, state
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def count(self, state):
+        return len(self.seen.get(state, ()))
+
+    def wait(self, state, count):
+        """Return when the last of so many objects got there."""
+        eventually(lambda: self.count(state) >= count, patience=900)
+        return max(self.seen[state].values())
+
+    def _follow(self):
+        headers = {"Authorization": f"Bearer {self._api.token}"}
+        url = f"{self._api.url}{self._api.path(self._kind)}?watch=1&resourceVersion=0"
+        with contextlib.suppress(Exception):  # The end of the control plane.
+            while True:
+                for line in self._api.pool.request(
+                    "GET", url, headers=headers, preload_content=False
+                ):
+                    found = json.loads(line)["object"]
+                    names = self.seen.setdefault(self._state(found), {})
+                    names.setdefault(found["metadata"].get("name"), time.monotonic())
+
+
+class Rig:
+    def __init__(self, operator=None):
+        self._operator = operator
+        self._exits = contextlib.ExitStack()
+        self.account = Account()
+        self.vault = self.account.add_vault("Bench")
+        self.connect = ConnectStandIn(self.account, secrets.token_hex(16))
+        self.connect.omits_empty = False
+        self.processes = {}
+
+    def __enter__(self):
+        with self._exits as exits:
+            self.plane = ControlPlane(Path(exits.enter_context(tempfile.TemporaryDirectory())))
+            exits.callback(self.connect.server.stop)
+            exits.callback(self.plane.stop)
+            self.connect.server.start()
+            self.plane.start()
+            self.plane.api.create("Namespace", NAMESPACE)
+            self.api = self.plane.api.within(NAMESPACE)
+            self._start_operator() if self._operator else self._start_ophooks(exits)
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._exits.close()
+
+    def create_all(self, create, names):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(create, names))
+
+    def cpu_seconds(self):
+        return {
+            name: sum(sum(one.cpu_times()[:2]) for one in self._tree(name))
+            for name in self.processes
+        }
+
+    def resident_mib(self):
+        return {
+            name: sum(one.memory_info().rss for one in self._tree(name)) / 2**20
+            for name in self.processes
+        }
+
+    def wait_until_idle(self):
+        """Wait until a whole two seconds pass with no write, or a minute at the most."""
+        for _ in range(30):
+            before = (self.plane.folder / "audit.log").stat().st_size
+            time.sleep(2)
+            if (self.plane.folder / "audit.log").stat().st_size == before:
+                return
+
+    def failed_hook_calls(self):
+        log = self.plane.folder / "metacontroller.log"
+        return log.read_text().count("hook failed") if log.exists() else None
+
+    def _tree(self, name):
+        root = psutil.Process(self.processes[name].pid)
+        return [root, *root.children(recursive=True)]
+
+    def _start_ophooks(self, exits):
+        token = secrets.token_hex(32)
+        self.plane.apply(
+            [
+                one
+                for one in files.kustomize("metacontroller")
+                if one["kind"] in ("Namespace", "ServiceAccount")
+            ]
+        )
+        service = install.replica(self.plane, self.connect, "replica", HOOK_TOKEN=token)
+        install.apply(self.plane, service.url, token)
+        exits.callback(service.stop)
+        service.start()
+        self.plane.start_metacontroller()
+        self.processes = {
+            "replica": service.process,
+            "Metacontroller": self.plane.processes["metacontroller"],
+        }
+
+    def _start_operator(self):
+        self.plane.apply(files.documents(files.OPERATOR_CRD))
+        self.plane.programs["operator"] = shutil.which("unshare")
+        self.plane.run(
+            "operator",
+            *("--map-root-user", "--mount", "sh", "-c", _AS_A_POD, "sh", self._operator),
+            # The audit log knows every controller under this one user.
+            f"--kubeconfig={self.plane.kubeconfig('metacontroller')}",
+            "--metrics-bind-address=0",
+            f"--health-probe-bind-address=127.0.0.1:{free_port()}",
+            "--zap-log-level=info",
+            env={
+                "PATH": "/usr/bin:/bin",
+                "OP_CONNECT_HOST": self.connect.server.url,
+                "OP_CONNECT_TOKEN": self.connect.token,
+                "POLLING_INTERVAL": str(OPERATOR_POLLING_SECONDS),
+            },
+        )
+        self.processes = {"operator": self.plane.processes["operator"]}

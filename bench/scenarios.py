@@ -1,0 +1,170 @@
+"""What is measured. Each scenario returns its figures by name."""
+
+import base64
+import random
+import statistics
+import time
+
+from bench.rig import NAMESPACE, Arrivals
+from ophooks.core import marks
+from tests.support import pods
+
+IDLE_SECONDS = 60
+ROTATIONS = 12
+
+
+def items(rig, count, burst=0):
+    """Items by title in one vault: the first sync, a minute of rest, and then rotations."""
+    secrets = Arrivals(rig.api, "Secret", _password)
+    _warm_up(rig, secrets)
+    ids = _store(rig, count)
+    rig.connect.requests.clear()
+    began = time.monotonic()
+    rig.create_all(lambda name: _ask(rig, name), ids)
+    figures = {
+        "first sync": secrets.wait("first", count) - began,
+        "first requests": rig.connect.count() / count,
+    }
+    rig.wait_until_idle()
+    figures |= _idle(rig)
+    delays, fetches = _rotate(rig, secrets, random.Random(1).sample(list(ids.values()), ROTATIONS))
+    figures |= {"rotation": _spread(delays), "rotation fetches": fetches}
+    if burst:
+        began = time.monotonic()
+        with rig.account.lock:
+            for item_id in list(ids.values())[:burst]:
+                rig.account.edit(item_id, {"password": "burst"})
+        figures["burst"] = secrets.wait("burst", burst) - began
+    return figures | {"memory": rig.resident_mib(), "failed calls": rig.failed_hook_calls()}
+
+
+def other_parents(rig, count=6):
+    """The time to a Secret on each way in that is not a plain rotation of a OnePasswordItem."""
+    secrets = Arrivals(rig.api, "Secret", _password)
+    _warm_up(rig, secrets)
+    ids = _store(rig, 3 * count)
+    groups = [list(ids)[start::3] for start in range(3)]
+    for name in groups[0]:
+        annotations = {marks.ITEM_PATH: _path(name), marks.ITEM_NAME: name}
+        spec = pods.spec("Deployment", name, replicas=0)
+        rig.api.create("Deployment", name, metadata={"annotations": annotations}, spec=spec)
+    for name in groups[1]:
+        rig.api.create("Secret", name, metadata={"annotations": {marks.ITEM_PATH: _path(name)}})
+    for name in groups[2]:
+        _ask(rig, name)
+    secrets.wait("first", 3 * count)
+    rig.wait_until_idle()
+
+    def move_title(name, password):
+        with rig.account.lock:
+            rig.account.edit(ids[name], title="retired")
+            rig.account.add_item(rig.vault, name, {"password": password})
+
+    def create(name, password):
+        rig.account.add_item(rig.vault, name, {"password": password})
+
+    figures = {
+        "workload": _spread(_rotate(rig, secrets, [ids[name] for name in groups[0]])[0]),
+        "filled": _spread(_rotate(rig, secrets, [ids[name] for name in groups[1]])[0]),
+        "moved": _spread(_delays(secrets, groups[2], move_title)),
+    }
+    late = [f"late-{number}" for number in range(count)]
+    for name in late:
+        _ask(rig, name)
+    return figures | {"late": _spread(_delays(secrets, late, create))}
+
+
+def restarts(rig, count):
+    """Deployments that each read a Secret of their own, which all rotate at once."""
+    secrets = Arrivals(rig.api, "Secret", _password)
+    workloads = Arrivals(rig.api, "Deployment", _restart_state)
+    _warm_up(rig, secrets)
+    ids = _store(rig, count)
+
+    def deploy(name):
+        _ask(rig, name)
+        spec = pods.spec("Deployment", name, reads=pods.env_from(name), replicas=0)
+        metadata = {"annotations": {marks.AUTO_RESTART: "true"}}
+        rig.api.create("Deployment", name, metadata=metadata, spec=spec)
+
+    rig.create_all(deploy, ids)
+    workloads.wait("has baseline", count)
+    rig.wait_until_idle()
+    began, cpu = time.monotonic(), rig.cpu_seconds()
+    with rig.account.lock:
+        for item_id in ids.values():
+            rig.account.edit(item_id, {"password": "burst"})
+    took = workloads.wait("restarted", count) - began
+    spent = {name: now - cpu[name] for name, now in rig.cpu_seconds().items()}
+    time.sleep(10)
+    # One generation at creation, one for the baseline, and one for each restart.
+    extra = sum(one["metadata"]["generation"] - 3 for one in rig.api.list("Deployment"))
+    failed = rig.failed_hook_calls()
+    return {"restarts": took, "restart cpu": spent, "extra restarts": extra, "failed calls": failed}
+
+
+def _idle(rig):
+    rig.connect.requests.clear()
+    cpu, writes = rig.cpu_seconds(), len(rig.plane.writes(NAMESPACE))
+    time.sleep(IDLE_SECONDS)
+    return {
+        "idle requests": rig.connect.count() * 60 / IDLE_SECONDS,
+        "idle cpu": (sum(rig.cpu_seconds().values()) - sum(cpu.values())) * 100 / IDLE_SECONDS,
+        "idle writes": len(rig.plane.writes(NAMESPACE)) - writes,
+    }
+
+
+def _rotate(rig, secrets, item_ids):
+    before = rig.connect.count("item")
+    delays = _delays(
+        secrets, item_ids, lambda one, password: rig.account.edit(one, {"password": password})
+    )
+    return delays, (rig.connect.count("item") - before) / len(item_ids)
+
+
+def _delays(secrets, subjects, change):
+    """Change one subject at a time, with pauses that spread the changes over the watch's period."""
+    delays = []
+    for index, subject in enumerate(subjects):
+        time.sleep(2 * (index + 0.5) / len(subjects))
+        began = time.monotonic()
+        change(subject, f"new-{subject}")
+        delays.append(secrets.wait(f"new-{subject}", 1) - began)
+    return delays
+
+
+def _spread(delays):
+    return statistics.median(delays), max(delays)
+
+
+def _warm_up(rig, secrets):
+    """Leave the controller's own start out of the figures."""
+    rig.account.add_item(rig.vault, "warm-up", {"password": "warm"})
+    _ask(rig, "warm-up")
+    secrets.wait("warm", 1)
+    time.sleep(3)
+
+
+def _store(rig, count):
+    values = {"username": "app", "password": "first", "url": "postgres://db.example.com/app"}
+    names = (f"item-{number}" for number in range(count))
+    return {name: rig.account.add_item(rig.vault, name, values) for name in names}
+
+
+def _path(name):
+    return f"vaults/Bench/items/{name}"
+
+
+def _ask(rig, name):
+    rig.api.create("OnePasswordItem", name, spec={"itemPath": _path(name)})
+
+
+def _password(secret):
+    return base64.b64decode(secret.get("data", {}).get("password", "")).decode()
+
+
+def _restart_state(workload):
+    template = workload.get("spec", {}).get("template", {})
+    if marks.LAST_RESTARTED in template.get("metadata", {}).get("annotations", {}):
+        return "restarted"
+    return "has baseline" if marks.BASELINE in workload["metadata"].get("annotations", {}) else ""

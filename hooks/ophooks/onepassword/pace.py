@@ -1,0 +1,46 @@
+"""How old a cached list may be, for each use of it. All figures are seconds."""
+
+from dataclasses import dataclass, replace
+
+from ophooks.settings import Connect, Settings
+
+# The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
+TICK_SECONDS = 2.0
+
+# One tick short of 30 s, so that the watch lists each vault in use at least that often.
+_CONNECT_RELIST_SECONDS = 29.0
+_SERVICE_ACCOUNT_RELIST_SECONDS = 6 * 3600.0
+_SERVICE_ACCOUNT_PAUSE_SECONDS = 900.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    vaults: float
+    items: float  # For a vault whose contentVersion stands still, since that is only a hint.
+    after_failure: float  # At most: the pause starts short, and doubles.
+
+
+@dataclass(frozen=True)
+class Paces:
+    watch: Pace
+    sweep: Pace  # While the watch compares Secrets with the lists that it has just read.
+    first: Pace  # For a Secret that does not have its item yet.
+    resync: Pace  # For one that has. A nudge tells it of any news.
+
+
+def of(settings: Settings) -> Paces:
+    interval = settings.watch_interval
+    # A little under the interval, or a call that came a moment early would skip its turn.
+    # The others are over it, so that they add no request while the watch runs on this replica.
+    watched, fresh = interval - TICK_SECONDS / 4, interval + TICK_SECONDS / 10
+    if isinstance(settings.source, Connect):
+        watch = Pace(watched, max(_CONNECT_RELIST_SECONDS, watched), TICK_SECONDS)
+        # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
+        oldest = min(settings.polling_interval / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)
+        first = Pace(min(fresh, oldest), oldest, min(TICK_SECONDS, oldest))
+        resync = replace(first, vaults=min(5 * interval, oldest))
+    else:
+        watch = Pace(watched, _SERVICE_ACCOUNT_RELIST_SECONDS, _SERVICE_ACCOUNT_PAUSE_SECONDS)
+        first = resync = replace(watch, vaults=fresh)
+    sweep = replace(watch, vaults=2 * fresh, items=2 * watch.items)
+    return Paces(watch, sweep, first, resync)

@@ -1,0 +1,168 @@
+"""Read 1Password with a service account, through 1Password's own SDK.
+
+Items come out as Connect would give them. The SDK's errors are bare exceptions whose text is not
+documented, so none of it is passed on.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from importlib import metadata
+from typing import Any, TypeVar
+
+import onepassword as sdk
+
+from ophooks import settings
+from ophooks.core.paths import Stamp
+from ophooks.core.problems import Problem, Reason
+from ophooks.core.vaults import Field, File, Item, Summary, Url, Vault
+from ophooks.onepassword.source import DEADLINE_SECONDS, current_token
+
+T = TypeVar("T")
+
+Authenticate = Callable[..., Awaitable[Any]]
+
+# The SDK does not say when a limit ends. The limits are by the hour and by the day.
+FIRST_BACK_OFF_SECONDS = 15 * 60
+LONGEST_BACK_OFF_SECONDS = 60 * 60
+
+
+class ServiceAccountClient:
+    # Archived items are listed too, and a call that fails still counts against the quota.
+    serves_unlisted = False
+
+    def __init__(
+        self,
+        config: settings.ServiceAccount,
+        authenticate: Authenticate | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._config = config
+        self._authenticate = authenticate or sdk.Client.authenticate
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._session: tuple[str, Any] | None = None
+        self._back_off = 0.0
+        self._limited_until = clock()
+
+    def vaults(self) -> list[Vault]:
+        return [
+            Vault(vault.id, vault.title, vault.created_at, vault.content_version)
+            for vault in self._call(lambda client: client.vaults.list())
+        ]
+
+    def summaries(self, vault_id: str) -> list[Summary]:
+        states = sdk.ItemListFilterByStateInner(active=True, archived=True)
+        every = sdk.ItemListFilterByState(content=states)
+        return [
+            Summary(
+                id=item.id,
+                title=item.title,
+                created=item.created_at,
+                version=None,
+                archived=item.state == sdk.ItemState.ARCHIVED,
+                updated=item.updated_at,
+            )
+            for item in self._call(lambda client: client.items.list(vault_id, every))
+        ]
+
+    def item(self, vault_id: str, item_id: str) -> Item:
+        item = self._call(lambda client: client.items.get(vault_id, item_id))
+        attachments = [file.attributes for file in item.files]
+        return Item(
+            stamp=Stamp(vault_id, item_id, item.version),
+            tags=frozenset(item.tags),
+            fields=tuple(Field(label, value.encode()) for label, value in _fields(item)),
+            urls=tuple(
+                Url(site.label, site.url.encode(), primary=index == 0)
+                for index, site in enumerate(item.websites)
+            ),
+            files=tuple(
+                File(file.id, file.name, file.size)
+                for file in [*attachments, *([item.document] if item.document else [])]
+            ),
+            updated=item.updated_at,
+        )
+
+    def file(self, item: Item, file: File) -> bytes:
+        stamp = item.stamp
+        attributes = sdk.FileAttributes(id=file.id, name=file.label, size=file.size or 0)
+        return bytes(
+            self._call(
+                lambda client: client.items.files.read(stamp.vault_id, stamp.item_id, attributes)
+            )
+        )
+
+    def _call(self, request: Callable[[Any], Awaitable[Any]]) -> Any:
+        if self._clock() < self._limited_until:
+            raise _rate_limited()
+        try:
+            result = _run(request(self._client()))
+        except sdk.RateLimitExceededException:
+            self._start_backing_off()
+            raise _rate_limited() from None
+        except Problem:
+            raise
+        except Exception:  # noqa: BLE001 - the SDK has no narrower type.
+            raise Problem(
+                Reason.UNREACHABLE,
+                "A request to 1Password failed. Check the network, and that the service account "
+                "is active and may read the vault.",
+            ) from None
+        self._back_off = 0
+        return result
+
+    def _client(self) -> Any:
+        token = current_token(self._config.token)
+        with self._lock:
+            if self._session is None or self._session[0] != token:
+                self._session = token, self._sign_in(token)
+            return self._session[1]
+
+    def _sign_in(self, token: str) -> Any:
+        version = f"v{metadata.version('ophooks')}"
+        try:
+            return _run(
+                self._authenticate(
+                    auth=token, integration_name="ophooks", integration_version=version
+                )
+            )
+        except sdk.RateLimitExceededException:
+            raise
+        except Exception:  # noqa: BLE001 - the SDK has no narrower type.
+            raise Problem(
+                Reason.UNAUTHORIZED,
+                "Signing in to 1Password failed. Check OP_SERVICE_ACCOUNT_TOKEN and the network.",
+            ) from None
+
+    def _start_backing_off(self) -> None:
+        with self._lock:
+            # Calls that were under way together meet the same limit, and count once.
+            if self._clock() >= self._limited_until:
+                longer = max(FIRST_BACK_OFF_SECONDS, 2 * self._back_off)
+                self._back_off = min(longer, LONGEST_BACK_OFF_SECONDS)
+                self._limited_until = self._clock() + self._back_off
+
+
+def _run(call: Awaitable[T]) -> T:
+    return asyncio.run(asyncio.wait_for(call, DEADLINE_SECONDS))
+
+
+def _fields(item: Any) -> Iterator[tuple[str, str]]:
+    """Connect serves the notes and the parts of an SSH key as fields."""
+    yield "notesPlain", item.notes
+    for field in item.fields:
+        yield field.title, field.value
+        if isinstance(field.details, sdk.ItemFieldDetailsSshKey) and (key := field.details.content):
+            yield "public key", key.public_key
+            yield "fingerprint", key.fingerprint
+            yield "key type", key.key_type
+
+
+def _rate_limited() -> Problem:
+    return Problem(
+        Reason.RATE_LIMITED,
+        "The service account has reached a rate limit, so ophooks pauses for up to an hour. "
+        "Raise WATCH_INTERVAL, find what else uses the account's quota, or use Connect.",
+    )

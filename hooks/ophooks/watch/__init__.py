@@ -1,0 +1,1 @@
+"""Notice changes in 1Password for all Secrets at once, and nudge the stale ones."""

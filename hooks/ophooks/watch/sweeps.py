@@ -1,0 +1,117 @@
+"""Go through Secrets by their metadata, and nudge those that are stale.
+
+A sweep may outlast a call. It then goes on in the next, after any that are newer and narrower.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from ophooks.core import marks, nudges
+from ophooks.core.objects import Json, Resource
+from ophooks.core.problems import AskAgain, Problem
+from ophooks.kube.cluster import Cluster, ClusterError
+from ophooks.onepassword.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+# More than this many items make a long selector, and are swept by their vault.
+MAX_SELECTED_ITEMS = 100
+
+_RETRY_SECONDS = 1.0
+_REFUSED_RETRY_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Scope:
+    selector: str
+    is_narrow: bool = False
+
+
+EVERYTHING = Scope(marks.VAULT_LABEL)
+
+
+def of_vault(vault_id: str) -> Scope:
+    return Scope(f"{marks.VAULT_LABEL}={vault_id}")
+
+
+def of_items(vault_id: str, item_ids: set[str]) -> Scope:
+    if len(item_ids) > MAX_SELECTED_ITEMS:
+        return of_vault(vault_id)
+    return Scope(f"{marks.ITEM_LABEL} in ({','.join(sorted(item_ids))})", is_narrow=True)
+
+
+def outside(vault_ids: Iterable[str]) -> Scope:
+    known = ",".join(sorted(vault_ids))
+    selector = f"{marks.VAULT_LABEL},{marks.VAULT_LABEL} notin ({known})"
+    return Scope(selector, is_narrow=True) if known else EVERYTHING
+
+
+class Sweeps:
+    def __init__(
+        self,
+        cluster: Cluster,
+        catalog: Catalog,
+        serves: Callable[[str], bool],
+        clock: Callable[[], float],
+    ) -> None:
+        self.vaults_in_use: set[str] = set()
+        self._cluster = cluster
+        self._catalog = catalog
+        self._serves = serves
+        self._clock = clock
+        self._due: set[tuple[float, Scope]] = set()
+        self._running: dict[Scope, Iterator[Json]] = {}
+
+    def schedule(self, scope: Scope, after: float = 0) -> None:
+        due = self._clock() + after
+        if not any(other == scope and 0 <= due - time < 1 for time, other in self._due):
+            self._due.add((due, scope))
+
+    def run(self, until: float, *, narrow_only: bool) -> None:
+        now = self._clock()
+        # A sweep that is under way has passed Secrets that the news may concern, so its twin waits.
+        ready = {entry for entry in self._due if entry[0] <= now and entry[1] not in self._running}
+        self._due -= ready
+        for _, scope in ready:
+            self._running[scope] = self._cluster.secret_metadata(
+                scope.selector, few=scope.is_narrow
+            )
+        for scope in sorted(self._running, key=lambda scope: not scope.is_narrow):
+            if self._clock() >= until or (narrow_only and not scope.is_narrow):
+                return
+            try:
+                if self._advance(scope, until):
+                    del self._running[scope]
+            except (ClusterError, AskAgain) as error:
+                log.warning("The watch cannot list Secrets: %s", error)
+                del self._running[scope]
+                self.schedule(scope, _RETRY_SECONDS)
+
+    def _advance(self, scope: Scope, until: float) -> bool:
+        """Return whether the sweep is done."""
+        for raw in self._running[scope]:
+            secret = Resource(raw)
+            if self._serves(secret.namespace):
+                self._visit(secret, scope)
+            if self._clock() >= until:
+                return False
+        return True
+
+    def _visit(self, secret: Resource, scope: Scope) -> None:
+        followed = nudges.followed(secret)
+        self.vaults_in_use.update(stamp.vault_id for stamp in followed.values())
+        try:
+            seen = {path: self._catalog.watched_stamp(path) for path in followed}
+            if patch := nudges.patch(secret, seen):
+                self._cluster.patch(secret, patch)
+        except AskAgain:
+            self.schedule(scope, _RETRY_SECONDS)
+        except (Problem, ClusterError) as error:
+            if isinstance(error, ClusterError):
+                log.warning("A nudge failed: %s", error)
+            self._schedule_once(scope, _REFUSED_RETRY_SECONDS)
+
+    def _schedule_once(self, scope: Scope, after: float) -> None:
+        if all(other != scope for _, other in self._due):
+            self.schedule(scope, after)

@@ -1,0 +1,120 @@
+"""One call of the watch: list the vaults, list the items where a vault moved, and sweep.
+
+What it remembers only saves work. A replica that remembers nothing sweeps every Secret, so a change
+is not lost with a replica that saw it and was killed.
+"""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from ophooks.core.lookup import Listing
+from ophooks.core.problems import AskAgain, Problem
+from ophooks.core.vaults import Vault
+from ophooks.kube.cluster import Cluster
+from ophooks.onepassword.catalog import Catalog
+from ophooks.onepassword.pace import TICK_SECONDS
+from ophooks.settings import Settings
+from ophooks.watch import sweeps
+from ophooks.watch.sweeps import Sweeps
+
+# A call ends before the next is due, however much is left to do.
+BUDGET_SECONDS = 0.8 * TICK_SECONDS
+DISCOVER_SECONDS = 30
+START_OVER_SECONDS = 1800
+
+_POLL_SECONDS = 0.01
+
+
+class Watcher:
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        cluster: Cluster,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._catalog = catalog
+        self._clock = clock
+        self._sweeps = Sweeps(cluster, catalog, settings.serves, clock)
+        # Another replica may still write a Secret from its older lists, so news is swept again:
+        # once that replica must have listed the vaults, and once it must have listed the items.
+        self._repeats = (0, 1.5 * settings.watch_interval, 30 + 1.5 * settings.watch_interval)
+        self._lock = threading.Lock()
+        self._vaults: dict[str, Vault] = {}
+        self._listings: dict[str, Listing] = {}
+        self._started_over = self._discovered = -math.inf
+
+    def tick(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            until = self._clock() + BUDGET_SECONDS
+            # An outage shows in each parent's status at its resync. Here there is nothing to do.
+            with contextlib.suppress(Problem, AskAgain):
+                self._note_vaults(self._catalog.watched_vaults())
+                self._follow_items(until)
+        finally:
+            self._lock.release()
+
+    def _note_vaults(self, listed: list[Vault]) -> None:
+        before, self._vaults = self._vaults, {vault.id: vault for vault in listed}
+        now, in_use = self._clock(), self._sweeps.vaults_in_use
+        if now - self._started_over >= START_OVER_SECONDS:
+            self._started_over = self._discovered = now
+            in_use.clear()
+            self._sweeps.schedule(sweeps.EVERYTHING)
+        elif _titles(before) != _titles(self._vaults):
+            self._sweep_repeatedly(sweeps.EVERYTHING)
+        elif now - self._discovered >= DISCOVER_SECONDS or any(
+            vault != before[vault.id] for vault in listed if vault.id not in in_use
+        ):
+            # Another replica may have made the first Secret from a vault.
+            self._discovered = now
+            self._sweeps.schedule(sweeps.outside(in_use))
+
+    def _follow_items(self, until: float) -> None:
+        """Take each vault's list as it arrives, so that a slow one holds up no other."""
+        done: set[str] = set()
+        # Give the lists a head start, since a long sweep would use up the whole call.
+        sweep_from = self._clock() + BUDGET_SECONDS / 2
+        while True:
+            wanted = self._sweeps.vaults_in_use & self._vaults.keys()
+            done |= {
+                vault_id for vault_id in wanted - done if self._compare(self._vaults[vault_id])
+            }
+            is_waiting = not wanted <= done
+            self._sweeps.run(until, narrow_only=is_waiting and self._clock() < sweep_from)
+            if self._sweeps.vaults_in_use & self._vaults.keys() <= done or self._clock() >= until:
+                break
+            time.sleep(_POLL_SECONDS)
+        self._listings = {
+            key: self._listings[key] for key in self._listings.keys() & self._vaults.keys()
+        }
+
+    def _compare(self, vault: Vault) -> bool:
+        """Schedule sweeps for what changed in a vault. False means its list is on its way."""
+        try:
+            listing = self._catalog.watched_items(vault)
+        except AskAgain:
+            return False
+        except Problem:
+            return True
+        before, self._listings[vault.id] = self._listings.get(vault.id), listing
+        if before is listing:
+            return True
+        if before is None or listing.may_resolve_differently(before):
+            self._sweep_repeatedly(sweeps.of_vault(vault.id))
+        if before and (edited := listing.edited_since(before)):
+            self._sweep_repeatedly(sweeps.of_items(vault.id, edited))
+        return True
+
+    def _sweep_repeatedly(self, scope: sweeps.Scope) -> None:
+        for delay in self._repeats:
+            self._sweeps.schedule(scope, delay)
+
+
+def _titles(vaults: dict[str, Vault]) -> dict[str, str]:
+    return {vault.id: vault.title for vault in vaults.values()}
