@@ -1,0 +1,16 @@
+import pytest
+
+from tests.quick.harness import Harness
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    """The Connect client honours a developer's proxy, which cannot reach the stand-in."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def hooks():
+    harness = Harness()
+    yield harness
+    harness.close()

@@ -1,0 +1,48 @@
+"""The `Cluster` protocol over a dict."""
+
+import copy
+import itertools
+
+from ophooks.core.objects import Resource
+from ophooks.core.problems import AskAgain
+from ophooks.kube.cluster import Address
+
+
+class FakeCluster:
+    def __init__(self):
+        self.objects = {}
+        self.patches = []
+        self._versions = itertools.count(1)
+
+    def put(self, raw):
+        raw = merged(raw, {"metadata": {"resourceVersion": str(next(self._versions))}})
+        return self.restore(raw)
+
+    def restore(self, raw):
+        """Store an object under the resourceVersion that it has."""
+        self.objects[Address.of(Resource(raw))] = copy.deepcopy(raw)
+        return raw
+
+    def get(self, address):
+        return copy.deepcopy(self.objects.get(address))
+
+    def patch(self, target, patch):
+        live = self.get(Address.of(target))
+        expected = target.metadata["resourceVersion"]
+        if live is None or live["metadata"]["resourceVersion"] != expected:
+            raise AskAgain("it changed in the meantime")
+        self.patches.append((Address.of(target), patch))
+        return self.put(merged(live, patch))
+
+
+def merged(value, patch):
+    """Apply a JSON merge patch."""
+    if not isinstance(patch, dict):
+        return copy.deepcopy(patch)
+    result = copy.deepcopy(value) if isinstance(value, dict) else {}
+    for key, change in patch.items():
+        if change is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key), change)
+    return result
