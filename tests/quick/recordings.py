@@ -1,0 +1,17 @@
+"""Requests of the real Metacontroller, as tests/cluster/record.py saved them."""
+
+import json
+from pathlib import Path
+
+from ophooks.demo import account
+
+STRATEGIES = ("server-side-apply", "dynamic-apply")
+
+
+def restore(hooks, strategy, name):
+    """Put the cluster and 1Password as they were for a request, and return the request."""
+    recording = json.loads((Path(__file__).parent / f"recorded/{strategy}/{name}.json").read_text())
+    hooks.account = hooks.connect.account = account.sample()
+    for raw in filter(None, (recording["request"]["parent"], recording["secret"])):
+        hooks.cluster.restore(raw)
+    return recording["request"]
