@@ -76,10 +76,14 @@ def test_a_failure_is_named_keeps_the_secret_and_passes(hooks, item_id, caplog, 
     assert hooks.sync().body == before.body
 
 
-def test_an_item_served_blank_under_its_old_version_empties_nothing(hooks, item_id, caplog):
+@pytest.mark.parametrize(
+    "fields", [[], [{}], [{"label": "key"}]], ids=["none", "hollow", "no value"]
+)
+def test_an_item_served_blank_under_its_old_version_empties_nothing(hooks, item_id, caplog, fields):
+    reply = json.dumps({"id": item_id, "version": 1, "fields": fields})
     before = hooks.sync()
     hooks.restart()
-    hooks.connect.misbehave(Misdeed(json.dumps({"id": item_id, "version": 1}).encode(), "item"))
+    hooks.connect.misbehave(Misdeed(reply.encode(), "item"))
     assert assert_kept(hooks, before, caplog).outcome == ("True", "BadReply")
     hooks.connect.behave()
     hooks.age_caches()

@@ -24,6 +24,14 @@ def test_a_namesake_owner_of_another_group_is_a_stranger(hooks):
     assert hooks.secret() == before
 
 
+def test_a_secret_of_a_refused_type_is_not_adopted(hooks):
+    left_by_the_operator(hooks)
+    hooks.edit_secret(type="kubernetes.io/service-account-token")
+    answer = hooks.sync()
+    assert (answer.children, hooks.cluster.patches) == ([], [])
+    assert answer.outcome[0] == "False"
+
+
 def test_an_outage_leaves_open_whose_an_ownerless_secret_is(hooks):
     before = left_by_the_operator(hooks)
     hooks.connect.misbehave(Misdeed(500))
