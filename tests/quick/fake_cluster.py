@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 
 from ophooks.core.objects import Resource
 from ophooks.core.problems import AskAgain
@@ -12,6 +13,7 @@ class FakeCluster:
     def __init__(self):
         self.objects = {}
         self.patches = []
+        self.selectors = []
         self._versions = itertools.count(1)
 
     def put(self, raw):
@@ -26,6 +28,19 @@ class FakeCluster:
     def get(self, address):
         return copy.deepcopy(self.objects.get(address))
 
+    def list(self, address):
+        return [self.get(one) for one in self.objects if one[:3] == address[:3]]
+
+    def secret_metadata(self, selector, *, few):
+        self.selectors.append(selector)
+        for address in [one for one in self.objects if one.kind == "Secret"]:
+            secret = self.get(address)
+            if secret and _matches(selector, Resource(secret).labels):
+                yield {key: secret[key] for key in ("apiVersion", "kind", "metadata")}
+
+    def create(self, manifest):
+        self.objects.setdefault(Address.of(Resource(manifest)), manifest)
+
     def patch(self, target, patch):
         live = self.get(Address.of(target))
         expected = target.metadata["resourceVersion"]
@@ -33,6 +48,14 @@ class FakeCluster:
             raise AskAgain("it changed in the meantime")
         self.patches.append((Address.of(target), patch))
         return self.put(merged(live, patch))
+
+
+def _matches(selector, labels):
+    for key, operator, values in re.findall(r"([\w/]+)(?:(=| in | notin )(\w+|\(.*?\)))?", selector):
+        is_listed = labels.get(key) in values.strip("()").split(",")
+        if key not in labels or (operator and is_listed == (operator == " notin ")):
+            return False
+    return True
 
 
 def merged(value, patch):

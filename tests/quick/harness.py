@@ -11,11 +11,10 @@ from ophooks.core.objects import Resource
 from ophooks.demo.account import Account
 from ophooks.demo.connect import ConnectStandIn
 from ophooks.kube.cluster import Address
+from ophooks.onepassword import pace
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.connect import ConnectClient
 from ophooks.server import app, wiring
-from ophooks.sync.context import Context
-from ophooks.sync.retries import Retries
 from tests.quick.fake_cluster import FakeCluster, merged
 from tests.support.api import data, encode, raw_data
 from tests.support.waiting import PATIENCE
@@ -51,7 +50,7 @@ def environment(host, **variables):
 
 
 def connect_client(host, deadline=PATIENCE, **variables):
-    return ConnectClient(settings.load(environment(host, **variables)).connect, deadline)
+    return ConnectClient(settings.load(environment(host, **variables)).source, deadline)
 
 
 class Answer:
@@ -102,18 +101,20 @@ class Harness:
         self.connect.server.start()
         self.restart()
 
-    def restart(self, patience=PATIENCE, **variables):
+    def restart(self, patience=PATIENCE, source=None, **variables):
         """Start a replica with these settings and an empty cache. Calls then go to it."""
         loaded = settings.load(environment(self.connect.server.url, **variables))
-        source = ConnectClient(loaded.connect, PATIENCE)
-        context = Context(
-            settings=loaded,
-            catalog=Catalog(source, wiring.pace(loaded), self.clock, patience),
-            cluster=self.cluster,
-            retries=Retries(loaded.polling_interval, self.clock),
-            now=self.clock.now,
-        )
+        source = source(loaded.source) if source else ConnectClient(loaded.source, PATIENCE)
+        catalog = Catalog(source, pace.of(loaded), self.clock, patience)
+        context = wiring.assemble(loaded, catalog, self.cluster, self.clock, self.clock.now)
         self.client = app.create(context).test_client()
+        return self.client
+
+    def tick(self):
+        """Call the watch."""
+        role = {"apiVersion": "v1", "kind": "ClusterRole", "metadata": {"name": "x", "uid": "x"}}
+        body = {"controller": role, "object": role, "attachments": {}, "related": {}}
+        assert self.post(body, route="/v1/watch/sync").json == {}
 
     def close(self):
         self.connect.behave()
@@ -155,9 +156,9 @@ class Harness:
         children = {f"{NAMESPACE}/{name}": secret} if is_child else {}
         return {"parent": parent, "children": {"Secret.v1": children}}
 
-    def post(self, body=None, token=HOOK_TOKEN, **options):
+    def post(self, body=None, token=HOOK_TOKEN, route=SYNC, **options):
         headers = {"Authorization": f"Bearer {token}"}
-        return self.client.post(SYNC, json=body, headers=headers, **options)
+        return self.client.post(route, json=body, headers=headers, **options)
 
     def sync(self, name="app"):
         return Answer(self.post(self.request(name)))

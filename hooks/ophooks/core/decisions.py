@@ -136,7 +136,7 @@ def _check_plausible(content: Content, before: Record, *, has_values: bool) -> N
         if earlier == stamp and path in content.blank and has_values:
             raise Problem(
                 Reason.BAD_REPLY,
-                f"1Password serves {quoted(str(path))} with no fields, though its version has not "
+                f"1Password serves {quoted(str(path))} with no values, though its version has not "
                 "changed. Check Connect's logs.",
             )
 

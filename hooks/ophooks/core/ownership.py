@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from ophooks.core import marks, records, workloads
+from ophooks.core import marks, records, secret_types, workloads
 from ophooks.core.objects import Json, Resource, Secret
 from ophooks.core.problems import Problem, Reason, quoted
 from ophooks.core.wishes import Content, Wish
@@ -17,6 +17,8 @@ class Claim(Enum):
 def claim(wish: Wish, live: Secret, fetched: Content | Problem) -> Claim:
     """Return the parent's right to a Secret that exists, or raise why it has none."""
     parent = wish.parent
+    if live.type in secret_types.REFUSED:
+        raise _conflict(live, "grants access to the cluster")
     if marks.FILLED in live.annotations:
         raise _conflict(live, "asks for an item by itself")
     if marks.DECORATOR in live.annotations and not _has_any_mark(live):

@@ -1,7 +1,7 @@
 """Why a Secret is not what was asked for.
 
-A message reaches statuses, Events and logs. It may name paths, labels and keys, and never holds a
-value or any text that another server sent.
+A message reaches statuses, Events and logs. It may name paths, titles, labels and keys. It never
+holds a value, or the text of another program's error.
 """
 
 from collections.abc import Iterable

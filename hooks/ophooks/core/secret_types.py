@@ -11,7 +11,7 @@ from ophooks.core.problems import Problem, Reason, listed, quoted
 OPAQUE = "Opaque"
 
 # Kubernetes grants access to whoever can make one of these.
-_REFUSED = frozenset({"kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token"})
+REFUSED = frozenset({"kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token"})
 
 _BASIC_AUTH = "kubernetes.io/basic-auth"
 _SSH_AUTH = "kubernetes.io/ssh-auth"
@@ -27,7 +27,7 @@ _REQUIRED_KEYS = {
 
 
 def check_allowed(secret_type: str) -> None:
-    if secret_type in _REFUSED:
+    if secret_type in REFUSED:
         raise Problem(
             Reason.TYPE_REFUSED,
             f"A Secret of type {quoted(secret_type)} grants access to the cluster, so ophooks "
@@ -61,6 +61,7 @@ def _missing(secret_type: str, what: str) -> Problem:
 
 def _is_json_object(value: bytes) -> bool:
     try:
-        return isinstance(json.loads(value.decode()), dict)
+        # int() refuses NaN and Infinity, which Python takes for JSON and Kubernetes does not.
+        return isinstance(json.loads(value.decode(), parse_constant=int), dict)
     except (ValueError, RecursionError):
         return False

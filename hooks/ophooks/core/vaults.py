@@ -59,4 +59,5 @@ class Item:
 
     @property
     def is_blank(self) -> bool:
-        return not (self.fields or self.urls or self.files)
+        values = [entry.value for entry in self.fields] + [entry.value for entry in self.urls]
+        return not (self.files or any(values))

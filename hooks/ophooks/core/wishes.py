@@ -35,7 +35,7 @@ class Content:
     data: Mapping[str, bytes] = field(repr=False)
     items: Mapping[ItemPath, Stamp]
     ignored: frozenset[ItemPath] = frozenset()  # Items with the ignore tag.
-    blank: frozenset[ItemPath] = frozenset()  # Items that came with no entries at all.
+    blank: frozenset[ItemPath] = frozenset()  # Items that came with no value at all.
     notes: tuple[Note, ...] = ()
 
 

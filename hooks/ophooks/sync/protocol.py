@@ -96,6 +96,9 @@ def _resource(value: Any, where: str) -> Json:
             raise MalformedRequest(f"the {field} of {where} must be strings")
     if not isinstance(metadata.get("finalizers") or [], list):
         raise MalformedRequest(f"the finalizers of {where} must be a list")
+    # Only a patch needs it, and any parent with a finalizer may be patched.
+    if metadata.get("finalizers") and not isinstance(metadata.get("resourceVersion"), str):
+        raise MalformedRequest(f"{where} needs a resourceVersion")
     _check_objects(metadata.get("ownerReferences"), f"the ownerReferences of {where}")
     status = _object(raw.get("status") or {}, f"the status of {where}")
     _check_objects(status.get("conditions"), f"the conditions of {where}")
