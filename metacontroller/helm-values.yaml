@@ -8,8 +8,8 @@ commandArgs:
   - --client-go-qps=500
   - --client-go-burst=1000
   - --workers=10
-  # From level 5 up, Metacontroller logs Secret data.
-  - --zap-log-level=info
+  # At "info" it logs several lines for each sync. From level 5 up, it logs Secret data.
+  - --zap-log-level=error
   - --discovery-interval=20s
   - --cache-flush-interval=30m
   - --health-probe-bind-address=:8081

@@ -10,10 +10,11 @@ from pathlib import Path
 from ophooks.core import marks
 from ophooks.core.objects import Resource
 from ophooks.demo import account
+from tests.cluster.rollouts import ON
 from tests.cluster.stack import Stack
 from tests.cluster.tenant import ITEM
 from tests.quick.harness import HOOK_TOKEN, NAMESPACE
-from tests.support import files
+from tests.support import files, pods
 from tests.support.api import encode
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
@@ -27,9 +28,11 @@ def record(stack):
         # With the second token, the quick tests can check the seals.
         stack.serve(HOOK_TOKEN=f"{stack.token}\n{HOOK_TOKEN}")
 
-    def request(name, wanted=lambda _: True):
+    def request(name, wanted=lambda _: True, hook="items"):
         def found():
-            calls = [call for call in list(stack.balancer.calls) if call.route == "/v1/items/sync"]
+            calls = [
+                call for call in list(stack.balancer.calls) if call.route == f"/v1/{hook}/sync"
+            ]
             named = (call for call in calls if call.parent["metadata"]["name"] == name)
             return next((call.request for call in named if wanted(call.parent)), None)
 
@@ -63,6 +66,17 @@ def record(stack):
     serve()
     yield "migration", request("migrated"), left
     yield "deletion", request("doomed", lambda parent: Resource(parent).is_terminating), None
+
+    asking = {marks.ITEM_PATH: "vaults/Demo/items/Postgres", marks.ITEM_NAME: "web"}
+    spec = pods.spec("Deployment", "web", asking, pods.env_from("app"), replicas=0)
+    api.create("Deployment", "web", metadata={"annotations": ON}, spec=spec)
+    eventually(lambda: api.get("Secret", "web"))
+    api.patch("Deployment", "web", metadata={"labels": {"recorded": "yes"}})
+    workload = request("web", lambda parent: Resource(parent).labels, "workloads")
+    yield "workload", workload, api.get("Secret", "web")
+
+    api.create("Secret", "plain", metadata={"annotations": asking}, data=encode({"own": "mine"}))
+    yield "plain-secret", request("plain", hook="secrets"), None
 
 
 def main():

@@ -33,7 +33,8 @@ class Stack:
         self.start_metacontroller()
 
     def start_metacontroller(self):
-        self.plane.start_metacontroller(self.strategy)
+        # The log level is the chart's default, so that the canary is sought in a full log.
+        self.plane.start_metacontroller(f"--apply-strategy={self.strategy}", "--zap-log-level=4")
 
     def serve(self, **settings):
         """Have both replicas run with these settings."""

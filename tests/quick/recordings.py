@@ -12,6 +12,7 @@ def restore(hooks, strategy, name):
     """Put the cluster and 1Password as they were for a request, and return the request."""
     recording = json.loads((Path(__file__).parent / f"recorded/{strategy}/{name}.json").read_text())
     hooks.account = hooks.connect.account = account.sample()
-    for raw in filter(None, (recording["request"]["parent"], recording["secret"])):
+    parent = recording["request"].get("parent") or recording["request"]["object"]
+    for raw in filter(None, (parent, recording["secret"])):
         hooks.cluster.restore(raw)
     return recording["request"]

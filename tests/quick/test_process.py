@@ -84,6 +84,7 @@ def test_the_log_is_json_lines_without_values_or_tokens(hooks, api, service):
     body = json.dumps(hooks.request())
     eventually(lambda: post(service, body).status == 200)
     assert data(post(service, body).json()["children"][0]) == {"key": CANARY}
+    assert post(service, body.replace("items/App", "items/Typo")).status == 200
     assert post(service, body, token=CANARY).status == 401
     assert post(service, f'{{"parent": "{CANARY}').status == 400
     assert send(service, "not http\r\n\r\n") == 400

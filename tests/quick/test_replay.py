@@ -1,5 +1,7 @@
 """The answers to requests that the real Metacontroller made."""
 
+import random
+
 import pytest
 
 from ophooks.core import marks
@@ -7,6 +9,7 @@ from ophooks.core.objects import Resource
 from ophooks.demo.connect import Misdeed
 from tests.quick import recordings
 from tests.quick.harness import Answer
+from tests.quick.mutations import mutated
 from tests.support.api import data
 
 pytestmark = pytest.mark.parametrize("strategy", recordings.STRATEGIES)
@@ -80,3 +83,34 @@ def test_an_item_being_deleted_loses_the_finalizer_and_gets_no_secret(hooks, str
     assert response.status_code == 429
     assert [patch for _, patch in hooks.cluster.patches] == [{"metadata": {"finalizers": []}}]
     assert hooks.connect.count() == 0
+
+
+def test_a_workload_keeps_its_secret_and_is_not_restarted(hooks, strategy):
+    request = recordings.restore(hooks, strategy, "workload")
+    answer = hooks.post(request, route="/v1/workloads/sync").json
+    assert [(one["metadata"]["name"], data(one)) for one in answer["attachments"]] == [
+        ("web", VALUES)
+    ]
+    assert [patch for _, patch in hooks.cluster.patches if "spec" in patch] == []
+
+    rules = hooks.post({"parent": request["object"]}, route="/v1/workloads/customize").json
+    assert rules["relatedResources"] == [
+        {"apiVersion": "v1", "resource": "secrets", "namespace": "shop", "names": ["app"]},
+        {"apiVersion": "v1", "resource": "namespaces", "names": ["shop"]},
+    ]
+
+
+def test_a_plain_secret_is_filled_by_one_patch(hooks, strategy):
+    request = recordings.restore(hooks, strategy, "plain-secret")
+    assert hooks.post(request, route="/v1/secrets/sync").json.keys() == {"resyncAfterSeconds"}
+    assert data(hooks.secret("plain")) == VALUES | {"own": "mine"}
+    assert len(hooks.cluster.patches) == 1
+
+
+@pytest.mark.parametrize(("name", "hook"), [("workload", "workloads"), ("plain-secret", "secrets")])
+def test_a_damaged_decorator_request_is_never_taken_for_a_bug(hooks, strategy, name, hook, caplog):
+    chance = random.Random(strategy)
+    for _ in range(400):
+        request = mutated(recordings.restore(hooks, strategy, name), chance)
+        assert hooks.post(request, route=f"/v1/{hook}/sync").status_code in (200, 400, 429)
+    assert "met a bug" not in caplog.text

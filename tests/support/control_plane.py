@@ -71,14 +71,14 @@ class ControlPlane:
             "statefulset,daemonset,job,cronjob",
         )
 
-    def start_metacontroller(self, strategy="server-side-apply"):
+    def start_metacontroller(self, *overrides):
         """Run it with the shipped Helm values."""
         values = yaml.safe_load((files.ROOT / "metacontroller/helm-values.yaml").read_text())
         self.run(
             "metacontroller",
             *values["commandArgs"],
-            f"--apply-strategy={strategy}",
             f"--kubeconfig={self.kubeconfig('metacontroller')}",
+            *overrides,
             "--discovery-interval=2s",
             "--metrics-address=0",
             f"--health-probe-bind-address=127.0.0.1:{free_port()}",

@@ -29,7 +29,9 @@ EXPOSED = Condition(
 
 def of(parent: Resource, wish: Wish | None, decision: Decision, now: datetime) -> Json:
     earlier = {
-        (str(condition.get("type")), str(condition.get("status"))): condition.get("lastTransitionTime")
+        (str(condition.get("type")), str(condition.get("status"))): condition.get(
+            "lastTransitionTime"
+        )
         for condition in section(parent.raw, "status").get("conditions") or []
     }
     status: Json = {

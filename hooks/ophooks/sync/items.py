@@ -59,7 +59,8 @@ def _wish(context: Context, parent: Resource) -> Wish | Problem:
 
 def _log_news(parent: Resource, new_status: Json, decision: Decision) -> None:
     synced = new_status["conditions"][1]
-    if synced not in (section(parent.raw, "status").get("conditions") or []):
+    is_passing = synced["status"] == "Unknown"
+    if not is_passing and synced not in (section(parent.raw, "status").get("conditions") or []):
         log.log(
             logging.WARNING if decision.problem else logging.INFO,
             synced["message"],

@@ -9,6 +9,7 @@ from ophooks.core.objects import Json, Resource, Secret
 from ophooks.core.workloads import Workload
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.:_-]{0,252}")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 
 
 class MalformedRequest(Exception):
@@ -40,9 +41,12 @@ class DecoratorRequest:
     @classmethod
     def parse(cls, body: Any) -> "DecoratorRequest":
         request = _object(body, "the request")
+        parent = Resource(_resource(request.get("object"), "object"))
+        if parent.namespace:
+            _check_patchable(parent.metadata, "object")
         return cls(
             controller=Resource(_resource(request.get("controller"), "controller")).name,
-            parent=Resource(_resource(request.get("object"), "object")),
+            parent=parent,
             attachments=_secrets(request, "attachments"),
             related_secrets=_secrets(request, "related"),
             related_namespaces=list(map(Resource, _group(request, "related", "Namespace.v1"))),
@@ -55,9 +59,8 @@ def customized_parent(body: Any) -> Json:
 
 def check_templates(workload: Workload) -> None:
     try:
-        usage.of(workload.pod_spec)
         texts = [text for place in workload.annotation_places for text in place.values()]
-        if all(isinstance(text, str) for text in texts):
+        if all(isinstance(text, str) for text in (*texts, *usage.of(workload.pod_spec))):
             return
     except (AttributeError, TypeError):
         pass
@@ -96,13 +99,29 @@ def _resource(value: Any, where: str) -> Json:
             raise MalformedRequest(f"the {field} of {where} must be strings")
     if not isinstance(metadata.get("finalizers") or [], list):
         raise MalformedRequest(f"the finalizers of {where} must be a list")
-    # Only a patch needs it, and any parent with a finalizer may be patched.
-    if metadata.get("finalizers") and not isinstance(metadata.get("resourceVersion"), str):
-        raise MalformedRequest(f"{where} needs a resourceVersion")
+    if metadata.get("finalizers"):
+        _check_patchable(metadata, where)
+    if raw["kind"] == "Secret":
+        _check_secret(raw, where)
     _check_objects(metadata.get("ownerReferences"), f"the ownerReferences of {where}")
     status = _object(raw.get("status") or {}, f"the status of {where}")
     _check_objects(status.get("conditions"), f"the conditions of {where}")
     return raw
+
+
+def _check_patchable(metadata: Json, where: str) -> None:
+    if not isinstance(metadata.get("resourceVersion"), str):
+        raise MalformedRequest(f"{where} needs a resourceVersion")
+
+
+def _check_secret(raw: Json, where: str) -> None:
+    values = _object(raw.get("data") or {}, f"the data of {where}").values()
+    is_base64 = all(
+        isinstance(text, str) and len(text) % 4 == 0 and _BASE64.fullmatch(text)
+        for text in filter(None, values)
+    )
+    if not (is_base64 and isinstance(raw.get("type") or "", str)):
+        raise MalformedRequest(f"{where} needs a type and base64 data")
 
 
 def _check_objects(values: Any, where: str) -> None:

@@ -36,11 +36,7 @@ log = logging.getLogger(__name__)
 
 def provide(context: Context, wish: Wish, observed: list[Secret], mark: ChildMark) -> Decision:
     try:
-        # Do any waiting for 1Password first, so that the Secret is read just before the answer.
-        fetching.fetch(
-            context, wish, next((one for one in observed if one.name == wish.name), None)
-        )
-        return _provide(context, wish, mark)
+        return _provide(context, wish, observed, mark)
     except (AskAgain, ClusterError):
         raise
     except Exception as error:
@@ -84,10 +80,14 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
     return Resource(context.cluster.patch(parent, {"metadata": {"finalizers": others}}))
 
 
-def _provide(context: Context, wish: Wish, mark: ChildMark) -> Decision:
+def _provide(context: Context, wish: Wish, observed: list[Secret], mark: ChildMark) -> Decision:
     parent = wish.parent
+    # Any waiting for 1Password comes first, so that the Secret is read just before the answer.
+    child = next((one for one in observed if one.name == wish.name), None)
+    fetched = fetching.fetch(context, wish, child)
     live = context.live_secret(parent.namespace, wish.name)
-    fetched = fetching.fetch(context, wish, live)
+    if live and (child is None or child.metadata != live.metadata):
+        fetched = fetching.fetch(context, wish, live)
     try:
         claim = ownership.claim(wish, live, fetched) if live else Claim.OURS
     except Problem as problem:

@@ -1,0 +1,102 @@
+"""The SDK's client over the stand-in's account. All that it returns is of the SDK's own types."""
+
+from types import SimpleNamespace
+
+import onepassword as sdk
+
+_SSH_PARTS = {"public key": "public_key", "fingerprint": "fingerprint", "key type": "key_type"}
+
+
+class FakeSdk:
+    def __init__(self, account):
+        self.account = account
+        self.calls = []
+        self.error = None
+        self.vaults = SimpleNamespace(list=self._vaults)
+        files = SimpleNamespace(read=self._read)
+        self.items = SimpleNamespace(list=self._list, get=self._get, files=files)
+
+    async def authenticate(self, auth, integration_name, integration_version):
+        self._count(f"authenticate {auth}")
+        return self
+
+    def _count(self, call):
+        self.calls.append(call)
+        if self.error:
+            raise self.error
+
+    async def _vaults(self):
+        self._count("vaults")
+        return [
+            sdk.VaultOverview(
+                id=vault["id"],
+                title=vault["name"],
+                description="",
+                vault_type=sdk.VaultType.USERCREATED,
+                active_item_count=0,
+                content_version=vault["contentVersion"],
+                attribute_version=1,
+                **_dates(vault),
+            )
+            for vault in self.account.vaults.values()
+        ]
+
+    async def _list(self, vault_id, *filters):
+        self._count("list")
+        with_archived = any(one.content.archived for one in filters)
+        return [
+            sdk.ItemOverview(**_overview(item), state=item.get("state", "active").lower())
+            for item in self.account.items.values()
+            if item["vault"]["id"] == vault_id and (with_archived or "state" not in item)
+        ]
+
+    async def _get(self, vault_id, item_id):
+        self._count("get")
+        item = self.account.items[item_id]
+        values = {field["label"]: field["value"] for field in item["fields"]}
+        files = [sdk.FileAttributes(**file) for file in item["files"]]
+        document = files.pop() if item["category"] == "DOCUMENT" else None
+        return sdk.Item(
+            **_overview(item),
+            version=item["version"],
+            sections=[],
+            notes=values.pop("notesPlain", ""),
+            fields=[_field(label, values) for label in values if label not in _SSH_PARTS],
+            files=[sdk.ItemFile(attributes=file, section_id="", field_id="") for file in files],
+            document=document,
+        )
+
+    async def _read(self, vault_id, item_id, attr):
+        self._count("read")
+        assert isinstance(attr, sdk.FileAttributes)
+        return self.account.files[attr.id]
+
+
+def _dates(raw):
+    """The SDK takes no nanoseconds."""
+    return {"created_at": raw["createdAt"][:19] + "Z", "updated_at": raw["updatedAt"][:19] + "Z"}
+
+
+def _overview(item):
+    never = sdk.AutofillBehavior.NEVER
+    return {
+        "id": item["id"],
+        "title": item["title"],
+        "category": item["category"].title(),
+        "vault_id": item["vault"]["id"],
+        "tags": item["tags"],
+        "websites": [
+            sdk.Website(url=url["href"], label=url["label"], autofill_behavior=never)
+            for url in item.get("urls", [])
+        ],
+        **_dates(item),
+    }
+
+
+def _field(label, values):
+    field = {"id": label, "title": label, "value": values[label]}
+    if label != "private key":
+        return sdk.ItemField(**field, field_type=sdk.ItemFieldType.CONCEALED)
+    key = sdk.SshKeyAttributes(**{name: values[part] for part, name in _SSH_PARTS.items()})
+    details = sdk.ItemFieldDetailsSshKey(content=key)
+    return sdk.ItemField(**field, field_type=sdk.ItemFieldType.SSHKEY, details=details)
