@@ -1,5 +1,5 @@
 # Only bare Pods need this, and it makes Metacontroller keep every Pod in memory.
-# docs/workloads.md shows how to leave it out.
+# docs/install.md shows how to leave it out.
 apiVersion: metacontroller.k8s.io/v1alpha1
 kind: DecoratorController
 metadata:
