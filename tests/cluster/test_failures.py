@@ -7,6 +7,7 @@ import pytest
 from ophooks.core import marks
 from ophooks.demo.connect import Misdeed
 from tests.cluster.tenant import ITEM
+from tests.quick.fake_cluster import merged
 from tests.support.api import data, encode
 from tests.support.canary import CANARY, leaks
 from tests.support.waiting import eventually
@@ -27,6 +28,16 @@ MISDEEDS = [
 def settled_secret(tenant, name):
     tenant.settled()
     return tenant.secret(name)
+
+
+def less_nudge(secret):
+    """The watch notes a new version on the Secret, whether or not that can then be written."""
+    bookkeeping = {
+        "annotations": {marks.NUDGE: None},
+        "resourceVersion": None,
+        "managedFields": None,
+    }
+    return merged(secret, {"metadata": bookkeeping})
 
 
 def assert_no_leak(tenant):
@@ -65,7 +76,7 @@ def test_a_new_version_that_cannot_be_read_whole_changes_nothing(tenant):
     tenant.connect.misbehave(Misdeed(500, "file"))
     tenant.account.edit(item_id, {"key": CANARY}, {"file": b"2"})
     assert '"file"' in tenant.status("app", "True", "FileUnavailable")["Synced"]["message"]
-    assert tenant.secret("app") == before
+    assert less_nudge(tenant.secret("app")) == less_nudge(before)
     tenant.connect.behave()
     tenant.holds("app", {"key": CANARY, "file": "2"})
     assert_no_leak(tenant)
@@ -145,7 +156,7 @@ def test_an_immutable_secret_is_reported_and_made_again_once_deleted(tenant):
     before = settled_secret(tenant, "app")
     tenant.account.edit(item_id, {"key": "2"})
     tenant.status("app", "True", "SecretImmutable")
-    assert tenant.secret("app") == before
+    assert less_nudge(tenant.secret("app")) == less_nudge(before)
     assert tenant.api.get(ITEM, "app")["status"]["itemVersion"] == 1
     tenant.api.delete("Secret", "app")
     tenant.holds("app", {"key": "2"})
