@@ -7,7 +7,9 @@ import pytest
 
 from bench import scenarios
 from bench.rig import Rig
+from ophooks.sync.retries import Retries
 
+RESYNC_SECONDS = round(Retries(polling_interval=600).regular)
 PARTS = ("items", "parents", "scale", "restarts")
 
 
@@ -22,11 +24,12 @@ def _by_process(unit):
 ROWS = {
     "first sync": ("Until all Secrets exist", "{:.1f} s".format),
     "first requests": ("Connect requests for that, an item", "{:.2f}".format),
+    "idle seconds": ("Idle time measured", "{} s".format),
     "idle requests": ("Connect requests a minute, idle", "{:,.0f}".format),
-    "idle writes": ("Writes to the cluster a minute, idle", str),
+    "idle writes": ("Writes to the cluster, idle", str),
     "idle cpu": ("Idle CPU, of one core", "{:.1f} %".format),
     "rotation": ("Rotation to Secret, median and worst", _spread),
-    "rotation fetches": ("Item fetches a rotation", "{:,.0f}".format),
+    "rotation fetches": ("Item fetches a rotation, polling included", "{:,.0f}".format),
     "burst": ("A fifth of the items rotate at once", "{:.1f} s".format),
     "memory": ("Memory", _by_process("MiB")),
     "workload": ("Rotation for an annotated workload", _spread),
@@ -67,17 +70,26 @@ def print_table(columns):
 )
 @click.option("--items", "count", type=click.IntRange(20, 2000), default=1000, show_default=True)
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, help="Default: all.")
-def main(operator, count, parts):
+@click.option(
+    "--idle",
+    type=click.IntRange(10),
+    default=RESYNC_SECONDS,
+    show_default=True,
+    help="Seconds of rest for ophooks. The default covers one resync of every item.",
+)
+def main(operator, count, parts, idle):
     parts = parts or PARTS
     columns = {}
     if "items" in parts:
         if operator:
             columns[f"operator, {count:,} items"] = measure(
-                scenarios.items, count, operator=operator
+                scenarios.items, count, 60, operator=operator
             )
-        columns[f"ophooks, {count:,} items"] = measure(scenarios.items, count, count // 5)
+        columns[f"ophooks, {count:,} items"] = measure(scenarios.items, count, idle, count // 5)
     if "scale" in parts:
-        columns[f"ophooks, {10 * count:,} items"] = measure(scenarios.items, 10 * count, 2 * count)
+        columns[f"ophooks, {10 * count:,} items"] = measure(
+            scenarios.items, 10 * count, 60, 2 * count
+        )
     if columns:
         print_table(columns)
     if "parents" in parts:

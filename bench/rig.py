@@ -15,6 +15,7 @@ import psutil
 from ophooks.demo.account import Account
 from ophooks.demo.connect import ConnectStandIn
 from ophooks.demo.loopback import free_port
+from ophooks.onepassword.pace import TICK_SECONDS
 from tests.support import files, install
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
@@ -62,6 +63,7 @@ class Arrivals:
 class Rig:
     def __init__(self, operator=None):
         self._operator = operator
+        self.period = OPERATOR_POLLING_SECONDS if operator else TICK_SECONDS
         self._exits = contextlib.ExitStack()
         self.account = Account()
         self.vault = self.account.add_vault("Bench")
@@ -146,7 +148,7 @@ class Rig:
             f"--kubeconfig={self.plane.kubeconfig('metacontroller')}",
             "--metrics-bind-address=0",
             f"--health-probe-bind-address=127.0.0.1:{free_port()}",
-            "--zap-log-level=info",
+            "--zap-log-level=error",
             env={
                 "PATH": "/usr/bin:/bin",
                 "OP_CONNECT_HOST": self.connect.server.url,

@@ -5,16 +5,15 @@ import random
 import statistics
 import time
 
-from bench.rig import NAMESPACE, Arrivals
+from bench.rig import Arrivals
 from ophooks.core import marks
 from tests.support import pods
 
-IDLE_SECONDS = 60
 ROTATIONS = 12
 
 
-def items(rig, count, burst=0):
-    """Items by title in one vault: the first sync, a minute of rest, and then rotations."""
+def items(rig, count, idle_seconds, burst=0):
+    """Items by title in one vault: the first sync, a rest, and then rotations."""
     secrets = Arrivals(rig.api, "Secret", _password)
     _warm_up(rig, secrets)
     ids = _store(rig, count)
@@ -26,7 +25,7 @@ def items(rig, count, burst=0):
         "first requests": rig.connect.count() / count,
     }
     rig.wait_until_idle()
-    figures |= _idle(rig)
+    figures |= _idle(rig, idle_seconds)
     delays, fetches = _rotate(rig, secrets, random.Random(1).sample(list(ids.values()), ROTATIONS))
     figures |= {"rotation": _spread(delays), "rotation fetches": fetches}
     if burst:
@@ -66,12 +65,12 @@ def other_parents(rig, count=6):
     figures = {
         "workload": _spread(_rotate(rig, secrets, [ids[name] for name in groups[0]])[0]),
         "filled": _spread(_rotate(rig, secrets, [ids[name] for name in groups[1]])[0]),
-        "moved": _spread(_delays(secrets, groups[2], move_title)),
+        "moved": _spread(_delays(rig, secrets, groups[2], move_title)),
     }
     late = [f"late-{number}" for number in range(count)]
     for name in late:
         _ask(rig, name)
-    return figures | {"late": _spread(_delays(secrets, late, create))}
+    return figures | {"late": _spread(_delays(rig, secrets, late, create))}
 
 
 def restarts(rig, count):
@@ -103,30 +102,31 @@ def restarts(rig, count):
     return {"restarts": took, "restart cpu": spent, "extra restarts": extra, "failed calls": failed}
 
 
-def _idle(rig):
+def _idle(rig, seconds):
     rig.connect.requests.clear()
-    cpu, writes = rig.cpu_seconds(), len(rig.plane.writes(NAMESPACE))
-    time.sleep(IDLE_SECONDS)
+    cpu, writes = rig.cpu_seconds(), len(rig.plane.writes())
+    time.sleep(seconds)
     return {
-        "idle requests": rig.connect.count() * 60 / IDLE_SECONDS,
-        "idle cpu": (sum(rig.cpu_seconds().values()) - sum(cpu.values())) * 100 / IDLE_SECONDS,
-        "idle writes": len(rig.plane.writes(NAMESPACE)) - writes,
+        "idle seconds": seconds,
+        "idle requests": rig.connect.count() * 60 / seconds,
+        "idle cpu": (sum(rig.cpu_seconds().values()) - sum(cpu.values())) * 100 / seconds,
+        "idle writes": len(rig.plane.writes()) - writes,
     }
 
 
 def _rotate(rig, secrets, item_ids):
     before = rig.connect.count("item")
     delays = _delays(
-        secrets, item_ids, lambda one, password: rig.account.edit(one, {"password": password})
+        rig, secrets, item_ids, lambda one, password: rig.account.edit(one, {"password": password})
     )
     return delays, (rig.connect.count("item") - before) / len(item_ids)
 
 
-def _delays(secrets, subjects, change):
-    """Change one subject at a time, with pauses that spread the changes over the watch's period."""
+def _delays(rig, secrets, subjects, change):
+    """Change one subject at a time, with pauses that spread the changes over a polling period."""
     delays = []
     for index, subject in enumerate(subjects):
-        time.sleep(2 * (index + 0.5) / len(subjects))
+        time.sleep(rig.period * (index + 0.5) / len(subjects))
         began = time.monotonic()
         change(subject, f"new-{subject}")
         delays.append(secrets.wait(f"new-{subject}", 1) - began)

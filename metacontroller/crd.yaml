@@ -84,6 +84,10 @@ spec:
               secretName:
                 description: The name of the Secret, once it exists.
                 type: string
+              secretUID:
+                description: The UID of the Secret, by which it is known even after its metadata has been
+                  replaced.
+                type: string
               itemPath:
                 description: The spec.itemPath that the Secret's data came from.
                 type: string

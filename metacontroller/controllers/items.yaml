@@ -4,8 +4,6 @@ metadata:
   name: ophooks-items
 spec:
   generateSelector: true
-  # The hook asks for its own resyncs. This one ends Metacontroller's back-off after a long outage.
-  resyncPeriodSeconds: 600
   parentResource:
     apiVersion: onepassword.com/v1
     resource: onepassworditems

@@ -78,10 +78,13 @@ def test_what_cannot_be_filled_is_left_alone(tenant):
     tenant.synced("owned", {"key": "1"})
     copied = tenant.secret("owned")["metadata"]["annotations"]
     asking = {marks.ITEM_PATH: tenant.path("owned")}
+    tenant.api.create("Secret", "filled", metadata={"annotations": asking})
+    filled = tenant.holds("filled", {"key": "1"})["metadata"]["annotations"]
     boss = owner(tenant.api.create("ConfigMap", "boss"))
     token = {"type": "bootstrap.kubernetes.io/token"}
     cases = {
         "replica": ({"annotations": copied}, {}, []),
+        "clone": ({"annotations": filled}, {}, ["SecretConflict"]),
         "has-owner": ({"annotations": asking, "ownerReferences": [boss]}, {}, ["SecretConflict"]),
         "has-version": (
             {"annotations": asking | {marks.ITEM_VERSION: "1"}},
@@ -97,4 +100,6 @@ def test_what_cannot_be_filled_is_left_alone(tenant):
         before = tenant.api.create("Secret", name, metadata=metadata, **fields)
         eventually(lambda name=name: tenant.calls(name))
         assert [event[1] for event in tenant.events(name)] == reasons
-        assert tenant.secret(name) == before
+        after = tenant.secret(name)
+        assert "data" not in after
+        assert after == before or name in ("typo", "immutable")

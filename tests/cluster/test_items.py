@@ -208,6 +208,10 @@ class TestWithoutPolling:
             {"metadata": {"annotations": None}},
             {"metadata": {"labels": None}},
             {"metadata": {"ownerReferences": None}},
+            {
+                "metadata": dict.fromkeys(["annotations", "labels", "ownerReferences"]),
+                "data": encode({"key": "replaced"}),
+            },
         ]
 
         def essence(secret):

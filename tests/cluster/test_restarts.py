@@ -50,9 +50,10 @@ def test_each_way_of_reading_restarts_once_and_only_for_its_keys(tenant, rollout
     assert annotations.keys() == {"keep", marks.LAST_RESTARTED}
     ((event_type, reason, message),) = tenant.events("env")
     assert (event_type, reason, '"db"' in message) == ("Normal", "Restarted", True)
-    written = int(tenant.secret("db")["metadata"]["resourceVersion"])
-    history = tenant.api.watch("Deployment", written)
-    assert any(event["object"]["metadata"]["generation"] == 3 for event in history)
+    # One etcd numbers all writes, so the restart can be seen to follow the Secret.
+    history = tenant.api.watch("Deployment", tenant.secret("db")["metadata"]["resourceVersion"])
+    changes = [event["object"] for event in history if event["object"]["metadata"]["name"] == "env"]
+    assert changes[0]["metadata"]["generation"] > changes[0]["status"]["observedGeneration"]
 
     outside = json.dumps([restarted, tenant.api.list("Event")]) + tenant.stack.logs()
     assert not leaks(outside)
@@ -101,6 +102,21 @@ def test_every_kind_of_secret_counts_and_close_changes_give_one_rollout(tenant, 
     assert rollouts.stay(**dict.fromkeys(rollouts.kinds, 1)) == rollouts.writes()
     ((_, _, message),) = tenant.events("all")
     assert all(f'"{name}"' in message for name in names)
+
+
+def test_a_removed_key_waits_for_other_changes_and_a_late_first_fill_restarts(tenant, rollouts):
+    first, second = (tenant.synced(name, {"key": "1", "old": "1"}) for name in ("first", "second"))
+    tenant.api.create("Secret", "late", metadata={"annotations": tenant.asking("late", "")})
+    rollouts.run("both", pods.env_from("first", "second"))
+    rollouts.run("waits", pods.env_from("late"))
+    rollouts.stay()
+
+    tenant.store("late", {"key": "1"})
+    tenant.account.edit(first, {"old": None})
+    tenant.holds("first", {"key": "1"})
+    tenant.account.edit(second, {"key": "2"})
+    rollouts.reach(both=1, waits=1)
+    rollouts.stay(both=1, waits=1)
 
 
 def test_nothing_but_new_data_gives_a_rollout(tenant, rollouts):

@@ -158,8 +158,49 @@ def test_a_workload_that_has_nothing_to_do_with_us_costs_nothing(tenant):
     assert tenant.connect.count(about=tenant.vault) == 0
 
 
+def test_wiping_the_annotations_costs_no_other_writers_key(tenant):
+    tenant.store("db", {"key": "1"})
+    tenant.run("CronJob", "backup", tenant.asking("db", "db"))
+    tenant.holds("db", {"key": "1"})
+    tenant.api.patch("Secret", "db", manager="argocd", data=encode({"theirs": "x"}))
+    tenant.api.patch("Secret", "db", metadata={"annotations": None})
+    eventually(lambda: marks.RECORD in tenant.secret("db")["metadata"].get("annotations", {}))
+    tenant.resynced("backup")
+    assert data(tenant.secret("db")) == {"key": "1", "theirs": "x"}
+
+
+def test_a_workload_that_comes_during_an_outage_keeps_the_secret_alive(tenant):
+    tenant.store("db", {"key": "1"})
+    tenant.run("Deployment", "first", tenant.asking("db", "db"))
+    uid = tenant.holds("db", {"key": "1"})["metadata"]["uid"]
+    tenant.connect.server.stop()
+    eventually(lambda: tenant.events("first"))
+    tenant.run("CronJob", "second", tenant.asking("DB", "db"))
+    eventually(lambda: [event[1] for event in tenant.events("second")] == ["Unreachable"])
+    eventually(lambda: "second" in owners(tenant, "db"))
+    tenant.api.delete("Deployment", "first")
+    eventually(lambda: owners(tenant, "db") == {"second": True})
+    assert tenant.secret("db")["metadata"]["uid"] == uid
+
+
 @pytest.mark.settings(**NO_POLLING)
 class TestSharing:
+    @pytest.mark.parametrize("mishap", ["typo", "stuck deletion"])
+    def test_a_controller_that_can_no_longer_write_hands_over(self, tenant, mishap):
+        item_id = tenant.store("db", {"key": "1"})
+        tenant.run("Deployment", "first", tenant.asking("db", "db"))
+        tenant.holds("db", {"key": "1"})
+        tenant.run("CronJob", "second", tenant.asking("db", "db"))
+        eventually(lambda: len(owners(tenant, "db")) == 2)
+        if mishap == "typo":
+            tenant.annotate("Deployment", "first", tenant.asking("typo", "db"))
+        else:
+            tenant.api.patch("Deployment", "first", metadata={"finalizers": ["example.com/hold"]})
+            tenant.api.delete("Deployment", "first")
+        eventually(lambda: owners(tenant, "db") == {"second": True})
+        tenant.account.edit(item_id, {"key": "2"})
+        tenant.holds("db", {"key": "2"})
+
     def test_the_secret_lives_while_any_workload_asks(self, tenant):
         item_id = tenant.store("db", {"key": "1"})
         tenant.run("Deployment", "first", tenant.asking("db", "db"))

@@ -168,7 +168,7 @@ class Harness:
         parent = Resource(self.cluster.put(self.parent(name) | {"status": answer.status}))
         for child in answer.children:
             metadata = {
-                "uid": f"secret-{name}",
+                "uid": (self.secret(name) or {}).get("metadata", {}).get("uid", f"secret-{name}"),
                 "labels": {marks.CONTROLLER_UID: parent.uid},
                 "ownerReferences": [parent.as_owner(controller=True)],
             }

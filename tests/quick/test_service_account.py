@@ -151,3 +151,16 @@ def test_a_new_token_in_the_file_signs_in_again(hooks, sdk, tmp_path):
     hooks.clock.advance(3)
     assert hooks.sync().data == {"key": "one"}
     assert sdk.calls[:2] == ["authenticate expired", "authenticate renewed"]
+
+
+def test_files_that_can_never_be_read_do_not_use_up_the_quota(hooks, sdk):
+    replica(hooks, sdk)
+    names = [f"app-{number}" for number in range(4)]
+    for name in names:
+        hooks.store(name, attach={"file": b"x"})
+        hooks.ask(name, name)
+    hooks.account.files.clear()
+    for _ in range(0, DAY, 300):
+        hooks.clock.advance(300)
+        assert {hooks.sync(name).outcome for name in names} == {("Unknown", "Unreachable")}
+    assert sdk.calls.count("read") <= 70

@@ -132,3 +132,12 @@ def test_a_version_whose_file_is_late_arrives_whole_or_not_at_all(hooks):
     hooks.connect.behave()
     hooks.clock.advance(3)
     assert held(hooks.settle()) == ("Synced", {"key": "two", "file": "new"}, "2")
+
+
+def test_respelling_the_path_of_an_ignored_item_keeps_it_ready(hooks):
+    item_id = hooks.synced()
+    hooks.account.edit(item_id, {"key": "two"}, tags=[marks.IGNORE_TAG])
+    hooks.edit(spec={"itemPath": f"vaults/Prod/items/{item_id}"})
+    hooks.age_caches()
+    answer = hooks.sync()
+    assert (answer.outcome, answer.data) == (("True", "UpdatesIgnored"), {"key": "one"})

@@ -134,10 +134,11 @@ class ControlPlane:
                 eventually(lambda name=one["metadata"]["name"]: self._is_established(name))
         return result
 
-    def writes(self, namespace):
-        """Return every write that the service or Metacontroller has attempted in a namespace."""
+    def writes(self, namespace=None):
+        """Return every write that the service or Metacontroller has attempted."""
         lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
-        entries = (json.loads(line) for line in lines if f"/namespaces/{namespace}/" in line)
+        where = f"/namespaces/{namespace}/" if namespace else ""
+        entries = (json.loads(line) for line in lines if where in line)
         return [
             (entry["user"]["username"], entry["verb"], entry["requestURI"].partition("?")[0])
             for entry in entries

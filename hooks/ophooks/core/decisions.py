@@ -25,7 +25,7 @@ class Decision:
 
     @property
     def exists(self) -> bool:
-        return self.is_shared or self.live is not None
+        return self.live is not None or (self.is_shared and self.problem is None)
 
     @property
     def troubles(self) -> list[Problem | Note]:
@@ -51,7 +51,7 @@ def decide(
         except Problem as problem:
             return Decision(problem=problem, notes=notes)
 
-    before = records.read_or_infer(live, wish.paths)
+    before = records.read_or_infer(live, wish)
     try:
         return Decision(_next(wish, live, before, fetched, keyring), None, live, before, notes)
     except Problem as problem:

@@ -66,8 +66,7 @@ def last_good(wish: Wish, live: Secret, before: Record, keyring: Keyring) -> Dra
 
 def unchanged(parent: Resource, live: Secret, keyring: Keyring) -> Draft:
     """Keep all that we wrote, for when the parent no longer says what it wants."""
-    stamp = records.marked_stamp(live)
-    before = records.read_or_infer(live, [stamp.path] if stamp else [])
+    before = records.read_or_infer(live, Wish(parent, live.name, paths=()))
     wish = Wish(
         parent=parent,
         name=live.name,

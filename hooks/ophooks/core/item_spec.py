@@ -1,10 +1,10 @@
 """Read a OnePasswordItem into a wish."""
 
 from ophooks.core import marks, schema, secret_types
-from ophooks.core.objects import Resource, section
+from ophooks.core.objects import Json, Resource, section
 from ophooks.core.paths import ItemPath
 from ophooks.core.problems import Problem, Reason, quoted
-from ophooks.core.wishes import Copying, Wish
+from ophooks.core.wishes import Copying, Reported, Wish
 
 
 def parse(parent: Resource, copying: Copying) -> Wish:
@@ -14,8 +14,6 @@ def parse(parent: Resource, copying: Copying) -> Wish:
     if not spec.get("itemPath"):
         raise Problem(Reason.INVALID_SPEC, "Set spec.itemPath to vaults/VAULT/items/ITEM.")
     path = ItemPath.parse(spec["itemPath"])
-    status = section(parent.raw, "status")
-    version = status.get("itemVersion") if status.get("itemPath") == str(path) else None
     return Wish(
         parent=parent,
         name=parent.name,
@@ -23,8 +21,14 @@ def parse(parent: Resource, copying: Copying) -> Wish:
         type=_type(parent.raw.get("type"), spec.get("type")),
         labels=marks.inherited(parent.labels, copying.also_tracking),
         annotations=_annotations(parent, copying),
-        reported={path: version} if isinstance(version, int) else {},
+        reported=_reported(section(parent.raw, "status"), path),
     )
+
+
+def _reported(status: Json, path: ItemPath) -> Reported:
+    version = status.get("itemVersion") if status.get("itemPath") == str(path) else None
+    versions = {path: version} if isinstance(version, int) else {}
+    return Reported(has_status=True, versions=versions, secret_uid=status.get("secretUID"))
 
 
 def _type(outer: str | None, inner: str | None) -> str:

@@ -38,21 +38,15 @@ class Listing:
             default=None,
         )
 
-    def edited_since(self, before: "Listing") -> set[str]:
-        """Return the IDs of the items in both lists that have changed, or that do not say."""
-        return {
-            item_id
-            for item_id, summary in self.by_id.items()
-            if item_id in before.by_id
-            and (
-                summary != before.by_id[item_id]
-                or (summary.version, summary.updated) == (None, None)
-            )
+    def changed_since(self, before: "Listing") -> set[str]:
+        """Return the IDs of the items whose Secrets may now be stale.
+
+        These are the items that changed, came or went, or whose list does not say, and the others
+        of the same title, since that may now lead elsewhere.
+        """
+        changed = set(self.by_id.values()) ^ set(before.by_id.values())
+        changed |= {
+            one for one in self.by_id.values() if one.version is None and one.updated is None
         }
-
-    def may_resolve_differently(self, before: "Listing") -> bool:
-        """Whether a title could now lead to another item."""
-        return self._titles() != before._titles()
-
-    def _titles(self) -> dict[str, tuple[str, bool]]:
-        return {summary.id: (summary.title, summary.archived) for summary in self.by_id.values()}
+        namesakes = (before._by_title.get(one.title.casefold(), ()) for one in changed)
+        return {one.id for one in changed} | {one.id for group in namesakes for one in group}

@@ -71,6 +71,10 @@ class Resource:
         return self.metadata.get("ownerReferences") or []
 
     @property
+    def managed_fields(self) -> list[Json]:
+        return self.metadata.get("managedFields") or []
+
+    @property
     def controller(self) -> Json | None:
         return next((owner for owner in self.owners if owner.get("controller")), None)
 

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from ophooks.core import marks, records, secret_types, workloads
 from ophooks.core.objects import Json, Resource, Secret
-from ophooks.core.problems import Problem, Reason, quoted
+from ophooks.core.problems import Problem, Reason, Remedy, quoted
 from ophooks.core.wishes import Content, Wish
 
 
@@ -28,7 +28,8 @@ def claim(wish: Wish, live: Secret, fetched: Content | Problem) -> Claim:
 
     others = [owner for owner in live.owners if not is_namesake(owner, parent)]
     if not others:
-        if live.owners or _names_parent(live, parent) or holds_same_item(wish, live, fetched):
+        was_ours = live.uid == wish.reported.secret_uid or _names_parent(live, parent)
+        if live.owners or was_ours or holds_same_item(wish, live, fetched):
             return Claim.ADOPTABLE
         raise _conflict(live, "was not made from this item")
 
@@ -36,6 +37,9 @@ def claim(wish: Wish, live: Secret, fetched: Content | Problem) -> Claim:
     first = live.controller if live.controller and is_taken else others[0]
     holder = f"{first['kind']} {quoted(first['name'])}"
     if workloads.kind_of(parent.raw) and workloads.kind_of(first):
+        # An outage leaves it open whether the item is the same. Sharing keeps the Secret meanwhile.
+        if is_taken and isinstance(fetched, Problem) and fetched.reason.remedy is Remedy.TIME:
+            return Claim.SHARED
         if holds_same_item(wish, live, fetched):
             return Claim.SHARED if is_taken else Claim.ADOPTABLE
         raise _conflict(live, f"holds another item for {holder}")
@@ -46,8 +50,14 @@ def claim(wish: Wish, live: Secret, fetched: Content | Problem) -> Claim:
 
 def is_fillable(secret: Secret) -> bool:
     """Whether a Secret with an item path asks to be filled. Raise if it seems to, but cannot be."""
-    if marks.RECORD in secret.annotations or records.is_copy(secret):
+    if marks.RECORD in secret.annotations:
         return False
+    if records.is_copy(secret):
+        raise Problem(
+            Reason.CONFLICT,
+            "This is a copy of a filled Secret, so it is not filled itself. To have it filled, "
+            f"remove the annotations {marks.FILLED} and {marks.ITEM_VERSION}.",
+        )
     if marks.FILLED in secret.annotations:
         return True
     is_written = marks.ITEM_VERSION in secret.annotations

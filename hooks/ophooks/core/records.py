@@ -5,14 +5,19 @@ writer's, the data from a hand edit, and one version of an item from the next.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from ophooks.core import marks
 from ophooks.core.objects import Json, Resource, Secret, section
 from ophooks.core.paths import ItemPath, Stamp
 from ophooks.core.problems import Problem
+from ophooks.core.wishes import Wish
+
+_LABELS = ("f:metadata", "f:labels")
+_ANNOTATIONS = ("f:metadata", "f:annotations")
 
 
 @dataclass(frozen=True)
@@ -56,24 +61,41 @@ def marked_stamp(secret: Resource) -> Stamp | None:
     return Stamp.parse(f"{path}@{version}")
 
 
-def read_or_infer(secret: Secret, paths: Iterable[ItemPath]) -> Record:
+def read_or_infer(secret: Secret, wish: Wish) -> Record:
     """Return the record. Without one, ours is what the writer of the item's marks also wrote."""
     if record := read(secret):
         return record
-    stamp = marked_stamp(secret)
-    if marks.FILLED in secret.annotations or not (stamp or secret.owners):
-        # A Secret that we fill is its author's, so nothing in it is presumed to be ours.
+    if wish.fills_parent:
+        # The Secret is its author's, so nothing in it is presumed to be ours.
         return Record(secret.address, "", {}, (), (), (), "")
-    entries = (section(entry, "fieldsV1") for entry in secret.metadata.get("managedFields") or [])
+    stamp = marked_stamp(secret)
+    entries = (section(entry, "fieldsV1") for entry in secret.managed_fields)
     written = [fields for fields in entries if _has_marks(fields)]
     return Record(
         secret=secret.address,
         parent="",
-        items=dict.fromkeys(paths, stamp) if stamp else {},
+        items=dict.fromkeys(wish.paths or [stamp.path], stamp) if stamp else {},
         keys=_names(written, "f:data") if written else tuple(sorted(secret.data)),
-        labels=_unreserved(_names(written, "f:metadata", "f:labels")),
-        annotations=_unreserved(_names(written, "f:metadata", "f:annotations")),
+        labels=_unreserved(_names(written, *_LABELS)),
+        annotations=_unreserved(_names(written, *_ANNOTATIONS)),
         seal="",
+    )
+
+
+def last_written(secret: Resource) -> datetime | None:
+    """Return when the data or our record last changed, as the API server noted it."""
+
+    def wrote(fields: Json) -> bool:
+        annotations = _names([fields], *_ANNOTATIONS)
+        return "f:data" in fields or marks.RECORD in annotations or marks.FILLED in annotations
+
+    return max(
+        (
+            datetime.fromisoformat(entry["time"])
+            for entry in secret.managed_fields
+            if entry.get("time") and wrote(section(entry, "fieldsV1"))
+        ),
+        default=None,
     )
 
 
@@ -82,9 +104,8 @@ def _text(secret: Resource) -> str:
 
 
 def _has_marks(fields: Json) -> bool:
-    annotations = section(fields, "f:metadata", "f:annotations")
-    labels = section(fields, "f:metadata", "f:labels")
-    return f"f:{marks.ITEM_VERSION}" in annotations or f"f:{marks.CONTROLLER_UID}" in labels
+    names = (*_names([fields], *_ANNOTATIONS), *_names([fields], *_LABELS))
+    return not {marks.ITEM_VERSION, marks.CONTROLLER_UID, marks.ITEM_LABEL}.isdisjoint(names)
 
 
 def _names(field_sets: list[Json], *where: str) -> tuple[str, ...]:

@@ -89,7 +89,7 @@ def plan(
 
 def report(workload: Workload, changed: tuple[str, ...]) -> tuple[str, str, str]:
     """Return the type, reason and message of a restart's Event."""
-    cause = f"The data changed in Secret {listed(changed)}"
+    cause = f"Secret {listed(changed)} has other data than the pods started with"
     if obstacle := _obstacle(workload):
         return "Warning", "PodsNotReplaced", f"{cause}, and a restart is set, but {obstacle}"
     return "Normal", "Restarted", f"{cause}, so the pods are being replaced."
@@ -139,14 +139,9 @@ def _is_as_written(secret: Secret, record: records.Record, keyring: Keyring) -> 
 
 
 def _settles_in(secret: Secret, now: datetime) -> float:
-    """The API server notes when each field manager last wrote, so we need no record of our own."""
-    ages = [
-        (now - datetime.fromisoformat(entry["time"])).total_seconds()
-        for entry in secret.metadata.get("managedFields") or []
-        if entry.get("time") and "f:data" in section(entry, "fieldsV1")
-    ]
-    believable = [age for age in ages if age > -_MAX_CLOCK_SKEW_SECONDS]
-    return SETTLE_SECONDS - min(believable, default=SETTLE_SECONDS)
+    written = records.last_written(secret)
+    age = (now - written).total_seconds() if written else SETTLE_SECONDS
+    return SETTLE_SECONDS - age if age > -_MAX_CLOCK_SKEW_SECONDS else 0
 
 
 def _fingerprint(workload: Workload, reads: usage.Reads) -> str:

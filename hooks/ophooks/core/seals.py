@@ -36,13 +36,18 @@ class Keyring:
         return Verdict.CHANGED if found.items().isdisjoint(digests.items()) else Verdict.SAME
 
     def _digests(self, subject: str, data: Mapping[str, bytes]) -> dict[str, str]:
-        parts = [subject.encode()]
-        for name in sorted(data):
-            parts += [name.encode(), data[name]]
-        message = b"".join(len(part).to_bytes(8) + part for part in parts)
+        message = framed(subject, data)
         return {
             name: hmac.digest(key, message, "sha256").hex()[:32] for name, key in self._keys.items()
         }
+
+
+def framed(subject: str, data: Mapping[str, bytes]) -> bytes:
+    """Return bytes that no other subject and data give."""
+    parts = [subject.encode()]
+    for name in sorted(data):
+        parts += [name.encode(), data[name]]
+    return b"".join(len(part).to_bytes(8) + part for part in parts)
 
 
 def _parse(seal: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from ophooks.core import decisions, limits, marks
 from ophooks.core.decisions import Decision
 from ophooks.core.objects import Json, Resource, section
-from ophooks.core.problems import Remedy
+from ophooks.core.problems import Reason, Remedy
 from ophooks.core.wishes import Wish
 
 
@@ -46,7 +46,7 @@ def of(parent: Resource, wish: Wish | None, decision: Decision, now: datetime) -
         ],
     }
     if decision.live and decision.before:
-        status["secretName"] = decision.live.name
+        status |= {"secretName": decision.live.name, "secretUID": decision.live.uid}
         if first := next(iter(decision.before.items.items()), None):
             status |= {"itemPath": str(first[0]), "itemVersion": first[1].version}
     return status
@@ -78,7 +78,9 @@ def _conditions(wish: Wish | None, decision: Decision) -> list[Condition]:
 def _has_secret_for(wish: Wish, decision: Decision) -> bool:
     if decision.live is None or decision.before is None or decision.live.is_terminating:
         return False
-    return decision.before.items.keys() == set(wish.paths)
+    # Updates are ignored only for the item that the Secret has, however its path is now spelled.
+    is_held_back = decision.problem is not None and decision.problem.reason is Reason.IGNORED
+    return is_held_back or decision.before.items.keys() == set(wish.paths)
 
 
 def _synced(decision: Decision) -> Condition:

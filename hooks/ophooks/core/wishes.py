@@ -10,6 +10,15 @@ from ophooks.core.problems import Note
 
 
 @dataclass(frozen=True)
+class Reported:
+    """What the parent's status says of its Secret."""
+
+    has_status: bool = False
+    versions: Mapping[ItemPath, int] = field(default_factory=dict)
+    secret_uid: str | None = None
+
+
+@dataclass(frozen=True)
 class Wish:
     """One Secret, in the parent's namespace."""
 
@@ -19,7 +28,7 @@ class Wish:
     type: str = secret_types.OPAQUE
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
-    reported: Mapping[ItemPath, int] = field(default_factory=dict)  # Versions in the status.
+    reported: Reported = field(default_factory=Reported)
 
     @property
     def address(self) -> str:

@@ -9,8 +9,9 @@ from ophooks.core import lookup
 from ophooks.core.evidence import Evidence
 from ophooks.core.lookup import Listing
 from ophooks.core.paths import ItemPath, Stamp, looks_like_id
-from ophooks.core.problems import NO_SUCH_ITEM, Problem, Reason, quoted
+from ophooks.core.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, quoted
 from ophooks.core.vaults import File, Item, Summary, Vault
+from ophooks.onepassword.digests import Digest, Digests
 from ophooks.onepassword.fetcher import PATIENCE_SECONDS, Fetched, Fetcher, Request
 from ophooks.onepassword.lists import ANY_TIME, Lists, VaultItems
 from ophooks.onepassword.pace import Pace, Paces
@@ -34,27 +35,59 @@ class Catalog:
         self._paces = paces
         self._fetcher = Fetcher(clock, patience)
         self._lists = Lists(source, self._fetcher, clock)
+        self._clock = clock
         self._looks = SecondLooks(clock, paces.first.vaults)
+        self._looks_before_remaking = SecondLooks(clock, paces.first.vaults)
+        self.digests = Digests()
+        self.for_one_call = self._fetcher.for_one_call
 
     def item(self, path: ItemPath, evidence: Evidence) -> Item:
         """Return the item at a path, looking past the cache where the evidence doubts it."""
         pace = self._paces.resync if path in evidence.held else self._paces.first
+        since = ANY_TIME
+        if evidence.may_be_deleted:
+            since = self._looks_before_remaking.ration(evidence.subject)
+        elif evidence.held:
+            self._looks_before_remaking.settle(evidence.subject)
         try:
-            item = self._read(path, pace)
+            item = self._read(path, pace, since)
         except Problem as problem:
             if problem.reason not in NO_SUCH_ITEM:
                 raise
             item = self._read(path, self._paces.first, self._looks.ration(path))
         self._looks.settle(path)
 
-        if doubts := evidence.against(path, item.stamp):
-            since = self._looks.demand((path, item.stamp, doubts))
-            item = self._read(path, self._paces.first, since, doubted=item.stamp)
+        found = item.stamp
+        if newer := evidence.ahead_of(found):
+            item = self._read(path, self._paces.first, self._looks.demand((found, newer)), found)
+        elif evidence.doubts(path, found):
+            since = self._looks.demand((evidence.subject, evidence.revision, found))
+            if not evidence.was_nudged_elsewhere(found):
+                # The title has moved, one way or the other. Lists newer than the Secret tell which.
+                since = min(since, self._clock() - evidence.held_for)
+            item = self._read(path, self._paces.first, since)
         # The watch does not nudge twice, so with nothing new to write this must be retried.
         nudge = evidence.nudge
         if nudge and nudge.is_ahead_of(item.stamp) and item.stamp == evidence.held.get(path):
             raise _behind(path.item)
         return item
+
+    def recall(self, path: ItemPath, evidence: Evidence) -> Digest | None:
+        """Return the digest of the item that a Secret holds, if the lists still show that item."""
+        vault = lookup.find_vault(self._lists.vaults(self._paces.resync).value, path.vault)
+        if vault is None:
+            return None
+        summary = self._lists.items(vault, self._paces.resync).value.listing.find(path.item)
+        digest = self.digests.get(vault.id, summary) if summary else None
+        if (
+            not digest
+            or digest.stamp != evidence.held.get(path)
+            or evidence.doubts(path, digest.stamp)
+        ):
+            return None
+        self._looks.settle(path)
+        self._looks_before_remaking.settle(evidence.subject)
+        return digest
 
     def file(self, item: Item, file: File) -> bytes:
         request = Request(
@@ -62,31 +95,38 @@ class Catalog:
             lane=("files", item.stamp.vault_id),
             load=lambda: self._source.file(item, file),
             size=lambda content: _ITEM_BYTES + len(content),
-            pause=self._paces.first.after_failure,
+            pause=self._paces.after_item_failure,
         )
         return self._fetcher.get(request, lambda _: True).value
 
     def watched_vaults(self) -> list[Vault]:
-        return self._lists.vaults(self._paces.watch).value
+        try:
+            return self._lists.vaults(self._paces.watch).value
+        except AskAgain:
+            return self._lists.latest_vaults(self._paces.watch).value
 
-    def watched_items(self, vault: Vault) -> Listing:
-        """Return a vault's items, or raise AskAgain at once if they are still on their way."""
-        return self._lists.items(vault, self._paces.watch, waits=False).value.listing
+    def watched_items(self, vault: Vault) -> tuple[Listing | None, bool]:
+        """Return the latest list of a vault at once, and whether a newer one is on its way."""
+        try:
+            return self._lists.items(vault, self._paces.watch, waits=False).value.listing, False
+        except AskAgain:
+            latest = self._lists.cached_items(vault)
+            return (latest.value.listing if latest else None), True
 
     def watched_stamp(self, path: ItemPath) -> Stamp | None:
-        """Return what the lists show at a path. Only a list without versions costs a fetch."""
-        pace = self._paces.sweep
-        vault = lookup.find_vault(self._lists.vaults(pace).value, path.vault)
+        """Return what the latest lists show at a path. A list without versions may cost a fetch."""
+        pace = self._paces.watch
+        vault = lookup.find_vault(self._lists.latest_vaults(pace).value, path.vault)
         if vault is None:
             return None
-        items = self._lists.items(vault, pace)
+        items = self._lists.cached_items(vault) or self._lists.items(vault, pace)
         summary = items.value.listing.find(path.item)
         if summary is None:
             return None
         if summary.version is not None:
             return Stamp(vault.id, summary.id, summary.version)
-        item = self._fetch(vault, items, summary.id)
-        return item.stamp if item else None
+        found = self.digests.get(vault.id, summary) or self._fetch(vault, items, summary.id)
+        return found.stamp if found else None
 
     def _read(
         self, path: ItemPath, pace: Pace, since: float = ANY_TIME, doubted: Stamp | None = None
@@ -148,7 +188,7 @@ class Catalog:
             lane=("item", vault.id),
             load=lambda: _checked(self._source.item(vault.id, item_id), summary),
             size=_size,
-            pause=self._paces.first.after_failure,
+            pause=self._paces.after_item_failure,
         )
         return self._fetcher.get(request, accept).value
 
@@ -186,4 +226,6 @@ def _size(item: Item | None) -> int:
     if item is None:
         return _ITEM_BYTES
     values = [entry.value for entry in item.fields] + [entry.value for entry in item.urls]
-    return _ITEM_BYTES + sum(map(len, values)) + _ENTRY_BYTES * (len(values) + len(item.files))
+    labels = [entry.label for entries in (item.fields, item.urls, item.files) for entry in entries]
+    texts = [*labels, *item.tags]
+    return _ITEM_BYTES + sum(map(len, values)) + sum(_ENTRY_BYTES + len(text) for text in texts)

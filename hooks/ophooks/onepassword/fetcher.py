@@ -5,9 +5,12 @@ thread of its own, which ends with it. A caller that runs out of patience asks M
 call again, and then finds the result, or the failure, in the cache.
 """
 
+import contextlib
 import logging
+import math
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -37,6 +40,7 @@ class Fetched(Generic[T]):
     started: float
     finished: float
     size: int
+    was_late: bool = False  # A caller that waited for it gave up.
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class _Flight:
     started: float
     done: threading.Event = field(default_factory=threading.Event)
     result: Fetched[Any] | _Failure | None = None
+    is_late: bool = False
 
 
 class Fetcher:
@@ -81,6 +86,16 @@ class Fetcher:
         self._failures: LRUCache[Hashable, _Failure] = LRUCache(_MAX_FAILURES)
         self._lane_retry_at: LRUCache[Hashable, float] = LRUCache(_MAX_FAILURES)
         self._flights: dict[Hashable, _Flight] = {}
+        self._call_ends: ContextVar[float] = ContextVar("call_ends", default=math.inf)
+
+    @contextlib.contextmanager
+    def for_one_call(self) -> Iterator[None]:
+        """Limit the waiting of a hook call in all, since it may make many requests in a row."""
+        token = self._call_ends.set(self._clock() + 2 * self._patience)
+        try:
+            yield
+        finally:
+            self._call_ends.reset(token)
 
     def get(
         self, request: Request[T], accept: Callable[[Fetched[T]], bool], *, waits: bool = True
@@ -98,6 +113,7 @@ class Fetcher:
                 flight = self._start(request) if is_own else self._flights[request.key]
                 wait = self._wait_for(request.lane, is_own=is_own) if waits else 0
             if not flight.done.wait(wait):
+                flight.is_late |= waits
                 raise failure.problem() if failure else AskAgain("1Password is slow to answer")
             if isinstance(flight.result, _Failure):
                 raise flight.result.problem()
@@ -122,8 +138,9 @@ class Fetcher:
 
     def _wait_for(self, lane: Hashable, *, is_own: bool) -> float:
         oldest = min(flight.started for flight in self._in_lane(lane))
-        remaining = oldest + self._patience - self._clock()
-        return max(remaining, _SHORTEST_WAIT_SECONDS if is_own else 0)
+        now = self._clock()
+        wait = max(oldest + self._patience - now, _SHORTEST_WAIT_SECONDS if is_own else 0)
+        return max(0, min(wait, self._call_ends.get() - now))
 
     def _start(self, request: Request[T]) -> _Flight:
         if len(self._in_lane(request.lane)) >= MAX_REQUESTS_PER_LANE:
@@ -137,7 +154,8 @@ class Fetcher:
         result: Fetched[Any] | Problem
         try:
             value = flight.request.load()
-            result = Fetched(value, flight.started, self._clock(), flight.request.size(value))
+            size = flight.request.size(value)
+            result = Fetched(value, flight.started, self._clock(), size, flight.is_late)
         except Problem as problem:
             result = problem
         except Exception as error:

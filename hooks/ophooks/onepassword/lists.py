@@ -4,8 +4,9 @@ One list answers for every item in it, so the cost of polling does not grow with
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from ophooks.core.lookup import Listing
 from ophooks.core.vaults import Vault
@@ -23,8 +24,7 @@ _ENTRY_BYTES = 500
 class VaultItems:
     listing: Listing
     content_version: int | None
-    # Connect may move contentVersion before it stores the items, so the next list confirms this.
-    provisional: bool
+    follows_change: bool
 
 
 class Lists:
@@ -41,14 +41,22 @@ class Lists:
             size=lambda vaults: sum(_ENTRY_BYTES + len(vault.title) for vault in vaults),
             pause=pace.after_failure,
         )
-        return self._fetcher.get(
-            request, lambda cached: cached.started >= since and self._age(cached) < pace.vaults
-        )
+
+        def accept(cached: Fetched[list[Vault]]) -> bool:
+            return cached.started >= since and self._is_young(cached, pace.vaults, pace)
+
+        return self._fetcher.get(request, accept)
+
+    def latest_vaults(self, pace: Pace) -> Fetched[list[Vault]]:
+        return self._fetcher.peek("vaults") or self.vaults(pace)
+
+    def cached_items(self, vault: Vault) -> Fetched[VaultItems] | None:
+        return self._fetcher.peek(_key(vault))
 
     def items(
         self, vault: Vault, pace: Pace, since: float = ANY_TIME, *, waits: bool = True
     ) -> Fetched[VaultItems]:
-        key = ("items", vault.id, vault.content_version is None)
+        key = _key(vault)
 
         def load() -> VaultItems:
             earlier = self._fetcher.peek(key)
@@ -58,19 +66,26 @@ class Lists:
             )
 
         def accept(cached: Fetched[VaultItems]) -> bool:
-            max_age = min(pace.vaults, pace.items) if cached.value.provisional else pace.items
-            return (
-                cached.started >= since
-                and cached.value.content_version == vault.content_version
-                and self._age(cached) < max_age
-            )
+            if cached.value.content_version != vault.content_version:
+                max_age = 0.0
+            elif cached.value.follows_change and pace.confirms:
+                max_age = min(pace.vaults, pace.items)
+            else:
+                max_age = pace.items
+            return cached.started >= since and self._is_young(cached, max_age, pace)
 
         return self._fetcher.get(
             Request(key, key, load, _size, pace.after_failure), accept, waits=waits
         )
 
-    def _age(self, cached: Fetched[list[Vault]] | Fetched[VaultItems]) -> float:
-        return self._clock() - cached.finished
+    def _is_young(self, cached: Fetched[Any], max_age: float, pace: Pace) -> bool:
+        grace = pace.grace if cached.was_late else 0
+        return self._clock() - cached.finished < max(max_age, grace)
+
+
+def _key(vault: Vault) -> Hashable:
+    """A vault that is taken on trust has a key of its own, and so its own pause after a failure."""
+    return "items", vault.id, vault.content_version is None
 
 
 def _size(items: VaultItems) -> int:

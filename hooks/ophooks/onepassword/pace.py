@@ -11,6 +11,7 @@ TICK_SECONDS = 2.0
 _CONNECT_RELIST_SECONDS = 29.0
 _SERVICE_ACCOUNT_RELIST_SECONDS = 6 * 3600.0
 _SERVICE_ACCOUNT_PAUSE_SECONDS = 900.0
+_GRACE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,18 @@ class Pace:
     vaults: float
     items: float  # For a vault whose contentVersion stands still, since that is only a hint.
     after_failure: float  # At most: the pause starts short, and doubles.
+    # Connect may move contentVersion before it stores the items, so a second list must confirm.
+    confirms: bool = False
+    # A list that came too late for its caller is good for this long, or it might never be used.
+    grace: float = 0
 
 
 @dataclass(frozen=True)
 class Paces:
     watch: Pace
-    sweep: Pace  # While the watch compares Secrets with the lists that it has just read.
     first: Pace  # For a Secret that does not have its item yet.
     resync: Pace  # For one that has. A nudge tells it of any news.
+    after_item_failure: float
 
 
 def of(settings: Settings) -> Paces:
@@ -33,14 +38,14 @@ def of(settings: Settings) -> Paces:
     # A little under the interval, or a call that came a moment early would skip its turn.
     # The others are over it, so that they add no request while the watch runs on this replica.
     watched, fresh = interval - TICK_SECONDS / 4, interval + TICK_SECONDS / 10
-    if isinstance(settings.source, Connect):
-        watch = Pace(watched, max(_CONNECT_RELIST_SECONDS, watched), TICK_SECONDS)
-        # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
-        oldest = min(settings.polling_interval / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)
-        first = Pace(min(fresh, oldest), oldest, min(TICK_SECONDS, oldest))
-        resync = replace(first, vaults=min(5 * interval, oldest))
-    else:
+    if not isinstance(settings.source, Connect):
         watch = Pace(watched, _SERVICE_ACCOUNT_RELIST_SECONDS, _SERVICE_ACCOUNT_PAUSE_SECONDS)
-        first = resync = replace(watch, vaults=fresh)
-    sweep = replace(watch, vaults=2 * fresh, items=2 * watch.items)
-    return Paces(watch, sweep, first, resync)
+        first = replace(watch, vaults=fresh, grace=_GRACE_SECONDS)
+        return Paces(watch, first, first, after_item_failure=_SERVICE_ACCOUNT_RELIST_SECONDS)
+
+    watch = Pace(watched, max(_CONNECT_RELIST_SECONDS, watched), TICK_SECONDS, confirms=True)
+    # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
+    oldest = min(settings.polling_interval / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)
+    pause = min(TICK_SECONDS, oldest)
+    first = Pace(min(fresh, oldest), oldest, pause, confirms=True, grace=_GRACE_SECONDS)
+    return Paces(watch, first, replace(first, vaults=min(5 * interval, oldest)), pause)

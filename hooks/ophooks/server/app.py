@@ -54,7 +54,9 @@ def _call(context: Context, hook: Hook) -> Json | flask.Response:
     if not _is_authorised(context.settings.hook_tokens):
         message = "Send HOOK_TOKEN as a bearer token. Metacontroller reads it when it starts."
         return _refusal(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
-    return hook(context, _body())
+    body = _body()
+    with context.catalog.for_one_call():
+        return hook(context, body)
 
 
 def _is_authorised(tokens: Tokens) -> bool:

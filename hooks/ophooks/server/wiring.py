@@ -43,7 +43,7 @@ def assemble(
 
 
 def _source(settings: Settings) -> Source:
-    """Import only the client in use: the SDK alone takes tens of megabytes."""
+    """Import only the client in use, to save memory."""
     if isinstance(settings.source, Connect):
         from ophooks.onepassword.connect import ConnectClient
 

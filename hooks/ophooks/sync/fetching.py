@@ -3,11 +3,13 @@
 import logging
 from functools import partial
 
-from ophooks.core import keys, marks, nudges, problems, records
-from ophooks.core.evidence import Evidence
+from ophooks.core import drafts, evidence, keys, marks, problems, records
 from ophooks.core.objects import Secret
+from ophooks.core.paths import ItemPath
 from ophooks.core.problems import AskAgain, Problem
 from ophooks.core.wishes import Content, Wish
+from ophooks.onepassword import digests
+from ophooks.onepassword.digests import Digest
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
@@ -27,19 +29,30 @@ def fetch(context: Context, wish: Wish, live: Secret | None) -> Content | Proble
 
 def _content(context: Context, wish: Wish, live: Secret | None) -> Content:
     (path,) = wish.paths
-    evidence = Evidence(reported_version=wish.reported.get(path, 0))
-    if live:
-        evidence = Evidence(records.read_or_infer(live, wish.paths).items, nudges.read(live, path))
-    item = context.catalog.item(path, evidence)
-    found = keys.of_item(
-        item,
-        partial(context.catalog.file, item),
-        allow_empty=context.settings.allow_empty_values,
+    known = evidence.of(wish, path, live, context.now())
+    record = records.read(live) if live else None
+    if live and record and (digest := context.catalog.recall(path, known)):
+        data = drafts.only(live.data, record.keys)
+        if digests.of_data(data) == digest.of_data:
+            return _assemble(path, data, digest)
+
+    item = context.catalog.item(path, known)
+    read = partial(context.catalog.file, item)
+    found = keys.of_item(item, read, allow_empty=context.settings.allow_empty_values)
+    digest = Digest(
+        item.stamp, digests.of_data(found.data), marks.IGNORE_TAG in item.tags, found.notes
     )
+    context.catalog.digests.put(item, digest)
+    return _assemble(path, found.data, digest, is_blank=item.is_blank)
+
+
+def _assemble(
+    path: ItemPath, data: dict[str, bytes], digest: Digest, *, is_blank: bool = False
+) -> Content:
     return Content(
-        data=found.data,
-        items={path: item.stamp},
-        ignored=frozenset([path] if marks.IGNORE_TAG in item.tags else []),
-        blank=frozenset([path] if item.is_blank else []),
-        notes=found.notes,
+        data=data,
+        items={path: digest.stamp},
+        ignored=frozenset([path] if digest.is_ignored else []),
+        blank=frozenset([path] if is_blank else []),
+        notes=digest.notes,
     )

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ophooks.core import usage
+from ophooks.core import records, usage
 from ophooks.core.objects import Json, Resource, Secret
 from ophooks.core.workloads import Workload
 
@@ -122,6 +122,11 @@ def _check_secret(raw: Json, where: str) -> None:
     )
     if not (is_base64 and isinstance(raw.get("type") or "", str)):
         raise MalformedRequest(f"{where} needs a type and base64 data")
+    try:
+        if (written := records.last_written(Resource(raw))) and written.tzinfo is None:
+            raise ValueError
+    except (AttributeError, TypeError, ValueError):
+        raise MalformedRequest(f"{where} needs valid managedFields") from None
 
 
 def _check_objects(values: Any, where: str) -> None:

@@ -95,7 +95,7 @@ def _provide(context: Context, wish: Wish, observed: list[Secret], mark: ChildMa
     if live and claim is Claim.SHARED:
         if all(owner["uid"] != parent.uid for owner in live.owners):
             context.cluster.patch(live, patches.share(live, parent))
-        return Decision(is_shared=True)
+        return Decision(problem=fetched if isinstance(fetched, Problem) else None, is_shared=True)
     if live and _turns_from_shared_item(wish, live, fetched):
         sharing.leave(context, parent, live)
 
@@ -118,13 +118,14 @@ def _provide(context: Context, wish: Wish, observed: list[Secret], mark: ChildMa
 
 
 def _turns_from_shared_item(wish: Wish, live: Secret, fetched: Content | Problem) -> bool:
-    """Whether the parent would put another item into a Secret that other workloads rely on."""
-    return (
-        any(owner["uid"] != wish.parent.uid and workloads.kind_of(owner) for owner in live.owners)
-        and records.read(live) is not None
-        and isinstance(fetched, Content)
-        and not ownership.holds_same_item(wish, live, fetched)
-    )
+    """Whether the parent no longer asks for the item that other workloads rely on it to write."""
+    others = (owner for owner in live.owners if owner["uid"] != wish.parent.uid)
+    if not (any(map(workloads.kind_of, others)) and records.read(live)):
+        return False
+    try:
+        return not ownership.holds_same_item(wish, live, fetched)
+    except Problem as problem:
+        return problem.reason in problems.NO_SUCH_ITEM
 
 
 @functools.cache

@@ -19,7 +19,7 @@ _FORGET_SECONDS = 30
 class Retries:
     def __init__(self, polling_interval: int, clock: Callable[[], float] = time.monotonic) -> None:
         # The rest of the interval is for the age of a cached list, and for the sync itself.
-        self.regular = 0.75 * polling_interval
+        self.regular = polling_interval - min(polling_interval / 4, 60)
         self._lock = threading.Lock()
         self._waiting: dict[Remedy, TLRUCache[str, float]] = {
             remedy: TLRUCache(

@@ -42,7 +42,8 @@ def _fill(context: Context, secret: Secret, wish: Wish) -> Decision:
     fetched = fetching.fetch(context, wish, secret)
     decision = decisions.decide(wish, secret, fetched, context.keyring())
     before, draft = decision.before, decision.draft
-    # With a problem, a Secret that was never filled gets no mark either.
-    if before and draft and (before.items or not decision.problem) and not decision.is_written:
+    # A Secret that must wait for 1Password gets its record even so. Pods may start without its keys
+    # meanwhile, and the record is what lets them be restarted when the keys come.
+    if before and draft and not decision.is_written:
         context.cluster.patch(secret, patches.rewrite(secret, before, draft))
     return decision

@@ -54,6 +54,8 @@ def _heirs(context: Context, live: Secret, leaving: str = "") -> list[Workload]:
 
 def _asks_for(context: Context, workload: Workload, live: Secret, *, is_owner: bool) -> bool:
     """In doubt the answer is yes, which keeps the Secret."""
+    if workload.kind == "Pod" and not is_owner:
+        return False  # Pods may have been left out of the install, and nobody would write it then.
     asks = workload_spec.parse(workload)
     wish = asks.wishes.get(live.name)
     if wish is None:

@@ -44,6 +44,8 @@ def sync(context: Context, body: Any) -> Json:
     is_served = context.settings.serves(workload.namespace)
     if is_served:
         workload = Workload(provision.drop_operator_finalizer(context, workload).raw)
+    if is_served and workload.is_terminating and "orphan" not in workload.finalizers:
+        _pass_on(context, workload, request.attachments)
     if workload.is_terminating or not is_served:
         if request.attachments:
             raise AskAgain("its Secrets stay as they are", context.settings.polling_interval)
@@ -78,6 +80,14 @@ def _workload(raw: Json) -> Workload:
         raise MalformedRequest("the object must be a workload in a namespace")
     protocol.check_templates(workload)
     return workload
+
+
+def _pass_on(context: Context, workload: Workload, children: list[Secret]) -> None:
+    """Metacontroller writes no child of a workload that is being deleted, however long it takes."""
+    for child in children:
+        live = context.live_secret(workload.namespace, child.name)
+        if live and workload.controls(live) and len(live.owners) > 1:
+            sharing.leave(context, workload, live)
 
 
 def _keep_or_release(

@@ -56,6 +56,8 @@ class Sweeps:
         clock: Callable[[], float],
     ) -> None:
         self.vaults_in_use: set[str] = set()
+        # The items of Secrets whose path leads elsewhere or nowhere. Any change may concern those.
+        self.astray: set[str] = set()
         self._cluster = cluster
         self._catalog = catalog
         self._serves = serves
@@ -103,6 +105,11 @@ class Sweeps:
         self.vaults_in_use.update(stamp.vault_id for stamp in followed.values())
         try:
             seen = {path: self._catalog.watched_stamp(path) for path in followed}
+            self.astray.update(
+                held.item_id
+                for path, held in followed.items()
+                if (stamp := seen[path]) is None or stamp.path != held.path
+            )
             if patch := nudges.patch(secret, seen):
                 self._cluster.patch(secret, patch)
         except AskAgain:

@@ -65,6 +65,7 @@ class Watcher:
         if now - self._started_over >= START_OVER_SECONDS:
             self._started_over = self._discovered = now
             in_use.clear()
+            self._sweeps.astray.clear()
             self._sweeps.schedule(sweeps.EVERYTHING)
         elif _titles(before) != _titles(self._vaults):
             self._sweep_repeatedly(sweeps.EVERYTHING)
@@ -97,19 +98,17 @@ class Watcher:
     def _compare(self, vault: Vault) -> bool:
         """Schedule sweeps for what changed in a vault. False means its list is on its way."""
         try:
-            listing = self._catalog.watched_items(vault)
-        except AskAgain:
-            return False
+            listing, is_pending = self._catalog.watched_items(vault)
         except Problem:
             return True
-        before, self._listings[vault.id] = self._listings.get(vault.id), listing
-        if before is listing:
-            return True
-        if before is None or listing.may_resolve_differently(before):
-            self._sweep_repeatedly(sweeps.of_vault(vault.id))
-        if before and (edited := listing.edited_since(before)):
-            self._sweep_repeatedly(sweeps.of_items(vault.id, edited))
-        return True
+        before = self._listings.get(vault.id)
+        if listing and listing is not before:
+            self._listings[vault.id] = listing
+            if before is None:
+                self._sweep_repeatedly(sweeps.of_vault(vault.id))
+            elif changed := listing.changed_since(before):
+                self._sweep_repeatedly(sweeps.of_items(vault.id, changed | self._sweeps.astray))
+        return not is_pending
 
     def _sweep_repeatedly(self, scope: sweeps.Scope) -> None:
         for delay in self._repeats:
