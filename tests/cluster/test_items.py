@@ -165,6 +165,13 @@ def test_an_item_made_after_its_manifest_is_found(tenant):
     tenant.status("late", "True", "Synced")
 
 
+def test_a_secret_that_was_replaced_whole_is_known_by_its_uid(tenant):
+    tenant.synced("app", {"key": "1"})
+    bare = {"metadata": {"name": "app"}, "data": encode({"key": "replaced"})}
+    uid = tenant.api.call("PUT", tenant.api.path("Secret", "app"), bare)["metadata"]["uid"]
+    assert tenant.holds("app", {"key": "1"})["metadata"]["uid"] == uid
+
+
 def test_deleting_the_item_deletes_its_secret(tenant):
     tenant.synced("app", {"key": "1"})
     tenant.api.delete(ITEM, "app")
@@ -208,10 +215,6 @@ class TestWithoutPolling:
             {"metadata": {"annotations": None}},
             {"metadata": {"labels": None}},
             {"metadata": {"ownerReferences": None}},
-            {
-                "metadata": dict.fromkeys(["annotations", "labels", "ownerReferences"]),
-                "data": encode({"key": "replaced"}),
-            },
         ]
 
         def essence(secret):

@@ -43,13 +43,13 @@ def rewrite(live: Secret, before: Record, draft: Draft) -> Json:
     """Write a whole draft at once, so that nobody sees a Secret that is half old and half new."""
     keys, labels, annotations = _dropped(live, before, draft)
     changed = {key: value for key, value in draft.data.items() if live.data.get(key) != value}
-    return {
-        "metadata": {
-            "labels": labels | dict(draft.labels),
-            "annotations": annotations | dict(draft.annotations),
-        },
-        "data": keys | drafts.encoded(changed),
+    metadata = {
+        "labels": labels | dict(draft.labels),
+        "annotations": annotations | dict(draft.annotations),
     }
+    # To an immutable Secret with no data, even an empty map is a change.
+    data = keys | drafts.encoded(changed)
+    return {"metadata": metadata, "data": data} if data else {"metadata": metadata}
 
 
 def adopt(live: Secret, before: Record, draft: Draft, parent: Resource, mark: ChildMark) -> Json:
