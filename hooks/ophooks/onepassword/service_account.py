@@ -163,6 +163,6 @@ def _fields(item: Any) -> Iterator[tuple[str, str]]:
 def _rate_limited() -> Problem:
     return Problem(
         Reason.RATE_LIMITED,
-        "The service account has reached a rate limit, so ophooks pauses for up to an hour. "
+        "The service account has reached a rate limit, so ophooks pauses its requests. "
         "Raise WATCH_INTERVAL, find what else uses the account's quota, or use Connect.",
     )
