@@ -10,6 +10,8 @@ from ophooks.kube.cluster import Address
 from ophooks.onepassword import fetcher
 from ophooks.onepassword.connect import ConnectClient
 from ophooks.watch import watcher
+from tests.quick import recordings
+from tests.quick.fake_cluster import merged
 from tests.quick.harness import NAMESPACE, START
 from tests.quick.test_watch import many, run
 from tests.support.api import data
@@ -124,3 +126,13 @@ def test_many_slowish_files_do_not_add_up_to_a_long_call(hooks):
     hooks.ask()
     assert hooks.post(hooks.request()).status_code == 429
     assert hooks.connect.count("file") < 8
+
+
+def test_a_workload_that_only_shares_a_secret_costs_no_lists_of_its_own(hooks):
+    request = recordings.restore(hooks, "server-side-apply", "workload")
+    sharer = merged(request["object"], {"metadata": {"name": "other", "uid": "other"}})
+    request |= {"object": hooks.cluster.put(sharer), "attachments": {}, "related": {}}
+    for _ in range(5):
+        assert hooks.post(request, route="/v1/workloads/sync").json["attachments"] == []
+    assert len(hooks.secret("web")["metadata"]["ownerReferences"]) == 2
+    assert (hooks.connect.count("vaults"), hooks.connect.count("items")) == (1, 1)

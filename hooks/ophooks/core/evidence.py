@@ -43,8 +43,7 @@ def of(wish: Wish, path: ItemPath, live: Secret | None, now: datetime) -> Eviden
         return Evidence(
             subject=subject,
             reported_version=wish.reported.versions.get(path, 0),
-            # Only a status can say that there never was a Secret.
-            may_be_deleted=bool(wish.reported.versions) or not wish.reported.has_status,
+            may_be_deleted=wish.reported.may_have_had_secret,
         )
     written = records.last_written(live)
     return Evidence(

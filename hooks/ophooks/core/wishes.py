@@ -17,6 +17,11 @@ class Reported:
     versions: Mapping[ItemPath, int] = field(default_factory=dict)
     secret_uid: str | None = None
 
+    @property
+    def may_have_had_secret(self) -> bool:
+        """Only a status can say that there never was one."""
+        return bool(self.versions) or not self.has_status
+
 
 @dataclass(frozen=True)
 class Wish:

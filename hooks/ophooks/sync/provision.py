@@ -84,6 +84,9 @@ def _provide(context: Context, wish: Wish, observed: list[Secret], mark: ChildMa
     parent = wish.parent
     # Any waiting for 1Password comes first, so that the Secret is read just before the answer.
     child = next((one for one in observed if one.name == wish.name), None)
+    if child is None and wish.reported.may_have_had_secret:
+        # A shared Secret is no child either, and must not cost the fresh lists of a deleted one.
+        child = context.live_secret(parent.namespace, wish.name)
     fetched = fetching.fetch(context, wish, child)
     live = context.live_secret(parent.namespace, wish.name)
     if live and (child is None or child.metadata != live.metadata):
