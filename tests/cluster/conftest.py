@@ -30,7 +30,10 @@ def tenant(stack, request):
     yield tenant
     stack.balancer.before_forwarding = None
     stack.connect.behave()
-    stack.connect.server.start()
+    if not stack.connect.server.is_running:
+        # The replicas would remember the outage into the next test.
+        stack.kill_service()
+        stack.connect.server.start()
     stack.connect.account.moves_content_version = True
     tenant.clear()
     assert [call.answer for call in tenant.calls() if call.status not in (200, 429)] == []

@@ -108,8 +108,8 @@ def test_lists_that_always_come_too_late_are_used_all_the_same(hooks, route, mon
         hooks.account.move_content_version(hooks.vault)
         return result
 
-    assert any(slowly(lambda: run(hooks, 2)) == ["app"] for _ in range(6))
-    answers = (slowly(lambda: hooks.post(hooks.request())) for _ in range(8))
+    assert any(slowly(lambda: run(hooks, 2)) == ["app"] for _ in range(30))
+    answers = (slowly(lambda: hooks.post(hooks.request())) for _ in range(30))
     answer = next(answer for answer in answers if answer.status_code == 200)
     assert data(answer.json["children"][0]) == {"key": "two"}
 

@@ -78,6 +78,10 @@ class LoopbackServer:
         return f"{'https' if self._tls else 'http'}://127.0.0.1:{self._port}"
 
     @property
+    def is_running(self) -> bool:
+        return self._listener is not None
+
+    @property
     def connections(self) -> int:
         """How many were accepted since the last start."""
         return self._listener.accepted if self._listener else 0
