@@ -26,14 +26,16 @@ def followed(secret: Resource) -> Mapping[ItemPath, Stamp]:
     return record.items if record and (secret.controller or is_filled) else {}
 
 
-def patch(secret: Resource, seen: Mapping[ItemPath, Stamp | None]) -> Json | None:
+def patch(
+    secret: Resource, holds: Mapping[ItemPath, Stamp], seen: Mapping[ItemPath, Stamp | None]
+) -> Json | None:
     """Return the nudge that a Secret needs, if any.
 
     An item that is no longer listed needs none. An empty list would else write to every Secret.
     """
     news = {
         path: stamp
-        for path, held in followed(secret).items()
+        for path, held in holds.items()
         if (stamp := seen.get(path)) and stamp != held and not held.is_ahead_of(stamp)
     }
     if all(read(secret, path) == stamp for path, stamp in news.items()):

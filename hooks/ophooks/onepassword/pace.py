@@ -7,7 +7,7 @@ from ophooks.settings import Connect, Settings
 # The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
 TICK_SECONDS = 2.0
 
-# One tick short of 30 s, so that the watch lists each vault in use at least that often.
+# Half a tick short of 30 s, so that the watch lists each vault in use at least that often.
 _CONNECT_RELIST_SECONDS = 29.0
 _SERVICE_ACCOUNT_RELIST_SECONDS = 6 * 3600.0
 _SERVICE_ACCOUNT_PAUSE_SECONDS = 900.0

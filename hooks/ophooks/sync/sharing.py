@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator
 
 from ophooks.core import ownership, patches, workload_spec, workloads
-from ophooks.core.objects import Resource, Secret
+from ophooks.core.objects import Json, Resource, Secret
 from ophooks.core.problems import NO_SUCH_ITEM, AskAgain, Problem
 from ophooks.core.workloads import Workload
 from ophooks.kube.cluster import Address, Forbidden
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def leave(context: Context, parent: Resource, live: Secret) -> None:
     """Hand a Secret over if others ask for it. No answer is then safe until it has left us."""
     if heirs := _heirs(context, live, leaving=parent.uid):
-        _hand_over(context, live, [heir.as_owner(controller=False) for heir in heirs])
+        _hand_over(context, live, heirs)
         raise AskAgain(f"the Secret {live.name} has been handed over")
 
 
@@ -29,27 +29,26 @@ def find_successor(context: Context, live: Secret) -> None:
     """Give a new controller to a shared Secret whose last one was deleted."""
     owners = [owner for owner in live.owners if workloads.kind_of(owner)]
     if owners and live.controller is None:
-        heirs = [heir.as_owner(controller=False) for heir in _heirs(context, live)]
         # An owner that no longer asks for the Secret will let it go, as any controller would.
-        _hand_over(context, live, heirs or owners[:1])
+        _hand_over(context, live, _heirs(context, live) or owners[:1])
 
 
-def _hand_over(context: Context, live: Secret, heirs: list[dict[str, str]]) -> None:
+def _hand_over(context: Context, live: Secret, heirs: list[Json]) -> None:
     context.cluster.patch(live, patches.hand_over(live, heirs))
     log.info("Handed a Secret over", extra={"secret": live.address, "to": heirs[0]["name"]})
 
 
-def _heirs(context: Context, live: Secret, leaving: str = "") -> list[Workload]:
-    """Owners come first: they are known to be served by a controller of this install."""
+def _heirs(context: Context, live: Secret, leaving: str = "") -> list[Json]:
+    """Return owner references. Present owners come first, since they are known to be served."""
     owners = {owner["uid"] for owner in live.owners}
     heirs = [
-        workload
+        workload.as_owner(controller=False)
         for workload in _workloads(context, live.namespace)
         if workload.uid != leaving
         and not workload.is_terminating
         and _asks_for(context, workload, live, is_owner=workload.uid in owners)
     ]
-    return sorted(heirs, key=lambda heir: heir.uid not in owners)
+    return sorted(heirs, key=lambda heir: heir["uid"] not in owners)
 
 
 def _asks_for(context: Context, workload: Workload, live: Secret, *, is_owner: bool) -> bool:

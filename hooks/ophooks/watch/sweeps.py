@@ -110,7 +110,7 @@ class Sweeps:
                 for path, held in followed.items()
                 if (stamp := seen[path]) is None or stamp.path != held.path
             )
-            if patch := nudges.patch(secret, seen):
+            if patch := nudges.patch(secret, followed, seen):
                 self._cluster.patch(secret, patch)
         except AskAgain:
             self.schedule(scope, _RETRY_SECONDS)
