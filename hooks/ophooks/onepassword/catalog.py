@@ -157,18 +157,6 @@ class Catalog:
         )
         return self._fetcher.get(request, lambda _: True).value
 
-    def watched_vaults(self) -> list[Vault]:
-        return self.watched.vaults()
-
-    def watched_items(self, vault: Vault) -> tuple[Listing | None, bool]:
-        items, is_pending = self.watched.items(vault)
-        return (items.value.listing if items else None), is_pending
-
-    def watched_version(
-        self, path: ItemPath, held: ItemVersion | None = None
-    ) -> ItemVersion | None:
-        return self.watched.version(path, held)
-
     def _version_of(
         self, vault: Vault, items: Fetched[VaultItems], summary: Summary
     ) -> ItemVersion | None:

@@ -145,8 +145,6 @@ def _pods(context: Context, workload: Workload, changed: Sequence[str]) -> resta
 
     def listed(api_version: str, kind: str) -> Iterator[Resource]:
         address = Address(api_version, kind, workload.namespace)
-        if not hasattr(context.cluster, "labelled"):  # A Cluster written for release 0.1.0.
-            return map(Resource, context.cluster.list(address))
         return map(Resource, context.cluster.labelled(address, pods.selector(workload)))
 
     if not changed:

@@ -41,10 +41,6 @@ _RULES = "x-kubernetes-validations"
 _NOT_FOR_A_CRD = ("$schema", "$comment", "title", "examples", "patternErrorMessage", "allOf")
 
 
-def item_crd() -> Json:
-    return crd(kinds.ITEM)
-
-
 def crd(kind: Kind) -> Json:
     root = _structural(schema.load(schema.of_kind(kind.api_version, kind.name)))
     # The API server describes and checks these itself.

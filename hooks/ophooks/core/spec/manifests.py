@@ -35,10 +35,6 @@ def target(parent: Resource, secret_type: str, copying: Copying) -> Target:
     return replace(found, annotations=only(annotations(parent, copying), [AUTO_RESTART]))
 
 
-def secret_name(parent: Resource) -> str:
-    return section(parent.raw, "spec", "secret").get("name") or parent.name
-
-
 def labels(parent: Resource, copying: Copying) -> dict[str, str]:
     inherited = metadata_keys.inherited(parent.labels, copying.also_tracking)
     return inherited | present(section(parent.raw, "spec", "secret", "labels"))
