@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from ophooks.demo.loopback import free_port
+from ophooks.commands.demo.loopback import free_port
 from tests.cluster.stack import Stack
 from tests.support import files, pods
 from tests.support.control_plane import ControlPlane

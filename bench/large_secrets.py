@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from bench.rig import Arrivals
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.support import pods
 from tests.support.api import encode
 

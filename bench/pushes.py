@@ -3,7 +3,7 @@
 import time
 
 from bench import scenarios
-from ophooks.core.base.metadata_keys import PUSH_TO
+from ophooks.base.metadata_keys import PUSH_TO
 from tests.support.api import encode
 from tests.support.waiting import eventually
 

@@ -6,7 +6,7 @@ import statistics
 import time
 
 from bench.rig import Arrivals
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.support import pods
 
 ROTATIONS = 12

@@ -8,9 +8,9 @@ import sys
 import click
 
 from ophooks import settings
-from ophooks.authoring.commands import render, snapshot, validate
-from ophooks.convert.command import convert
-from ophooks.doctor.command import doctor
+from ophooks.commands.authoring.commands import render, snapshot, validate
+from ophooks.commands.convert.command import convert
+from ophooks.commands.doctor.command import doctor
 from ophooks.version import VERSION
 
 _HELP = {"help_option_names": ["-h", "--help"]}
@@ -58,8 +58,9 @@ def create_hook_token(namespace: str) -> None:
 
     The Helm chart runs this in a Job. Outside a pod, set KUBECONFIG.
     """
-    from ophooks.core.base.problems import AskAgain
-    from ophooks.kube import client, cluster, credentials, hook_token
+    from ophooks.base.problems import AskAgain
+    from ophooks.commands import hook_token
+    from ophooks.kube import client, cluster, credentials
 
     try:
         api = client.ApiClient(credentials.for_service(os.environ.get("KUBECONFIG")))
@@ -77,6 +78,6 @@ def create_hook_token(namespace: str) -> None:
 @main.command()
 def demo() -> None:
     """Show an item becoming a Secret, a rotation and an outage. Needs no cluster or account."""
-    from ophooks.demo import tour
+    from ophooks.commands.demo import tour
 
     tour.run(click.echo)

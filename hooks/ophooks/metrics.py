@@ -4,11 +4,9 @@ A label's value is a fixed word, never a name, a namespace or a path. Prometheus
 step from no series to 1, so a series whose first step matters starts at 0.
 """
 
-import math
-
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
-from ophooks.core.base.problems import Reason
+from ophooks.base.problems import Reason
 from ophooks.version import VERSION
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -38,7 +36,6 @@ WATCH_AGE = Gauge(
     "ophooks_watch_age_seconds",
     "The time since this replica's last good watch, or +Inf if it has had none.",
 )
-WATCH_AGE.set(math.inf)
 LIST_CACHE_USAGE = Gauge(
     "ophooks_list_cache_usage_ratio",
     "The share of the cache of lists that the vaults in use need. Above 1 they do not fit.",

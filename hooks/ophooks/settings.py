@@ -10,9 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.problems import quoted
-from ophooks.core.spec.secret_requests import Copying
+from ophooks.base import metadata_keys
+from ophooks.base.metadata_keys import Copying
+from ophooks.base.problems import quoted
 
 Environment = Mapping[str, str]
 

@@ -5,8 +5,8 @@ It covers items whose fields have labels that are valid keys, asked for by title
 
 from datetime import UTC, datetime
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import timestamp
+from ophooks.base import metadata_keys
+from ophooks.kube.objects import timestamp
 from tests.cluster.tenant import ITEM
 from tests.support.api import encode
 

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from ophooks.demo.service import ServiceProcess
+from ophooks.commands.demo.service import ServiceProcess
 from tests.support import files
 from tests.support.api import data
 

@@ -7,9 +7,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource
-from ophooks.demo import account
+from ophooks.base import metadata_keys
+from ophooks.commands.demo import account
+from ophooks.kube.objects import Resource
 from tests.cluster.rollouts import ON
 from tests.cluster.stack import Stack
 from tests.cluster.tenant import ITEM

@@ -1,6 +1,6 @@
 """Count a workload's rollouts, by what the control plane made of them."""
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster import sentinels
 from tests.support.waiting import eventually
 

@@ -1,6 +1,6 @@
 """A namespace with each way of asking for a Secret that the official operator knows too."""
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.rollouts import ON, Rollouts
 from tests.cluster.tenant import ITEM
 from tests.support import pods

@@ -8,7 +8,7 @@ was due before it has been started, however slow the machine is.
 import contextlib
 import secrets
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.support import pods
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 

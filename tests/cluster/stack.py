@@ -5,8 +5,8 @@ import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from ophooks.demo.account import Account
-from ophooks.demo.connect import ConnectStandIn
+from ophooks.commands.demo.account import Account
+from ophooks.commands.demo.connect import ConnectStandIn
 from tests.support import install
 from tests.support.balancer import Balancer
 

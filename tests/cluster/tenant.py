@@ -2,7 +2,7 @@
 
 import secrets
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster import sentinels
 from tests.support import pods
 from tests.support.api import data

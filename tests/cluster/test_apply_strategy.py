@@ -1,6 +1,6 @@
 """Metacontroller's apply strategy can be switched both ways under Secrets that are in use."""
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster import own_cluster
 from tests.cluster.sample_app import SampleApp
 from tests.cluster.stack import NO_POLLING

@@ -8,7 +8,7 @@ import pytest
 import trustme
 import urllib3
 
-from ophooks.core.spec import crds
+from ophooks.resources import crds, kinds
 from ophooks.version import LABEL, VERSION
 from tests.cluster import own_cluster, pod_runner
 from tests.cluster.rollouts import ON, Rollouts
@@ -188,7 +188,10 @@ def test_a_move_from_the_kustomize_release_and_to_a_second_metacontroller(bare):
         move = ("--take-ownership", "--server-side=false")
         assert "exists already" in deploy(plane, "ophooks", chart.FOLDER, values, *move)
         assert ours.get("Deployment", "ophooks")["metadata"]["uid"] == uid
-        assert plane.api.get(CRD, ITEMS)["spec"]["versions"] == crds.item_crd()["spec"]["versions"]
+        assert (
+            plane.api.get(CRD, ITEMS)["spec"]["versions"]
+            == crds.crd(kinds.ITEM)["spec"]["versions"]
+        )
         proxy.serve(pod_runner.replica(plane, "ophooks"))
 
         # The first instance lets go of our controllers, and a second one takes them.

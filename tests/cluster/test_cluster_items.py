@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ophooks.core.base.metadata_keys import ADOPT
+from ophooks.base.metadata_keys import ADOPT
 from tests.cluster.gitops.demo_vault import Demo
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import ITEM, Tenant

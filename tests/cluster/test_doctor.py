@@ -13,9 +13,8 @@ from collections import Counter
 import pytest
 import yaml
 
-from ophooks.core.base import metadata_keys
-from ophooks.doctor import gather
-from ophooks.kube import kubeconfig
+from ophooks.base import metadata_keys
+from ophooks.commands.doctor import gather, kubeconfig
 from ophooks.kube.client import ApiClient
 from tests.cluster.stack import Stack
 from tests.cluster.tenant import ITEM, Tenant

@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 
 import yaml
 
-from ophooks.doctor import gather, printing, report
-from ophooks.kube import kubeconfig
+from ophooks.commands.doctor import gather, kubeconfig, printing, report
 from ophooks.kube.client import ApiClient
 from tests.support import files, pods
 from tests.support.api import encode

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource
-from ophooks.core.target import nudges
-from ophooks.demo.connect import Fault
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
+from ophooks.kube.objects import Resource
+from ophooks.secrets import nudges
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.tenant import ITEM
 from tests.quick.helpers.fake_cluster import merged
@@ -129,9 +129,9 @@ def test_a_bug_of_ours_keeps_the_secret(tenant, tmp_path):
     tenant.synced("app", {"key": CANARY})
     before = settled_secret(tenant, "app")
     (tmp_path / "sitecustomize.py").write_text(
-        "from ophooks.core.base import secret_types\n"
+        "from ophooks.kube import secret_rules\n"
         "def broken(secret_type, data): raise KeyError(data)\n"
-        "secret_types.check_data = broken\n"
+        "secret_rules.check_data = broken\n"
     )
     tenant.stack.serve(PYTHONPATH=f"{tmp_path}:{files.ROOT / 'hooks'}")
     assert "KeyError" in tenant.status("app", "True", "InternalError")["Synced"]["message"]

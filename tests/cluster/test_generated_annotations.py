@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from ophooks.core.base.metadata_keys import AUTO_RESTART, ITEM_PATH, MITTWALD
+from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_PATH, MITTWALD
 from tests.cluster.gitops.demo_vault import has_baseline, last_restart, one_strategy
 from tests.cluster.stack import NO_POLLING
 from tests.support import pods

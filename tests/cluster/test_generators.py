@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.stack import NO_POLLING
 from tests.support import files, pods

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource
-from ophooks.core.target import records
+from ophooks.base import metadata_keys
+from ophooks.kube.objects import Resource
+from ophooks.secrets import records
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import ITEM
 from tests.support import files

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from ophooks.core.base.metadata_keys import ALLOW_MERGE
+from ophooks.base.metadata_keys import ALLOW_MERGE
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.tenant import ITEM, Tenant
 from tests.support import pods

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.demo.connect import Fault
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
 from tests.cluster import migration_guide, official_operator, own_cluster
 from tests.cluster.conftest import STRATEGIES
 from tests.cluster.sample_app import READERS, SampleApp

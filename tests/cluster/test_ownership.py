@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.tenant import ITEM
 from tests.support.api import data, encode
 from tests.support.waiting import eventually

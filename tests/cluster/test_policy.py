@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import ITEM
 from tests.support.api import data

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import urllib3
 
-from ophooks.core.base.metadata_keys import BASELINE, LAST_RESTARTED
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED
 from tests.cluster import own_cluster
 from tests.cluster.rollouts import OFF, ON, Rollouts
 from tests.cluster.tenant import ITEM, Tenant

@@ -2,8 +2,8 @@
 
 import time
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.restart import times
+from ophooks.base import metadata_keys
+from ophooks.restart import times
 from tests.cluster import official_operator
 from tests.cluster.rollouts import Rollouts
 from tests.support import pods

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource
-from ophooks.core.base.workloads import Workload
-from ophooks.core.restart import times
-from ophooks.core.restart.restarts import SETTLE_SECONDS
+from ophooks.base import metadata_keys
+from ophooks.kube.objects import Resource
+from ophooks.kube.workloads import Workload
+from ophooks.restart import times
+from ophooks.restart.plan_restart import SETTLE_SECONDS
 from tests.cluster import sentinels
 from tests.cluster.rollouts import OFF, ON, Rollouts
 from tests.support import install, pods

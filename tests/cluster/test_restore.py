@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster import own_cluster
 from tests.cluster.sample_app import SampleApp
 from tests.cluster.stack import NO_POLLING

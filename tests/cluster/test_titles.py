@@ -1,6 +1,6 @@
 """What the engine and the API server add to finding an item."""
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.tenant import ITEM
 from tests.support.waiting import eventually
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.demo.connect import Fault
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import ITEM
 from tests.support.api import data

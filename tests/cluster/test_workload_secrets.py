@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.test_ownership import operator_marks, owner
 from tests.support import pods

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from ophooks.core.base.metadata_keys import PUSH_TO, TAKEN_AT
-from ophooks.core.base.objects import Secret, encoded
-from ophooks.core.write import write_records
-from ophooks.demo.account import Account
-from ophooks.demo.connect import ConnectStandIn, Fault
+from ophooks.base.metadata_keys import PUSH_TO, TAKEN_AT
+from ophooks.commands.demo.account import Account
+from ophooks.commands.demo.connect import ConnectStandIn, Fault
+from ophooks.kube.objects import Secret, encoded
+from ophooks.push import write_records
 from tests.cluster import own_cluster
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import Tenant

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from ophooks.demo import account
-from ophooks.demo.connect import ConnectStandIn
-from ophooks.demo.loopback import LoopbackServer, Reply, free_port
-from ophooks.demo.service import write_kubeconfig
+from ophooks.commands.demo import account
+from ophooks.commands.demo.connect import ConnectStandIn
+from ophooks.commands.demo.loopback import LoopbackServer, Reply, free_port
+from ophooks.commands.demo.service import write_kubeconfig
 from tests.packaging import dockerfile
 from tests.packaging.tools import run
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN, SYNC, environment, manifest

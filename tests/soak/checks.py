@@ -5,7 +5,7 @@ import functools
 import bcrypt
 from cryptography.hazmat.primitives import serialization
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak import exemptions, manifests, vaults
 from tests.soak.history import Violation
 

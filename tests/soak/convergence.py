@@ -1,6 +1,6 @@
 """What must hold once the chaos is over."""
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak import checks, exemptions, manifests, restarts
 from tests.soak.history import Violation
 

@@ -6,7 +6,7 @@ a ceiling. Without that evidence it is a violation like any other.
 
 import math
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak.history import (
     CONTROLLER_MANAGER,
     GARBAGE_COLLECTOR,

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak.history import Violation
 from tests.support.canary import CANARY
 

@@ -9,7 +9,7 @@ import itertools
 import json
 from dataclasses import dataclass
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak import vaults
 from tests.support import pods
 from tests.support.api import encode

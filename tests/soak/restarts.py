@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak import manifests
 from tests.soak.history import RACE_SECONDS, Change, Violation
 

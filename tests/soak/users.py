@@ -4,7 +4,7 @@ import time
 
 import urllib3
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.soak import manifests
 from tests.support.api import ApiError
 
@@ -68,7 +68,7 @@ class Users:
         self._delete(parent.kind, parent.name)
 
     def delete_secret(self, parent):
-        self._delete("Secret", manifests.secret_name(parent))
+        self._delete("Secret", manifests.lifecycle(parent).name)
 
     def edit_label(self, parent):
         parent.label += 1
@@ -101,7 +101,7 @@ class Users:
 
     def remove_controller_uid(self, parent):
         name, metadata = (
-            manifests.secret_name(parent),
+            manifests.lifecycle(parent).name,
             {"labels": {metadata_keys.CONTROLLER_UID: None}},
         )
         self._retry(lambda: self._api.patch("Secret", name, metadata=metadata), may_lack=True)

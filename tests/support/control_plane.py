@@ -13,8 +13,8 @@ import trustme
 import urllib3
 import yaml
 
-from ophooks.demo.loopback import free_port
-from ophooks.demo.service import write_kubeconfig
+from ophooks.commands.demo.loopback import free_port
+from ophooks.commands.demo.service import write_kubeconfig
 from tests.support import files
 from tests.support.api import Api, ApiError
 from tests.support.waiting import eventually

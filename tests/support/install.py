@@ -2,7 +2,7 @@
 
 import yaml
 
-from ophooks.demo.service import ServiceProcess
+from ophooks.commands.demo.service import ServiceProcess
 from tests.support import files
 from tests.support.api import encode
 

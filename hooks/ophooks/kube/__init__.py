@@ -1,1 +1,1 @@
-"""The few reads and patches that the hooks make on the Kubernetes API."""
+"""Kubernetes objects, and the few reads and patches that the hooks make on its API."""

@@ -1,9 +1,14 @@
-"""Calls to the Kubernetes API, on plain JSON. Errors carry a status and never the server's text."""
+"""Calls to the Kubernetes API, on plain JSON. Errors carry a status and never the server's text.
+
+The time by which a hook call must end. The Kubernetes calls that it makes share that time.
+"""
 
 import contextlib
 import json
+import math
 import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
@@ -11,12 +16,12 @@ from urllib.parse import quote, urlencode
 import msgspec
 import urllib3
 
-from ophooks import tls
-from ophooks.core.base.objects import Json, MergePatch, Resource
-from ophooks.core.base.problems import AskAgain, Outdated
-from ophooks.kube import deadlines
+from ophooks.base import tls
+from ophooks.base.formats import Json
+from ophooks.base.problems import AskAgain, Outdated
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.credentials import InCluster
+from ophooks.kube.objects import MergePatch, Resource
 
 if TYPE_CHECKING:
     from kubernetes.client import Configuration
@@ -30,6 +35,8 @@ _PAGE_SIZE = 500
 _SMALL_PAGE_SIZE = 50  # For whole Secrets, which can have over a megabyte each.
 # The second is for a pooled connection that the server had closed. Our patches have preconditions.
 _ATTEMPTS = 2
+
+_deadline: ContextVar[float] = ContextVar("ends", default=math.inf)
 
 
 class _PageMetadata(msgspec.Struct):
@@ -160,7 +167,7 @@ class ApiClient:
         # The attempts share one time limit, so a call that has timed out is not sent again.
         ends = time.monotonic() + self._seconds
         for _ in range(_ATTEMPTS):
-            left = min(deadlines.seconds_left(), ends - time.monotonic())
+            left = min(_seconds_left(), ends - time.monotonic())
             if left <= 0:
                 break
             with contextlib.suppress(urllib3.exceptions.HTTPError):
@@ -176,7 +183,7 @@ class ApiClient:
                 if response.status == HTTPStatus.TOO_MANY_REQUESTS:
                     raise AskAgain("the Kubernetes API is busy")
                 return response.status, response.data
-        deadlines.seconds_left()
+        _seconds_left()
         raise ClusterError("The Kubernetes API does not answer.")
 
 
@@ -200,3 +207,22 @@ def _check(status: int, verb: str, address: Address) -> None:
         raise Forbidden(f"{failed} Check the {role} and any admission policy.")
     if status not in (HTTPStatus.OK, HTTPStatus.CREATED):
         raise ClusterError(failed)
+
+
+@contextlib.contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """Set the deadline for a block, and raise AskAgain if the block ends after it."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+        _seconds_left()
+    finally:
+        _deadline.reset(token)
+
+
+def _seconds_left() -> float:
+    """Return the time until the deadline, or raise AskAgain if it has passed."""
+    left = _deadline.get() - time.monotonic()
+    if left <= 0:
+        raise AskAgain("the sync has run out of time")
+    return left

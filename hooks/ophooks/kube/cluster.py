@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from ophooks.core.base.objects import Json, MergePatch, Resource
+from ophooks.base.formats import Json
+from ophooks.kube.objects import MergePatch, Resource
 
 
 class ClusterError(Exception):

@@ -7,7 +7,7 @@ from urllib.request import getproxies
 
 import urllib3
 
-from ophooks import tls
+from ophooks.base import tls
 from ophooks.settings import SettingError, Tokens
 
 if TYPE_CHECKING:

@@ -5,20 +5,23 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from ophooks.core.base.paths import ItemPath, ItemVersion, looks_like_id
-from ophooks.core.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
-from ophooks.core.target.freshness import FreshnessHints
-from ophooks.core.target.moves import Found, earlier_item
-from ophooks.core.vault import lookup
-from ophooks.core.vault.lookup import Listing
-from ophooks.core.vault.vaults import File, Item, Summary, Vault
-from ophooks.onepassword.cache_ttls import Ttl, Ttls
+from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
+from ophooks.onepassword import lookup
 from ophooks.onepassword.digests import Digest, Digests
 from ophooks.onepassword.fetcher import WAIT_TIMEOUT_SECONDS, Fetched, Fetcher, Request
-from ophooks.onepassword.lists import ANY_TIME, Lists, VaultItems
-from ophooks.onepassword.refetches import Refetches
-from ophooks.onepassword.refreshes import Refreshes
-from ophooks.onepassword.source import Source
+from ophooks.onepassword.freshness import Found, FreshnessHints, Refetches, Refreshes, earlier_item
+from ophooks.onepassword.items import (
+    File,
+    Item,
+    ItemPath,
+    ItemVersion,
+    Summary,
+    Vault,
+    looks_like_id,
+)
+from ophooks.onepassword.lists import ANY_TIME, Lists, Ttl, Ttls, VaultItems
+from ophooks.onepassword.lookup import Listing
+from ophooks.onepassword.source import VaultReader
 from ophooks.onepassword.watched import Watched
 
 # The memory that an item, and each of its entries, takes beyond its text.
@@ -32,7 +35,7 @@ _NO_HINTS = FreshnessHints("")
 class Catalog:
     def __init__(
         self,
-        source: Source,
+        source: VaultReader,
         ttls: Ttls,
         clock: Callable[[], float] = time.monotonic,
         timeout: float = WAIT_TIMEOUT_SECONDS,

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from ophooks.core.base import seals
-from ophooks.core.base.paths import ItemPath, ItemVersion
-from ophooks.core.base.problems import Note
-from ophooks.core.vault.vaults import Item, Summary
+from ophooks.base import seals
+from ophooks.base.problems import Note
+from ophooks.onepassword.items import Item, ItemPath, ItemVersion, Summary
 
 MAX_BYTES = 24 * 1024 * 1024
 

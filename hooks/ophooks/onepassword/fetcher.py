@@ -18,8 +18,8 @@ from typing import Any, Generic, TypeVar
 from cachetools import LRUCache
 
 from ophooks import metrics
-from ophooks.core.base import problems
-from ophooks.core.base.problems import AskAgain, Problem, Reason
+from ophooks.base import problems
+from ophooks.base.problems import AskAgain, Problem, Reason
 
 T = TypeVar("T")
 

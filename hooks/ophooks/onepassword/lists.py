@@ -1,23 +1,72 @@
-"""The cached lists of vaults and of items, and how old each may be.
+"""How old a cached list may be, for each use of it. All figures are seconds.
+
+The cached lists of vaults and of items, and how old each may be.
 
 One list answers for every item in it, so the cost of polling does not grow with the items.
 """
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ophooks.core.vault.lookup import Listing
-from ophooks.core.vault.vaults import Vault
-from ophooks.onepassword.cache_ttls import Ttl
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
-from ophooks.onepassword.source import Source
+from ophooks.onepassword.items import Vault
+from ophooks.onepassword.lookup import Listing
+from ophooks.onepassword.source import VaultReader
+from ophooks.settings import ServiceAccount, Settings
+
+# The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
+TICK_SECONDS = 2.0
+
+# Half a tick short of 30 s, so that the watch lists each vault in use at least that often.
+_CONNECT_RELIST_SECONDS = 29.0
+_SERVICE_ACCOUNT_RELIST_SECONDS = 6 * 3600.0
+_SERVICE_ACCOUNT_BACKOFF_SECONDS = 900.0
+_GRACE_SECONDS = 5.0
 
 ANY_TIME = -math.inf
 
 # The memory that one entry takes with its indexes, less its title.
 _ENTRY_BYTES = 500
+
+
+@dataclass(frozen=True)
+class Ttl:
+    vaults: float
+    items: float  # For a vault whose contentVersion stands still, since that is only a hint.
+    after_failure: float  # At most: the backoff starts short, and doubles.
+    # Connect may move contentVersion before it stores the items, so a second list must confirm.
+    confirms: bool = False
+    # A list that came too late for its caller is good for this long, or it might never be used.
+    grace: float = 0
+
+
+@dataclass(frozen=True)
+class Ttls:
+    watch: Ttl
+    first: Ttl  # For a Secret that does not have its item yet.
+    resync: Ttl  # For one that has. A nudge tells it of any news.
+    after_item_failure: float
+    per_refresh: float = TICK_SECONDS / 20  # The ration of `refresh` gains one item in this time.
+
+
+def ttls_for(settings: Settings) -> Ttls:
+    interval = settings.watch_interval
+    # A little under the interval, or a call that came a moment early would skip its turn.
+    # The others are over it, so that they add no request while the watch runs on this replica.
+    watched, fresh = interval - TICK_SECONDS / 4, interval + TICK_SECONDS / 10
+    if isinstance(settings.source, ServiceAccount):
+        watch = Ttl(watched, _SERVICE_ACCOUNT_RELIST_SECONDS, _SERVICE_ACCOUNT_BACKOFF_SECONDS)
+        first = replace(watch, vaults=fresh, grace=_GRACE_SECONDS)
+        return Ttls(watch, first, first, _SERVICE_ACCOUNT_RELIST_SECONDS, per_refresh=3 * interval)
+
+    watch = Ttl(watched, max(_CONNECT_RELIST_SECONDS, watched), TICK_SECONDS, confirms=True)
+    # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
+    oldest = min(settings.polling_interval / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)
+    backoff = min(TICK_SECONDS, oldest)
+    first = Ttl(min(fresh, oldest), oldest, backoff, confirms=True, grace=_GRACE_SECONDS)
+    return Ttls(watch, first, replace(first, vaults=min(5 * interval, oldest)), backoff)
 
 
 @dataclass(frozen=True)
@@ -28,7 +77,7 @@ class VaultItems:
 
 
 class Lists:
-    def __init__(self, source: Source, fetcher: Fetcher, clock: Callable[[], float]) -> None:
+    def __init__(self, source: VaultReader, fetcher: Fetcher, clock: Callable[[], float]) -> None:
         self._source = source
         self._fetcher = fetcher
         self._clock = clock

@@ -6,10 +6,10 @@ import threading
 from cachetools import LRUCache
 
 from ophooks import metrics
-from ophooks.core.base import problems
-from ophooks.core.base.problems import AskAgain, Problem
-from ophooks.core.vault.vaults import ItemChange
-from ophooks.onepassword.source import Destination, MayHaveWritten
+from ophooks.base import problems
+from ophooks.base.problems import AskAgain, Problem
+from ophooks.onepassword.items import ItemChange
+from ophooks.onepassword.source import MayHaveWritten, VaultWriter
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _MAX_FAILURES = 2000
 
 
 class Sender:
-    def __init__(self, destination: Destination, timeout: float = _WAIT_SECONDS) -> None:
+    def __init__(self, destination: VaultWriter, timeout: float = _WAIT_SECONDS) -> None:
         self._destination = destination
         self._timeout = timeout
         self._lock = threading.Lock()

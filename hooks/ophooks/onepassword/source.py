@@ -1,16 +1,19 @@
-"""What the catalog needs from a way into 1Password."""
+"""What the catalog needs from a way into 1Password.
+
+Stands where 1Password would, in an install that only generates secrets.
+"""
 
 from typing import Protocol
 
-from ophooks.core.base.problems import Problem, Reason
-from ophooks.core.vault.vaults import File, Item, ItemChange, Summary, Vault
+from ophooks.base.problems import Problem, Reason
+from ophooks.onepassword.items import File, Item, ItemChange, Summary, Vault
 from ophooks.settings import SettingError, Tokens
 
 # A new Connect server holds requests for up to 10 s while it first syncs.
 DEADLINE_SECONDS = 11.0
 
 
-class Source(Protocol):
+class VaultReader(Protocol):
     """Each call asks 1Password, and raises a Problem if it gets no usable answer."""
 
     serves_unlisted: bool  # Whether an ID that no list shows is still worth asking for.
@@ -25,12 +28,12 @@ class Source(Protocol):
     def file(self, item: Item, file: File) -> bytes: ...
 
 
-class Destination(Protocol):
+class VaultWriter(Protocol):
     def write(self, change: ItemChange) -> None:
         """Send a write once. Any Problem but MayHaveWritten means that nothing was written."""
 
 
-class Client(Source, Destination, Protocol):
+class Client(VaultReader, VaultWriter, Protocol):
     pass
 
 
@@ -43,3 +46,22 @@ def current_token(tokens: Tokens) -> str:
         return tokens.read()[0]
     except SettingError as error:
         raise Problem(Reason.UNAUTHORIZED, str(error)) from None
+
+
+class NoSource:
+    serves_unlisted = False
+
+    def vaults(self) -> list[Vault]:
+        return []
+
+    def summaries(self, vault_id: str) -> list[Summary]:
+        return []
+
+    def item(self, vault_id: str, item_id: str) -> Item | None:
+        return None
+
+    def file(self, item: Item, file: File) -> bytes:
+        raise LookupError("there is no item that could have a file")
+
+    def write(self, change: ItemChange) -> None:
+        raise LookupError("there is no vault to write to")

@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ophooks.core.base.paths import ItemPath, ItemVersion
-from ophooks.core.base.problems import AskAgain
-from ophooks.core.vault import lookup
-from ophooks.core.vault.vaults import Summary, Vault
-from ophooks.onepassword.cache_ttls import Ttl
+from ophooks.base.problems import AskAgain
+from ophooks.onepassword import lookup
 from ophooks.onepassword.fetcher import Fetched
-from ophooks.onepassword.lists import ANY_TIME, Lists, VaultItems
+from ophooks.onepassword.items import ItemPath, ItemVersion, Summary, Vault
+from ophooks.onepassword.lists import ANY_TIME, Lists, Ttl, VaultItems
 
 _Items = Fetched[VaultItems]
 _VersionOf = Callable[[Vault, _Items, Summary], ItemVersion | None]

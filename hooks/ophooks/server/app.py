@@ -17,26 +17,24 @@ import prometheus_client
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from ophooks import metrics
-from ophooks.core.base import problems
-from ophooks.core.base.objects import Json, section
-from ophooks.core.base.problems import AskAgain, Outdated
-from ophooks.core.spec import kinds
-from ophooks.kube import deadlines
+from ophooks.base import problems
+from ophooks.base.formats import Json
+from ophooks.base.problems import AskAgain, Outdated
+from ophooks.fanout import hook as fanout
+from ophooks.generate import hook as generate
+from ophooks.kube import client
 from ophooks.kube.cluster import ClusterError
+from ophooks.kube.objects import section
+from ophooks.push import hook as push
+from ophooks.resources import kinds
+from ophooks.restart import hook as restart
+from ophooks.secrets import resolve
+from ophooks.secrets.hooks import filled, manifests, merged
 from ophooks.server import gauges, large_requests
 from ophooks.settings import SettingError, Tokens
 from ophooks.sync.context import Context
-from ophooks.sync.hooks import (
-    cluster_items,
-    composites,
-    generated_secrets,
-    merged,
-    pushes,
-    secrets,
-    watch,
-    workloads,
-)
 from ophooks.sync.protocol import ClusterItemBody, MalformedRequest, parent_version
+from ophooks.watch import hook as watch
 
 log = logging.getLogger(__name__)
 
@@ -47,19 +45,19 @@ MAX_REQUEST_BYTES = 16 * 1024 * 1024
 _SYNCED_OUTCOMES = {"True": "ok", "Unknown": "pending", "False": "problem"}
 
 HOOKS: dict[str, Hook] = {
-    "/v1/generated-secrets/sync": generated_secrets.sync,
-    "/v1/items/sync": partial(composites.sync, kinds.ITEM),
+    "/v1/cluster-items/customize": fanout.customize,
+    "/v1/cluster-items/sync": fanout.sync,
+    "/v1/generated-secrets/sync": generate.sync_annotated,
+    "/v1/items/sync": partial(manifests.sync, kinds.ITEM, resolve.item_values),
     "/v1/merges/sync": merged.sync,
-    "/v1/pushes/sync": pushes.sync,
-    "/v1/reloader/customize": partial(workloads.customize, with_reloader=True),
-    "/v1/reloader/sync": partial(workloads.sync, with_reloader=True),
-    "/v1/cluster-items/customize": cluster_items.customize,
-    "/v1/cluster-items/sync": cluster_items.sync,
-    "/v1/secrets/sync": secrets.sync,
+    "/v1/pushes/sync": push.sync,
+    "/v1/reloader/customize": partial(restart.customize, with_reloader=True),
+    "/v1/reloader/sync": partial(restart.sync, with_reloader=True),
+    "/v1/secrets/sync": filled.sync,
     "/v1/watch/sync": watch.sync,
-    "/v1/workloads/customize": workloads.customize,
-    "/v1/workloads/sync": workloads.sync,
-    **{f"/v1/{kind.plural}/sync": partial(composites.sync, kind) for kind in kinds.GENERATORS},
+    "/v1/workloads/customize": restart.customize,
+    "/v1/workloads/sync": restart.sync,
+    **{f"/v1/{kind.plural}/sync": partial(generate.sync, kind) for kind in kinds.GENERATORS},
 }
 # Seconds, each below the hook's `timeout` in metacontroller/. After that Metacontroller reports an
 # error and starts another sync, beside the one that still runs. The customize hook does no I/O.
@@ -91,7 +89,7 @@ def create(context: Context) -> flask.Flask:
 def _answer(context: Context, route: str, hook: Hook) -> flask.Response:
     with metrics.SYNC_SECONDS.labels(route).time():
         try:
-            with deadlines.within(DEADLINES[route]):
+            with client.deadline(DEADLINES[route]):
                 answer = _call(context, hook)
             response = flask.make_response(answer)
         except Exception as error:  # noqa: BLE001 (_error_response logs a bug)

@@ -7,12 +7,16 @@ from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector, CollectorRegistry
 
+from ophooks import metrics
+from ophooks.settings import Connect
 from ophooks.sync.context import Context
-from ophooks.sync.unsynced import Labels
+from ophooks.sync.retries import Labels
+from ophooks.watch.hook import Watcher
 
 
 def registry(context: Context) -> CollectorRegistry:
     """Return all that /metrics serves: these gauges, and the metrics of `ophooks.metrics`."""
+    metrics.WATCH_AGE.set_function(context.singleton(Watcher, context).age)
     combined = CollectorRegistry(auto_describe=True)  # `?name[]=` needs to know the names.
     combined.register(REGISTRY)
     combined.register(_Gauges(context))
@@ -52,7 +56,7 @@ class _Gauges(Collector):
         for labels, number in self.context.unsynced.counts().items():
             unsynced.add_metric(labels, number)
         yield unsynced
-        for part, is_healthy in self.context.connect_health().items():
+        for part, is_healthy in _connect_health(self.context).items():
             health.add_metric([part], is_healthy)
         yield health
         for labels, number in self.context.deferred_restarts.counts().items():
@@ -61,3 +65,11 @@ class _Gauges(Collector):
         for labels, number in self.context.unpushed.counts().items():
             unpushed.add_metric((labels.uid, labels.namespace, labels.reason), number)
         yield unpushed
+
+
+def _connect_health(context: Context) -> dict[str, bool]:
+    if not isinstance(source := context.settings.source, Connect):
+        return {}
+    from ophooks.onepassword.connect.health import ConnectHealth
+
+    return context.singleton(ConnectHealth, source, context.clock)()

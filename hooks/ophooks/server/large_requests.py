@@ -16,7 +16,7 @@ import flask
 import msgspec
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from ophooks.core.base.metadata_keys import is_record
+from ophooks.base.metadata_keys import is_record
 from ophooks.sync.protocol import DATA_DROPPED
 
 CHUNK_BYTES = 1024 * 1024  # A shorter request is parsed at once.

@@ -1,1 +1,1 @@
-"""One module for each hook, and the path to a Secret that they share."""
+"""What all hooks share: Metacontroller's requests, the Context, Events and retries."""

@@ -1,49 +1,62 @@
-"""All that a hook may use besides its request."""
+"""All that a hook may use besides its request. A replica has one Context."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, ParamSpec, TypeVar
 
-from ophooks.core.base.objects import Secret
-from ophooks.core.base.seals import Keyring
+from ophooks.base.seals import Keyring
 from ophooks.kube.cluster import Address, Cluster
+from ophooks.kube.objects import Secret
 from ophooks.onepassword.catalog import Catalog
+from ophooks.onepassword.policy import PolicyFile
 from ophooks.onepassword.sender import Sender
-from ophooks.policy_file import PolicyFile
 from ophooks.settings import Settings
 from ophooks.sync.events import Events
-from ophooks.sync.failures import Failures
-from ophooks.sync.fresh_reads import FreshReads
-from ophooks.sync.removed_baselines import RemovedBaselines
-from ophooks.sync.retries import Retries
-from ophooks.sync.reverts import Reverts
-from ophooks.sync.rsa_keys import RsaKeys
-from ophooks.sync.unsynced import Unsynced
-from ophooks.sync.waiting_restarts import WaitingRestarts
-from ophooks.watch.watcher import Watcher
+from ophooks.sync.retries import Retries, Unsynced
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
 class Context:
-    settings: Settings
-    catalog: Catalog
-    cluster: Cluster
-    events: Events
-    retries: Retries
-    watcher: Watcher
-    now: Callable[[], datetime]
-    policy: PolicyFile
-    failures: Failures = field(default_factory=Failures)
-    reverts: Reverts = field(default_factory=Reverts)
-    rsa_keys: RsaKeys = field(default_factory=RsaKeys)
-    waiting_restarts: WaitingRestarts = field(default_factory=WaitingRestarts)
-    unsynced: Unsynced = field(default_factory=Unsynced)
-    connect_health: Callable[[], dict[str, bool]] = dict
-    deferred_restarts: Unsynced = field(default_factory=Unsynced)
-    unpushed: Unsynced = field(default_factory=Unsynced)
-    fresh_reads: FreshReads = field(default_factory=FreshReads)
-    removed_baselines: RemovedBaselines = field(default_factory=RemovedBaselines)
-    sender: Sender | None = None  # Only the service has one, so no command can write.
+    """`clock` is monotonic, and `now` is the time of day. Tests give their own."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        sender: Sender,
+        cluster: Cluster,
+        clock: Callable[[], float],
+        now: Callable[[], datetime],
+    ) -> None:
+        self.settings = settings
+        self.catalog = catalog
+        self.sender = sender
+        self.cluster = cluster
+        self.clock = clock
+        self.now = now
+        self.policy = PolicyFile(settings.policy_file)
+        self.policy.current()  # Logs a broken file at the start.
+        self.events = Events(cluster, now)
+        self.retries = Retries(settings.polling_interval, clock)
+        self.unsynced = Unsynced(clock)
+        self.deferred_restarts = Unsynced(clock)
+        self.unpushed = Unsynced(clock)
+        self._lock = threading.Lock()
+        self._singletons: dict[object, Any] = {}
+
+    def singleton(self, kind: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Return this replica's one instance of a class, which the first call makes.
+
+        A feature keeps its caches here, so that the Context need not import the features.
+        """
+        with self._lock:
+            if kind not in self._singletons:
+                self._singletons[kind] = kind(*args, **kwargs)
+            instance: T = self._singletons[kind]
+        return instance
 
     def keyring(self) -> Keyring:
         return Keyring(self.settings.hook_tokens.read())

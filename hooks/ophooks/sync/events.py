@@ -12,9 +12,10 @@ from datetime import datetime
 from cachetools import TTLCache
 
 from ophooks import metrics
-from ophooks.core.base.objects import Json, Resource, timestamp
-from ophooks.core.base.problems import AskAgain, Note, Problem, Reason
+from ophooks.base.formats import Json
+from ophooks.base.problems import AskAgain, Note, Problem, Reason
 from ophooks.kube.cluster import Cluster, ClusterError
+from ophooks.kube.objects import Resource, timestamp
 
 log = logging.getLogger(__name__)
 

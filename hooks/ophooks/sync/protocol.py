@@ -6,10 +6,11 @@ from typing import Annotated, Any, NotRequired, Required, TypedDict
 
 import msgspec
 
-from ophooks.core.base.objects import ConfigMap, Json, OwnerReference, Resource, Secret, section
-from ophooks.core.base.workloads import Workload
-from ophooks.core.restart import usage
-from ophooks.core.spec import kinds
+from ophooks.base.formats import Json
+from ophooks.kube import usage, workloads
+from ophooks.kube.objects import ConfigMap, OwnerReference, Resource, Secret, section
+from ophooks.kube.workloads import Workload
+from ophooks.resources import kinds
 
 # A field that marks a related object whose data was dropped as the request was read.
 DATA_DROPPED = "ophooksDataDropped"
@@ -157,14 +158,18 @@ def parent_version(body: Json) -> tuple[str, str]:
     return metadata["uid"], metadata.get("resourceVersion", "")
 
 
-def check_templates(workload: Workload) -> None:
+def workload(raw: Json) -> Workload:
+    """Return a request's parent as a workload, once its pod template is known to be valid."""
+    workload = Workload(raw)
+    if not (workloads.kind_of(raw) and workload.namespace):
+        raise MalformedRequest("the object must be a workload in a namespace")
     try:
         texts = [text for place in workload.annotation_places for text in place.values()]
         texts += section(workload.raw, "spec", "selector", "matchLabels").values()
         texts += usage.secrets_read_by(workload.pod_spec)
         texts += usage.read_by(workload.pod_spec, usage.CONFIG_MAP)
         if all(isinstance(text, str) for text in texts):
-            return
+            return workload
     except (AttributeError, TypeError):
         pass
     raise MalformedRequest("the workload needs a valid pod template")

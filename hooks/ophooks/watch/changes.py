@@ -6,12 +6,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from ophooks import metrics
-from ophooks.core.vault.lookup import Listing
-from ophooks.core.vault.vaults import Vault
 from ophooks.onepassword import fetcher
-from ophooks.onepassword.cache_ttls import TICK_SECONDS
 from ophooks.onepassword.fetcher import Fetched
-from ophooks.onepassword.lists import VaultItems
+from ophooks.onepassword.items import Vault
+from ophooks.onepassword.lists import TICK_SECONDS, VaultItems
+from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.watched import Watched
 
 log = logging.getLogger(__name__)

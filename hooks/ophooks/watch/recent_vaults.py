@@ -2,7 +2,7 @@
 
 import math
 
-from ophooks.core.vault.vaults import Vault
+from ophooks.onepassword.items import Vault
 
 
 class RecentVaults:

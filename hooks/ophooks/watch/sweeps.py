@@ -7,13 +7,14 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from ophooks.core.base.metadata_keys import ITEM_LABEL, SEVERAL, VAULT_LABEL
-from ophooks.core.base.objects import Json, Resource
-from ophooks.core.base.problems import AskAgain, Problem
-from ophooks.core.target import writers
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL, VAULT_LABEL
+from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Cluster, ClusterError
+from ophooks.kube.objects import Resource
 from ophooks.onepassword.catalog import Catalog
-from ophooks.policy_file import PolicyFile
+from ophooks.onepassword.policy import PolicyFile
+from ophooks.secrets import writers
 from ophooks.watch.visits import Visits
 
 log = logging.getLogger(__name__)

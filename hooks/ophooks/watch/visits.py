@@ -7,16 +7,16 @@ every Secret, so it waits until later lists confirm it.
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ophooks.core.base.objects import MergePatch, Resource
-from ophooks.core.base.paths import ItemPath, ItemVersion, looks_like_id
-from ophooks.core.base.problems import NO_SUCH_ITEM, Problem, Reason
-from ophooks.core.target import nudges
-from ophooks.core.target.freshness import FreshnessHints
-from ophooks.core.vault import lookup
+from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason
 from ophooks.kube.cluster import Cluster
+from ophooks.kube.objects import MergePatch, Resource
+from ophooks.onepassword import lookup
 from ophooks.onepassword.catalog import Catalog
+from ophooks.onepassword.freshness import FreshnessHints
+from ophooks.onepassword.items import ItemPath, ItemVersion, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME
-from ophooks.policy_file import PolicyFile
+from ophooks.onepassword.policy import PolicyFile
+from ophooks.secrets import nudges
 from ophooks.watch.recent_vaults import RecentVaults
 
 # By then the other replicas have listed the vaults again too, so any of them can answer the nudge.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.conftest import STRATEGIES
 from tests.support import sample_vault
 from tests.support.waiting import eventually

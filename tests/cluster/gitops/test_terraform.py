@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.gitops.demo_vault import has_baseline, last_restart, one_strategy
 from tests.cluster.tenant import ITEM
 from tests.support import clients, files

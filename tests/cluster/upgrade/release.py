@@ -4,7 +4,7 @@ import subprocess
 
 import urllib3
 
-from ophooks.demo.service import ServiceProcess
+from ophooks.commands.demo.service import ServiceProcess
 from tests.cluster.stack import NO_POLLING, REPLICAS
 from tests.cluster.upgrade.scenario import HOOK_TOKEN
 from tests.support import install

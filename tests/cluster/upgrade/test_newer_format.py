@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.tenant import ITEM
 from tests.support import pods

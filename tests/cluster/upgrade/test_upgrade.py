@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource
+from ophooks.base import metadata_keys
+from ophooks.kube.objects import Resource
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import GENERATORS, ITEM
 from tests.cluster.upgrade import recording

@@ -1,7 +1,7 @@
 """A ClusterOnePasswordItem in the fake cluster, whose items the real hook then serves."""
 
-from ophooks.core.base.objects import Resource
 from ophooks.kube.cluster import Address
+from ophooks.kube.objects import Resource
 from tests.quick.helpers.fake_cluster import address_of, merged
 from tests.quick.helpers.harness import Answer
 

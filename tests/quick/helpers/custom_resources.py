@@ -2,9 +2,9 @@
 
 import itertools
 
-from ophooks.core.base.objects import Resource
-from ophooks.core.spec import kinds
 from ophooks.kube.cluster import Address
+from ophooks.kube.objects import Resource
+from ophooks.resources import kinds
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.harness import NAMESPACE, Answer
 from tests.support.api import raw_data

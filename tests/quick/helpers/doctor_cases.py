@@ -5,11 +5,11 @@ A change that adds none is a near miss of the one before it.
 
 import json
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource
-from ophooks.core.base.problems import Problem, Reason
-from ophooks.core.spec import lifecycle
-from ophooks.doctor.facts import CRD, ITEM, Preview, Probe, resource_name
+from ophooks.base import metadata_keys
+from ophooks.base.problems import Problem, Reason
+from ophooks.commands.doctor.facts import CRD, ITEM, Preview, Probe, resource_name
+from ophooks.kube.objects import Resource
+from ophooks.resources import manifests
 from tests.quick.helpers.doctor_cluster import (
     ENGINE_IMAGE,
     IDS,
@@ -66,7 +66,7 @@ def kept(cluster):
 
 def merging(cluster):
     spec = {"itemPath": OTHER, "secret": {"name": "db", "mode": "Merge"}}
-    key = metadata_keys.MERGED + lifecycle.writer_of(Resource(cluster.item("more", spec=spec)))
+    key = metadata_keys.MERGED + manifests.record_id(Resource(cluster.item("more", spec=spec)))
     record = json.dumps({"parent": "OnePasswordItem/more", "keys": ["more"]})
     cluster.get("Secret", "db")["metadata"]["annotations"] |= {
         key: record,

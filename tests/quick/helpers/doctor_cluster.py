@@ -7,11 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource, Secret
-from ophooks.core.spec import crds, kinds
-from ophooks.doctor import manifests, report
-from ophooks.doctor.facts import (
+from ophooks.base import metadata_keys
+from ophooks.commands.doctor import manifests, report
+from ophooks.commands.doctor.facts import (
     API_VERSIONS,
     CLUSTER_ITEM,
     CONTROLLERS,
@@ -21,6 +19,8 @@ from ophooks.doctor.facts import (
     Facts,
     resource_name,
 )
+from ophooks.kube.objects import Resource, Secret
+from ophooks.resources import crds, kinds
 from tests.support import files, pods
 from tests.support.api import encode
 from tests.support.canary import CANARY
@@ -86,7 +86,7 @@ class DoctorCluster:
         return cluster
 
     def install(self):
-        self.keep(crds.item_crd())
+        self.keep(crds.crd(kinds.ITEM))
         self.keep(crds.crd(kinds.CLUSTER_ITEM))
         for path in (files.ROOT / "metacontroller/controllers").iterdir():
             self.keep(shipped(path))

@@ -4,9 +4,9 @@ import copy
 import itertools
 import re
 
-from ophooks.core.base.objects import Resource
-from ophooks.core.base.problems import Outdated
+from ophooks.base.problems import Outdated
 from ophooks.kube.cluster import Address
+from ophooks.kube.objects import Resource
 from tests.quick.helpers import managed_fields
 
 

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from tests.quick.helpers.custom_resources import Parent
 from tests.support import files
 

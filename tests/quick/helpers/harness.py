@@ -6,14 +6,15 @@ Nothing here acts by itself. A test makes each call, and says when an answer is 
 from datetime import UTC, datetime, timedelta
 
 from ophooks import settings
-from ophooks.demo.account import Account
-from ophooks.demo.connect import ConnectStandIn
+from ophooks.commands.demo.account import Account
+from ophooks.commands.demo.connect import ConnectStandIn
 from ophooks.kube.cluster import Address
-from ophooks.onepassword import cache_ttls
+from ophooks.onepassword import lists
 from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.connect import ConnectClient
+from ophooks.onepassword.connect.client import ConnectClient
 from ophooks.onepassword.sender import Sender
-from ophooks.server import app, wiring
+from ophooks.server import app
+from ophooks.sync.context import Context
 from tests.quick.helpers.fake_cluster import FakeCluster, merged
 from tests.quick.helpers.fake_metacontroller import FakeMetacontroller
 from tests.support import pods
@@ -117,11 +118,9 @@ class Harness:
         """Start a replica with these settings and an empty cache. Calls then go to it."""
         loaded = settings.load(environment(self.connect.server.url, **variables))
         source = source(loaded.source) if source else ConnectClient(loaded.source, WAIT_TIMEOUT)
-        catalog = Catalog(source, cache_ttls.of(loaded), self.clock, timeout)
+        catalog = Catalog(source, lists.ttls_for(loaded), self.clock, timeout)
         clocks = self.clock, self.clock.now
-        self.context = wiring.assemble(
-            loaded, catalog, self.cluster, *clocks, Sender(source, timeout)
-        )
+        self.context = Context(loaded, catalog, Sender(source, timeout), self.cluster, *clocks)
         self.client = app.create(self.context).test_client()
         return self.client
 

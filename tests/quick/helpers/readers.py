@@ -2,8 +2,8 @@
 
 import copy
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import Resource, timestamp
+from ophooks.base import metadata_keys
+from ophooks.kube.objects import Resource, timestamp
 from tests.quick.helpers.fake_cluster import address_of, merged
 from tests.quick.helpers.harness import NAMESPACE
 from tests.support import pods

@@ -1,10 +1,10 @@
 """Secrets that push and generators that store, with time that passes between their syncs."""
 
-from ophooks.core.base.metadata_keys import PUSH_TO
-from ophooks.core.base.objects import Secret, encoded
-from ophooks.core.vault import receipts
-from ophooks.core.write import write_records
+from ophooks.base.metadata_keys import PUSH_TO
 from ophooks.kube.cluster import Address
+from ophooks.kube.objects import Secret, encoded
+from ophooks.onepassword import receipts
+from ophooks.push import write_records
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.generators import PASSWORD, STRING
 from tests.quick.helpers.harness import NAMESPACE, Answer, Harness

@@ -6,9 +6,9 @@ import re
 import pytest
 import yaml
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.problems import Reason, Remedy
-from ophooks.demo.connect import Fault
+from ophooks.base import metadata_keys
+from ophooks.base.problems import Reason, Remedy
+from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import Address
 from tests.quick.helpers.harness import NAMESPACE, manifest
 from tests.support import chart, clients, files

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import yaml
 
-from ophooks.core.base.problems import Reason
+from ophooks.base.problems import Reason
 from ophooks.server import app
 from tests.quick.helpers.custom_resources import Parent
 from tests.support import files, sample_vault

@@ -10,9 +10,9 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from ophooks.core.base import metadata_keys
-from ophooks.onepassword.no_source import NoSource
-from ophooks.onepassword.service_account import ServiceAccountClient
+from ophooks.base import metadata_keys
+from ophooks.onepassword.service_account.client import ServiceAccountClient
+from ophooks.onepassword.source import NoSource
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.readers import ON

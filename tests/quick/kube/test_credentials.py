@@ -12,8 +12,9 @@ import pytest
 import trustme
 from kubernetes.config import incluster_config
 
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.kube import credentials, kubeconfig
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.doctor import kubeconfig
+from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import wiring
@@ -170,7 +171,7 @@ def test_a_pod_uses_the_proxy_of_its_environment_unless_the_api_is_exempt(serve,
 def test_the_service_imports_no_large_package_that_a_pod_does_not_need():
     code = (
         "import sys, ophooks.cli, ophooks.server.app, ophooks.server.wiring,"
-        "ophooks.onepassword.connect; print(*sys.modules)"
+        "ophooks.onepassword.connect.client; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], env={}, text=True).split()
     assert {"kubernetes", "requests", "pydantic", "cryptography"}.isdisjoint(loaded)

@@ -1,16 +1,15 @@
 """How often a Kubernetes call is sent, and the deadline of a sync."""
 
 import threading
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from ophooks.core.base.problems import AskAgain
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.demo.service import write_kubeconfig
-from ophooks.kube import deadlines, kubeconfig
-from ophooks.kube.client import ApiClient
+from ophooks.base.problems import AskAgain
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.service import write_kubeconfig
+from ophooks.commands.doctor import kubeconfig
+from ophooks.kube.client import ApiClient, deadline
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import app
 from tests.quick.helpers.harness import SYNC
@@ -63,7 +62,7 @@ def test_a_call_whose_connection_is_closed_is_sent_once_more(api):
 
 def test_no_call_is_sent_after_the_deadline(api):
     client = api.client()
-    with pytest.raises(AskAgain, match="out of time"), deadlines.within(0):
+    with pytest.raises(AskAgain, match="out of time"), deadline(0):
         client.get(secret("late"))
     client.get(secret("quick"))
     assert api.asked == ["quick"]
@@ -72,7 +71,7 @@ def test_no_call_is_sent_after_the_deadline(api):
 def test_a_sync_whose_call_outlasts_the_deadline_is_answered_with_429(hooks, api, monkeypatch):
     hooks.synced()
     monkeypatch.setitem(app.DEADLINES, SYNC, 0.2)
-    hooks.client = app.create(replace(hooks.context, cluster=api.client(3600))).test_client()
+    hooks.context.cluster = api.client(3600)
     response = hooks.post(hooks.request())
     assert (response.status_code, response.headers["Retry-After"]) == (429, "1")
 

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from ophooks import cli
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.demo.service import write_kubeconfig
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.service import write_kubeconfig
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.kube import kubeconfig
+from ophooks.commands.doctor import kubeconfig
 from ophooks.settings import SettingError
 from tests.quick.helpers.kubeconfigs import context_file
 from tests.support.canary import CANARY, leaks

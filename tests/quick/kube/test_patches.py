@@ -2,13 +2,13 @@
 
 import pytest
 
-from ophooks.core.base.objects import Resource
-from ophooks.core.base.problems import AskAgain, Outdated
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.demo.service import write_kubeconfig
-from ophooks.kube import kubeconfig
+from ophooks.base.problems import AskAgain, Outdated
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.service import write_kubeconfig
+from ophooks.commands.doctor import kubeconfig
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import ClusterError, Forbidden
+from ophooks.kube.objects import Resource
 from tests.support.waiting import WAIT_TIMEOUT
 
 METADATA = {"name": "app", "namespace": "shop", "uid": "1", "resourceVersion": "7"}

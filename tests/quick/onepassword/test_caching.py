@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.demo.connect import Fault
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
 from ophooks.onepassword import fetcher
-from ophooks.onepassword.connect import ConnectClient
-from ophooks.watch import watcher
+from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.watch import hook as watcher
 from tests.quick.helpers import recordings
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.watching import many, run

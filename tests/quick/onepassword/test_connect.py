@@ -7,11 +7,11 @@ import ssl
 import pytest
 import trustme
 
-from ophooks.core.base import limits
-from ophooks.core.base.problems import Problem
-from ophooks.demo.connect import ConnectStandIn, Fault
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.onepassword import connect
+from ophooks.base.problems import Problem
+from ophooks.commands.demo.connect import ConnectStandIn, Fault
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.kube import secret_rules
+from ophooks.onepassword.connect import client
 from tests.quick.helpers.harness import CONNECT_TOKEN, connect_client
 from tests.support.canary import CANARY, leaks
 from tests.support.certificates import minimal_authority
@@ -206,7 +206,7 @@ def test_a_host_may_have_a_path_and_a_trailing_slash(serve):
 
 
 @pytest.mark.parametrize(
-    ("route", "limit"), [("item", connect.MAX_ITEM_BYTES), ("file", limits.MAX_DATA_BYTES)]
+    ("route", "limit"), [("item", client.MAX_ITEM_BYTES), ("file", secret_rules.MAX_DATA_BYTES)]
 )
 def test_a_reply_over_the_limit_is_refused(hooks, calls, route, limit):
     hooks.connect.misbehave(Fault(b" " * (limit + 1)))
@@ -217,5 +217,5 @@ def test_a_compressed_list_is_limited_by_its_full_size(serve, monkeypatch):
     reply = Reply(200, gzip.compress(b"[]" + b" " * 200_000), {"Content-Encoding": "gzip"})
     client = connect_client(serve(LoopbackServer(lambda *_: reply)))
     assert client.vaults() == []
-    monkeypatch.setattr(connect, "MAX_LIST_BYTES", 100_000)
+    monkeypatch.setattr("ophooks.onepassword.connect.client.MAX_LIST_BYTES", 100_000)
     assert failure(client.vaults).reason == "TooLarge"

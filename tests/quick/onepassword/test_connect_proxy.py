@@ -4,7 +4,7 @@ from urllib.request import getproxies
 
 import pytest
 
-from ophooks.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
 from tests.quick.helpers.harness import connect_client
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ophooks.core.base.problems import AskAgain, Problem, Reason
+from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.onepassword import fetcher
 from ophooks.onepassword.fetcher import Fetcher, Request
 from tests.quick.helpers.harness import Clock

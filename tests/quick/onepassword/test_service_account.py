@@ -8,9 +8,9 @@ from pathlib import Path
 import onepassword
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.objects import timestamp
-from ophooks.onepassword.service_account import PHRASES, ServiceAccountClient
+from ophooks.base import metadata_keys
+from ophooks.kube.objects import timestamp
+from ophooks.onepassword.service_account.client import PHRASES, ServiceAccountClient
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.support import files
 from tests.support.canary import CANARY, leaks

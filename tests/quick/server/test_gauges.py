@@ -2,12 +2,12 @@
 
 import pytest
 
-from ophooks.core.base.metadata_keys import ITEM_NAME, ITEM_PATH
-from ophooks.core.base.objects import Resource
-from ophooks.core.base.problems import invalid
-from ophooks.demo.connect import Fault
+from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
+from ophooks.base.problems import invalid
+from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import Address
-from ophooks.sync import unsynced
+from ophooks.kube.objects import Resource
+from ophooks.sync import retries
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.harness import NAMESPACE
 from tests.quick.helpers.service_accounts import with_service_account
@@ -87,7 +87,7 @@ def test_the_series_are_bounded_and_still_add_up(hooks):
         parent = Resource({"kind": "Job", "metadata": metadata})
         hooks.context.unsynced.record(parent, [invalid("Wrong.")], 60)
     found = series(hooks, "objects_not_synced")
-    assert len(found) == unsynced.MAX_UIDS + unsynced.MAX_NAMESPACES + 1
+    assert len(found) == retries.MAX_UIDS + retries.MAX_NAMESPACES + 1
     assert sum(one.value for one in found) == 3000
 
 

@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from ophooks.core.base import metadata_keys
+from ophooks.base import metadata_keys
 from ophooks.server import app, large_requests
 from tests.quick.helpers.readers import ON, Reader
 from tests.support import pods

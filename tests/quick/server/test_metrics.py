@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
-from ophooks.core.base import metadata_keys
-from ophooks.demo.connect import Fault
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.demo.service import ServiceProcess, write_kubeconfig
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.service import ServiceProcess, write_kubeconfig
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import fetcher
-from ophooks.onepassword.cache_ttls import TICK_SECONDS
-from ophooks.onepassword.service_account import ServiceAccountClient
+from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.onepassword.service_account.client import ServiceAccountClient
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE, SYNC, WATCH_ROLE, environment
 from tests.support import files, pods

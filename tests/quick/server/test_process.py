@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
-from ophooks.demo.loopback import LoopbackServer, Reply
-from ophooks.demo.service import ServiceProcess, write_kubeconfig
+from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.service import ServiceProcess, write_kubeconfig
 from ophooks.server import app
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN, SYNC, environment
 from tests.support.api import data

@@ -5,7 +5,7 @@ import trustme
 import urllib3
 
 from ophooks import settings
-from ophooks.demo.service import ServiceProcess, write_kubeconfig
+from ophooks.commands.demo.service import ServiceProcess, write_kubeconfig
 from ophooks.version import VERSION
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.core.base.metadata_keys import BASELINE, LAST_RESTARTED
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED
 from tests.soak.history import Change, History
 from tests.soak.parts.reloader import Soak
 from tests.support.reloader import window

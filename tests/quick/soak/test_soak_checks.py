@@ -9,10 +9,10 @@ from dataclasses import replace
 import bcrypt
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.ssh_keys import public_key
-from ophooks.core.spec.generators import KeyRule
-from ophooks.sync.randomness import SystemRandomSource
+from ophooks.base import metadata_keys
+from ophooks.base.ssh_keys import public_key
+from ophooks.generate.randomness import SystemRandomSource
+from ophooks.resources.generators import KeyRule
 from tests.quick.helpers.fake_cluster import merged
 from tests.soak import audit, convergence, exemptions, manifests, recorder, restarts, vaults
 from tests.soak.history import (

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.paths import ItemVersion
-from ophooks.demo.connect import Fault
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
+from ophooks.onepassword.items import ItemVersion
 from ophooks.watch import sweeps
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.harness import CONNECT_TOKEN

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.core.base.metadata_keys import ITEM_LABEL, SEVERAL
+from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL
 from ophooks.kube.cluster import Forbidden
 from ophooks.watch.sweeps import Sweeps, of_any_items
 from tests.quick.helpers.watching import many, run

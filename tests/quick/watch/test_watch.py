@@ -2,11 +2,11 @@
 
 import pytest
 
-from ophooks.core.base import metadata_keys
-from ophooks.core.base.problems import AskAgain
-from ophooks.demo.connect import Fault
-from ophooks.onepassword.cache_ttls import TICK_SECONDS
-from ophooks.watch import watcher
+from ophooks.base import metadata_keys
+from ophooks.base.problems import AskAgain
+from ophooks.commands.demo.connect import Fault
+from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.watch import hook as watcher
 from tests.quick.helpers.watching import many, run
 from tests.support import files
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ophooks.core.base.metadata_keys import AUTOGENERATE, ITEM_PATH, MITTWALD
+from ophooks.base.metadata_keys import AUTOGENERATE, ITEM_PATH, MITTWALD
 from tests.soak import vaults
 from tests.soak.history import Violation
 from tests.soak.parts import Part

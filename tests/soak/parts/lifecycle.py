@@ -3,9 +3,9 @@
 import itertools
 from functools import partial
 
-from ophooks.core.base.metadata_keys import ALLOW_MERGE, RECORD
-from ophooks.core.base.objects import Secret
-from ophooks.core.target import writers
+from ophooks.base.metadata_keys import ALLOW_MERGE, RECORD
+from ophooks.kube.objects import Secret
+from ophooks.secrets import writers
 from tests.soak import vaults
 from tests.soak.history import Violation
 from tests.soak.parts import Part

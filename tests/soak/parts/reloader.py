@@ -4,7 +4,7 @@ import secrets
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from ophooks.core.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTART_WINDOW
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTART_WINDOW
 from tests.soak.history import RACE_SECONDS, Violation
 from tests.soak.parts import Part
 from tests.support import pods, reloader

@@ -1,0 +1,214 @@
+"""`ophooks validate`, `render` and `snapshot`. What they need is imported only when they run."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ophooks.commands.authoring.remarks import CannotRun, Level
+
+if TYPE_CHECKING:
+    from ophooks.commands.authoring.vault_reader import VaultReader
+
+
+# What a small cluster leaves of the smallest quota, which is 1,000 requests a day.
+_QUOTA_ITEMS = 300
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+paths_argument = click.argument("paths", nargs=-1, metavar="PATH...")
+exclude_option = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave out the files and folders that fit. May be repeated.",
+)
+
+
+def _one_namespace(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
+    if value is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
+        raise click.BadParameter("write the name of one namespace")
+    return value or ""
+
+
+_namespace = click.option(
+    "--namespace",
+    "-n",
+    metavar="NAME",
+    callback=_one_namespace,
+    help="The namespace of each manifest that states none.",
+)
+
+
+@click.command()
+@paths_argument
+@exclude_option
+@_namespace
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "github"]),
+    default="text",
+    show_default=True,
+    help="For a person, a script, or annotations in GitHub Actions.",
+)
+@click.option(
+    "--vault-file", type=_FILE, help="Check items, fields and keys against this snapshot too."
+)
+@click.option("--policy", type=_FILE, multiple=True, help="Check this policy file.")
+@click.option(
+    "--repository",
+    is_flag=True,
+    help="The files are of all sorts, so treat them as if they were found in a folder.",
+)
+@click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
+def validate(
+    paths: tuple[str, ...],
+    exclude: tuple[str, ...],
+    namespace: str,
+    form: str,
+    vault_file: Path | None,
+    policy: tuple[Path, ...],
+    repository: bool,
+    strict: bool,
+) -> None:
+    """Check manifests, with no cluster or account.
+
+    A PATH is a file, a folder, or - for standard input. See docs/authoring.md.
+
+    \b
+    Exit codes:
+      0  no error
+      1  an error was found
+      2  a path could not be read
+    """
+    from ophooks.base.metadata_keys import Copying
+    from ophooks.commands.authoring import inputs, key_check, policies, reports, review
+
+    report = reports.Report()
+    keys = key_check.KeyCheck()
+    paths = paths if policy else or_standard_input(paths)
+    reader = _reader(vault_file) if vault_file else None
+    copying = reader.copying if reader else Copying()
+    try:
+        for path in policy:
+            report.add_policy(str(path), policies.check(inputs.read(path)))
+        for source in inputs.gather(paths, exclude, repository=repository):
+            found = review.of(source, copying, namespace, report.variables)
+            keys.add(source, found, reader.keys(found) if reader else {})
+            report.add(source, found)
+        keys.finish()
+    finally:
+        # A file that cannot be read hides no finding before it.
+        for line in report.lines(form) if form != "json" else ():
+            click.echo(line)
+    click.echo(report.as_json() if form == "json" else report.summary(has_paths=bool(paths)))
+    sys.exit(1 if report.count(Level.ERROR) or (strict and report.count(Level.WARNING)) else 0)
+
+
+@click.command()
+@paths_argument
+@exclude_option
+@_namespace
+@click.option(
+    "--vault-file", type=_FILE, help="Read this sample vault or snapshot in place of 1Password."
+)
+@click.option("--show-values", is_flag=True, help="Print the values, which are otherwise masked.")
+def render(
+    paths: tuple[str, ...],
+    exclude: tuple[str, ...],
+    namespace: str,
+    vault_file: Path | None,
+    show_values: bool,
+) -> None:
+    """Print the Secrets that manifests would give, with no cluster.
+
+    A PATH is a file, a folder, or - for standard input. Without --vault-file, set OP_CONNECT_HOST
+    and OP_CONNECT_TOKEN. See docs/authoring.md.
+
+    \b
+    Exit codes:
+      0  every Secret was printed
+      1  a manifest has an error, and gives none
+      2  a path, the vault file or 1Password could not be read
+    """
+    from ophooks.commands.authoring import inputs, printing, reports, review
+
+    report = reports.Report()
+    secrets: list[str] = []
+    reader = _reader(vault_file)
+    if show_values and reader.is_snapshot:
+        raise CannotRun("A snapshot has no values to show. Leave out --show-values.")
+    try:
+        for source in inputs.gather(or_standard_input(paths), exclude, repository=False):
+            found = review.of(source, reader.copying, namespace)
+            for manifest, request in found.requests:
+                if desired := reader.secret(found, manifest, request):
+                    secrets.append(printing.as_yaml(request, desired, show_values=show_values))
+            report.add(source, found)
+    finally:
+        for line in report.lines("text"):
+            click.echo(line, err=True)
+    # Workloads that share a Secret each give it.
+    click.echo("".join(dict.fromkeys(secrets)).encode(), nl=False)
+    if not (secrets or report.count(Level.ERROR)):
+        click.echo("No manifest asks for a Secret.", err=True)
+    sys.exit(1 if report.count(Level.ERROR) else 0)
+
+
+@click.command()
+@click.option(
+    "--vault", multiple=True, metavar="NAME", help="Take only this vault. May be repeated."
+)
+@click.option(
+    "--output", "-o", type=_FILE, help="Write this file, which a failure leaves as it is."
+)
+@click.option(
+    "--max-items",
+    type=click.IntRange(min=0),
+    help=f"Refuse to read more items. With a service account the default is {_QUOTA_ITEMS}.",
+)
+def snapshot(vault: tuple[str, ...], output: Path | None, max_items: int | None) -> None:
+    """Print the titles, labels and file names in 1Password, and no values.
+
+    Commit the result, and give it to validate --vault-file. Set OP_CONNECT_HOST and
+    OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN. See docs/how-to/check-in-ci.md.
+
+    \b
+    Exit codes:
+      0  the snapshot is complete
+      2  1Password could not be read, and nothing was written
+    """
+    from ophooks.base.problems import Problem, printable
+    from ophooks.commands.authoring import rendering, snapshots
+
+    source, has_quota = rendering.onepassword(os.environ)
+    if max_items is None and has_quota:
+        max_items = _QUOTA_ITEMS
+    if output and not output.parent.is_dir():
+        raise CannotRun(f"There is no folder {output.parent}. Create it first.")
+    try:
+        content = snapshots.take(source, vault, max_items)
+        if output:
+            output.write_bytes(content)
+        else:
+            click.echo(content, nl=False)
+    except Problem as problem:
+        raise CannotRun(printable(problem.message)) from None
+    except OSError as error:
+        raise CannotRun(f"The snapshot cannot be written: {error.strerror}.") from None
+
+
+def _reader(vault_file: Path | None) -> "VaultReader":
+    from ophooks.commands.authoring.vault_reader import VaultReader
+
+    return VaultReader(os.environ, vault_file)
+
+
+def or_standard_input(paths: tuple[str, ...]) -> tuple[str, ...]:
+    if not paths and sys.stdin and sys.stdin.isatty():
+        raise click.UsageError("Name a file or a folder, or - for standard input.")
+    return paths or ("-",)

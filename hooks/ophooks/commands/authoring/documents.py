@@ -1,0 +1,106 @@
+"""Cut a file into documents as kubectl does, so that a broken one hides none of the others."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import yaml
+
+from ophooks.commands.authoring.remarks import Unreadable
+from ophooks.commands.authoring.trees import Builder, Events, Node
+
+_SEPARATOR = re.compile(r"^---[ \t]*+(?:#.*)?$\n?", re.MULTILINE)
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}\n]|[^][{}",:\s]++')
+_SPACE = re.compile(r"[ \t\n]*")
+
+# What a paste leaves behind. The parser may fail only some lines later.
+_PASTE_ERRORS = (
+    (r"^ *+\t[ \t]*+\S", "has a tab. Indent with spaces."),
+    (r"^ *+\xa0|:\xa0", "has a no-break space. Replace it with a plain one."),
+    (r"^```", "is a Markdown fence. Remove it."),
+    (r"^[ \t]*+//", 'has a comment with "//", which neither knows. Remove it.'),
+)
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str = field(repr=False)
+    first_line: int
+
+    def line_at(self, position: int) -> int:
+        return self.first_line + self.text.count("\n", 0, position)
+
+    def nodes(self, builder: Builder) -> list[Node]:
+        """Return the root nodes: none for an empty document, and several for a run of JSON."""
+        events = self._json_events() if is_json(self.text) else self._yaml_events()
+        return [node for node in builder.documents(events) if node.value is not None]
+
+    def _yaml_events(self) -> Events:
+        # kubectl's parser is a port of libyaml. PyYAML's own refuses tabs that both take.
+        try:
+            for event in yaml.parse(self.text, yaml.CBaseLoader):
+                yield self.first_line + (event.start_mark.line if event.start_mark else 0), event
+        except yaml.MarkedYAMLError as error:
+            raise self._syntax_error(error) from None
+        except yaml.reader.ReaderError as error:
+            line = self.first_line + self.text.encode()[: error.position].count(b"\n")
+            raise Unreadable(line, "YAML allows no control character. Remove it.") from None
+
+    def _syntax_error(self, error: yaml.MarkedYAMLError) -> Unreadable:
+        """Describe the error in libyaml's fixed words. The exception's text may quote values."""
+        lines = self.text.rstrip("\n").split("\n")
+        index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        message = f"It is not YAML or JSON: {error.problem}"
+        if error.context_mark and error.context_mark.line != index:
+            message += f", {error.context} from line {self.first_line + error.context_mark.line}"
+        for number in range(index, max(index - 3, -1), -1):
+            for pattern, advice in _PASTE_ERRORS:
+                if re.search(pattern, lines[number]):
+                    message += f". Line {self.first_line + number} {advice}"
+                    return Unreadable(self.first_line + index, message)
+        return Unreadable(self.first_line + index, f"{message}.")
+
+    def _json_events(self) -> Events:
+        line = self.first_line
+        for found in _JSON_TOKEN.finditer(self.text):
+            match token := found[0]:
+                case "\n":
+                    line += 1
+                case "{":
+                    yield line, yaml.MappingStartEvent(None, None, True)
+                case "[":
+                    yield line, yaml.SequenceStartEvent(None, None, True)
+                case "}" | "]":
+                    yield line, yaml.CollectionEndEvent()
+                case _ if token.startswith('"'):
+                    text = re.sub(r"[\ud800-\udfff]", "\ufffd", json.loads(token))
+                    yield line, yaml.ScalarEvent(None, None, (False, True), text, style='"')
+                case _:
+                    yield line, yaml.ScalarEvent(None, None, (True, False), token)
+
+
+def split(content: bytes) -> Iterator[Document]:
+    """Yield a file's documents. A byte that is not text becomes U+FFFD, harmless in a comment."""
+    text = re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), "replace"))
+    line = 1
+    for part in _SEPARATOR.split(text):
+        if part.strip():
+            yield Document(part.removeprefix("\ufeff"), line)
+        line += part.count("\n") + 1
+
+
+def is_json(text: str) -> bool:
+    """Whether the text is JSON objects. YAML refuses a run of them, and an escaped emoji."""
+    decoder, position = json.JSONDecoder(), _after_space(text, 0)
+    try:
+        while text.startswith("{", position):
+            position = _after_space(text, decoder.raw_decode(text, position)[1])
+    except (ValueError, RecursionError):
+        return False
+    return position == len(text)
+
+
+def _after_space(text: str, position: int) -> int:
+    found = _SPACE.match(text, position)
+    return found.end() if found else position

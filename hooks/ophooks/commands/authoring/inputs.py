@@ -1,0 +1,101 @@
+"""From the command's paths to the files' contents."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NoReturn
+
+from ophooks.commands.authoring.remarks import CannotRun
+
+MAX_BYTES = 32 * 1024 * 1024
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_NEVER_SEARCHED = (".git", ".terraform", ".venv", "node_modules")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    content: bytes = field(repr=False)
+    path: Path | None = None
+    is_chosen: bool = True  # Somebody named it as a manifest. A repository has all sorts of files.
+
+
+def gather(paths: Sequence[str], excluded: Sequence[str], *, repository: bool) -> Iterator[Input]:
+    seen = set()
+    for name in dict.fromkeys(paths):
+        if name == "-":
+            yield _standard_input()
+            continue
+        try:
+            is_folder = Path(name).is_dir()
+            for path in _search(Path(name), excluded) if is_folder else [Path(name)]:
+                real = os.path.realpath(path)
+                if real not in seen and not _is_excluded(path, excluded):
+                    seen.add(real)
+                    yield Input(str(path), read(path), path, not (is_folder or repository))
+        except OSError as error:
+            _stop(error)
+
+
+def read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return _within_limit(str(path), file.read(MAX_BYTES + 1))
+    except OSError as error:
+        _stop(error)
+
+
+def _standard_input() -> Input:
+    content = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+    if not content:
+        raise CannotRun("Standard input is empty. See whether the command before this one failed.")
+    return Input("<stdin>", _within_limit("Standard input", content))
+
+
+def _within_limit(name: str, content: bytes) -> bytes:
+    if len(content) > MAX_BYTES:
+        raise CannotRun(f"{name} is larger than {MAX_BYTES >> 20} MiB. Split it, or exclude it.")
+    return content
+
+
+def _search(root: Path, excluded: Sequence[str]) -> Iterator[Path]:
+    for folder, folders, names in os.walk(root, onerror=_stop):
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if name not in _NEVER_SEARCHED and not _is_excluded(Path(folder, name), excluded)
+        ]
+        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES))
+        yield from filter(Path.is_file, paths)
+
+
+def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:
+    """Whether a pattern fits any run of whole names in the path."""
+    if not patterns:
+        return False
+    names = _names(path)
+    wanted = filter(None, (_names(Path(one)) for one in patterns))
+    return any(_starts_with(names[start:], one) for one in wanted for start in range(len(names)))
+
+
+def _names(path: Path) -> tuple[str, ...]:
+    """Return a path's names below the current folder. Those above are not the project's."""
+    is_inside = path.is_absolute() and path.is_relative_to(Path.cwd())
+    return (path.relative_to(Path.cwd()) if is_inside else path).parts
+
+
+def _starts_with(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_starts_with(names[start:], pattern[1:]) for start in range(len(names) + 1))
+    is_fit = bool(names) and fnmatchcase(names[0], pattern[0])
+    return is_fit and _starts_with(names[1:], pattern[1:])
+
+
+def _stop(error: OSError) -> NoReturn:
+    raise CannotRun(f"{error.filename} cannot be read: {error.strerror}.") from None

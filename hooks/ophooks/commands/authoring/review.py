@@ -1,0 +1,216 @@
+"""Go through one file: what is wrong in it, and which Secrets it asks for."""
+
+import bisect
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from operator import itemgetter
+
+from ophooks.base.metadata_keys import Copying
+from ophooks.commands.authoring import (
+    asking,
+    clashes,
+    cluster_items,
+    documents,
+    lifecycle_remarks,
+    misplaced,
+    pushes,
+    restart_remarks,
+    scalars,
+    unrendered,
+)
+from ophooks.commands.authoring.documents import Document
+from ophooks.commands.authoring.inputs import Input
+from ophooks.commands.authoring.remarks import Level, Remark, Unreadable
+from ophooks.commands.authoring.trees import Builder, Node
+from ophooks.commands.authoring.variables import Variables
+from ophooks.resources import kinds
+from ophooks.resources.requests import SecretRequest
+
+# Loose enough for a misspelling. It only saves parsing, and comments do not count.
+_MAY_BE_OURS = re.compile(
+    r"(?:1|one)pas|secretgen|mittwald|stringsec|basicauth|sshkey|item-?(?:path|name)|auto-?restart"
+    r"|reloader|stakater|restart.?window"
+)
+# A Namespace's labels say whether it gets a ClusterOnePasswordItem's Secret.
+_MAY_USE_SECRETS = re.compile(r"secret|kind\W{1,9}namespace")
+# Strict enough to blame a document that cannot be parsed.
+_IS_OURS = re.compile(
+    r"operator\.1password\.io/(?:item-|auto-)|onepassword\.com/v|secretgenerator\.mittwald\.de/v"
+    r"|kind\W{1,9}OnePasswordItem"
+)
+_COMMENT = re.compile(r"^[ \t]*+#.*", re.MULTILINE)
+_SKIP = re.compile(r"^[ \t]*+#[ \t]*+ophooks:[ \t]*+skip\b", re.MULTILINE)
+_CRD = re.compile(r"^kind: CustomResourceDefinition$", re.MULTILINE)
+_HELM_SOURCE = re.compile(r"^# Source: (.{1,500})", re.MULTILINE)
+_CLUSTER_SCOPED = re.compile(r"Namespace$|Cluster[A-Z]")
+
+# Each is given all manifests of one file or stream, and yields (manifest, remark).
+_FILE_CHECKS = (
+    lifecycle_remarks.check,
+    misplaced.check,
+    pushes.check,
+    restart_remarks.check,
+)
+
+
+@dataclass
+class Review:
+    remarks: list[Remark] = field(default_factory=list)
+    # Each with its manifest.
+    requests: list[tuple[Node, SecretRequest]] = field(default_factory=list)
+    checked: int = 0
+    # Every object that may be ours or may deal with a Secret, faulty or not.
+    manifests: list[Node] = field(default_factory=list)
+    # The same for patches and encrypted objects, which are not checked.
+    incomplete: list[Node] = field(default_factory=list)
+    # The first line of each document, and the template that Helm made it from, if any.
+    helm_sources: list[tuple[int, str]] = field(default_factory=list)
+
+    def add(self, manifest: Node, remarks: Iterable[Remark]) -> None:
+        self.remarks += (replace(one, manifest=manifest.title) for one in remarks)
+
+    def helm_source_at(self, line: int | None) -> str:
+        index = bisect.bisect(self.helm_sources, line or 0, key=itemgetter(0))
+        return self.helm_sources[index - 1][1] if index else ""
+
+
+def of(
+    source: Input, copying: Copying, namespace: str = "", variables: Variables | None = None
+) -> Review:
+    """Review a file. The namespace is that of each manifest that states none.
+
+    With `variables`, Flux's are hidden in the result. Without, they are plain text.
+    """
+    if source.is_chosen and not source.content:
+        return Review([Remark(None, "It is empty. See whether the command that wrote it failed.")])
+    review, builder = Review(), Builder()
+    is_patch = cache(lambda: bool(source.path and unrendered.is_patch(source.path)))
+    is_resource = cache(lambda: bool(source.path and unrendered.is_resource(source.path)))
+    for document in documents.split(source.content):
+        found = _HELM_SOURCE.search(document.text)
+        review.helm_sources.append((document.first_line, found[1] if found else ""))
+        text = _COMMENT.sub("", document.text)
+        may_be_ours = _MAY_BE_OURS.search(text.lower())
+        for stated in _manifests(source, document, text, builder, review.remarks):
+            whole = _with_quoted_annotations(stated) if may_be_ours and is_resource() else stated
+            written = manifest = _in_namespace(whole, namespace)
+            if variables and "${" in text:
+                manifest = variables.hide_in(written)
+            why = _why_not_whole(manifest, is_patch())
+            (review.incomplete if why else review.manifests).append(manifest)
+            asked = asking.of(manifest, copying) if may_be_ours else None
+            if may_be_ours and not asked and restart_remarks.is_concerned(manifest):
+                asked = asking.Asked()
+            if asked and why:
+                review.add(manifest, [Remark(manifest.line, why, Level.NOTE)])
+            elif asked:
+                review.checked += 1
+                review.add(manifest, asked.remarks)
+                if not asked.has_error:
+                    if manifest is not written:
+                        review.add(manifest, _needs_substitution(written, copying))
+                    requests = cluster_items.in_each_namespace(manifest, asked.requests, namespace)
+                    review.requests += [(manifest, request) for request in requests]
+    review.requests, clashing = clashes.settle(review.requests)
+    review.remarks += clashing
+    for check in _FILE_CHECKS:
+        for manifest, remark in check(review.manifests):
+            review.add(manifest, [remark])
+    return review
+
+
+def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Remark]:
+    """Yield a note if a manifest is valid only once its variables are replaced."""
+    asked = asking.of(manifest, copying)
+    if asked and asked.has_error:
+        message = "This is valid only once Flux replaces each ${VARIABLE}. No value was checked."
+        yield Remark(manifest.line, message, Level.NOTE)
+
+
+def _in_namespace(manifest: Node, namespace: str) -> Node:
+    metadata = manifest.at("metadata")
+    is_missing = isinstance(metadata.value, dict) and metadata.value.get("namespace") in (None, "")
+    if not (namespace and is_missing) or _CLUSTER_SCOPED.match(manifest.text("kind")):
+        return manifest
+    return _with(manifest, "metadata", _with(metadata, "namespace", Node(namespace, metadata.line)))
+
+
+def _with_quoted_annotations(manifest: Node) -> Node:
+    """Return the manifest as kustomize builds it, with text for a number or a boolean there."""
+    metadata = manifest.at("metadata")
+    annotations = stated = metadata.at("annotations")
+    for key, entry in stated.children.items() if isinstance(stated.value, dict) else ():
+        if isinstance(entry.value, int | float):
+            annotations = _with(annotations, key, replace(entry, value=scalars.as_key(entry.value)))
+    if annotations is stated:
+        return manifest
+    return _with(manifest, "metadata", _with(metadata, "annotations", annotations))
+
+
+def _with(node: Node, key: str, child: Node) -> Node:
+    return replace(
+        node, value=node.value | {key: child.value}, children=node.children | {key: child}
+    )
+
+
+def _manifests(
+    source: Input, document: Document, text: str, builder: Builder, remarks: list[Remark]
+) -> Iterator[Node]:
+    """Yield the objects of a document that may matter. The text is without its comments."""
+    lower, is_ours = text.lower(), _IS_OURS.search(text)
+    may_matter = _MAY_BE_OURS.search(lower) or (
+        _MAY_USE_SECRETS.search(lower) and not _CRD.search(text)
+    )
+    if _SKIP.search(document.text) or not (may_matter or source.is_chosen):
+        return
+    if "{{" in document.text and source.path and unrendered.is_in_chart(source.path):
+        if is_ours:
+            level = Level.ERROR if source.is_chosen else Level.NOTE
+            line = document.line_at(document.text.index("{{"))
+            remarks.append(Remark(line, unrendered.HELM, level))
+        return
+    try:
+        for root in document.nodes(builder):
+            if is_ours and (fault := _not_an_object(root)):
+                remarks.append(fault)
+            if may_matter:
+                yield from unlisted(root)
+    except Unreadable as error:
+        if is_ours or (source.is_chosen and "{{" not in text):
+            remarks.append(unrendered.explain(document, error.remark))
+
+
+def _not_an_object(root: Node) -> Remark | None:
+    if isinstance(root.value, str):
+        return Remark(root.line, "This is text and not a map. Put a space after each key's colon.")
+    entries = root.children.values() if isinstance(root.value, list) else ()
+    if any(isinstance(one.value, dict) and kinds.kind_of(one.value) for one in entries):
+        return Remark(root.line, 'kubectl takes no bare list. Use "---", or the items of a List.')
+    if str(root.at("kind").value).endswith("List") and isinstance(root.at("items").value, dict):
+        return Remark(root.at("items").line, 'items must be a list. Start each entry with "- ".')
+    return None
+
+
+def unlisted(node: Node) -> Iterator[Node]:
+    """Yield an object, or each entry of a List. An entry with no type takes the List's."""
+    if not isinstance(node.value, dict):
+        return
+    kind = str(node.value.get("kind"))
+    if not kind.endswith("List"):
+        yield node
+        return
+    implied = {"apiVersion": node.value.get("apiVersion"), "kind": kind.removesuffix("List")}
+    for entry in node.at("items").children.values():
+        if isinstance(entry.value, dict):
+            missing = {} if any(map(entry.value.get, implied)) else implied
+            typed = {key: replace(node.at(key), value=value) for key, value in missing.items()}
+            whole = replace(entry, value=entry.value | missing, children=entry.children | typed)
+            yield from unlisted(whole)
+
+
+def _why_not_whole(manifest: Node, is_patch: bool) -> str | None:
+    if manifest.at("sops", "mac").value:
+        return unrendered.ENCRYPTED
+    return unrendered.PATCH if is_patch else None

@@ -1,0 +1,206 @@
+"""Build values from a parser's events as kubectl does, and remember the line of each."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from ophooks.base.problems import Where, quoted
+from ophooks.commands.authoring import scalars
+from ophooks.commands.authoring.remarks import Level, Remark, Unreadable
+
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000  # Of one document, keys included.
+MAX_REPEATED_BYTES = 8 * 1024 * 1024
+
+_VALUE_BYTES = 16  # What a value counts for beside its text, so that empty ones add up too.
+_STANDARD = "tag:yaml.org,2002:"
+_TYPED = tuple(_STANDARD + name for name in ("bool", "float", "int", "null"))
+
+Events = Iterator[tuple[int, Any]]  # Each with its line.
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Node:
+    """In a map, the line is that of the key."""
+
+    value: Any
+    line: int
+    children: dict[Any, "Node"] = field(default_factory=dict)
+    remarks: tuple[Remark, ...] = ()
+    size: int = _VALUE_BYTES
+    height: int = 0
+
+    @property
+    def typed(self) -> dict[str, str]:
+        """A manifest's apiVersion and kind, as text whatever they are."""
+        return {key: str(self.at(key).value) for key in ("apiVersion", "kind")}
+
+    @property
+    def title(self) -> str:
+        """A manifest's KIND/NAMESPACE/NAME, as far as it states them."""
+        places = (("kind",), ("metadata", "namespace"), ("metadata", "name"))
+        return "/".join(filter(None, (self.text(*where)[:253] for where in places)))
+
+    def text(self, *where: str | int) -> str:
+        """Return the text at a place, or "" if there is anything else."""
+        value = self.at(*where).value
+        return value if isinstance(value, str) else ""
+
+    def along(self, where: Where) -> list["Node"]:
+        """Return this node and those on the way, as far as they exist."""
+        nodes = [self]
+        for step in where:
+            if step not in nodes[-1].children:
+                break
+            nodes.append(nodes[-1].children[step])
+        return nodes
+
+    def at(self, *where: str | int) -> "Node":
+        """Return the node at a place. An absent one is null, on the line of what should hold it."""
+        *before, last = self.along(where)
+        return last if len(before) == len(where) else Node(None, last.line)
+
+    def line_of(self, text: str) -> int | None:
+        """Return the first line that has exactly this value."""
+        if self.value == text:
+            return self.line
+        return next(filter(None, (one.line_of(text) for one in self.children.values())), None)
+
+    def all_remarks(self) -> Iterator[Remark]:
+        yield from self.remarks
+        for child in self.children.values():
+            yield from child.all_remarks()
+
+
+class Builder:
+    """One for each file, whose documents share the allowance for aliases."""
+
+    def __init__(self, *, all_text: bool = False) -> None:
+        self._all_text = all_text
+        self._repeated = self._values = 0
+        self._anchors: dict[str, Node] = {}
+
+    def documents(self, events: Events) -> Iterator[Node]:
+        for line, event in events:
+            if isinstance(event, yaml.NodeEvent):
+                self._anchors, self._values = {}, 0
+                yield self._node(line, event, events, 0)
+
+    def _node(self, line: int, event: Any, events: Events, depth: int) -> Node:
+        _check_depth(line, depth)
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise Unreadable(line, f"A document may have {MAX_VALUES} values at most. Split it.")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(line, str(event.anchor), depth)
+        if isinstance(event, yaml.ScalarEvent):
+            node = self._scalar(line, event)
+        elif isinstance(event, yaml.MappingStartEvent):
+            children = self._map(events, depth + 1)
+            node = _holding({key: one.value for key, one in children.items()}, line, children)
+        else:
+            entries = [self._node(*one, events, depth + 1) for one in _entries(events)]
+            node = _holding([one.value for one in entries], line, dict(enumerate(entries)))
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _alias(self, line: int, anchor: str, depth: int) -> Node:
+        if anchor not in self._anchors:
+            message = 'An alias has no whole anchor before it. Quote text that starts with "*".'
+            raise Unreadable(line, message)
+        node = self._anchors[anchor]
+        _check_depth(line, depth + node.height)
+        self._repeated += node.size
+        if self._repeated > MAX_REPEATED_BYTES:
+            raise Unreadable(line, f"Aliases repeat more than {MAX_REPEATED_BYTES >> 20} MiB.")
+        return node
+
+    def _scalar(self, line: int, event: Any) -> Node:
+        text, tag = event.value, event.tag
+        value: Any = text
+        remarks = []
+        if tag == f"{_STANDARD}binary":
+            value = self._binary(line, text)
+        elif tag in _TYPED or not (tag or event.style):
+            value = (text or None) if self._all_text else scalars.resolve(text)
+        elif tag and not tag.startswith(_STANDARD):
+            message = 'YAML drops the word that starts with "!", as a tag. To keep it, quote it.'
+            remarks.append(Remark(line, message, Level.WARNING))
+        if isinstance(value, str) and "\ufffd" in value:
+            remarks.append(Remark(line, "This text is not UTF-8. Save the file as UTF-8."))
+        return Node(value, line, remarks=tuple(remarks), size=_VALUE_BYTES + len(text))
+
+    def _binary(self, line: int, text: str) -> str:
+        try:
+            raw = base64.b64decode("".join(text.split()), validate=True)
+        except ValueError:
+            raise Unreadable(line, "A value with the tag !!binary must be base64.") from None
+        return raw.decode(errors="surrogateescape" if self._all_text else "replace")
+
+    def _map(self, events: Events, depth: int) -> dict[str, Node]:
+        children: dict[str, Node] = {}
+        stated: dict[str, int] = {}
+        for line, event in _entries(events):
+            key_node = self._node(line, event, events, depth)
+            node = self._node(*next(events), events, depth)
+            is_plain = isinstance(event, yaml.ScalarEvent) and not event.style
+            if is_plain and event.value == "<<":
+                merged = _merged(line, node)
+                for key in merged.keys() & stated.keys():
+                    message = f'A later "<<" replaces {quoted(key)}. Put the "<<" first.'
+                    warning = Remark(stated[key], message, Level.WARNING)
+                    merged[key] = replace(merged[key], remarks=(*merged[key].remarks, warning))
+                children |= merged
+                continue
+            key = _key(key_node)
+            if is_plain and ":" in key and node.value is None:
+                # As in {password:text}, where a message that named the key would show the value.
+                message = "A key has a colon and no value. Put a space after the colon."
+                raise Unreadable(line, message)
+            remarks = [*key_node.remarks, *node.remarks]
+            if is_plain and key != event.value:
+                message = f"YAML reads the key {event.value[:60]} as {quoted(key)}."
+                remarks.append(Remark(line, f"{message} Put it in quotes.", Level.WARNING))
+            if key in stated:
+                message = f"{quoted(key)} replaces the same key of line {stated[key]}. Remove one."
+                remarks.append(Remark(line, message, Level.WARNING))
+            stated[key] = line
+            size = node.size + key_node.size
+            children[key] = Node(node.value, line, node.children, tuple(remarks), size, node.height)
+        return children
+
+
+def _entries(events: Events) -> Events:
+    while not isinstance((entry := next(events))[1], yaml.CollectionEndEvent):
+        yield entry
+
+
+def _holding(value: Any, line: int, children: dict[Any, Node]) -> Node:
+    size = _VALUE_BYTES + sum(one.size for one in children.values())
+    height = 1 + max((one.height for one in children.values()), default=0)
+    return Node(value, line, children, (), size, height)
+
+
+def _key(node: Node) -> str:
+    if node.value is None:
+        raise Unreadable(node.line, "YAML reads this key as null. Put it in quotes.")
+    if isinstance(node.value, dict | list):
+        raise Unreadable(node.line, "A key must be text, and this one is a map or a list.")
+    return scalars.as_key(node.value)
+
+
+def _merged(line: int, node: Node) -> dict[str, Node]:
+    """Return the entries that a merge key brings in. Of several maps, the first wins."""
+    maps = list(node.children.values()) if isinstance(node.value, list) else [node]
+    if not all(isinstance(one.value, dict) for one in maps):
+        raise Unreadable(line, '"<<" needs a map or a list of maps.')
+    return {key: child for one in reversed(maps) for key, child in one.children.items()}
+
+
+def _check_depth(line: int, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Unreadable(line, f"Maps and lists may be nested {MAX_DEPTH} deep at most.")

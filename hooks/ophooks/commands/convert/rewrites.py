@@ -1,0 +1,216 @@
+"""ESO's rewrite of keys: applied to a key that is known, or put as a prefix and replacements."""
+
+import re
+import string
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ophooks.commands.authoring.variables import has_variable
+from ophooks.commands.convert import go_templates
+from ophooks.commands.convert.expressions import Slot, Text, Vars
+from ophooks.commands.convert.parts import Part, Unconvertible
+from ophooks.templates.filters import Filter
+
+_MAX_PATTERN_LENGTH = 200
+_MAX_KEY_LENGTH = 253
+_MAX_REPEATS = 3
+_CLASS = r"\[\^?(?:[^][\\]|\\[-.\\/wWsSdD])+\]"
+# What RE2 and Python read alike, and Python cannot get lost in: no group is repeated.
+_PORTABLE = re.compile(
+    rf"(?:(?:{_CLASS}|\\[-.\\/wWsSdD]|[^][\\(){{}}*+?|^$])[*+?]?\??"
+    r"|\((?:\?:|\?P<\w+>)?|\)\??|[|^$])*"
+)
+_WHOLE_KEY = re.compile(r"\^?(?:\.[*+]|\((?:\?P<\w+>)?\.[*+]\))\$?")
+_LITERAL = re.compile(r"(?:[^][\\(){}*+?|^$.]|\\[-./])+")
+_ONE_LABEL = re.compile(r"\^(\w+)\$", re.ASCII)
+_TEXT_AND_REST = re.compile(r"\((\w+)\.\*\)", re.ASCII)
+_ONE_CHARACTER = re.compile(rf"{_CLASS}|\\[Ws]")
+# A manifest that Flux substitutes in has "$${1}" for "${1}".
+_GROUP = re.compile(r"\$\$?\{(\w+)\}|\$(\w+)|\$\$", re.ASCII)
+_ALPHANUMERIC = string.ascii_letters + string.digits
+_KEY = Slot("value")
+_NOT_PLAIN = (
+    "does more to an item's labels than to add a prefix or replace a text. Name each key in "
+    "spec.data instead."
+)
+
+
+@dataclass(frozen=True)
+class Renaming:
+    prefix: str = ""
+    replacements: tuple[tuple[str, str], ...] = ()
+    has_underscores: bool = False  # A step put "_" for characters that a key cannot have.
+    # Finds the keys to which the replacements and the rewrite may give different values.
+    inexact_keys: re.Pattern[str] | None = None
+
+    def check(self, steps: Part, keys: Iterable[str] | None) -> None:
+        """Raise unless it is exact for these keys, or with None for any key."""
+        inexact = self.inexact_keys
+        if inexact and (keys is None or any(has_variable(k) or inexact.search(k) for k in keys)):
+            raise steps.entries()[0].refused(_NOT_PLAIN)
+
+
+def of_key(steps: Part, key: str) -> str:
+    for step in steps.entries():
+        if has_variable(key) or len(key) > _MAX_KEY_LENGTH:
+            raise step.refused("rewrites a key that has a variable, or is too long.")
+        if _is_transform(step):
+            key = "".join(_applied(part, key) for part in _transformed(step))
+        else:
+            key = _substituted(_pattern(step), _target(step), key)
+    return key
+
+
+def of_all_keys(steps: Part) -> Renaming:
+    if len(steps.entries()) == 1 and (narrow := _of_some_keys(*steps.entries())):
+        return narrow
+    renaming = Renaming()
+    for step in steps.entries():
+        prefix, replacements, is_class = _effect(step)
+        if replacements and not is_class and renaming.has_underscores:
+            raise step.refused(_NOT_PLAIN)
+        earlier = renaming.prefix
+        for old, new in replacements:
+            if earlier and (len(old) > 1 or has_variable(earlier)):
+                raise step.refused(_NOT_PLAIN)
+            earlier = earlier.replace(old, new)
+        renaming = replace(
+            renaming,
+            prefix=prefix + earlier,
+            replacements=renaming.replacements + replacements,
+            has_underscores=renaming.has_underscores or is_class,
+        )
+    if not re.fullmatch(r"[A-Za-z0-9._-]*", renaming.prefix):
+        raise steps.refused("gives keys a prefix that no key may have.")
+    return renaming
+
+
+def _of_some_keys(step: Part) -> Renaming | None:
+    """Return a replacement for "^label$" or "(text.*)", which differs from it only on some keys."""
+    if _is_transform(step):
+        return None
+    pattern, target = _pattern(step), _target(step)
+    if has_variable(target):
+        return None
+    if found := _ONE_LABEL.fullmatch(pattern.pattern):
+        old, new = found[1], _substituted(pattern, target, found[1])
+        # The replacement also changes a longer label that has the text.
+        inexact = f"{old}|.{re.escape(new)}|{re.escape(new)}."
+    elif found := _TEXT_AND_REST.fullmatch(pattern.pattern):
+        old = found[1]
+        new, end, rest = _substituted(pattern, target, f"{old}\0").partition("\0")
+        if rest or not (end and new.endswith(old)):
+            return None
+        # The rewrite changes only the first place where a label has the text.
+        inexact = f"{old}.*{old}"
+    else:
+        return None
+    return Renaming(replacements=((old, new),), inexact_keys=re.compile(inexact)) if new else None
+
+
+def _effect(step: Part) -> tuple[str, tuple[tuple[str, str], ...], bool]:
+    """Return a step's prefix and replacements, and whether it replaces a class of characters."""
+    if _is_transform(step):
+        match ("", *_transformed(step))[-3:]:
+            case ("", Slot("value", written)) | ("", str(), Slot("value", written)) as parts:
+                filters = list(map(Filter.parse, written))
+                if all(one.name == "replace" for one in filters):
+                    pairs = [(one.texts[0].decode(), one.texts[1].decode()) for one in filters]
+                    return "".join(map(str, parts[:-1])), tuple(pairs), False
+        raise step.refused(_NOT_PLAIN)
+    pattern, target = _pattern(step), _target(step)
+    source = pattern.pattern
+    if source == "^" or _WHOLE_KEY.fullmatch(source):
+        prefix, found, rest = _substituted(pattern, target, "\0").partition("\0")
+        if found and not rest:
+            return prefix, (), False
+    elif "$" in target:
+        pass
+    elif _LITERAL.fullmatch(source):
+        return "", ((source.replace("\\", ""), target),), False
+    elif _ONE_CHARACTER.fullmatch(source) and target == "_" and not pattern.search(_ALPHANUMERIC):
+        return "", tuple((one, "_") for one in ".-" if pattern.match(one)), True
+    raise step.refused(_NOT_PLAIN)
+
+
+def _is_transform(step: Part) -> bool:
+    step.only("regexp", "transform", "merge")
+    if step["merge"].is_set:
+        raise step["merge"].refused("has no equivalent.")
+    if step["regexp"].is_set == step["transform"].is_set:
+        raise step.refused("must have one of regexp and transform.")
+    return step["transform"].is_set
+
+
+def _transformed(step: Part) -> Text:
+    def lookup(name: str, _may_lack: bool) -> Text:
+        if name != _KEY.source:
+            raise Unconvertible("may use only .value.")
+        return (_KEY,)
+
+    template = step["transform"].only("template")["template"]
+    text = template.required()
+    try:
+        parts = go_templates.run(text, lookup, Vars())
+    except Unconvertible as error:
+        raise template.refused(error.message) from None
+    for slot in (part for part in parts if isinstance(part, Slot)):
+        is_plain = all(one.startswith(("replace", "upper", "lower")) for one in slot.filters)
+        if slot.source != _KEY.source or not is_plain:
+            raise template.refused("does more than to replace text and change its letter case.")
+    return parts
+
+
+def _applied(part: str | Slot, key: str) -> str:
+    if isinstance(part, str):
+        return part
+    value = key.encode()
+    for written in part.filters:
+        value = Filter.parse(written).apply(value)
+    return value.decode()
+
+
+def _target(step: Part) -> str:
+    """Return the replacement. In it, ${name} is a group where there is one, and else Flux's."""
+    target = step["regexp"]["target"].text()
+    for name in _pattern(step).groupindex:
+        target = target.replace(step.variables.hide(f"${{{name}}}"), f"${{{name}}}")
+    if any(has_variable(found[0]) for found in _GROUP.finditer(target)):
+        raise step.refused("has a variable right after a group's name.")
+    return target
+
+
+def _pattern(step: Part) -> re.Pattern[str]:
+    part = step["regexp"].only("source", "target")["source"]
+    source = part.required()
+    repeats = len(re.findall(r"[*+?]", source))
+    is_small = len(source) <= _MAX_PATTERN_LENGTH and repeats <= _MAX_REPEATS
+    is_odd = has_variable(source) or re.search(r"--|&&|~~|\|\|", source)
+    try:
+        if is_small and not is_odd and _PORTABLE.fullmatch(source):
+            return re.compile(source, re.ASCII)
+    except re.error:
+        pass
+    raise part.refused("is a regular expression that convert cannot follow exactly.")
+
+
+def _substituted(pattern: re.Pattern[str], target: str, key: str) -> str:
+    """Replace as Go does, which skips an empty match that follows another match."""
+    result, done, position, last_end = "", 0, 0, -1
+    while position <= len(key) and (found := pattern.search(key, position)):
+        if found.end() != last_end:
+            result += key[done : found.start()] + _expanded(found, target)
+            done = last_end = found.end()
+        position = max(found.end(), position + 1)
+    return result + key[done:]
+
+
+def _expanded(match: re.Match[str], target: str) -> str:
+    groups = {str(number): text for number, text in enumerate((match[0], *match.groups()))}
+    groups |= match.groupdict()
+
+    def group(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        return (groups.get(name) or "") if name else "$"
+
+    return _GROUP.sub(group, target)

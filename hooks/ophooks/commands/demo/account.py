@@ -1,0 +1,154 @@
+"""The vaults behind the Connect stand-in, held as the JSON that Connect serves."""
+
+import base64
+import hashlib
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ophooks.base.formats import Json
+
+_EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+class Account:
+    """Objects are made a second apart, so the first made is the oldest."""
+
+    def __init__(self) -> None:
+        self.vaults: dict[str, Json] = {}
+        self.items: dict[str, Json] = {}
+        self.files: dict[str, bytes] = {}
+        self.moves_content_version = True
+        self.lag = 0.0  # Seconds until reads show a write through the API.
+        self.clock: Callable[[], float] = time.monotonic
+        self.writes: list[Json] = []  # Each item as such a write left it.
+        self._unseen: list[tuple[float, Json, Json | None]] = []  # Until when, after and before.
+        self.lock = threading.RLock()
+        self._serial = itertools.count()
+
+    def add_vault(self, name: str, **raw: Any) -> str:
+        with self.lock:
+            vault = self._new(name=name, contentVersion=1, type="USER_CREATED") | raw
+            self.vaults[vault["id"]] = vault
+            return str(vault["id"])
+
+    def add_item(
+        self,
+        vault_id: str,
+        title: str,
+        values: Mapping[str, str] | None = None,
+        attach: Mapping[str, bytes] | None = None,
+        **raw: Any,
+    ) -> str:
+        """Add an item and return its ID. `attach` holds files, and `raw` other JSON keys."""
+        with self.lock:
+            item = self._new(title=title, vault={"id": vault_id}, category="LOGIN")
+            item["id"] = raw.pop("id", item["id"])
+            self.items[item["id"]] = item | {"version": 0, "fields": [], "files": [], "tags": []}
+            self.edit(item["id"], values, attach, **raw)
+            return str(item["id"])
+
+    def edit(
+        self,
+        item_id: str,
+        values: Mapping[str, str | None] | None = None,
+        attach: Mapping[str, bytes] | None = None,
+        **raw: Any,
+    ) -> None:
+        """Save a new version. A value of None removes its field."""
+        with self.lock:
+            item = self.items[item_id]
+            values, attach = values or {}, attach or {}
+            fields = _without(item["fields"], "label", values) + [
+                {"id": self._new()["id"], "type": "CONCEALED", "label": label, "value": value}
+                for label, value in values.items()
+                if value is not None
+            ]
+            files = _without(item["files"], "name", attach) + [
+                self._store(name, content) for name, content in attach.items()
+            ]
+            changes = {"version": item["version"] + 1, "updatedAt": self._new()["updatedAt"]}
+            self.items[item_id] = item | changes | {"fields": fields, "files": files} | raw
+            self._changed(item["vault"]["id"])
+
+    def write(self, vault_id: str, item_id: str, content: Json) -> Json:
+        """Save an item as the API does, and return it. With no ID it is a new one."""
+        with self.lock:
+            before = self.items.get(item_id)
+            if before:
+                kept = ("id", "createdAt", "updatedAt", "version")
+                self.edit(item_id, **{key: one for key, one in content.items() if key not in kept})
+            else:
+                item_id = self.add_item(vault_id, **content)
+            self.writes.append(self.items[item_id])
+            self._unseen.append((self.clock() + self.lag, self.items[item_id], before))
+            return self.items[item_id]
+
+    def served_items(self) -> dict[str, Json]:
+        """Return the items as reads show them."""
+        with self.lock:
+            earlier = {after["id"]: before for _, after, before in reversed(self._lagging())}
+            if not earlier:
+                return self.items
+            return {key: one for key, one in {**self.items, **earlier}.items() if one}
+
+    def served_vaults(self) -> list[Json]:
+        with self.lock:
+            items = self.served_items().values()
+            counts = Counter(one["vault"]["id"] for one in items if "state" not in one)
+            unseen = Counter(after["vault"]["id"] for _, after, _ in self._lagging())
+            served = [{"items": counts[key]} | one for key, one in self.vaults.items()]
+            for vault in served:
+                if unseen[vault["id"]] and self.moves_content_version:
+                    vault["contentVersion"] -= unseen[vault["id"]]
+            return served
+
+    def _lagging(self) -> list[tuple[float, Json, Json | None]]:
+        self._unseen = [one for one in self._unseen if one[0] > self.clock()]
+        return self._unseen
+
+    def delete(self, item_id: str) -> None:
+        with self.lock:
+            self._changed(self.items.pop(item_id)["vault"]["id"])
+
+    def move_content_version(self, vault_id: str) -> None:
+        with self.lock:
+            vault = self.vaults[vault_id]
+            self.vaults[vault_id] = vault | {"contentVersion": vault["contentVersion"] + 1}
+
+    def _changed(self, vault_id: str) -> None:
+        if self.moves_content_version:
+            self.move_content_version(vault_id)
+
+    def _store(self, name: str, content: bytes) -> Json:
+        file_id = self._new()["id"]
+        self.files[file_id] = content
+        return {"id": file_id, "name": name, "size": len(content)}
+
+    def _new(self, **fields: Any) -> Json:
+        serial = next(self._serial)
+        digest = hashlib.sha256(str(serial).encode()).digest()
+        moment = (_EPOCH + timedelta(seconds=serial)).strftime("%Y-%m-%dT%H:%M:%S.123456789Z")
+        new_id = base64.b32encode(digest).decode().lower()[:26]
+        return {"id": new_id, "createdAt": moment, "updatedAt": moment, **fields}
+
+
+def sample() -> Account:
+    account = Account()
+    vault = account.add_vault("Demo")
+    account.add_item(
+        vault,
+        "Postgres",
+        {"username": "app", "password": "sample-password-1", "database name": "shop"},
+        {"ca.crt": b"sample certificate"},
+        urls=[{"label": "server", "href": "postgres://db.example.com", "primary": True}],
+    )
+    return account
+
+
+def _without(entries: Sequence[Json], key: str, names: Mapping[str, object]) -> list[Json]:
+    return [entry for entry in entries if entry.get(key) not in names]

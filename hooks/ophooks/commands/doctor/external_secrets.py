@@ -1,0 +1,101 @@
+"""Recognise the Secrets of External Secrets Operator (ESO), and hand one over to a manifest."""
+
+from ophooks.base import metadata_keys
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import Copying
+from ophooks.commands.doctor.programs import Program
+from ophooks.kube import managed_fields
+from ophooks.kube.objects import Changes, OwnerReference, Resource, Secret, section
+from ophooks.resources.requests import Mode, SecretRequest
+from ophooks.secrets import writers
+
+MANAGED_LABEL = "reconcile.external-secrets.io/managed"
+
+_MANAGER = managed_fields.EXTERNAL_SECRETS
+
+
+def is_controller(program: Program) -> bool:
+    """Whether it is ESO's controller. The chart runs the same image for two other jobs."""
+    arguments = program.container.get("args") or []
+    is_other = "webhook" in arguments or "certcontroller" in arguments
+    return program.repository == "external-secrets" and not is_other
+
+
+def has_written(secret: Resource) -> bool:
+    return secret.labels.get(MANAGED_LABEL) == "true" or is_owner_of(secret)
+
+
+def is_owner_of(secret: Resource) -> bool:
+    return any(map(_is_external_secret, secret.owners))
+
+
+def writers_of(secret: Resource) -> set[str]:
+    """Return the names of the ExternalSecrets that own a Secret, or have written to it."""
+    owners = {owner["name"] for owner in secret.owners if _is_external_secret(owner)}
+    return owners | {entry["manager"].removeprefix(_MANAGER) for entry in _entries(secret)}
+
+
+def keys_of(secret: Secret, request: SecretRequest) -> set[str]:
+    """Return the keys that ESO keeps current, for the ExternalSecret that a manifest replaces."""
+    if is_owner_of(secret) and request.target.mode is Mode.OWN:
+        return set(secret.data)
+    own = (one for one in _entries(secret) if one["manager"] == _MANAGER + request.parent.name)
+    fields = {name for one in own for name in section(one, "fieldsV1", "f:data")}
+    return {key for key in secret.data if f"f:{key}" in fields}
+
+
+def handover(secret: Secret, request: SecretRequest, copying: Copying) -> Json:
+    """Return a strategic merge patch of metadata that gives ESO's Secret to a manifest.
+
+    ESO's own label and hash stay. If it ran again without them, it would make new passwords.
+    """
+    if not has_written(secret):
+        return {}
+    labels, annotations = (_copied(secret, name, copying) for name in ("labels", "annotations"))
+    if request.target.mode is Mode.MERGE:
+        if not writers.allows_merge(secret):
+            annotations[metadata_keys.ALLOW_MERGE] = "true"
+    elif not secret.annotations.keys() & {metadata_keys.RECORD, metadata_keys.ADOPT}:
+        annotations[metadata_keys.ADOPT] = request.parent.reference
+    patch: Json = {"labels": labels, "annotations": annotations}
+    patch = {name: changes for name, changes in patch.items() if changes}
+    # A Secret that is merged into is another ExternalSecret's, which may be staying.
+    if request.target.mode is Mode.OWN and is_owner_of(secret):
+        owners = filter(_is_external_secret, secret.owners)
+        patch["ownerReferences"] = [{"$patch": "delete", "uid": one["uid"]} for one in owners]
+    return patch
+
+
+def patched(secret: Secret, patch: Json) -> Secret:
+    """Return the Secret as it is after a handover."""
+    gone = {one["uid"] for one in patch.get("ownerReferences", [])}
+    owners = [one for one in secret.metadata.get("ownerReferences") or [] if one["uid"] not in gone]
+    metadata = secret.metadata | {"ownerReferences": owners}
+    for name in ("labels", "annotations"):
+        entries = section(secret.metadata, name) | section(patch, name)
+        metadata[name] = {key: value for key, value in entries.items() if value is not None}
+    return Secret(secret.raw | {"metadata": metadata})
+
+
+def _copied(secret: Secret, name: str, copying: Copying) -> Changes:
+    """Return a null for each tracking label or annotation that ESO copied to the Secret.
+
+    Once the Secret has no owner, Argo CD would take it for one that has left Git, and prune it.
+    """
+    entries = section(secret.metadata, name)
+    tracking = {key for key in entries if metadata_keys.is_tracking(key)}
+    tracking |= entries.keys() & copying.also_tracking
+    if not is_owner_of(secret):
+        # It may be in Git itself. A restore from backup loses managedFields, but not the owner.
+        written = (section(one, "fieldsV1", "f:metadata", f"f:{name}") for one in _entries(secret))
+        tracking &= {key.removeprefix("f:") for fields in written for key in fields}
+    return dict.fromkeys(sorted(tracking))
+
+
+def _entries(secret: Resource) -> list[Json]:
+    return [one for one in secret.managed_fields if one.get("manager", "").startswith(_MANAGER)]
+
+
+def _is_external_secret(owner: OwnerReference) -> bool:
+    is_in_group = owner["apiVersion"].startswith("external-secrets.io/")
+    return is_in_group and owner["kind"] == "ExternalSecret"

@@ -1,0 +1,192 @@
+"""Read a cluster: one list for each kind, and a few objects by name. A refusal becomes a gap."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+
+from ophooks.base import metadata_keys
+from ophooks.base.formats import Json
+from ophooks.base.problems import AskAgain, quoted
+from ophooks.commands.doctor import controllers, events, facts, manifests, programs
+from ophooks.commands.doctor.facts import API_VERSIONS, CRD, Facts, Probe, resource_name
+from ophooks.kube import workloads
+from ophooks.kube.client import ApiClient
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
+from ophooks.kube.objects import Resource, Secret, only, section
+from ophooks.kube.workloads import Workload
+
+TIMEOUT_SECONDS = 30
+
+# The install is found among these, in whichever namespace it is.
+_READ_EVERYWHERE = ("Deployment", "StatefulSet", "Event")
+_SELECTORS = {"Event": "source!=kubelet", "Secret": "type!=helm.sh/release.v1"}
+# These annotations can hold a Secret's values.
+_COPIES = {metadata_keys.LAST_APPLIED, manifests.LAST_APPLIED}
+
+
+class NoCluster(Exception):
+    """Nothing can be checked."""
+
+
+class Reader:
+    def __init__(self, client: ApiClient, namespace: str) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._objects: dict[str, list[Resource]] = {}
+        self._hook_tokens: dict[str, Secret | None] = {}
+        self._gaps: dict[str, str] = {}
+        self._version = ""
+        self._sizes: Counter[str] = Counter()
+
+    def read(self) -> None:
+        self._read_namespaces()
+        # All the CRDs of a cluster can be hundreds of megabytes.
+        for kind in facts.CUSTOM_KINDS:
+            self._get(CRD, "", resource_name(kind))
+        for kind in facts.CONTROLLERS:
+            if self._may_exist(kind):
+                self._list(kind, "", kind)
+        for kind in (*facts.PARENTS, *facts.WORKLOADS, "Secret", "Event"):
+            if self._may_exist(kind):
+                self._list_in_scope(kind)
+        if not self._namespace and self._may_exist(facts.CLUSTER_ITEM):
+            self._list(facts.CLUSTER_ITEM, "", facts.CLUSTER_ITEM)
+        self._read_hook_tokens()
+        self._measure_secrets()
+        with self._attempt(facts.VERSION, "get /version"):
+            self._version = self._client.version()
+        for namespace, name in programs.config_maps(self._objects.get("Deployment", [])):
+            self._get("ConfigMap", namespace, name)
+
+    def facts(self, now: datetime, probe: Probe | None) -> Facts:
+        read = Facts(now, self._namespace, self._objects, self._hook_tokens, self._gaps, probe)
+        return replace(read, version=self._version, sizes=self._sizes)
+
+    def _read_namespaces(self) -> None:
+        """Read the namespaces. As the first call, it also tells whether there is a cluster."""
+        name = self._namespace or "default"
+        try:
+            found = self._client.get(Address("v1", "Namespace", name=name))
+        except Forbidden:
+            self._gaps["Namespace"] = "you may not get namespaces"
+            return
+        except (ClusterError, AskAgain, ValueError) as error:
+            advice = "Check the context and your login with `kubectl get namespaces`."
+            raise NoCluster(f"The cluster cannot be read: {_why(error)}. {advice}") from None
+        if found is None:
+            raise NoCluster(f"The cluster has no namespace {quoted(name)}.")
+        if facts.dig(found).get("kind") != "Namespace":
+            raise NoCluster("The context's server is not a Kubernetes API server.")
+        if self._namespace:
+            self._objects["Namespace"] = [Resource(found)]
+        else:
+            self._list("Namespace", "", "Namespace")
+
+    def _may_exist(self, kind: str) -> bool:
+        """Whether a kind may be installed. RBAC refuses an absent one too, a needless gap."""
+        if kind not in facts.CUSTOM_KINDS or CRD in self._gaps:
+            return True
+        return resource_name(kind) in (crd.name for crd in self._objects.get(CRD, []))
+
+    def _list_in_scope(self, kind: str) -> None:
+        if kind in _READ_EVERYWHERE:
+            self._list(kind, "", facts.everywhere(kind))
+            if kind in self._objects:
+                return
+            if not self._namespace:
+                self._gaps[kind] = self._gaps[facts.everywhere(kind)]
+                return
+        self._list(kind, self._namespace, kind)
+
+    def _list(self, kind: str, namespace: str, subject: str) -> None:
+        where = f" in {namespace}" if namespace else " across the cluster"
+        with self._attempt(subject, f"list {resource_name(kind)}{where}"):
+            found = self._client.select(
+                Address(API_VERSIONS[kind], kind, namespace),
+                _SELECTORS.get(kind, ""),
+                only_metadata=kind in ("Secret", "Namespace"),
+            )
+            self._objects[kind] = [kept for raw in found if (kept := _kept(self._count(raw)))]
+
+    def _count(self, raw: Json) -> Json:
+        if raw["kind"] in (*facts.PARENTS, *facts.WORKLOADS):
+            self._sizes[raw["kind"]] += len(json.dumps(raw, separators=(",", ":")))
+        return raw
+
+    def _measure_secrets(self) -> None:
+        """Download every Secret to count its bytes, if Metacontroller has a limit to compare.
+
+        With the component reloader it caches ConfigMaps too, which cost as Secrets do.
+        """
+        candidates = (*self._objects.get("Deployment", []), *self._objects.get("StatefulSet", []))
+        engines = programs.find(candidates, programs.is_metacontroller)
+        if not self._namespace and any(one.memory_limit for one in engines):
+            with self._attempt(facts.SIZES, "list secrets across the cluster"):
+                self._sizes["Secret"] = self._client.size(Address("v1", "Secret"))
+            if any(map(controllers.serves_reloader, self._objects.get("DecoratorController", []))):
+                with self._attempt(facts.SIZES, "list configmaps across the cluster"):
+                    self._sizes["Secret"] += self._client.size(Address("v1", "ConfigMap"))
+
+    def _get(self, kind: str, namespace: str, name: str) -> None:
+        where = f" in {namespace}" if namespace else ""
+        with self._attempt(kind, f"get {resource_name(kind)}{where}"):
+            if found := self._client.get(Address(API_VERSIONS[kind], kind, namespace, name)):
+                self._objects.setdefault(kind, []).append(Resource(found))
+
+    def _read_hook_tokens(self) -> None:
+        ours = (one for kind in facts.CONTROLLERS for one in self._objects.get(kind, []))
+        keys = (key for one in ours for key in controllers.token_keys(one) if key)
+        for namespace, name in sorted({(key.namespace, key.name) for key in keys}):
+            with self._attempt(facts.HOOK_TOKEN, f"get the Secret {namespace}/{name}"):
+                found = self._client.get(Address("v1", "Secret", namespace, name))
+                self._hook_tokens[f"{namespace}/{name}"] = Secret(found) if found else None
+
+    @contextmanager
+    def _attempt(self, subject: str, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Forbidden:
+            self._gaps[subject] = f"you may not {action}"
+        except (ClusterError, AskAgain, ValueError) as error:
+            self._gaps[subject] = f"the call to {action} failed ({_why(error)})"
+
+
+def _why(error: Exception) -> str:
+    return "the reply is not JSON" if isinstance(error, ValueError) else str(error).rstrip(".")
+
+
+def _kept(raw: Json) -> Resource | None:
+    """Return an object without copies of values, or None if no check reads it."""
+    resource = Resource(raw)
+    if workloads.kind_of(raw):
+        return _outline(resource) if Workload(raw).is_passed_down else resource
+    if resource.kind in facts.CONTROLLERS:
+        return resource if controllers.is_ours(resource) else None
+    if resource.kind == "Event":
+        is_read = section(raw, "source").get("component") in (events.OURS, events.ENGINE)
+        return resource if is_read else None
+    if resource.kind == "Secret":
+        for key in resource.annotations.keys() & _COPIES:
+            resource.annotations[key] = ""
+    return resource
+
+
+def _outline(made: Resource) -> Resource:
+    """Return only what tells whose a pod is and when it started. A cluster has many."""
+    names = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp")
+    status = section(made.raw, "status")
+    states = {
+        group: [only(container, ["state"]) for container in status.get(group) or []]
+        for group in ("initContainerStatuses", "containerStatuses")
+    }
+    return Resource(
+        only(made.raw, ["apiVersion", "kind"])
+        | {
+            "metadata": only(made.metadata, [*names, "ownerReferences"]),
+            "spec": only(section(made.raw, "spec"), ["volumes"]),
+            "status": only(status, ["phase"]) | states,
+        }
+    )

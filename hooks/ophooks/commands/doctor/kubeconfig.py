@@ -1,0 +1,53 @@
+"""Find the cluster for a command, as kubectl does. A pod's own service account is never used."""
+
+import os
+from pathlib import Path
+
+import yaml
+from kubernetes import config
+from kubernetes.client import Configuration
+
+from ophooks.base.formats import Json
+from ophooks.base.problems import listed, quoted
+from ophooks.settings import SettingError
+
+DEFAULT = "~/.kube/config"
+
+
+def load(kubeconfig: str | None, context: str | None) -> tuple[str, Configuration]:
+    """Return the name of the context, and its credentials."""
+    source = "KUBECONFIG" if kubeconfig else DEFAULT
+    try:
+        files = _files(kubeconfig or DEFAULT)
+        if not files:
+            named = f" ({quoted(kubeconfig)})" if kubeconfig else ""
+            raise SettingError(f"There is no kubeconfig at {source}{named}.")
+        context = _context(list(files.values()), context, source)
+        configuration = Configuration(host="")
+        config.load_kube_config(os.pathsep.join(files), context, configuration, False)
+        if not configuration.host:
+            raise SettingError(f"The context {quoted(context)} names no server.")
+    except SettingError:
+        raise
+    except Exception as error:  # noqa: BLE001 - a damaged file raises anything, and may be quoted.
+        raise SettingError(
+            f"{source} is not a usable kubeconfig ({type(error).__name__})."
+        ) from None
+    return context, configuration
+
+
+def _files(paths: str) -> dict[str, Json]:
+    named = (Path(path).expanduser() for path in paths.split(os.pathsep) if path)
+    parsed = {str(path): yaml.safe_load(path.read_bytes()) for path in named if path.exists()}
+    return {path: content for path, content in parsed.items() if content}
+
+
+def _context(files: list[Json], wanted: str | None, source: str) -> str:
+    # Of several files, kubectl takes the first current context, and the library the last.
+    name = wanted or next(filter(None, (file.get("current-context") for file in files)), "")
+    known = [str(entry["name"]) for file in files for entry in file.get("contexts") or []]
+    if name not in known:
+        lacks = f"context {quoted(name)}" if name else "current context"
+        choice = f" Give --context one of {listed(known)}." if known else ""
+        raise SettingError(f"{source} has no {lacks}.{choice}")
+    return name

@@ -1,1 +1,0 @@
-"""What should exist, decided in pure functions. Time and tokens come in as arguments."""

@@ -1,1 +1,0 @@
-"""What all other layers use: Kubernetes objects, problems, limits and seals."""

@@ -1,1 +1,0 @@
-"""Choose which generated values are kept and which are made."""

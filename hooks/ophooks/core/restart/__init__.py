@@ -1,1 +1,0 @@
-"""Plan the restart of a workload."""

@@ -1,1 +1,0 @@
-"""Parse manifests and annotations into requests for Secrets."""

@@ -1,1 +1,0 @@
-"""Plan what happens to a Secret, and report it in a status."""

@@ -1,1 +1,0 @@
-"""Plan the OnePasswordItems of a ClusterOnePasswordItem, and sum up their statuses."""

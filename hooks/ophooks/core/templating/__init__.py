@@ -1,1 +1,0 @@
-"""Secret references, templates and filters."""

@@ -1,0 +1,1 @@
+"""Keep a ClusterOnePasswordItem's OnePasswordItem in each selected namespace."""

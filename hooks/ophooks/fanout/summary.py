@@ -1,0 +1,120 @@
+"""Sum up the items of a ClusterOnePasswordItem in its status."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from ophooks.base.formats import Json
+from ophooks.base.problems import Problem, Reason, Remedy, listed, quoted
+from ophooks.fanout.plan_items import ItemPlan
+from ophooks.kube.objects import Resource, only, section
+from ophooks.resources import reported_status
+from ophooks.resources.reported_status import Condition
+from ophooks.secrets import deletion_policy, status
+
+MAX_FAILURES = 20
+_MAX_MESSAGE = 600
+_REASONS = {reason.value: reason for reason in Reason}
+_DELIBERATE = (Reason.IGNORED, status.SUSPENDED.reason)
+_WORDS = {*_REASONS, *_DELIBERATE, "Writing", deletion_policy.NOT_KEPT.reason}
+_WRITING = "Metacontroller is writing the item. If this lasts, see this object's Events."
+
+
+class _Rank(IntEnum):
+    """From the most pressing to the least."""
+
+    UNUSABLE = auto()
+    FAULT = auto()
+    OUTAGE = auto()
+    WRITING = auto()
+    HELD = auto()
+    SYNCED = auto()
+
+
+class _State(NamedTuple):
+    rank: _Rank
+    namespace: str
+    ready: str
+    reason: str
+    message: str
+
+
+def build(
+    parent: Resource,
+    name: str,
+    plans: Mapping[str, ItemPlan],
+    missing: Collection[str],
+    now: datetime,
+) -> Json:
+    """Return the status. `missing` are the namespaces that are named, and do not exist."""
+    states = sorted(_state(namespace, plan) for namespace, plan in plans.items())
+    not_ready = [one for one in states if one.ready != "True"]
+    not_synced = [one for one in states if one.rank is not _Rank.SYNCED]
+    failed = [one for one in states if one.rank < _Rank.WRITING]
+
+    def condition(kind: str, verdict: str, of: list[_State]) -> Condition:
+        count = f"The item is not {kind} in {len(of)} of {len(states)} namespaces."
+        message = f"{count} In {quoted(of[0].namespace)}: {of[0].message}"
+        return Condition(kind, verdict, of[0].reason, message)
+
+    every = f"The item is {{}} in all selected namespaces ({len(states)})."
+    ready = Condition("Ready", "True", "ItemsReady", every.format("Ready"))
+    synced = Condition("Synced", "True", "Synced", every.format("Synced"))
+    if not_ready:
+        ready = condition("Ready", not_ready[0].ready, not_ready)
+    if not_synced:
+        verdict = "Unknown" if not_synced[0].reason in ("Writing", "Suspended") else "False"
+        synced = condition("Synced", verdict, not_synced)
+    conditions = [ready, synced]
+    if synced.reason == status.SUSPENDED.reason:
+        conditions.append(Condition(status.SUSPENDED.type, "True", synced.reason, synced.message))
+    if missing:
+        message = f"There is no namespace {listed(sorted(missing))}. Check spec.namespaces."
+        conditions.append(Condition("NamespaceMissing", "True", "NamespaceMissing", message))
+    failures = [
+        only(one._asdict(), ("namespace", "reason", "message")) for one in failed[:MAX_FAILURES]
+    ]
+    return {
+        "conditions": [status.dated(parent, one, now) for one in conditions],
+        "itemName": name,
+        "selected": len(states),
+        "ready": len(states) - len(not_ready),
+        "failed": len(failed),
+        **({"failures": failures} if failures else {}),
+    }
+
+
+def stalled(parent: Resource, problem: Problem, now: datetime) -> Json:
+    """Return the status of a manifest that cannot work. Its items are as they were."""
+    verdicts = {"Ready": "False", "Synced": "False", "Stalled": "True"}
+    conditions = (
+        Condition(*one, problem.reason.value, problem.message) for one in verdicts.items()
+    )
+    kept = only(section(parent.raw, "status"), ["itemName"])
+    return kept | {"conditions": [status.dated(parent, one, now) for one in conditions]}
+
+
+def _state(namespace: str, plan: ItemPlan) -> _State:
+    if problem := plan.problem:
+        return _State(_Rank.UNUSABLE, namespace, "False", problem.reason.value, problem.message)
+    writing = _State(_Rank.WRITING, namespace, "Unknown", "Writing", _WRITING)
+    if plan.current is None:
+        return writing
+    reported = reported_status.read(plan.current)
+    ready, synced = map(reported.conditions.get, ("Ready", "Synced"))
+    if not (ready and synced and reported.observed_generation == plan.current.generation):
+        return writing._replace(message="The item has no status for this spec yet.")
+    reason = _REASONS.get(synced.reason)
+    if ready.status == "False":
+        rank, synced = _Rank.UNUSABLE, ready
+    elif synced.reason in _DELIBERATE:
+        rank = _Rank.HELD
+    elif reason:
+        rank = _Rank.OUTAGE if reason.remedy is Remedy.TIME else _Rank.FAULT
+    else:
+        rank = {"True": _Rank.SYNCED, "False": _Rank.FAULT}.get(synced.status, _Rank.WRITING)
+    # Whoever may write the item's status could put any text there.
+    verdict = ready.status if ready.status in ("True", "False") else "Unknown"
+    word = synced.reason if synced.reason in _WORDS else "NotSynced"
+    return _State(rank, namespace, verdict, word, synced.message[:_MAX_MESSAGE])

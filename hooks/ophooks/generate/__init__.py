@@ -1,0 +1,1 @@
+"""Random values and keys: the three generators, and mittwald's annotations."""

@@ -1,0 +1,149 @@
+"""Decide the values of a Secret with mittwald's annotations: only what it lacks is made."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from ophooks.base.problems import Event, Note, Problem, Reason, listed, quoted
+from ophooks.generate import derived
+from ophooks.kube.objects import Secret, only
+from ophooks.onepassword.values import GenerationState, ResolvedData
+from ophooks.resources import generators, mittwald_annotations
+from ophooks.resources.generators import (
+    AUTH,
+    PASSWORD,
+    PRIVATE_KEY,
+    PUBLIC_KEY,
+    USERNAME,
+    Generator,
+    RandomSource,
+)
+from ophooks.resources.mittwald_annotations import AnnotatedSource
+from ophooks.secrets import records, writers
+
+MAX_REMEMBERED = 100  # Values of `regenerate`.
+
+_RENEW = "give the annotation regenerate a new value"
+
+
+def values(
+    source: AnnotatedSource, secret: Secret, randomness: RandomSource, now: datetime
+) -> ResolvedData:
+    """Return the value of each key that the annotations name."""
+    generator, state = source.generator, records.generation_state(secret) or source.wiped_state
+    present = {key: value for key, value in secret.data.items() if value}
+    held = only({**source.wiped, **present}, generator.keys)
+    renewed, seen, notes = _renewal(source, state, has_values=bool(held.keys() & generator.rules))
+    made = [key for key in generator.rules if key in renewed or key not in held]
+    lost = [key for key in made if key not in renewed and state and key in state.keys]
+    for key, follower in ((PASSWORD, generator.auth_key), (PRIVATE_KEY, _public_key(generator))):
+        if key in made and follower in held and not (renewed or lost):
+            raise Problem(
+                Reason.INVALID_VALUE,
+                f"The Secret has {quoted(follower)}, but not the {quoted(key)} that goes with it. "
+                f"Put that back, or remove {quoted(follower)} to get both anew.",
+            )
+    data = held | {key: randomness.make(generator.rules[key]) for key in made}
+    try:
+        data |= _derived(source, secret, data, held, randomness)
+    except Problem as problem:
+        raise Problem(problem.reason, _reworded(problem.message)) from None
+
+    stated = mittwald_annotations.applied_keys(secret)
+    placeholders = (key for key in data if not stated.get(key, True) or secret.data.get(key) == b"")
+    notes += map(mittwald_annotations.placeholder_warning, sorted(placeholders))
+    at = state.at if state and not renewed else now.replace(microsecond=0)
+    after = GenerationState(at, secret.uid, 0, " ".join(seen), tuple(sorted(generator.rules)))
+    return ResolvedData(data, generated=after, notes=tuple(notes), events=_events(renewed, lost))
+
+
+def wiped_keys(secret: Secret) -> set[str]:
+    """Return the keys of our last write that have no value now. With no record, any key counts."""
+    record = records.read(secret)
+    keys = record.keys if record else mittwald_annotations.source_of(secret).generator.keys
+    return {key for key in keys if not secret.data.get(key)}
+
+
+def is_before_wipe(secret: Secret, earlier: Secret) -> bool:
+    """Whether an earlier version of a Secret is the one to take its wiped values from."""
+    if records.read(secret):
+        return all(map(earlier.data.get, wiped_keys(secret)))
+    return writers.is_active(earlier) and not wiped_keys(earlier)
+
+
+def wiped_values(secret: Secret, earlier: Secret) -> dict[str, bytes]:
+    """Return the values that applying a manifest has cost. A key deleted by hand is not one.
+
+    An empty key wipes its value. A client-side apply also removes a key, or all of `data`, that
+    the manifest no longer has or has as null. A replace removes all, with our record.
+    """
+    before, after = map(mittwald_annotations.last_applied, (earlier, secret))
+    is_by_apply = before != after or after.get("data", {}) is None or not records.read(secret)
+    stated = {*secret.data, *mittwald_annotations.applied_keys(secret)}
+    keys = wiped_keys(secret) if is_by_apply else wiped_keys(secret) & stated
+    return only(earlier.data, keys)
+
+
+def _renewal(
+    source: AnnotatedSource, state: GenerationState | None, *, has_values: bool
+) -> tuple[set[str], list[str], list[Note]]:
+    """Return the keys to renew, a digest of each value of `regenerate` so far, and warnings."""
+    seen = ((state and state.revision_digest) or "").split()
+    if not source.regenerate:
+        return set(), seen, []
+    current = generators.digest(source.regenerate)
+    after = [*(one for one in seen if one != current), current][-MAX_REMEMBERED:]
+    if current in seen:
+        return set(), after, []
+    if state is None:
+        message = f"regenerate may be an old request, so the values stay. To renew them, {_RENEW}."
+        return set(), after, [Note("Regenerate", "NotRenewed", message)] if has_values else []
+    try:
+        return mittwald_annotations.keys_to_renew(source), after, []
+    except Problem as problem:
+        return set(), seen, [Note("Regenerate", "NotRenewed", problem.message)]
+
+
+def _derived(
+    source: AnnotatedSource,
+    secret: Secret,
+    data: Mapping[str, bytes],
+    held: Mapping[str, bytes],
+    randomness: RandomSource,
+) -> dict[str, bytes]:
+    """Return the user name, hash or public key, where it is missing or follows a new value."""
+    generator = source.generator
+    if generator.has_public_key:
+        is_kept = PUBLIC_KEY in held and data[PRIVATE_KEY] == held.get(PRIVATE_KEY)
+        return {} if is_kept else {PUBLIC_KEY: derived.public_key(data[PRIVATE_KEY], b"")}
+    if not generator.auth_key:
+        return {}
+    is_new = data[PASSWORD] != held.get(PASSWORD)
+    user = held.get(USERNAME) or held.get(AUTH, b"").partition(b":")[0]
+    if not user or (
+        is_new and PASSWORD in held and mittwald_annotations.USERNAME in secret.annotations
+    ):
+        user = generator.given[USERNAME]
+    if AUTH in held and not is_new:
+        return {USERNAME: user}
+    login = {USERNAME: user, PASSWORD: data[PASSWORD]}
+    return {USERNAME: user, AUTH: derived.auth(AUTH, login, held, randomness, is_checked=False)}
+
+
+def _public_key(generator: Generator) -> str | None:
+    return PUBLIC_KEY if generator.has_public_key else None
+
+
+def _reworded(message: str) -> str:
+    """Return a message about a manifest's fields as one about the annotations."""
+    return message.replace("change spec.revision", "remove it").replace("spec.username", "the user")
+
+
+def _events(renewed: set[str], lost: list[str]) -> tuple[Event, ...]:
+    events = []
+    if renewed:
+        message = f"{listed(sorted(renewed))} was made anew, because regenerate has a new value."
+        events.append(Event("Normal", "Renewed", message))
+    if lost:
+        message = f"The Secret did not have {listed(lost)}, so its value is new."
+        events.append(Event("Warning", "ValuesReplaced", message))
+    return tuple(events)

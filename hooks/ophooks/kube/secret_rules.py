@@ -1,0 +1,87 @@
+"""What each Secret type demands.
+
+The API server checks the same, but its refusal would reach only an Event, and can quote the value.
+
+Sizes past which the API server would refuse a Secret, and our limits for a write.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+
+from ophooks.base.problems import Problem, Reason, listed, quoted
+
+OPAQUE = "Opaque"
+DOCKER_CONFIG = "kubernetes.io/dockerconfigjson"
+DOCKER_CFG = "kubernetes.io/dockercfg"
+SSH_AUTH = "kubernetes.io/ssh-auth"
+TLS = "kubernetes.io/tls"
+
+# Kubernetes grants access to whoever can make one of these.
+REFUSED_TYPES = frozenset({"kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token"})
+
+_BASIC_AUTH = "kubernetes.io/basic-auth"
+_JSON_KEYS = {DOCKER_CFG: ".dockercfg", DOCKER_CONFIG: ".dockerconfigjson"}
+_REQUIRED_KEYS = {
+    TLS: ("tls.crt", "tls.key"),
+    SSH_AUTH: ("ssh-privatekey",),
+    **{secret_type: (key,) for secret_type, key in _JSON_KEYS.items()},
+}
+
+MAX_DATA_BYTES = 1024 * 1024
+MAX_ANNOTATION_BYTES = 256 * 1024
+
+USE_SERVER_SIDE_APPLY = "Start Metacontroller with --apply-strategy=server-side-apply."
+
+
+def check_type_allowed(secret_type: str) -> None:
+    if secret_type in REFUSED_TYPES:
+        raise Problem(
+            Reason.TYPE_REFUSED,
+            f"A Secret of type {quoted(secret_type)} grants access to the cluster, so ophooks "
+            "never writes one. Use another type.",
+        )
+
+
+def missing_keys(secret_type: str, keys: Collection[str]) -> str:
+    """Name the keys that a type needs besides these, for a message."""
+    if secret_type == _BASIC_AUTH and {"username", "password"}.isdisjoint(keys):
+        return '"username" or "password"'
+    return listed(key for key in _REQUIRED_KEYS.get(secret_type, ()) if key not in keys)
+
+
+def check_data(secret_type: str, data: Mapping[str, bytes]) -> None:
+    if missing := missing_keys(secret_type, data):
+        raise _missing(secret_type, missing)
+    if secret_type == SSH_AUTH and not data["ssh-privatekey"]:
+        raise _missing(secret_type, 'a value for "ssh-privatekey"')
+    if (key := _JSON_KEYS.get(secret_type)) and not _is_json_object(data[key]):
+        raise Problem(
+            Reason.INVALID_VALUE,
+            f"A Secret of type {quoted(secret_type)} needs a JSON object in {quoted(key)}. "
+            "Fix the value in 1Password or in the spec.",
+        )
+
+
+def _missing(secret_type: str, what: str) -> Problem:
+    return Problem(
+        Reason.MISSING_KEY,
+        f"A Secret of type {quoted(secret_type)} needs {what}. "
+        "Give a field or file of the item that name, or make the key in spec.data.",
+    )
+
+
+def _is_json_object(value: bytes) -> bool:
+    try:
+        # int() refuses NaN and Infinity, which Python takes for JSON and Kubernetes does not.
+        return isinstance(json.loads(value.decode(), parse_constant=int), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def check_data_size(size: int) -> None:
+    if size > MAX_DATA_BYTES:
+        raise Problem(
+            Reason.TOO_LARGE,
+            f"The data is larger than the {MAX_DATA_BYTES} bytes that a Secret can hold. "
+            "Move large files to an item of their own.",
+        )

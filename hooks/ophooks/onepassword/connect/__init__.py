@@ -1,0 +1,1 @@
+"""The client for a 1Password Connect server."""

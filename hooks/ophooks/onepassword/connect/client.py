@@ -1,0 +1,238 @@
+"""A client for the routes of 1Password Connect that we need.
+
+No text of a reply or of a library's error reaches a Problem: either could quote a value.
+
+The requests that write through Connect, and what their statuses mean.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import certifi
+import urllib3
+
+from ophooks import settings
+from ophooks.base import tls
+from ophooks.base.formats import Json
+from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.kube import secret_rules
+from ophooks.onepassword.connect import replies
+from ophooks.onepassword.items import FieldChange, File, Item, ItemChange, Summary, Vault
+from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten, current_token
+
+T = TypeVar("T")
+
+MAX_LIST_BYTES = 64 * 1024 * 1024
+MAX_ITEM_BYTES = 8 * 1024 * 1024
+
+_POOL_SIZE = 32
+
+_REFUSALS: dict[int, tuple[Reason, str]] = {
+    HTTPStatus.UNAUTHORIZED: (Reason.UNAUTHORIZED, "Check OP_CONNECT_TOKEN; it may have expired."),
+    HTTPStatus.FORBIDDEN: (Reason.READ_ONLY, "Give the token write access to the vault."),
+    HTTPStatus.CONFLICT: (Reason.SOURCE_BEHIND, "The item has changed in the meantime."),
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: (Reason.TOO_LARGE, "Write fewer or smaller values."),
+    HTTPStatus.TOO_MANY_REQUESTS: (Reason.RATE_LIMITED, "A rate limit has been reached."),
+}
+
+
+class _NotFound(Exception):
+    pass
+
+
+class ConnectClient:
+    # Whether Connect lists archived items is not documented.
+    serves_unlisted = True
+
+    def __init__(self, config: settings.Connect, deadline: float = DEADLINE_SECONDS) -> None:
+        self._config = config
+        self._deadline = deadline
+
+    def vaults(self) -> list[Vault]:
+        try:
+            return self._json("/v1/vaults", replies.vaults, MAX_LIST_BYTES)
+        except _NotFound:
+            raise _bad_reply("404 for the list of vaults") from None
+
+    def summaries(self, vault_id: str) -> list[Summary]:
+        route = f"/v1/vaults/{vault_id}/items"
+        try:
+            return self._json(route, replies.summaries, MAX_LIST_BYTES)
+        except _NotFound:
+            message = f"Connect has no vault {quoted(vault_id)}. Check that it still exists."
+            raise Problem(Reason.VAULT_NOT_FOUND, message) from None
+
+    def item(self, vault_id: str, item_id: str) -> Item | None:
+        try:
+            return self._json(
+                f"/v1/vaults/{vault_id}/items/{item_id}",
+                lambda reply: replies.item(reply, vault_id, item_id),
+                MAX_ITEM_BYTES,
+            )
+        except _NotFound:
+            return None
+
+    def file(self, item: Item, file: File) -> bytes:
+        route = f"/v1/{item.ref.path}/files/{file.id}/content"
+        try:
+            content = self._get(route, secret_rules.MAX_DATA_BYTES)
+        except _NotFound:
+            raise _file_unavailable(file, "Connect does not have it yet.") from None
+        except Problem as problem:
+            if problem.reason in (Reason.UNREACHABLE, Reason.BAD_REPLY):
+                raise _file_unavailable(file, problem.message) from None
+            raise
+        if file.size not in (None, len(content)):
+            raise _file_unavailable(file, "Connect sent another size than the item states.")
+        return content
+
+    def write(self, change: ItemChange) -> None:
+        method, route, body = _write_request(change)
+        status, _ = self._call(method, route, MAX_ITEM_BYTES, json.dumps(body).encode())
+        _check_write_status(status)
+
+    def health(self) -> dict[str, str]:
+        try:
+            return self._json("/health", replies.health, MAX_ITEM_BYTES)
+        except _NotFound:
+            raise _bad_reply("404 for /health") from None
+
+    def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int) -> T:
+        body = self._get(route, max_bytes)
+        try:
+            return parse(json.loads(body))
+        except replies.MALFORMED:
+            raise _bad_reply("something other than its JSON") from None
+
+    @cached_property
+    def _pool(self) -> tuple[urllib3.HTTPConnectionPool, str]:
+        """Return a connection pool, and the path that it needs before a route.
+
+        Proxy variables are not read, since over plain HTTP a proxy would see the token and values.
+        """
+        host, ca_file = self._config.host, str(self._config.ca_file or certifi.where())
+        pools = tls.use_in(urllib3.PoolManager(maxsize=_POOL_SIZE, ca_certs=ca_file))
+        return pools.connection_from_url(host), urllib3.util.parse_url(host).path or ""
+
+    def _get(self, route: str, max_bytes: int) -> bytes:
+        status, body = self._call("GET", route, max_bytes)
+        _check_status(status)
+        return body
+
+    def _call(
+        self, method: str, route: str, max_bytes: int, sent: bytes | None = None
+    ) -> tuple[int, bytes]:
+        ends = time.monotonic() + self._deadline
+        bearer = f"Bearer {current_token(self._config.token)}"
+        headers = {"Authorization": bearer, "Accept": "*/*", "Accept-Encoding": "gzip"}
+        try:
+            pool, base_url = self._pool
+            with pool.urlopen(
+                method,
+                base_url + route,
+                body=sent,
+                headers=headers | ({"Content-Type": "application/json"} if sent else {}),
+                timeout=self._deadline,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            ) as response:
+                # Read an error's body too, or its connection cannot be used again.
+                return response.status, _read(response, max_bytes, ends)
+        except Problem as problem:
+            raise (MayHaveWritten if sent else Problem)(problem.reason, problem.message) from None
+        except urllib3.exceptions.SSLError:
+            message = "The TLS handshake with Connect failed. For a private CA, set SSL_CERT_FILE."
+            raise (MayHaveWritten if sent else Problem)(Reason.UNREACHABLE, message) from None
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            message = "Connect does not answer. Check that it runs, and OP_CONNECT_HOST."
+            may_have_arrived = sent and not isinstance(error, urllib3.exceptions.NewConnectionError)
+            kind = MayHaveWritten if may_have_arrived else Problem
+            raise kind(Reason.UNREACHABLE, message) from None
+
+
+def _read(response: urllib3.BaseHTTPResponse, max_bytes: int, ends: float) -> bytes:
+    """Read a body by a deadline. A socket's time-out alone would let it trickle for ever."""
+    body = bytearray()
+    while chunk := response.read1(64 * 1024, decode_content=True):
+        body += chunk
+        if len(body) > max_bytes:
+            raise Problem(
+                Reason.TOO_LARGE,
+                f"Connect's reply is larger than the limit of {max_bytes} bytes. "
+                "Split the item or the vault.",
+            )
+        if time.monotonic() > ends:
+            raise TimeoutError
+    return bytes(body)
+
+
+def _check_status(status: int) -> None:
+    if status == HTTPStatus.NOT_FOUND:
+        raise _NotFound
+    if status == HTTPStatus.UNAUTHORIZED:
+        message = "Connect refuses the token (401). Check OP_CONNECT_TOKEN; it may have expired."
+        raise Problem(Reason.UNAUTHORIZED, message)
+    if status == HTTPStatus.FORBIDDEN:
+        message = "Connect denies access (403). If this lasts, give the token access to the vault."
+        raise Problem(Reason.FORBIDDEN, message)
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
+        raise Problem(Reason.UNREACHABLE, f"Connect answers {status}. Check its logs.")
+    if status != HTTPStatus.OK:
+        raise _bad_reply(str(status))
+
+
+def _bad_reply(what: str) -> Problem:
+    message = f"Connect answers with {what}. Check OP_CONNECT_HOST and any proxy in between."
+    return Problem(Reason.BAD_REPLY, message)
+
+
+def _file_unavailable(file: File, why: str) -> Problem:
+    return Problem(
+        Reason.FILE_UNAVAILABLE,
+        f"The file {quoted(file.label)} cannot be read, so nothing of the item is written. {why}",
+    )
+
+
+def _write_request(change: ItemChange) -> tuple[str, str, Json | list[Json]]:
+    """Return the method, route and body. A PUT would replace others' fields, so none is used."""
+    if change.item:
+        return "PATCH", f"/v1/{change.item.path}", list(map(_operation, change.fields))
+    item = {
+        "vault": {"id": change.vault_id},
+        "title": change.title,
+        "category": "SECURE_NOTE",
+        "tags": list(change.tags),
+        "fields": list(map(_field, change.fields)),
+    }
+    return "POST", f"/v1/vaults/{change.vault_id}/items", item
+
+
+def _check_write_status(status: int) -> None:
+    if status in (HTTPStatus.OK, HTTPStatus.CREATED):
+        return
+    if not HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        message = f"Connect answers {status} to the write. Check its logs."
+        raise MayHaveWritten(Reason.UNREACHABLE, message)
+    reason, advice = _REFUSALS.get(status, (Reason.WRITE_REFUSED, "Check its logs."))
+    raise Problem(reason, f"Connect refuses the write ({status}). {advice}")
+
+
+def _operation(field: FieldChange) -> Json:
+    if field.is_new:
+        return {"op": "add", "path": "/fields", "value": _field(field)}
+    return {
+        # An empty field has no "value", and JSON Patch replaces only what exists.
+        "op": "add" if field.was_empty else "replace",
+        "path": f"/fields/{quote(field.id, safe='')}/value",
+        "value": field.text,
+    }
+
+
+def _field(field: FieldChange) -> Json:
+    return {"id": field.id, "label": field.label, "type": "CONCEALED", "value": field.text}

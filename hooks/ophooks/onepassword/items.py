@@ -1,0 +1,213 @@
+"""How an item is named: by a path that a user writes, or by its IDs and a version.
+
+What 1Password holds, in the same form whichever way it was read.
+"""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import ClassVar, NamedTuple
+
+from ophooks.base.problems import invalid, quoted
+
+MAX_PATH_LENGTH = 2048
+
+_PATH = re.compile(r"vaults/([^/].*?)/items/(.*[^/])", re.DOTALL)
+_ID = re.compile(r"[a-z0-9]{26}")
+# Wider than real IDs, and still safe in a URL, a selector and a label's value.
+SAFE_ID = r"[A-Za-z0-9](?:[A-Za-z0-9_-]{0,61}[A-Za-z0-9])?"
+_ITEM_VERSION = re.compile(rf"vaults/({SAFE_ID})/items/({SAFE_ID})@([0-9]{{1,18}})")
+_NUMBER = "[0-9]{1,18}"
+_LIST_VERSION = re.compile(
+    rf"({_NUMBER})/({_NUMBER})(?:@({_NUMBER}))?(?:/({SAFE_ID})@({_NUMBER})?)?"
+)
+
+# To one item, by one Secret or manifest. 1Password publishes no limit.
+MAX_WRITTEN_FIELDS = 100
+MAX_WRITTEN_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True)
+class ItemPath:
+    """A vault and an item, each by its title or ID, exactly as written."""
+
+    vault: str
+    item: str
+
+    @classmethod
+    def parse(cls, text: str) -> "ItemPath":
+        if len(text) > MAX_PATH_LENGTH:
+            raise invalid(
+                f"The item path is longer than {MAX_PATH_LENGTH} characters. Use IDs for titles."
+            )
+        if found := _PATH.fullmatch(text):
+            return cls(found[1], found[2])
+        raise invalid(
+            f"{quoted(text)} is not an item path. Write vaults/VAULT/items/ITEM, with a title or "
+            "an ID in each place. Where a title starts or ends with a slash, use the ID."
+        )
+
+    def __str__(self) -> str:
+        return f"vaults/{self.vault}/items/{self.item}"
+
+
+@dataclass(frozen=True)
+class ItemVersion:
+    """One version of one item."""
+
+    vault_id: str
+    item_id: str
+    version: int
+
+    @classmethod
+    def parse(cls, text: str) -> "ItemVersion | None":
+        found = _ITEM_VERSION.fullmatch(text)
+        return cls(found[1], found[2], int(found[3])) if found else None
+
+    @property
+    def path(self) -> ItemPath:
+        return ItemPath(self.vault_id, self.item_id)
+
+    def is_ahead_of(self, other: "ItemVersion") -> bool:
+        return self.path == other.path and self.version > other.version
+
+    def __str__(self) -> str:
+        return f"{self.path}@{self.version}"
+
+
+class ListVersion(NamedTuple):
+    """How recent the list of a vault's items was, when a Secret found its item there."""
+
+    content_version: int  # The vault's, or 0 if unknown. It may stand still, or move early.
+    last_saved: int  # When any listed item was last saved, in seconds since 1970.
+    attribute_version: int = 0  # The vault's, or 0 if unknown.
+    left_vault: str = ""  # The ID of another vault that the path led to before.
+    left_version: int | None = None  # That vault's attributeVersion, or None if gone or denied.
+
+    @classmethod
+    def parse(cls, text: str) -> "ListVersion | None":
+        if not (found := _LIST_VERSION.fullmatch(text)):
+            return None
+        left_version = int(found[5]) if found[5] else None
+        return cls(int(found[1]), int(found[2]), int(found[3] or 0), found[4] or "", left_version)
+
+    def is_before(self, other: "ListVersion") -> bool:
+        return 0 < self.content_version < other.content_version
+
+    def is_after(self, other: "ListVersion") -> bool:
+        is_saved_later = self.last_saved > other.last_saved and not self.is_before(other)
+        return other.is_before(self) or is_saved_later
+
+    def __str__(self) -> str:
+        left = f"/{self.left_vault}@{'' if self.left_version is None else self.left_version}"
+        own = f"@{self.attribute_version}" if self.attribute_version else ""
+        return f"{self.content_version}/{self.last_saved}{own}{left if self.left_vault else ''}"
+
+
+def looks_like_id(part: str) -> bool:
+    return _ID.fullmatch(part) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Vault:
+    id: str
+    title: str
+    created: datetime
+    content_version: int | None
+    attribute_version: int = 0  # It moves when the title changes.
+    item_count: int | None = field(default=None, compare=False)  # Of those that are not archived.
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """An item as a list shows it."""
+
+    id: str
+    title: str
+    created: datetime
+    version: int | None
+    archived: bool = False
+    updated: datetime | None = None  # Stands in for the version in lists that never have one.
+    saved: datetime | None = field(default=None, compare=False)  # In lists that do have one.
+    title_tags: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A group of fields. 1Password does not show one that has no label."""
+
+    id: str = ""
+    label: str = ""
+
+
+NO_SECTION = Section()
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    label: str
+    value: bytes = field(repr=False)
+    id: str = ""
+    section: Section = NO_SECTION
+    keeps_empty: bool = False  # We wrote it, so an empty value is a value.
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    label: str
+    value: bytes = field(repr=False)
+    primary: bool = False
+    id: ClassVar[str] = ""
+    section: ClassVar[Section] = NO_SECTION
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """An attachment. Its content is read only if a key needs it."""
+
+    id: str
+    label: str
+    size: int | None
+    section: Section = NO_SECTION
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    ref: ItemVersion
+    tags: frozenset[str] = frozenset()
+    fields: tuple[Field, ...] = ()
+    urls: tuple[Url, ...] = ()
+    files: tuple[File, ...] = ()
+    updated: datetime | None = None
+    list_version: ListVersion | None = field(default=None, compare=False)  # Set by the catalog.
+    is_document: bool = False  # Of that category, whose content is a file.
+    receipts: tuple[Field, ...] = ()  # Our own notes, which are no keys.
+
+    @property
+    def values(self) -> list[bytes]:
+        return [entry.value for entry in self.fields] + [entry.value for entry in self.urls]
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.files or any(self.values))
+
+
+@dataclass(frozen=True, slots=True)
+class FieldChange:
+    id: str
+    label: str
+    text: str = field(repr=False)
+    is_new: bool
+    was_empty: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ItemChange:
+    """One write. It can create an item, add fields and set values, and it can delete nothing."""
+
+    vault_id: str
+    title: str
+    item: ItemVersion | None  # As it was read. None creates one.
+    fields: tuple[FieldChange, ...]
+    tags: tuple[str, ...] = ()  # Of a new item.
+    is_generated: bool = False  # Whether a value was made because no item had it.

@@ -1,0 +1,154 @@
+"""Find a vault or an item in a list.
+
+Titles are matched here and not by Connect's filter, whose escaping is not documented. Lists come in
+any order, so ties are broken by ID: a choice that flips would restart pods in a loop. For the same
+reason a Secret stays with the item and the vault that it holds, for as long as they match.
+
+What to tell of a title that leads nowhere, or to several items or vaults.
+
+Callers pass only the vaults that the policy allows, so that no message names another.
+"""
+
+import bisect
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from ophooks.base.problems import Note, did_you_mean, listed, quoted
+from ophooks.onepassword.items import ItemPath, ItemVersion, Summary, Vault, looks_like_id
+
+T = TypeVar("T", Vault, Summary)
+
+_NEIGHBOURS = 25
+
+DUPLICATE_TITLE = "DuplicateTitle"
+
+_MAX_DESCRIBED = 5
+
+
+def folded(name: str) -> str:
+    """Return a name without what people cannot see or do not mind: outer spaces, form and case."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def find_vault(vaults: Iterable[Vault], part: str, held: ItemVersion | None = None) -> Vault | None:
+    return next(iter(matching_vaults(vaults, part, held)), None)
+
+
+def matching_vaults(
+    vaults: Iterable[Vault], part: str, held: ItemVersion | None = None
+) -> list[Vault]:
+    """Return the vault that a path leads to, and then the others that match as well.
+
+    The title in any letter case comes first, then the ID, then the folded title.
+    """
+    title, loose = part.casefold(), folded(part)
+    ranked = [
+        ((vault.title.casefold() != title, vault.id != part), vault)
+        for vault in vaults
+        if vault.id == part or folded(vault.title) == loose
+    ]
+    return _best(ranked, held.vault_id if held else None)
+
+
+def _best(ranked: list[tuple[tuple[bool, bool], T]], held_id: str | None) -> list[T]:
+    """Return the held match, or else the oldest of the best. Then those that rank no worse."""
+    ranked.sort(key=lambda pair: (pair[1].id != held_id, pair[0], pair[1].created, pair[1].id))
+    return [one for rank, one in ranked if rank <= ranked[0][0]]
+
+
+class Listing:
+    """The items of one vault."""
+
+    def __init__(self, summaries: Iterable[Summary]) -> None:
+        self.by_id = {summary.id: summary for summary in summaries}
+        self._by_title: defaultdict[str, list[Summary]] = defaultdict(list)
+        for summary in self.by_id.values():
+            if not summary.archived:
+                self._by_title[folded(summary.title)].append(summary)
+
+    def find(self, part: str, held: ItemVersion | None = None) -> Summary | None:
+        return next(iter(self.matching(part, held)), None)
+
+    def matching(self, part: str, held: ItemVersion | None = None) -> list[Summary]:
+        """Return the item that a path leads to, and then the others that match as well.
+
+        The ID comes first, then the title as written, then in any letter case, then folded.
+        """
+        if part in self.by_id:
+            return [self.by_id[part]]
+        ranked = [
+            ((one.title.casefold() != part.casefold(), one.title != part), one)
+            for one in self._by_title.get(folded(part), ())
+        ]
+        return _best(ranked, held.item_id if held else None)
+
+    def titles_near(self, part: str) -> set[str]:
+        """Return the titles that start or end most like this one. Comparing all would be slow."""
+        found = set()
+        for step, titles in self._sorted_titles.items():
+            at = bisect.bisect(titles, folded(part)[::step])
+            near = titles[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
+            found |= {self._by_title[title[::step]][0].title for title in near}
+        return found
+
+    @cached_property
+    def _sorted_titles(self) -> dict[int, list[str]]:
+        return {step: sorted(title[::step] for title in self._by_title) for step in (1, -1)}
+
+    @cached_property
+    def last_saved(self) -> int:
+        """When any listed item was last saved, in seconds since 1970."""
+        times = (one.saved or one.updated or one.created for one in self.by_id.values())
+        newest = max(times, default=None)
+        return max(0, int(newest.timestamp())) if newest else 0
+
+    def changed_since(self, before: "Listing") -> set[str]:
+        """Return the IDs of the items whose Secrets may now be stale.
+
+        These are the items that changed, came or went, or whose list does not say, and the others
+        of the same title, since that may now lead elsewhere.
+        """
+        changed = set(self.by_id.values()) ^ set(before.by_id.values())
+        changed |= {one for one in self.by_id.values() if one.version is None and not one.updated}
+        same_title = (before._by_title.get(folded(one.title), ()) for one in changed)
+        return {one.id for one in changed} | {one.id for group in same_title for one in group}
+
+
+def vault_hint(path: ItemPath, held: ItemVersion | None, vaults: Sequence[Vault]) -> str:
+    """Return a space and a sentence on where a missing vault may be, if anything is known."""
+    if renamed := next((one for one in vaults if held and one.id == held.vault_id), None):
+        return f" The vault that the Secret came from now has the title {quoted(renamed.title)}."
+    return "" if looks_like_id(path.vault) else did_you_mean(path.vault, (v.title for v in vaults))
+
+
+def item_hint(path: ItemPath, held: ItemVersion | None, listing: Listing) -> str:
+    """Return a space and a sentence on where a missing item may be, if anything is known."""
+    if listing.find(path.item):
+        return ""
+    if held and (summary := listing.by_id.get(held.item_id)):
+        fate = "is archived" if summary.archived else f"now has the title {quoted(summary.title)}"
+        return f" The item that the Secret came from {fate}."
+    return did_you_mean(path.item, listing.titles_near(path.item))
+
+
+def duplicates(kind: str, title: str, matches: Sequence[Vault | Summary]) -> list[str]:
+    """Return a sentence if there are several matches. The first is the one in use."""
+    if len(matches) < 2:
+        return []
+    used, *others = (one.id for one in matches)
+    return [
+        f"{len(matches)} {kind}s have the title {quoted(title)}: the Secret uses {quoted(used)}, "
+        f"and not {listed(others)}."
+    ]
+
+
+def duplicates_note(sentences: Sequence[str]) -> tuple[Note, ...]:
+    if not sentences:
+        return ()
+    unique = sorted(set(sentences))
+    more = len(unique) - _MAX_DESCRIBED
+    text = " ".join([*unique[:_MAX_DESCRIBED], *([f"There are {more} more."] if more > 0 else [])])
+    return (Note(DUPLICATE_TITLE, DUPLICATE_TITLE, f"{text} Rename the others, or write the ID."),)

@@ -1,0 +1,178 @@
+"""Which namespaces may read or write which vaults. All that no rule allows is denied.
+
+POLICY_FILE, read at each use. A file that cannot be used denies everything.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ophooks.base import schema
+from ophooks.base.problems import Problem, Reason, invalid, quoted
+from ophooks.onepassword import lookup
+from ophooks.onepassword.items import ItemVersion, Vault
+
+MAX_BYTES = 1024 * 1024
+ALL_VAULTS = "*"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Rule:
+    namespaces: tuple[str, ...]
+    vaults: tuple[str, ...]
+    write: bool = False
+
+    def covers(self, namespace: str) -> bool:
+        return any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The vaults of one namespace, by title or ID."""
+
+    vaults: frozenset[str]
+
+    def allows(self, part: str, listed: Sequence[Vault], held: ItemVersion | None = None) -> bool:
+        """Whether a path may name this vault. One that does not exist gets no other answer."""
+        if ALL_VAULTS in self.vaults:
+            return True
+        if vault := lookup.find_vault(listed, part, held):
+            return self._grants(vault, listed)
+        return part.casefold() in map(str.casefold, self.vaults)
+
+    def allows_id(self, vault_id: str, listed: Sequence[Vault]) -> bool:
+        vault = next((vault for vault in listed if vault.id == vault_id), None)
+        is_named = not self.vaults.isdisjoint({ALL_VAULTS, vault_id})
+        return is_named or (vault is not None and self._grants(vault, listed))
+
+    def _grants(self, vault: Vault, listed: Sequence[Vault]) -> bool:
+        """Whether the vault is granted. A title grants only the oldest vault that has it."""
+        if vault.id in self.vaults:
+            return True
+        titles = self.vaults - {one.id for one in listed}
+        is_named = vault.title.casefold() in map(str.casefold, titles)
+        return is_named and lookup.find_vault(listed, vault.title) == vault
+
+
+@dataclass(frozen=True)
+class Policy:
+    rules: tuple[Rule, ...]
+
+    def grant(self, namespace: str, *, write: bool = False) -> Grant:
+        rules = (one for one in self.rules if one.covers(namespace) and (one.write or not write))
+        return Grant(frozenset(vault for rule in rules for vault in rule.vaults))
+
+
+def denied(namespace: str, vault: str) -> Problem:
+    return Problem(
+        Reason.POLICY_DENIED,
+        f"The policy does not let the namespace {quoted(namespace)} read a vault {quoted(vault)}. "
+        "Check the title or ID, or ask whoever runs ophooks for a rule.",
+    )
+
+
+def write_denied(namespace: str, vault: str) -> Problem:
+    return Problem(
+        Reason.POLICY_DENIED,
+        f"The policy does not let the namespace {quoted(namespace)} write to the vault "
+        f'{quoted(vault)}. Ask whoever runs ophooks for a rule with "write: true".',
+    )
+
+
+class _Loader(yaml.BaseLoader):
+    """Reads every scalar as text, so that a vault may be called 2024 or No."""
+
+    def compose_node(self, parent: Any, index: Any) -> yaml.Node:
+        # Aliases of aliases let a few lines stand for gigabytes.
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        parts = node.value if is_alias and isinstance(node, yaml.CollectionNode) else []
+        if not all(isinstance(part, yaml.ScalarNode) for part in parts):
+            raise invalid("An alias may stand only for a name, or for a list of names.")
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # After a forgotten "-", the next rule's vaults would go to this rule's namespaces.
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise invalid(f"Line {key.start_mark.line + 1} repeats a key. Is a dash missing?")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse(content: bytes) -> Policy:
+    if len(content) > MAX_BYTES:
+        raise invalid(f"It is larger than {MAX_BYTES} bytes.")
+    try:
+        documents = [one for one in yaml.load_all(content, _Loader) if one]
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise invalid(f'It is not YAML{place}. Mind that a leading "*" needs quotes.') from None
+    if not documents:
+        raise invalid('It is empty. To deny everything, write "rules: []".')
+    return Policy(tuple(rule for document in documents for rule in _rules(document)))
+
+
+def _rules(document: Any) -> Iterator[Rule]:
+    if not isinstance(document, dict):
+        raise invalid('It must be a map with the key "rules".')
+    schema.check(schema.POLICY, document)
+    for rule in document["rules"]:
+        yield Rule(tuple(rule["namespaces"]), tuple(rule["vaults"]), rule.get("write") == "true")
+
+
+class PolicyFile:
+    def __init__(self, path: Path | None) -> None:
+        self.is_set = path is not None
+        self._path = path
+        self._last: tuple[bytes | str, Policy | None] | None = None
+
+    def grant(self, namespace: str, *, write: bool = False) -> Grant | None:
+        """Return the vaults that a namespace may read or write, or None if there is no policy."""
+        if self._path is None:
+            return None
+        if (current := self.current()) is None:
+            # The cause goes to the log alone, since it may name another tenant's vault.
+            message = "The policy cannot be read, so no vault is. The log of ophooks says why."
+            raise Problem(Reason.POLICY_UNREADABLE, message)
+        return current.grant(namespace, write=write)
+
+    def current(self) -> Policy | None:
+        if self._path is None:
+            return None
+        content = _read_file(self._path)
+        last = self._last
+        if last is None or last[0] != content:
+            self._last = last = content, _parse_or_log(content)
+        return last[1]
+
+
+def _read_file(path: Path) -> bytes | str:
+    """Return the content, or why there is none."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        return f"{error.strerror}."
+
+
+def _parse_or_log(content: bytes | str) -> Policy | None:
+    if isinstance(content, bytes):
+        try:
+            parsed = parse(content)
+        except Problem as problem:
+            content = problem.message
+        else:
+            log.info("Read the policy", extra={"rules": len(parsed.rules)})
+            return parsed
+    log.error("POLICY_FILE cannot be used, so all vaults are denied. %s", content)
+    return None

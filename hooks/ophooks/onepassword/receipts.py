@@ -1,0 +1,121 @@
+"""What we keep in an item: values in a form that a text field can hold, and receipts.
+
+A receipt is a field that says which fields one Secret or manifest has written, and when. It is
+saved in the same request as the values, so a read that shows it shows that write.
+"""
+
+import base64
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import msgspec
+
+from ophooks.base.formats import Moment
+from ophooks.base.metadata_keys import TITLE_TAG
+from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.onepassword.items import Field, Item, Summary
+from ophooks.onepassword.lookup import folded
+
+LABEL = "ophooks: "  # The writer follows. No key of a Secret has a colon.
+
+_BASE64 = b"ophooks:base64:"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+
+
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    writer: str  # Kind, namespace and name, which a rebuilt cluster has too.
+    write_id: str = ""
+    at: Moment | None = None
+    fields: tuple[str, ...] = ()
+    generated_at: Moment | None = None
+    revisions: tuple[str, ...] = ()  # Digests of each spec.revision that has had its values.
+    spec: str = ""  # A digest of the spec that the values were last written for.
+    password_hash: str = ""  # Its salt is random, so a rebuilt cluster could not make it again.
+
+
+def encode(value: bytes) -> str:
+    """Return a field's text for a value. Plain text stays as it is, so that people can use it."""
+    with contextlib.suppress(UnicodeDecodeError):
+        text = value.decode()
+        if text.strip() and not _CONTROL.search(text) and not value.startswith(_BASE64):
+            return text
+    return (_BASE64 + base64.b64encode(value)).decode()
+
+
+def decoded(item: Item) -> Item:
+    """Return an item as readers get it: with encoded values decoded, and the receipts set apart."""
+    if not any(one.value.startswith(_BASE64) or _is_receipt(one) for one in item.fields):
+        return item
+    return replace(
+        item,
+        fields=tuple(_decoded(one) for one in item.fields if not _is_receipt(one)),
+        receipts=tuple(filter(_is_receipt, item.fields)),
+    )
+
+
+def read(item: Item | None) -> dict[str, Receipt]:
+    """Return an item's receipts by writer. One that somebody has garbled claims nothing."""
+    found = {}
+    for field in item.receipts if item else ():
+        with contextlib.suppress(ValueError, RecursionError):
+            receipt = msgspec.json.decode(field.value, type=Receipt)
+            found[receipt.writer] = receipt
+    return found
+
+
+def owners(item: Item | None) -> dict[str, Receipt]:
+    """Return the receipt for each label that has one. Of two claims, the first holds."""
+    return {label: one for one in reversed(read(item).values()) for label in one.fields}
+
+
+def field_id(seed: str) -> str:
+    """Return an ID of 1Password's form. Two clusters that add one field give it the same ID."""
+    digest = base64.b32encode(hashlib.sha256(seed.encode()).digest()).decode().lower()
+    return f"ophooks{digest[:19]}"
+
+
+def title_tag(title: str) -> str:
+    """Return the tag by which a list shows an item's first title, also after a rename."""
+    return TITLE_TAG + hashlib.sha256(folded(title).encode()).hexdigest()[:12]
+
+
+def title_tags(tags: object) -> tuple[str, ...]:
+    """Return our tags among those of a listed item. Garbled ones do not spoil the whole list."""
+    if not (tags and isinstance(tags, list)):
+        return ()
+    return tuple(tag for tag in tags if isinstance(tag, str) and tag.startswith(TITLE_TAG))
+
+
+def _is_receipt(field: Field) -> bool:
+    return field.label.startswith(LABEL) and field.value.startswith(b'{"writer":')
+
+
+def _decoded(field: Field) -> Field:
+    if field.value.startswith(_BASE64):
+        with contextlib.suppress(ValueError):
+            value = base64.b64decode(field.value.removeprefix(_BASE64), validate=True)
+            return replace(field, value=value, keeps_empty=True)
+    return field
+
+
+def check_never_stored(title: str, others: Iterable[Summary]) -> None:
+    """Raise if an archived or renamed item had this title. It may hold values that are in use."""
+    tag = title_tag(title)
+    for one in sorted(others, key=lambda one: one.id):
+        has_title = folded(one.title) == folded(title)
+        if one.archived and (has_title or tag in one.title_tags):
+            raise Problem(
+                Reason.ITEM_NOT_FOUND,
+                f"The item {quoted(one.title)} is archived, so nothing is generated. Restore it in "
+                "1Password. To get new values, delete it there or name another item.",
+            )
+        if tag in one.title_tags and not has_title:
+            raise Problem(
+                Reason.ITEM_NOT_FOUND,
+                f"The item {quoted(title)} has been renamed to {quoted(one.title)}, so nothing is "
+                "generated. Write the new title in spec.store.itemPath. To get new values, remove "
+                f"its tag {tag} in 1Password.",
+            )

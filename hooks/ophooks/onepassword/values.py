@@ -1,0 +1,34 @@
+"""The values that a source gives for a Secret, and where they came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ophooks.base.problems import Event, Note
+from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
+
+
+@dataclass(frozen=True)
+class GenerationState:
+    """The part of a Secret's record that tells whether its generated values are due."""
+
+    at: datetime  # When they were made, or taken over.
+    uid: str  # A generation counts only within one parent. A restore starts it anew.
+    generation: int
+    revision_digest: str | None  # Of spec.revision, which may be any string. None if unknown.
+    keys: tuple[str, ...] = ()  # Those that hold a random value.
+    auth_key: str = ""  # Where a hash stands that has been checked against the password.
+    carried: tuple[str, ...] = ()  # Keys that came along from a Secret of another name.
+    item: str = ""  # With spec.store: the ID of the item that the values are known to agree with.
+
+
+@dataclass(frozen=True)
+class ResolvedData:
+    data: Mapping[str, bytes] = field(repr=False)
+    items: Mapping[ItemPath, ItemVersion] = field(default_factory=dict)
+    ignored: frozenset[ItemPath] = frozenset()  # Items with the ignore tag.
+    blank: frozenset[ItemPath] = frozenset()  # Items that came with no value at all.
+    notes: tuple[Note, ...] = ()
+    generated: GenerationState | None = None
+    events: tuple[Event, ...] = ()  # To send once the data is written.
+    list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)  # By IDs.

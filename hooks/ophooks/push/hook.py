@@ -1,0 +1,84 @@
+"""The hook for Secrets with ophooks/push-to. It changes nothing of a Secret but its own record."""
+
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import PUSH_TO
+from ophooks.base.problems import Problem, Reason
+from ophooks.kube.objects import Secret
+from ophooks.onepassword.values import ResolvedData
+from ophooks.push import plan_push
+from ophooks.push.plan_write import Seen, Wanted
+from ophooks.push.write_records import Failure, WriteRecord
+from ophooks.push.writer import Writer
+from ophooks.resources import push_spec
+from ophooks.resources.push_spec import Push
+from ophooks.resources.requests import SecretRequest, Source, Target
+from ophooks.secrets import resolve
+from ophooks.sync.context import Context
+from ophooks.sync.protocol import DecoratorRequest, MalformedRequest
+
+# Each patch brings another sync, so two replicas that disagree must not patch at every one.
+_BETWEEN_PROBLEMS = timedelta(seconds=3)
+_SOONEST_SECONDS = 0.2
+
+
+def sync(context: Context, body: Any) -> Json:
+    secret = Secret(DecoratorRequest.parse(body).parent.raw)
+    if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
+        raise MalformedRequest("the object must be a Secret in a namespace")
+    is_served = context.settings.serves(secret.namespace) and not secret.is_terminating
+    if not (is_served and PUSH_TO in secret.annotations):
+        return {}
+    writer, problem = None, None
+    try:
+        push = push_spec.parse(secret)
+        writer = Writer(context, secret, push.path)
+        _push(context, secret, push, writer)
+    except Problem as found:
+        problem = found
+    if writer:
+        _record(context, writer, problem)
+    if problem and problem.reason is not Reason.WRITE_PENDING:
+        context.events.warn(secret, [problem])
+    wait = context.retries.after(f"{secret.uid}/push", filter(None, [problem]))
+    if writer and writer.wait is not None:
+        # While a write is under way, only the replica that sent it learns of a refusal.
+        soonest = max(writer.wait, _SOONEST_SECONDS)
+        wait = min(soonest, wait if writer.record.sent else context.retries.regular)
+    context.unpushed.record(secret, [problem], wait)
+    return {"resyncAfterSeconds": wait}
+
+
+def _push(context: Context, secret: Secret, push: Push, writer: Writer) -> None:
+    if denial := writer.denial():
+        raise denial
+    request = SecretRequest(secret, Source((push.path,)), Target(secret.name))
+    reader = resolve.item_reader(context, request, None)
+
+    def compare(seen: Seen, record: WriteRecord) -> Wanted:
+        # Also where both sides are equal, so that it does not first show at the next change.
+        if denial := writer.denial(seen.vault):
+            raise denial
+        if seen.item:
+            origins = reader.with_origins(ResolvedData({}, {push.path: seen.item.ref}))
+            context.events.warn(secret, origins.notes)
+        return plan_push.compare(push, secret, context.keyring(), seen, record)
+
+    writer.run(reader, secret.data, compare)
+
+
+def _record(context: Context, writer: Writer, problem: Problem | None) -> None:
+    """Save the record with the outcome, which is where `ophooks doctor` finds it."""
+    failure, before, now = problem and Failure.of(problem), writer.saved, context.now()
+    if failure != before.problem:
+        since = now - before.problem_at if before.problem_at else _BETWEEN_PROBLEMS
+        if writer.record == before and timedelta() <= since < _BETWEEN_PROBLEMS:
+            left = (_BETWEEN_PROBLEMS - since).total_seconds()
+            writer.wait = min(left, writer.wait or left)
+        else:
+            writer.record = replace(writer.record, problem=failure, problem_at=now)
+    writer.save()

@@ -1,0 +1,114 @@
+"""Compare a Secret with the item that it is pushed to. Only our own last value is replaced."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from ophooks.base.metadata_keys import PREFER, PUSH_KEYS
+from ophooks.base.problems import Problem, Reason, listed, quoted
+from ophooks.base.seals import Keyring, Verdict
+from ophooks.kube.objects import Secret, only
+from ophooks.onepassword.items import Item
+from ophooks.onepassword.receipts import Receipt
+from ophooks.push import item_fields
+from ophooks.push.plan_write import Seen, Wanted
+from ophooks.push.write_records import WriteRecord
+from ophooks.resources import push_spec
+from ophooks.resources.push_spec import Push
+from ophooks.secrets import writers
+
+
+def compare(
+    push: Push, secret: Secret, keyring: Keyring, seen: Seen, record: WriteRecord
+) -> Wanted:
+    item, values = seen.item, push_spec.values(push, secret)
+    fields = item_fields.fields_of(item)
+    held = {label: one.value for label, one in fields.items() if item_fields.has_value(one)}
+    echoes = _read_from(item, push, secret, keyring, values, held) if item else set()
+    own = [label for label in values if label not in echoes]
+    item_fields.check_no_other_writer(push.path, item, record.writer, own)
+
+    differing = {label: values[label] for label in own if held.get(label) != values[label]}
+    if item and push_spec.preference(secret) != ("secret", item.ref.version):
+        replaced = only(held, differing)
+        if others := [
+            one for one in replaced if not _is_ours(one, held[one], item, record, keyring)
+        ]:
+            raise _conflict(push, item, f"a value for {listed(others)} that this Secret never had")
+        if worse := [one for one in replaced if _is_worse(differing[one], held[one])]:
+            why = f"a newer certificate for {listed(worse)}, or a value where the Secret has none"
+            raise _conflict(push, item, why)
+    seals = {
+        label: keyring.seal(record.writer, {label: value}, record.seals.get(label, ""))
+        for label, value in values.items()
+        if label in differing or held.get(label) == value
+    }
+    return Wanted(Receipt(record.writer, fields=tuple(sorted(own))), differing, seals=seals)
+
+
+def _is_ours(label: str, value: bytes, item: Item, record: WriteRecord, keyring: Keyring) -> bool:
+    """Whether a field still has the value that it last shared with the Secret."""
+    if label not in record.seals:
+        return False
+    verdict = keyring.check(record.writer, {label: value}, record.seals[label])
+    # After a new hook token, only the version can tell.
+    return verdict is Verdict.SAME or (verdict is Verdict.UNKNOWN and item.ref == record.known)
+
+
+def _read_from(
+    item: Item,
+    push: Push,
+    secret: Secret,
+    keyring: Keyring,
+    values: Mapping[str, bytes],
+    held: Mapping[str, bytes],
+) -> set[str]:
+    """Return the labels whose values ophooks took from this item. Writing them back could loop."""
+    labels = set()
+    for record in writers.records_of(secret):
+        versions = [ref for ref in record.items.values() if ref.path == item.ref.path]
+        verdict = keyring.check(secret.address, only(secret.data, record.keys), record.seal)
+        if not versions or record.is_paused or verdict is not Verdict.SAME:
+            continue
+        state, keys = record.generated, set(record.keys)
+        if state:
+            # All else of a generator is made in the cluster.
+            keys = set(state.keys if state.item == item.ref.item_id else ())
+        found = {label for label in values if (push.keys or {}).get(label, label) in keys}
+        # At another version the item has been edited, and the Secret may be about to follow.
+        made = sorted(label for label in found if held.get(label) != values[label])
+        if made and item.ref in versions:
+            raise Problem(
+                Reason.WRITE_CONFLICT,
+                f"The Secret makes {listed(made)} from {quoted(str(push.path))}, so that is not "
+                f"pushed back. Leave it out with {PUSH_KEYS}, or push to another item.",
+            )
+        labels |= found
+    return labels
+
+
+def _is_worse(new: bytes, old: bytes) -> bool:
+    """Whether a value looks like a placeholder, or like a certificate from an old backup."""
+    if not new.strip():
+        return bool(old.strip())
+    before = _issued(old)
+    return before is not None and ((after := _issued(new)) is None or after < before)
+
+
+def _issued(value: bytes) -> datetime | None:
+    """Return when the newest certificate of a chain or bundle became valid."""
+    if b"-----BEGIN CERTIFICATE-----" not in value:
+        return None
+    from cryptography import x509  # Imported late, since few installs need it.
+
+    try:
+        return max(one.not_valid_before_utc for one in x509.load_pem_x509_certificates(value))
+    except (ValueError, x509.InvalidVersion):
+        return None
+
+
+def _conflict(push: Push, item: Item, what: str) -> Problem:
+    return Problem(
+        Reason.WRITE_CONFLICT,
+        f"{quoted(str(push.path))} has {what}, so nothing is pushed. To overwrite it, annotate the "
+        f"Secret with {PREFER}=secret@{item.ref.version}. To keep it, copy it to the Secret.",
+    )

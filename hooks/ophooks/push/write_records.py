@@ -1,0 +1,87 @@
+"""The record of our writes to 1Password, kept on the Secret or manifest that asks for them."""
+
+import contextlib
+
+import msgspec
+
+from ophooks.base import formats
+from ophooks.base.formats import Moment
+from ophooks.base.metadata_keys import WRITTEN
+from ophooks.base.problems import Problem, Reason
+from ophooks.kube.objects import Resource
+from ophooks.onepassword.items import ItemPath, ItemVersion
+
+
+class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A write that may have been sent. It is recorded from before then until a read shows it."""
+
+    id: str
+    at: Moment
+    seals: dict[str, str] = {}
+
+
+class Failure(msgspec.Struct, frozen=True):
+    reason: Reason
+    message: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Failure":
+        return cls(problem.reason, problem.message)
+
+    def problem(self) -> Problem:
+        return Problem(self.reason, self.message)
+
+
+class Attempt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Our tries at one write. Other values or another spec start anew."""
+
+    seal: str = ""
+    absent_since: Moment | None = None
+    tries: int = 0
+    retry_at: Moment | None = None
+    failure: Failure | None = None
+
+
+class WriteRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    writer: str  # So that a copy of the object does not take the record for its own.
+    path: str
+    item: str = ""  # The version at which we last wrote to the item, or found it equal.
+    seals: dict[str, str] = {}  # By label: the last value that both sides had.
+    sent: Sent | None = None
+    attempt: Attempt | None = None
+    problem: Failure | None = None  # Of a Secret, which has no status.
+    problem_at: Moment | None = None
+
+    @property
+    def known(self) -> ItemVersion | None:
+        return ItemVersion.parse(self.item)
+
+
+def writer_of(resource: Resource) -> str:
+    return f"{resource.kind} {resource.address}"
+
+
+def stored(resource: Resource) -> WriteRecord | None:
+    """Return an object's own record. One that is damaged or copied is none."""
+    with contextlib.suppress(ValueError):
+        record = msgspec.convert(_fields(resource), WriteRecord)
+        return record if record.writer == writer_of(resource) else None
+    return None
+
+
+def read(resource: Resource, path: ItemPath) -> WriteRecord:
+    """Return the record for this path, which is empty if there is none."""
+    if problem := formats.too_new(_fields(resource), WRITTEN, "the item"):
+        raise problem
+    record = stored(resource)
+    is_for_path = record and record.path == str(path)
+    return record if record and is_for_path else WriteRecord(writer_of(resource), str(path))
+
+
+def annotation(resource: Resource, record: WriteRecord) -> str:
+    cleared = dict.fromkeys(WriteRecord.__struct_encode_fields__)
+    return formats.dump(_fields(resource), cleared | msgspec.to_builtins(record))
+
+
+def _fields(resource: Resource) -> dict[str, object]:
+    return formats.load(resource.annotations.get(WRITTEN, ""))

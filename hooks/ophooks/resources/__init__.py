@@ -1,0 +1,1 @@
+"""Parse manifests and annotations into requests for Secrets, and make the CRDs."""

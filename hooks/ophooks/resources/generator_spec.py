@@ -1,0 +1,153 @@
+"""Parse a StringSecret, BasicAuth or SSHKeyPair into a request."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+
+from ophooks.base import schema, ssh_keys
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import Copying
+from ophooks.base.problems import Findings, invalid, located, quoted
+from ophooks.kube import secret_rules
+from ophooks.kube.objects import Resource, section
+from ophooks.onepassword import items
+from ophooks.onepassword.items import ItemPath
+from ophooks.resources import generators, manifests, push_spec, recipe_spec, reported_status
+from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, USERNAME, Generator, TextRule
+from ophooks.resources.requests import GeneratedSource, SecretRequest
+from ophooks.templates.recipes import Recipe
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
+_SHORTEST_PERIOD, _LONGEST_PERIOD = timedelta(seconds=1), timedelta(days=36500)
+
+
+def parse(parent: Resource, copying: Copying) -> SecretRequest:
+    schema.check(schema.of_kind(parent.api_version, parent.kind), {"spec": parent.raw.get("spec")})
+    spec = manifests.present(section(parent.raw, "spec"))
+    generator = _with_common_fields(READERS[parent.kind](spec), spec)
+    recipe = _recipe(spec, generator)
+    secret_type = spec.get("type") or secret_rules.OPAQUE
+    with located("spec", "type"):
+        secret_rules.check_type_allowed(secret_type)
+    manifests.check_keys_for_type(secret_type, generator.keys | recipe.named_keys)
+    paths = recipe.paths
+    if generator.store:
+        push_spec.preference(parent)
+        paths = tuple(dict.fromkeys((generator.store, *paths)))
+    source = GeneratedSource(paths, recipe, manifests.data_spec(parent), generator=generator)
+    target = manifests.target(parent, secret_type, copying)
+    return SecretRequest(parent, source, target, reported_status.read(parent))
+
+
+def _string_secret(spec: Json) -> Generator:
+    findings = Findings()
+    found: dict[str, TextRule] = {}
+    for index, entry in enumerate(spec.get("fields", [])):
+        with findings.at("spec", "fields", index):
+            if not entry.get("fieldName"):
+                raise invalid("Set fieldName to the key that the value goes in.")
+            found[entry["fieldName"]] = generators.text_rule(entry)
+    findings.raise_any()
+    if sum(rule.size for rule in found.values()) > secret_rules.MAX_DATA_BYTES:
+        message = f"The fields add up to more than a Secret's {secret_rules.MAX_DATA_BYTES} bytes."
+        raise invalid(message, "spec", "fields")
+    return Generator(found, {})
+
+
+def _basic_auth(spec: Json) -> Generator:
+    findings = Findings()
+    username, auth_key = spec.get("username") or "admin", spec.get("authKey") or AUTH
+    with findings.at("spec", "username"):
+        if re.search(r"[:\x00-\x1f]", username):
+            raise invalid("A user name for basic auth can have no colon or line break.")
+    with findings.at("spec", "authKey"):
+        if auth_key in (USERNAME, PASSWORD):
+            raise invalid(f"The key {quoted(auth_key)} is taken. Choose another.")
+    with findings.at("spec"):
+        rule = generators.text_rule(spec)
+        if rule.size > generators.MAX_PASSWORD_BYTES:
+            raise invalid(
+                f"The password would have {rule.size} bytes, and bcrypt reads only "
+                f"{generators.MAX_PASSWORD_BYTES}. Make it shorter.",
+                "length",
+            )
+    findings.raise_any()
+    password = replace(rule, is_password=True)
+    return Generator({PASSWORD: password}, {USERNAME: username.encode()}, auth_key=auth_key)
+
+
+def _ssh_key_pair(spec: Json) -> Generator:
+    findings = Findings()
+    given = spec.get("privateKey", "").encode()
+    if given:
+        with findings.at("spec", "privateKey"):
+            _check_private_key(given)
+        findings.raise_any()
+        return Generator({}, {PRIVATE_KEY: given}, has_public_key=True)
+    with findings.at("spec"):
+        rule = generators.key_rule(spec)
+    findings.raise_any()
+    return Generator({PRIVATE_KEY: rule}, {}, has_public_key=True)
+
+
+READERS: dict[str, Callable[[Json], Generator]] = {
+    "StringSecret": _string_secret,
+    "BasicAuth": _basic_auth,
+    "SSHKeyPair": _ssh_key_pair,
+}
+
+
+def _check_private_key(key: bytes) -> None:
+    try:
+        bits = ssh_keys.rsa_bits(key)
+    except ssh_keys.Unreadable:
+        raise invalid(f"It must be {ssh_keys.READABLE}.") from None
+    if bits and bits < generators.MIN_RSA_BITS:
+        raise invalid(f"An RSA key needs {generators.MIN_RSA_BITS} bits, and this has {bits}.")
+
+
+def _with_common_fields(generator: Generator, spec: Json) -> Generator:
+    static = manifests.present(section(spec, "data"))
+    usable = {key: text.encode() for key, text in static.items() if key not in generator.keys}
+    return replace(
+        generator,
+        given=usable | dict(generator.given),
+        shadowed=tuple(sorted(static.keys() - usable.keys())),
+        revision=spec.get("revision", ""),
+        renews_each_generation=spec.get("forceRegenerate", False),
+        renews_every=_period(spec["rotateEvery"]) if spec.get("rotateEvery") else None,
+        store=_store(spec["store"]["itemPath"], generator) if "store" in spec else None,
+    )
+
+
+def _store(path: str, generator: Generator) -> ItemPath:
+    with located("spec", "store"):
+        if not generator.rules:
+            raise invalid("This spec generates no value, so spec.store has nothing to keep.")
+        sizes = [rule.size for rule in generator.rules.values() if isinstance(rule, TextRule)]
+        if len(sizes) > items.MAX_WRITTEN_FIELDS or sum(sizes) > items.MAX_WRITTEN_BYTES:
+            raise invalid(
+                f"spec.store keeps {items.MAX_WRITTEN_FIELDS} fields and "
+                f"{items.MAX_WRITTEN_BYTES} bytes at most. Split the manifest."
+            )
+        return ItemPath.parse(path)
+
+
+def _period(text: str) -> timedelta:
+    if re.fullmatch(rf"(?:{_DURATION_PART}){{1,4}}", text):
+        parts = re.findall(_DURATION_PART, text)
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+        if _SHORTEST_PERIOD.total_seconds() <= seconds <= _LONGEST_PERIOD.total_seconds():
+            return timedelta(seconds=seconds)
+    advice = f"Write a time from 1s to {_LONGEST_PERIOD.days}d, such as 720h, 30d or 1h30m."
+    raise invalid(f"spec.rotateEvery is {quoted(text)}. {advice}", "spec", "rotateEvery")
+
+
+def _recipe(spec: Json, generator: Generator) -> Recipe:
+    findings, keys = Findings(), generator.keys
+    for key in sorted(keys & manifests.present(section(spec, "templates")).keys()):
+        with findings.at("spec", "templates", key):
+            raise invalid("The Secret has this key already. Give the template another.")
+    return recipe_spec.parse(spec, None, findings, keys)

@@ -1,0 +1,36 @@
+"""Our custom resources."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import Copying
+from ophooks.kube.objects import Resource
+from ophooks.resources import cluster_item_spec, generator_spec, item_spec
+from ophooks.resources.requests import SecretRequest
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    parse: Callable[[Resource, Copying], SecretRequest]
+    has_mittwald_status: bool = False
+
+    @property
+    def plural(self) -> str:
+        return f"{self.name.lower()}s"
+
+
+ITEM = Kind("onepassword.com/v1", "OnePasswordItem", item_spec.parse)
+GENERATORS = tuple(
+    Kind("secretgenerator.mittwald.de/v1alpha1", name, generator_spec.parse, True)
+    for name in ("StringSecret", "BasicAuth", "SSHKeyPair")
+)
+CLUSTER_ITEM = Kind("onepassword.com/v1", "ClusterOnePasswordItem", cluster_item_spec.parse)
+ALL = (ITEM, *GENERATORS, CLUSTER_ITEM)
+
+
+def kind_of(typed: Json) -> Kind | None:
+    wanted = (typed.get("apiVersion"), typed.get("kind"))
+    return next((kind for kind in ALL if (kind.api_version, kind.name) == wanted), None)

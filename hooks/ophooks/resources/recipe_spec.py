@@ -1,0 +1,156 @@
+"""Parse what items and generators share: spec.from, spec.vars and the templates that use them."""
+
+import graphlib
+from collections.abc import Collection, Mapping
+
+from ophooks.base.formats import Json
+from ophooks.base.problems import Findings, did_you_mean, invalid, listed, located, quoted
+from ophooks.kube.objects import section
+from ophooks.onepassword.items import ItemPath
+from ophooks.onepassword.lookup import folded
+from ophooks.resources import manifests
+from ophooks.templates import placeholders, recipes, references
+from ophooks.templates.placeholders import Template
+from ophooks.templates.recipes import Recipe
+from ophooks.templates.references import Reference, ShortNames
+from ophooks.templates.selections import Selection
+
+
+def parse(
+    spec: Json, own: ItemPath | None, findings: Findings, generated: Collection[str] | None = None
+) -> Recipe:
+    """Return the recipe of an item, or of a generator with these keys. Raise all findings."""
+    lookups, includes = (_selections(spec, name, own, findings) for name in ("from", "include"))
+    items = (selection(spec, own, {}), *lookups) if own else lookups
+    names = None
+    if spec.get("from") or is_exact(spec):
+        names = ShortNames(items, frozenset(generated or ()), is_exact(spec))
+    written = ("data", "registry") if generated is None else ("templates",)
+    parsed = {
+        name: _parse_templates(section(spec, name), own, findings, "spec", name, names=names)
+        for name in (*written, "vars")
+    }
+    defined = manifests.present(section(spec, "vars")).keys()
+    for name, templates in parsed.items():
+        for key, template in templates.items():
+            with findings.at("spec", name, key):
+                _check_vars(template, defined)
+                for reference in template.references:
+                    _check_short_name(reference, lookups, generated)
+    findings.raise_any()
+
+    data, registry = parsed[written[0]], parsed.get("registry", {})
+    check_size(Recipe(includes, registry, data, parsed["vars"], lookups))
+    for name in ("from", "vars"):
+        if spec.get(name) and not (data or registry):
+            message = (
+                f"spec.{name} writes no key by itself. Use it in spec.{written[0]}, or remove it."
+            )
+            raise invalid(message, "spec", name)
+    recipe = Recipe(includes, registry, data, _in_order(parsed["vars"]), lookups, is_exact(spec))
+    if recipe.hashes > recipes.MAX_HASHES:
+        message = f"A Secret may use bcrypt {recipes.MAX_HASHES} times at most, since it is slow."
+        raise invalid(f"{message} Keep further hashes in 1Password.", "spec")
+    return recipe
+
+
+def is_exact(spec: Json) -> bool:
+    return spec.get("lookup") == "Exact"
+
+
+def selection(spec: Json, path: ItemPath, entry: Json) -> Selection:
+    """Return an item with the options of its entry. spec.lookup gives their defaults."""
+    kinds = {kind: entry.get(kind, True) for kind in ("fields", "urls", "files")}
+    if not any(kinds.values()):
+        raise invalid("It leaves out fields, URLs and files alike. Allow one of them.")
+    exact = is_exact(spec)
+    if exact and (kind := next((one for one in kinds if entry.get(one)), None)):
+        raise invalid("lookup: Exact takes only fields, or a Document's files. Remove one.", kind)
+    return Selection(
+        path,
+        entry.get("prefix", ""),
+        exclude=frozenset(map(folded, entry.get("exclude", ()))),
+        keeps_empty=entry.get("keepEmpty", exact),
+        underscores=entry.get("keySpelling", "Underscores" if exact else "") == "Underscores",
+        decodes=entry.get("decode") == "Base64",
+        renames=tuple((one["from"], one["to"]) for one in entry.get("rename", ())),
+        is_exact=exact,
+        **kinds,
+    )
+
+
+def _selections(
+    spec: Json, name: str, own: ItemPath | None, findings: Findings
+) -> tuple[Selection, ...]:
+    found = []
+    for index, entry in enumerate(map(manifests.present, spec.get(name) or [])):
+        with findings.at("spec", name, index):
+            with located("itemPath"):
+                path = references.in_own_vault(ItemPath.parse(entry["itemPath"]), own)
+            found.append(selection(spec, path, entry))
+    return tuple(found)
+
+
+def _check_vars(template: Template, defined: Collection[str]) -> None:
+    if name := next((one for one in template.var_names if one not in defined), None):
+        raise invalid(
+            f"spec.vars has no {quoted(name)}.{did_you_mean(name, defined)} Add it there. If it is "
+            'Helm\'s, render the chart first, as in "helm template CHART | ophooks validate -".'
+        )
+
+
+def _check_short_name(
+    reference: Reference, lookups: tuple[Selection, ...], generated: Collection[str] | None
+) -> None:
+    name = reference.label
+    if reference.paths or name in (generated or ()):
+        return
+    prefixes = listed(sorted({one.prefix for one in lookups}))
+    if generated is not None:
+        others = f", and names that start with {prefixes}" if lookups else ""
+        raise invalid(
+            f"There is no value {quoted(name)}.{did_you_mean(name, generated)} A template can "
+            f"use {listed(sorted(generated)) or 'only op:// references'}{others}."
+        )
+    if lookups:
+        raise invalid(f"{quoted(name)} starts with no prefix of spec.from. Those are {prefixes}.")
+    raise invalid(
+        f"{quoted(name)} is a field of spec.itemPath, and there is none. "
+        "Set it, or write op://VAULT/ITEM/FIELD."
+    )
+
+
+def _in_order(variables: Mapping[str, Template]) -> dict[str, Template]:
+    """Return the vars with each after those that it uses, so that rendering needs no recursion."""
+    uses = {name: variables[name].var_names for name in sorted(variables)}
+    try:
+        return {name: variables[name] for name in graphlib.TopologicalSorter(uses).static_order()}
+    except graphlib.CycleError as error:
+        cycle = error.args[1][:0:-1]
+        message = f"spec.vars has a cycle through {listed(cycle)}. A var cannot use itself."
+        raise invalid(message, "spec", "vars", cycle[0]) from None
+
+
+def _parse_templates(
+    texts: Json,
+    own: ItemPath | None,
+    findings: Findings,
+    *where: str,
+    names: ShortNames | None = None,
+) -> dict[str, Template]:
+    parsed, count = {}, 0
+    for key, text in manifests.present(texts).items():
+        with findings.at(*where, key):
+            parsed[key] = placeholders.parse(text, own, names)
+            count += parsed[key].placeholders
+        if count > placeholders.MAX_PLACEHOLDERS:
+            break  # check_size refuses them.
+    return parsed
+
+
+def check_size(recipe: Recipe) -> None:
+    with located("spec"):
+        if sum(one.placeholders for one in recipe.templates) > placeholders.MAX_PLACEHOLDERS:
+            raise placeholders.too_many_placeholders()
+        if len(recipe.paths) > recipes.MAX_ITEMS:
+            raise invalid(f"A Secret may draw on {recipes.MAX_ITEMS} items at most.")

@@ -1,0 +1,148 @@
+"""Parse the annotations of Stakater's Reloader into what a workload follows."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from ophooks.base.problems import Problem, Reason, did_you_mean, listed, quoted
+from ophooks.kube.objects import Resource
+from ophooks.kube.usage import CONFIG_MAP, SECRET
+from ophooks.kube.workloads import Workload
+from ophooks.restart import following
+from ophooks.restart.following import Followed, Rule
+
+MAX_NAMES = 100
+
+_DOMAIN = "reloader.stakater.com"
+AUTO, SEARCH, MATCH, IGNORE = (f"{_DOMAIN}/{one}" for one in ("auto", "search", "match", "ignore"))
+_TYPED_AUTO = {kind: f"{kind.lower()}.{_DOMAIN}/auto" for kind in (SECRET, CONFIG_MAP)}
+_NAMED = {kind: f"{kind.lower()}.{_DOMAIN}/reload" for kind in (SECRET, CONFIG_MAP)}
+_EXCLUDED = {kind: f"{kind.lower()}s.exclude.{_DOMAIN}/reload" for kind in (SECRET, CONFIG_MAP)}
+_STRATEGY = f"{_DOMAIN}/rollout-strategy"
+
+_AUTOS = (AUTO, *_TYPED_AUTO.values())
+_LISTS = (*_NAMED.values(), *_EXCLUDED.values())
+_ON_WORKLOADS = (*_AUTOS, SEARCH, *_LISTS)
+_ON_SOURCES = (MATCH, IGNORE)
+_WRITTEN_BY_RELOADER = (f"{_DOMAIN}/last-reloaded-from", f"deployment.{_DOMAIN}/paused-at")
+_NOT_SERVED = {
+    f"deployment.{_DOMAIN}/pause-period": "Changes close together give one rollout anyway.",
+    _STRATEGY: "A Rollout is always restarted through spec.restartAt.",
+    **dict.fromkeys(
+        (
+            f"secretproviderclass.{_DOMAIN}/auto",
+            f"secretproviderclass.{_DOMAIN}/reload",
+            f"secretproviderclasses.exclude.{_DOMAIN}/reload",
+        ),
+        "Only Secrets and ConfigMaps are followed.",
+    ),
+}
+
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+_FALSE = ("", "0", "f", "F", "false", "False", "FALSE")
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+def followed(workload: Workload) -> list[Followed]:
+    """Return the sources that the annotations name or take in. `admits` has the last word."""
+    places = workload.annotation_places
+    found: list[Followed] = []
+    for kind in (SECRET, CONFIG_MAP) if workload.traits.restarts else ():
+        # As in Reloader, the pod template counts only where the workload is silent on this kind.
+        keys = {AUTO, SEARCH, _TYPED_AUTO[kind], _NAMED[kind]}
+        place = next((place for place in places if not keys.isdisjoint(place)), None)
+        if place is None:
+            continue
+        names = list(filter(_NAME.fullmatch, _names(place.get(_NAMED[kind], ""))))
+        of_kind = [Followed(kind, name, Rule.NAME) for name in names[:MAX_NAMES]]
+        if place.get(AUTO) in _TRUE or place.get(_TYPED_AUTO[kind]) in _TRUE:
+            of_kind += following.read_by_pods(workload, kind, Rule.AUTO)
+        elif place.get(SEARCH) == "true":
+            of_kind += following.read_by_pods(workload, kind, Rule.SEARCH)
+        excluded = {name for one in places for name in _names(one.get(_EXCLUDED[kind], ""))}
+        # A volume may give any text as a name, and a slash in it would read as a kind.
+        found += [one for one in of_kind if one.name not in excluded and _NAME.fullmatch(one.name)]
+    return found
+
+
+def admits(source: Resource, rule: Rule) -> bool:
+    """Whether a Secret's or a ConfigMap's own annotations let it be followed."""
+    is_found = rule is not Rule.SEARCH or source.annotations.get(MATCH) == "true"
+    return is_found and source.annotations.get(IGNORE) != "true"
+
+
+def problems(workload: Workload) -> Iterator[Problem]:
+    """Yield a problem for each annotation that does less than it seems to."""
+    if workload.is_passed_down:
+        return
+    places = zip(((), *workload.traits.templates), workload.annotation_places, strict=True)
+    for template, place in places:
+        for key, text in _meant_for_reloader(place):
+            if fault := _fault_on_workload(workload, key, text):
+                where = (*template, "metadata", "annotations", key)
+                yield Problem(Reason.ANNOTATION_IGNORED, fault, where)
+
+
+def source_problems(source: Resource) -> Iterator[Problem]:
+    """The same for a Secret or a ConfigMap. Those of workloads may be copies, made by kustomize."""
+    for key, text in _meant_for_reloader(source.annotations):
+        if fault := _bad_value(key, text) if key in _ON_SOURCES else _unknown(key):
+            message = f"On the {source.kind} {quoted(source.name)}: {fault}"
+            yield Problem(Reason.ANNOTATION_IGNORED, message, ("metadata", "annotations", key))
+
+
+def is_meant_for_it(key: str) -> bool:
+    """Whether a key is in Reloader's domain, or in a misspelling of that."""
+    domain, _, name = key.lower().rpartition("/")
+    if _DOMAIN in key.lower():
+        return True
+    # Stakater's other tools have annotations too, by other names.
+    is_named_alike = name in ("auto", "reload", "search", "match", "ignore")
+    return is_named_alike and bool(get_close_matches(domain[-len(_DOMAIN) :], [_DOMAIN], 1, 0.75))
+
+
+def _meant_for_reloader(annotations: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(key, text) for key, text in annotations.items() if is_meant_for_it(key)]
+
+
+def _fault_on_workload(workload: Workload, key: str, text: str) -> str | None:
+    if key in _ON_SOURCES:
+        return f"{key} does nothing on a workload. Put it on the Secret or ConfigMap."
+    if key in _NOT_SERVED and (key, text) != (_STRATEGY, "restart"):
+        return f"ophooks does not serve {key}. {_NOT_SERVED[key]} Remove it."
+    if key not in _ON_WORKLOADS:
+        return _unknown(key)
+    if not workload.traits.restarts and text not in _FALSE:
+        return (
+            f"{key} does nothing on a {workload.kind}, which ophooks never starts or restarts. "
+            "Its next pod reads the new data. Remove the annotation."
+        )
+    return _bad_list(key, _names(text)) if key in _LISTS else _bad_value(key, text)
+
+
+def _unknown(key: str) -> str | None:
+    served = (*_ON_WORKLOADS, *_ON_SOURCES)
+    if key in (*served, *_NOT_SERVED, *_WRITTEN_BY_RELOADER):
+        return None
+    return f"ophooks reads no annotation {quoted(key)}.{did_you_mean(key, served)}"
+
+
+def _bad_value(key: str, text: str) -> str | None:
+    if text in (*_FALSE, *(_TRUE if key in _AUTOS else ["true"])):
+        return None
+    return f'{key} is {quoted(text)}, which counts as false. Write "true" or "false".'
+
+
+def _bad_list(key: str, names: list[str]) -> str | None:
+    if patterns := [name for name in names if not _NAME.fullmatch(name)]:
+        return (
+            f"{key} has {listed(patterns)}, which is skipped: ophooks takes no patterns. "
+            "Write whole names, with commas between them."
+        )
+    if len(names) > MAX_NAMES and key in _NAMED.values():
+        return f"{key} has more than {MAX_NAMES} names, and the rest is skipped. Use {AUTO}."
+    return None
+
+
+def _names(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))

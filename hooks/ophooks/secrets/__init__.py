@@ -1,0 +1,1 @@
+"""Sync one Secret, whatever asks for it: observe, resolve, plan and apply."""

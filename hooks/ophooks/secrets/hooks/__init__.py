@@ -1,0 +1,1 @@
+"""The hooks of the objects that ask for a Secret."""

@@ -1,0 +1,119 @@
+"""The annotation by which the watch has a Secret's parent synced.
+
+It names what was seen, so that a replica with an older cache knows to look again. It stays on the
+Secret afterwards, which saves a write and keeps the watch from nudging twice. Each writer of
+a Secret has its own.
+"""
+
+import json
+from collections.abc import Mapping
+
+from ophooks.base import formats, metadata_keys
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import FILLED, ITEM_PATH
+from ophooks.kube.objects import MergePatch, Resource, parsed_once
+from ophooks.onepassword.items import ItemPath, ItemVersion
+from ophooks.secrets import records, writers
+
+# In place of what was seen, for a Secret whose namespace may not learn that.
+DENIED = "denied"
+# In place of a version, where 1Password lacks or refuses the item. The sync finds out which.
+UNREADABLE = "unreadable"
+
+_Holds = Mapping[ItemPath, ItemVersion]
+_Seen = Mapping[ItemPath, ItemVersion | None]
+
+
+def key_of(secret: Resource) -> str:
+    return metadata_keys.nudge_of(secret.writer)
+
+
+def read(secret: Resource, path: ItemPath) -> ItemVersion | None:
+    return ItemVersion.parse(str(_stored(secret).get(str(path))))
+
+
+@parsed_once
+def _stored(secret: Resource) -> Json:
+    return formats.load(secret.annotations.get(key_of(secret), ""))
+
+
+def denial(secret: Resource) -> MergePatch | None:
+    """Return the nudge that has the parent report the policy's refusal, unless it has had it."""
+    return None if is_denied(secret) else {"metadata": {"annotations": {key_of(secret): DENIED}}}
+
+
+def followed(secret: Resource) -> Mapping[ItemPath, ItemVersion]:
+    """Return what a Secret holds, if a nudge would reach a parent."""
+    record = records.read(secret)
+    is_filled = FILLED in secret.annotations and ITEM_PATH in secret.annotations
+    has_parent = writers.is_active(secret) if secret.writer else secret.controller or is_filled
+    return record.items if record and has_parent and not record.is_paused else {}
+
+
+def patch(
+    secret: Resource, holds: _Holds, seen: _Seen, *, is_confirmed: bool = False
+) -> MergePatch | None:
+    """Return the nudge that a Secret needs, if any.
+
+    Its `doubts` count only once confirmed, or one empty list would write to every Secret.
+    """
+    stored = {path: text for path in holds if (text := _stored(secret).get(str(path)))}
+    wanted = {path: text for path, text in stored.items() if not _has_recovered(text, seen, path)}
+    for path, ref in doubts(secret, holds, seen).items() if is_confirmed else ():
+        if ref:
+            del wanted[path]
+        else:
+            wanted[path] = UNREADABLE
+    wanted |= {path: str(ref) for path, ref in _news(holds, seen).items()}
+    if wanted == stored and not is_denied(secret):
+        return None
+    text = json.dumps({str(path): one for path, one in wanted.items()}, ensure_ascii=False)
+    return {"metadata": {"annotations": {key_of(secret): text}}}
+
+
+def doubts(secret: Resource, holds: _Holds, seen: _Seen) -> _Seen:
+    """Return what was seen at the paths that lead nowhere, or whose nudge no list bears out."""
+    news = _news(holds, seen)
+    return {
+        path: seen.get(path)
+        for path, held in holds.items()
+        if not seen.get(path)
+        or (path not in news and (nudge := read(secret, path)) and _is_news(nudge, held))
+    }
+
+
+def is_unreadable(secret: Resource) -> bool:
+    """Whether the watch has found that an item of this Secret cannot be read."""
+    stored = _stored(secret)
+    return UNREADABLE in stored.values() and any(
+        stored.get(str(path)) == UNREADABLE for path in followed(secret)
+    )
+
+
+def has_recovered(secret: Resource, seen: _Seen) -> bool:
+    return any(_has_recovered(_stored(secret).get(str(path)), seen, path) for path in seen)
+
+
+def _has_recovered(text: object, seen: _Seen, path: ItemPath) -> bool:
+    return text == UNREADABLE and seen.get(path) is not None
+
+
+def is_pending(secret: Resource) -> bool:
+    """Whether a nudge tells of a failure, or of a version that no sync has dealt with."""
+    holds = followed(secret)
+    news = _news(holds, {path: read(secret, path) for path in holds})
+    return is_denied(secret) or is_unreadable(secret) or bool(news)
+
+
+def _news(holds: _Holds, seen: _Seen) -> _Holds:
+    return {
+        path: ref for path, held in holds.items() if (ref := seen.get(path)) and _is_news(ref, held)
+    }
+
+
+def _is_news(ref: ItemVersion, held: ItemVersion) -> bool:
+    return ref != held and not held.is_ahead_of(ref)
+
+
+def is_denied(secret: Resource) -> bool:
+    return secret.annotations.get(key_of(secret)) == DENIED

@@ -1,0 +1,246 @@
+"""Every rule on whose a Secret is. Server-side apply would overwrite anybody's, so we ask first."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ophooks.base import metadata_keys
+from ophooks.base.metadata_keys import (
+    ADOPT,
+    ALLOW_MERGE,
+    FILLED,
+    ITEM_NAME,
+    ITEM_PATH,
+    ITEM_VERSION,
+    RECORD,
+)
+from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, Remedy, quoted
+from ophooks.kube import secret_rules, workloads
+from ophooks.kube.objects import OwnerReference, Resource, Secret
+from ophooks.onepassword.values import ResolvedData
+from ophooks.resources.reported_status import ReportedStatus
+from ophooks.resources.requests import SecretRequest
+from ophooks.resources.workload_spec import SecretRequests
+from ophooks.secrets import records
+
+Resolved = ResolvedData | Problem | None  # None where nothing has been fetched.
+
+
+class Claim(Enum):
+    OURS = auto()
+    ADOPTABLE = auto()
+    SHARED = auto()  # Another workload controls it, and asks for the same item.
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another workload that asks for a Secret, or may."""
+
+    owner: OwnerReference
+    can_write: bool  # False where a mistake or an outage leaves it open what it asks for.
+
+
+def claim(request: SecretRequest, live: Secret, values: Resolved) -> Claim:
+    """Return the parent's right to a Secret that exists, or raise why it has none."""
+    parent = request.parent
+    if live.type in secret_rules.REFUSED_TYPES:
+        raise conflict(live, "grants access to the cluster", "Use another name.")
+    if FILLED in live.annotations:
+        raise _taken(request, live, "asks for an item by itself")
+    is_decorated = metadata_keys.DECORATOR in live.annotations
+    if is_decorated and live.annotations.keys().isdisjoint({RECORD, ITEM_PATH, ITEM_NAME}):
+        raise _taken(request, live, "was made by another controller")
+    if parent.controls(live):
+        return Claim.OURS
+
+    others = [owner for owner in live.owners if not refers_to(owner, parent)]
+    if not others:
+        if was_made_for(parent, request.reported, live) or holds_same_item(request, live, values):
+            return Claim.ADOPTABLE
+        source = "item" if request.source.is_recoverable else "manifest"
+        raise _taken(request, live, f"was not made from this {source}", may_adopt=True)
+
+    is_taken = live.controller in others
+    first = live.controller if live.controller and is_taken else others[0]
+    holder = f"{first['kind']} {quoted(first['name'])}"
+    if workloads.kind_of(parent.raw) and workloads.kind_of(first):
+        # An outage leaves it open whether the item is the same. Sharing keeps the Secret meanwhile.
+        if is_taken and isinstance(values, Problem) and values.reason.remedy is Remedy.TIME:
+            return Claim.SHARED
+        if holds_same_item(request, live, values):
+            return Claim.SHARED if is_taken else Claim.ADOPTABLE
+        raise _taken(request, live, f"holds another item for {holder}")
+    if not is_taken and _names_parent(live, parent):
+        return Claim.ADOPTABLE
+    raise _taken(request, live, f"belongs to {holder}", may_adopt=not is_taken)
+
+
+def is_fillable(secret: Secret) -> bool:
+    """Whether a Secret with an item path asks to be filled. Raise if it seems to, but cannot be."""
+    if RECORD in secret.annotations:
+        return False
+    if records.is_copy(secret):
+        raise Problem(
+            Reason.CONFLICT,
+            "This is a copy of a filled Secret, so it is not filled itself. To have it filled, "
+            f"remove the annotations {FILLED} and {ITEM_VERSION}.",
+        )
+    if FILLED in secret.annotations:
+        return True
+    is_written = ITEM_VERSION in secret.annotations
+    if secret.owners and is_written:
+        return False  # The official operator's, which its parent is about to adopt.
+    if secret.owners:
+        raise Problem(
+            Reason.CONFLICT,
+            f"This Secret belongs to {secret.owners[0]['kind']} "
+            f"{quoted(secret.owners[0]['name'])}, so it is not filled. Use a Secret with no owner.",
+        )
+    if is_written:
+        raise Problem(
+            Reason.CONFLICT,
+            f"This Secret has {ITEM_VERSION}, so it counts as another writer's and is not "
+            "filled. Remove that annotation to have it filled.",
+        )
+    return True
+
+
+def holds_same_item(request: SecretRequest, live: Secret, values: Resolved) -> bool:
+    """Whether a Secret holds the requested items. Raise a failed fetch that leaves it open."""
+    record, paths = records.read(live), set(request.source.paths)
+    # Generated values cannot be fetched again, so no item is a reason to write over them.
+    is_recoverable = request.source.is_recoverable and not records.generation_state(live)
+    if values is None or not (paths and is_recoverable):
+        return False
+    if record and record.items.keys() == paths:
+        return True
+    refs = record.items.values() if record else [records.annotated_version(live)]
+    held = {ref.path for ref in refs if ref}
+    if not held or held == paths:
+        return bool(held)
+    if isinstance(values, Problem):
+        raise values
+    return held == {ref.path for ref in values.items.values()}
+
+
+def refers_to(owner: OwnerReference, parent: Resource) -> bool:
+    """Whether an owner is the parent, or was before a restore or a re-creation gave a new UID."""
+    same_group = owner["apiVersion"].rpartition("/")[0] == parent.api_version.rpartition("/")[0]
+    return same_group and (owner["kind"], owner["name"]) == (parent.kind, parent.name)
+
+
+def is_own_child(
+    parent: Resource, reported: ReportedStatus, live: Secret, *, to_delete: bool
+) -> bool:
+    """Whether a child that is no longer asked for is the parent's to keep, or to delete."""
+    # A custom resource keeps one that has lost its record by its name, but never deletes it.
+    has_last_name = live.name == (reported.secret_name or parent.name)
+    is_known = records.read(live) or not reported.has_status or (has_last_name and not to_delete)
+    return bool(is_known) and parent.controls(live) and is_ownable(live)
+
+
+def is_ownable(live: Secret) -> bool:
+    is_refused = live.type in secret_rules.REFUSED_TYPES
+    return not (is_refused or FILLED in live.annotations or records.is_copy(live))
+
+
+def keys_only_in(old: Secret, new: Secret) -> list[str]:
+    """Return other writers' keys that would be lost with the old Secret."""
+    record = records.read(old)
+    return sorted(old.data.keys() - new.data.keys() - set(record.keys if record else ()))
+
+
+def was_made_for(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
+    """Whether a Secret is, or once was, this custom resource's."""
+    if live.controller and not refers_to(live.controller, parent):
+        return False
+    return (
+        any(refers_to(owner, parent) for owner in live.owners)
+        or live.uid == reported.secret_uid
+        or _names_parent(live, parent)
+    )
+
+
+def was_released(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
+    """Whether Metacontroller let go of a child that lost its label, so that nothing deletes it."""
+    return not live.owners and _goes_with_rename(parent, reported, live)
+
+
+def will_be_released(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
+    """Whether a child has lost its label, which Metacontroller has yet to see."""
+    has_label = live.labels.get(metadata_keys.CONTROLLER_UID) == parent.uid
+    return parent.controls(live) and not has_label and _goes_with_rename(parent, reported, live)
+
+
+def _goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
+    if live.namespace_owner or live.writer:
+        return False  # It is meant to stay.
+    is_own = live.uid == reported.secret_uid or is_recorded_for(parent, live)
+    return is_own and records.read(live) is not None
+
+
+def is_recorded_for(parent: Resource, secret: Resource) -> bool:
+    """Whether the record names this parent, and not an earlier manifest of the same name."""
+    record = records.read(secret)
+    made, born = (str(one.metadata.get("creationTimestamp", "")) for one in (secret, parent))
+    return record is not None and record.parent == parent.reference and made >= born
+
+
+def sharers(live: Secret) -> list[OwnerReference]:
+    return [owner for owner in live.owners if workloads.kind_of(owner)]
+
+
+def leaves_shared_item(request: SecretRequest, live: Secret, values: Resolved) -> bool:
+    """Whether the parent no longer asks for the item that other workloads rely on it to write."""
+    if all(owner["uid"] == request.parent.uid for owner in sharers(live)) or not records.read(live):
+        return False
+    try:
+        return not holds_same_item(request, live, values)
+    except Problem as problem:
+        return problem.reason in NO_SUCH_ITEM
+
+
+def may_have_peers(workload: Resource, live: Secret) -> bool:
+    """Whether others may need the Secret of a workload that is being deleted."""
+    if len(live.owners) > 1:
+        return workload.controls(live)
+    # The official operator made only the first of several workloads an owner.
+    return workload.owns(live) and metadata_keys.OPERATOR_FINALIZER in workload.finalizers
+
+
+def peer(workload: Resource, found: SecretRequests, live: Secret, values: Resolved) -> Peer | None:
+    """Return a workload as the Secret's peer if it asks for the same item, or may."""
+    is_owner, owner = workload.owns(live), workload.as_owner(controller=False)
+    request = found.requests.get(live.name)
+    if request is None:
+        return Peer(owner, can_write=False) if is_owner and found.problems else None
+    try:
+        return Peer(owner, can_write=True) if holds_same_item(request, live, values) else None
+    except Problem as problem:
+        is_open = is_owner or problem.reason not in NO_SUCH_ITEM
+        return Peer(owner, can_write=False) if is_open else None
+
+
+def _names_parent(live: Secret, parent: Resource) -> bool:
+    record = records.read(live)
+    is_given = live.annotations.get(ADOPT) == parent.reference
+    return is_given or (record is not None and record.parent == parent.reference)
+
+
+def conflict(live: Secret, why: str, advice: str) -> Problem:
+    message = f"A Secret named {quoted(live.name)} exists and {why}, so it is left alone."
+    return Problem(Reason.CONFLICT, f"{message} {advice}")
+
+
+def _taken(request: SecretRequest, live: Secret, why: str, *, may_adopt: bool = False) -> Problem:
+    """Return the conflict, with each way out that loses no data."""
+    advice = "Use another name"
+    if records.generation_state(live) and request.source.is_recoverable:
+        advice += ", since it is the only copy of generated values"
+    elif may_adopt:
+        advice += f", or have it adopted by annotating it with {ADOPT}={request.parent.reference}"
+    if not workloads.kind_of(request.parent.raw):
+        advice += (
+            f". To add keys to it, annotate it with {ALLOW_MERGE}=true "
+            "and set spec.secret.mode to Merge"
+        )
+    return conflict(live, why, f"{advice}.")

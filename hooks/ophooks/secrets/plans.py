@@ -1,0 +1,121 @@
+"""What goes into planning a Secret, and the plan that comes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+
+from ophooks.base.metadata_keys import LAST_APPLIED
+from ophooks.base.problems import Event, Note, Problem, Reason
+from ophooks.kube.objects import MergePatch, Resource, Secret
+from ophooks.onepassword.values import ResolvedData
+from ophooks.resources.reported_status import ReportedStatus
+from ophooks.resources.requests import SecretRequest, Target, Updates
+from ophooks.secrets import nudges
+from ophooks.secrets.desired_secrets import DesiredSecret
+from ophooks.secrets.ownership import Peer
+from ophooks.secrets.patches import ChildMark
+from ophooks.secrets.records import Record
+
+
+@dataclass(frozen=True)
+class Requested:
+    """The parent asks for the Secret."""
+
+    request: SecretRequest
+    values: ResolvedData | Problem
+
+
+@dataclass(frozen=True)
+class Unrequested:
+    """The Secret is a child that the parent no longer asks for."""
+
+    is_replaced: bool  # Whether all that the parent now asks for exists.
+    successor: Secret | None = None  # The same Secret under its new name.
+
+
+class Handover(Enum):
+    """The Secret may need another owner."""
+
+    RENAMED = auto()  # The parent had it under an earlier name.
+    PARENT_DELETED = auto()  # The parent is a workload that is being deleted.
+    CONTROLLER_GONE = auto()  # The parent is the Secret itself, which workloads may share.
+
+
+Intent = Requested | Unrequested | Handover
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What is known of a parent, and of one of its Secrets."""
+
+    parent: Resource
+    mark: ChildMark = field(default_factory=ChildMark)
+    children: Mapping[str, Secret] = field(default_factory=dict)  # Metacontroller's copies.
+    reported: ReportedStatus = field(default_factory=ReportedStatus)
+    live: Secret | None = None
+    previous: Secret | None = None  # The parent's newest Secret under an earlier name.
+    peers: tuple[Peer, ...] | None = None  # Costly to find, so None until a plan needs them.
+    now: datetime | None = None  # Without it, a change of data is not noted in the record.
+    lifecycle: Target | None = None  # What a custom resource states, even with an invalid spec.
+    writer: str = ""  # Whose record `live` shows.
+
+
+class Action(Enum):
+    NONE = auto()  # The Secret is absent or not ours, and stays so.
+    CREATE = auto()
+    UPDATE = auto()  # Also where it is up to date already.
+    ADOPT = auto()  # The parent becomes its controller.
+    SHARE = auto()  # Another workload writes it, and the parent is one more owner.
+    TRANSFER = auto()  # Another workload becomes its controller.
+    RETAIN = auto()  # It keeps the last good data.
+    RELEASE = auto()  # It stays in the cluster, and stops being a child.
+    DELETE = auto()  # It is left out of the answer, so Metacontroller deletes it.
+    FIND_PEERS = auto()  # There is no plan until `Observed.peers` is known.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`live` and `record` describe the Secret in the cluster, and only if it is ours."""
+
+    action: Action = Action.NONE
+    desired: DesiredSecret | None = None
+    problem: Problem | None = None
+    live: Secret | None = None
+    record: Record | None = None
+    notes: tuple[Note, ...] = ()
+    is_outdated: bool = False  # An earlier spec made the live Secret.
+    patch: MergePatch | None = None  # For the observed Secret, where Metacontroller cannot write.
+    events: tuple[Event, ...] = ()  # To send after the patch.
+    paused: Updates | None = None  # Why the Secret's data is left as it is, if the parent says so.
+
+    @property
+    def exists(self) -> bool:
+        """Whether the parent has its Secret, and goes on having it."""
+        is_kept = self.live is not None and self.desired is not None
+        return is_kept or (self.action is Action.SHARE and self.problem is None)
+
+    @property
+    def warnings(self) -> list[Problem | Note]:
+        return [*([self.problem] if self.problem else []), *self.notes]
+
+    @property
+    def retry_for(self) -> list[Problem]:
+        """The problems that call for another sync soon."""
+        if self.paused:
+            return [self.problem] if self.problem else []
+        # Another replica may have a newer policy than this one.
+        if self.problem is None and self.live and nudges.is_denied(self.live):
+            return [Problem(Reason.POLICY_DENIED, "The watch has been denied.")]
+        # Or newer lists.
+        if self.problem is None and self.live and nudges.is_unreadable(self.live):
+            return [Problem(Reason.ITEM_NOT_FOUND, "The watch cannot read an item.")]
+        return [self.problem] if self.problem else []
+
+    @property
+    def exposes_data(self) -> bool:
+        return self.live is not None and LAST_APPLIED in self.live.annotations
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.desired and self.live and self.desired.is_met_by(self.live))

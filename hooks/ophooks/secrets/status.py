@@ -1,0 +1,168 @@
+"""Turn a plan into a status. It tells what has been observed, never what was just asked for."""
+
+from datetime import datetime
+from typing import TypedDict
+
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import LAST_APPLIED
+from ophooks.base.problems import Reason, Remedy
+from ophooks.kube import secret_rules
+from ophooks.kube.objects import Resource, Secret, timestamp
+from ophooks.resources import generators, kinds, manifests, reported_status
+from ophooks.resources.reported_status import Condition
+from ophooks.resources.requests import SecretRequest, Updates
+from ophooks.secrets import deletion_policy, desired_secrets, hints, records
+from ophooks.secrets.plans import Plan
+from ophooks.secrets.records import Record
+
+
+class Status(TypedDict, total=False):
+    observedGeneration: int
+    conditions: list[dict[str, str]]
+    secretName: str
+    secretUID: str
+    itemPath: str
+    itemVersion: int
+    items: list[dict[str, str | int]]
+    dataChangedAt: str
+    origins: list[dict[str, str]]
+    secret: Json
+    generatedAt: str
+    revisionAtTakeOver: str
+
+
+EXPOSED = Condition(
+    "DataInAnnotation",
+    "True",
+    "DefaultApplyStrategy",
+    f"Metacontroller copies Secret data into the annotation {LAST_APPLIED}, where tools "
+    f"that hide data still show it. {secret_rules.USE_SERVER_SIDE_APPLY}",
+)
+SUSPENDED = Condition(
+    "Suspended",
+    "True",
+    "Suspended",
+    "spec.suspend is true, so nothing is read, updated or repaired. Remove it to resume.",
+)
+
+
+def build(
+    parent: Resource,
+    request: SecretRequest | None,
+    plan: Plan,
+    now: datetime,
+    previous: Secret | None = None,
+) -> Status:
+    """Return a custom resource's status. While a new name has no Secret, it names `previous`."""
+    conditions = [dated(parent, one, now) for one in _conditions(parent, request, plan)]
+    status = Status(observedGeneration=parent.generation, conditions=conditions)
+    live = plan.live or previous
+    record = plan.record or (records.read(live) if live else None)
+    if live:
+        status["secretName"] = live.name
+    if live and not live.writer:  # The UID would let the parent adopt it.
+        status["secretUID"] = live.uid
+    if live and record:
+        status |= _items(request, live, record)
+    change = record.changed if record else None
+    if at := timestamp(change.at) if change else reported_status.read(parent).data_changed_at:
+        status["dataChangedAt"] = at
+    if origins := hints.origins(parent, record):
+        status["origins"] = origins
+    if (kind := kinds.kind_of(parent.raw)) and kind.has_mittwald_status:
+        status |= _mittwald_fields(parent, live, record)
+    return status
+
+
+def dated(parent: Resource, condition: Condition, now: datetime) -> dict[str, str]:
+    """Return a condition's fields, with the time since which it has had this status."""
+    earlier = reported_status.read(parent).conditions.get(condition.type)
+    since = earlier.since if earlier and earlier.status == condition.status else None
+    fields = {name: getattr(condition, name) for name in ("type", "status", "reason", "message")}
+    return fields | {"lastTransitionTime": since or timestamp(now)}
+
+
+def _items(request: SecretRequest | None, live: Secret, record: Record) -> Status:
+    paths, fields = records.paths_in_order(live, record), Status()
+    if paths and not record.generated:
+        requested = request.source.paths if request else ()
+        main = requested[0] if set(requested) == set(paths) else paths[0]
+        fields = {"itemPath": str(main), "itemVersion": record.items[main].version}
+    if paths and record.spec_seal:
+        versions = sorted((str(path), ref.version) for path, ref in record.items.items())
+        fields["items"] = [{"path": path, "version": version} for path, version in versions]
+    return fields
+
+
+def _mittwald_fields(parent: Resource, live: Secret | None, record: Record | None) -> Status:
+    fields, reported = Status(), reported_status.read(parent)
+    if live and not live.writer:
+        where = {
+            "namespace": live.namespace,
+            "resourceVersion": live.metadata.get("resourceVersion"),
+        }
+        fields["secret"] = {**live.as_owner(controller=False), **where}
+    # The time outlives a deleted Secret, so that the next one is known to replace values.
+    state = record.generated if record else None
+    if at := timestamp(state.at) if state else reported.generated_at:
+        fields["generatedAt"] = at
+    if live and not state:
+        spec = parent.raw.get("spec")
+        revision = str(spec.get("revision") or "") if isinstance(spec, dict) else ""
+        fields["revisionAtTakeOver"] = reported.revision_at_takeover or generators.digest(revision)
+    return fields
+
+
+def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> list[Condition]:
+    cause = synced(request, plan)
+    remedy = plan.problem.reason.remedy if plan.problem else Remedy.TIME
+    stalled = remedy is Remedy.NEW_SPEC
+    if not stalled and request and deletion_policy.is_overdue(request.target, plan):
+        ready = Condition(
+            "Ready", "False", deletion_policy.NOT_KEPT.reason, deletion_policy.NOT_KEPT.message
+        )
+    elif (
+        not stalled and request and (plan.paused is Updates.ONCE or _has_secret_for(request, plan))
+    ):
+        ready = Condition("Ready", "True", "SecretAvailable", "The Secret exists.")
+    else:
+        # Argo CD fails a sync on False, so that is kept for when a person must act.
+        verdict = "Unknown" if remedy is Remedy.TIME else "False"
+        ready = Condition("Ready", verdict, cause.reason, cause.message)
+    return [
+        ready,
+        cause,
+        *([Condition("Stalled", "True", cause.reason, cause.message)] if stalled else []),
+        *([SUSPENDED] if manifests.lifecycle(parent).updates is Updates.SUSPENDED else []),
+        *(Condition(note.topic, "True", note.reason, note.message) for note in plan.notes),
+        *([EXPOSED] if plan.exposes_data else []),
+    ]
+
+
+def _has_secret_for(request: SecretRequest, plan: Plan) -> bool:
+    if plan.live is None or plan.record is None or plan.live.is_terminating or plan.is_outdated:
+        return False
+    # Updates are ignored only for the item that the Secret has, however its path is now spelled.
+    is_ignored = plan.problem is not None and plan.problem.reason is Reason.IGNORED
+    return is_ignored or plan.record.items.keys() == set(request.source.paths)
+
+
+def synced(request: SecretRequest | None, plan: Plan) -> Condition:
+    if plan.problem:
+        verdict = "Unknown" if plan.problem.reason is Reason.WRITE_PENDING else "False"
+        return Condition("Synced", verdict, plan.problem.reason.value, plan.problem.message)
+    if plan.paused is Updates.SUSPENDED:
+        return Condition("Synced", "Unknown", SUSPENDED.reason, SUSPENDED.message)
+    if plan.paused:
+        message = "The Secret exists, and is left to others, because spec.updates is Once."
+        if not plan.live:
+            message += " It has no record of a write by this manifest."
+        return Condition("Synced", "True", "LeftToOthers", message)
+    if plan.is_written:
+        source = "1Password" if request and request.source.paths else "the spec"
+        return Condition("Synced", "True", "Synced", f"The Secret matches {source}.")
+    message = "Metacontroller is writing the Secret. If this lasts, see this object's Events."
+    if plan.desired and not desired_secrets.fits_default_strategy(plan.desired):
+        message += " The Secret is too large for its default apply strategy. "
+        message += secret_rules.USE_SERVER_SIDE_APPLY
+    return Condition("Synced", "Unknown", "Writing", message)

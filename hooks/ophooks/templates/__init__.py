@@ -1,0 +1,1 @@
+"""Make a Secret's keys from items: references, templates and filters."""

@@ -1,0 +1,199 @@
+"""How a Secret's keys are put together from whole items, templates and a registry login."""
+
+import base64
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ophooks.base.metadata_keys import IGNORE_TAG
+from ophooks.base.problems import Note, Problem, Reason
+from ophooks.kube import secret_rules
+from ophooks.onepassword import keys
+from ophooks.onepassword.items import File, Item, ItemPath
+from ophooks.onepassword.keys import normalise
+from ophooks.onepassword.values import ResolvedData
+from ophooks.templates.fields import Fields, in_format, value_among
+from ophooks.templates.placeholders import Budget, Template
+from ophooks.templates.references import Reference
+from ophooks.templates.selections import Selection
+
+MAX_ITEMS = 100
+MAX_HASHES = 16  # They take a second, at the first sync after a change.
+
+DOCKER_CONFIG = ".dockerconfigjson"
+
+# What spec.data and spec.registry can take of the values without a filter.
+_UNFILTERED_BYTES = 2 * secret_rules.MAX_DATA_BYTES
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What makes a Secret's keys. Data wins, then the registry, then the last include."""
+
+    includes: tuple[Selection, ...] = ()
+    registry: Mapping[str, Template] = field(default_factory=dict)
+    data: Mapping[str, Template] = field(default_factory=dict)
+    variables: Mapping[str, Template] = field(default_factory=dict)  # Each after those it uses.
+    lookups: tuple[Selection, ...] = ()  # spec.from. All are read, whether used or not.
+    is_exact: bool = False  # spec.lookup, under which an empty value is a value.
+
+    @property
+    def templates(self) -> list[Template]:
+        return [*self.variables.values(), *self.registry.values(), *self.data.values()]
+
+    @property
+    def references(self) -> list[Reference]:
+        return [reference for template in self.templates for reference in template.references]
+
+    @property
+    def paths(self) -> tuple[ItemPath, ...]:
+        listed = (one.path for one in (*self.includes, *self.lookups))
+        named = (path for reference in self.references for path in reference.paths)
+        return tuple(dict.fromkeys([*listed, *named]))
+
+    @property
+    def hashes(self) -> int:
+        return sum(template.hashes for template in self.templates)
+
+    @property
+    def named_keys(self) -> set[str]:
+        return {*self.data, *([DOCKER_CONFIG] if self.registry else [])}
+
+
+class ItemValues:
+    """The values of the items that one Secret draws on, as its templates ask for them."""
+
+    def __init__(
+        self,
+        items: Mapping[ItemPath, Item],
+        read_file: Callable[[Item, File], bytes],
+        *,
+        allow_empty: bool,
+    ) -> None:
+        # Two spellings of one item get its newest version, so that they cannot mix versions.
+        by_age = sorted(items.values(), key=lambda item: item.ref.version)
+        newest = {item.ref.path: item for item in by_age}
+        self.items = {path: newest[item.ref.path] for path, item in items.items()}
+        self.allow_empty = allow_empty
+        self._read_file = read_file
+        self._fields: dict[Selection, Fields] = {}
+        self._values: dict[Reference, bytes] = {}
+        self._budget = Budget(_UNFILTERED_BYTES)
+
+    def all_keys(self, selection: Selection) -> ResolvedData:
+        """Return every key that an item gives, with the selection's options but not its prefix."""
+        item = self.items[selection.path]
+        read = partial(self._read_file, item)
+        if selection.has_options:
+            return selection.data(item, read, allow_empty=self.allow_empty)
+        return keys.of_item(item, read, allow_empty=self.allow_empty)
+
+    def value(self, reference: Reference) -> bytes:
+        """Return the value of a reference that leads to an item."""
+        if reference not in self._values:
+            self._values[reference] = (
+                self._fields_of(Selection(reference.path)).value_of(reference)
+                if reference.path
+                else value_among(reference, self._fields_of)
+            )
+            self._budget.spend(self._values[reference])
+        return self._values[reference]
+
+    def with_versions(self, values: ResolvedData) -> ResolvedData:
+        """Return the values with the items that they came from."""
+        items = self.items.items()
+        return replace(
+            values,
+            items={path: item.ref for path, item in items},
+            ignored=frozenset(path for path, item in items if IGNORE_TAG in item.tags),
+            blank=frozenset(path for path, item in items if item.is_blank),
+        )
+
+    def _fields_of(self, selection: Selection) -> Fields:
+        if selection not in self._fields:
+            item = self.items[selection.path]
+            self._fields[selection] = Fields(
+                selection.narrowed(item),
+                partial(self._read_file, item),
+                allow_empty=self.allow_empty or selection.keeps_empty,
+            )
+        return self._fields[selection]
+
+
+@dataclass(frozen=True)
+class Renderer:
+    """Renders the templates of one Secret, which share their vars and a budget."""
+
+    resolve: Callable[[Reference], bytes]
+    allow_empty: bool
+    address: str
+    budget: Budget = field(default_factory=Budget)
+    variables: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    def define(self, name: str, template: Template) -> None:
+        value = self.render(f"${name}", template)
+        self.budget.spend(value)
+        self.variables[name] = value
+
+    def render(self, key: str, template: Template) -> bytes:
+        return template.render(
+            self.resolve,
+            allow_empty=self.allow_empty,
+            budget=self.budget,
+            variables=self.variables,
+            place=f"{self.address}/{key}",
+        )
+
+
+def compose(
+    recipe: Recipe | None,
+    items: ItemValues,
+    address: str,
+    generated: Mapping[str, bytes] | None = None,
+) -> ResolvedData:
+    """Return all keys of the recipe, or of the one item if there is none. Raise if any fails.
+
+    `address` is the Secret's. `generated` has the values that a generator's templates may use.
+    """
+    if recipe is None:
+        return items.all_keys(Selection(next(iter(items.items))))
+
+    def resolve(reference: Reference) -> bytes:
+        if generated is None or reference.paths:
+            return items.value(reference)
+        return in_format(reference, generated[reference.label])
+
+    data: dict[str, bytes] = {}
+    notes: dict[str, Note] = {}
+    for include in recipe.includes:
+        found = items.all_keys(include)
+        data |= {normalise(include.prefix + key) or key: one for key, one in found.data.items()}
+        # A status has room for one condition of each type.
+        notes = {note.topic: note for note in found.notes} | notes
+        secret_rules.check_data_size(sum(map(len, data.values())))
+
+    renderer = Renderer(resolve, items.allow_empty or recipe.is_exact, address)
+    for name, template in recipe.variables.items():
+        renderer.define(name, template)
+
+    def render(templates: Mapping[str, Template]) -> dict[str, bytes]:
+        values, size = {}, 0
+        for key, template in templates.items():
+            values[key] = renderer.render(key, template)
+            secret_rules.check_data_size(size := size + len(values[key]))
+        return values
+
+    if recipe.registry:
+        data[DOCKER_CONFIG] = _docker_config(render(recipe.registry))
+    return ResolvedData(data | render(recipe.data), notes=tuple(notes.values()))
+
+
+def _docker_config(values: dict[str, bytes]) -> bytes:
+    try:
+        login = {name: value.decode() for name, value in values.items()}
+    except UnicodeDecodeError:
+        raise Problem(Reason.INVALID_VALUE, "The values of spec.registry must be text.") from None
+    login["auth"] = base64.b64encode(values["username"] + b":" + values["password"]).decode()
+    config = {"auths": {login.pop("server"): login}}
+    return json.dumps(config, separators=(",", ":"), sort_keys=True).encode()

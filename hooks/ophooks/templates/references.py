@@ -1,0 +1,110 @@
+"""1Password's secret references, op://VAULT/ITEM/[SECTION/]FIELD, and the short form FIELD."""
+
+import re
+from dataclasses import dataclass
+
+from ophooks.base.problems import invalid, quoted
+from ophooks.onepassword.items import MAX_PATH_LENGTH, ItemPath
+from ophooks.templates.selections import Selection
+
+SCHEME = "op://"
+SAME_VAULT = "."
+
+_VARIABLE = re.compile(r"\$[A-Za-z_{(]")
+# These ask for what a reference gives anyway.
+_PLAIN_QUERIES = frozenset(
+    f"{name}={value}" for name in ("attribute", "attr") for value in ("value", "content")
+)
+_OPENSSH = "ssh-format=openssh"
+
+
+@dataclass(frozen=True)
+class Reference:
+    path: ItemPath | None  # None in the short form, unless spec.itemPath is the only item.
+    section: str | None
+    field: str
+    as_openssh: bool = False
+    among: tuple[Selection, ...] = ()  # Where a short name is looked up. A later one wins.
+    is_exact: bool = False  # The label as it is spelled comes first, and may be empty.
+    is_optional: bool = False  # A default follows, so a missing field gives an empty value.
+
+    @property
+    def paths(self) -> list[ItemPath]:
+        """The items that it may read. A generator's own key has none."""
+        return [self.path] if self.path else [one.path for one in self.among]
+
+    @property
+    def label(self) -> str:
+        return f"{self.section}/{self.field}" if self.section else self.field
+
+
+@dataclass(frozen=True)
+class ShortNames:
+    """What short names stand for in a manifest with spec.from or spec.lookup."""
+
+    items: tuple[Selection, ...]
+    keys: frozenset[str] = frozenset()  # A generator's own, which win.
+    are_exact: bool = False
+
+    def items_for(self, name: str) -> tuple[Selection, ...]:
+        if name in self.keys:
+            return ()
+        return tuple(one for one in self.items if name.startswith(one.prefix))
+
+
+def is_full(text: str) -> bool:
+    return text[: len(SCHEME)].lower() == SCHEME
+
+
+def parse(text: str, own: ItemPath | None, names: ShortNames | None = None) -> Reference:
+    """Parse a reference. The short form and the vault "." refer to `own`, the spec.itemPath."""
+    if len(text) > MAX_PATH_LENGTH:
+        raise invalid(f"A reference is longer than {MAX_PATH_LENGTH} characters. Use IDs.")
+    if _VARIABLE.search(text):
+        raise invalid(
+            f"{quoted(text)} has a variable, and ophooks expands none. Write the name or the ID. "
+            "op://./ITEM/FIELD means the vault of spec.itemPath, which an overlay can change."
+        )
+    address, has_query, query = text.partition("?")
+    as_openssh = bool(has_query) and _asks_for_openssh(text, query)
+    parts = address.split("/")
+    path = own
+    if is_full(text):
+        parts = parts[2:]
+        if len(parts) not in (3, 4) or not all(parts):
+            raise invalid(
+                f"{quoted(text)} is not a secret reference. Write op://VAULT/ITEM/FIELD or "
+                "op://VAULT/ITEM/SECTION/FIELD. Where a name has a slash, use the ID."
+            )
+        path, parts = in_own_vault(ItemPath(*parts[:2]), own), parts[2:]
+    elif len(parts) > 2 or not all(parts):
+        raise invalid(
+            f"{quoted(text)} names no field. Write FIELD, SECTION/FIELD or op://VAULT/ITEM/FIELD."
+        )
+    section = parts[0] if len(parts) == 2 else None
+    if names and not is_full(text):
+        return Reference(None, section, parts[-1], as_openssh, names.items_for(address))
+    is_exact = bool(names and names.are_exact)
+    return Reference(path, section, parts[-1], as_openssh, is_exact=is_exact)
+
+
+def in_own_vault(path: ItemPath, own: ItemPath | None) -> ItemPath:
+    if path.vault != SAME_VAULT:
+        return path
+    if own is None:
+        raise invalid(
+            'The vault "." stands for that of spec.itemPath, and there is none. Name the vault.'
+        )
+    return ItemPath(own.vault, path.item)
+
+
+def _asks_for_openssh(text: str, query: str) -> bool:
+    parameters = set(query.lower().split("&")) - _PLAIN_QUERIES
+    if any(parameter.endswith(("=otp", "=totp")) for parameter in parameters):
+        raise invalid(
+            f"{quoted(text)} asks for a one-time code, which would be stale within 30 seconds. "
+            "Without the query, the reference gives the stored seed."
+        )
+    if parameters - {_OPENSSH}:
+        raise invalid(f"{quoted(text)} has a query other than ?{_OPENSSH}, the one that is served.")
+    return bool(parameters)

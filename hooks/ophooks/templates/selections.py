@@ -1,0 +1,88 @@
+"""An entry of spec.from or spec.include: an item, and which of its values are taken."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.onepassword import keys
+from ophooks.onepassword.items import File, Item, ItemPath
+from ophooks.onepassword.keys import Entry
+from ophooks.onepassword.lookup import folded
+from ophooks.onepassword.values import ResolvedData
+from ophooks.templates.filters import base64_decoded
+
+# 1Password's own resolver takes "notes" for the field with this ID.
+NOTES_ID = "notesPlain"
+
+_MAX_LABEL_LENGTH = 1024  # Or a few renames could make gigabytes of one.
+
+
+@dataclass(frozen=True)
+class Selection:
+    path: ItemPath
+    prefix: str = ""
+    fields: bool = True
+    urls: bool = True
+    files: bool = True
+    exclude: frozenset[str] = frozenset()  # Folded.
+    keeps_empty: bool = False
+    underscores: bool = False
+    decodes: bool = False
+    renames: tuple[tuple[str, str], ...] = ()  # Each replaces a text in every label.
+    is_exact: bool = False  # Only the fields, or a Document's files, and each only by its label.
+
+    @property
+    def has_options(self) -> bool:
+        return self != Selection(self.path, self.prefix)
+
+    def narrowed(self, item: Item) -> Item:
+        """Return the item without what is left out, so that no such file is downloaded."""
+        if not self.has_options:
+            return item
+        if self.is_exact:
+            fields, files = ((), item.files) if item.is_document else (item.fields, ())
+            labelled = tuple(one for one in fields if one.label)
+            item = replace(item, fields=labelled, urls=(), files=files)
+        return replace(
+            item,
+            fields=tuple(filter(self._is_wanted, item.fields)) if self.fields else (),
+            urls=tuple(filter(self._is_wanted, item.urls)) if self.urls else (),
+            files=tuple(filter(self._is_wanted, item.files)) if self.files else (),
+        )
+
+    def data(self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool) -> ResolvedData:
+        """Return the selected keys of the item, still without the prefix."""
+        spell = keys.with_underscores if self.underscores else keys.normalise
+        found = keys.of_item(
+            self.narrowed(item),
+            read,
+            allow_empty=allow_empty or self.keeps_empty,
+            spell=lambda label: spell(self.renamed(label)),
+        )
+        return replace(found, data={key: self.decoded(key, one) for key, one in found.data.items()})
+
+    def renamed(self, label: str) -> str:
+        for old, new in self.renames:
+            label = label.replace(old, new)[:_MAX_LABEL_LENGTH]
+        return label
+
+    def decoded(self, name: str, value: bytes) -> bytes:
+        try:
+            return base64_decoded(value) if self.decodes else value
+        except ValueError:
+            raise Problem(
+                Reason.INVALID_VALUE,
+                f"{quoted(name)} of {quoted(str(self.path))} is not base64, which decode asks for. "
+                "Correct the value in 1Password, or leave it out.",
+            ) from None
+
+    def _is_wanted(self, entry: Entry) -> bool:
+        """Whether exclude names the entry in no spelling. A near miss would write a secret."""
+        labels = (entry.label, self.renamed(entry.label))
+        names = {entry.id, *(name for label in labels for name in keys.spellings(label))} - {""}
+        names |= {"notes"} if entry.id == NOTES_ID else set()
+        sections = {entry.section.id, *keys.spellings(entry.section.label)} - {""}
+        names |= {f"{section}/{name}" for section in sections for name in names}
+        return self.exclude.isdisjoint(
+            folded(prefix + name) for name in names for prefix in ("", self.prefix)
+        )

@@ -1,0 +1,212 @@
+"""`ophooks doctor PATH`: manifests against live Secrets, and the handover from External Secrets."""
+
+import json
+import shlex
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from ophooks.base import metadata_keys
+from ophooks.commands.demo.connect import Fault
+from ophooks.commands.doctor import printing
+from ophooks.commands.doctor.external_secrets import MANAGED_LABEL
+from ophooks.commands.doctor.facts import Facts, Preview
+from ophooks.commands.doctor.previews import Previewer
+from ophooks.commands.doctor.survey import Survey
+from ophooks.kube.objects import Resource
+from tests.quick.helpers import harness
+from tests.quick.helpers.custom_resources import Parent
+from tests.quick.helpers.doctor_cluster import NOW, DoctorCluster
+from tests.quick.helpers.generators import PASSWORD
+from tests.support.api import encode
+from tests.support.canary import CANARY, leaks
+from tests.support.manifest_cases import PATH, of_kind
+
+INSTANCE = "app.kubernetes.io/instance"
+OWNER = {
+    "apiVersion": "external-secrets.io/v1",
+    "kind": "ExternalSecret",
+    "name": "app",
+    "uid": "e",
+}
+SAME = Preview("Secret shop/app", "shop/app", "OnePasswordItem")
+
+
+def manifest(kind="OnePasswordItem", namespace="shop", **spec):
+    metadata = {"name": "app", "namespace": namespace}
+    return of_kind(kind, spec or {"itemPath": PATH}, metadata)
+
+
+def by_eso(hooks, values, namespace="shop", owners=(OWNER | {"controller": True},), **fields):
+    labels = {MANAGED_LABEL: "true", INSTANCE: "shop", "team": "a"}
+    metadata = {"name": "app", "namespace": namespace, "uid": namespace, "labels": labels}
+    metadata["ownerReferences"] = list(owners)
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": encode(values)}
+    hooks.cluster.put(secret | fields, "externalsecrets.external-secrets.io/app")
+
+
+@pytest.fixture
+def preview(hooks, tmp_path):
+    def preview(*manifests, namespace="", objects=(), **variables):
+        (tmp_path / "app.yaml").write_text(yaml.safe_dump_all(manifests))
+        before, by_kind = hooks.cluster.snapshot(), {}
+        for raw in (*before, *objects):
+            by_kind.setdefault(raw["kind"], []).append(Resource(raw))
+        environment = harness.environment(hooks.connect.server.url, **variables)
+        previewer = Previewer(hooks.cluster, Survey(Facts(NOW, namespace, by_kind)), environment)
+        found = list(previewer.of([str(tmp_path)]))
+        assert hooks.cluster.snapshot() == before
+        assert not leaks(repr(found))
+        return found
+
+    hooks.store("App", {"a": CANARY, "b": "2", "empty": ""})
+    return preview
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"a": CANARY, "b": "2"}, {}),
+        (
+            {"a": CANARY + "\n", "c": CANARY},
+            {"changed": ("a",), "added": ("b",), "stale": ("c",)},
+        ),
+    ],
+)
+def test_it_names_the_keys_that_the_hook_then_changes(hooks, preview, values, expected):
+    by_eso(hooks, values)
+    (found,) = preview(manifest())
+    assert replace(found, handover=None) == replace(SAME, **expected)
+    assert found.handover == {
+        "metadata": {
+            "labels": {INSTANCE: None},
+            "annotations": {metadata_keys.ADOPT: "OnePasswordItem/app"},
+            "ownerReferences": [{"$patch": "delete", "uid": "e"}],
+        }
+    }
+
+    hooks.ask()
+    assert hooks.settle().outcome == ("False", "SecretConflict")
+    hooks.edit_secret(metadata=found.handover["metadata"] | {"ownerReferences": None})
+    assert preview(manifest()) == [replace(SAME, **expected)]
+    hooks.age_caches()
+    assert hooks.settle().outcome == ("True", "Synced")
+    assert hooks.secret()["data"] == encode(values | {"a": CANARY, "b": "2"})
+    assert preview(manifest(namespace=None)) == [replace(SAME, stale=found.stale)]
+    (narrowed,) = preview(manifest(itemPath=PATH, data={"a": "{{ a }}"}))
+    assert (narrowed.changed, narrowed.removed) == ((), ("b",))
+
+
+def test_a_generated_value_is_kept_only_under_its_own_key(hooks, preview):
+    by_eso(hooks, {"password": CANARY, "url": f"db://{CANARY}"})
+    spec = PASSWORD | {"templates": {"url": "db://{{ password }}"}}
+    (found,) = preview(manifest("StringSecret", **spec), OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
+    assert replace(found, handover=None) == replace(SAME, kind="StringSecret")
+    spec = {"fields": [{"fieldName": "other"}], "templates": {"url": "db://{{ other }}"}}
+    (found,) = preview(manifest("StringSecret", **spec))
+    assert (found.changed, found.added, found.stale) == (("url",), ("other",), ("password",))
+
+
+def test_a_generator_that_stores_its_values_writes_nothing_to_1password(hooks, preview):
+    by_eso(hooks, {"password": CANARY})
+    spec = PASSWORD | {"store": {"itemPath": "vaults/Prod/items/New"}}
+    (found,) = preview(manifest("StringSecret", **spec), ALLOW_WRITES="true")
+    assert ("spec.store" in found.unknown, bool(found.handover)) == (True, True)
+    assert hooks.connect.count() == 0
+
+
+def test_a_composed_secret_with_a_hash_is_the_same_as_the_hook_wrote_it(hooks, preview):
+    spec = {"from": [{"itemPath": PATH}], "vars": {"v": "{{ b | bcrypt }}"}}
+    spec["data"] = {"auth": "ada:{{ $v }}"}
+    Parent(hooks, spec).settle()
+    assert preview(manifest(**spec)) == [SAME]
+
+
+def test_a_merge_gets_consent_and_leaves_the_labels_of_the_secrets_own_manifest(hooks, preview):
+    hooks.put_secret({"own": "1"}, metadata={"labels": {INSTANCE: "argocd"}})
+    by_eso(
+        hooks,
+        {"own": "1", "a": CANARY, "b": "2"},
+        owners=(),
+        metadata=hooks.secret()["metadata"]
+        | {"labels": {INSTANCE: "argocd", MANAGED_LABEL: "true"}},
+    )
+    (found,) = preview(manifest(itemPath=PATH, secret={"mode": "Merge"}))
+    consent = {"metadata": {"annotations": {metadata_keys.ALLOW_MERGE: "true"}}}
+    assert found == replace(SAME, is_owner=False, handover=consent)
+
+
+def test_a_secret_that_is_written_once_stays_as_it_is(hooks, preview):
+    by_eso(hooks, {"a": "older"})
+    (found,) = preview(manifest(itemPath=PATH, updates="Once"))
+    assert replace(found, handover=None) == SAME
+
+
+def test_a_strangers_secret_is_never_handed_over(hooks, preview):
+    hooks.put_secret({"a": CANARY})
+    (found,) = preview(manifest())
+    assert (found.handover, found.problem.split(":")[0]) == (None, "SecretConflict")
+
+
+def test_what_cannot_be_compared_never_counts_as_the_same_and_is_still_handed_over(hooks, preview):
+    by_eso(hooks, {"a": CANARY, "b": "2"})
+    (no_token,) = preview(manifest(), OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
+    (no_field,) = preview(manifest(itemPath=PATH, data={"a": "{{ typo }}"}))
+    (other_type,) = preview(manifest(itemPath=PATH, type="example.com/other"))
+    hooks.connect.misbehave(Fault(500))
+    (outage,) = preview(manifest())
+    assert "OP_CONNECT_TOKEN" in no_token.unknown
+    assert "500" in outage.unknown
+    assert no_field.problem.startswith("FieldNotFound")
+    assert other_type.problem.startswith("TypeChanged")
+    assert all(one.handover for one in (no_token, no_field, other_type, outage))
+
+
+def test_a_bad_manifest_is_told_with_its_line_and_an_absent_secret_is_new(preview, tmp_path):
+    bad, new = preview(manifest(namespace="bank", itemPath=PATH, data={"a": "{{"}), manifest())
+    assert (bad.subject, bad.problem[:19]) == (f"{tmp_path}/app.yaml:8", "Invalid spec.data.a")
+    assert new == replace(SAME, is_new=True)
+
+
+def test_a_missing_namespace_is_taken_from_the_cluster_only_if_one_fits(hooks, preview):
+    assert "no namespace." in preview(manifest(namespace=None))[0].unknown
+    by_eso(hooks, {}, "bank")
+    hooks.put_secret({})
+    assert [one.address for one in preview(manifest(namespace=None))] == ["bank/app"]
+    by_eso(hooks, {}, "mail", owners=())
+    (found,) = preview(manifest(namespace=None))
+    assert ('"bank", "mail"' in found.unknown, found.handover) == (True, None)
+    both = preview(manifest(namespace=None), manifest(), namespace="mail")
+    assert [one.address for one in both] == ["mail/app"]
+
+
+def test_a_cluster_item_is_compared_in_each_namespace_that_it_selects(hooks, preview):
+    for name, labels in [("bank", {"pull": "yes"}), ("mail", {"pull": "yes"}), ("shop", {})]:
+        metadata = {"name": name, "uid": name, "labels": labels}
+        hooks.cluster.put({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        by_eso(hooks, {"a": CANARY, "b": name}, name)
+    spec = {"namespaceSelector": {"matchLabels": {"pull": "yes"}}}
+    spec["template"] = {"spec": {"itemPath": PATH}}
+    cluster_item = {"apiVersion": "onepassword.com/v1", "kind": "ClusterOnePasswordItem"}
+    found = preview(cluster_item | {"metadata": {"name": "app"}, "spec": spec})
+    assert [(one.address, one.changed) for one in found] == [
+        ("bank/app", ("b",)),
+        ("mail/app", ("b",)),
+    ]
+
+
+def test_empty_values_count_as_they_do_in_the_install(hooks, preview):
+    by_eso(hooks, {"a": CANARY, "b": "2"})
+    install = DoctorCluster.healthy()
+    install.settings(ALLOW_EMPTY_VALUES="true")
+    assert preview(manifest(), objects=install.objects)[0].added == ("empty",)
+
+
+def test_the_script_passes_any_context_and_patch_as_one_word_each():
+    patch = {"metadata": {"labels": {"it's": None}}}
+    previews = [SAME, *[replace(SAME, handover=patch)] * 2]
+    first, command = printing.as_script(previews, "a b; $(c)").splitlines()
+    words = shlex.split(command)
+    assert (first, words[1], json.loads(words[-1])) == ("set -e", "--context=a b; $(c)", patch)
+    assert printing.as_script([SAME], "test") == ""

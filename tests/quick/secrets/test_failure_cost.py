@@ -1,0 +1,125 @@
+"""A failure is not computed again until the spec, the item or the Secret changes."""
+
+import json
+import threading
+
+import pytest
+
+from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
+from ophooks.base.problems import AskAgain
+from ophooks.commands.demo.connect import Fault
+from ophooks.generate import randomness
+from ophooks.generate.randomness import RsaKeys
+from ophooks.kube.objects import Resource
+from ophooks.onepassword import fetcher
+from ophooks.secrets import failures
+from tests.quick.helpers.custom_resources import Parent
+from tests.support.waiting import eventually
+
+PAIR = {ITEM_PATH: "vaults/Prod/items/App", ITEM_NAME: "app"}
+
+
+def retried(hooks, sync, times=10):
+    answers = []
+    for _ in range(times):
+        hooks.clock.advance(10)
+        answers.append(sync())
+    return answers
+
+
+def counted(monkeypatch, owner, name):
+    calls, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or real(*given))
+    return calls
+
+
+def test_items_that_do_not_fit_the_cache_are_not_downloaded_at_each_retry(hooks, monkeypatch):
+    monkeypatch.setattr(fetcher, "MAX_CACHE_BYTES", 100_000)
+    hooks.restart()
+    ids = {name: hooks.store(name, {"!": "1"}, {"file": b"x" * 40_000}) for name in "abcd"}
+    for name in ids:
+        hooks.ask(name, name, type="kubernetes.io/tls")
+    (first,) = retried(hooks, lambda: [hooks.settle(name).status for name in ids], 1)
+    assert [one["conditions"][1]["reason"] for one in first] == ["MissingKey"] * 4
+    hooks.connect.requests.clear()
+    assert retried(hooks, lambda: [hooks.settle(name).status for name in ids]) == [first] * 10
+    assert hooks.connect.count("item") + hooks.connect.count("file") == 0
+
+    hooks.account.edit(ids["a"], {"tls.crt": "1", "tls.key": "1"})
+    hooks.edit("b", type=None)
+    hooks.clock.advance(3)
+    assert [hooks.settle(name).outcome[1] for name in "abc"] == ["Synced", "Synced", "MissingKey"]
+
+
+def test_a_failure_ends_with_a_change_to_the_secret(hooks):
+    hooks.store("App", {"key": "one"})
+    hooks.put_secret({"theirs": "1"})
+    hooks.ask()
+    assert {one.outcome[1] for one in retried(hooks, hooks.settle)} == {"SecretConflict"}
+    hooks.delete_secret()
+    assert hooks.settle().outcome == ("True", "Synced")
+
+
+def test_a_reply_that_has_lost_its_fields_is_not_remembered(hooks):
+    item_id = hooks.store("App", {"password": "1"})
+    hooks.ask(type="kubernetes.io/basic-auth")
+    garbled = json.dumps(hooks.account.items[item_id] | {"fields": []}).encode()
+    hooks.connect.misbehave(Fault(garbled, "item"))
+    assert {one.outcome[1] for one in retried(hooks, hooks.settle)} == {"MissingKey"}
+    hooks.connect.behave()
+    hooks.age_caches()
+    assert hooks.settle().outcome == ("True", "Synced")
+
+
+def test_a_template_that_fails_does_not_cost_a_key_at_each_retry(hooks, monkeypatch):
+    made = counted(monkeypatch, randomness, "_private_key")
+    spec = {"length": "2048", "templates": {"a": "{{ ssh-privatekey | base64decode }}"}}
+    parent = Parent(hooks, spec, "SSHKeyPair")
+    assert {one.outcome[1] for one in retried(hooks, parent.sync)} == {"InvalidValue"}
+    assert len(made) == 2
+    assert parent.edit(templates=None).settle().outcome == ("True", "Synced")
+
+
+@pytest.mark.parametrize("path", ["no path", "vaults/Prod/items/Typo"])
+def test_a_shared_secret_whose_item_is_missing_does_not_list_at_each_retry(
+    hooks, monkeypatch, path
+):
+    def sync(name):
+        return hooks.metacontroller.sync(hooks.deployment(name)).status_code
+
+    hooks.store("App", {"key": "one"})
+    for name in "ab":
+        hooks.metacontroller.sync(hooks.put_deployment(name, PAIR))
+    for name in "ab":
+        hooks.put_deployment(name, PAIR | {ITEM_PATH: path})
+    assert sync("a") == 200
+    lists = counted(monkeypatch, hooks.cluster, "list")
+    assert (retried(hooks, lambda: sync("a"), 5), lists) == ([200] * 5, [])
+    hooks.clock.advance(failures.NO_PEER_SECONDS)
+    assert (sync("a"), len(lists)) == (200, 8)
+
+    hooks.put_deployment("b", PAIR)
+    assert [sync("b"), sync("a")] == [200, 429]
+    assert Resource(hooks.secret()).controller["name"] == "b"
+
+
+def test_slow_keys_of_one_namespace_hold_up_no_other_and_none_is_used_twice():
+    may_finish, started, keys = threading.Event(), [], RsaKeys(wait=0)
+
+    def slow():
+        started.append(number := object())
+        may_finish.wait()
+        return number
+
+    def take(namespace, make):
+        try:
+            return keys.take(namespace, 8192, make)
+        except AskAgain:
+            return None
+
+    assert [take("greedy", slow) for _ in range(50)] == [None] * 50
+    assert eventually(lambda: take("other", lambda: b"key")) == b"key"
+    assert eventually(lambda: len(started) == randomness.PER_NAMESPACE)
+    may_finish.set()
+    taken = [eventually(lambda: take("greedy", slow)) for _ in range(5)]
+    assert len(set(taken)) == 5
