@@ -8,15 +8,10 @@ from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, Copying
 from ophooks.base.problems import Findings, Problem, Where, invalid, located
-from ophooks.commands.authoring import (
-    cluster_items,
-    generated_secrets,
-    near_misses,
-    pitfalls,
-    unrendered,
-)
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.authoring import cluster_items, generated_secrets, near_misses, pitfalls
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs import helm_kustomize
+from ophooks.commands.inputs.trees import Node
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.kube.workloads import Workload
@@ -32,7 +27,7 @@ _TEMPLATES = (("spec", "data"), ("spec", "registry"), ("spec", "templates"), ("s
 @dataclass(frozen=True)
 class Asked:
     requests: list[SecretRequest] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
 
     @property
     def has_error(self) -> bool:
@@ -52,14 +47,16 @@ def of(manifest: Node, copying: Copying) -> Asked | None:
     return Asked(remarks=[miss]) if miss else None
 
 
-def remarks_on(root: Node, problem: Problem) -> Iterator[Remark]:
+def remarks_on(root: Node, problem: Problem) -> Iterator[Diagnostic]:
     for one in (problem, *problem.others):
         node = root.at(*one.where)
         # A template may be meant for Alertmanager, say, and its parser has advice for both.
         where = cluster_items.in_body(root, one.where)
         is_text = isinstance(node.value, str) and where[:2] not in _TEMPLATES
-        is_helms = is_text and unrendered.HELM_SYNTAX.search(node.value)
-        yield Remark(node.line, unrendered.HELM if is_helms else one.message + _home_of(root, one))
+        is_helms = is_text and helm_kustomize.HELM_SYNTAX.search(node.value)
+        yield Diagnostic(
+            node.line, helm_kustomize.HELM if is_helms else one.message + _home_of(root, one)
+        )
 
 
 def _home_of(manifest: Node, problem: Problem) -> str:
@@ -97,7 +94,7 @@ def _of_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -> A
     return _finished(manifest, asked)
 
 
-def _hidden_faults(manifest: Node, kind: kinds.Kind, copying: Copying) -> Iterator[Remark]:
+def _hidden_faults(manifest: Node, kind: kinds.Kind, copying: Copying) -> Iterator[Diagnostic]:
     """Yield the faults that show only once the metadata and the unquoted values are fixed."""
     if not isinstance(spec := manifest.at("spec").value, dict):
         return
@@ -212,16 +209,16 @@ def _ours(entries: Node) -> dict[str, Node]:
     return {key: entry for key, entry in found if near_misses.is_meant_for_us(str(key))}
 
 
-def _misplaced_keys(metadata: Node) -> Iterator[Remark]:
+def _misplaced_keys(metadata: Node) -> Iterator[Diagnostic]:
     for key, entry in _ours(metadata.at("annotations")).items():
         if miss := near_misses.of_annotation(key, entry.line):
             yield miss
     for key, entry in _ours(metadata.at("labels")).items():
         if _is_read(key):
-            yield Remark(entry.line, f"{key} does nothing as a label. Move it to annotations.")
+            yield Diagnostic(entry.line, f"{key} does nothing as a label. Move it to annotations.")
 
 
-def _stray_keys(node: Node, templates: list[tuple[str, ...]], *where: str) -> Iterator[Remark]:
+def _stray_keys(node: Node, templates: list[tuple[str, ...]], *where: str) -> Iterator[Diagnostic]:
     """Find annotations that wrong indentation has moved."""
     # Those of any metadata may be copies, as kustomize makes them. Labels have a remark already.
     in_metadata = len(where) > 1 and where[-2].lower().endswith("metadata")
@@ -233,7 +230,7 @@ def _stray_keys(node: Node, templates: list[tuple[str, ...]], *where: str) -> It
         elif "matchLabels" not in where:
             nearest = next(one for one in reversed(templates) if where[: len(one)] == one)
             place = ".".join((*nearest, "metadata", "annotations"))
-            yield Remark(child.line, f"Nothing reads {key} here. Make it a key of {place}.")
+            yield Diagnostic(child.line, f"Nothing reads {key} here. Make it a key of {place}.")
 
 
 def _is_read(key: str) -> bool:
@@ -243,7 +240,7 @@ def _is_read(key: str) -> bool:
     )
 
 
-def _bad_switch(metadata: Node) -> Iterator[Remark]:
+def _bad_switch(metadata: Node) -> Iterator[Diagnostic]:
     entry = metadata.at("annotations", AUTO_RESTART)
     try:
         if isinstance(entry.value, str):
@@ -257,8 +254,8 @@ def _finished(manifest: Node, asked: Asked) -> Asked:
     for request in asked.requests:
         name = request.target.annotations.get(ITEM_NAME, "")
         for text in (*map(str, request.source.paths), name):
-            if unrendered.HELM_SYNTAX.search(text):
+            if helm_kustomize.HELM_SYNTAX.search(text):
                 line = manifest.line_of(text) or manifest.line
-                return Asked(remarks=[*asked.remarks, Remark(line, unrendered.HELM)])
+                return Asked(remarks=[*asked.remarks, Diagnostic(line, helm_kustomize.HELM)])
         asked.remarks.extend(pitfalls.of_request(manifest, request))
     return asked

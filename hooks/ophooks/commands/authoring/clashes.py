@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ophooks.base.problems import quoted
-from ophooks.commands.authoring.remarks import Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic
+from ophooks.commands.inputs.trees import Node
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import looks_like_id
 from ophooks.resources.requests import SecretRequest
@@ -12,7 +12,7 @@ from ophooks.resources.requests import SecretRequest
 
 def settle(
     requests: Iterable[tuple[Node, SecretRequest]],
-) -> tuple[list[tuple[Node, SecretRequest]], list[Remark]]:
+) -> tuple[list[tuple[Node, SecretRequest]], list[Diagnostic]]:
     """Return the requests that would be met, each with its manifest, and why others would not."""
     listed = list(requests)
     # An object that is stated again replaces itself.
@@ -39,7 +39,7 @@ def settle(
                     f"{other.parent.reference} of line {earlier.line} asks for {what} too, "
                     "and only one can have it. Use another name."
                 )
-                remarks.append(Remark(manifest.line, message, manifest=manifest.title))
+                remarks.append(Diagnostic(manifest.line, message, manifest=manifest.title))
                 break
         else:
             met.append(own)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ophooks.base.problems import Where
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.inputs.trees import Node
 from ophooks.kube.objects import Resource
 from ophooks.resources import kinds
 from ophooks.resources.requests import SecretRequest

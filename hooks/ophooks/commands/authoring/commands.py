@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ophooks.commands.authoring.remarks import CannotRun, Level
+from ophooks.commands.diagnostics import CannotRun, Level
 
 if TYPE_CHECKING:
     from ophooks.commands.authoring.vault_reader import VaultReader
@@ -86,7 +86,8 @@ def validate(
       2  a path could not be read
     """
     from ophooks.base.metadata_keys import Copying
-    from ophooks.commands.authoring import inputs, key_check, policies, reports, review
+    from ophooks.commands.authoring import key_check, policies, reports, review
+    from ophooks.commands.inputs import files
 
     report = reports.Report()
     keys = key_check.KeyCheck()
@@ -95,8 +96,8 @@ def validate(
     copying = reader.copying if reader else Copying()
     try:
         for path in policy:
-            report.add_policy(str(path), policies.check(inputs.read(path)))
-        for source in inputs.gather(paths, exclude, repository=repository):
+            report.add_policy(str(path), policies.check(files.read(path)))
+        for source in files.gather(paths, exclude, repository=repository):
             found = review.of(source, copying, namespace, report.variables)
             keys.add(source, found, reader.keys(found) if reader else {})
             report.add(source, found)
@@ -135,7 +136,8 @@ def render(
       1  a manifest has an error, and gives none
       2  a path, the vault file or 1Password could not be read
     """
-    from ophooks.commands.authoring import inputs, printing, reports, review
+    from ophooks.commands.authoring import printing, reports, review
+    from ophooks.commands.inputs import files
 
     report = reports.Report()
     secrets: list[str] = []
@@ -143,7 +145,7 @@ def render(
     if show_values and reader.is_snapshot:
         raise CannotRun("A snapshot has no values to show. Leave out --show-values.")
     try:
-        for source in inputs.gather(or_standard_input(paths), exclude, repository=False):
+        for source in files.gather(or_standard_input(paths), exclude, repository=False):
             found = review.of(source, reader.copying, namespace)
             for manifest, request in found.requests:
                 if desired := reader.secret(found, manifest, request):

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.commands.authoring import samples
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.kube.objects import Secret, encoded
 from ophooks.resources import mittwald_annotations
 from ophooks.resources.requests import SecretRequest
@@ -23,20 +23,20 @@ def request_of(secret: Secret) -> SecretRequest | None:
     return replace(request, parent=Secret(secret.raw | {"data": data}, request.target.writer))
 
 
-def remarks(manifest: Node, secret: Secret) -> Iterator[Remark]:
+def remarks(manifest: Node, secret: Secret) -> Iterator[Diagnostic]:
     """Yield what the hook would warn of. Call it once the annotations are known to parse."""
     entries = manifest.at("metadata", "annotations")
     for key, note in mittwald_annotations.misspelt(secret).items():
-        yield Remark(entries.at(key).line, note.message, Level.WARNING)
+        yield Diagnostic(entries.at(key).line, note.message, Level.WARNING)
     if not metadata_keys.asks_to_generate(secret.annotations):
         return
     source = mittwald_annotations.source_of(secret)
     try:
         mittwald_annotations.keys_to_renew(source)
     except Problem as problem:
-        yield Remark(manifest.at(*problem.where).line, problem.message, Level.WARNING)
+        yield Diagnostic(manifest.at(*problem.where).line, problem.message, Level.WARNING)
     for part in ("data", "stringData"):
         for key, entry in manifest.at(part).children.items():
             if key in source.generator.keys and not entry.value:
                 message = mittwald_annotations.placeholder_warning(key).message
-                yield Remark(entry.line, message, Level.WARNING)
+                yield Diagnostic(entry.line, message, Level.WARNING)

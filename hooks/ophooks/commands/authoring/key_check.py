@@ -13,12 +13,12 @@ from typing import NamedTuple
 from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, listed, quoted
 from ophooks.commands.authoring import kustomizations, made_secrets, renames, secret_uses
-from ophooks.commands.authoring.inputs import Input
 from ophooks.commands.authoring.made_secrets import Made, ResolvedKeys
-from ophooks.commands.authoring.remarks import Level, Remark
 from ophooks.commands.authoring.review import Review
 from ophooks.commands.authoring.secret_uses import Use
-from ophooks.commands.authoring.variables import has_variable
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.files import Input
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.kube import workloads
 
 # How many makers of one name are looked at one by one, so that the time stays linear.
@@ -32,7 +32,7 @@ class _File(NamedTuple):
     name: str
     folder: Path | None  # None for a stream.
     scopes: list[_Scope]  # From the narrowest.
-    remarks: list[Remark]
+    remarks: list[Diagnostic]
 
 
 class _Read(NamedTuple):
@@ -125,7 +125,7 @@ class KeyCheck:
         scopes: list[_Scope] = [(name, place) for name, place in places.items() if place]
         return _File(source.name, folder, [*scopes, _ALL], found.remarks)
 
-    def _check(self, read: _Read) -> Remark | None:
+    def _check(self, read: _Read) -> Diagnostic | None:
         secret, key = read.use.secret, read.use.key
         for scope in read.file.scopes:
             if makers := self._makers.get((scope, read.namespace, secret)):
@@ -143,7 +143,7 @@ class KeyCheck:
         near = (one for one in makers.first if read.namespace or self._meet(read.file, one[0]))
         return next((_missing(read, makers, *one, is_sure=False) for one in near), None)
 
-    def _check_selected(self, read: _Read) -> Remark | None:
+    def _check_selected(self, read: _Read) -> Diagnostic | None:
         """Check a key of a Secret that a ClusterOnePasswordItem makes where its selector fits."""
         makers = self._makers.get((_ALL, None, read.use.secret))
         if makers is None or makers.may_have(read.use.key):
@@ -178,7 +178,7 @@ def _selects(selector: Json, namespace: str, labels: Json | None) -> bool:
     )
 
 
-def _missing(read: _Read, makers: _Makers, file: _File, made: Made, *, is_sure: bool) -> Remark:
+def _missing(read: _Read, makers: _Makers, file: _File, made: Made, *, is_sure: bool) -> Diagnostic:
     # A filled Secret is there twice: with its own keys, and with the item's.
     same = (one for other, one in makers.first if other is file and one.line == made.line)
     keys = {key for one in same for key in one.keys or ()}
@@ -188,4 +188,4 @@ def _missing(read: _Read, makers: _Makers, file: _File, made: Made, *, is_sure: 
         f"{did_you_mean(read.use.key, keys)} {made.kind}/{made.manifest} of {place} "
         f"makes it with {listed(sorted(keys)) or 'no keys'}."
     )
-    return Remark(read.use.line, message, Level.ERROR if is_sure else Level.WARNING, read.title)
+    return Diagnostic(read.use.line, message, Level.ERROR if is_sure else Level.WARNING, read.title)

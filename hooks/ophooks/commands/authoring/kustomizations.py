@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ophooks.commands.authoring import unrendered
 from ophooks.commands.authoring.review import Review
-from ophooks.commands.authoring.trees import Node
-from ophooks.commands.authoring.variables import has_variable
+from ophooks.commands.inputs import helm_kustomize
+from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.resources import kinds
 
 ANY_NAME = "*"
@@ -35,7 +35,7 @@ class Folders:
     def home(self, folder: Path) -> Path | None:
         """Return the nearest folder at or above this one that has a kustomization."""
         if folder not in self._homes:
-            if unrendered.kustomization(folder):
+            if helm_kustomize.kustomization(folder):
                 self._homes[folder] = folder
             else:
                 self._homes[folder] = self.home(folder.parent) if folder.name else None
@@ -54,7 +54,7 @@ class Folders:
 
 
 def _listed(folder: Path) -> Iterator[Path]:
-    for root in unrendered.kustomization(folder):
+    for root in helm_kustomize.kustomization(folder):
         for name in ("resources", "bases", "components"):
             for entry in root.at(name).children.values():
                 path = Path(os.path.normpath(folder / entry.text()))

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from ophooks.base.metadata_keys import ALLOW_MERGE
 from ophooks.base.problems import quoted
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.resources import kinds
 
 
-def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Remark]]:
+def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Diagnostic]]:
     ours = [one for one in manifests if kinds.kind_of(one.typed)]
     secrets = (one for one in manifests if one.typed == {"apiVersion": "v1", "kind": "Secret"})
     makers = {_secret_of(one): one for one in (*secrets, *ours) if not _merges(one)}
@@ -21,11 +21,11 @@ def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Remark]]:
                 f'{maker.text("kind")} of line {maker.line} the annotation {ALLOW_MERGE}: "true".'
             )
             line = manifest.at("spec", "secret", "mode").line
-            yield manifest, Remark(line, message, Level.WARNING)
+            yield manifest, Diagnostic(line, message, Level.WARNING)
         for name in ("rotateEvery", "forceRegenerate"):
             if manifest.text("spec", "updates") == "Once" and manifest.at("spec", name).value:
                 message = f"With updates: Once nothing is renewed, so {name} has no effect."
-                yield manifest, Remark(manifest.at("spec", name).line, message, Level.WARNING)
+                yield manifest, Diagnostic(manifest.at("spec", name).line, message, Level.WARNING)
 
 
 def _merges(manifest: Node) -> bool:

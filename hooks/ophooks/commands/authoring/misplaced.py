@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_PATH
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.kube import workloads
 from ophooks.resources import kinds, workload_spec
 
@@ -12,7 +12,7 @@ from ophooks.resources import kinds, workload_spec
 _MAY_BE_WRITTEN = (ITEM_PATH, "ophooks/", "secret-generator.v1.mittwald.de/")
 
 
-def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Remark]]:
+def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Diagnostic]]:
     common = {one for manifest in manifests for one in _common(manifest)}
     for manifest in manifests:
         if manifest.at("metadata", "ownerReferences").value:
@@ -23,7 +23,7 @@ def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Remark]]:
                 advice = _advice(manifest, key)
                 if advice and (key, str(entry.value)) not in common:
                     message = f"Nothing reads {key} on this {manifest.typed['kind']}. {advice}"
-                    yield manifest, Remark(entry.line, message, Level.WARNING)
+                    yield manifest, Diagnostic(entry.line, message, Level.WARNING)
 
 
 def _advice(manifest: Node, key: str) -> str | None:

@@ -4,8 +4,8 @@ from difflib import SequenceMatcher
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.resources import kinds, workload_spec
 
 _DOMAIN = metadata_keys.ITEM_PATH.partition("/")[0]
@@ -18,7 +18,7 @@ _INJECTORS = tuple(
 _BY_NAME = {key.partition("/")[2]: key for key in (*_OURS, *_WRITTEN, *_INJECTORS)}
 
 
-def of_type(manifest: Node) -> Remark | None:
+def of_type(manifest: Node) -> Diagnostic | None:
     """Return a remark on a misspelt kind or apiVersion. Other projects have a BasicAuth too."""
     if not manifest.children.keys() & {"metadata", "spec"}:
         return None
@@ -35,7 +35,7 @@ def of_type(manifest: Node) -> Remark | None:
     if name == meant.name:
         key, wrong, right = ("apiVersion", version, meant.api_version)
     fault = f"ophooks serves no {key} {quoted(wrong)} here" if wrong else f"There is no {key}"
-    return Remark(manifest.at(key).line, f"{fault}. Did you mean {quoted(right)}?")
+    return Diagnostic(manifest.at(key).line, f"{fault}. Did you mean {quoted(right)}?")
 
 
 def is_meant_for_us(key: str) -> bool:
@@ -47,22 +47,22 @@ def is_meant_for_us(key: str) -> bool:
     return key not in _INJECTORS and (is_in_domain or (is_ours_by_name and "password" in domain))
 
 
-def of_annotation(key: str, line: int) -> Remark | None:
+def of_annotation(key: str, line: int) -> Diagnostic | None:
     if key in (*_BY_NAME.values(), metadata_keys.REFRESH) or workload_spec.ASKING_KEY.fullmatch(
         key
     ):
         return None
     fault = f"ophooks reads no annotation {quoted(key)}."
     if _is_near(key, metadata_keys.REFRESH) or key == f"{_DOMAIN}/refresh":
-        return Remark(line, f"{fault} Did you mean {quoted(metadata_keys.REFRESH)}?")
+        return Diagnostic(line, f"{fault} Did you mean {quoted(metadata_keys.REFRESH)}?")
     name, dot, suffix = key.removeprefix(_DOMAIN).rpartition("/")[2].lstrip(".:").partition(".")
     nearest = max(_BY_NAME, key=lambda known: _likeness(name, known))
     if not did_you_mean(name, [nearest]):
-        return Remark(line, f"{fault} It reads {', '.join(_OURS)}.", Level.WARNING)
+        return Diagnostic(line, f"{fault} It reads {', '.join(_OURS)}.", Level.WARNING)
     meant = _BY_NAME[nearest]
     if workload_spec.ASKING_KEY.fullmatch(meant):
         meant += dot + suffix
-    return Remark(line, f"{fault} Did you mean {quoted(meant)}?")
+    return Diagnostic(line, f"{fault} Did you mean {quoted(meant)}?")
 
 
 def _is_near(text: str, known: str) -> bool:

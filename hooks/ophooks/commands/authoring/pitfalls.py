@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ophooks.base.metadata_keys import REFRESH
 from ophooks.base.problems import quoted
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.resources.generators import Generator
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.templates import references
@@ -21,7 +21,7 @@ _MAPS_OF_TEXT = (
 _PLACEHOLDER_NAME = re.compile(r"\{\{\s*+([^\s{}|]++)")
 
 
-def null_entries(spec: Node) -> Iterator[Remark]:
+def null_entries(spec: Node) -> Iterator[Diagnostic]:
     for where in _MAPS_OF_TEXT:
         for key, entry in spec.at(*where).children.items():
             if isinstance(key, str) and entry.value is None:
@@ -32,13 +32,13 @@ def null_entries(spec: Node) -> Iterator[Remark]:
                 )
 
 
-def refresh_in_template(metadata: Node) -> Iterator[Remark]:
+def refresh_in_template(metadata: Node) -> Iterator[Diagnostic]:
     if entry := metadata.at("annotations").children.get(REFRESH):
         message = f"{REFRESH} is not read in a template, where each new value replaces the pods."
         yield _warning(entry, f"{message} Put it in the workload's own annotations.")
 
 
-def of_request(manifest: Node, request: SecretRequest) -> Iterator[Remark]:
+def of_request(manifest: Node, request: SecretRequest) -> Iterator[Diagnostic]:
     if isinstance(request.source, GeneratedSource):
         yield from _of_generator(manifest.at("spec"), request.source.generator)
     if request.target.mode is Mode.MERGE and manifest.at("immutable").value is True:
@@ -46,7 +46,7 @@ def of_request(manifest: Node, request: SecretRequest) -> Iterator[Remark]:
         yield _warning(manifest.at("immutable"), message)
 
 
-def _of_generator(spec: Node, generator: Generator) -> Iterator[Remark]:
+def _of_generator(spec: Node, generator: Generator) -> Iterator[Diagnostic]:
     keys = generator.keys
     for key, entry in spec.at("data").children.items():
         if key in generator.shadowed:
@@ -69,5 +69,5 @@ def _is_template(text: str, keys: set[str]) -> bool:
     return any(map(references.is_full, (text, *names))) or not keys.isdisjoint(names)
 
 
-def _warning(node: Node, message: str) -> Remark:
-    return Remark(node.line, message, Level.WARNING)
+def _warning(node: Node, message: str) -> Diagnostic:
+    return Diagnostic(node.line, message, Level.WARNING)

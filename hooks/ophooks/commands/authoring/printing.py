@@ -7,7 +7,8 @@ import yaml
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.commands.authoring import samples, scalars
+from ophooks.commands.authoring import samples
+from ophooks.commands.inputs import scalars
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.resources.manifests import present
 from ophooks.resources.requests import SecretRequest

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ophooks.base.problems import quoted
 from ophooks.commands.authoring.made_secrets import Made
-from ophooks.commands.authoring.remarks import Level, Remark
 from ophooks.commands.authoring.secret_uses import Use
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.resources import kinds
 
 _MAX_PARTS = 6  # Of a prefix or a suffix, between dashes.
@@ -25,7 +25,7 @@ class Suspect(NamedTuple):
 
     namespace: str
     secret: str
-    remark: Remark
+    remark: Diagnostic
     is_renamed: bool
 
 
@@ -49,7 +49,7 @@ def suspects(made: Sequence[Made], uses: Sequence[tuple[Node, Use]]) -> Iterator
                     f"Nothing here makes the Secret {quoted(use.secret)}, and nothing uses "
                     f"{quoted(meant.name)}, which {meant.kind}/{name} of line {meant.line} makes."
                 )
-                remark = Remark(use.line, f"{message} {advice}", Level.WARNING, manifest.title)
+                remark = Diagnostic(use.line, f"{message} {advice}", Level.WARNING, manifest.title)
                 yield Suspect(namespace, use.secret, remark, is_renamed=name != use.secret)
                 break
 

@@ -11,8 +11,8 @@ from typing import cast
 from ophooks import settings
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, Remedy
 from ophooks.commands.authoring import cluster_items, sample_vault, samples, stand_ins, tracing
-from ophooks.commands.authoring.remarks import CannotRun, Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.generate import resolve as generate
 from ophooks.kube.cluster import Cluster
 from ophooks.kube.objects import Secret
@@ -32,7 +32,7 @@ from ophooks.sync.context import Context
 _CONTENT_SETTINGS = ("ALLOW_EMPTY_VALUES", "ENABLE_ANNOTATIONS", "POLICY_FILE", "TRACKING_LABELS")
 _ACCESS_SETTINGS = ("OP_", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
-_Rendered = tuple[DesiredSecret | None, list[Remark]]
+_Rendered = tuple[DesiredSecret | None, list[Diagnostic]]
 
 
 def context(
@@ -96,17 +96,17 @@ def _of(context: Context, manifest: Node, request: SecretRequest, is_made_up: bo
     plan = plan_owned.plan(intent, Observed(request.parent, live=live), context.keyring())
     # A generator's notes are among the pitfalls, with their lines.
     notes = [one for one in plan.notes if not generator or one.topic == lookup.DUPLICATE_TITLE]
-    warnings = [Remark(manifest.line, one.message, Level.WARNING) for one in notes]
+    warnings = [Diagnostic(manifest.line, one.message, Level.WARNING) for one in notes]
     recipe = request.source.recipe
     if recipe and recipe.hashes and not (request.parent.namespace or is_made_up):
         message = "The cluster will have other bcrypt hashes, since they depend on the namespace."
-        warnings.append(Remark(manifest.line, f"{message} Give --namespace.", Level.NOTE))
+        warnings.append(Diagnostic(manifest.line, f"{message} Give --namespace.", Level.NOTE))
     if not plan.problem:
         return plan.desired, warnings
     if plan.problem.reason is Reason.POLICY_DENIED and not request.parent.namespace:
         advice = "Set metadata.namespace. For a selector, give --namespace."
         message = f"POLICY_FILE is set, and a policy goes by namespace. {advice}"
-        return None, [Remark(manifest.at("metadata").line, message)]
+        return None, [Diagnostic(manifest.at("metadata").line, message)]
     first = _error(manifest.line, plan.problem, is_made_up)
     faults = tracing.faults(context, cluster_items.body(manifest), request)
     errors = [_error(*one, is_made_up) for one in faults]
@@ -125,11 +125,11 @@ def _without_store(request: SecretRequest) -> SecretRequest:
     return replace(request, source=replace(source, paths=paths, generator=generator))
 
 
-def _error(line: int, problem: Problem, is_snapshot: bool) -> Remark:
+def _error(line: int, problem: Problem, is_snapshot: bool) -> Diagnostic:
     """Return a problem as a remark. Raise if it is no fault of the manifest, and would hit all."""
     if problem.reason is Reason.NOT_CONFIGURED:
         raise CannotRun("Give --vault-file, or set OP_CONNECT_HOST and OP_CONNECT_TOKEN.")
     if problem.reason.remedy is Remedy.TIME:
         raise CannotRun(problem.message)
     may_be_new = is_snapshot and problem.reason in (*NO_SUCH_ITEM, Reason.FIELD_NOT_FOUND)
-    return Remark(line, problem.message + (" If it is new, renew the snapshot." * may_be_new))
+    return Diagnostic(line, problem.message + (" If it is new, renew the snapshot." * may_be_new))

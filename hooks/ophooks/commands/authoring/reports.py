@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ophooks.base.problems import printable
-from ophooks.commands.authoring.inputs import Input
-from ophooks.commands.authoring.remarks import Level, Remark
 from ophooks.commands.authoring.review import Review
-from ophooks.commands.authoring.variables import Variables
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.files import Input
+from ophooks.commands.inputs.variables import Variables
 
 _GITHUB_COMMANDS = {Level.ERROR: "error", Level.WARNING: "warning", Level.NOTE: "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25"})  # No line break is left after `printable`.
@@ -19,7 +19,7 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({"\r": "%0D", "\n": "%0A", ":": "%3A"
 @dataclass(frozen=True)
 class Finding:
     file: str
-    remark: Remark
+    remark: Diagnostic
     helm_source: str
     is_in_stream: bool  # Nobody can open it, so the line alone says little.
 
@@ -27,7 +27,7 @@ class Finding:
         names = [self.remark.manifest, self.helm_source]
         origin = ", from ".join(filter(None, names))
         is_needed = origin and (self.is_in_stream or self.helm_source)
-        return self.remark.about(self.file) + (f" [{printable(origin)}]" if is_needed else "")
+        return self.remark.as_text(self.file) + (f" [{printable(origin)}]" if is_needed else "")
 
     def as_github(self) -> str:
         """Return a workflow command, which GitHub shows beside the line in a pull request."""
@@ -67,7 +67,7 @@ class Report:
         self._files.append((source.name, is_stream, kept))
         self._checked.update(files=1, manifests=found.checked)
 
-    def add_policy(self, name: str, remarks: list[Remark]) -> None:
+    def add_policy(self, name: str, remarks: list[Diagnostic]) -> None:
         self._files.append((name, False, Review(remarks)))
         self._checked.update(policies=1)
 

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_PATH, RESTART_WINDOW
 from ophooks.base.problems import Problem, quoted
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
 from ophooks.kube import usage, workloads
 from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import Workload
@@ -18,7 +18,7 @@ _ANNOTATIONS = ("metadata", "annotations")
 _SOURCES = (usage.SECRET, usage.CONFIG_MAP)
 
 
-def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Remark]]:
+def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Diagnostic]]:
     namespaces = {
         one.text("metadata", "name"): _texts(one) for one in manifests if _is(one, "Namespace")
     }
@@ -34,7 +34,9 @@ def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Remark]]:
         elif _is(manifest, *_SOURCES):
             problems += reloader.source_problems(Resource(_outline(manifest)))
         for problem in problems:
-            remarks.append(Remark(manifest.at(*problem.where).line, problem.message, Level.WARNING))
+            remarks.append(
+                Diagnostic(manifest.at(*problem.where).line, problem.message, Level.WARNING)
+            )
         yield from ((manifest, remark) for remark in remarks)
 
 
@@ -44,11 +46,11 @@ def is_concerned(manifest: Node) -> bool:
     return any(_is_checked(str(key)) for place in places for key in place.children)
 
 
-def _of_place(manifest: Node, place: tuple[str, ...]) -> Iterator[Remark]:
+def _of_place(manifest: Node, place: tuple[str, ...]) -> Iterator[Diagnostic]:
     for key, entry in manifest.at(*place, "metadata", "labels").children.items():
         if _is_checked(str(key)):
             message = f"{key} does nothing as a label. Move it to annotations."
-            yield Remark(entry.line, message, Level.WARNING)
+            yield Diagnostic(entry.line, message, Level.WARNING)
     kind = workloads.kind_of(manifest.typed)
     for key, entry in manifest.at(*place, *_ANNOTATIONS).children.items():
         if not _is_checked(str(key)) or entry.value is None:
@@ -56,16 +58,16 @@ def _of_place(manifest: Node, place: tuple[str, ...]) -> Iterator[Remark]:
         if not isinstance(entry.value, str):
             # Flux takes it even with no kustomization file, so Reloader's may work as it is.
             level = Level.WARNING if reloader.is_meant_for_it(key) else Level.ERROR
-            yield Remark(entry.line, f"{key} must be text. Put its value in quotes.", level)
+            yield Diagnostic(entry.line, f"{key} must be text. Put its value in quotes.", level)
         elif key != RESTART_WINDOW:
             if not reloader.is_meant_for_it(key):
                 message = f"ophooks reads no annotation {quoted(key)}."
-                yield Remark(entry.line, f"{message} Did you mean {quoted(RESTART_WINDOW)}?")
+                yield Diagnostic(entry.line, f"{message} Did you mean {quoted(RESTART_WINDOW)}?")
         elif not (kind or _is(manifest, "Namespace")):
             message = f"Nothing reads {key} here. Put it on the workload or its Namespace."
-            yield Remark(entry.line, message, Level.WARNING)
+            yield Diagnostic(entry.line, message, Level.WARNING)
         elif entry.value.strip() and (problem := windows.parse(entry.value).problem):
-            yield Remark(entry.line, problem.message)
+            yield Diagnostic(entry.line, problem.message)
 
 
 def _overridden(
@@ -73,7 +75,7 @@ def _overridden(
     workload: Workload,
     secrets: Mapping[tuple[str, str], Mapping[str, str]],
     namespace: Mapping[str, str],
-) -> Iterator[Remark]:
+) -> Iterator[Diagnostic]:
     entries = (manifest.at(*place, *_ANNOTATIONS, AUTO_RESTART) for place in _places(manifest))
     entry = next((one for one in entries if one.value), None)
     if not (entry and workload.traits.restarts):
@@ -85,7 +87,7 @@ def _overridden(
     for name in names:
         of_secret = secrets.get((workload.namespace, name), {})
         if problem := switches.overridden(workload, name, of_secret, namespace):
-            yield Remark(entry.line, problem.message, Level.WARNING)
+            yield Diagnostic(entry.line, problem.message, Level.WARNING)
 
 
 def _secret_of(manifest: Node) -> tuple[tuple[str, str], dict[str, str]] | None:

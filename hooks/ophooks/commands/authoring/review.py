@@ -12,19 +12,17 @@ from ophooks.commands.authoring import (
     asking,
     clashes,
     cluster_items,
-    documents,
     lifecycle_remarks,
     misplaced,
     pushes,
     restart_remarks,
-    scalars,
-    unrendered,
 )
-from ophooks.commands.authoring.documents import Document
-from ophooks.commands.authoring.inputs import Input
-from ophooks.commands.authoring.remarks import Level, Remark, Unreadable
-from ophooks.commands.authoring.trees import Builder, Node
-from ophooks.commands.authoring.variables import Variables
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
+from ophooks.commands.inputs import documents, helm_kustomize, scalars
+from ophooks.commands.inputs.documents import Document
+from ophooks.commands.inputs.files import Input
+from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.variables import Variables
 from ophooks.resources import kinds
 from ophooks.resources.requests import SecretRequest
 
@@ -57,7 +55,7 @@ _FILE_CHECKS = (
 
 @dataclass
 class Review:
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
     # Each with its manifest.
     requests: list[tuple[Node, SecretRequest]] = field(default_factory=list)
     checked: int = 0
@@ -68,7 +66,7 @@ class Review:
     # The first line of each document, and the template that Helm made it from, if any.
     helm_sources: list[tuple[int, str]] = field(default_factory=list)
 
-    def add(self, manifest: Node, remarks: Iterable[Remark]) -> None:
+    def add(self, manifest: Node, remarks: Iterable[Diagnostic]) -> None:
         self.remarks += (replace(one, manifest=manifest.title) for one in remarks)
 
     def helm_source_at(self, line: int | None) -> str:
@@ -84,10 +82,12 @@ def of(
     With `variables`, Flux's are hidden in the result. Without, they are plain text.
     """
     if source.is_chosen and not source.content:
-        return Review([Remark(None, "It is empty. See whether the command that wrote it failed.")])
+        return Review(
+            [Diagnostic(None, "It is empty. See whether the command that wrote it failed.")]
+        )
     review, builder = Review(), Builder()
-    is_patch = cache(lambda: bool(source.path and unrendered.is_patch(source.path)))
-    is_resource = cache(lambda: bool(source.path and unrendered.is_resource(source.path)))
+    is_patch = cache(lambda: bool(source.path and helm_kustomize.is_patch(source.path)))
+    is_resource = cache(lambda: bool(source.path and helm_kustomize.is_resource(source.path)))
     for document in documents.split(source.content):
         found = _HELM_SOURCE.search(document.text)
         review.helm_sources.append((document.first_line, found[1] if found else ""))
@@ -104,7 +104,7 @@ def of(
             if may_be_ours and not asked and restart_remarks.is_concerned(manifest):
                 asked = asking.Asked()
             if asked and why:
-                review.add(manifest, [Remark(manifest.line, why, Level.NOTE)])
+                review.add(manifest, [Diagnostic(manifest.line, why, Level.NOTE)])
             elif asked:
                 review.checked += 1
                 review.add(manifest, asked.remarks)
@@ -121,12 +121,12 @@ def of(
     return review
 
 
-def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Remark]:
+def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic]:
     """Yield a note if a manifest is valid only once its variables are replaced."""
     asked = asking.of(manifest, copying)
     if asked and asked.has_error:
         message = "This is valid only once Flux replaces each ${VARIABLE}. No value was checked."
-        yield Remark(manifest.line, message, Level.NOTE)
+        yield Diagnostic(manifest.line, message, Level.NOTE)
 
 
 def _in_namespace(manifest: Node, namespace: str) -> Node:
@@ -156,7 +156,7 @@ def _with(node: Node, key: str, child: Node) -> Node:
 
 
 def _manifests(
-    source: Input, document: Document, text: str, builder: Builder, remarks: list[Remark]
+    source: Input, document: Document, text: str, builder: Builder, remarks: list[Diagnostic]
 ) -> Iterator[Node]:
     """Yield the objects of a document that may matter. The text is without its comments."""
     lower, is_ours = text.lower(), _IS_OURS.search(text)
@@ -165,11 +165,11 @@ def _manifests(
     )
     if _SKIP.search(document.text) or not (may_matter or source.is_chosen):
         return
-    if "{{" in document.text and source.path and unrendered.is_in_chart(source.path):
+    if "{{" in document.text and source.path and helm_kustomize.is_in_chart(source.path):
         if is_ours:
             level = Level.ERROR if source.is_chosen else Level.NOTE
             line = document.line_at(document.text.index("{{"))
-            remarks.append(Remark(line, unrendered.HELM, level))
+            remarks.append(Diagnostic(line, helm_kustomize.HELM, level))
         return
     try:
         for root in document.nodes(builder):
@@ -177,19 +177,25 @@ def _manifests(
                 remarks.append(fault)
             if may_matter:
                 yield from unlisted(root)
-    except Unreadable as error:
+    except DiagnosticError as error:
         if is_ours or (source.is_chosen and "{{" not in text):
-            remarks.append(unrendered.explain(document, error.remark))
+            remarks.append(helm_kustomize.explain(document, error.diagnostic))
 
 
-def _not_an_object(root: Node) -> Remark | None:
+def _not_an_object(root: Node) -> Diagnostic | None:
     if isinstance(root.value, str):
-        return Remark(root.line, "This is text and not a map. Put a space after each key's colon.")
+        return Diagnostic(
+            root.line, "This is text and not a map. Put a space after each key's colon."
+        )
     entries = root.children.values() if isinstance(root.value, list) else ()
     if any(isinstance(one.value, dict) and kinds.kind_of(one.value) for one in entries):
-        return Remark(root.line, 'kubectl takes no bare list. Use "---", or the items of a List.')
+        return Diagnostic(
+            root.line, 'kubectl takes no bare list. Use "---", or the items of a List.'
+        )
     if str(root.at("kind").value).endswith("List") and isinstance(root.at("items").value, dict):
-        return Remark(root.at("items").line, 'items must be a list. Start each entry with "- ".')
+        return Diagnostic(
+            root.at("items").line, 'items must be a list. Start each entry with "- ".'
+        )
     return None
 
 
@@ -212,5 +218,5 @@ def unlisted(node: Node) -> Iterator[Node]:
 
 def _why_not_whole(manifest: Node, is_patch: bool) -> str | None:
     if manifest.at("sops", "mac").value:
-        return unrendered.ENCRYPTED
-    return unrendered.PATCH if is_patch else None
+        return helm_kustomize.ENCRYPTED
+    return helm_kustomize.PATCH if is_patch else None

@@ -10,10 +10,11 @@ import msgspec
 from ophooks.base import schema
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem
-from ophooks.commands.authoring import documents, inputs, snapshots
-from ophooks.commands.authoring.remarks import CannotRun, Level, Remark, Unreadable
+from ophooks.commands.authoring import snapshots
 from ophooks.commands.authoring.snapshots import Snapshot
-from ophooks.commands.authoring.trees import Builder
+from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
+from ophooks.commands.inputs import documents, files
+from ophooks.commands.inputs.trees import Builder
 from ophooks.kube.objects import section
 from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
 
@@ -67,31 +68,31 @@ def load(path: Path) -> SampleVault | Snapshot:
     """Read a vault file. Every value is text as written, so the password 0123 keeps its zero."""
     builder = Builder(all_text=True)
     try:
-        roots = [one for part in documents.split(inputs.read(path)) for one in part.nodes(builder)]
-    except Unreadable as error:
-        raise _refused(path, [error.remark]) from None
+        roots = [one for part in documents.split(files.read(path)) for one in part.nodes(builder)]
+    except DiagnosticError as error:
+        raise _refused(path, [error.diagnostic]) from None
     if len(roots) != 1 or not isinstance(roots[0].value, dict) or not roots[0].value:
-        raise _refused(path, [Remark(None, 'It must be one map, with the key "vaults".')])
+        raise _refused(path, [Diagnostic(None, 'It must be one map, with the key "vaults".')])
     (root,) = roots
     if snapshots.KEY in root.value:
         try:
             return Snapshot(root.value)
         except msgspec.ValidationError as error:
             message = f'{error}. Take the snapshot again, with this version\'s "ophooks snapshot".'
-            raise _refused(path, [Remark(None, message)]) from None
+            raise _refused(path, [Diagnostic(None, message)]) from None
     remarks = list(root.all_remarks())
     try:
         schema.check(schema.SAMPLE_VAULT, root.value)
     except Problem as problem:
         faults = (problem, *problem.others)
-        remarks += [Remark(root.at(*one.where).line, one.message) for one in faults]
+        remarks += [Diagnostic(root.at(*one.where).line, one.message) for one in faults]
     if remarks:
         raise _refused(path, remarks)
     return SampleVault(section(root.value, "vaults"))
 
 
-def _refused(path: Path, remarks: list[Remark]) -> CannotRun:
-    lines = (replace(one, level=Level.ERROR).about(str(path)) for one in remarks)
+def _refused(path: Path, remarks: list[Diagnostic]) -> CannotRun:
+    lines = (replace(one, level=Level.ERROR).as_text(str(path)) for one in remarks)
     return CannotRun("\n".join(["The vault file cannot be used.", *lines]))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.inputs.trees import Node
 
 # Anything else is a placeholder, such as $(KEY).
 _KEY = re.compile(r"[A-Za-z0-9._-]{1,253}")

@@ -12,8 +12,8 @@ import msgspec
 import yaml
 
 from ophooks.base.problems import did_you_mean, printable, quoted
-from ophooks.commands.authoring import inputs, trees
-from ophooks.commands.authoring.remarks import CannotRun
+from ophooks.commands.diagnostics import CannotRun
+from ophooks.commands.inputs import files, trees
 from ophooks.onepassword import lookup
 from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
 from ophooks.onepassword.source import VaultReader
@@ -92,7 +92,7 @@ def take(source: VaultReader, wanted: Sequence[str], max_items: int | None) -> b
         width=2**30,
     )
     content = (_HEADER + text).encode()
-    if len(content) > inputs.MAX_BYTES or _values_in(document) > trees.MAX_VALUES:
+    if len(content) > files.MAX_BYTES or _values_in(document) > trees.MAX_VALUES:
         raise CannotRun("The snapshot is too large to be read again. Choose vaults with --vault.")
     return content
 

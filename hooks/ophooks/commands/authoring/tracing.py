@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ophooks.base.problems import Problem
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.inputs.trees import Node
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.requests import GeneratedSource, SecretRequest, Source
 from ophooks.secrets import resolve

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ophooks.commands.authoring import rendering, sample_vault
 from ophooks.commands.authoring.made_secrets import ResolvedKeys
-from ophooks.commands.authoring.remarks import Level, Remark
 from ophooks.commands.authoring.review import Review
 from ophooks.commands.authoring.snapshots import Snapshot
-from ophooks.commands.authoring.trees import Node
-from ophooks.commands.authoring.variables import has_variable
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets.desired_secrets import DesiredSecret
 
@@ -39,7 +39,7 @@ class VaultReader:
         }
 
 
-def _unless_variable(remark: Remark) -> Remark:
+def _unless_variable(remark: Diagnostic) -> Diagnostic:
     """Return a note in place of an error about a name that has one of Flux's variables."""
     if remark.level is not Level.ERROR or not has_variable(remark.message):
         return remark

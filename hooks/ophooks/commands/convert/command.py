@@ -57,14 +57,14 @@ def convert(
       1  something was left as it is
       2  a path could not be read or written
     """
-    from ophooks.commands.authoring import inputs
     from ophooks.commands.convert import converting, reporting, rewriting, scanning
+    from ophooks.commands.inputs.files import gather
 
     paths = commands.or_standard_input(paths)
     if in_place and "-" in paths:
         raise click.UsageError("--in-place needs files or folders, not standard input.")
     options = _options(vaults, provider, vault_file)
-    scanned = map(scanning.scan, inputs.gather(paths, exclude, repository=False))
+    scanned = map(scanning.scan, gather(paths, exclude, repository=False))
     files = [file for file in scanned if file.found or file.remarks or file.config_maps]
     run = converting.Run(files, options, in_place=in_place)
     results = [run.convert(file) for file in files]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ophooks.base.problems import listed, quoted
-from ophooks.commands.authoring import inputs
-from ophooks.commands.authoring.inputs import Input
-from ophooks.commands.authoring.trees import Node
 from ophooks.commands.convert.parts import Key, Part
+from ophooks.commands.inputs import files
+from ophooks.commands.inputs.files import Input
+from ophooks.commands.inputs.trees import Node
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ConfigMap:
                 path = (self.folder / file).resolve()
                 # As for kustomize, no file outside the folder counts.
                 if path.is_relative_to(self.folder.resolve()) and path.is_file():
-                    text = inputs.read(path).decode(errors="replace")
+                    text = files.read(path).decode(errors="replace")
                     return None if "\ufffd" in text else text
         return None
 

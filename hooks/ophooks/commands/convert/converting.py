@@ -8,10 +8,7 @@ from dataclasses import dataclass, field, replace
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.authoring import asking, documents
-from ophooks.commands.authoring.remarks import Level, Remark, Unreadable
-from ophooks.commands.authoring.trees import Builder, Node
-from ophooks.commands.authoring.variables import Variables
+from ophooks.commands.authoring import asking
 from ophooks.commands.convert import (
     external_secrets,
     layouts,
@@ -27,6 +24,10 @@ from ophooks.commands.convert.push_secrets import Push
 from ophooks.commands.convert.rewriting import Edit
 from ophooks.commands.convert.scanning import File, Found
 from ophooks.commands.convert.stores import Known, Options
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
+from ophooks.commands.inputs import documents
+from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.variables import Variables
 
 _CONVERTERS = {
     "ExternalSecret": external_secrets.external_secret,
@@ -44,7 +45,7 @@ class Result:
     texts: list[str] = field(default_factory=list)  # Each manifest, as a document.
     edits: list[Edit] = field(default_factory=list)
     pushes: list[tuple[int, Push]] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
     rules: list[Json] = field(default_factory=list)
     converted: int = 0
 
@@ -75,10 +76,10 @@ class Run:
                     raise Unconvertible(f"ESO has no kind {quoted(kind)}.{hint}")
             except Unconvertible as error:
                 message = f"{found.node.title} is left as it is: {error.message}"
-                result.remarks.append(Remark(error.line or found.node.line, message))
+                result.remarks.append(Diagnostic(error.line or found.node.line, message))
         for name, line in list(self._known.assumed.items())[told:]:
             message = f"The store {quoted(name)} is not in the input, so --vault stands in for it."
-            result.remarks.append(Remark(line, message, Level.NOTE))
+            result.remarks.append(Diagnostic(line, message, Level.NOTE))
         restore = self.variables.restore
         result.remarks = [replace(one, message=restore(one.message)) for one in result.remarks]
         return result
@@ -91,7 +92,7 @@ class Run:
                 result.rules += [rule] if rule else []
         except Unconvertible as error:
             message = f"The policy has no rule for this store: {error.message}"
-            result.remarks.append(Remark(error.line, message, Level.WARNING))
+            result.remarks.append(Diagnostic(error.line, message, Level.WARNING))
 
     def _convert(self, found: Found, result: Result) -> None:
         node, manifest = found.node, Part(found.node, self.variables)
@@ -100,7 +101,7 @@ class Run:
             message = (
                 f"{node.title} is skipped. Convert the Cluster{node.text('kind')} that made it."
             )
-            result.remarks.append(Remark(node.line, message, Level.NOTE))
+            result.remarks.append(Diagnostic(node.line, message, Level.NOTE))
             return
         if place := self._patched.get(node.text("metadata", "name")):
             raise Unconvertible(scanning.why_patched(place))
@@ -163,8 +164,8 @@ def _schema_comments(found: Found, layout: Layout) -> Iterator[Edit]:
 def _nodes(text: str) -> list[Node]:
     try:
         return [node for one in documents.split(text.encode()) for node in one.nodes(Builder())]
-    except Unreadable as error:
-        raise Unconvertible(f"The result could not be read: {error.remark.message}") from None
+    except DiagnosticError as error:
+        raise Unconvertible(f"The result could not be read: {error.diagnostic.message}") from None
 
 
 def _values(text: str) -> list[Json]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed
-from ophooks.commands.authoring.remarks import Remark
 from ophooks.commands.convert import config_maps, sources
 from ophooks.commands.convert.parts import Key, Part
 from ophooks.commands.convert.sources import Generated
 from ophooks.commands.convert.stores import Known
 from ophooks.commands.convert.values import Values
+from ophooks.commands.diagnostics import Diagnostic
 from ophooks.kube import secret_rules
 
 _ITEM = {"apiVersion": "onepassword.com/v1", "kind": "OnePasswordItem"}
@@ -35,7 +35,7 @@ _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "for
 @dataclass
 class Converted:
     manifests: list[Json] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
 
 
 def external_secret(manifest: Part, known: Known) -> Converted:
@@ -105,7 +105,7 @@ def _metadata(part: Part) -> Json:
     return _filled(metadata)
 
 
-def _spec(part: Part, metadata: Json, known: Known, remarks: list[Remark]) -> Json:
+def _spec(part: Part, metadata: Json, known: Known, remarks: list[Diagnostic]) -> Json:
     part.only(
         *("secretStoreRef", "target", "data", "dataFrom"),
         *("refreshPolicy", "refreshInterval", "syncWindows"),
@@ -153,7 +153,7 @@ def _spec(part: Part, metadata: Json, known: Known, remarks: list[Remark]) -> Js
     return _filled(dict(ordered))
 
 
-def _lifecycle(policy: Part, remarks: list[Remark]) -> Json:
+def _lifecycle(policy: Part, remarks: list[Diagnostic]) -> Json:
     choice = policy.choice("Owner", "Orphan", "Merge", "CreateOrMerge")
     if choice == "Merge":
         message = 'The Secret must consent: give it the annotation ophooks/allow-merge: "true".'
@@ -168,7 +168,7 @@ def _lifecycle(policy: Part, remarks: list[Remark]) -> Json:
     return {} if choice == "Owner" else {"onDelete": "Keep"}
 
 
-def _secret_metadata(template: Part, own: Json, values: Values, remarks: list[Remark]) -> Json:
+def _secret_metadata(template: Part, own: Json, values: Values, remarks: list[Diagnostic]) -> Json:
     """Return spec.secret's labels and annotations. With no template, ESO copies the manifest's."""
     if not template.is_set:
         return {"annotations": metadata_keys.inherited(own.get("annotations", {}), frozenset())}
@@ -184,7 +184,7 @@ def _secret_metadata(template: Part, own: Json, values: Values, remarks: list[Re
     return stated
 
 
-def _refresh(spec: Part, generates: bool, reads_items: bool, remarks: list[Remark]) -> Json:
+def _refresh(spec: Part, generates: bool, reads_items: bool, remarks: list[Diagnostic]) -> Json:
     policy = spec["refreshPolicy"].choice("Periodic", "OnChange", "CreatedOnce")
     part = spec["refreshInterval"]
     interval = "0" if part.node.value == 0 else part.text() or "1h"

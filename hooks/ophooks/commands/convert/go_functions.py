@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ophooks.base.problems import quoted
-from ophooks.commands.authoring.variables import has_variable
 from ophooks.commands.convert.expressions import Text, Vars, constant, in_quotes, joined
 from ophooks.commands.convert.parts import Unconvertible
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.templates.filters import Filter
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from ophooks.commands.authoring.documents import Document
+from ophooks.commands.inputs.documents import Document
 
 _NO_CONTENT = re.compile(r"[ \t]*+(?:#.*)?|\.\.\.(?:[ \t].*)?")
 # libyaml counts these as line breaks, and editors do not.

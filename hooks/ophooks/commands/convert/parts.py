@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.authoring.remarks import Level, Remark
-from ophooks.commands.authoring.trees import Node
-from ophooks.commands.authoring.variables import Variables
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.variables import Variables
 
 
 class Unconvertible(Exception):
@@ -109,8 +109,8 @@ class Part:
         if self:
             raise self.refused(rest)
 
-    def warning(self, message: str) -> Remark:
-        return Remark(self.line, message, Level.WARNING)
+    def warning(self, message: str) -> Diagnostic:
+        return Diagnostic(self.line, message, Level.WARNING)
 
     def _expect(self, kind: type, in_words: str) -> None:
         if self.is_set and type(self.node.value) is not kind:

@@ -3,15 +3,15 @@
 import re
 
 from ophooks.base.formats import Json
-from ophooks.commands.authoring.remarks import Remark
 from ophooks.commands.convert import stores
 from ophooks.commands.convert.parts import Part
+from ophooks.commands.diagnostics import Diagnostic
 
 _NAME = r"(?:[-a-z0-9]|\\-)"
 _ADD = "Add its namespaces to the policy."
 
 
-def rule(manifest: Part, remarks: list[Remark]) -> Json | None:
+def rule(manifest: Part, remarks: list[Diagnostic]) -> Json | None:
     """Return a store's rule. What a policy cannot say is left out, with a warning."""
     vaults = list(stores.read(manifest).vaults)
     conditions = manifest["spec"]["conditions"].entries()

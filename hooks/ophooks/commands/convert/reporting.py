@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from ophooks.base.problems import printable
-from ophooks.commands.authoring.remarks import Level
-from ophooks.commands.authoring.variables import Variables
 from ophooks.commands.convert import writing
 from ophooks.commands.convert.converting import Result
 from ophooks.commands.convert.layouts import Layout
+from ophooks.commands.diagnostics import Level
+from ophooks.commands.inputs.variables import Variables
 
 
 def remarks(results: list[Result]) -> Iterator[str]:
     for result in results:
         for remark in sorted(dict.fromkeys(result.remarks), key=lambda one: one.line or 0):
-            yield remark.about(result.file.source.name)
+            yield remark.as_text(result.file.source.name)
 
 
 def policy(results: list[Result], variables: Variables) -> str:

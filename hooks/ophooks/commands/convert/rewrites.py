@@ -5,10 +5,10 @@ import string
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ophooks.commands.authoring.variables import has_variable
 from ophooks.commands.convert import go_templates
 from ophooks.commands.convert.expressions import Slot, Text, Vars
 from ophooks.commands.convert.parts import Part, Unconvertible
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.templates.filters import Filter
 
 _MAX_PATTERN_LENGTH = 200

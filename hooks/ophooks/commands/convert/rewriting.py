@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ophooks.commands.authoring.remarks import CannotRun
+from ophooks.commands.diagnostics import CannotRun
 
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _MARKS = {

@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
-from ophooks.commands.authoring import documents, review, unrendered
-from ophooks.commands.authoring.documents import Document
-from ophooks.commands.authoring.inputs import Input
-from ophooks.commands.authoring.remarks import Level, Remark, Unreadable
-from ophooks.commands.authoring.trees import Builder, Node
+from ophooks.commands.authoring import review
 from ophooks.commands.convert import config_maps
 from ophooks.commands.convert.config_maps import ConfigMap
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
+from ophooks.commands.inputs import documents, helm_kustomize
+from ophooks.commands.inputs.documents import Document
+from ophooks.commands.inputs.files import Input
+from ophooks.commands.inputs.trees import Builder, Node
 
 TO_CONVERT = ("ExternalSecret", "ClusterExternalSecret", "PushSecret", "ClusterPushSecret")
 
@@ -37,7 +38,7 @@ class Found:
 class File:
     source: Input
     found: list[Found] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Diagnostic] = field(default_factory=list)
     config_maps: list[ConfigMap] = field(default_factory=list)
     patched: dict[str, int] = field(default_factory=dict)  # The line that patches each name.
 
@@ -59,14 +60,16 @@ def _scan_document(
     file: File, document: Document, before: Document | None, builder: Builder
 ) -> None:
     path, own = file.source.path, _OWN_KIND.search(document.text)
-    if "{{" in document.text and path and unrendered.is_in_chart(path):
-        file.remarks += [Remark(document.line_at(own.end()), _HELM)] if own else []
+    if "{{" in document.text and path and helm_kustomize.is_in_chart(path):
+        file.remarks += [Diagnostic(document.line_at(own.end()), _HELM)] if own else []
         return
     try:
         roots = document.nodes(builder)
-    except Unreadable as error:
+    except DiagnosticError as error:
         if own or re.search(r"^apiVersion:.*external-secrets\.io/", document.text, re.MULTILINE):
-            file.remarks.append(Remark(error.remark.line, error.remark.message, _level(bool(own))))
+            file.remarks.append(
+                Diagnostic(error.diagnostic.line, error.diagnostic.message, _level(bool(own)))
+            )
         return
     nodes = [node for root in roots for node in review.unlisted(root)]
     file.config_maps += [one for node in nodes for one in config_maps.within(file.source, node)]
@@ -75,9 +78,9 @@ def _scan_document(
         is_wanted = node.text("kind") in TO_CONVERT
         if node.at("sops", "mac").value:
             message = "This is encrypted. Decrypt it first."
-            file.remarks.append(Remark(node.line, message, _level(is_wanted)))
-        elif is_wanted and path and unrendered.is_patch(path):
-            file.remarks.append(Remark(node.line, f"This is a patch. {_PATCH}"))
+            file.remarks.append(Diagnostic(node.line, message, _level(is_wanted)))
+        elif is_wanted and path and helm_kustomize.is_patch(path):
+            file.remarks.append(Diagnostic(node.line, f"This is a patch. {_PATCH}"))
             file.patched[node.text("metadata", "name")] = node.line
         else:
             is_alone = len(roots) == 1 and node is roots[0]
@@ -92,7 +95,7 @@ def _scan_document(
                 mention.end(),
             )
             message = f"This names the kind {mention[1]}. Change it by hand if that is converted."
-            file.remarks.append(Remark(line, message, Level.WARNING))
+            file.remarks.append(Diagnostic(line, message, Level.WARNING))
 
 
 def _note_patches(file: File, kustomization: Node) -> None:
@@ -106,7 +109,7 @@ def _note_patches(file: File, kustomization: Node) -> None:
             file.patched[name] = patch.line
         elif kind.endswith("SecretStore"):
             message = "This patches a store, and convert reads it unpatched. Check the vaults."
-            file.remarks.append(Remark(patch.line, message, Level.WARNING))
+            file.remarks.append(Diagnostic(patch.line, message, Level.WARNING))
 
 
 def _level(is_error: bool) -> Level:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ophooks.base.problems import listed, quoted
-from ophooks.commands.authoring.variables import has_variable
 from ophooks.commands.convert.config_maps import ConfigMap
 from ophooks.commands.convert.parts import Part, Unconvertible
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.onepassword import lookup
 from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.source import VaultReader

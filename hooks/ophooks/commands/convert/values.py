@@ -4,11 +4,11 @@ import re
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
-from ophooks.commands.authoring.variables import may_equal, may_start_with
 from ophooks.commands.convert import expressions, go_templates
 from ophooks.commands.convert.expressions import Slot, Text, Vars
 from ophooks.commands.convert.parts import Key, Part, Unconvertible
 from ophooks.commands.convert.sources import Generated, Layer, OneField, WholeItem
+from ophooks.commands.inputs.variables import may_equal, may_start_with
 
 # What a name in a placeholder, or a part of a reference, cannot have.
 _NOT_A_NAME = re.compile(r"[?|${}\n]|^\s|\s$|://")

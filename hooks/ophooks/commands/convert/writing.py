@@ -12,9 +12,9 @@ from typing import Any
 import yaml
 
 from ophooks.base.formats import Json
-from ophooks.commands.authoring import scalars
 from ophooks.commands.convert.layouts import Layout
 from ophooks.commands.convert.parts import Key
+from ophooks.commands.inputs import scalars
 
 _INDENT = "  "
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")

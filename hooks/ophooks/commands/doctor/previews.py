@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, listed
-from ophooks.commands.authoring import inputs, rendering, review
-from ophooks.commands.authoring.remarks import Level
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.authoring import rendering, review
+from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import external_secrets
 from ophooks.commands.doctor.facts import Preview
 from ophooks.commands.doctor.survey import Survey
+from ophooks.commands.inputs import files
+from ophooks.commands.inputs.trees import Node
 from ophooks.generate import resolve as generate
 from ophooks.kube.cluster import Address, Cluster, ClusterError
 from ophooks.kube.objects import Resource, Secret
@@ -36,7 +37,7 @@ class Previewer:
             self._by_name.setdefault(secret.name, []).append(secret)
 
     def of(self, paths: Sequence[str]) -> Iterator[Preview]:
-        for source in inputs.gather(tuple(paths), (), repository=False):
+        for source in files.gather(tuple(paths), (), repository=False):
             found = review.of(source, self._context.settings.copying, self._namespace)
             for remark in dict.fromkeys(found.remarks):
                 if remark.level is Level.ERROR:

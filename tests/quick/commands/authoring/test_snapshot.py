@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from ophooks.commands.authoring import trees
 from ophooks.commands.demo.connect import Fault
+from ophooks.commands.inputs import trees
 from ophooks.onepassword.service_account import client
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import CONNECT_TOKEN

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.authoring import inputs, trees
+from ophooks.commands.inputs import files, trees
 from tests.quick.helpers import mutations
 from tests.support import authoring, pods, yaml_cases
 from tests.support.api import VERSIONS
@@ -282,7 +282,7 @@ def test_nesting_aliases_and_size_are_bounded(monkeypatch):
     assert "nested 100 deep" in validate(f"{ITEM}  a0: &a0 x\n{chain}").stdout
     bomb = "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))
     assert "Aliases repeat more than 8 MiB" in validate(f"{ITEM}  a0: &a0 x\n{bomb}").stdout
-    result = validate(b"#" * (inputs.MAX_BYTES + 1))
+    result = validate(b"#" * (files.MAX_BYTES + 1))
     assert (result.exit_code, "larger than 32 MiB" in result.stderr) == (2, True)
     monkeypatch.setattr(trees, "MAX_VALUES", 15)
     assert validate(f"{ITEM}---\n{ITEM}").exit_code == 0

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from ophooks.base.problems import Where, quoted
-from ophooks.commands.authoring import scalars
-from ophooks.commands.authoring.remarks import Level, Remark, Unreadable
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
+from ophooks.commands.inputs import scalars
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # Of one document, keys included.
@@ -29,7 +29,7 @@ class Node:
     value: Any
     line: int
     children: dict[Any, "Node"] = field(default_factory=dict)
-    remarks: tuple[Remark, ...] = ()
+    remarks: tuple[Diagnostic, ...] = ()
     size: int = _VALUE_BYTES
     height: int = 0
 
@@ -69,7 +69,7 @@ class Node:
             return self.line
         return next(filter(None, (one.line_of(text) for one in self.children.values())), None)
 
-    def all_remarks(self) -> Iterator[Remark]:
+    def all_remarks(self) -> Iterator[Diagnostic]:
         yield from self.remarks
         for child in self.children.values():
             yield from child.all_remarks()
@@ -93,7 +93,9 @@ class Builder:
         _check_depth(line, depth)
         self._values += 1
         if self._values > MAX_VALUES:
-            raise Unreadable(line, f"A document may have {MAX_VALUES} values at most. Split it.")
+            raise DiagnosticError(
+                line, f"A document may have {MAX_VALUES} values at most. Split it."
+            )
         if isinstance(event, yaml.AliasEvent):
             return self._alias(line, str(event.anchor), depth)
         if isinstance(event, yaml.ScalarEvent):
@@ -111,12 +113,12 @@ class Builder:
     def _alias(self, line: int, anchor: str, depth: int) -> Node:
         if anchor not in self._anchors:
             message = 'An alias has no whole anchor before it. Quote text that starts with "*".'
-            raise Unreadable(line, message)
+            raise DiagnosticError(line, message)
         node = self._anchors[anchor]
         _check_depth(line, depth + node.height)
         self._repeated += node.size
         if self._repeated > MAX_REPEATED_BYTES:
-            raise Unreadable(line, f"Aliases repeat more than {MAX_REPEATED_BYTES >> 20} MiB.")
+            raise DiagnosticError(line, f"Aliases repeat more than {MAX_REPEATED_BYTES >> 20} MiB.")
         return node
 
     def _scalar(self, line: int, event: Any) -> Node:
@@ -129,16 +131,16 @@ class Builder:
             value = (text or None) if self._all_text else scalars.resolve(text)
         elif tag and not tag.startswith(_STANDARD):
             message = 'YAML drops the word that starts with "!", as a tag. To keep it, quote it.'
-            remarks.append(Remark(line, message, Level.WARNING))
+            remarks.append(Diagnostic(line, message, Level.WARNING))
         if isinstance(value, str) and "\ufffd" in value:
-            remarks.append(Remark(line, "This text is not UTF-8. Save the file as UTF-8."))
+            remarks.append(Diagnostic(line, "This text is not UTF-8. Save the file as UTF-8."))
         return Node(value, line, remarks=tuple(remarks), size=_VALUE_BYTES + len(text))
 
     def _binary(self, line: int, text: str) -> str:
         try:
             raw = base64.b64decode("".join(text.split()), validate=True)
         except ValueError:
-            raise Unreadable(line, "A value with the tag !!binary must be base64.") from None
+            raise DiagnosticError(line, "A value with the tag !!binary must be base64.") from None
         return raw.decode(errors="surrogateescape" if self._all_text else "replace")
 
     def _map(self, events: Events, depth: int) -> dict[str, Node]:
@@ -152,7 +154,7 @@ class Builder:
                 merged = _merged(line, node)
                 for key in merged.keys() & stated.keys():
                     message = f'A later "<<" replaces {quoted(key)}. Put the "<<" first.'
-                    warning = Remark(stated[key], message, Level.WARNING)
+                    warning = Diagnostic(stated[key], message, Level.WARNING)
                     merged[key] = replace(merged[key], remarks=(*merged[key].remarks, warning))
                 children |= merged
                 continue
@@ -160,14 +162,14 @@ class Builder:
             if is_plain and ":" in key and node.value is None:
                 # As in {password:text}, where a message that named the key would show the value.
                 message = "A key has a colon and no value. Put a space after the colon."
-                raise Unreadable(line, message)
+                raise DiagnosticError(line, message)
             remarks = [*key_node.remarks, *node.remarks]
             if is_plain and key != event.value:
                 message = f"YAML reads the key {event.value[:60]} as {quoted(key)}."
-                remarks.append(Remark(line, f"{message} Put it in quotes.", Level.WARNING))
+                remarks.append(Diagnostic(line, f"{message} Put it in quotes.", Level.WARNING))
             if key in stated:
                 message = f"{quoted(key)} replaces the same key of line {stated[key]}. Remove one."
-                remarks.append(Remark(line, message, Level.WARNING))
+                remarks.append(Diagnostic(line, message, Level.WARNING))
             stated[key] = line
             size = node.size + key_node.size
             children[key] = Node(node.value, line, node.children, tuple(remarks), size, node.height)
@@ -187,9 +189,9 @@ def _holding(value: Any, line: int, children: dict[Any, Node]) -> Node:
 
 def _key(node: Node) -> str:
     if node.value is None:
-        raise Unreadable(node.line, "YAML reads this key as null. Put it in quotes.")
+        raise DiagnosticError(node.line, "YAML reads this key as null. Put it in quotes.")
     if isinstance(node.value, dict | list):
-        raise Unreadable(node.line, "A key must be text, and this one is a map or a list.")
+        raise DiagnosticError(node.line, "A key must be text, and this one is a map or a list.")
     return scalars.as_key(node.value)
 
 
@@ -197,10 +199,10 @@ def _merged(line: int, node: Node) -> dict[str, Node]:
     """Return the entries that a merge key brings in. Of several maps, the first wins."""
     maps = list(node.children.values()) if isinstance(node.value, list) else [node]
     if not all(isinstance(one.value, dict) for one in maps):
-        raise Unreadable(line, '"<<" needs a map or a list of maps.')
+        raise DiagnosticError(line, '"<<" needs a map or a list of maps.')
     return {key: child for one in reversed(maps) for key, child in one.children.items()}
 
 
 def _check_depth(line: int, depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise Unreadable(line, f"Maps and lists may be nested {MAX_DEPTH} deep at most.")
+        raise DiagnosticError(line, f"Maps and lists may be nested {MAX_DEPTH} deep at most.")

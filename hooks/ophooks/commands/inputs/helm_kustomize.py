@@ -6,10 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ophooks.commands.authoring import documents, inputs
-from ophooks.commands.authoring.documents import Document
-from ophooks.commands.authoring.remarks import Remark, Unreadable
-from ophooks.commands.authoring.trees import Builder, Node
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError
+from ophooks.commands.inputs import documents
+from ophooks.commands.inputs.documents import Document
+from ophooks.commands.inputs.files import read
+from ophooks.commands.inputs.trees import Builder, Node
 
 HELM = 'This is a Helm template. Check its output: "helm template CHART | ophooks validate -".'
 PATCH = 'This is a patch. Check the result: "kustomize build FOLDER | ophooks validate -".'
@@ -28,12 +29,12 @@ _LEADING_BRACES = re.compile(r"(?:^|[-:,\[] )\s{0,99}\{\{")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
-def explain(document: Document, fault: Remark) -> Remark:
+def explain(document: Document, fault: Diagnostic) -> Diagnostic:
     """Name the cause of a document that is not YAML, where braces are to blame."""
     if found := HELM_SYNTAX.search(document.text):
-        return Remark(document.line_at(found.start()), HELM)
+        return Diagnostic(document.line_at(found.start()), HELM)
     line = document.text.split("\n")[(fault.line or 0) - document.first_line :][:1]
-    return Remark(fault.line, _QUOTE_BRACES) if _LEADING_BRACES.search("".join(line)) else fault
+    return Diagnostic(fault.line, _QUOTE_BRACES) if _LEADING_BRACES.search("".join(line)) else fault
 
 
 def is_in_chart(path: Path) -> bool:
@@ -57,10 +58,10 @@ def is_resource(path: Path) -> bool:
 def kustomization(folder: Path) -> list[Node]:
     """Return the documents of a folder's kustomization, if it has one that can be read."""
     files = filter(os.path.isfile, (folder / name for name in _KUSTOMIZATIONS))
-    parts = (part for file in files for part in documents.split(inputs.read(file)))
+    parts = (part for file in files for part in documents.split(read(file)))
     try:
         return [root for part in parts for root in part.nodes(Builder())]
-    except Unreadable:
+    except DiagnosticError:
         return []
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from ophooks.commands.authoring.trees import Node
+from ophooks.commands.inputs.trees import Node
 
 # It is valid as a name, a key and a title, and with three digits as base64.
 _WORD = re.compile(r"zzv([0-9]{3,9})zz")

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NoReturn
 
-from ophooks.commands.authoring.remarks import CannotRun
+from ophooks.commands.diagnostics import CannotRun
 
 MAX_BYTES = 32 * 1024 * 1024
 

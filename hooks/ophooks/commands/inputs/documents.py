@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from ophooks.commands.authoring.remarks import Unreadable
-from ophooks.commands.authoring.trees import Builder, Events, Node
+from ophooks.commands.diagnostics import DiagnosticError
+from ophooks.commands.inputs.trees import Builder, Events, Node
 
 _SEPARATOR = re.compile(r"^---[ \t]*+(?:#.*)?$\n?", re.MULTILINE)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}\n]|[^][{}",:\s]++')
@@ -45,9 +45,9 @@ class Document:
             raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
             line = self.first_line + self.text.encode()[: error.position].count(b"\n")
-            raise Unreadable(line, "YAML allows no control character. Remove it.") from None
+            raise DiagnosticError(line, "YAML allows no control character. Remove it.") from None
 
-    def _syntax_error(self, error: yaml.MarkedYAMLError) -> Unreadable:
+    def _syntax_error(self, error: yaml.MarkedYAMLError) -> DiagnosticError:
         """Describe the error in libyaml's fixed words. The exception's text may quote values."""
         lines = self.text.rstrip("\n").split("\n")
         index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
@@ -58,8 +58,8 @@ class Document:
             for pattern, advice in _PASTE_ERRORS:
                 if re.search(pattern, lines[number]):
                     message += f". Line {self.first_line + number} {advice}"
-                    return Unreadable(self.first_line + index, message)
-        return Unreadable(self.first_line + index, f"{message}.")
+                    return DiagnosticError(self.first_line + index, message)
+        return DiagnosticError(self.first_line + index, f"{message}.")
 
     def _json_events(self) -> Events:
         line = self.first_line

@@ -1,0 +1,1 @@
+"""Read users' YAML files as kubectl does, and keep the line of each value."""
