@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ophooks.commands.diagnostics import CannotRun, Level
+from ophooks.commands.inputs import files
 
 if TYPE_CHECKING:
     from ophooks.commands.authoring.vault_reader import VaultReader
@@ -18,14 +19,6 @@ if TYPE_CHECKING:
 _QUOTA_ITEMS = 300
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-
-paths_argument = click.argument("paths", nargs=-1, metavar="PATH...")
-exclude_option = click.option(
-    "--exclude",
-    multiple=True,
-    metavar="GLOB",
-    help="Leave out the files and folders that fit. May be repeated.",
-)
 
 
 def _one_namespace(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
@@ -44,8 +37,8 @@ _namespace = click.option(
 
 
 @click.command()
-@paths_argument
-@exclude_option
+@files.paths_argument
+@files.exclude_option
 @_namespace
 @click.option(
     "--format",
@@ -86,19 +79,20 @@ def validate(
       2  a path could not be read
     """
     from ophooks.base.metadata_keys import Copying
-    from ophooks.commands.authoring import key_check, policies, reports, review
+    from ophooks.commands.authoring import key_check, policies, reports
     from ophooks.commands.inputs import files
+    from ophooks.commands.validate import review
 
     report = reports.Report()
     keys = key_check.KeyCheck()
-    paths = paths if policy else or_standard_input(paths)
+    paths = paths if policy else files.or_standard_input(paths)
     reader = _reader(vault_file) if vault_file else None
     copying = reader.copying if reader else Copying()
     try:
         for path in policy:
             report.add_policy(str(path), policies.check(files.read(path)))
         for source in files.gather(paths, exclude, repository=repository):
-            found = review.of(source, copying, namespace, report.variables)
+            found = review.review_file(source, copying, namespace, report.variables)
             keys.add(source, found, reader.keys(found) if reader else {})
             report.add(source, found)
         keys.finish()
@@ -111,8 +105,8 @@ def validate(
 
 
 @click.command()
-@paths_argument
-@exclude_option
+@files.paths_argument
+@files.exclude_option
 @_namespace
 @click.option(
     "--vault-file", type=_FILE, help="Read this sample vault or snapshot in place of 1Password."
@@ -136,8 +130,9 @@ def render(
       1  a manifest has an error, and gives none
       2  a path, the vault file or 1Password could not be read
     """
-    from ophooks.commands.authoring import printing, reports, review
+    from ophooks.commands.authoring import printing, reports
     from ophooks.commands.inputs import files
+    from ophooks.commands.validate import review
 
     report = reports.Report()
     secrets: list[str] = []
@@ -145,8 +140,8 @@ def render(
     if show_values and reader.is_snapshot:
         raise CannotRun("A snapshot has no values to show. Leave out --show-values.")
     try:
-        for source in files.gather(or_standard_input(paths), exclude, repository=False):
-            found = review.of(source, reader.copying, namespace)
+        for source in files.gather(files.or_standard_input(paths), exclude, repository=False):
+            found = review.review_file(source, reader.copying, namespace)
             for manifest, request in found.requests:
                 if desired := reader.secret(found, manifest, request):
                     secrets.append(printing.as_yaml(request, desired, show_values=show_values))
@@ -185,9 +180,10 @@ def snapshot(vault: tuple[str, ...], output: Path | None, max_items: int | None)
       2  1Password could not be read, and nothing was written
     """
     from ophooks.base.problems import Problem, printable
-    from ophooks.commands.authoring import rendering, snapshots
+    from ophooks.commands.authoring import snapshots
+    from ophooks.commands.render import preview
 
-    source, has_quota = rendering.onepassword(os.environ)
+    source, has_quota = preview.onepassword(os.environ)
     if max_items is None and has_quota:
         max_items = _QUOTA_ITEMS
     if output and not output.parent.is_dir():
@@ -208,9 +204,3 @@ def _reader(vault_file: Path | None) -> "VaultReader":
     from ophooks.commands.authoring.vault_reader import VaultReader
 
     return VaultReader(os.environ, vault_file)
-
-
-def or_standard_input(paths: tuple[str, ...]) -> tuple[str, ...]:
-    if not paths and sys.stdin and sys.stdin.isatty():
-        raise click.UsageError("Name a file or a folder, or - for standard input.")
-    return paths or ("-",)

@@ -14,11 +14,11 @@ from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, listed, quoted
 from ophooks.commands.authoring import kustomizations, made_secrets, renames, secret_uses
 from ophooks.commands.authoring.made_secrets import Made, ResolvedKeys
-from ophooks.commands.authoring.review import Review
 from ophooks.commands.authoring.secret_uses import Use
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.variables import has_variable
+from ophooks.commands.validate.review import Review
 from ophooks.kube import workloads
 
 # How many makers of one name are looked at one by one, so that the time stays linear.

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ophooks.commands.authoring.review import Review
 from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
+from ophooks.commands.validate.review import Review
 from ophooks.resources import kinds
 
 ANY_NAME = "*"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.commands.authoring.review import Review
 from ophooks.commands.inputs.trees import Node
+from ophooks.commands.validate.review import Review
 from ophooks.kube.objects import Secret
 from ophooks.resources import kinds
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Updates

@@ -8,7 +8,7 @@ import yaml
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.commands.authoring import samples
-from ophooks.commands.inputs import scalars
+from ophooks.commands.inputs import trees
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.resources.manifests import present
 from ophooks.resources.requests import SecretRequest
@@ -22,7 +22,9 @@ SAMPLE_KEYS = "ophooks/sample-keys"
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Represent a string, in quotes where kubectl would not read it as text."""
-        style = "|" if "\n" in text else None if isinstance(scalars.resolve(text), str) else '"'
+        style = (
+            "|" if "\n" in text else None if isinstance(trees.resolve_scalar(text), str) else '"'
+        )
         if not text.replace("\n", "").isprintable():
             style = '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ophooks.base.problems import printable
-from ophooks.commands.authoring.review import Review
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.variables import Variables
+from ophooks.commands.validate.review import Review
 
 _GITHUB_COMMANDS = {Level.ERROR: "error", Level.WARNING: "warning", Level.NOTE: "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25"})  # No line break is left after `printable`.

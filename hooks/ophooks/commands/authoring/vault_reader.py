@@ -4,29 +4,27 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ophooks.commands.authoring import rendering, sample_vault
 from ophooks.commands.authoring.made_secrets import ResolvedKeys
-from ophooks.commands.authoring.review import Review
 from ophooks.commands.authoring.snapshots import Snapshot
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
+from ophooks.commands.render import preview, vault_files
+from ophooks.commands.validate.review import Review
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets.desired_secrets import DesiredSecret
 
 
 class VaultReader:
     def __init__(self, environment: Mapping[str, str], vault_file: Path | None) -> None:
-        vault = sample_vault.load(vault_file) if vault_file else None
-        self._context = rendering.context(environment, vault_file, vault)
+        vault = vault_files.load(vault_file) if vault_file else None
+        self._context = preview.context(environment, vault_file, vault)
         self.is_snapshot = isinstance(vault, Snapshot)
         self.copying = self._context.settings.copying
 
     def secret(self, found: Review, manifest: Node, request: SecretRequest) -> DesiredSecret | None:
         """Return a request's Secret, and add what is wrong with it to the review."""
-        secret, remarks = rendering.of(
-            self._context, manifest, request, is_snapshot=self.is_snapshot
-        )
+        secret, remarks = preview.of(self._context, manifest, request, is_snapshot=self.is_snapshot)
         found.add(manifest, map(_unless_variable, remarks))
         return secret
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ophooks.commands.authoring import commands
+from ophooks.commands.inputs import files
+from ophooks.commands.inputs.files import or_standard_input
 
 if TYPE_CHECKING:
     from ophooks.commands.convert.stores import Options
@@ -16,8 +17,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@commands.paths_argument
-@commands.exclude_option
+@files.paths_argument
+@files.exclude_option
 @click.option("--in-place", is_flag=True, help="Rewrite the files, and print no manifest.")
 @click.option(
     "--vault",
@@ -60,7 +61,7 @@ def convert(
     from ophooks.commands.convert import converting, reporting, rewriting, scanning
     from ophooks.commands.inputs.files import gather
 
-    paths = commands.or_standard_input(paths)
+    paths = or_standard_input(paths)
     if in_place and "-" in paths:
         raise click.UsageError("--in-place needs files or folders, not standard input.")
     options = _options(vaults, provider, vault_file)
@@ -97,7 +98,7 @@ def _options(vaults: tuple[str, ...], provider: str | None, vault_file: Path | N
     providers = {"connect": stores.CONNECT, "sdk": stores.SDK}
     snapshot = None
     if vault_file:
-        from ophooks.commands.authoring import sample_vault
+        from ophooks.commands.render import vault_files
 
-        snapshot = sample_vault.load(vault_file)
+        snapshot = vault_files.load(vault_file)
     return stores.Options(by_store, providers.get(provider or ""), snapshot)

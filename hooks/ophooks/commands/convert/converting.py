@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.authoring import asking
 from ophooks.commands.convert import (
     external_secrets,
     layouts,
@@ -28,6 +27,7 @@ from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
+from ophooks.commands.validate import parse_manifest
 
 _CONVERTERS = {
     "ExternalSecret": external_secrets.external_secret,
@@ -175,7 +175,7 @@ def _values(text: str) -> list[Json]:
 def _check(manifest: Json) -> None:
     """Raise what `validate --strict` would find, once Flux has replaced the variables."""
     (node,) = _nodes(json.dumps(manifest))
-    asked = asking.of(node, Copying())
+    asked = parse_manifest.parse(node, Copying())
     for remark in asked.remarks if asked else ():
         if remark.level is not Level.NOTE:
             raise Unconvertible(f"The result would not be valid. {remark.message}")

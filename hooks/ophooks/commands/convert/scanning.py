@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-from ophooks.commands.authoring import review
 from ophooks.commands.convert import config_maps
 from ophooks.commands.convert.config_maps import ConfigMap
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
@@ -11,6 +10,7 @@ from ophooks.commands.inputs import documents, helm_kustomize
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.validate import review
 
 TO_CONVERT = ("ExternalSecret", "ClusterExternalSecret", "PushSecret", "ClusterPushSecret")
 

@@ -14,7 +14,7 @@ import yaml
 from ophooks.base.formats import Json
 from ophooks.commands.convert.layouts import Layout
 from ophooks.commands.convert.parts import Key
-from ophooks.commands.inputs import scalars
+from ophooks.commands.inputs import trees
 
 _INDENT = "  "
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
@@ -104,7 +104,7 @@ def _text(text: str, margin: str, was_block: bool) -> list[str]:
 def _scalar(text: str) -> str:
     # Whatever a variable at the start gives, the value must stay text.
     may_be_plain = "{{" not in text and not re.match(r"[^A-Za-z].*\$\{|\$", text)
-    is_text = text.isprintable() and isinstance(scalars.resolve(text), str)
+    is_text = text.isprintable() and isinstance(trees.resolve_scalar(text), str)
     if may_be_plain and is_text and (_WORD.fullmatch(text) or _dumped(text, None) == text):
         return text
     has_escapes = '"' in text or "\\" in text

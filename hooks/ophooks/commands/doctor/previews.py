@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, listed
-from ophooks.commands.authoring import rendering, review
 from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import external_secrets
 from ophooks.commands.doctor.facts import Preview
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.inputs import files
 from ophooks.commands.inputs.trees import Node
+from ophooks.commands.render import preview
+from ophooks.commands.validate import review
 from ophooks.generate import resolve as generate
 from ophooks.kube.cluster import Address, Cluster, ClusterError
 from ophooks.kube.objects import Resource, Secret
@@ -29,7 +30,7 @@ class Previewer:
         installed = (
             {} if allows_empty is None else {"ALLOW_EMPTY_VALUES": str(allows_empty).lower()}
         )
-        self._context = rendering.context({**environment, **installed}, None)
+        self._context = preview.context({**environment, **installed}, None)
         self._context.cluster = cluster
         self._namespace = survey.facts.namespace
         self._by_name: dict[str, list[Secret]] = {}
@@ -38,7 +39,7 @@ class Previewer:
 
     def of(self, paths: Sequence[str]) -> Iterator[Preview]:
         for source in files.gather(tuple(paths), (), repository=False):
-            found = review.of(source, self._context.settings.copying, self._namespace)
+            found = review.review_file(source, self._context.settings.copying, self._namespace)
             for remark in dict.fromkeys(found.remarks):
                 if remark.level is Level.ERROR:
                     yield Preview(f"{source.name}:{remark.line or 1}", problem=remark.message)

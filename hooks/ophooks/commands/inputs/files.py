@@ -8,12 +8,22 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NoReturn
 
+import click
+
 from ophooks.commands.diagnostics import CannotRun
 
 MAX_BYTES = 32 * 1024 * 1024
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NEVER_SEARCHED = (".git", ".terraform", ".venv", "node_modules")
+
+paths_argument = click.argument("paths", nargs=-1, metavar="PATH...")
+exclude_option = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave out the files and folders that fit. May be repeated.",
+)
 
 
 @dataclass(frozen=True)
@@ -99,3 +109,9 @@ def _starts_with(names: Sequence[str], pattern: Sequence[str]) -> bool:
 
 def _stop(error: OSError) -> NoReturn:
     raise CannotRun(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def or_standard_input(paths: tuple[str, ...]) -> tuple[str, ...]:
+    if not paths and sys.stdin and sys.stdin.isatty():
+        raise click.UsageError("Name a file or a folder, or - for standard input.")
+    return paths or ("-",)

@@ -1,6 +1,12 @@
-"""Build values from a parser's events as kubectl does, and remember the line of each."""
+"""Build values from a parser's events as kubectl does, and remember the line of each.
+
+What kubectl makes of unquoted YAML. PyYAML differs on y, n, 1e3, 08, 0o7, 1:30 and dates.
+"""
 
 import base64
+import math
+import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,7 +15,6 @@ import yaml
 
 from ophooks.base.problems import Where, quoted
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
-from ophooks.commands.inputs import scalars
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # Of one document, keys included.
@@ -20,6 +25,30 @@ _STANDARD = "tag:yaml.org,2002:"
 _TYPED = tuple(_STANDARD + name for name in ("bool", "float", "int", "null"))
 
 Events = Iterator[tuple[int, Any]]  # Each with its line.
+
+Scalar = str | bool | int | float | None
+
+_SPELLINGS: dict[str, Scalar] = {
+    **dict.fromkeys(["y", "yes", "true", "on"], True),
+    **dict.fromkeys(["n", "no", "false", "off"], False),
+    **dict.fromkeys(["", "~", "null"]),
+    **dict.fromkeys([".inf", "+.inf", ".Inf", "+.Inf"], math.inf),
+    **dict.fromkeys(["-.inf", "-.Inf"], -math.inf),
+    **dict.fromkeys([".nan", ".NaN"], math.nan),
+}
+_WORDS = {
+    spelling: value
+    for word, value in _SPELLINGS.items()
+    for spelling in (word, word.capitalize(), word.upper())
+}
+_INTEGERS = (
+    (re.compile(r"[-+]?0[xX][0-9a-fA-F]{1,64}"), 16),
+    (re.compile(r"[-+]?0[oO]?[0-7]{1,64}"), 8),
+    (re.compile(r"[-+]?0[bB][01]{1,64}"), 2),
+    (re.compile(r"[-+]?(?:0|[1-9][0-9]{0,19})"), 10),
+)
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
+_LARGEST_FLOAT32 = 3e38  # Nearly, so that no rounding overflows.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -128,7 +157,7 @@ class Builder:
         if tag == f"{_STANDARD}binary":
             value = self._binary(line, text)
         elif tag in _TYPED or not (tag or event.style):
-            value = (text or None) if self._all_text else scalars.resolve(text)
+            value = (text or None) if self._all_text else resolve_scalar(text)
         elif tag and not tag.startswith(_STANDARD):
             message = 'YAML drops the word that starts with "!", as a tag. To keep it, quote it.'
             remarks.append(Diagnostic(line, message, Level.WARNING))
@@ -192,7 +221,7 @@ def _key(node: Node) -> str:
         raise DiagnosticError(node.line, "YAML reads this key as null. Put it in quotes.")
     if isinstance(node.value, dict | list):
         raise DiagnosticError(node.line, "A key must be text, and this one is a map or a list.")
-    return scalars.as_key(node.value)
+    return as_key(node.value)
 
 
 def _merged(line: int, node: Node) -> dict[str, Node]:
@@ -206,3 +235,34 @@ def _merged(line: int, node: Node) -> dict[str, Node]:
 def _check_depth(line: int, depth: int) -> None:
     if depth > MAX_DEPTH:
         raise DiagnosticError(line, f"Maps and lists may be nested {MAX_DEPTH} deep at most.")
+
+
+def resolve_scalar(text: str) -> Scalar:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    digits = text.replace("_", "")
+    for pattern, base in _INTEGERS:
+        if pattern.fullmatch(digits) and -(2**63) <= (number := int(digits, base)) < 2**64:
+            return number
+    return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
+
+
+def as_key(value: str | bool | int | float) -> str:
+    """Return the text that kubectl makes of a key, since JSON has no other keys."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return _short_float(value) if isinstance(value, float) else str(value)
+
+
+def _short_float(value: float) -> str:
+    """Format like Go's %g, with the fewest digits that tell 32-bit numbers apart."""
+    if math.isnan(value):
+        return ".nan"
+    if abs(value) > _LARGEST_FLOAT32:
+        return ".inf" if value > 0 else "-.inf"
+    packed = struct.pack("f", value)
+    texts = (f"{struct.unpack('f', packed)[0]:.{digits}e}" for digits in range(9))
+    text = next(one for one in texts if struct.pack("f", float(one)) == packed)
+    return repr(float(text)).removesuffix(".0") if -4 <= int(text.split("e")[1]) < 6 else text

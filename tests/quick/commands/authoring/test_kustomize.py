@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ophooks.commands.authoring import sample_vault
+from ophooks.commands.render import vault_files
 from ophooks.kube import workloads
 from ophooks.resources import kinds
 from tests.support import authoring, clients, files
@@ -186,4 +186,4 @@ def test_the_jobs_steps_pass_and_then_find_what_the_how_to_shows(repository):
 def test_the_how_tos_snapshot_is_the_examples():
     example = files.ROOT / "examples/ci/vault-snapshot.yaml"
     assert example.read_text() in HOW_TO.read_text()
-    assert [one.title for one in sample_vault.load(example).vaults()] == ["Demo"]
+    assert [one.title for one in vault_files.load(example).vaults()] == ["Demo"]

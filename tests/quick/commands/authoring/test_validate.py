@@ -424,7 +424,7 @@ def test_an_empty_file_is_an_error_only_if_it_is_named(tmp_path):
 def test_validate_loads_no_client_and_no_server():
     script = (
         "import sys; from ophooks import cli; assert 'yaml' not in sys.modules;"
-        "import ophooks.commands.authoring.review; print(*sys.modules)"
+        "import ophooks.commands.validate.review; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"flask", "kubernetes", "requests", "cryptography"}.isdisjoint(loaded)

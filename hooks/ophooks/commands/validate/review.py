@@ -9,7 +9,6 @@ from operator import itemgetter
 
 from ophooks.base.metadata_keys import Copying
 from ophooks.commands.authoring import (
-    asking,
     clashes,
     cluster_items,
     lifecycle_remarks,
@@ -18,11 +17,12 @@ from ophooks.commands.authoring import (
     restart_remarks,
 )
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
-from ophooks.commands.inputs import documents, helm_kustomize, scalars
+from ophooks.commands.inputs import documents, helm_kustomize, trees
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
+from ophooks.commands.validate import parse_manifest
 from ophooks.resources import kinds
 from ophooks.resources.requests import SecretRequest
 
@@ -74,7 +74,7 @@ class Review:
         return self.helm_sources[index - 1][1] if index else ""
 
 
-def of(
+def review_file(
     source: Input, copying: Copying, namespace: str = "", variables: Variables | None = None
 ) -> Review:
     """Review a file. The namespace is that of each manifest that states none.
@@ -100,9 +100,9 @@ def of(
                 manifest = variables.hide_in(written)
             why = _why_not_whole(manifest, is_patch())
             (review.incomplete if why else review.manifests).append(manifest)
-            asked = asking.of(manifest, copying) if may_be_ours else None
+            asked = parse_manifest.parse(manifest, copying) if may_be_ours else None
             if may_be_ours and not asked and restart_remarks.is_concerned(manifest):
-                asked = asking.Asked()
+                asked = parse_manifest.Asked()
             if asked and why:
                 review.add(manifest, [Diagnostic(manifest.line, why, Level.NOTE)])
             elif asked:
@@ -123,7 +123,7 @@ def of(
 
 def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic]:
     """Yield a note if a manifest is valid only once its variables are replaced."""
-    asked = asking.of(manifest, copying)
+    asked = parse_manifest.parse(manifest, copying)
     if asked and asked.has_error:
         message = "This is valid only once Flux replaces each ${VARIABLE}. No value was checked."
         yield Diagnostic(manifest.line, message, Level.NOTE)
@@ -143,7 +143,7 @@ def _with_quoted_annotations(manifest: Node) -> Node:
     annotations = stated = metadata.at("annotations")
     for key, entry in stated.children.items() if isinstance(stated.value, dict) else ():
         if isinstance(entry.value, int | float):
-            annotations = _with(annotations, key, replace(entry, value=scalars.as_key(entry.value)))
+            annotations = _with(annotations, key, replace(entry, value=trees.as_key(entry.value)))
     if annotations is stated:
         return manifest
     return _with(manifest, "metadata", _with(metadata, "annotations", annotations))

@@ -34,7 +34,7 @@ class Asked:
         return any(one.level is Level.ERROR for one in self.remarks)
 
 
-def of(manifest: Node, copying: Copying) -> Asked | None:
+def parse(manifest: Node, copying: Copying) -> Asked | None:
     """Return an object's requests and remarks, or None if it is no concern of ours."""
     typed = _typed(manifest)
     if kind := kinds.kind_of(typed):

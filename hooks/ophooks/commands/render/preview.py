@@ -10,9 +10,10 @@ from typing import cast
 
 from ophooks import settings
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, Remedy
-from ophooks.commands.authoring import cluster_items, sample_vault, samples, stand_ins, tracing
+from ophooks.commands.authoring import cluster_items, samples, stand_ins, tracing
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
+from ophooks.commands.render import vault_files
 from ophooks.generate import resolve as generate
 from ophooks.kube.cluster import Cluster
 from ophooks.kube.objects import Secret
@@ -40,7 +41,7 @@ def context(
 ) -> Context:
     """Return a context that reads 1Password, or a vault file. `vault` is that file, if loaded."""
     loaded = _settings(environment, with_access=not vault_file)
-    source = vault or (sample_vault.load(vault_file) if vault_file else wiring.source(loaded))
+    source = vault or (vault_files.load(vault_file) if vault_file else wiring.source(loaded))
     if vault_file:
         loaded = replace(loaded, source=Connect(str(vault_file), Tokens("unused"), None))
     catalog = Catalog(source, lists.ttls_for(loaded), timeout=GIVE_UP_SECONDS)

@@ -1,0 +1,1 @@
+"""`ophooks render` and `snapshot`: preview Secrets, from 1Password or from a vault file."""

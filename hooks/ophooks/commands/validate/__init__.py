@@ -1,0 +1,1 @@
+"""`ophooks validate`: find the faults in manifests, with no cluster or account."""
