@@ -15,7 +15,7 @@ from ophooks.base import formats
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import BASELINE
 from ophooks.base.problems import Problem
-from ophooks.kube import usage
+from ophooks.kube import workloads
 from ophooks.kube.objects import MergePatch, Resource, parsed_once, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import times
@@ -23,7 +23,7 @@ from ophooks.restart import times
 _FIELDS = {"version", "reads", "secrets", "configMapReads", "sources", "waiting"}
 
 
-class Deferred(NamedTuple):
+class WaitingForWindow(NamedTuple):
     """A change that waits for the restart window."""
 
     at: datetime
@@ -35,7 +35,7 @@ class Baseline:
     """Both maps are by `Followed.entry`."""
 
     seals: Mapping[str, str] = field(default_factory=dict)
-    deferred: Mapping[str, Deferred] = field(default_factory=dict)
+    deferred: Mapping[str, WaitingForWindow] = field(default_factory=dict)
 
 
 def too_new(workload: Workload) -> Problem | None:
@@ -50,7 +50,7 @@ def read(workload: Resource) -> Baseline:
         return Baseline()
     seals = _map(stored.get("secrets")) | _map(stored.get("sources"))
     deferred = {
-        entry: Deferred(times.parse(_map(one).get("at")), str(_map(one).get("seal")))
+        entry: WaitingForWindow(times.parse(_map(one).get("at")), str(_map(one).get("seal")))
         for entry, one in _map(stored.get("waiting")).items()
     }
     return Baseline({entry: str(seal) for entry, seal in seals.items()}, deferred)
@@ -73,9 +73,9 @@ def patch(workload: Workload, baseline: Baseline) -> MergePatch | None:
             for entry, one in baseline.deferred.items()
         }
         fields = {
-            "reads": _fingerprint(workload, usage.SECRET),
+            "reads": _fingerprint(workload, workloads.SECRET),
             "secrets": {entry: seal for entry, seal in baseline.seals.items() if "/" not in entry},
-            "configMapReads": _fingerprint(workload, usage.CONFIG_MAP) if sources else None,
+            "configMapReads": _fingerprint(workload, workloads.CONFIG_MAP) if sources else None,
             "sources": sources or None,
             "waiting": waiting or None,
         }
@@ -89,13 +89,13 @@ def _is_outdated(workload: Resource) -> bool:
     stored = _stored(workload)
     return any(
         name in stored and stored[name] != _fingerprint(workload, kind)
-        for name, kind in (("reads", usage.SECRET), ("configMapReads", usage.CONFIG_MAP))
+        for name, kind in (("reads", workloads.SECRET), ("configMapReads", workloads.CONFIG_MAP))
     )
 
 
 def _fingerprint(workload: Resource, kind: str) -> str:
     """Return a hash of the UID and the references. With others, the pods are new anyway."""
-    reads = usage.read_by(Workload(workload.raw).pod_spec, kind)
+    reads = workloads.read_by(Workload(workload.raw).pod_spec, kind)
     text = json.dumps([workload.uid, reads], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -12,9 +12,8 @@ from ophooks.base.problems import Problem
 from ophooks.base.seals import Keyring, Verdict
 from ophooks.kube.objects import ConfigMap, Secret, only
 from ophooks.kube.workloads import Workload
-from ophooks.restart import baselines, reloader, switches, times
-from ophooks.restart.following import Followed, Rule
-from ophooks.restart.switches import Defaults
+from ophooks.restart import baselines, following, reloader, times
+from ophooks.restart.following import Followed, FollowRule, RestartDefaults
 from ophooks.secrets import writers
 
 Source = Secret | ConfigMap
@@ -51,7 +50,7 @@ class Comparison:
     """The maps are by `Followed.entry`."""
 
     workload: Workload
-    defaults: Defaults
+    defaults: RestartDefaults
     keyring: Keyring
     now: datetime
     stored: baselines.Baseline
@@ -69,7 +68,7 @@ class Comparison:
             source = sources[name]
             for one in ways:
                 try:
-                    if one.rule is Rule.SWITCH:
+                    if one.rule is FollowRule.SWITCH:
                         self._add_by_switch(one, source)
                     else:
                         self._add_by_reloader(one, source)
@@ -78,10 +77,10 @@ class Comparison:
 
     def _add_by_switch(self, one: Followed, secret: Source | None) -> None:
         if isinstance(secret, Secret) and writers.records_of(secret):
-            if not switches.is_switched_on(self.workload, secret, self.defaults):
+            if not following.is_switched_on(self.workload, secret, self.defaults):
                 return
             namespace = self.defaults.namespace
-            if warning := switches.overridden(
+            if warning := following.overridden(
                 self.workload, secret.name, secret.annotations, namespace
             ):
                 self.problems.append(warning)
@@ -129,7 +128,7 @@ class Comparison:
         is_deferred = deferred is not None and verdict is not Verdict.SAME
         last = deferred.seal if is_deferred and deferred else earlier
         self.seals[entry] = keyring.seal(subject, data, last)
-        if one.rule is not Rule.SWITCH and self.seals[entry] != last:
+        if one.rule is not FollowRule.SWITCH and self.seals[entry] != last:
             self.seals[entry] += f"{_COUNT}{len(data)}"
         if is_deferred and deferred and keyring.check(subject, data, last) is not Verdict.CHANGED:
             self.changes[entry] = Change(one.source, deferred.at, is_deferred=True)
@@ -157,11 +156,11 @@ class Comparison:
         only for a pod template or a source that came while we were away.
         """
         workload = self.workload
-        if one.rule is Rule.SWITCH:
+        if one.rule is FollowRule.SWITCH:
             changed = times.changed_by_us(
                 source, keys, is_optional=one.is_optional, only_rotations=True
             )
-            since = switches.on_since(workload, source, self.defaults, self.now)
+            since = following.on_since(workload, source, self.defaults, self.now)
             return changed > times.rolled_out(workload) and changed >= since
         was_absent = self.earlier.get(one.entry) == _ABSENT
         if not (self._is_new() or was_absent or baselines.has_new_references(workload)):

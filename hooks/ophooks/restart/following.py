@@ -1,15 +1,27 @@
-"""What a workload follows. Our switch and Reloader's annotations both come down to this."""
+"""What a workload follows. Our switch and Reloader's annotations both come down to this.
 
-from collections.abc import Iterable
+The switch auto-restart, which is read from the Secret, the workload and the Namespace.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ophooks.kube import usage
-from ophooks.kube.usage import SECRET
-from ophooks.kube.workloads import Workload
+from ophooks.base import metadata_keys
+from ophooks.base.metadata_keys import AUTO_RESTART, RESTART_WINDOW
+from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.kube import workloads
+from ophooks.kube.objects import Resource
+from ophooks.kube.workloads import SECRET, Workload
+from ophooks.restart import times
+
+# Nothing tells when the setting AUTO_RESTART was switched on.
+_SETTING_PRESUMED_ON = timedelta(minutes=15)
 
 
-class Rule(Enum):
+class FollowRule(Enum):
     """Why a source is followed."""
 
     SWITCH = auto()  # A Secret of ours, where auto-restart is on.
@@ -21,7 +33,7 @@ class Rule(Enum):
 class Followed(NamedTuple):
     kind: str
     name: str
-    rule: Rule
+    rule: FollowRule
     keys: list[str] | None = None  # None stands for all of them.
     is_optional: bool = False  # Some container would read it, and can start without.
 
@@ -36,9 +48,9 @@ class Followed(NamedTuple):
 
         So an annotation that comes or goes only adds or drops entries, and that restarts nothing.
         """
-        if self.rule is Rule.SWITCH:
+        if self.rule is FollowRule.SWITCH:
             return self.name
-        return f"{self.kind}/{self.name}{'/*' if self.rule is Rule.NAME else ''}"
+        return f"{self.kind}/{self.name}{'/*' if self.rule is FollowRule.NAME else ''}"
 
 
 def split(name: str) -> tuple[str, str]:
@@ -47,16 +59,80 @@ def split(name: str) -> tuple[str, str]:
     return (kind, rest.removesuffix("/*")) if rest else (SECRET, name)
 
 
-def read_by_pods(workload: Workload, kind: str, rule: Rule) -> list[Followed]:
-    references = usage.references(workload.pod_spec, kind)
+def read_by_pods(workload: Workload, kind: str, rule: FollowRule) -> list[Followed]:
+    references = workloads.references(workload.pod_spec, kind)
     has_optional = any(one.is_optional for one in references)
-    optional = usage.optional_sources(workload.pod_spec, kind) if has_optional else set()
-    reads = usage.merged(references)
+    optional = workloads.optional_sources(workload.pod_spec, kind) if has_optional else set()
+    reads = workloads.merged(references)
     return [Followed(kind, name, rule, keys, name in optional) for name, keys in reads.items()]
 
 
 def by_switch(workload: Workload, asked: Iterable[str]) -> list[Followed]:
     """Return the Secrets that the pods read, and those that the workload only asks for."""
-    read = read_by_pods(workload, SECRET, Rule.SWITCH)
+    read = read_by_pods(workload, SECRET, FollowRule.SWITCH)
     others = set(asked).difference(one.name for one in read)
-    return [*read, *(Followed(SECRET, name, Rule.SWITCH) for name in sorted(others))]
+    return [*read, *(Followed(SECRET, name, FollowRule.SWITCH) for name in sorted(others))]
+
+
+@dataclass(frozen=True)
+class RestartDefaults:
+    """What the Namespace and the install say."""
+
+    namespace: Mapping[str, str]  # Its annotations.
+    auto_restart: bool
+    namespace_since: datetime = times.LONG_AGO  # Since when it has had its switch.
+    reloader_since: datetime = times.LONG_AGO  # Since when the component is on, if that is known.
+
+
+def is_switched_on(
+    workload: Workload,
+    secret: Resource | None,
+    defaults: RestartDefaults,
+    places: int | None = None,
+) -> bool:
+    """Whether a change to a Secret restarts a workload. Raise if the switch is not a boolean.
+
+    `places` limits how many of the workload's annotation places are read.
+    """
+    chain = [
+        *([(f"the Secret {quoted(secret.name)}", secret.annotations)] if secret else []),
+        *((f"this {workload.kind}", place) for place in workload.annotation_places[:places]),
+        ("the Namespace", defaults.namespace),
+    ]
+    for where, annotations in chain:
+        subject = f"{AUTO_RESTART} on {where}"
+        switch = metadata_keys.auto_restart(annotations, subject, ", which counts as false")
+        if switch is not None:
+            return switch
+    return defaults.auto_restart
+
+
+def on_since(
+    workload: Workload, secret: Resource, defaults: RestartDefaults, now: datetime
+) -> datetime:
+    """Return a time since which the switch that decides has been as it is."""
+    if secret.annotations.get(AUTO_RESTART):
+        return times.annotated(secret, AUTO_RESTART)
+    if any(place.get(AUTO_RESTART) for place in workload.annotation_places):
+        return times.annotated(workload, AUTO_RESTART)
+    if defaults.namespace.get(AUTO_RESTART):
+        return defaults.namespace_since
+    return now - _SETTING_PRESUMED_ON
+
+
+def overridden(
+    workload: Workload, name: str, of_secret: Mapping[str, str], namespace: Mapping[str, str]
+) -> Problem | None:
+    """Return a problem if a Secret's "true" beats the workload's "false", and no window is set."""
+    places = workload.annotation_places
+    own = next(filter(None, (place.get(AUTO_RESTART) for place in places)), "")
+    switches = [metadata_keys.parse_switch(one) for one in (of_secret.get(AUTO_RESTART, ""), own)]
+    has_window = any(place.get(RESTART_WINDOW, "").strip() for place in (*places, namespace))
+    if switches != [True, False] or has_window:
+        return None
+    return Problem(
+        Reason.AUTO_RESTART_OVERRIDDEN,
+        f'{AUTO_RESTART} is "false" on this {workload.kind}, but "true" on the Secret '
+        f"{quoted(name)} or its manifest, and that wins: a change restarts the pods. To prevent "
+        f"it, give the {workload.kind} the annotation {RESTART_WINDOW}: never.",
+    )

@@ -11,10 +11,9 @@ from ophooks.base.seals import Keyring
 from ophooks.kube.objects import MergePatch, only, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, times, windows
-from ophooks.restart.baselines import Baseline, Deferred
+from ophooks.restart.baselines import Baseline, WaitingForWindow
 from ophooks.restart.changes import Change, Comparison, Source
-from ophooks.restart.following import Followed
-from ophooks.restart.switches import Defaults
+from ophooks.restart.following import Followed, RestartDefaults
 
 # Changes that follow each other within this time give one rollout.
 SETTLE_SECONDS = 6
@@ -28,7 +27,7 @@ _WHILE_UNDATED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Debounce:
     """What earlier syncs saw of changes that settle. Without it, the restart only comes later."""
 
     since: datetime
@@ -41,13 +40,13 @@ class Pods:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RestartPlan:
     patch: MergePatch | None = None
     changed: tuple[str, ...] = ()  # The sources for which the patch restarts the workload.
     wait: float | None = None  # Until changes have settled, or the window opens.
     is_opted_in: bool = False
     problems: tuple[Problem, ...] = ()
-    waiting: Waiting | None = None  # To be given to the next plan for this baseline.
+    waiting: Debounce | None = None  # To be given to the next plan for this baseline.
     deferred: tuple[str, ...] = ()  # The sources whose restart waits for the window.
     deferral: Problem | None = None  # What to say of them.
     occasion: str = ""  # It stays the same for as long as they wait.
@@ -58,33 +57,33 @@ class Plan:
 def plan(
     workload: Workload,
     secrets: Mapping[str, Source | None],
-    defaults: Defaults,
+    defaults: RestartDefaults,
     keyring: Keyring,
     now: datetime,
     *,
-    waiting: Waiting | None = None,
+    waiting: Debounce | None = None,
     pods: Pods | None = None,
     followed: Sequence[Followed] | None = None,
-) -> Plan:
+) -> RestartPlan:
     """Return the restart or the new baseline that is due.
 
     `secrets` has each source that is followed, with None for an absent one, and may fetch them one
     by one. Without `pods`, all are taken to have the old data.
     """
     if too_new := baselines.too_new(workload):
-        return Plan(problems=(too_new,))
+        return RestartPlan(problems=(too_new,))
     if followed is None:
         followed = [one for one in following.by_switch(workload, secrets) if one.source in secrets]
     stored = baselines.read(workload)
     found = Comparison(workload, defaults, keyring, now, stored, dict(stored.seals))
     found.add_all(followed, secrets)
-    window = windows.of(workload, defaults.namespace) if found.seals else None
+    window = windows.for_workload(workload, defaults.namespace) if found.seals else None
     problems = (*found.problems, *([window.problem] if window and window.problem else []))
     differing = frozenset(
         one.source for one in followed if found.seals.get(one.entry) != stored.seals.get(one.entry)
     )
     wait, waiting = _settle(_unsettled(found), waiting, now)
-    planned = Plan(None, (), None, bool(found.seals), problems, waiting, rests_on=differing)
+    planned = RestartPlan(None, (), None, bool(found.seals), problems, waiting, rests_on=differing)
     if wait > 0:
         is_recorded = found.earlier == stored.seals
         kept = Baseline(found.earlier, stored.deferred)
@@ -132,15 +131,15 @@ def outlook(window: windows.Window, opening: datetime | None) -> str:
 
 
 def _deferred(
-    planned: Plan,
+    planned: RestartPlan,
     found: Comparison,
     due: Mapping[str, Change],
     window: windows.Window,
     opening: datetime | None,
-) -> Plan:
+) -> RestartPlan:
     """Keep the old seals of these changes, and note them as waiting. All else is recorded."""
     deferred = {
-        entry: Deferred(one.at if one.is_dated else found.now, found.seals[entry])
+        entry: WaitingForWindow(one.at if one.is_dated else found.now, found.seals[entry])
         for entry, one in due.items()
     }
     baseline = Baseline(found.seals | only(found.earlier, due), deferred)
@@ -188,21 +187,21 @@ def _unsettled(found: Comparison) -> dict[str, datetime]:
 
 
 def _settle(
-    written: Mapping[str, datetime], before: Waiting | None, now: datetime
-) -> tuple[float, Waiting | None]:
+    written: Mapping[str, datetime], before: Debounce | None, now: datetime
+) -> tuple[float, Debounce | None]:
     """Return the seconds until a restart is due, from when each new seal's source was written.
 
     A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
     """
     if not written:
         return 0, None
-    before = before or Waiting(now, {})
+    before = before or Debounce(now, {})
     seen = {seal: before.seen.get(seal, now) for seal in written}
     latest = now + timedelta(seconds=_MAX_CLOCK_SKEW_SECONDS)
     last = max((min(at, seen[seal]) for seal, at in written.items() if at < latest), default=None)
     settled = SETTLE_SECONDS - (now - last).total_seconds() if last else 0
     overdue = MAX_WAIT_SECONDS - (now - before.since).total_seconds()
-    return min(settled, overdue), Waiting(before.since, seen)
+    return min(settled, overdue), Debounce(before.since, seen)
 
 
 def _predate(pods: Pods | None, change: Change, workload: Workload) -> bool:

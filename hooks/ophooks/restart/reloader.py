@@ -6,10 +6,9 @@ from difflib import get_close_matches
 
 from ophooks.base.problems import Problem, Reason, did_you_mean, listed, quoted
 from ophooks.kube.objects import Resource
-from ophooks.kube.usage import CONFIG_MAP, SECRET
-from ophooks.kube.workloads import Workload
+from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload
 from ophooks.restart import following
-from ophooks.restart.following import Followed, Rule
+from ophooks.restart.following import Followed, FollowRule
 
 MAX_NAMES = 100
 
@@ -54,20 +53,20 @@ def followed(workload: Workload) -> list[Followed]:
         if place is None:
             continue
         names = list(filter(_NAME.fullmatch, _names(place.get(_NAMED[kind], ""))))
-        of_kind = [Followed(kind, name, Rule.NAME) for name in names[:MAX_NAMES]]
+        of_kind = [Followed(kind, name, FollowRule.NAME) for name in names[:MAX_NAMES]]
         if place.get(AUTO) in _TRUE or place.get(_TYPED_AUTO[kind]) in _TRUE:
-            of_kind += following.read_by_pods(workload, kind, Rule.AUTO)
+            of_kind += following.read_by_pods(workload, kind, FollowRule.AUTO)
         elif place.get(SEARCH) == "true":
-            of_kind += following.read_by_pods(workload, kind, Rule.SEARCH)
+            of_kind += following.read_by_pods(workload, kind, FollowRule.SEARCH)
         excluded = {name for one in places for name in _names(one.get(_EXCLUDED[kind], ""))}
         # A volume may give any text as a name, and a slash in it would read as a kind.
         found += [one for one in of_kind if one.name not in excluded and _NAME.fullmatch(one.name)]
     return found
 
 
-def admits(source: Resource, rule: Rule) -> bool:
+def admits(source: Resource, rule: FollowRule) -> bool:
     """Whether a Secret's or a ConfigMap's own annotations let it be followed."""
-    is_found = rule is not Rule.SEARCH or source.annotations.get(MATCH) == "true"
+    is_found = rule is not FollowRule.SEARCH or source.annotations.get(MATCH) == "true"
     return is_found and source.annotations.get(IGNORE) != "true"
 
 

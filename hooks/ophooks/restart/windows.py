@@ -32,7 +32,7 @@ _DAYS_SEARCHED = 16
 
 
 @dataclass(frozen=True)
-class Range:
+class TimeRange:
     days: frozenset[int]  # On which it starts. Monday is 0.
     start: timedelta  # After midnight.
     length: timedelta
@@ -56,7 +56,7 @@ class Range:
 @dataclass(frozen=True)
 class Window:
     text: str
-    ranges: tuple[Range, ...] = ()  # None for "never", and for a text that cannot be read.
+    ranges: tuple[TimeRange, ...] = ()  # None for "never", and for a text that cannot be read.
     problem: Problem | None = None
 
     def opening(self, now: datetime) -> datetime | None:
@@ -74,7 +74,7 @@ class Window:
         )
 
 
-def of(workload: Workload, namespace: Mapping[str, str]) -> Window | None:
+def for_workload(workload: Workload, namespace: Mapping[str, str]) -> Window | None:
     """Return the workload's own window, or else the one in its Namespace's annotations."""
     own = ((f"this {workload.kind}", place) for place in workload.annotation_places)
     for where, annotations in (*own, ("the Namespace", namespace)):
@@ -103,7 +103,7 @@ def parse(text: str, subject: str = RESTART_WINDOW) -> Window:
         return Window(text, problem=invalid(message))
 
 
-def _range(text: str) -> Range:
+def _range(text: str) -> TimeRange:
     match = _RANGE.fullmatch(text)
     if not match:
         raise invalid(f"{quoted(text)} is not a range of times.")
@@ -111,7 +111,7 @@ def _range(text: str) -> Range:
     if start in (end, _DAY):
         raise invalid(f"{quoted(text)} starts at its end or at 24:00. A whole day is 00:00-24:00.")
     days = frozenset(day for part in (match["days"] or "Mon-Sun").split(",") for day in _days(part))
-    return Range(days, start, (end - start) % _DAY or _DAY, _zone(match["zone"] or "UTC"))
+    return TimeRange(days, start, (end - start) % _DAY or _DAY, _zone(match["zone"] or "UTC"))
 
 
 def _time(text: str) -> timedelta:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NotRequired, Required, TypedDict
 import msgspec
 
 from ophooks.base.formats import Json
-from ophooks.kube import usage, workloads
+from ophooks.kube import workloads
 from ophooks.kube.objects import ConfigMap, OwnerReference, Resource, Secret, section
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds
@@ -166,8 +166,8 @@ def workload(raw: Json) -> Workload:
     try:
         texts = [text for place in workload.annotation_places for text in place.values()]
         texts += section(workload.raw, "spec", "selector", "matchLabels").values()
-        texts += usage.secrets_read_by(workload.pod_spec)
-        texts += usage.read_by(workload.pod_spec, usage.CONFIG_MAP)
+        texts += workloads.secrets_read_by(workload.pod_spec)
+        texts += workloads.read_by(workload.pod_spec, workloads.CONFIG_MAP)
         if all(isinstance(text, str) for text in texts):
             return workload
     except (AttributeError, TypeError):

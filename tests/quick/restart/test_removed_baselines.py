@@ -3,7 +3,7 @@
 import pytest
 
 from ophooks.base.metadata_keys import BASELINE
-from ophooks.restart.removed_baselines import MAX_WRITES
+from ophooks.restart.hook import MAX_WRITES
 from tests.quick.helpers.reloading import KINDS, Follower, events, switch_component, write
 from tests.support.reloader import AUTO, both
 

@@ -27,7 +27,7 @@ def deployment(reads):
 
 def plan(workload, secret, now=LATER, switched_on=True):
     secrets = {"app": Secret(secret) if secret else None}
-    defaults = plan_restart.Defaults({}, switched_on)
+    defaults = plan_restart.RestartDefaults({}, switched_on)
     return plan_restart.plan(Workload(workload), secrets, defaults, Keyring([HOOK_TOKEN]), now)
 
 

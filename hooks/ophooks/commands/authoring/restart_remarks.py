@@ -8,14 +8,14 @@ from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_PATH, RESTART_WINDOW
 from ophooks.base.problems import Problem, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
-from ophooks.kube import usage, workloads
+from ophooks.kube import workloads
 from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds
-from ophooks.restart import reloader, switches, windows
+from ophooks.restart import following, reloader, windows
 
 _ANNOTATIONS = ("metadata", "annotations")
-_SOURCES = (usage.SECRET, usage.CONFIG_MAP)
+_SOURCES = (workloads.SECRET, workloads.CONFIG_MAP)
 
 
 def check(manifests: Sequence[Node]) -> Iterator[tuple[Node, Diagnostic]]:
@@ -81,18 +81,18 @@ def _overridden(
     if not (entry and workload.traits.restarts):
         return
     try:
-        names = sorted(usage.secrets_read_by(Workload(manifest.value).pod_spec))
+        names = sorted(workloads.secrets_read_by(Workload(manifest.value).pod_spec))
     except (AttributeError, TypeError):
         return  # The API server will refuse this pod template.
     for name in names:
         of_secret = secrets.get((workload.namespace, name), {})
-        if problem := switches.overridden(workload, name, of_secret, namespace):
+        if problem := following.overridden(workload, name, of_secret, namespace):
             yield Diagnostic(entry.line, problem.message, Level.WARNING)
 
 
 def _secret_of(manifest: Node) -> tuple[tuple[str, str], dict[str, str]] | None:
     """Return the namespace and name of the Secret that a manifest has us write, and its switch."""
-    is_filled = _is(manifest, usage.SECRET) and ITEM_PATH in _texts(manifest)
+    is_filled = _is(manifest, workloads.SECRET) and ITEM_PATH in _texts(manifest)
     if not (is_filled or kinds.kind_of(manifest.typed)):
         return None
     name = manifest.text("spec", "secret", "name") or manifest.text("metadata", "name")

@@ -24,7 +24,7 @@ from ophooks.commands.doctor.facts import (
     resource_name,
 )
 from ophooks.commands.doctor.programs import Program
-from ophooks.kube import usage
+from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds, reported_status, workload_spec
@@ -137,7 +137,7 @@ class Survey:
     def used_by(self, workload: Workload) -> list[str]:
         """Return the address of each Secret that a workload reads or asks for."""
         asked = self.asks[workload.uid].requests if workload.uid in self.asks else {}
-        names = {*usage.secrets_read_by(workload.pod_spec), *asked}
+        names = {*workloads.secrets_read_by(workload.pod_spec), *asked}
         return [f"{workload.namespace}/{name}" for name in sorted(names)]
 
     def events_about(self, resource: Resource) -> list[Event]:

@@ -5,9 +5,9 @@ from ophooks.base.problems import Problem
 from ophooks.commands.doctor import controllers
 from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey, is_by_operator
-from ophooks.kube import usage
+from ophooks.kube import workloads
 from ophooks.kube.workloads import Workload
-from ophooks.restart import switches
+from ophooks.restart import following
 from ophooks.secrets import writers
 
 
@@ -38,7 +38,7 @@ def has_reloader_component(survey: Survey, workload: Workload) -> bool:
 def under_operator(survey: Survey, workload: Workload, address: str) -> bool:
     """Whether the operator restarts it. That reads no switch on a pod template."""
     asked = workload.annotations.get(ITEM_NAME)
-    is_used = address.partition("/")[2] in (*usage.secrets_read_by(workload.pod_spec), asked)
+    is_used = address.partition("/")[2] in (*workloads.secrets_read_by(workload.pod_spec), asked)
     programs = survey.operators or ([survey.service] if survey.service else [])
     is_on = _is_on(survey, workload, address, programs, places=1)
     return workload.kind == "Deployment" and is_used and is_on
@@ -58,8 +58,8 @@ def _is_on(
 ) -> bool:
     namespace = survey.namespaces.get(workload.namespace)
     default = any(program.switch("AUTO_RESTART") for program in programs)
-    defaults = switches.Defaults(namespace.annotations if namespace else {}, default)
+    defaults = following.RestartDefaults(namespace.annotations if namespace else {}, default)
     try:
-        return switches.is_switched_on(workload, survey.secrets.get(address), defaults, places)
+        return following.is_switched_on(workload, survey.secrets.get(address), defaults, places)
     except Problem:
         return False  # An invalid switch counts as false.

@@ -7,10 +7,10 @@ from ophooks.base.problems import quoted
 from ophooks.commands.doctor import switches
 from ophooks.commands.doctor.findings import Finding, warning
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube import usage
+from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, section, timestamp
 from ophooks.kube.workloads import Workload
-from ophooks.restart import pods, reloader, times
+from ophooks.restart import reloader, times
 from ophooks.secrets import writers
 
 
@@ -29,7 +29,7 @@ def check(survey: Survey) -> Iterator[Finding]:
 
 
 def _missing(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    for name, keys, is_optional in usage.references(workload.pod_spec):
+    for name, keys, is_optional in workloads.references(workload.pod_spec):
         secret = survey.secrets.get(f"{workload.namespace}/{name}")
         if is_optional or not survey.facts.knows("Secret"):
             continue
@@ -58,8 +58,8 @@ def _keys(secret: Secret) -> set[str] | None:
 
 
 def _outdated(survey: Survey, workload: Workload, start: datetime | None) -> Iterator[Finding]:
-    reads = usage.secrets_read_by(workload.pod_spec)
-    optional = usage.optional_sources(workload.pod_spec)
+    reads = workloads.secrets_read_by(workload.pod_spec)
+    optional = workloads.optional_sources(workload.pod_spec)
     for address in survey.used_by(workload):
         if start and (secret := survey.secrets.get(address)):
             name = secret.name
@@ -93,7 +93,7 @@ def _first_starts(survey: Survey) -> dict[str, datetime]:
     above = {one.uid: _controller_uid(one) for one in survey.facts.in_scope("ReplicaSet")}
     starts: dict[str, datetime] = {}
     for pod in survey.facts.in_scope("Pod"):
-        if start := pods.started(pod):
+        if start := times.pod_started(pod):
             owner = _controller_uid(pod)
             for uid in (pod.uid, owner, above.get(owner, "")):
                 starts[uid] = min(start, starts.get(uid, start))
@@ -106,7 +106,7 @@ def _controller_uid(resource: Resource) -> str:
 
 def _has_ended(workload: Workload) -> bool:
     if workload.kind == "Pod":
-        return pods.started(workload) is None
+        return times.pod_started(workload) is None
     conditions = section(workload.raw, "status").get("conditions") if workload.kind == "Job" else []
     return any(
         one["type"] in ("Complete", "Failed") and one["status"] == "True"

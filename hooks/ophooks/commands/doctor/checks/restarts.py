@@ -8,10 +8,10 @@ from ophooks.commands.doctor.facts import CONTROLLERS, everywhere
 from ophooks.commands.doctor.findings import Finding, error, note, warning
 from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube import usage
+from ophooks.kube import workloads
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, plan_restart, reloader, windows
-from ophooks.restart.switches import overridden
+from ophooks.restart.following import overridden
 
 _MOVE = "docs/how-to/move-from-reloader.md"
 
@@ -37,7 +37,7 @@ def problems(survey: Survey, workload: Workload) -> Iterator[Problem]:
     yield from reloader.problems(workload)
     if workload.traits.restarts:
         namespace = _namespace(survey, workload)
-        if (window := windows.of(workload, namespace)) and window.problem:
+        if (window := windows.for_workload(workload, namespace)) and window.problem:
             yield window.problem
         for address in switches.fed_secrets(survey, workload):
             if secret := survey.secrets.get(address):
@@ -59,7 +59,7 @@ def _finding(survey: Survey, workload: Workload, problem: Problem) -> Finding:
 def _waiting(survey: Survey, workload: Workload) -> Iterator[Finding]:
     if deferred := baselines.read(workload).deferred:
         message = f"{plan_restart.cause(deferred)}."
-        if window := windows.of(workload, _namespace(survey, workload)):
+        if window := windows.for_workload(workload, _namespace(survey, workload)):
             message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
         yield note("restart-waiting", message, "To restart now, run `kubectl rollout restart`.")
 
@@ -81,7 +81,7 @@ def _beside(survey: Survey, workload: Workload, reloaders: list[Program]) -> Ite
         return
     theirs = {one.source for one in followed}
     if any(one.flag("auto-reload-all") == "true" for one in reloaders):
-        theirs |= usage.secrets_read_by(workload.pod_spec).keys()
+        theirs |= workloads.secrets_read_by(workload.pod_spec).keys()
     by_switch = survey.is_served(workload.namespace) and any(
         address.partition("/")[2] in theirs and switches.under_ophooks(survey, workload, address)
         for address in switches.fed_secrets(survey, workload)
