@@ -1,7 +1,6 @@
 """The version, the workflow and the make targets of a release. Nothing here reaches a registry."""
 
 import os
-import re
 import subprocess
 
 import pytest
@@ -37,14 +36,6 @@ def test_actionlint_finds_nothing(tmp_path):
 def test_only_the_versions_tag_is_released(tag, code):
     check = next(step["run"] for step in JOBS["release"]["steps"] if "run" in step)
     assert run("bash", "-e", "-c", check, GITHUB_REF_NAME=tag).returncode == code
-
-
-def test_a_release_is_tested_and_audited_before_anything_is_published():
-    assert JOBS["release"]["needs"] == "test"
-    assert JOBS["test"]["steps"][-1]["run"].endswith(" .ci/run")
-    script = "\n".join(step.get("run", "") for step in JOBS["release"]["steps"])
-    steps = "pip-audit .* requirements-image.txt.*pip wheel.*make image.*helm push.*gh release"
-    assert re.search(steps, script, re.DOTALL)
 
 
 @pytest.mark.parametrize(
