@@ -1,6 +1,6 @@
 """etcd, kube-apiserver, kube-controller-manager and Metacontroller, on loopback.
 
-Each gets an empty environment and a kubeconfig of this cluster, so none can find another.
+Each inherits no environment and gets a kubeconfig of this cluster, so none can find another.
 """
 
 import json
@@ -26,6 +26,9 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kus
 _NARROW_VALUES = "metacontroller/narrow-role/helm-values.yaml"
 # Metacontroller has only the shipped narrow role, and is queued as a pod's requests are.
 _GROUPS = {"admin": "system:masters", "metacontroller": "system:serviceaccounts"}
+
+# Collecting garbage less often takes more memory, and leaves more CPU for the other tests.
+_GO_SETTINGS = {"GOGC": "300"}
 
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -69,6 +72,7 @@ class ControlPlane:
             f"--listen-peer-urls={peers}",
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
+            "--unsafe-no-fsync",  # Its data need not outlive a crash of the machine.
         )
         self.etcd_url = clients
         self._start_api_server(clients)
@@ -119,7 +123,7 @@ class ControlPlane:
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [self.programs[name], *arguments],
-                env=env or {},
+                env=_GO_SETTINGS | (env or {}),
                 cwd=self.folder,
                 stdout=log,
                 stderr=log,
