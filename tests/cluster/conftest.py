@@ -1,17 +1,13 @@
 import pytest
 
 from tests.cluster.stack import Stack
+from tests.cluster.strategies import STRATEGIES, shared_clusters
 from tests.cluster.tenant import Tenant
 from tests.support import install
 from tests.support.control_plane import ControlPlane
 
-STRATEGIES = [
-    pytest.param(strategy, marks=pytest.mark.xdist_group(strategy))
-    for strategy in ("server-side-apply", "dynamic-apply")
-]
 
-
-@pytest.fixture(scope="session", params=STRATEGIES)
+@pytest.fixture(scope="package", params=shared_clusters(*STRATEGIES))
 def stack(request, tmp_path_factory):
     stack = Stack(ControlPlane(tmp_path_factory.mktemp("cluster")), request.param)
     try:
@@ -23,7 +19,7 @@ def stack(request, tmp_path_factory):
         stack.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def generators(stack):
     """Add the component. It stays, as it would in a cluster."""
     install.apply(stack.plane, stack.balancer.url, stack.token, "tests/cluster/with_generators")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.conftest import STRATEGIES
+from tests.cluster.strategies import server_side_only
 from tests.support import authoring, yaml_cases
 from tests.support.api import ApiError, raw_data
 from tests.support.manifest_cases import CASES
@@ -12,10 +12,7 @@ from tests.support.waiting import eventually
 
 ESCAPES = str.maketrans({"\x85": "\\x85", "\u2028": "\\u2028"})
 
-pytestmark = [
-    pytest.mark.parametrize("stack", STRATEGIES[:1], indirect=True, scope="session"),
-    pytest.mark.usefixtures("generators"),
-]
+pytestmark = [server_side_only, pytest.mark.usefixtures("generators")]
 
 
 def is_taken(call, *arguments):

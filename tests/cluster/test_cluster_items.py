@@ -7,6 +7,7 @@ import pytest
 from ophooks.base.metadata_keys import ADOPT
 from tests.cluster.gitops.demo_vault import Demo
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only
 from tests.cluster.tenant import ITEM, Tenant
 from tests.support.api import ApiError, data
 from tests.support.sample_vault import EXAMPLES
@@ -158,6 +159,7 @@ def test_what_the_template_drops_goes_whoever_wrote_it_last(tenant, api):
     assert tenant.api.get(ITEM, name)["spec"]["suspend"] is True
 
 
+@dynamic_only
 def test_the_api_server_checks_the_selection_and_the_template(api):
     template = {"spec": {"data": {"a": "b"}}}
     for spec, words in (
@@ -171,6 +173,7 @@ def test_the_api_server_checks_the_selection_and_the_template(api):
             api.create(KIND, "refused", spec=spec)
 
 
+@dynamic_only
 def test_a_misspelt_selector_selects_no_namespace(tenant, api):
     spec = {"namespaceSelector": {"matchLabel": {"a": "b"}}}
     api.create(KIND, "misspelt", spec=spec | {"template": {"spec": {"data": {"a": "b"}}}})

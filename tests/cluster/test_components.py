@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.cluster.conftest import STRATEGIES
+from tests.cluster.strategies import dynamic_only
 from tests.support import overlays
 from tests.support.api import ApiError
 
-pytestmark = pytest.mark.parametrize("stack", STRATEGIES[:1], indirect=True)
+pytestmark = dynamic_only
 
 
 def accepted(stack, objects):

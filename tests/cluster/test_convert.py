@@ -1,11 +1,13 @@
 """The API server stores what `ophooks convert` prints, and the Secrets are those that ESO made."""
 
+from tests.cluster.strategies import dynamic_only
 from tests.support import authoring, convert_cases
 from tests.support.api import raw_data
 from tests.support.convert_cases import CASES, external, stream
 from tests.support.waiting import eventually
 
 
+@dynamic_only
 def test_converted_manifests_give_the_same_bytes(tenant):
     convert_cases.fill(tenant.account, tenant.vault)
     chosen = {name: CASES[name] for name in CASES if not name.startswith("template-")}

@@ -10,6 +10,7 @@ from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Resource
 from ophooks.secrets import nudges
 from tests.cluster.rollouts import Rollouts
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.quick.helpers.fake_cluster import merged
 from tests.support import files, pods
@@ -98,6 +99,7 @@ def test_an_item_deleted_in_1password_leaves_its_secret(tenant):
     assert less_nudge(tenant.secret("app")) == less_nudge(before)
 
 
+@dynamic_only
 def test_an_outage_before_the_first_secret_is_unknown(tenant):
     tenant.store("app", {"key": "1"})
     tenant.connect.server.stop()
@@ -139,6 +141,7 @@ def test_a_bug_of_ours_keeps_the_secret(tenant, tmp_path):
     assert_no_leak(tenant)
 
 
+@dynamic_only
 def test_a_customize_call_that_waits_for_a_busy_replica_is_no_sync_error(tenant):
     delayed = []
 
@@ -158,6 +161,7 @@ def test_a_customize_call_that_waits_for_a_busy_replica_is_no_sync_error(tenant)
     assert tenant.sync_errors() == []
 
 
+@server_side_only
 def test_what_kubernetes_would_refuse_gets_a_condition(tenant):
     tenant.store("huge", {"key": "1"}, {"a": b"x" * 600_000, "b": b"x" * 600_000})
     tenant.store("login", {"tls.crt": "c", ".dockerconfigjson": CANARY})
@@ -221,6 +225,7 @@ def test_the_default_apply_strategy_is_warned_about(tenant):
     assert_no_leak(tenant)
 
 
+@server_side_only
 @pytest.mark.settings(WATCH_NAMESPACE="elsewhere")
 def test_an_item_outside_watch_namespace_is_left_alone(tenant):
     tenant.store("app", {"key": "1"})

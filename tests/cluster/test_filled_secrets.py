@@ -5,12 +5,14 @@ import json
 import pytest
 
 from ophooks.base import metadata_keys
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.cluster.test_ownership import owner
 from tests.support.api import data, encode
 from tests.support.waiting import eventually
 
 
+@dynamic_only
 def test_it_is_filled_and_kept_current_and_its_other_keys_stay(tenant):
     item_id = tenant.store("db", {"key": "1", "old": "x"})
     metadata = {"annotations": tenant.asking("db", "ignored")}
@@ -33,6 +35,7 @@ def test_it_is_filled_and_kept_current_and_its_other_keys_stay(tenant):
     assert data(tenant.secret("app")) == {"own": "mine", "key": "2"}
 
 
+@dynamic_only
 @pytest.mark.parametrize("mode", ["--server-side=false", "--server-side=true"])
 def test_it_is_no_diff_for_a_manifest_without_data(tenant, mode):
     item_id = tenant.store("db", {"key": "1"})
@@ -49,6 +52,7 @@ def test_it_is_no_diff_for_a_manifest_without_data(tenant, mode):
     assert tenant.secret("app") == before
 
 
+@server_side_only
 def test_it_is_never_adopted_or_deleted(tenant):
     tenant.store("db", {"key": "1"})
     tenant.api.create("Secret", "app", metadata={"annotations": tenant.asking("db", "app")})
@@ -63,6 +67,7 @@ def test_it_is_never_adopted_or_deleted(tenant):
     assert tenant.secret("app") == before
 
 
+@dynamic_only
 def test_an_outage_keeps_what_was_filled(tenant):
     tenant.store("db", {"key": "1"})
     tenant.api.create("Secret", "app", metadata={"annotations": tenant.asking("db", "app")})

@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_PATH, MITTWALD
-from tests.cluster.gitops.demo_vault import has_baseline, last_restart, one_strategy
+from tests.cluster.gitops.demo_vault import has_baseline, last_restart
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import server_side_only
 from tests.support import pods
 from tests.support.api import data
 from tests.support.sample_vault import EXAMPLES
@@ -37,7 +38,7 @@ def filled(tenant, *keys, name="database"):
     return data(tenant.secret(name))
 
 
-@one_strategy
+@server_side_only
 @MODES
 def test_no_diff_shows_and_git_renews_once_for_each_value(tenant, mode):
     tenant.store("App", {"host": "db"})
@@ -58,7 +59,7 @@ def test_no_diff_shows_and_git_renews_once_for_each_value(tenant, mode):
     )
 
 
-@one_strategy
+@server_side_only
 @MODES
 def test_an_empty_placeholder_is_a_diff_and_a_warning_but_costs_no_value(tenant, mode):
     manifest, force = example(data={"password": ""}), ["--force-conflicts"] * len(mode)
@@ -74,7 +75,7 @@ def test_an_empty_placeholder_is_a_diff_and_a_warning_but_costs_no_value(tenant,
     assert reasons == {"EmptyPlaceholder"}
 
 
-@one_strategy
+@server_side_only
 @MODES
 def test_empty_data_is_no_diff_and_a_replace_costs_no_value_and_no_restart(tenant, mode):
     manifest = example({AUTO_RESTART: "true"}, data={})
@@ -95,7 +96,7 @@ def test_empty_data_is_no_diff_and_a_replace_costs_no_value_and_no_restart(tenan
     eventually(lambda: last_restart(tenant, "web"))
 
 
-@one_strategy
+@server_side_only
 def test_a_type_alone_is_served_and_a_renewal_restarts_its_reader(tenant):
     annotations = {f"{MITTWALD}type": "basic-auth", AUTO_RESTART: "true"}
     tenant.api.create("Secret", "login", metadata={"annotations": annotations})

@@ -10,6 +10,7 @@ import pytest
 from ophooks.base import metadata_keys
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.support import files, pods
 from tests.support.api import data, encode, raw_data
 from tests.support.waiting import eventually
@@ -240,6 +241,7 @@ def test_a_deleted_secret_is_made_anew_with_a_warning(tenant):
     assert "values are new" in message
 
 
+@dynamic_only
 def test_a_revision_renews_once_and_restarts_the_workload_once(tenant):
     history, rollouts = History(tenant), Rollouts(tenant)
     made(tenant)
@@ -263,6 +265,7 @@ def test_force_renews_once_for_each_generation(tenant):
     assert len(history.values()["app"]) == len(history.values("auth")["app"]) == 2
 
 
+@server_side_only
 @pytest.mark.settings(**NO_POLLING)
 def test_a_schedule_renews_with_no_polling(tenant):
     history, started = History(tenant), time.time()
@@ -272,6 +275,7 @@ def test_a_schedule_renews_with_no_polling(tenant):
     assert len(history.values()["app"]) <= 2 + (time.time() - started) / 2
 
 
+@dynamic_only
 @pytest.mark.settings(**NO_POLLING)
 def test_a_template_follows_1password_and_leaves_the_value(tenant):
     item_id = tenant.store("db", {"host": "one"})

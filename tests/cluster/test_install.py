@@ -4,11 +4,14 @@ import json
 
 import pytest
 
+from tests.cluster.strategies import dynamic_only
 from tests.cluster.tenant import ITEM
 from tests.support import files
 from tests.support.api import ApiError
 from tests.support.control_plane import SERVICE_USER
 from tests.support.waiting import eventually
+
+pytestmark = dynamic_only
 
 
 def test_pods_are_admitted_under_the_restricted_profile(stack):

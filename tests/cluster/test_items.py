@@ -8,6 +8,7 @@ from ophooks.base import metadata_keys
 from ophooks.kube.objects import Resource
 from ophooks.secrets import records
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support import files
 from tests.support.api import data, encode, raw_data
@@ -42,6 +43,7 @@ def test_fields_urls_and_files_become_keys(tenant):
     assert "finalizers" not in tenant.api.get(ITEM, "app")["metadata"]
 
 
+@dynamic_only
 def test_paths_by_id_by_title_and_mixed(tenant):
     home = tenant.store("Fold@Home", {"key": "home"})
     tenant.store("SFTP - Server", {"key": "sftp"})
@@ -57,6 +59,7 @@ def test_paths_by_id_by_title_and_mixed(tenant):
         tenant.holds(name, {"key": value})
 
 
+@server_side_only
 def test_the_example_works(tenant):
     vault = tenant.account.add_vault("Demo")
     tenant.account.add_item(vault, "Postgres", {"password": "p"})
@@ -174,6 +177,7 @@ def test_a_sync_with_no_change_writes_nothing(tenant):
     assert (ours, reasons) == ([], [[], [], ["ItemNotFound"]])
 
 
+@dynamic_only
 def test_an_item_made_after_its_manifest_is_found(tenant):
     tenant.ask("late", "late")
     conditions = tenant.status("late", "False", "ItemNotFound")
@@ -195,6 +199,7 @@ def test_deleting_the_item_deletes_its_secret(tenant):
     tenant.gone("Secret", "app")
 
 
+@dynamic_only
 def test_a_namespace_deletes_while_the_hooks_are_down(tenant):
     for number in range(5):
         tenant.synced(f"app-{number}", {"key": "1"})

@@ -6,6 +6,7 @@ import pytest
 
 from ophooks.base.metadata_keys import ALLOW_MERGE
 from tests.cluster.rollouts import Rollouts
+from tests.cluster.strategies import dynamic_only
 from tests.cluster.tenant import ITEM, Tenant
 from tests.support import pods
 from tests.support.api import data, encode
@@ -47,6 +48,7 @@ def test_a_kept_secret_outlives_its_manifest_and_is_adopted_again(tenant):
     tenant.gone("Secret", name)
 
 
+@dynamic_only
 def test_merged_keys_are_rotated_and_repaired_without_waiting_for_a_poll(tenant):
     api, into = tenant.api, {"secret": {"name": "shared", "mode": "Merge"}}
     item_id = tenant.store("a", {"a": "1"})

@@ -5,9 +5,9 @@ import pytest
 from ophooks.base import metadata_keys
 from ophooks.commands.demo.connect import Fault
 from tests.cluster import migration_guide, official_operator, own_cluster
-from tests.cluster.conftest import STRATEGIES
 from tests.cluster.sample_app import READERS, SampleApp
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import STRATEGIES
 from tests.cluster.tenant import ITEM, Tenant
 from tests.support import files, pods
 from tests.support.api import data

@@ -5,11 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.cluster import external_secrets_operator as eso
 from tests.cluster import migration_guide, own_cluster
-from tests.cluster.conftest import STRATEGIES
 from tests.cluster.rollouts import ON, Rollouts
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import ITEM, Tenant
@@ -120,9 +117,8 @@ class Move:
         self.rollouts.reach(ours=1, auto=1, search=1)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES[:1])
-def test_each_secret_keeps_its_uid_and_bytes_and_no_pod_restarts(strategy, tmp_path):
-    with own_cluster.started(tmp_path, strategy) as stack:
+def test_each_secret_keeps_its_uid_and_bytes_and_no_pod_restarts(tmp_path):
+    with own_cluster.started(tmp_path) as stack:
         move = Move(stack, tmp_path)
         plane, tenant = stack.plane, move.tenant
         eso.reconcile(plane, VALUES)

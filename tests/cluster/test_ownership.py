@@ -3,6 +3,7 @@
 import pytest
 
 from ophooks.base import metadata_keys
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support.api import data, encode
 from tests.support.waiting import eventually
@@ -35,6 +36,7 @@ def as_the_operator_left_it(tenant, name, item_id, values, version="1"):
     )
 
 
+@server_side_only
 def test_a_strangers_secret_is_never_touched(tenant):
     tenant.store("app", {"key": "ours"})
     other_item = tenant.store("other", {"key": "x"})
@@ -109,6 +111,7 @@ def test_adoption_does_not_leak_what_the_ignore_tag_held_back(tenant):
     assert data(tenant.secret("app")) == {"key": "old"}
 
 
+@dynamic_only
 def test_an_item_stuck_on_the_operators_finalizer_goes(tenant):
     item_id = tenant.store("app", {"key": "1"})
     tenant.stack.kill_service()
@@ -152,6 +155,7 @@ def test_a_copy_with_the_owner_reference_is_not_deleted(tenant):
     assert data(tenant.secret("backup")) == {"key": "1"}
 
 
+@dynamic_only
 @pytest.mark.settings(HOOK_TOKEN="not-the-token-that-metacontroller-has")
 def test_metacontroller_is_refused_without_the_token(tenant):
     tenant.store("app", {"key": "1"})

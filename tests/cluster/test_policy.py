@@ -6,6 +6,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support.api import data
 from tests.support.waiting import eventually
@@ -36,6 +37,7 @@ def all_are_denied(tenant, ready):
         eventually(lambda name=name: "PolicyDenied" in str(tenant.events(name)))
 
 
+@server_side_only
 def test_a_rule_is_given_withdrawn_and_given_again(tenant, tmp_path):
     def allow(*vaults):
         rules = [{"namespaces": ["test-*"], "vaults": vaults}]
@@ -62,6 +64,7 @@ def test_a_rule_is_given_withdrawn_and_given_again(tenant, tmp_path):
     eventually(lambda: values(tenant) == {name: {"key": "2"} for name in NAMES})
 
 
+@server_side_only
 @pytest.mark.settings(WATCH_NAMESPACE="elsewhere")
 def test_no_parent_outside_watch_namespace_gets_a_write(tenant):
     tenant.store("db", {"key": "1"})

@@ -6,6 +6,7 @@ from ophooks.base import metadata_keys
 from ophooks.restart import times
 from tests.cluster import official_operator
 from tests.cluster.rollouts import Rollouts
+from tests.cluster.strategies import dynamic_only
 from tests.support import pods
 from tests.support.api import encode
 from tests.support.waiting import eventually
@@ -36,6 +37,7 @@ def test_an_optional_secret_and_a_rotation_before_the_adoption_restart_once(tena
     rollouts.stay(rotated=1, optional=1)
 
 
+@dynamic_only
 def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
     rollouts = Rollouts(tenant)
     item_id = tenant.synced("db", {"key": "1"})
@@ -86,6 +88,7 @@ def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
     rollouts.reach(replaced=2, rolling=2, stuck=3, empty=2)
 
 
+@dynamic_only
 def test_large_secrets_of_others_do_not_stop_a_workloads_own(tenant):
     theirs = [f"theirs-{number}" for number in range(15)]
     for name in theirs:

@@ -13,6 +13,7 @@ from ophooks.restart import times
 from ophooks.restart.plan_restart import SETTLE_SECONDS
 from tests.cluster import sentinels
 from tests.cluster.rollouts import OFF, ON, Rollouts
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.support import install, pods
 from tests.support.api import encode
 from tests.support.canary import CANARY, leaks
@@ -68,6 +69,7 @@ def test_each_way_of_reading_restarts_once_and_only_for_its_keys(tenant, rollout
     assert rollouts.reach(**once | dict.fromkeys(whole, 2)) == rollouts.writes()
 
 
+@dynamic_only
 def test_the_switch_is_read_from_the_secret_the_workload_and_the_namespace(tenant, rollouts):
     item_id = tenant.store("db", {"key": "1"})
     for name, annotations in {"on": ON, "off": OFF, "unset": {}}.items():
@@ -129,6 +131,7 @@ def test_a_removed_key_waits_for_other_changes_and_a_late_first_fill_restarts(te
     rollouts.stay(both=1, waits=1)
 
 
+@server_side_only
 def test_nothing_but_new_data_gives_a_rollout(tenant, rollouts):
     stack = tenant.stack
     ids = {
@@ -160,6 +163,7 @@ def test_nothing_but_new_data_gives_a_rollout(tenant, rollouts):
     rollouts.reach(ignored=1)
 
 
+@dynamic_only
 def test_a_new_hook_token_gives_no_rollout_and_loses_none(tenant, rollouts):
     stack = tenant.stack
     item_id = tenant.synced("db", {"key": "1"})
@@ -183,6 +187,7 @@ def test_a_new_hook_token_gives_no_rollout_and_loses_none(tenant, rollouts):
     rollouts.reach(web=1)
 
 
+@server_side_only
 def test_no_rollout_is_lost_or_doubled(tenant, rollouts):
     stack = tenant.stack
     item_id = tenant.synced("db", {"key": "1"})
@@ -223,6 +228,7 @@ def test_no_rollout_is_lost_or_doubled(tenant, rollouts):
     assert [event[1] for event in eventually(lambda: tenant.events("web")[2:])] == ["Restarted"]
 
 
+@dynamic_only
 def test_a_patch_that_replaces_no_pod_says_so(tenant, rollouts):
     item_id = tenant.synced("db", {"key": "1"})
     reads = pods.env_from("db")
@@ -239,6 +245,7 @@ def test_a_patch_that_replaces_no_pod_says_so(tenant, rollouts):
     assert rollouts.get("paused")["spec"]["paused"]
 
 
+@server_side_only
 def test_twenty_workloads_rotate_together(tenant, rollouts):
     common = tenant.synced("common", {"key": "1"})
     names = [f"web-{number}" for number in range(20)]

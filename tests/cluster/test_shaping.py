@@ -4,12 +4,14 @@ import pytest
 
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only
 from tests.cluster.tenant import ITEM
 from tests.support import pods
 from tests.support.api import data
 from tests.support.waiting import eventually
 
 
+@dynamic_only
 @pytest.mark.settings(**NO_POLLING)
 def test_each_item_is_watched_and_only_a_changed_key_restarts(tenant):
     rollouts = Rollouts(tenant)

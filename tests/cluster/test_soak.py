@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.cluster.conftest import STRATEGIES
+from tests.cluster.strategies import STRATEGIES
 from tests.soak.run import Options, soak
 
 
+@pytest.mark.xdist_group("soak")
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_short_soak_breaks_no_promise(strategy, tmp_path):

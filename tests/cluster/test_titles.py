@@ -1,10 +1,12 @@
 """What the engine and the API server add to finding an item."""
 
 from ophooks.base import metadata_keys
+from tests.cluster.strategies import server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support.waiting import eventually
 
 
+@server_side_only
 def test_a_refresh_shows_a_duplicate_title_and_a_deleted_secret_keeps_its_item(tenant):
     held = tenant.store("app1/token", {"key": "one"})
     tenant.ask("app", "app1/token")

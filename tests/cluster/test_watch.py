@@ -5,6 +5,7 @@ import pytest
 from ophooks.base import metadata_keys
 from ophooks.commands.demo.connect import Fault
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support.api import data
 from tests.support.waiting import eventually
@@ -62,6 +63,7 @@ def test_two_replicas_never_roll_a_secret_back(tenant):
     assert set(seen) >= set("123456")
 
 
+@dynamic_only
 def test_a_replica_killed_between_seeing_a_change_and_nudging(tenant):
     stack = tenant.stack
     item_id = tenant.synced("db", {"key": "1"})
@@ -80,6 +82,7 @@ def test_a_replica_killed_between_seeing_a_change_and_nudging(tenant):
     tenant.holds("db", {"key": "2"})
 
 
+@dynamic_only
 def test_a_content_version_that_moves_early_or_never(tenant):
     item_id = tenant.synced("db", {"key": "1"})
     tenant.watched(times=2)
@@ -94,6 +97,7 @@ def test_a_content_version_that_moves_early_or_never(tenant):
     tenant.holds("db", {"key": "never"})
 
 
+@dynamic_only
 def test_a_late_item_and_the_end_of_an_outage_need_no_resync(tenant):
     tenant.ask("late", "late")
     tenant.status("late", "False", "ItemNotFound")
@@ -110,6 +114,7 @@ def test_a_late_item_and_the_end_of_an_outage_need_no_resync(tenant):
     tenant.holds("late", {"key": "2"})
 
 
+@dynamic_only
 def test_a_slow_vault_or_file_holds_up_no_other(tenant):
     item_id = tenant.synced("db", {"key": "1"})
     slow_vault = tenant.account.add_vault(f"slow-{tenant.namespace}")
@@ -130,6 +135,7 @@ def test_a_slow_vault_or_file_holds_up_no_other(tenant):
     tenant.holds("file-14", {"file": "1"})
 
 
+@server_side_only
 def test_a_deleted_item_and_a_refused_token_show_without_a_resync(tenant):
     item_id = tenant.synced("gone", {"key": "1"})
     tenant.synced("db", {"key": "1"})

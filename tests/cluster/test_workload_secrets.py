@@ -6,6 +6,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.test_ownership import operator_marks, owner
 from tests.support import pods
 from tests.support.api import data, encode
@@ -125,6 +126,7 @@ def test_an_outage_keeps_the_secret(tenant):
     assert tenant.secret("db") == before
 
 
+@server_side_only
 def test_a_workload_takes_neither_a_strangers_secret_nor_an_items(tenant):
     tenant.synced("of-item", {"key": "1"})
     tenant.api.create("Secret", "plain", data=encode({"key": "theirs"}))
@@ -155,6 +157,7 @@ def test_the_operators_deployment_is_taken_over(tenant):
     assert "finalizers" not in tenant.api.get("Deployment", "web")["metadata"]
 
 
+@dynamic_only
 def test_a_workload_that_has_nothing_to_do_with_us_costs_nothing(tenant):
     tenant.api.create("Secret", "plain", data=encode({"key": "1"}))
     for kind in pods.KINDS:

@@ -5,11 +5,13 @@ from datetime import datetime
 import pytest
 
 from tests.cluster.rollouts import ON, Rollouts
+from tests.cluster.strategies import dynamic_only
 from tests.support import install, pods
 from tests.support.waiting import eventually
 
 
 # The cluster is shared, so its roles must go on allowing what other tests have installed.
+@dynamic_only
 @pytest.mark.usefixtures("generators")
 def test_a_rollout_gets_its_secret_and_restarts_by_restart_at(tenant):
     stack, rollouts = tenant.stack, Rollouts(tenant)

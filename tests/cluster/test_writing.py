@@ -12,6 +12,7 @@ from ophooks.kube.objects import Secret, encoded
 from ophooks.push import write_records
 from tests.cluster import own_cluster
 from tests.cluster.stack import NO_POLLING
+from tests.cluster.strategies import dynamic_only
 from tests.cluster.tenant import Tenant
 from tests.support import files, install
 from tests.support.api import raw_data
@@ -137,6 +138,7 @@ def test_a_new_control_plane_gets_the_same_bytes(tmp_path):
         assert raw_data(tenant.secret("shop-tls")) == renewed
 
 
+@dynamic_only
 @pytest.mark.settings(**WRITES)
 def test_a_write_deletes_an_unused_lease_and_no_other(tenant):
     def lease(name, labels):

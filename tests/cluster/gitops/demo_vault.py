@@ -1,13 +1,8 @@
 """What the tests of the examples share: the vault Demo, and a way to see a workload restart."""
 
-import pytest
-
 from ophooks.base import metadata_keys
-from tests.cluster.conftest import STRATEGIES
 from tests.support import sample_vault
 from tests.support.waiting import eventually
-
-one_strategy = pytest.mark.parametrize("stack", STRATEGIES[:1], indirect=True, scope="session")
 
 
 class Demo:

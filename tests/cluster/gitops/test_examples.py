@@ -6,7 +6,8 @@ import json
 import pytest
 
 from ophooks.base import metadata_keys
-from tests.cluster.gitops.demo_vault import has_baseline, last_restart, one_strategy
+from tests.cluster.gitops.demo_vault import has_baseline, last_restart
+from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support import clients, pods
 from tests.support.api import data
@@ -106,6 +107,7 @@ def rotate(tenant, demo):
     pulls_with(tenant, "new")
 
 
+@dynamic_only
 @pytest.mark.parametrize("mode", ["--server-side=false", "--server-side=true"], ids=["csa", "ssa"])
 def test_no_diff_after_sync_rotation_and_restart(tenant, demo, kubectl, by_annotation, mode):
     manifests = [*MANIFESTS, by_annotation]
@@ -143,7 +145,7 @@ def test_no_diff_after_sync_rotation_and_restart(tenant, demo, kubectl, by_annot
     assert (code, "+    PGSSLMODE: require" in output) == (1, True)
 
 
-@one_strategy
+@server_side_only
 def test_an_applyset_prunes_none_of_our_secrets(tenant, demo, by_annotation, tmp_path):
     def apply(paths):
         """Return what was not left unchanged."""

@@ -5,6 +5,7 @@ import re
 import bcrypt
 import pytest
 
+from tests.cluster.strategies import dynamic_only
 from tests.support import ssh
 from tests.support.api import data
 from tests.support.sample_vault import EXAMPLES
@@ -29,6 +30,7 @@ def values(tenant, folder):
     return {cache["password"], login["password"], pair["ssh-privatekey"]}
 
 
+@dynamic_only
 @pytest.mark.parametrize("mode", ["--server-side=false", "--server-side=true"], ids=["csa", "ssa"])
 def test_no_diff_after_sync_and_renewal(tenant, tmp_path, mode):
     def kubectl(verb, folder):

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from tests.cluster.gitops.demo_vault import has_baseline, last_restart, one_strategy
+from tests.cluster.gitops.demo_vault import has_baseline, last_restart
+from tests.cluster.strategies import server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support import clients
 from tests.support.api import data
@@ -27,7 +28,7 @@ def values(password, encoded):
     }
 
 
-@one_strategy
+@server_side_only
 @pytest.mark.parametrize("mode", ["--server-side=false", "--server-side=true"], ids=["csa", "ssa"])
 def test_an_upgrade_leaves_the_secret_and_the_restart_alone(tenant, demo, tmp_path, mode):
     chart = shutil.copytree(EXAMPLES / "helm", tmp_path / "chart")

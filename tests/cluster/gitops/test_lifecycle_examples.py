@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from tests.cluster.gitops.demo_vault import one_strategy
+from tests.cluster.strategies import server_side_only
 from tests.support.api import encode
 from tests.support.files import ROOT
 
@@ -25,7 +25,7 @@ def kubectl(tenant, verb, name, *options):
     return tenant.stack.plane.kubectl(verb, "-n", tenant.namespace, "-f", str(path), *options)
 
 
-@one_strategy
+@server_side_only
 def test_each_how_to_works_as_written(tenant, demo):
     tenant.api.create("Secret", "argocd-secret", data=encode({"server.secretkey": "theirs"}))
     for name in ("protect-from-pruning", "add-keys-to-a-secret", "write-a-secret-once"):

@@ -1,12 +1,12 @@
 """The examples of templates give what `render` prints, on either replica, and follow a rotation."""
 
-from tests.cluster.gitops.demo_vault import one_strategy
+from tests.cluster.strategies import server_side_only
 from tests.support import authoring
 from tests.support.api import data
 from tests.support.sample_vault import EXAMPLES
 
 
-@one_strategy
+@server_side_only
 def test_the_secrets_are_those_of_render_and_rest_until_a_rotation(tenant, demo):
     folder, namespace = EXAMPLES / "templates", f"--namespace={tenant.namespace}"
     options = ("--show-values", namespace, "--vault-file", authoring.SAMPLE_VAULT)

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from ophooks.base import metadata_keys
-from tests.cluster.gitops.demo_vault import has_baseline, last_restart, one_strategy
+from tests.cluster.gitops.demo_vault import has_baseline, last_restart
+from tests.cluster.strategies import server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support import clients, files
 from tests.support.api import data
@@ -84,7 +85,7 @@ def tofu(tenant, tmp_path):
     return tofu
 
 
-@one_strategy
+@server_side_only
 def test_apply_waits_for_the_secrets_and_a_rotation_plans_nothing(tenant, demo, tofu):
     # Two manifests need the item Mail, so neither wait can end while it has another title.
     demo.account.edit(demo.ids["Mail"], title="Not yet")
