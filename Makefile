@@ -10,9 +10,9 @@ PLATFORMS ?= linux/amd64,linux/arm64
 demo: $(VENV)/runs
 	$(BIN)/ophooks demo
 
-# Each of the two workers starts a control plane of its own, for one apply strategy.
+# Four workers suit two cores, because cluster tests mostly wait. tests/conftest.py sets the order.
 test: $(VENV)/develops
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # ARGS="--seed 7 --seconds 600" repeats or lengthens a run.
 soak: $(VENV)/develops

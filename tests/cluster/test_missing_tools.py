@@ -1,4 +1,4 @@
-"""A run that lacks a program or a file says which, for each test and at its end."""
+"""A run that lacks a program or a file says at its end what it skipped, and what to do."""
 
 import subprocess
 import sys
@@ -24,6 +24,7 @@ def test_a_skipped_cluster_test_names_all_that_is_missing(tmp_path, workers):
         [
             *(sys.executable, "-m", "pytest", ONE_TEST, f"--numprocesses={workers}"),
             *("-p", "other_tools", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'run'}"),
+            f"--junitxml={tmp_path / 'report.xml'}",
         ],
         env={
             "PATH": str(tools),
@@ -38,9 +39,17 @@ def test_a_skipped_cluster_test_names_all_that_is_missing(tmp_path, workers):
     ).stdout
 
     crds = tmp_path / "crds.yaml"
-    assert f"NOT TESTED: missing etcd, metacontroller, {crds} (see " in output
-    summary = output.partition("2 TESTS DID NOT RUN")[2].splitlines()[1]
-    assert summary.startswith("Missing: ")
+    reason = f"NOT TESTED: missing etcd, metacontroller, {crds} (see "
+    assert reason in (tmp_path / "report.xml").read_text()
+    assert "NOT TESTED" not in output
+    _, skipped, missing, step, _ = output.partition("2 TESTS DID NOT RUN")[2].splitlines()
+    assert skipped == "Skipped: 2 in tests/cluster"
+    assert missing.startswith("Missing: ")
     # The test does not need Helm, but the next run would stumble over it.
-    named = set(summary.removeprefix("Missing: ").split(", "))
+    named = set(missing.removeprefix("Missing: ").split(", "))
     assert named - {str(files.TERRAFORM_PLUGINS)} == {"etcd", "metacontroller", "helm", str(crds)}
+    assert step.startswith("To run them: make tools test (first add crds.yaml, metacontroller: ")
+
+
+def test_make_tools_is_enough_if_it_installs_all_that_is_missing():
+    assert files.how_to_get(["etcd", str(files.TERRAFORM_PLUGINS)]) == "make tools test"

@@ -19,12 +19,12 @@ OPERATOR_CRD = Path(os.environ.get("OPERATOR_CRD", SHARED / "spec/operator-crd.y
 TERRAFORM_PLUGINS = ROOT / ".tools/plugins"
 TOOLS = ROOT / ".tools/bin"
 
-# All that any test runs.
-PROGRAMS = (
+_FROM_MAKE_TOOLS = (
     *("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize"),
-    *("metacontroller", "flux", "helm", "htpasswd", "jq", "kubeconform", "lua", "promtool"),
-    *("actionlint", "ssh-keygen", "tofu"),
+    *("actionlint", "flux", "helm", "jq", "kubeconform", "lua", "ssh-keygen", "tofu"),
 )
+# All that any test runs.
+PROGRAMS = (*_FROM_MAKE_TOOLS, "htpasswd", "metacontroller", "promtool")
 
 _SKIP = "NOT TESTED: missing {} (see docs/development.md)"
 
@@ -37,10 +37,18 @@ def require(*needs):
 
 def all_missing(skip_reasons):
     """Return what these skips name, and whatever else a test would miss once that is there."""
-    found = (re.search(r"NOT TESTED: missing (.*) \(see ", reason) for reason in skip_reasons)
-    named = {name for match in found if match for name in match[1].split(", ")}
+    matches = (re.search(r"NOT TESTED: missing (.*) \(see ", reason) for reason in skip_reasons)
+    named = {name for match in matches if match for name in match[1].split(", ")}
     others = _missing([*PROGRAMS, METACONTROLLER_CRDS, OPERATOR_CRD, TERRAFORM_PLUGINS])
     return sorted(named.union(others))
+
+
+def how_to_get(missing):
+    """Return the command that runs the skipped tests, and what it cannot install by itself."""
+    installed = {*_FROM_MAKE_TOOLS, str(TERRAFORM_PLUGINS)}
+    if others := [Path(name).name for name in missing if name not in installed]:
+        return f"make tools test (first add {', '.join(others)}: see docs/development.md)"
+    return "make tools test"
 
 
 def program(name):
@@ -50,20 +58,26 @@ def program(name):
 
 def documents(path):
     require(path)
-    return [document for document in yaml.safe_load_all(path.read_text()) if document]
+    return [document for document in _load_all(path.read_text()) if document]
 
 
 def kustomize(folder):
     built = subprocess.run(
         [program("kustomize"), "build", ROOT / folder], check=True, stdout=subprocess.PIPE
     )
-    return list(yaml.safe_load_all(built.stdout))
+    return _load_all(built.stdout)
+
+
+def _load_all(text):
+    return list(yaml.load_all(text, yaml.CSafeLoader))
 
 
 def _missing(needs):
-    return [
-        str(one) for one in needs if not (one.exists() if isinstance(one, Path) else _which(one))
-    ]
+    return [str(need) for need in needs if not _is_there(need)]
+
+
+def _is_there(need):
+    return need.exists() if isinstance(need, Path) else _which(need)
 
 
 def _which(name):
