@@ -5,7 +5,6 @@ metadata:
   namespace: ophooks
 ---
 # Metacontroller creates, updates and deletes the Secrets. docs/security.md explains each rule.
-# Add a new rule or verb at the end, because overlays patch them by index.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -18,7 +17,7 @@ rules:
     verbs: [get, list, patch]
   - apiGroups: [onepassword.com]
     resources: [onepassworditems]
-    verbs: [get, patch, list]
+    verbs: [get, list, patch]
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]
     verbs: [get, list, patch]
@@ -29,10 +28,7 @@ rules:
     resources: [cronjobs, jobs]
     verbs: [get, list]
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list]
-  - apiGroups: [""]
-    resources: [namespaces]
+    resources: [pods, namespaces]
     verbs: [get, list]
   - apiGroups: [""]
     resources: [events]

@@ -28,6 +28,13 @@ groups:
     labels: {severity: warning}
     annotations: {summary: 'ophooks cannot list the vaults: {{ $labels.outcome }}.', description: The
         Secrets stay as they are. Look the reason up in docs/troubleshooting.md.}
+  - alert: OphooksConnectUnhealthy
+    expr: min by (part) (ophooks_connect_healthy) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations: {summary: 'Connect''s /health shows trouble with {{ $labels.part }}, so Secrets may be
+        old though Synced is True.', description: 'Check Connect''s logs, its credentials and its way
+        to 1Password.com.'}
   - alert: OphooksHookErrors
     expr: sum by (route, reason) (increase(ophooks_syncs_total{outcome=~"error|refused"}[20m])) > 0
     for: 25m
@@ -49,20 +56,6 @@ groups:
     annotations: {summary: 'A workload or a filled Secret keeps getting the warning {{ $labels.reason
         }}.', description: 'Find it with `kubectl get events -A --field-selector source=ophooks,reason={{
         $labels.reason }}`.'}
-  - alert: OphooksSlowSyncs
-    expr: histogram_quantile(0.9, sum by (route, le) (rate(ophooks_sync_duration_seconds_bucket[10m])))
-      > 2.5
-    for: 15m
-    labels: {severity: warning}
-    annotations: {summary: 'A tenth of the calls to {{ $labels.route }} take over 2.5 s.', description: 'That
-        is longer than a hook waits for 1Password. Check the API server, and the pods'' CPU.'}
-  - alert: OphooksConnectUnhealthy
-    expr: min by (part) (ophooks_connect_healthy) == 0
-    for: 15m
-    labels: {severity: warning}
-    annotations: {summary: 'Connect''s /health shows trouble with {{ $labels.part }}, so Secrets may be
-        old though Synced is True.', description: 'Check Connect''s logs, its credentials and its way
-        to 1Password.com.'}
   - alert: OphooksSecretsNotPushed
     expr: "sum by (namespace, reason) (\n  max by (namespace, reason, uid) (max_over_time(ophooks_secrets_not_pushed[10m]))\n\
       ) > 0\n"
@@ -71,3 +64,10 @@ groups:
     annotations: {summary: '{{ $value }} Secret(s) in {{ $labels.namespace }} are not backed up to 1Password:
         {{ $labels.reason }}.', description: 'Find them with `ophooks doctor --namespace {{ $labels.namespace
         }}`.'}
+  - alert: OphooksSlowSyncs
+    expr: histogram_quantile(0.9, sum by (route, le) (rate(ophooks_sync_duration_seconds_bucket[10m])))
+      > 2.5
+    for: 15m
+    labels: {severity: warning}
+    annotations: {summary: 'A tenth of the calls to {{ $labels.route }} take over 2.5 s.', description: 'That
+        is longer than a hook waits for 1Password. Check the API server, and the pods'' CPU.'}

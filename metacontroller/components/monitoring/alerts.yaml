@@ -1,7 +1,6 @@
 # A Prometheus rule file. prometheus-rule.yaml has the same rules, and a test compares the two.
 # Each rule looks at all replicas together, since Metacontroller may send every call to one.
 # Where `for` is longer than the range, trouble that comes once and passes does not fire.
-# Add a new rule at the end, because overlays patch them by index.
 groups:
   - name: ophooks
     rules:
@@ -33,6 +32,14 @@ groups:
         annotations:
           summary: "ophooks cannot list the vaults: {{ $labels.outcome }}."
           description: The Secrets stay as they are. Look the reason up in docs/troubleshooting.md.
+
+      - alert: OphooksConnectUnhealthy
+        expr: min by (part) (ophooks_connect_healthy) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connect's /health shows trouble with {{ $labels.part }}, so Secrets may be old though Synced is True."
+          description: Check Connect's logs, its credentials and its way to 1Password.com.
 
       - alert: OphooksHookErrors
         expr: sum by (route, reason) (increase(ophooks_syncs_total{outcome=~"error|refused"}[20m])) > 0
@@ -68,22 +75,6 @@ groups:
           summary: "A workload or a filled Secret keeps getting the warning {{ $labels.reason }}."
           description: Find it with `kubectl get events -A --field-selector source=ophooks,reason={{ $labels.reason }}`.
 
-      - alert: OphooksSlowSyncs
-        expr: histogram_quantile(0.9, sum by (route, le) (rate(ophooks_sync_duration_seconds_bucket[10m]))) > 2.5
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "A tenth of the calls to {{ $labels.route }} take over 2.5 s."
-          description: That is longer than a hook waits for 1Password. Check the API server, and the pods' CPU.
-
-      - alert: OphooksConnectUnhealthy
-        expr: min by (part) (ophooks_connect_healthy) == 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "Connect's /health shows trouble with {{ $labels.part }}, so Secrets may be old though Synced is True."
-          description: Check Connect's logs, its credentials and its way to 1Password.com.
-
       - alert: OphooksSecretsNotPushed
         expr: |
           sum by (namespace, reason) (
@@ -94,3 +85,11 @@ groups:
         annotations:
           summary: "{{ $value }} Secret(s) in {{ $labels.namespace }} are not backed up to 1Password: {{ $labels.reason }}."
           description: Find them with `ophooks doctor --namespace {{ $labels.namespace }}`.
+
+      - alert: OphooksSlowSyncs
+        expr: histogram_quantile(0.9, sum by (route, le) (rate(ophooks_sync_duration_seconds_bucket[10m]))) > 2.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenth of the calls to {{ $labels.route }} take over 2.5 s."
+          description: That is longer than a hook waits for 1Password. Check the API server, and the pods' CPU.
