@@ -1,5 +1,4 @@
 # Serves the annotations of Stakater's Reloader. Metacontroller then keeps every ConfigMap in memory.
-# List this after the component rollouts, whose routes it changes.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

@@ -5,6 +5,16 @@ kind: Component
 resources:
   - controller.yaml
 
+# Rollouts take the routes of the other workloads. The component reloader changes those, and cannot
+# patch this controller when it is listed first.
+replacements:
+  - source: {name: ophooks-workloads, fieldPath: spec.hooks.customize.webhook.path}
+    targets:
+      - {select: {name: ophooks-rollouts}, fieldPaths: [spec.hooks.customize.webhook.path]}
+  - source: {name: ophooks-workloads, fieldPath: spec.hooks.sync.webhook.path}
+    targets:
+      - {select: {name: ophooks-rollouts}, fieldPaths: [spec.hooks.sync.webhook.path]}
+
 patches:
   - target: {kind: ClusterRole, name: ophooks}
     patch: |

@@ -11,7 +11,7 @@ from ophooks.server import app
 from tests.quick.helpers.custom_resources import Parent
 from tests.support import files, sample_vault
 
-PAGES = [files.ROOT / "README.md", *sorted((files.ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(files.ROOT.glob("*.md")), *sorted((files.ROOT / "docs").rglob("*.md"))]
 
 
 def page(name):
@@ -33,7 +33,7 @@ def test_links_lead_somewhere(path):
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert anchor in [
             "",
-            *(re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings),
+            *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings),
         ]
 
 
