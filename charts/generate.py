@@ -46,7 +46,7 @@ def outputs():
     connect = _resources(INSTALL / "components/connect")
     parts = {
         "base": _part(INSTALL, INSTALL / "narrow-role"),
-        "connect": {one["kind"]: one for one in connect},
+        "connect": {resource["kind"]: resource for resource in connect},
         "alerts": yaml.safe_load(alerts),
         **{
             name: _part(INSTALL / "components" / name)
@@ -78,18 +78,20 @@ def _dump(value):
 
 def _resources(folder):
     names = _load(folder / "kustomization.yaml").get("resources", [])
-    return [one for name in names for one in yaml.safe_load_all((folder / name).read_text())]
+    return [
+        resource for name in names for resource in yaml.safe_load_all((folder / name).read_text())
+    ]
 
 
 def _part(*folders):
     """Return the CRDs, the controllers and the RBAC rules that these kustomize folders add."""
     part = {name: [] for name in (*_GROUPS.values(), *_RULES.values())}
     for folder in folders:
-        for one in _resources(folder):
-            if one["kind"] in _GROUPS:
-                part[_GROUPS[one["kind"]]].append(one)
-            elif one["kind"] == "ClusterRole":
-                part[_RULES[one["metadata"]["name"]]] += one["rules"]
+        for resource in _resources(folder):
+            if resource["kind"] in _GROUPS:
+                part[_GROUPS[resource["kind"]]].append(resource)
+            elif resource["kind"] == "ClusterRole":
+                part[_RULES[resource["metadata"]["name"]]] += resource["rules"]
         for patch in _load(folder / "kustomization.yaml").get("patches", []):
             if patch["target"]["kind"] == "ClusterRole":
                 added = [step["value"] for step in yaml.safe_load(patch["patch"])]
@@ -133,12 +135,12 @@ def _schema(values):
         "monitoring.namespace": _NAMESPACE,
         "existingMetacontroller.namespace": _NAMESPACE,
         **{
-            f"settings.{one}": _SECONDS
-            for one in ("pollingInterval", "watchInterval", "maxReadLag")
+            f"settings.{name}": _SECONDS
+            for name in ("pollingInterval", "watchInterval", "maxReadLag")
         },
     }
 
-    def of(value, path):
+    def schema_for(value, path):
         if path in exceptions:
             return exceptions[path]
         if isinstance(value, list):
@@ -146,16 +148,21 @@ def _schema(values):
         if path.lower().endswith(("labels", "annotations", "selector")) and value == {}:
             return _TEXTS
         if isinstance(value, dict) and value:
-            inner = {key: of(one, f"{path}.{key}".lstrip(".")) for key, one in value.items()}
+            inner = {
+                key: schema_for(default, f"{path}.{key}".lstrip("."))
+                for key, default in value.items()
+            }
             # Helm drops a key that is set to null, and its default with it.
-            required = [key for key, one in value.items() if one and key not in _MAY_BE_NULL]
+            required = [
+                key for key, default in value.items() if default and key not in _MAY_BE_NULL
+            ]
             closed = {"type": "object", "additionalProperties": False}
             return closed | {"required": required, "properties": inner}
         return {"type": _TYPES[type(value)]}
 
     # A chart that has this one as a dependency passes `global`, and often `enabled`.
     # Helm adds a key for the placeholder.
-    root = of(values | {"global": {}, "enabled": False, "metacontroller-helm": {}}, "")
+    root = schema_for(values | {"global": {}, "enabled": False, "metacontroller-helm": {}}, "")
     return {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": HEADER[2:-1], **root}
 
 

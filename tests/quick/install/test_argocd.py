@@ -49,7 +49,11 @@ def health(hooks, tmp_path):
         verdict, _, message = output.partition(" ")
         if message == WAITING:
             return verdict, None
-        (synced,) = [one for one in parent["status"]["conditions"] if one["type"] == "Synced"]
+        (synced,) = [
+            condition
+            for condition in parent["status"]["conditions"]
+            if condition["type"] == "Synced"
+        ]
         assert message == synced["message"]
         return verdict, synced["reason"]
 
@@ -208,7 +212,9 @@ def test_the_annotation_that_holds_data_is_masked():
 
 
 def test_the_applications_follow_the_docs_and_install_the_controllers_last(tmp_path):
-    first, second = (one["spec"] for one in files.documents(FOLDER / "application.yaml"))
+    first, second = (
+        application["spec"] for application in files.documents(FOLDER / "application.yaml")
+    )
     engine, repository = first["sources"]
     page = (files.ROOT / "docs/install.md").read_text()
     assert (
@@ -224,9 +230,9 @@ def test_the_applications_follow_the_docs_and_install_the_controllers_last(tmp_p
     assert subject["namespace"] == first["destination"]["namespace"]
     waves = {
         (
-            one["kind"].endswith("Controller"),
-            one["metadata"].get("annotations", {}).get("argocd.argoproj.io/sync-wave"),
+            resource["kind"].endswith("Controller"),
+            resource["metadata"].get("annotations", {}).get("argocd.argoproj.io/sync-wave"),
         )
-        for one in objects.values()
+        for resource in objects.values()
     }
     assert waves == {(False, None), (True, "1")}

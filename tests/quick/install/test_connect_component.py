@@ -21,14 +21,14 @@ def pod(added):
 
 
 def env(container):
-    return {one["name"]: one["value"] for one in container["env"]}
+    return {variable["name"]: variable["value"] for variable in container["env"]}
 
 
 def test_the_default_host_leads_to_the_api_container(added, pod):
     config, service = overlays.base("ConfigMap"), added["Service"]
     url = urlsplit(config["data"]["OP_CONNECT_HOST"])
     (port,) = service["spec"]["ports"]
-    assert {one["metadata"]["namespace"] for one in added.values()} == {
+    assert {resource["metadata"]["namespace"] for resource in added.values()} == {
         config["metadata"]["namespace"]
     }
     assert url[:2] == ("http", f"{service['metadata']['name']}:{port['port']}")
@@ -58,22 +58,24 @@ def test_the_two_containers_find_each_other_and_share_no_port(pod):
     api, sync = map(env, pod["containers"])
     assert api["OP_BUS_PEERS"] == f"localhost:{sync['OP_BUS_PORT']}"
     assert sync["OP_BUS_PEERS"] == f"localhost:{api['OP_BUS_PORT']}"
-    assert len({one[name] for one in (api, sync) for name in ("OP_BUS_PORT", "OP_HTTP_PORT")}) == 4
+    assert len({env[name] for env in (api, sync) for name in ("OP_BUS_PORT", "OP_HTTP_PORT")}) == 4
 
 
 def test_the_images_and_credentials_are_those_of_the_docs(pod):
     page = (files.ROOT / "docs/install.md").read_text()
     version = re.search(r"runs Connect (\d+\.\d+\.\d+)", page)[1]
     name, key = re.search(r"create secret generic (op-\S+) --from-file=(\S+)", page).groups()
-    (volume,) = (one for one in pod["volumes"] if "secret" in one)
+    (volume,) = (volume for volume in pod["volumes"] if "secret" in volume)
     assert volume["secret"] == {"secretName": name, "items": [{"key": key, "path": key}]}
     for container in pod["containers"]:
         assert container["image"] == f"docker.io/1password/{container['name']}:{version}"
-        (mount,) = (one for one in container["volumeMounts"] if one["name"] == volume["name"])
+        (mount,) = (mount for mount in container["volumeMounts"] if mount["name"] == volume["name"])
         assert (mount["mountPath"], mount["subPath"]) == (env(container)["OP_SESSION"], key)
 
 
 def test_the_disk_is_bounded_as_the_docs_say(pod):
-    (size,) = (one["emptyDir"]["sizeLimit"] for one in pod["volumes"] if "emptyDir" in one)
+    (size,) = (volume["emptyDir"]["sizeLimit"] for volume in pod["volumes"] if "emptyDir" in volume)
     assert f"`sizeLimit` of {size}" in (files.ROOT / "docs/install.md").read_text()
-    assert all(one["securityContext"]["readOnlyRootFilesystem"] for one in pod["containers"])
+    assert all(
+        container["securityContext"]["readOnlyRootFilesystem"] for container in pod["containers"]
+    )

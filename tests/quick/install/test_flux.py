@@ -10,9 +10,9 @@ from tests.support import chart, clients, files
 
 ENTRY = files.ROOT / "examples/flux/ophooks.yaml"
 KUSTOMIZATIONS = {
-    one["metadata"]["name"]: one["spec"]
-    for one in files.documents(ENTRY)
-    if one["kind"] == "Kustomization"
+    resource["metadata"]["name"]: resource["spec"]
+    for resource in files.documents(ENTRY)
+    if resource["kind"] == "Kustomization"
 }
 
 
@@ -49,29 +49,33 @@ def test_every_key_is_one_that_flux_knows(flux):
         for version in crd["spec"]["versions"]
     }
     objects = files.documents(ENTRY) + build(flux, "metacontroller") + build(flux, "ophooks")
-    custom = [one for one in objects if one["apiVersion"] != "v1"]
+    custom = [resource for resource in objects if resource["apiVersion"] != "v1"]
     assert len(custom) == 6
-    for one in custom:
-        validator = jsonschema.Draft7Validator(schemas[one["apiVersion"], one["kind"]])
-        validator.validate(one)
-        assert not validator.is_valid(one | {"spec": one["spec"] | {"typo": 1}})
+    for resource in custom:
+        validator = jsonschema.Draft7Validator(schemas[resource["apiVersion"], resource["kind"]])
+        validator.validate(resource)
+        assert not validator.is_valid(resource | {"spec": resource["spec"] | {"typo": 1}})
 
 
 def test_metacontroller_gets_the_chart_and_the_values_of_the_docs(flux):
-    built = {one["kind"]: one for one in build(flux, "metacontroller")}
+    built = {resource["kind"]: resource for resource in build(flux, "metacontroller")}
     source, release = built["OCIRepository"], built["HelmRelease"]["spec"]
     page = (files.ROOT / "docs/install.md").read_text()
     assert f"{source['spec']['url']} --version {source['spec']['ref']['tag']} " in page
     assert release["chartRef"]["name"] == source["metadata"]["name"]
     config = built["ConfigMap"]
-    assert {one["name"] for one in release["valuesFrom"]} == {config["metadata"]["name"]}
-    given = [config["data"][one.get("valuesKey", "values.yaml")] for one in release["valuesFrom"]]
+    assert {source["name"] for source in release["valuesFrom"]} == {config["metadata"]["name"]}
+    given = [
+        config["data"][source.get("valuesKey", "values.yaml")] for source in release["valuesFrom"]
+    ]
     named = re.findall(r"--values (metacontroller/\S+)", page)
     assert given == [(files.ROOT / path).read_text() for path in named]
 
 
 def test_the_chart_takes_the_values_and_waits_for_metacontroller(flux, tmp_path):
-    (release,) = (one["spec"] for one in build(flux, "ophooks") if one["kind"] == "HelmRelease")
+    (release,) = (
+        resource["spec"] for resource in build(flux, "ophooks") if resource["kind"] == "HelmRelease"
+    )
     folder = files.ROOT / release["chart"]["spec"]["chart"]
     objects = chart.render(tmp_path, release["values"], chart=folder)
     assert ("ClusterRoleBinding", "ophooks-controllers") in objects

@@ -26,14 +26,16 @@ def container(template):
 
 
 def of_kind(install, *kinds):
-    found = [one for one in install if one["kind"] in kinds]
-    assert found
-    return found
+    resources = [resource for resource in install if resource["kind"] in kinds]
+    assert resources
+    return resources
 
 
 def ours(install, kind):
-    (found,) = (one for one in of_kind(install, kind) if one["metadata"]["name"] == "ophooks")
-    return found
+    (named,) = (
+        resource for resource in of_kind(install, kind) if resource["metadata"]["name"] == "ophooks"
+    )
+    return named
 
 
 def test_two_replicas_are_selected_by_the_service_the_budget_and_the_policy(install, template):
@@ -66,8 +68,14 @@ def test_a_probe_asks_for_what_the_app_serves(hooks, container, probe):
 
 def test_the_pods_settings_are_enough_to_start(install, container, tmp_path):
     name = container["envFrom"][0]["configMapRef"]["name"]
-    (config,) = (one for one in of_kind(install, "ConfigMap") if one["metadata"]["name"] == name)
-    env = config["data"] | {one["name"]: one.get("value", "") for one in container["env"]}
+    (config,) = (
+        resource
+        for resource in of_kind(install, "ConfigMap")
+        if resource["metadata"]["name"] == name
+    )
+    env = config["data"] | {
+        variable["name"]: variable.get("value", "") for variable in container["env"]
+    }
     mounts = tuple(mount["mountPath"] for mount in container["volumeMounts"])
     (tmp_path / "token").write_text("mounted")
     env |= {name: str(tmp_path / "token") for name, path in env.items() if path.startswith(mounts)}
@@ -77,7 +85,9 @@ def test_the_pods_settings_are_enough_to_start(install, container, tmp_path):
 def test_every_hook_is_an_authorised_v2_call_to_a_route_of_the_service(install, template):
     port = ours(install, "Service")["spec"]["ports"][0]["port"]
     mounted = [
-        one["secret"]["secretName"] for one in template["spec"]["volumes"] if "secret" in one
+        volume["secret"]["secretName"]
+        for volume in template["spec"]["volumes"]
+        if "secret" in volume
     ]
     for controller in of_kind(install, *CONTROLLERS):
         assert "sync" in controller["spec"]["hooks"]
@@ -90,7 +100,9 @@ def test_every_hook_is_an_authorised_v2_call_to_a_route_of_the_service(install, 
 
 
 def test_no_deletion_waits_for_a_hook(install):
-    assert not any("finalize" in one["spec"]["hooks"] for one in of_kind(install, *CONTROLLERS))
+    assert not any(
+        "finalize" in controller["spec"]["hooks"] for controller in of_kind(install, *CONTROLLERS)
+    )
 
 
 def test_no_role_has_a_wildcard_and_none_is_borrowed(install):
@@ -100,7 +112,8 @@ def test_no_role_has_a_wildcard_and_none_is_borrowed(install):
         word for rule in rules for words in rule.values() for word in words if "*" in word
     ] == []
     bound = {
-        one["roleRef"]["name"] for one in of_kind(install, "ClusterRoleBinding", "RoleBinding")
+        binding["roleRef"]["name"]
+        for binding in of_kind(install, "ClusterRoleBinding", "RoleBinding")
     }
     assert bound <= {role["metadata"]["name"] for role in roles}
 

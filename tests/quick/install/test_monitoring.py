@@ -49,7 +49,7 @@ def evaluate(folder, series, checks):
             {
                 "eval_time": f"{minute}m",
                 "expr": query,
-                "exp_samples": [{"labels": one, "value": 1} for one in labels],
+                "exp_samples": [{"labels": sample, "value": 1} for sample in labels],
             }
             for minute, query, labels in checks
         ],
@@ -158,7 +158,7 @@ def test_the_query_of_the_docs_counts_an_object_once_whichever_replicas_report_i
     (query,) = re.findall(r"```promql\n(.*)\n", (files.ROOT / "docs/monitoring.md").read_text())
     assert query in QUERIES
     seen = [("a", "1"), ("a", "2"), ("b", "2"), ("b", "3")]
-    series = {unsynced("ItemNotFound", *one): "1" for one in seen}
+    series = {unsynced("ItemNotFound", *report): "1" for report in seen}
     expected = ['{namespace="shop",reason="ItemNotFound"}']
     evaluate(tmp_path, series, [(0, f"{query} == bool 3", expected)])
 
@@ -237,8 +237,8 @@ def test_the_metrics_that_are_served_are_those_in_use_and_in_the_docs(hooks):
     def names(*texts):
         return set(re.findall(r"\bophooks_\w+", " ".join(texts)))
 
-    def families(found):
-        return {re.sub(r"_(bucket|count|sum)$", "", name) for name in found}
+    def families(names):
+        return {re.sub(r"_(bucket|count|sum)$", "", name) for name in names}
 
     waiting_for_its_window(hooks, hooks.synced())
     hooks.ask("Typo", "typo")
@@ -265,7 +265,7 @@ def test_the_component_scrapes_the_service_and_ships_the_same_rules_and_dashboar
         assert "release" in added[kind]["metadata"]["labels"]
 
     service, monitor = overlays.base("Service"), added["ServiceMonitor"]["spec"]
-    assert {one["metadata"]["namespace"] for one in added.values()} == {"ophooks"}
+    assert {resource["metadata"]["namespace"] for resource in added.values()} == {"ophooks"}
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert monitor["endpoints"][0]["honorLabels"]
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
