@@ -1,8 +1,6 @@
-"""A client for the routes of 1Password Connect that we need.
+"""Read and write 1Password through a Connect server.
 
 No text of a reply or of a library's error reaches a Problem: either could quote a value.
-
-The requests that write through Connect, and what their statuses mean.
 """
 
 import json
@@ -32,8 +30,9 @@ MAX_ITEM_BYTES = 8 * 1024 * 1024
 
 _POOL_SIZE = 32
 
-_REFUSALS: dict[int, tuple[Reason, str]] = {
-    HTTPStatus.UNAUTHORIZED: (Reason.UNAUTHORIZED, "Check OP_CONNECT_TOKEN; it may have expired."),
+_CHECK_TOKEN = "Check OP_CONNECT_TOKEN; it may have expired."
+_WRITE_REFUSALS: dict[int, tuple[Reason, str]] = {
+    HTTPStatus.UNAUTHORIZED: (Reason.UNAUTHORIZED, _CHECK_TOKEN),
     HTTPStatus.FORBIDDEN: (Reason.READ_ONLY, "Give the token write access to the vault."),
     HTTPStatus.CONFLICT: (Reason.SOURCE_BEHIND, "The item has changed in the meantime."),
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: (Reason.TOO_LARGE, "Write fewer or smaller values."),
@@ -68,12 +67,9 @@ class ConnectClient:
             raise Problem(Reason.VAULT_NOT_FOUND, message) from None
 
     def item(self, vault_id: str, item_id: str) -> Item | None:
+        route = f"/v1/vaults/{vault_id}/items/{item_id}"
         try:
-            return self._json(
-                f"/v1/vaults/{vault_id}/items/{item_id}",
-                lambda reply: replies.item(reply, vault_id, item_id),
-                MAX_ITEM_BYTES,
-            )
+            return self._json(route, lambda reply: replies.item(reply, vault_id, item_id))
         except _NotFound:
             return None
 
@@ -94,15 +90,20 @@ class ConnectClient:
     def write(self, change: ItemChange) -> None:
         method, route, body = _write_request(change)
         status, _ = self._call(method, route, MAX_ITEM_BYTES, json.dumps(body).encode())
-        _check_write_status(status)
+        if HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            reason, advice = _WRITE_REFUSALS.get(status, (Reason.WRITE_REFUSED, "Check its logs."))
+            raise Problem(reason, f"Connect refuses the write ({status}). {advice}")
+        if status not in (HTTPStatus.OK, HTTPStatus.CREATED):
+            message = f"Connect answers {status} to the write. Check its logs."
+            raise MayHaveWritten(Reason.UNREACHABLE, message)
 
     def health(self) -> dict[str, str]:
         try:
-            return self._json("/health", replies.health, MAX_ITEM_BYTES)
+            return self._json("/health", replies.health)
         except _NotFound:
             raise _bad_reply("404 for /health") from None
 
-    def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int) -> T:
+    def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int = MAX_ITEM_BYTES) -> T:
         body = self._get(route, max_bytes)
         try:
             return parse(json.loads(body))
@@ -121,8 +122,18 @@ class ConnectClient:
 
     def _get(self, route: str, max_bytes: int) -> bytes:
         status, body = self._call("GET", route, max_bytes)
-        _check_status(status)
-        return body
+        if status == HTTPStatus.OK:
+            return body
+        if status == HTTPStatus.NOT_FOUND:
+            raise _NotFound
+        if status == HTTPStatus.UNAUTHORIZED:
+            raise Problem(Reason.UNAUTHORIZED, f"Connect refuses the token (401). {_CHECK_TOKEN}")
+        if status == HTTPStatus.FORBIDDEN:
+            advice = "If this lasts, give the token access to the vault."
+            raise Problem(Reason.FORBIDDEN, f"Connect denies access (403). {advice}")
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise Problem(Reason.UNREACHABLE, f"Connect answers {status}. Check its logs.")
+        raise _bad_reply(str(status))
 
     def _call(
         self, method: str, route: str, max_bytes: int, sent: bytes | None = None
@@ -130,6 +141,8 @@ class ConnectClient:
         ends = time.monotonic() + self._deadline
         bearer = f"Bearer {current_token(self._config.token)}"
         headers = {"Authorization": bearer, "Accept": "*/*", "Accept-Encoding": "gzip"}
+        # A write that fails on its way may still have arrived, unless no connection was made.
+        failure = MayHaveWritten if sent else Problem
         try:
             pool, base_url = self._pool
             with pool.urlopen(
@@ -145,15 +158,15 @@ class ConnectClient:
                 # Read an error's body too, or its connection cannot be used again.
                 return response.status, _read(response, max_bytes, ends)
         except Problem as problem:
-            raise (MayHaveWritten if sent else Problem)(problem.reason, problem.message) from None
+            raise failure(problem.reason, problem.message) from None
         except urllib3.exceptions.SSLError:
             message = "The TLS handshake with Connect failed. For a private CA, set SSL_CERT_FILE."
-            raise (MayHaveWritten if sent else Problem)(Reason.UNREACHABLE, message) from None
+            raise failure(Reason.UNREACHABLE, message) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
             message = "Connect does not answer. Check that it runs, and OP_CONNECT_HOST."
-            may_have_arrived = sent and not isinstance(error, urllib3.exceptions.NewConnectionError)
-            kind = MayHaveWritten if may_have_arrived else Problem
-            raise kind(Reason.UNREACHABLE, message) from None
+            if isinstance(error, urllib3.exceptions.NewConnectionError):
+                failure = Problem
+            raise failure(Reason.UNREACHABLE, message) from None
 
 
 def _read(response: urllib3.BaseHTTPResponse, max_bytes: int, ends: float) -> bytes:
@@ -170,21 +183,6 @@ def _read(response: urllib3.BaseHTTPResponse, max_bytes: int, ends: float) -> by
         if time.monotonic() > ends:
             raise TimeoutError
     return bytes(body)
-
-
-def _check_status(status: int) -> None:
-    if status == HTTPStatus.NOT_FOUND:
-        raise _NotFound
-    if status == HTTPStatus.UNAUTHORIZED:
-        message = "Connect refuses the token (401). Check OP_CONNECT_TOKEN; it may have expired."
-        raise Problem(Reason.UNAUTHORIZED, message)
-    if status == HTTPStatus.FORBIDDEN:
-        message = "Connect denies access (403). If this lasts, give the token access to the vault."
-        raise Problem(Reason.FORBIDDEN, message)
-    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
-        raise Problem(Reason.UNREACHABLE, f"Connect answers {status}. Check its logs.")
-    if status != HTTPStatus.OK:
-        raise _bad_reply(str(status))
 
 
 def _bad_reply(what: str) -> Problem:
@@ -211,16 +209,6 @@ def _write_request(change: ItemChange) -> tuple[str, str, Json | list[Json]]:
         "fields": list(map(_field, change.fields)),
     }
     return "POST", f"/v1/vaults/{change.vault_id}/items", item
-
-
-def _check_write_status(status: int) -> None:
-    if status in (HTTPStatus.OK, HTTPStatus.CREATED):
-        return
-    if not HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR:
-        message = f"Connect answers {status} to the write. Check its logs."
-        raise MayHaveWritten(Reason.UNREACHABLE, message)
-    reason, advice = _REFUSALS.get(status, (Reason.WRITE_REFUSED, "Check its logs."))
-    raise Problem(reason, f"Connect refuses the write ({status}). {advice}")
 
 
 def _operation(field: FieldChange) -> Json:

@@ -1,4 +1,4 @@
-"""What Connect says of itself.
+"""Ask Connect for its health.
 
 Connect keeps serving its copy when it is cut off from 1Password.com, so no other reply shows that.
 """
@@ -17,7 +17,7 @@ TIMEOUT_SECONDS = 3.0  # Prometheus waits 10 s for a scrape.
 # Connect's text reaches no label or message, so any other part is left out.
 _PARTS = ("1Password", "account_data", "sqlite", "sync")
 _GOOD = ("ACTIVE", "AVAILABLE")
-# A server that has its data and serves it can report this.
+# A healthy server, which has its data and serves it, can still report this status.
 _NOT_YET_USED = ("1Password", "UNINITIALIZED")
 
 
@@ -35,7 +35,7 @@ def ask(client: ConnectClient) -> dict[str, bool]:
 
 
 class ConnectHealth:
-    """Asks when /metrics is read, and once a minute at most."""
+    """Gives /metrics the health of each part, and asks Connect once a minute at most."""
 
     def __init__(self, config: settings.Connect, clock: Callable[[], float]) -> None:
         self._client = ConnectClient(config, TIMEOUT_SECONDS)

@@ -1,14 +1,15 @@
-"""Read Connect's JSON.
+"""Turn Connect's JSON into vaults and items.
 
-Unknown keys are fine, and an empty value may be left out. Anything of the wrong shape raises one of
-`MALFORMED`, since a garbled reply that passed for an empty item would empty a Secret.
+Unknown keys are fine, and an empty value may be null or left out. Anything of the wrong shape
+raises one of `MALFORMED`, since a garbled reply that passed for an empty item would empty a Secret.
+A field of the type `Any` is one whose shape must not spoil the rest of the reply.
 """
 
-import re
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Annotated, Any
 
-from ophooks.base.formats import Json
+from msgspec import Meta, Struct, ValidationError, convert
+
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import (
     SAFE_ID,
@@ -22,120 +23,167 @@ from ophooks.onepassword.items import (
     Vault,
 )
 
-T = TypeVar("T")
+# The text of these errors may quote a value.
+MALFORMED = (ValidationError, ValueError, RecursionError)
 
-MALFORMED = (ValueError, TypeError, RecursionError)
-
+_Id = Annotated[str, Meta(pattern=rf"\A{SAFE_ID}\Z")]
+_Number = Annotated[int, Meta(ge=0, lt=10**18)] | bool | None
 _UNDATED = datetime.min.replace(tzinfo=UTC)
+
+
+class _Vault(Struct, rename="camel"):
+    id: _Id
+    name: str | None = None
+    created_at: str | None = None
+    content_version: _Number = None
+    attribute_version: _Number = None
+    items: _Number = None
+
+
+class _Deletion(Struct, gc=False):
+    """The marks of a deleted item. They are read first, since the rest of it may have any shape."""
+
+    state: str | None = None
+    trashed: Any = None
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.state == "DELETED" or self.trashed is True
+
+
+class _Summary(Struct, rename="camel", gc=False):
+    """An item in a list. A long list decodes faster when the garbage collector skips these."""
+
+    id: _Id
+    title: str | None = None
+    created_at: str | None = None
+    updated_at: Any = None
+    version: _Number = None
+    state: str | None = None
+    tags: Any = None
+
+
+class _Section(Struct):
+    id: str | None = None
+    label: str | None = None
+
+
+class _Field(Struct):
+    id: str | None = None
+    label: str | None = None
+    value: str | None = None
+    section: Any = None
+
+
+class _Url(Struct):
+    label: str | None = None
+    href: str | None = None
+    primary: Any = None
+
+
+class _File(Struct):
+    id: _Id
+    name: str | None = None
+    size: _Number = None
+    section: Any = None
+
+
+class _Item(Struct):
+    version: _Number = None
+    category: Any = None
+    tags: list[str] | None = None
+    sections: list[_Section] | None = None
+    fields: list[_Field] | None = None
+    urls: list[_Url] | None = None
+    files: list[_File] | None = None
+
+
+class _Dependency(Struct):
+    service: str | None = None
+    status: str | None = None
+
+
+class _Health(Struct):
+    dependencies: list[_Dependency]
 
 
 def vaults(reply: Any) -> list[Vault]:
     return [
         Vault(
-            id=_id(raw),
-            title=_text(raw, "name"),
-            created=_time(raw, "createdAt"),
-            content_version=_number(raw, "contentVersion"),
-            attribute_version=_number(raw, "attributeVersion") or 0,
-            item_count=_number(raw, "items"),
+            id=vault.id,
+            title=vault.name or "",
+            created=_time(vault.created_at),
+            content_version=_int(vault.content_version),
+            attribute_version=_int(vault.attribute_version) or 0,
+            item_count=_int(vault.items),
         )
-        for raw in _objects(reply)
+        for vault in convert(reply, list[_Vault])
     ]
 
 
 def summaries(reply: Any) -> list[Summary]:
+    marks = convert(reply, list[_Deletion])
+    kept = [raw for raw, mark in zip(reply, marks, strict=True) if not mark.is_deleted]
     return [
         Summary(
-            id=_id(raw),
-            title=_text(raw, "title"),
-            created=_time(raw, "createdAt"),
-            version=_number(raw, "version"),
-            archived=_text(raw, "state") == "ARCHIVED",
-            saved=_time(raw, "updatedAt") if raw.get("updatedAt") else None,
-            title_tags=receipts.title_tags(raw.get("tags")),
+            id=entry.id,
+            title=entry.title or "",
+            created=_time(entry.created_at),
+            version=_int(entry.version),
+            archived=entry.state == "ARCHIVED",
+            saved=_time(convert(entry.updated_at, str)) if entry.updated_at else None,
+            title_tags=receipts.title_tags(entry.tags),
         )
-        for raw in _objects(reply)
-        if not _is_deleted(raw)
+        for entry in convert(kept, list[_Summary])
     ]
 
 
 def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
-    raw = _typed(reply, dict)
-    if _id(raw) != item_id:
+    """Return the item that was asked for, or None if it is deleted."""
+    is_deleted = convert(reply, _Deletion).is_deleted
+    if convert(reply.get("id"), _Id) != item_id:
         raise ValueError("another item")
-    if _is_deleted(raw):
+    if is_deleted:
         return None
-    labels = {_text(one, "id"): _text(one, "label") for one in _objects(_list(raw, "sections"))}
+    raw = convert(reply, _Item)
+    labels = {listed.id or "": listed.label for listed in raw.sections or ()}
 
-    def section(entry: Json) -> Section:
-        found = _typed(entry.get("section") or {}, dict)
-        section_id = _text(found, "id")
-        return Section(section_id, labels.get(section_id) or _text(found, "label"))
+    def section(entry: _Field | _File) -> Section:
+        link = convert(entry.section or {}, dict[str, Any])
+        section_id = convert(link.get("id"), str | None) or ""
+        label = labels.get(section_id) or convert(link.get("label"), str | None)
+        return Section(section_id, label or "")
 
-    found = Item(
-        ref=ItemVersion(vault_id, item_id, _number(raw, "version") or 0),
-        tags=frozenset(_typed(tag, str) for tag in _list(raw, "tags")),
+    stored = Item(
+        ref=ItemVersion(vault_id, item_id, _int(raw.version) or 0),
+        tags=frozenset(raw.tags or ()),
         fields=tuple(
-            Field(_text(one, "label"), _text(one, "value").encode(), _text(one, "id"), section(one))
-            for one in _objects(_list(raw, "fields"))
+            Field(field.label or "", (field.value or "").encode(), field.id or "", section(field))
+            for field in raw.fields or ()
         ),
         urls=tuple(
-            Url(_text(url, "label"), _text(url, "href").encode(), url.get("primary") is True)
-            for url in _objects(_list(raw, "urls"))
+            Url(url.label or "", (url.href or "").encode(), url.primary is True)
+            for url in raw.urls or ()
         ),
         files=tuple(
-            File(_id(file), _text(file, "name"), _number(file, "size") or None, section(file))
-            for file in _objects(_list(raw, "files"))
+            File(file.id, file.name or "", _int(file.size) or None, section(file))
+            for file in raw.files or ()
         ),
-        is_document=raw.get("category") == "DOCUMENT",
+        is_document=raw.category == "DOCUMENT",
     )
-    return receipts.decoded(found)
+    return receipts.decoded(stored)
 
 
 def health(reply: Any) -> dict[str, str]:
     """Return the status of each part of Connect."""
-    parts = _objects(_typed(reply, dict).get("dependencies"))
-    return {_text(part, "service"): _text(part, "status") for part in parts}
+    return {part.service or "": part.status or "" for part in convert(reply, _Health).dependencies}
 
 
-def _typed(value: Any, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"not a {kind.__name__}")
-    return value
+def _int(number: int | None) -> int | None:
+    """Return a number, with true and false as 1 and 0."""
+    return None if number is None else int(number)
 
 
-def _objects(value: Any) -> list[Json]:
-    return [_typed(entry, dict) for entry in _typed(value, list)]
-
-
-def _list(raw: Json, key: str) -> list[Any]:
-    return [] if raw.get(key) is None else _typed(raw[key], list)
-
-
-def _text(raw: Json, key: str) -> str:
-    return "" if raw.get(key) is None else _typed(raw[key], str)
-
-
-def _number(raw: Json, key: str) -> int | None:
-    if raw.get(key) is None:
-        return None
-    if not 0 <= _typed(raw[key], int) < 10**18:
-        raise ValueError("out of range")
-    return int(raw[key])
-
-
-def _id(raw: Json) -> str:
-    found = _text(raw, "id")
-    if not re.fullmatch(SAFE_ID, found):
-        raise ValueError("not an ID")
-    return found
-
-
-def _time(raw: Json, key: str) -> datetime:
-    text = _text(raw, key)
+def _time(text: str | None) -> datetime:
     moment = datetime.fromisoformat(text) if text else _UNDATED
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def _is_deleted(raw: Json) -> bool:
-    return _text(raw, "state") == "DELETED" or raw.get("trashed") is True
