@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from datetime import timedelta
+from importlib import metadata
 from pathlib import Path
 
 import onepassword
@@ -10,7 +11,9 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.kube.objects import timestamp
+from ophooks.onepassword.items import ItemChange
 from ophooks.onepassword.service_account.client import PHRASES, ServiceAccountClient
+from ophooks.version import VERSION
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.support import files
 from tests.support.canary import CANARY, leaks
@@ -184,6 +187,36 @@ def test_a_failed_sign_in_has_the_reason_of_its_cause(hooks, sdk, status, reason
     hooks.clock.advance(600)
     assert hooks.sync().outcome == ("Unknown", reason)
     assert len(sdk.calls) == (1 if status == 429 else 2)
+
+
+def test_signing_in_gives_our_version_and_needs_no_installed_package(hooks, sdk, monkeypatch):
+    def not_installed(name):
+        raise metadata.PackageNotFoundError(name)
+
+    async def authenticate(auth, integration_name, integration_version):
+        integrations.append((integration_name, integration_version))
+        return sdk
+
+    integrations, sdk.authenticate = [], authenticate
+    monkeypatch.setattr(metadata, "version", not_installed)
+    replica(hooks, sdk)
+    hooks.synced()
+    assert integrations == [("ophooks", f"v{VERSION}")]
+
+
+@pytest.mark.parametrize("bug", [AttributeError, ImportError, KeyError, TypeError])
+def test_a_bug_in_a_read_or_a_write_is_not_taken_for_an_outage(hooks, sdk, bug):
+    replica(hooks, sdk)
+    hooks.synced()
+    sdk.error = bug(CANARY)
+    hooks.clock.advance(600)
+    answer = hooks.sync()
+    assert (answer.outcome, answer.data) == (("True", "InternalError"), {"key": "one"})
+    assert not leaks(str(answer.body))
+    with pytest.raises(bug):
+        ServiceAccountClient(hooks.context.settings.source, sdk.authenticate).write(
+            ItemChange(hooks.vault, "New", None, ())
+        )
 
 
 def test_a_rate_limit_in_the_first_list_of_vaults_backs_off(hooks, sdk):

@@ -9,17 +9,18 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from importlib import metadata
 from typing import Any, TypeVar
 
 import onepassword as sdk
 
 from ophooks import settings
+from ophooks.base.backoff import Backoff
 from ophooks.base.problems import Problem, Reason
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import (
     NO_SECTION,
     Field,
+    FieldChange,
     File,
     Item,
     ItemChange,
@@ -29,19 +30,21 @@ from ophooks.onepassword.items import (
     Url,
     Vault,
 )
-from ophooks.onepassword.service_account import writes
 from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten, current_token
+from ophooks.version import VERSION
 
 T = TypeVar("T")
 
-Authenticate = Callable[..., Awaitable[Any]]
+_INTEGRATION = {"integration_name": "ophooks", "integration_version": f"v{VERSION}"}
 
 # The SDK does not say when a limit ends. The limits are by the hour and by the day.
-FIRST_BACK_OFF_SECONDS = 15 * 60
-LONGEST_BACK_OFF_SECONDS = 60 * 60
+_BACKOFF = Backoff(first=15 * 60, longest=60 * 60)
 
 # Item times have whole seconds. The rest allows for a clock that is ahead of 1Password's.
 RECENT_EDIT = timedelta(seconds=60)
+
+# These come from a fault in the code or the install, so they must not pass for an outage.
+_BUGS = (AssertionError, AttributeError, ImportError, LookupError, NameError, TypeError)
 
 # What the SDK's errors say, at sign-in or later. Any other error counts as an outage.
 PHRASES = {
@@ -71,15 +74,34 @@ _MESSAGES = {
     Reason.UNREACHABLE: "A request to 1Password failed. Check the network, and 1Password's status.",
 }
 
+# What the SDK's errors say when nothing was written.
+_WRITE_REFUSALS = {
+    "have the right permissions": Reason.READ_ONLY,
+    "not sufficient permissions": Reason.READ_ONLY,
+    "item is not up to date": Reason.SOURCE_BEHIND,
+    "race condition when updating items": Reason.SOURCE_BEHIND,
+    "a conflict occurred on the server": Reason.SOURCE_BEHIND,
+    "item is too big": Reason.TOO_LARGE,
+    "bad request body": Reason.WRITE_REFUSED,
+    "invalid user input": Reason.WRITE_REFUSED,
+    "Editing is not supported": Reason.WRITE_REFUSED,
+}
+_WRITE_ADVICE = {
+    Reason.READ_ONLY: "Use a service account that may write to the vault.",
+    Reason.SOURCE_BEHIND: "The item or its vault has changed in the meantime.",
+    Reason.TOO_LARGE: "The item would be too large. Write fewer or smaller values.",
+    Reason.WRITE_REFUSED: "The item may have a field that its SDK cannot save. Name another item.",
+}
 
-class _BackOff:
-    """The pause after a rate limit."""
+
+class _RateLimitPause:
+    """Keeps requests from being sent for a while after one has met a rate limit."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._until = clock()
-        self.seconds = 0.0
+        self._seconds = 0.0
 
     def check(self) -> None:
         if self._clock() < self._until:
@@ -89,9 +111,11 @@ class _BackOff:
         with self._lock:
             # Calls that were under way together meet the same limit, and count once.
             if self._clock() >= self._until:
-                longer = max(FIRST_BACK_OFF_SECONDS, 2 * self.seconds)
-                self.seconds = min(longer, LONGEST_BACK_OFF_SECONDS)
-                self._until = self._clock() + self.seconds
+                self._seconds = _BACKOFF.after(self._seconds)
+                self._until = self._clock() + self._seconds
+
+    def reset(self) -> None:
+        self._seconds = 0
 
 
 class ServiceAccountClient:
@@ -101,7 +125,7 @@ class ServiceAccountClient:
     def __init__(
         self,
         config: settings.ServiceAccount,
-        authenticate: Authenticate | None = None,
+        authenticate: Callable[..., Awaitable[Any]] | None = None,
         clock: Callable[[], float] = time.monotonic,
         now: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
@@ -111,7 +135,7 @@ class ServiceAccountClient:
         self._lock = threading.Lock()
         self._session: tuple[str, Any] | None = None
         # Writes have a lower limit of their own, which must not stop reads.
-        self._reads, self._writes = _BackOff(clock), _BackOff(clock)
+        self._reads, self._writes = _RateLimitPause(clock), _RateLimitPause(clock)
 
     def vaults(self) -> list[Vault]:
         return [
@@ -126,8 +150,7 @@ class ServiceAccountClient:
         ]
 
     def summaries(self, vault_id: str) -> list[Summary]:
-        states = sdk.ItemListFilterByStateInner(active=True, archived=False)
-        active, asked = sdk.ItemListFilterByState(content=states), self._now()
+        active, asked = _state_filter(archived=False), self._now()
         return [
             Summary(
                 id=item.id,
@@ -143,11 +166,13 @@ class ServiceAccountClient:
     def item(self, vault_id: str, item_id: str) -> Item:
         asked = self._now()
         item = self._call(lambda client: client.items.get(vault_id, item_id))
-        sections = {one.id: Section(one.id, one.title) for one in item.sections}
-        files = [(one.attributes, sections.get(one.section_id, NO_SECTION)) for one in item.files]
+        sections = {section.id: Section(section.id, section.title) for section in item.sections}
+        files = [
+            (file.attributes, sections.get(file.section_id, NO_SECTION)) for file in item.files
+        ]
         if item.document:
             files.append((item.document, NO_SECTION))
-        found = Item(
+        stored = Item(
             ref=ItemVersion(vault_id, item_id, item.version),
             tags=frozenset(item.tags),
             fields=tuple(_fields(item, sections)),
@@ -159,7 +184,7 @@ class ServiceAccountClient:
             updated=_settled(item.updated_at, asked),
             is_document=item.category is sdk.ItemCategory.DOCUMENT,
         )
-        return receipts.decoded(found)
+        return receipts.decoded(stored)
 
     def file(self, item: Item, file: File) -> bytes:
         attributes = sdk.FileAttributes(id=file.id, name=file.label, size=file.size or 0)
@@ -168,42 +193,45 @@ class ServiceAccountClient:
 
     def write(self, change: ItemChange) -> None:
         try:
-            self._call(lambda client: writes.write(client, change), self._writes)
+            self._call(lambda client: _write(client, change), self._writes)
         except Problem as problem:
             if problem.reason is Reason.UNREACHABLE:
                 raise MayHaveWritten(problem.reason, problem.message) from None
             raise
 
-    def _call(self, request: Callable[[Any], Awaitable[Any]], limit: _BackOff | None = None) -> Any:
-        limit = limit or self._reads
-        limit.check()
+    def _call(
+        self, request: Callable[[Any], Awaitable[Any]], pause: _RateLimitPause | None = None
+    ) -> Any:
+        pause = pause or self._reads
+        pause.check()
         try:
             result = _run(request(self._client()))
-        except Problem:
+        except (Problem, *_BUGS):
             raise
         except Exception as error:  # noqa: BLE001 - the SDK has no narrower type.
-            reason = _reason(error)
+            is_limit = isinstance(error, sdk.RateLimitExceededException)
+            reason = Reason.RATE_LIMITED if is_limit else _reason_in(error, PHRASES)
             if reason is Reason.RATE_LIMITED:
-                limit.start()
-            raise _problem(reason) from None
-        limit.seconds = 0
+                pause.start()
+            raise _problem(reason or Reason.UNREACHABLE) from None
+        pause.reset()
         return result
 
     def _client(self) -> Any:
         token = current_token(self._config.token)
         with self._lock:
             if self._session is None or self._session[0] != token:
-                self._session = token, self._sign_in(token)
+                self._session = token, _run(self._authenticate(auth=token, **_INTEGRATION))
             return self._session[1]
-
-    def _sign_in(self, token: str) -> Any:
-        version = f"v{metadata.version('ophooks')}"
-        integration = {"integration_name": "ophooks", "integration_version": version}
-        return _run(self._authenticate(auth=token, **integration))
 
 
 def _run(call: Awaitable[T]) -> T:
     return asyncio.run(asyncio.wait_for(call, DEADLINE_SECONDS))
+
+
+def _state_filter(*, archived: bool) -> Any:
+    states = sdk.ItemListFilterByStateInner(active=not archived, archived=archived)
+    return sdk.ItemListFilterByState(content=states)
 
 
 def _fields(item: Any, sections: dict[str, Section]) -> Iterator[Field]:
@@ -230,12 +258,67 @@ def _zoned(moment: datetime) -> datetime:
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
-def _reason(error: Exception) -> Reason:
-    if isinstance(error, sdk.RateLimitExceededException):
-        return Reason.RATE_LIMITED
-    text = str(error)
-    return next((PHRASES[phrase] for phrase in PHRASES if phrase in text), Reason.UNREACHABLE)
+def _reason_in(error: Exception, phrases: dict[str, Reason]) -> Reason | None:
+    """Return the reason for the first of the phrases that an error's text has."""
+    return next((reason for phrase, reason in phrases.items() if phrase in str(error)), None)
 
 
 def _problem(reason: Reason) -> Problem:
     return Problem(reason, _MESSAGES[reason])
+
+
+async def _write(client: Any, change: ItemChange) -> None:
+    """Create or update an item. An error that is no known refusal is left to the caller."""
+    try:
+        await (_update if change.item else _create)(client, change)
+    except (Problem, *_BUGS):
+        raise
+    except Exception as error:
+        if reason := _reason_in(error, _WRITE_REFUSALS):
+            raise _refusal(reason) from None
+        raise
+
+
+async def _create(client: Any, change: ItemChange) -> None:
+    if change.is_generated:
+        # The lists that are polled leave archived items out.
+        listed = await client.items.list(change.vault_id, _state_filter(archived=True))
+        receipts.check_never_stored(change.title, map(_summary, listed))
+    await client.items.create(
+        sdk.ItemCreateParams(
+            category=sdk.ItemCategory.SECURENOTE,
+            vault_id=change.vault_id,
+            title=change.title,
+            tags=list(change.tags),
+            fields=list(map(_new_field, change.fields)),
+        )
+    )
+
+
+async def _update(client: Any, change: ItemChange) -> None:
+    """Save the whole item, which is all that the SDK can do. The rest goes back as it came."""
+    assert change.item
+    item = await client.items.get(change.vault_id, change.item.item_id)
+    if item.version != change.item.version:
+        raise _refusal(Reason.SOURCE_BEHIND)
+    texts = {field.id: field.text for field in change.fields if not field.is_new}
+    item.notes = texts.get("notesPlain", item.notes)
+    for field in item.fields:
+        field.value = texts.get(field.id, field.value)
+        field.section_id = field.section_id or None  # The SDK gives an empty ID, but refuses it.
+    item.fields += [_new_field(field) for field in change.fields if field.is_new]
+    await client.items.put(item)
+
+
+def _summary(item: Any) -> Summary:
+    is_archived, tags = item.state is sdk.ItemState.ARCHIVED, receipts.title_tags(item.tags)
+    return Summary(item.id, item.title, item.created_at, None, is_archived, title_tags=tags)
+
+
+def _new_field(field: FieldChange) -> Any:
+    concealed = sdk.ItemFieldType.CONCEALED
+    return sdk.ItemField(id=field.id, title=field.label, field_type=concealed, value=field.text)
+
+
+def _refusal(reason: Reason) -> Problem:
+    return Problem(reason, f"1Password refuses the write. {_WRITE_ADVICE[reason]}")
