@@ -23,13 +23,10 @@ def parse(
     lookups, includes = (_selections(spec, name, own, findings) for name in ("from", "include"))
     items = (selection(spec, own, {}), *lookups) if own else lookups
     names = None
-    if spec.get("from") or is_exact(spec):
-        names = ShortNames(items, frozenset(generated or ()), is_exact(spec))
+    if spec.get("from") or _is_exact(spec):
+        names = ShortNames(items, frozenset(generated or ()), _is_exact(spec))
     written = ("data", "registry") if generated is None else ("templates",)
-    parsed = {
-        name: _parse_templates(section(spec, name), own, findings, "spec", name, names=names)
-        for name in (*written, "vars")
-    }
+    parsed = {name: _templates(spec, name, own, names, findings) for name in (*written, "vars")}
     defined = manifests.present(section(spec, "vars")).keys()
     for name, templates in parsed.items():
         for key, template in templates.items():
@@ -43,18 +40,16 @@ def parse(
     check_size(Recipe(includes, registry, data, parsed["vars"], lookups))
     for name in ("from", "vars"):
         if spec.get(name) and not (data or registry):
-            message = (
-                f"spec.{name} writes no key by itself. Use it in spec.{written[0]}, or remove it."
-            )
-            raise invalid(message, "spec", name)
-    recipe = Recipe(includes, registry, data, _in_order(parsed["vars"]), lookups, is_exact(spec))
+            advice = f"Use it in spec.{written[0]}, or remove it."
+            raise invalid(f"spec.{name} writes no key by itself. {advice}", "spec", name)
+    recipe = Recipe(includes, registry, data, _in_order(parsed["vars"]), lookups, _is_exact(spec))
     if recipe.hashes > recipes.MAX_HASHES:
         message = f"A Secret may use bcrypt {recipes.MAX_HASHES} times at most, since it is slow."
         raise invalid(f"{message} Keep further hashes in 1Password.", "spec")
     return recipe
 
 
-def is_exact(spec: Json) -> bool:
+def _is_exact(spec: Json) -> bool:
     return spec.get("lookup") == "Exact"
 
 
@@ -63,8 +58,8 @@ def selection(spec: Json, path: ItemPath, entry: Json) -> Selection:
     kinds = {kind: entry.get(kind, True) for kind in ("fields", "urls", "files")}
     if not any(kinds.values()):
         raise invalid("It leaves out fields, URLs and files alike. Allow one of them.")
-    exact = is_exact(spec)
-    if exact and (kind := next((one for one in kinds if entry.get(one)), None)):
+    exact = _is_exact(spec)
+    if exact and (kind := next(filter(entry.get, kinds), None)):
         raise invalid("lookup: Exact takes only fields, or a Document's files. Remove one.", kind)
     return Selection(
         path,
@@ -73,7 +68,7 @@ def selection(spec: Json, path: ItemPath, entry: Json) -> Selection:
         keeps_empty=entry.get("keepEmpty", exact),
         underscores=entry.get("keySpelling", "Underscores" if exact else "") == "Underscores",
         decodes=entry.get("decode") == "Base64",
-        renames=tuple((one["from"], one["to"]) for one in entry.get("rename", ())),
+        renames=tuple((rename["from"], rename["to"]) for rename in entry.get("rename", ())),
         is_exact=exact,
         **kinds,
     )
@@ -82,17 +77,17 @@ def selection(spec: Json, path: ItemPath, entry: Json) -> Selection:
 def _selections(
     spec: Json, name: str, own: ItemPath | None, findings: Findings
 ) -> tuple[Selection, ...]:
-    found = []
+    selections = []
     for index, entry in enumerate(map(manifests.present, spec.get(name) or [])):
         with findings.at("spec", name, index):
             with located("itemPath"):
                 path = references.in_own_vault(ItemPath.parse(entry["itemPath"]), own)
-            found.append(selection(spec, path, entry))
-    return tuple(found)
+            selections.append(selection(spec, path, entry))
+    return tuple(selections)
 
 
 def _check_vars(template: Template, defined: Collection[str]) -> None:
-    if name := next((one for one in template.var_names if one not in defined), None):
+    if name := next((var for var in template.var_names if var not in defined), None):
         raise invalid(
             f"spec.vars has no {quoted(name)}.{did_you_mean(name, defined)} Add it there. If it is "
             'Helm\'s, render the chart first, as in "helm template CHART | ophooks validate -".'
@@ -105,7 +100,7 @@ def _check_short_name(
     name = reference.label
     if reference.paths or name in (generated or ()):
         return
-    prefixes = listed(sorted({one.prefix for one in lookups}))
+    prefixes = listed(sorted({lookup.prefix for lookup in lookups}))
     if generated is not None:
         others = f", and names that start with {prefixes}" if lookups else ""
         raise invalid(
@@ -131,16 +126,12 @@ def _in_order(variables: Mapping[str, Template]) -> dict[str, Template]:
         raise invalid(message, "spec", "vars", cycle[0]) from None
 
 
-def _parse_templates(
-    texts: Json,
-    own: ItemPath | None,
-    findings: Findings,
-    *where: str,
-    names: ShortNames | None = None,
+def _templates(
+    spec: Json, name: str, own: ItemPath | None, names: ShortNames | None, findings: Findings
 ) -> dict[str, Template]:
     parsed, count = {}, 0
-    for key, text in manifests.present(texts).items():
-        with findings.at(*where, key):
+    for key, text in manifests.present(section(spec, name)).items():
+        with findings.at("spec", name, key):
             parsed[key] = placeholders.parse(text, own, names)
             count += parsed[key].placeholders
         if count > placeholders.MAX_PLACEHOLDERS:
@@ -149,8 +140,10 @@ def _parse_templates(
 
 
 def check_size(recipe: Recipe) -> None:
+    """Raise if a recipe has too many placeholders, or draws on too many items."""
     with located("spec"):
-        if sum(one.placeholders for one in recipe.templates) > placeholders.MAX_PLACEHOLDERS:
+        count = sum(template.placeholders for template in recipe.templates)
+        if count > placeholders.MAX_PLACEHOLDERS:
             raise placeholders.too_many_placeholders()
         if len(recipe.paths) > recipes.MAX_ITEMS:
             raise invalid(f"A Secret may draw on {recipes.MAX_ITEMS} items at most.")

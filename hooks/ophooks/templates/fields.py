@@ -21,19 +21,19 @@ _MAX_LISTED = 40
 
 
 class _Names(Generic[T]):
-    """An index by label and ID. A key's spelling drops letters, so those are tried last."""
+    """An index by label and ID, and then by the keys that a label gives, which drop letters."""
 
     def __init__(self, named: Iterable[T]) -> None:
         self._exact: defaultdict[str, list[T]] = defaultdict(list)
         self._by_key: defaultdict[str, list[T]] = defaultdict(list)
         self._by_underscores: defaultdict[str, list[T]] = defaultdict(list)
-        for one in named:
-            for name in {folded(one.label), folded(one.id)} - {""}:
-                self._exact[name].append(one)
-            if key := keys.normalise(one.label):
-                self._by_key[folded(key)].append(one)
-            for name in set(map(folded, keys.spellings(one.label) - {one.label, key})):
-                self._by_underscores[name].append(one)
+        for part in named:
+            for name in {folded(part.label), folded(part.id)} - {""}:
+                self._exact[name].append(part)
+            if key := keys.normalise(part.label):
+                self._by_key[folded(key)].append(part)
+            for name in set(map(folded, keys.spellings(part.label) - {part.label, key})):
+                self._by_underscores[name].append(part)
 
     def find(self, name: str) -> list[T]:
         name = folded(name)
@@ -72,23 +72,23 @@ class Fields:
     def usable(self, reference: Reference) -> list[Entry]:
         """Return the entries that fit a reference, less empty ones unless those are allowed."""
         allow_empty = self._allow_empty or reference.is_exact
-        return [one for one in self._fitting(reference) if allow_empty or _has_value(one)]
+        return [entry for entry in self._fitting(reference) if allow_empty or _has_value(entry)]
 
     def labels(self) -> set[str]:
         return {_full_label(entry) for entry in self._entries if _has_value(entry)} - {""}
 
     def _fitting(self, reference: Reference) -> list[Entry]:
         if reference.among or reference.is_exact:
-            found = self._spelled_exactly(reference)
-            if found or reference.among:
-                return found
+            matches = self._spelled_exactly(reference)
+            if matches or reference.among:
+                return matches
         places = [self._anywhere]
         if reference.section:
-            places = [self._within[one] for one in self._sections.find(reference.section)]
-        found = [entry for place in places for entry in place.find(reference.field)]
-        if not (found or reference.section) and folded(reference.field) == "notes":
+            places = [self._within[section] for section in self._sections.find(reference.section)]
+        matches = [entry for place in places for entry in place.find(reference.field)]
+        if not (matches or reference.section) and folded(reference.field) == "notes":
             return self._anywhere.find(NOTES_ID)
-        return found
+        return matches
 
     def _spelled_exactly(self, reference: Reference) -> list[Entry]:
         """Return the entries with that label, or else those whose label gives it with "_"."""
@@ -100,26 +100,28 @@ class Fields:
                 label = selection.renamed(entry.label)
                 for name in {label, keys.underscored(label), keys.with_underscores(label) or label}:
                     index.setdefault(name, []).append(entry)
-        found = self._by_spelling[selection].get(reference.field, [])
+        matches = self._by_spelling[selection].get(reference.field, [])
         if reference.section:
             sections = self._sections.find(reference.section)
-            found = [one for one in found if one.section in sections]
-        found = _prefer(found, lambda one: not isinstance(one, Url))
-        found = _prefer(found, lambda one: isinstance(one, File) == self._item.is_document)
-        return _prefer(found, lambda one: one.label == reference.field)
+            matches = [entry for entry in matches if entry.section in sections]
+        matches = _prefer(matches, lambda entry: not isinstance(entry, Url))
+        matches = _prefer(matches, lambda entry: isinstance(entry, File) == self._item.is_document)
+        return _prefer(matches, lambda entry: entry.label == reference.field)
 
     def _find(self, reference: Reference) -> Entry:
-        found = self._fitting(reference)
-        if not found:
+        matches = self._fitting(reference)
+        if not matches:
             hint = did_you_mean(reference.label, map(_full_label, self._entries))
             raise Problem(
                 Reason.FIELD_NOT_FOUND,
                 f"{quoted(str(reference.path))} has no field, URL or file "
                 f"{quoted(reference.label)}.{hint} It has {self._labels()}.",
             )
-        best = _narrow(found, reference.field)
+        best = _narrow(matches, reference.field)
         if len(best) > 1:
-            names = (_full_label(one) + (f" (ID {one.id})" if one.id else "") for one in best)
+            names = (
+                _full_label(entry) + (f" (ID {entry.id})" if entry.id else "") for entry in best
+            )
             raise Problem(
                 Reason.FIELD_AMBIGUOUS,
                 f"{quoted(reference.label)} fits several entries of {quoted(str(reference.path))}: "
@@ -144,7 +146,7 @@ def value_among(reference: Reference, fields_of: Callable[[Selection], Fields]) 
             within = replace(within, among=(selection,))
         if entries := fields_of(selection).usable(within):
             is_exact = bool(within.among) or any(
-                name == one.id or name in keys.spellings(one.label) for one in entries
+                name == entry.id or name in keys.spellings(entry.label) for entry in entries
             )
             holders.append((is_exact, selection, within))
             if is_exact:
@@ -153,14 +155,14 @@ def value_among(reference: Reference, fields_of: Callable[[Selection], Fields]) 
         return b""
     if not holders:
         names = {
-            one.prefix + one.renamed(name)
-            for one in reference.among
-            for name in fields_of(one).labels()
+            selection.prefix + selection.renamed(name)
+            for selection in reference.among
+            for name in fields_of(selection).labels()
         }
         raise Problem(
             Reason.FIELD_NOT_FOUND,
             f"There is no value for {quoted(reference.label)} in "
-            f"{listed(str(one.path) for one in reference.among)}."
+            f"{listed(map(str, reference.paths))}."
             f"{did_you_mean(reference.label, names)} The names with a value are "
             f"{listed(sorted(names), _MAX_LISTED) or 'none'}.",
         )
@@ -170,6 +172,7 @@ def value_among(reference: Reference, fields_of: Callable[[Selection], Fields]) 
 
 
 def in_format(reference: Reference, value: bytes) -> bytes:
+    """Return the value, in OpenSSH form if the reference asks for that."""
     if not reference.as_openssh or (reference.is_optional and not value):
         return value
     try:
@@ -181,18 +184,19 @@ def in_format(reference: Reference, value: bytes) -> bytes:
         ) from None
 
 
-def _narrow(found: list[Entry], name: str) -> list[Entry]:
+def _narrow(entries: list[Entry], name: str) -> list[Entry]:
+    """Return the best of the entries that fit a name. Several mean that it is ambiguous."""
     # As in 1Password: a reference without a section is the only way to a field that is in none.
-    found = _prefer(found, lambda entry: not entry.section.label)
-    if len({entry.section.id for entry in found if entry.section.label}) > 1:
-        return found
-    found = _prefer(found, _has_value)
-    found = _prefer(found, lambda entry: entry.label == name)
-    found = _prefer(found, lambda entry: entry.id == name)
-    found = _prefer(found, lambda entry: keys.underscored(entry.label) == name)
-    if all(isinstance(entry, Url) for entry in found):
-        return _prefer(found, lambda entry: isinstance(entry, Url) and entry.primary)
-    return found
+    entries = _prefer(entries, lambda entry: not entry.section.label)
+    if len({entry.section.id for entry in entries if entry.section.label}) > 1:
+        return entries
+    entries = _prefer(entries, _has_value)
+    entries = _prefer(entries, lambda entry: entry.label == name)
+    entries = _prefer(entries, lambda entry: entry.id == name)
+    entries = _prefer(entries, lambda entry: keys.underscored(entry.label) == name)
+    if all(isinstance(entry, Url) for entry in entries):
+        return _prefer(entries, lambda entry: isinstance(entry, Url) and entry.primary)
+    return entries
 
 
 def _prefer(entries: list[Entry], is_better: Callable[[Entry], bool]) -> list[Entry]:

@@ -1,6 +1,6 @@
 """The fixed list of filters that a template may put a value through.
 
-Those that Go's templates have too give the same bytes as there, and so as in Helm.
+A filter that Go's templates have too gives the same bytes as it does there, and so as in Helm.
 """
 
 import base64
@@ -36,7 +36,7 @@ NEEDS = {
     **dict.fromkeys(("json", "lower", "upper"), "UTF-8 text"),
 }
 
-# What people who know Helm or External Secrets will try first.
+# The names that Helm and External Secrets have for our filters, to suggest ours.
 _ELSEWHERE = {
     "b64enc": "base64",
     "b64dec": "base64decode",
@@ -51,17 +51,17 @@ _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
 )
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True))
 
-# Of the equivalent prefixes, this is the one that every reader knows. Changing it, the cost or
+# Of bcrypt's equivalent prefixes, every reader knows this one. Changing it, the cost or
 # the salt would rewrite every Secret that has a hash.
-_PREFIX = b"$2a$10$"
+_BCRYPT_PREFIX = b"$2a$10$"
 _LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 _TO_BCRYPT_ALPHABET = bytes.maketrans(_LETTERS + b"+/", b"./" + _LETTERS)
-_REMEMBERED = 10_000  # About 3 MB.
+_CACHED_HASHES = 10_000  # About 3 MB.
 
 
 def _json(value: bytes) -> bytes:
     text = json.dumps(value.decode(), ensure_ascii=False)
-    return _NOT_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
+    return _NOT_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode()
 
 
 def base64_decoded(value: bytes) -> bytes:
@@ -75,49 +75,39 @@ def unquoted(text: str) -> bytes:
         raise invalid('A quoted text has a bad escape. Write \\\\ for \\ and \\" for ".') from None
 
 
-def html_json(value: bytes) -> bytes:
-    def escaped(one: str) -> str:
-        if one in "<>&\u2028\u2029":
-            return f"\\u{ord(one):04x}"
-        return "\\ufffd" if _is_stray_byte(one) else one
+def _html_json(value: bytes) -> bytes:
+    def escaped(char: str) -> str:
+        if char in "<>&\u2028\u2029":
+            return f"\\u{ord(char):04x}"
+        return "\\ufffd" if _is_stray_byte(char) else char
 
-    return _each(json.dumps(_text(value), ensure_ascii=False), escaped)
-
-
-def trim_space(value: bytes) -> bytes:
-    return _text(value).strip(_SPACES).encode(errors="surrogateescape")
+    return _map_characters(json.dumps(_text(value), ensure_ascii=False), escaped)
 
 
-def upper(value: bytes) -> bytes:
-    """Give one character for each, so "ß" stays."""
-    return _each(
-        value.decode(), lambda one: next(c for c in (one.upper(), one.title(), one) if len(c) == 1)
-    )
-
-
-def lower(value: bytes) -> bytes:
-    return _each(value.decode(), lambda one: one.lower()[0])
+def _upper(char: str) -> str:
+    """Return one character in upper case. As in Go, "ß" stays, since it would become two."""
+    return next(form for form in (char.upper(), char.title(), char) if len(form) == 1)
 
 
 def _text(value: bytes) -> str:
     return value.decode(errors="surrogateescape")
 
 
-def _is_stray_byte(one: str) -> bool:
-    return "\udc80" <= one <= "\udcff"
+def _is_stray_byte(char: str) -> bool:
+    return "\udc80" <= char <= "\udcff"
 
 
-def _each(text: str, change: Callable[[str], str]) -> bytes:
-    return text.translate({ord(one): change(one) for one in set(text)}).encode()
+def _map_characters(text: str, change: Callable[[str], str]) -> bytes:
+    return text.translate({ord(char): change(char) for char in set(text)}).encode()
 
 
 def _cache_key(password: bytes, place: str) -> bytes:
     return hmac.digest(place.encode(), password, "sha256")
 
 
-@cached(LRUCache(_REMEMBERED), key=_cache_key, lock=threading.Lock())
+@cached(LRUCache(_CACHED_HASHES), key=_cache_key, lock=threading.Lock())
 def bcrypt_hash(password: bytes, place: str) -> bytes:
-    """Return a hash whose salt follows from `place`. It takes 60 ms, so it is remembered.
+    """Return a hash whose salt follows from `place`. It takes 60 ms, so it is cached.
 
     A random salt would give a new hash at each sync, and so restart the Secret's readers.
     """
@@ -128,34 +118,34 @@ def bcrypt_hash(password: bytes, place: str) -> bytes:
         raise ValueError
     salt = hashlib.sha256(f"ophooks bcrypt {place}".encode()).digest()[:16]
     return bcrypt.hashpw(
-        password, _PREFIX + base64.b64encode(salt)[:22].translate(_TO_BCRYPT_ALPHABET)
+        password, _BCRYPT_PREFIX + base64.b64encode(salt)[:22].translate(_TO_BCRYPT_ALPHABET)
     )
 
 
-def go_quoted(value: bytes) -> bytes:
-    def escaped(one: str) -> str:
-        if one in _ESCAPES:
-            return f"\\{_ESCAPES[one]}"
-        if one.isprintable():
-            return one
-        if one.isascii() or _is_stray_byte(one):
-            return f"\\x{ord(one) & 0xFF:02x}"
-        return f"\\u{ord(one):04x}" if ord(one) < 0x10000 else f"\\U{ord(one):08x}"
+def _go_quoted(value: bytes) -> bytes:
+    def escaped(char: str) -> str:
+        if char in _ESCAPES:
+            return f"\\{_ESCAPES[char]}"
+        if char.isprintable():
+            return char
+        if char.isascii() or _is_stray_byte(char):
+            return f"\\x{ord(char) & 0xFF:02x}"
+        return f"\\u{ord(char):04x}" if ord(char) < 0x10000 else f"\\U{ord(char):08x}"
 
-    return b'"' + _each(_text(value), escaped) + b'"'
+    return b'"' + _map_characters(_text(value), escaped) + b'"'
 
 
 _PLAIN: dict[str, Callable[[bytes], bytes]] = {
     "base64": base64.b64encode,
     "base64decode": base64_decoded,
-    "htmljson": html_json,
+    "htmljson": _html_json,
     "json": _json,
-    "lower": lower,
-    "quote": go_quoted,
+    "lower": lambda value: _map_characters(value.decode(), lambda char: char.lower()[0]),
+    "quote": _go_quoted,
     "sha256": lambda value: hashlib.sha256(value).hexdigest().encode(),
     "trim": bytes.strip,
-    "trimspace": trim_space,
-    "upper": upper,
+    "trimspace": lambda value: _text(value).strip(_SPACES).encode(errors="surrogateescape"),
+    "upper": lambda value: _map_characters(value.decode(), _upper),
     "urlencode": lambda value: quote(value, safe="").encode(),
 }
 NAMES = tuple(sorted([*_PLAIN, *_WITH_TEXTS, "bcrypt", "indent"]))
@@ -171,8 +161,8 @@ class Filter:
     def parse(cls, text: str) -> "Filter":
         if text in _PLAIN or text == "bcrypt":
             return cls(text)
-        if (found := _INDENT.fullmatch(text)) and int(found[1]) <= MAX_INDENT:
-            return cls("indent", int(found[1]))
+        if (match := _INDENT.fullmatch(text)) and int(match[1]) <= MAX_INDENT:
+            return cls("indent", int(match[1]))
         if text.startswith("indent"):
             raise invalid(f'Give indent a width from 0 to {MAX_INDENT}, as in "indent 4".')
         name = _NAME.findall(text)[0]
@@ -208,10 +198,10 @@ class Filter:
 
 def _texts(name: str, arguments: str) -> tuple[bytes, ...]:
     count, example = _WITH_TEXTS[name]
-    found = re.fullmatch(rf"\s++({QUOTED_TEXT})" * count, arguments, re.DOTALL)
-    if not found:
+    match = re.fullmatch(rf"\s++({QUOTED_TEXT})" * count, arguments, re.DOTALL)
+    if not match:
         raise invalid(f"Write the filter as {example}, with double quotes.")
-    texts = tuple(map(unquoted, found.groups()))
+    texts = tuple(map(unquoted, match.groups()))
     if name == "replace" and not texts[0]:
         raise invalid("The first text of replace is empty. Give the text to look for.")
     if name == "default" and texts[0].lower().startswith(b"op://"):

@@ -1,4 +1,4 @@
-"""How a Secret's keys are put together from whole items, templates and a registry login."""
+"""Put a Secret's keys together from whole items, templates and a registry login."""
 
 import base64
 import json
@@ -7,19 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ophooks.base.metadata_keys import IGNORE_TAG
-from ophooks.base.problems import Note, Problem, Reason
+from ophooks.base.problems import Note, Problem, Reason, quoted
 from ophooks.kube import secret_rules
-from ophooks.onepassword import keys
 from ophooks.onepassword.items import File, Item, ItemPath
 from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.fields import Fields, in_format, value_among
-from ophooks.templates.placeholders import Budget, Template
+from ophooks.templates.filters import NEEDS
+from ophooks.templates.placeholders import Placeholder, Template, Var
 from ophooks.templates.references import Reference
 from ophooks.templates.selections import Selection
 
 MAX_ITEMS = 100
 MAX_HASHES = 16  # They take a second, at the first sync after a change.
+MAX_FILTERED_BYTES = 8 * secret_rules.MAX_DATA_BYTES
 
 DOCKER_CONFIG = ".dockerconfigjson"
 
@@ -48,7 +49,7 @@ class Recipe:
 
     @property
     def paths(self) -> tuple[ItemPath, ...]:
-        listed = (one.path for one in (*self.includes, *self.lookups))
+        listed = (selection.path for selection in (*self.includes, *self.lookups))
         named = (path for reference in self.references for path in reference.paths)
         return tuple(dict.fromkeys([*listed, *named]))
 
@@ -59,6 +60,19 @@ class Recipe:
     @property
     def named_keys(self) -> set[str]:
         return {*self.data, *([DOCKER_CONFIG] if self.registry else [])}
+
+
+class Budget:
+    """Limits the bytes that filters read and vars hold. A Secret's size limit covers neither."""
+
+    def __init__(self, spare: int = 0) -> None:
+        self._left = MAX_FILTERED_BYTES + spare
+
+    def spend(self, value: bytes) -> None:
+        self._left -= len(value)
+        if self._left < 0:
+            limit = f"{MAX_FILTERED_BYTES} bytes in all"
+            raise Problem(Reason.TOO_LARGE, f"The filters and vars of one Secret may use {limit}.")
 
 
 class ItemValues:
@@ -84,10 +98,7 @@ class ItemValues:
     def all_keys(self, selection: Selection) -> ResolvedData:
         """Return every key that an item gives, with the selection's options but not its prefix."""
         item = self.items[selection.path]
-        read = partial(self._read_file, item)
-        if selection.has_options:
-            return selection.data(item, read, allow_empty=self.allow_empty)
-        return keys.of_item(item, read, allow_empty=self.allow_empty)
+        return selection.data(item, partial(self._read_file, item), allow_empty=self.allow_empty)
 
     def value(self, reference: Reference) -> bytes:
         """Return the value of a reference that leads to an item."""
@@ -137,13 +148,37 @@ class Renderer:
         self.variables[name] = value
 
     def render(self, key: str, template: Template) -> bytes:
-        return template.render(
-            self.resolve,
-            allow_empty=self.allow_empty,
-            budget=self.budget,
-            variables=self.variables,
-            place=f"{self.address}/{key}",
-        )
+        text, hashes = bytearray(), 0
+        for part in template.parts:
+            # Each hash gets a salt of its own, so that equal passwords do not show as equal.
+            hashes += any(step.name == "bcrypt" for step in part.filters)
+            text += self._filtered(part, f"{self.address}/{key}/{hashes}")
+            secret_rules.check_data_size(len(text))
+        return bytes(text)
+
+    def _filtered(self, part: Placeholder, place: str) -> bytes:
+        """Return a placeholder's value after its filters. `place` is for bcrypt's salt."""
+        if isinstance(part.source, bytes):
+            given, what = part.source, "a quoted text"
+        elif isinstance(part.source, Var):
+            given, what = self.variables[part.source.name], f"the value of ${part.source.name}"
+        else:
+            given, what = self.resolve(part.source), f"the value of {quoted(part.source.label)}"
+        value, names = given, [step.name for step in part.filters]
+        for index, step in enumerate(part.filters):
+            if not value and step.name != "default" and "default" in names[index:]:
+                continue  # Or a missing password would become the hash of an empty one.
+            self.budget.spend(value)
+            try:
+                value = step.apply(value, place)
+            except ValueError:
+                message = f"The filter {step.name} needs {NEEDS[step.name]}, which {what} is not."
+                raise Problem(Reason.INVALID_VALUE, message) from None
+            secret_rules.check_data_size(len(value))
+        may_be_empty = self.allow_empty or part.has_default or isinstance(part.source, bytes)
+        if given and not (value or may_be_empty):
+            raise Problem(Reason.INVALID_VALUE, f"The filters leave nothing of {what}.")
+        return value
 
 
 def compose(
@@ -167,10 +202,11 @@ def compose(
     data: dict[str, bytes] = {}
     notes: dict[str, Note] = {}
     for include in recipe.includes:
-        found = items.all_keys(include)
-        data |= {normalise(include.prefix + key) or key: one for key, one in found.data.items()}
+        included = items.all_keys(include)
+        for key, value in included.data.items():
+            data[normalise(include.prefix + key) or key] = value
         # A status has room for one condition of each type.
-        notes = {note.topic: note for note in found.notes} | notes
+        notes = {note.topic: note for note in included.notes} | notes
         secret_rules.check_data_size(sum(map(len, data.values())))
 
     renderer = Renderer(resolve, items.allow_empty or recipe.is_exact, address)

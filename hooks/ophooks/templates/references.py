@@ -31,7 +31,7 @@ class Reference:
     @property
     def paths(self) -> list[ItemPath]:
         """The items that it may read. A generator's own key has none."""
-        return [self.path] if self.path else [one.path for one in self.among]
+        return [self.path] if self.path else [selection.path for selection in self.among]
 
     @property
     def label(self) -> str:
@@ -49,14 +49,14 @@ class ShortNames:
     def items_for(self, name: str) -> tuple[Selection, ...]:
         if name in self.keys:
             return ()
-        return tuple(one for one in self.items if name.startswith(one.prefix))
+        return tuple(item for item in self.items if name.startswith(item.prefix))
 
 
 def is_full(text: str) -> bool:
     return text[: len(SCHEME)].lower() == SCHEME
 
 
-def parse(text: str, own: ItemPath | None, names: ShortNames | None = None) -> Reference:
+def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Reference:
     """Parse a reference. The short form and the vault "." refer to `own`, the spec.itemPath."""
     if len(text) > MAX_PATH_LENGTH:
         raise invalid(f"A reference is longer than {MAX_PATH_LENGTH} characters. Use IDs.")
@@ -89,6 +89,7 @@ def parse(text: str, own: ItemPath | None, names: ShortNames | None = None) -> R
 
 
 def in_own_vault(path: ItemPath, own: ItemPath | None) -> ItemPath:
+    """Return the path with the vault of spec.itemPath in place of a "." for its vault."""
     if path.vault != SAME_VAULT:
         return path
     if own is None:

@@ -14,7 +14,7 @@ from ophooks.templates.filters import base64_decoded
 # 1Password's own resolver takes "notes" for the field with this ID.
 NOTES_ID = "notesPlain"
 
-_MAX_LABEL_LENGTH = 1024  # Or a few renames could make gigabytes of one.
+_MAX_LABEL_LENGTH = 1024  # Without a limit, a few renames could make a label of gigabytes.
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,13 @@ class Selection:
     renames: tuple[tuple[str, str], ...] = ()  # Each replaces a text in every label.
     is_exact: bool = False  # Only the fields, or a Document's files, and each only by its label.
 
-    @property
-    def has_options(self) -> bool:
-        return self != Selection(self.path, self.prefix)
-
     def narrowed(self, item: Item) -> Item:
         """Return the item without what is left out, so that no such file is downloaded."""
-        if not self.has_options:
+        if self == Selection(self.path, self.prefix):  # It has no options.
             return item
         if self.is_exact:
             fields, files = ((), item.files) if item.is_document else (item.fields, ())
-            labelled = tuple(one for one in fields if one.label)
+            labelled = tuple(field for field in fields if field.label)
             item = replace(item, fields=labelled, urls=(), files=files)
         return replace(
             item,
@@ -53,13 +49,14 @@ class Selection:
     def data(self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool) -> ResolvedData:
         """Return the selected keys of the item, still without the prefix."""
         spell = keys.with_underscores if self.underscores else keys.normalise
-        found = keys.of_item(
+        selected = keys.of_item(
             self.narrowed(item),
             read,
             allow_empty=allow_empty or self.keeps_empty,
             spell=lambda label: spell(self.renamed(label)),
         )
-        return replace(found, data={key: self.decoded(key, one) for key, one in found.data.items()})
+        data = {key: self.decoded(key, value) for key, value in selected.data.items()}
+        return replace(selected, data=data)
 
     def renamed(self, label: str) -> str:
         for old, new in self.renames:
@@ -77,7 +74,7 @@ class Selection:
             ) from None
 
     def _is_wanted(self, entry: Entry) -> bool:
-        """Whether exclude names the entry in no spelling. A near miss would write a secret."""
+        """Whether to take an entry. Exclude matches any spelling, or a near miss would leak it."""
         labels = (entry.label, self.renamed(entry.label))
         names = {entry.id, *(name for label in labels for name in keys.spellings(label))} - {""}
         names |= {"notes"} if entry.id == NOTES_ID else set()

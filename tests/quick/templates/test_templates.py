@@ -14,6 +14,7 @@ from ophooks.kube import secret_rules
 from ophooks.onepassword.items import ItemPath
 from ophooks.templates import placeholders
 from ophooks.templates.filters import Filter
+from ophooks.templates.recipes import Renderer
 from ophooks.templates.references import Reference
 from tests.support.canary import CANARY
 
@@ -21,15 +22,18 @@ OWN = ItemPath("Prod", "App")
 PIECES = [*'{}|"\\/?.$ \n-é', "{{", "}}", "op://", "V/I/f", "json", "indent 2", "password", "${A}"]
 
 
+def parse(text):
+    return placeholders.parse(text, OWN, None)
+
+
 def render(text, value=None):
     """Each reference gives `value`, or else its own address."""
 
-    def resolve(one):
-        return (
-            f"<{one.path.vault}/{one.path.item}/{one.label}>".encode() if value is None else value
-        )
+    def resolve(reference):
+        address = f"<{reference.path.vault}/{reference.path.item}/{reference.label}>"
+        return address.encode() if value is None else value
 
-    return placeholders.parse(text, OWN).render(resolve, allow_empty=False)
+    return Renderer(resolve, False, "shop/app").render("key", parse(text))
 
 
 def noise(rng):
@@ -158,7 +162,7 @@ def test_each_filter_transforms_its_value(filters, value, expected):
 )
 def test_what_cannot_work_is_refused_with_advice(text, advice):
     with pytest.raises(Problem) as caught:
-        placeholders.parse(text, OWN)
+        parse(text)
     assert caught.value.reason is Reason.INVALID_SPEC
     assert advice in caught.value.message
 
@@ -169,7 +173,7 @@ def test_what_cannot_work_is_refused_with_advice(text, advice):
 )
 def test_a_refusal_does_not_quote_the_text_around_it(fault):
     with pytest.raises(Problem) as caught:
-        placeholders.parse(f"{CANARY} {fault} {CANARY}", OWN)
+        parse(f"{CANARY} {fault} {CANARY}")
     assert CANARY not in caught.value.message
 
 
@@ -196,7 +200,7 @@ def test_rendering_stops_at_the_size_of_a_secret():
         return bytes(secret_rules.MAX_DATA_BYTES)
 
     with pytest.raises(Problem, match="larger"):
-        placeholders.parse("{{ f }}" * 2000, OWN).render(resolve, allow_empty=False)
+        Renderer(resolve, False, "shop/app").render("key", parse("{{ f }}" * 2000))
     assert len(asked) == 2
 
 
@@ -248,7 +252,7 @@ def test_any_documented_name_reads_the_same_bare_and_in_braces(seed):
         text = "op://" + "/".join(filter(None, [vault, item, section, field]))
         expected = [Reference(ItemPath(vault, item), section, field)]
         for form in (text, f"{{{{{text}}}}}", f"a {{{{ {text} | trim }}}} b"):
-            assert placeholders.parse(form, None).references == expected
+            assert placeholders.parse(form, None, None).references == expected
 
 
 def test_the_work_of_filters_is_bounded_though_they_leave_little():
