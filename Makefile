@@ -29,13 +29,7 @@ lint: $(VENV)/develops
 	$(BIN)/lint-imports
 
 generate: $(VENV)/runs
-	$(BIN)/python -c "from ophooks.resources import crds; print(crds.as_yaml(), end='')" > metacontroller/crd.yaml
-	$(BIN)/python -c "from ophooks.resources import crds, kinds; print(crds.as_yaml(kinds.GENERATORS), end='')" \
-		> metacontroller/components/generators/crds.yaml
-	$(BIN)/python -c "from ophooks.resources import cluster_item_schema as s; print(s.as_json(), end='')" \
-		> schemas/onepassword.com/clusteronepassworditem_v1.json
-	$(BIN)/python -c "from ophooks.resources import crds, kinds; print(crds.as_yaml([kinds.CLUSTER_ITEM]), end='')" \
-		> metacontroller/cluster-item-crd.yaml
+	$(BIN)/python -m ophooks.resources.crds
 	$(BIN)/python charts/generate.py
 
 version:

@@ -8,8 +8,12 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Findings, Problem, invalid
 from ophooks.kube.objects import Resource, only, section
-from ophooks.resources import cluster_item_schema, item_spec
+from ophooks.resources import item_spec
 from ophooks.resources.requests import SecretRequest
+
+ONE_SELECTION = (
+    "Set one of spec.namespaces and spec.namespaceSelector. The selector {} matches all namespaces."
+)
 
 _SCHEMA = "onepassword.com/clusteronepassworditem_v1.json"
 _OPERATORS = {
@@ -31,9 +35,9 @@ class NamespaceSelection:
     def query(self) -> str:
         """The selector as the API server takes it. With names it matches all."""
         terms = [f"{key}={value}" for key, value in section(self.selector, "matchLabels").items()]
-        for one in self.selector.get("matchExpressions", []):
-            values = ",".join(one.get("values", []))
-            terms.append(_OPERATORS[one["operator"]].format(key=one["key"], values=values))
+        for term in self.selector.get("matchExpressions", []):
+            values = ",".join(term.get("values", []))
+            terms.append(_OPERATORS[term["operator"]].format(key=term["key"], values=values))
         return ",".join(terms)
 
 
@@ -42,11 +46,11 @@ def selection(parent: Resource) -> NamespaceSelection:
     spec = section(parent.raw, "spec")
     schema.check(_SCHEMA, {"spec": spec | {"template": {"spec": None}}})
     if ("namespaces" in spec) == ("namespaceSelector" in spec):
-        raise invalid(cluster_item_schema.ONE_SELECTION, "spec")
+        raise invalid(ONE_SELECTION, "spec")
     selector, findings = _without_nulls(section(spec, "namespaceSelector")), Findings()
-    for index, one in enumerate(selector.get("matchExpressions", [])):
+    for index, term in enumerate(selector.get("matchExpressions", [])):
         with findings.at("spec", "namespaceSelector", "matchExpressions", index):
-            if bool(one.get("values")) != (one["operator"] in ("In", "NotIn")):
+            if bool(term.get("values")) != (term["operator"] in ("In", "NotIn")):
                 raise invalid("Give values with In and NotIn, and none with the other operators.")
     findings.raise_any()
     return NamespaceSelection(tuple(sorted(set(spec.get("namespaces", ())))), selector)
@@ -59,9 +63,9 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
     try:
         return item_spec.parse(_item(parent, copying), copying)
     except Problem as problem:
-        for one in (problem, *problem.others):
-            one.where = ("spec", "template", *one.where)
-            one.message = f"In spec.template: {one.message}"
+        for fault in (problem, *problem.others):
+            fault.where = ("spec", "template", *fault.where)
+            fault.message = f"In spec.template: {fault.message}"
         raise
 
 
@@ -82,5 +86,5 @@ def _item(parent: Resource, copying: Copying) -> Resource:
 
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _without_nulls(one) for name, one in value.items() if one is not None}
+        return {name: _without_nulls(child) for name, child in value.items() if child is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -5,30 +5,25 @@ import yaml
 from jsonschema import Draft7Validator
 
 from ophooks.base import metadata_keys, schema
-from ophooks.resources import cluster_item_schema, crds, kinds
+from ophooks.resources import crds, kinds
 from tests.quick.helpers.fake_cluster import merged
 from tests.support.files import ROOT
 
-SHIPPED = (ROOT / "metacontroller/crd.yaml").read_text()
-CRD = yaml.safe_load(SHIPPED)
+CRD = yaml.safe_load((ROOT / "metacontroller/crd.yaml").read_text())
 EXAMPLE = yaml.safe_load((ROOT / "examples/item.yaml").read_text())
 
 
 def errors(manifest):
-    return [one.message for one in Draft7Validator(schema.load(schema.ITEM)).iter_errors(manifest)]
+    return [
+        error.message for error in Draft7Validator(schema.load(schema.ITEM)).iter_errors(manifest)
+    ]
 
 
-def test_the_shipped_crd_is_what_the_schema_gives():
-    assert crds.as_yaml() == SHIPPED, "Run `make generate`."
-    generators = (ROOT / "metacontroller/components/generators/crds.yaml").read_text()
-    assert crds.as_yaml(kinds.GENERATORS) == generators, "Run `make generate`."
-
-
-def test_the_cluster_item_follows_the_schema_of_the_item():
-    made = (ROOT / "schemas/onepassword.com/clusteronepassworditem_v1.json").read_text()
-    assert cluster_item_schema.as_json() == made, "Run `make generate`."
-    shipped = (ROOT / "metacontroller/cluster-item-crd.yaml").read_text()
-    assert crds.as_yaml([kinds.CLUSTER_ITEM]) == shipped, "Run `make generate`."
+def test_the_shipped_crds_and_the_cluster_items_schema_are_what_the_schemas_give():
+    generated = dict(crds.generated_files())
+    assert len(generated) == 4
+    for path, text in generated.items():
+        assert (ROOT / path).read_text() == text, "Run `make generate`."
 
 
 def test_the_schemas_say_the_same_of_the_fields_that_they_share():
