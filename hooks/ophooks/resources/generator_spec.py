@@ -1,22 +1,36 @@
 """Parse a StringSecret, BasicAuth or SSHKeyPair into a request."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import timedelta
 
 from ophooks.base import schema, ssh_keys
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
-from ophooks.base.problems import Findings, invalid, located, quoted
+from ophooks.base.problems import Findings, did_you_mean, invalid, located, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, section
 from ophooks.onepassword import items
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources import generators, manifests, push_spec, recipe_spec, reported_status
-from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, USERNAME, Generator, TextRule
+from ophooks.resources.generators import MIN_RSA_BITS, Generator, KeyRule, TextRule
 from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.templates.recipes import Recipe
+
+MAX_RSA_BITS = 8192
+
+_DEFAULT_LENGTH = 40
+_LENGTH = re.compile(r"\+?([0-9]{1,9})([Bb]?)")
+# Only between letters of one case or between digits, so that "+-_" is three characters.
+_RANGE = re.compile(r"[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]")
+
+# For each algorithm: the default, all sizes, and those in words.
+_BITS: dict[str, tuple[int, range | tuple[int, ...], str]] = {
+    "rsa": (3072, range(MIN_RSA_BITS, MAX_RSA_BITS + 1), f"{MIN_RSA_BITS} to {MAX_RSA_BITS}"),
+    "ecdsa": (256, (256, 384, 521), "256, 384 or 521"),
+    "ed25519": (256, (256,), "256"),
+}
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
@@ -43,30 +57,30 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
 
 def _string_secret(spec: Json) -> Generator:
     findings = Findings()
-    found: dict[str, TextRule] = {}
+    rules: dict[str, TextRule] = {}
     for index, entry in enumerate(spec.get("fields", [])):
         with findings.at("spec", "fields", index):
             if not entry.get("fieldName"):
                 raise invalid("Set fieldName to the key that the value goes in.")
-            found[entry["fieldName"]] = generators.text_rule(entry)
+            rules[entry["fieldName"]] = _text_rule(entry)
     findings.raise_any()
-    if sum(rule.size for rule in found.values()) > secret_rules.MAX_DATA_BYTES:
+    if sum(rule.size for rule in rules.values()) > secret_rules.MAX_DATA_BYTES:
         message = f"The fields add up to more than a Secret's {secret_rules.MAX_DATA_BYTES} bytes."
         raise invalid(message, "spec", "fields")
-    return Generator(found, {})
+    return Generator(rules, {})
 
 
 def _basic_auth(spec: Json) -> Generator:
     findings = Findings()
-    username, auth_key = spec.get("username") or "admin", spec.get("authKey") or AUTH
+    username, auth_key = spec.get("username") or "admin", spec.get("authKey") or generators.AUTH
     with findings.at("spec", "username"):
         if re.search(r"[:\x00-\x1f]", username):
             raise invalid("A user name for basic auth can have no colon or line break.")
     with findings.at("spec", "authKey"):
-        if auth_key in (USERNAME, PASSWORD):
+        if auth_key in (generators.USERNAME, generators.PASSWORD):
             raise invalid(f"The key {quoted(auth_key)} is taken. Choose another.")
     with findings.at("spec"):
-        rule = generators.text_rule(spec)
+        rule = _text_rule(spec)
         if rule.size > generators.MAX_PASSWORD_BYTES:
             raise invalid(
                 f"The password would have {rule.size} bytes, and bcrypt reads only "
@@ -75,7 +89,8 @@ def _basic_auth(spec: Json) -> Generator:
             )
     findings.raise_any()
     password = replace(rule, is_password=True)
-    return Generator({PASSWORD: password}, {USERNAME: username.encode()}, auth_key=auth_key)
+    given = {generators.USERNAME: username.encode()}
+    return Generator({generators.PASSWORD: password}, given, auth_key=auth_key)
 
 
 def _ssh_key_pair(spec: Json) -> Generator:
@@ -85,11 +100,11 @@ def _ssh_key_pair(spec: Json) -> Generator:
         with findings.at("spec", "privateKey"):
             _check_private_key(given)
         findings.raise_any()
-        return Generator({}, {PRIVATE_KEY: given}, has_public_key=True)
+        return Generator({}, {generators.PRIVATE_KEY: given}, has_public_key=True)
     with findings.at("spec"):
-        rule = generators.key_rule(spec)
+        rule = _key_rule(spec)
     findings.raise_any()
-    return Generator({PRIVATE_KEY: rule}, {}, has_public_key=True)
+    return Generator({generators.PRIVATE_KEY: rule}, {}, has_public_key=True)
 
 
 READERS: dict[str, Callable[[Json], Generator]] = {
@@ -104,8 +119,8 @@ def _check_private_key(key: bytes) -> None:
         bits = ssh_keys.rsa_bits(key)
     except ssh_keys.Unreadable:
         raise invalid(f"It must be {ssh_keys.READABLE}.") from None
-    if bits and bits < generators.MIN_RSA_BITS:
-        raise invalid(f"An RSA key needs {generators.MIN_RSA_BITS} bits, and this has {bits}.")
+    if bits and bits < MIN_RSA_BITS:
+        raise invalid(f"An RSA key needs {MIN_RSA_BITS} bits, and this has {bits}.")
 
 
 def _with_common_fields(generator: Generator, spec: Json) -> Generator:
@@ -151,3 +166,57 @@ def _recipe(spec: Json, generator: Generator) -> Recipe:
         with findings.at("spec", "templates", key):
             raise invalid("The Secret has this key already. Give the template another.")
     return recipe_spec.parse(spec, None, findings, keys)
+
+
+def _text_rule(fields: Json) -> TextRule:
+    text = fields.get("length") or str(_DEFAULT_LENGTH)
+    match = _LENGTH.fullmatch(text)
+    if not (match and 1 <= int(match[1]) <= generators.MAX_LENGTH):
+        raise invalid(
+            f"The length is {quoted(text)}. Write a number of characters from 1 to "
+            f'{generators.MAX_LENGTH}, such as "40", or of random bytes, such as "32B".',
+            "length",
+        )
+    encoding = fields.get("encoding") or "base64"
+    _check_choice("encoding", encoding, generators.ENCODINGS)
+    if not fields.get("characters"):
+        return TextRule(int(match[1]), encoding, counts_bytes=bool(match[2]))
+    if fields.get("encoding") or match[2]:
+        raise invalid("With characters, give no encoding and no length in bytes.", "characters")
+    return TextRule(int(match[1]), characters=_characters(fields["characters"]))
+
+
+def _key_rule(fields: Json) -> KeyRule:
+    algorithm = (fields.get("algorithm") or "rsa").lower()
+    _check_choice("algorithm", algorithm, _BITS)
+    default, sizes, in_words = _BITS[algorithm]
+    text = fields.get("length") or str(default)
+    match = _LENGTH.fullmatch(text)
+    # mittwald's README gives keys the default length of strings, and manifests have copied it.
+    if match and int(match[1]) == _DEFAULT_LENGTH:
+        return KeyRule(algorithm, default)
+    if not (match and int(match[1]) in sizes):
+        raise invalid(f"The length is {quoted(text)}. For {algorithm}, write {in_words}.", "length")
+    return KeyRule(algorithm, int(match[1]))
+
+
+def _check_choice(field: str, text: str, choices: Collection[str]) -> None:
+    if text not in choices:
+        message = f"There is no {field} {quoted(text)}.{did_you_mean(text, choices)}"
+        raise invalid(f"{message} The {field}s are {', '.join(choices)}.", field)
+
+
+def _characters(text: str) -> str:
+    def spell_out(match: re.Match[str]) -> str:
+        first, last = ord(match[0][0]), ord(match[0][2])
+        if first > last:
+            raise invalid(f"The range {quoted(match[0])} runs backwards.", "characters")
+        return "".join(map(chr, range(first, last + 1)))
+
+    # A character that is named twice must not be drawn twice as often.
+    characters = "".join(sorted(set(_RANGE.sub(spell_out, text))))
+    if len(characters) < 2 or not re.fullmatch(r"[ -~]+", characters):
+        raise invalid(
+            'Give two or more printable ASCII characters, such as "a-zA-Z0-9_-".', "characters"
+        )
+    return characters
