@@ -1,4 +1,4 @@
-"""The JSON Schemas in schemas/, which also make the CRDs and serve editors.
+"""Check manifests against the JSON Schemas in schemas/, from which the CRDs are made too.
 
 The messages are our own, because the library's quote the value, which may be a password.
 """
@@ -87,8 +87,8 @@ def _explain(error: Any) -> Iterator[tuple[Where, str]]:
         case "required":
             yield from ((where, f"Add {name}.") for name in rule if name not in value)
         case "anyOf":
-            # One that is there, but of the wrong type, has an error of its own.
-            if not any(value.get(one["required"][0]) for one in rule):
+            # A field that is there, but of the wrong type, has an error of its own.
+            if not any(value.get(option["required"][0]) for option in rule):
                 yield where, f"Add {rule[0]['required'][0]}."
         case "type":
             yield where, _wrong_type(rule if isinstance(rule, str) else rule[0], value)
@@ -97,7 +97,10 @@ def _explain(error: Any) -> Iterator[tuple[Where, str]]:
         case "not":
             yield where, f"{quoted(str(value))} {rule['description']}"
         case "enum":
-            yield where, f"Write {' or '.join(str(one) for one in rule if one is not None)}."
+            yield (
+                where,
+                f"Write {' or '.join(str(choice) for choice in rule if choice is not None)}.",
+            )
         case "maxLength":
             advice = " Use IDs for titles." if where[-1] == "itemPath" else ""
             yield where, f"It is longer than {rule} characters.{advice}"

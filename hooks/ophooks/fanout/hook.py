@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _MAX_PATCHES = 50  # In one call. Each brings another sync.
 # Nothing tells us when somebody else's item goes, or is given to us.
 _RETRY_SECONDS = 10
+_STALLED_RETRY_SECONDS = 60
 _PAUSE_SECONDS_AN_ITEM, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1, 1.0
 
 
@@ -42,14 +43,13 @@ def sync(context: Context, body: Any) -> Json:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)
     try:
         template = cluster_item_spec.parse(parent, context.settings.copying).parent
-        item, selection = (
-            plan_items.from_template(parent, template),
-            cluster_item_spec.selection(parent),
-        )
+        item = plan_items.from_template(parent, template)
+        selection = cluster_item_spec.selection(parent)
         selected = _selected(context, call, selection)
         plan_items.check(parent, item, call.children, len(selected))
     except Problem as problem:
-        context.unsynced.record(parent, [problem], wait := min(wait, 60))
+        wait = min(wait, _STALLED_RETRY_SECONDS)
+        context.unsynced.record(parent, [problem], wait)
         return {
             "status": summary.stalled(parent, problem, context.now()),
             "children": list(map(plan_items.unchanged, call.children)),
@@ -76,23 +76,27 @@ def sync(context: Context, body: Any) -> Json:
 def _selected(
     context: Context, call: ClusterItemRequest, selection: NamespaceSelection
 ) -> list[str]:
-    """Return the selected namespaces. Metacontroller's list may lag, so it alone drops no item."""
-    names = {one.name for one in call.namespaces if not one.is_terminating}
+    """Return the selected namespaces. Before an item is dropped, they are listed live."""
+    names = _active(call.namespaces)
     if any(child.namespace not in names for child in call.children):
-        live = map(Resource, context.cluster.labelled(Address("v1", "Namespace"), selection.query))
-        names = {one.name for one in live if not one.is_terminating}
+        live = context.cluster.labelled(Address("v1", "Namespace"), selection.query)
+        names = _active(map(Resource, live))
     return sorted(names.intersection(selection.names or names))
+
+
+def _active(namespaces: Iterable[Resource]) -> set[str]:
+    return {namespace.name for namespace in namespaces if not namespace.is_terminating}
 
 
 def _plans(
     context: Context, call: ClusterItemRequest, item: Resource, selected: list[str]
 ) -> dict[str, ItemPlan]:
-    children = {one.namespace: one for one in call.children if one.name == item.name}
+    children = {child.namespace: child for child in call.children if child.name == item.name}
     live, serves = children, context.settings.serves
     if plan_items.needs_writing(item, children, list(filter(serves, selected))):
         address = Address(kinds.ITEM.api_version, kinds.ITEM.name)
-        found = context.cluster.select(address, f"metadata.name={item.name}", only_metadata=True)
-        live = {one.namespace: one for one in map(Resource, found)}
+        listed = context.cluster.select(address, f"metadata.name={item.name}", only_metadata=True)
+        live = {namesake.namespace: namesake for namesake in map(Resource, listed)}
     return {
         name: plan_items.plan(call.parent, item, name, children.get(name), live.get(name))
         if serves(name)
@@ -105,7 +109,7 @@ def _pause(call: ClusterItemRequest, plans: Iterable[ItemPlan]) -> None:
     """Hold back a large answer that changes only the status, so that further changes gather.
 
     Each item's status brings another request with all items. During a rotation those would follow
-    each other with no gap, and take the CPU from the items themselves. Even a 429 is no brake.
+    each other with no gap, and take the CPU from the items themselves. A 429 would not help.
     """
     seconds = min(len(call.children) * _PAUSE_SECONDS_AN_ITEM, _LONGEST_PAUSE)
     current = [plan.current for plan in plans if plan.desired]

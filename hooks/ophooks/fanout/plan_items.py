@@ -80,7 +80,7 @@ def plan(
     dropped = _dropped(child, item)
     if any(dropped.values()):
         # They stay listed as ours until they are gone, in case the apply leaves them.
-        names = {part: one | dropped[part] for part, one in _listed(item).items()}
+        names = {part: listed | dropped[part] for part, listed in _listed(item).items()}
         desired["metadata"]["annotations"] = item.annotations | _as_annotation(names)
     # An apply removes no field that another manager has, and Metacontroller overlooks an edit of
     # the metadata alone. So what is left once it has had its turn needs a patch.
@@ -100,7 +100,7 @@ def unchanged(child: Resource) -> Json:
     parts = _parts(child)
     ours = {"labels": [CONTROLLER_UID], "annotations": [TEMPLATE_FIELDS], "spec": []}
     if fields := _listed(child):
-        parts = {name: only(one, [*fields[name], *ours[name]]) for name, one in parts.items()}
+        parts = {name: only(part, [*fields[name], *ours[name]]) for name, part in parts.items()}
     else:
         parts["annotations"] = {k: v for k, v in child.annotations.items() if k != LAST_APPLIED}
     spec = parts.pop("spec")
@@ -114,7 +114,7 @@ def _parts(item: Resource) -> dict[str, Json]:
 
 
 def _as_annotation(names: Mapping[str, Iterable[str]]) -> dict[str, str]:
-    fields = {part: sorted(one) for part, one in names.items()}
+    fields = {part: sorted(names[part]) for part in names}
     return {TEMPLATE_FIELDS: json.dumps(fields, separators=(",", ":"))}
 
 
@@ -131,8 +131,8 @@ def _dropped(child: Resource, item: Resource) -> dict[str, set[str]]:
     """Return the names in each part that an item still has from an earlier template."""
     listed, wanted = _listed(child), _parts(item)
     return {
-        part: (found.keys() - wanted[part].keys()) & listed.get(part, set())
-        for part, found in _parts(child).items()
+        part: (present.keys() - wanted[part].keys()) & listed.get(part, set())
+        for part, present in _parts(child).items()
     }
 
 
@@ -164,22 +164,22 @@ def _changes(child: Resource, item: Resource) -> MergePatch | None:
     It may have further labels and annotations, and may be suspended in its namespace alone.
     """
     spec, dropped = section(child.raw, "spec"), _dropped(child, item)
-    found = {"metadata": {}, "spec": spec} | only(child.raw, ["type"])
+    current = {"metadata": {}, "spec": spec} | only(child.raw, ["type"])
     wanted = {"metadata": {}, "spec": only(spec, {"suspend"} - dropped["spec"]) | item.raw["spec"]}
     wanted |= only(item.raw, ["type"])
-    if found == wanted and child.has(item.labels, item.annotations):
+    if current == wanted and child.has(item.labels, item.annotations):
         return None
     metadata = {
         part: dict.fromkeys(dropped[part]) | item.metadata[part]
         for part in ("labels", "annotations")
     }
-    return cast(MergePatch, _merge_patch(found, wanted) | {"metadata": metadata})
+    return cast(MergePatch, _merge_patch(current, wanted) | {"metadata": metadata})
 
 
-def _merge_patch(found: Json, wanted: Json) -> Json:
-    patch: Json = dict.fromkeys(found.keys() - wanted.keys())
+def _merge_patch(current: Json, wanted: Json) -> Json:
+    patch: Json = dict.fromkeys(current.keys() - wanted.keys())
     for name, value in wanted.items():
-        if value != (old := found.get(name)):
+        if value != (old := current.get(name)):
             is_nested = isinstance(old, dict) and isinstance(value, dict)
-            patch[name] = _merge_patch(found[name], value) if is_nested else value
+            patch[name] = _merge_patch(current[name], value) if is_nested else value
     return patch

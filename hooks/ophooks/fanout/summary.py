@@ -17,7 +17,7 @@ MAX_FAILURES = 20
 _MAX_MESSAGE = 600
 _REASONS = {reason.value: reason for reason in Reason}
 _DELIBERATE = (Reason.IGNORED, status.SUSPENDED.reason)
-_WORDS = {*_REASONS, *_DELIBERATE, "Writing", deletion_policy.NOT_KEPT.reason}
+_KNOWN_REASONS = {*_REASONS, *_DELIBERATE, "Writing", deletion_policy.NOT_KEPT.reason}
 _WRITING = "Metacontroller is writing the item. If this lasts, see this object's Events."
 
 
@@ -32,7 +32,7 @@ class _Rank(IntEnum):
     SYNCED = auto()
 
 
-class _State(NamedTuple):
+class _ItemState(NamedTuple):
     rank: _Rank
     namespace: str
     ready: str
@@ -49,56 +49,54 @@ def build(
 ) -> Json:
     """Return the status. `missing` are the namespaces that are named, and do not exist."""
     states = sorted(_state(namespace, plan) for namespace, plan in plans.items())
-    not_ready = [one for one in states if one.ready != "True"]
-    not_synced = [one for one in states if one.rank is not _Rank.SYNCED]
-    failed = [one for one in states if one.rank < _Rank.WRITING]
+    not_ready = [state for state in states if state.ready != "True"]
+    not_synced = [state for state in states if state.rank is not _Rank.SYNCED]
+    failed = [state for state in states if state.rank < _Rank.WRITING]
 
-    def condition(kind: str, verdict: str, of: list[_State]) -> Condition:
-        count = f"The item is not {kind} in {len(of)} of {len(states)} namespaces."
-        message = f"{count} In {quoted(of[0].namespace)}: {of[0].message}"
-        return Condition(kind, verdict, of[0].reason, message)
+    def worst(kind: str, verdict: str, behind: list[_ItemState]) -> Condition:
+        count = f"The item is not {kind} in {len(behind)} of {len(states)} namespaces."
+        message = f"{count} In {quoted(behind[0].namespace)}: {behind[0].message}"
+        return Condition(kind, verdict, behind[0].reason, message)
 
     every = f"The item is {{}} in all selected namespaces ({len(states)})."
     ready = Condition("Ready", "True", "ItemsReady", every.format("Ready"))
     synced = Condition("Synced", "True", "Synced", every.format("Synced"))
     if not_ready:
-        ready = condition("Ready", not_ready[0].ready, not_ready)
+        ready = worst("Ready", not_ready[0].ready, not_ready)
     if not_synced:
         verdict = "Unknown" if not_synced[0].reason in ("Writing", "Suspended") else "False"
-        synced = condition("Synced", verdict, not_synced)
+        synced = worst("Synced", verdict, not_synced)
     conditions = [ready, synced]
     if synced.reason == status.SUSPENDED.reason:
         conditions.append(Condition(status.SUSPENDED.type, "True", synced.reason, synced.message))
     if missing:
         message = f"There is no namespace {listed(sorted(missing))}. Check spec.namespaces."
         conditions.append(Condition("NamespaceMissing", "True", "NamespaceMissing", message))
-    failures = [
-        only(one._asdict(), ("namespace", "reason", "message")) for one in failed[:MAX_FAILURES]
-    ]
+    failures = [only(state._asdict(), ("namespace", "reason", "message")) for state in failed]
     return {
-        "conditions": [status.dated(parent, one, now) for one in conditions],
+        "conditions": [status.dated(parent, condition, now) for condition in conditions],
         "itemName": name,
         "selected": len(states),
         "ready": len(states) - len(not_ready),
         "failed": len(failed),
-        **({"failures": failures} if failures else {}),
+        **({"failures": failures[:MAX_FAILURES]} if failures else {}),
     }
 
 
 def stalled(parent: Resource, problem: Problem, now: datetime) -> Json:
     """Return the status of a manifest that cannot work. Its items are as they were."""
     verdicts = {"Ready": "False", "Synced": "False", "Stalled": "True"}
-    conditions = (
-        Condition(*one, problem.reason.value, problem.message) for one in verdicts.items()
-    )
+    reason, message = problem.reason.value, problem.message
+    conditions = (Condition(kind, verdict, reason, message) for kind, verdict in verdicts.items())
     kept = only(section(parent.raw, "status"), ["itemName"])
-    return kept | {"conditions": [status.dated(parent, one, now) for one in conditions]}
+    dated = [status.dated(parent, condition, now) for condition in conditions]
+    return kept | {"conditions": dated}
 
 
-def _state(namespace: str, plan: ItemPlan) -> _State:
+def _state(namespace: str, plan: ItemPlan) -> _ItemState:
     if problem := plan.problem:
-        return _State(_Rank.UNUSABLE, namespace, "False", problem.reason.value, problem.message)
-    writing = _State(_Rank.WRITING, namespace, "Unknown", "Writing", _WRITING)
+        return _ItemState(_Rank.UNUSABLE, namespace, "False", problem.reason.value, problem.message)
+    writing = _ItemState(_Rank.WRITING, namespace, "Unknown", "Writing", _WRITING)
     if plan.current is None:
         return writing
     reported = reported_status.read(plan.current)
@@ -116,5 +114,5 @@ def _state(namespace: str, plan: ItemPlan) -> _State:
         rank = {"True": _Rank.SYNCED, "False": _Rank.FAULT}.get(synced.status, _Rank.WRITING)
     # Whoever may write the item's status could put any text there.
     verdict = ready.status if ready.status in ("True", "False") else "Unknown"
-    word = synced.reason if synced.reason in _WORDS else "NotSynced"
-    return _State(rank, namespace, verdict, word, synced.message[:_MAX_MESSAGE])
+    known = synced.reason if synced.reason in _KNOWN_REASONS else "NotSynced"
+    return _ItemState(rank, namespace, verdict, known, synced.message[:_MAX_MESSAGE])

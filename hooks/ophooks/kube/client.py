@@ -1,6 +1,6 @@
-"""Calls to the Kubernetes API, on plain JSON. Errors carry a status and never the server's text.
+"""Call the Kubernetes API, with plain JSON. Errors carry a status and never the server's text.
 
-The time by which a hook call must end. The Kubernetes calls that it makes share that time.
+All calls that one hook makes share that hook's `deadline`.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=met
 _POOL_SIZE = 32
 _PAGE_SIZE = 500
 _SMALL_PAGE_SIZE = 50  # For whole Secrets, which can have over a megabyte each.
-# The second is for a pooled connection that the server had closed. Our patches have preconditions.
+# A pooled connection may have been closed. A second attempt is safe, as writes have preconditions.
 _ATTEMPTS = 2
 
 _deadline: ContextVar[float] = ContextVar("ends", default=math.inf)
@@ -46,6 +46,8 @@ class _PageMetadata(msgspec.Struct):
 
 
 class ApiClient:
+    """The `Cluster` of a real API server. That protocol describes its methods."""
+
     def __init__(
         self, configuration: "Configuration | InCluster", seconds: float = _TIMEOUT_SECONDS
     ) -> None:
@@ -69,7 +71,6 @@ class ApiClient:
         return self._pages(address, {"limit": _PAGE_SIZE}, {})
 
     def select(self, address: Address, fields: str, *, only_metadata: bool) -> Iterator[Json]:
-        """List what matches a field selector. An empty one matches all."""
         query = {"limit": _PAGE_SIZE, "fieldSelector": fields}
         return self._pages(address, query, _ONLY_METADATA if only_metadata else {})
 
@@ -103,8 +104,8 @@ class ApiClient:
     def version(self) -> str:
         """Return the API server's version, such as v1.34.1."""
         status, body = self._call("GET", "/version")
-        found = _result(status, body, "get", Address("v1", "Version"))
-        return str(found.get("gitVersion", "")) if isinstance(found, dict) else ""
+        info = _result(status, body, "get", Address("v1", "Version"))
+        return str(info.get("gitVersion", "")) if isinstance(info, dict) else ""
 
     def size(self, address: Address) -> int:
         """Return the bytes that all objects of a kind have as JSON. None is decoded or kept."""

@@ -12,7 +12,7 @@ class ClusterError(Exception):
 
 
 class Forbidden(ClusterError):
-    pass
+    """RBAC or an admission policy has refused a call."""
 
 
 class Address(NamedTuple):
@@ -30,6 +30,8 @@ class Address(NamedTuple):
 
 
 class Cluster(Protocol):
+    """The calls that hooks make. `client.ApiClient` sends them, and no hook imports that."""
+
     def get(self, address: Address) -> Json | None:
         """Read an object past every cache."""
 

@@ -43,7 +43,7 @@ class InCluster:
 
 def for_service(kubeconfig: str | None) -> "Configuration | InCluster":
     """Return the service's credentials. Only a kubeconfig or a proxy needs the package."""
-    return load(kubeconfig) if kubeconfig or getproxies().keys() - {"no"} else InCluster()
+    return _load(kubeconfig) if kubeconfig or getproxies().keys() - {"no"} else InCluster()
 
 
 def pod_namespace() -> str:
@@ -54,7 +54,7 @@ def pod_namespace() -> str:
         return ""
 
 
-def load(kubeconfig: str | None) -> "Configuration":
+def _load(kubeconfig: str | None) -> "Configuration":
     from kubernetes import client, config
 
     configuration = client.Configuration()

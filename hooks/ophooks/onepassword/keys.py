@@ -50,7 +50,7 @@ def of_item(
     spell: Callable[[str], str | None] = normalise,
 ) -> ResolvedData:
     """Return every key of an item, with a note on each entry that had to be left out."""
-    rivals: defaultdict[str, list[Entry]] = defaultdict(list)
+    candidates: defaultdict[str, list[Entry]] = defaultdict(list)
     unusable: list[str] = []
     by_id: list[Entry] = []
     for entry in _by_precedence(item):
@@ -58,19 +58,19 @@ def of_item(
         if (not allow_empty or not entry.label) and _is_empty(entry, read):
             continue
         if key:
-            rivals[key].append(entry)
+            candidates[key].append(entry)
         elif isinstance(entry, Field) and _BUILT_IN_ID.fullmatch(entry.id):
             by_id.append(entry)
         else:
             unusable.append(entry.label or _unlabelled(entry))
     for entry in by_id:
-        rivals[entry.id].append(entry)  # Last, so that it takes no key from a label.
+        candidates[entry.id].append(entry)  # Last, so that it takes no key from a label.
 
-    winners = {key: entries[0] for key, entries in rivals.items()}
+    winners = {key: entries[0] for key, entries in candidates.items()}
     # Refuse by the declared sizes, before any download.
     secret_rules.check_data_size(sum(_size(entry) for entry in winners.values()))
     data = {key: _value(entry, read) for key, entry in winners.items()}
-    clashes = sorted(key for key, entries in rivals.items() if len(entries) > 1)
+    clashes = sorted(key for key, entries in candidates.items() if len(entries) > 1)
     return ResolvedData(data, notes=_notes(clashes, unusable))
 
 

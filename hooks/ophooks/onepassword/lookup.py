@@ -1,12 +1,10 @@
-"""Find a vault or an item in a list.
+"""Find a vault or an item in a list, and describe a title that is missing or used twice.
 
 Titles are matched here and not by Connect's filter, whose escaping is not documented. Lists come in
 any order, so ties are broken by ID: a choice that flips would restart pods in a loop. For the same
 reason a Secret stays with the item and the vault that it holds, for as long as they match.
 
-What to tell of a title that leads nowhere, or to several items or vaults.
-
-Callers pass only the vaults that the policy allows, so that no message names another.
+For a message, callers pass only the vaults that the policy allows, so that it names no other.
 """
 
 import bisect
@@ -21,15 +19,14 @@ from ophooks.onepassword.items import ItemPath, ItemVersion, Summary, Vault, loo
 
 T = TypeVar("T", Vault, Summary)
 
-_NEIGHBOURS = 25
-
 DUPLICATE_TITLE = "DuplicateTitle"
 
+_NEIGHBOURS = 25
 _MAX_DESCRIBED = 5
 
 
 def folded(name: str) -> str:
-    """Return a name without what people cannot see or do not mind: outer spaces, form and case."""
+    """Return a name for loose comparison: without outer spaces, Unicode form and letter case."""
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
@@ -56,7 +53,7 @@ def matching_vaults(
 def _best(ranked: list[tuple[tuple[bool, bool], T]], held_id: str | None) -> list[T]:
     """Return the held match, or else the oldest of the best. Then those that rank no worse."""
     ranked.sort(key=lambda pair: (pair[1].id != held_id, pair[0], pair[1].created, pair[1].id))
-    return [one for rank, one in ranked if rank <= ranked[0][0]]
+    return [match for rank, match in ranked if rank <= ranked[0][0]]
 
 
 class Listing:
@@ -80,19 +77,19 @@ class Listing:
         if part in self.by_id:
             return [self.by_id[part]]
         ranked = [
-            ((one.title.casefold() != part.casefold(), one.title != part), one)
-            for one in self._by_title.get(folded(part), ())
+            ((item.title.casefold() != part.casefold(), item.title != part), item)
+            for item in self._by_title.get(folded(part), ())
         ]
         return _best(ranked, held.item_id if held else None)
 
     def titles_near(self, part: str) -> set[str]:
         """Return the titles that start or end most like this one. Comparing all would be slow."""
-        found = set()
+        nearest = set()
         for step, titles in self._sorted_titles.items():
             at = bisect.bisect(titles, folded(part)[::step])
             near = titles[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
-            found |= {self._by_title[title[::step]][0].title for title in near}
-        return found
+            nearest |= {self._by_title[title[::step]][0].title for title in near}
+        return nearest
 
     @cached_property
     def _sorted_titles(self) -> dict[int, list[str]]:
@@ -101,7 +98,7 @@ class Listing:
     @cached_property
     def last_saved(self) -> int:
         """When any listed item was last saved, in seconds since 1970."""
-        times = (one.saved or one.updated or one.created for one in self.by_id.values())
+        times = (item.saved or item.updated or item.created for item in self.by_id.values())
         newest = max(times, default=None)
         return max(0, int(newest.timestamp())) if newest else 0
 
@@ -112,14 +109,16 @@ class Listing:
         of the same title, since that may now lead elsewhere.
         """
         changed = set(self.by_id.values()) ^ set(before.by_id.values())
-        changed |= {one for one in self.by_id.values() if one.version is None and not one.updated}
-        same_title = (before._by_title.get(folded(one.title), ()) for one in changed)
-        return {one.id for one in changed} | {one.id for group in same_title for one in group}
+        changed |= {
+            item for item in self.by_id.values() if item.version is None and not item.updated
+        }
+        same_title = (before._by_title.get(folded(item.title), ()) for item in changed)
+        return {item.id for item in changed} | {item.id for group in same_title for item in group}
 
 
 def vault_hint(path: ItemPath, held: ItemVersion | None, vaults: Sequence[Vault]) -> str:
     """Return a space and a sentence on where a missing vault may be, if anything is known."""
-    if renamed := next((one for one in vaults if held and one.id == held.vault_id), None):
+    if renamed := next((vault for vault in vaults if held and vault.id == held.vault_id), None):
         return f" The vault that the Secret came from now has the title {quoted(renamed.title)}."
     return "" if looks_like_id(path.vault) else did_you_mean(path.vault, (v.title for v in vaults))
 
@@ -138,7 +137,7 @@ def duplicates(kind: str, title: str, matches: Sequence[Vault | Summary]) -> lis
     """Return a sentence if there are several matches. The first is the one in use."""
     if len(matches) < 2:
         return []
-    used, *others = (one.id for one in matches)
+    used, *others = (match.id for match in matches)
     return [
         f"{len(matches)} {kind}s have the title {quoted(title)}: the Secret uses {quoted(used)}, "
         f"and not {listed(others)}."

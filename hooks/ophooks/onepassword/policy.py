@@ -1,6 +1,6 @@
 """Which namespaces may read or write which vaults. All that no rule allows is denied.
 
-POLICY_FILE, read at each use. A file that cannot be used denies everything.
+The rules are in POLICY_FILE, which is read at each use. A file that cannot be used denies all.
 """
 
 import logging
@@ -40,7 +40,7 @@ class Grant:
     vaults: frozenset[str]
 
     def allows(self, part: str, listed: Sequence[Vault], held: ItemVersion | None = None) -> bool:
-        """Whether a path may name this vault. One that does not exist gets no other answer."""
+        """Whether a path may name this vault. A denial does not show whether the vault exists."""
         if ALL_VAULTS in self.vaults:
             return True
         if vault := lookup.find_vault(listed, part, held):
@@ -56,7 +56,7 @@ class Grant:
         """Whether the vault is granted. A title grants only the oldest vault that has it."""
         if vault.id in self.vaults:
             return True
-        titles = self.vaults - {one.id for one in listed}
+        titles = self.vaults - {other.id for other in listed}
         is_named = vault.title.casefold() in map(str.casefold, titles)
         return is_named and lookup.find_vault(listed, vault.title) == vault
 
@@ -66,8 +66,9 @@ class Policy:
     rules: tuple[Rule, ...]
 
     def grant(self, namespace: str, *, write: bool = False) -> Grant:
-        rules = (one for one in self.rules if one.covers(namespace) and (one.write or not write))
-        return Grant(frozenset(vault for rule in rules for vault in rule.vaults))
+        rules = (rule for rule in self.rules if rule.write or not write)
+        covering = (rule for rule in rules if rule.covers(namespace))
+        return Grant(frozenset(vault for rule in covering for vault in rule.vaults))
 
 
 def denied(namespace: str, vault: str) -> Problem:
@@ -112,7 +113,7 @@ def parse(content: bytes) -> Policy:
     if len(content) > MAX_BYTES:
         raise invalid(f"It is larger than {MAX_BYTES} bytes.")
     try:
-        documents = [one for one in yaml.load_all(content, _Loader) if one]
+        documents = list(filter(None, yaml.load_all(content, _Loader)))
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
@@ -147,6 +148,7 @@ class PolicyFile:
         return current.grant(namespace, write=write)
 
     def current(self) -> Policy | None:
+        """Return the policy that the file has now, or None if it is unset or cannot be used."""
         if self._path is None:
             return None
         content = _read_file(self._path)

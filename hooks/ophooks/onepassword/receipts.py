@@ -47,28 +47,29 @@ def encode(value: bytes) -> str:
 
 def decoded(item: Item) -> Item:
     """Return an item as readers get it: with encoded values decoded, and the receipts set apart."""
-    if not any(one.value.startswith(_BASE64) or _is_receipt(one) for one in item.fields):
+    if not any(field.value.startswith(_BASE64) or _is_receipt(field) for field in item.fields):
         return item
     return replace(
         item,
-        fields=tuple(_decoded(one) for one in item.fields if not _is_receipt(one)),
+        fields=tuple(_decoded(field) for field in item.fields if not _is_receipt(field)),
         receipts=tuple(filter(_is_receipt, item.fields)),
     )
 
 
 def read(item: Item | None) -> dict[str, Receipt]:
     """Return an item's receipts by writer. One that somebody has garbled claims nothing."""
-    found = {}
+    by_writer = {}
     for field in item.receipts if item else ():
         with contextlib.suppress(ValueError, RecursionError):
             receipt = msgspec.json.decode(field.value, type=Receipt)
-            found[receipt.writer] = receipt
-    return found
+            by_writer[receipt.writer] = receipt
+    return by_writer
 
 
 def owners(item: Item | None) -> dict[str, Receipt]:
     """Return the receipt for each label that has one. Of two claims, the first holds."""
-    return {label: one for one in reversed(read(item).values()) for label in one.fields}
+    last_first = reversed(read(item).values())
+    return {label: receipt for receipt in last_first for label in receipt.fields}
 
 
 def field_id(seed: str) -> str:
@@ -89,6 +90,26 @@ def title_tags(tags: object) -> tuple[str, ...]:
     return tuple(tag for tag in tags if isinstance(tag, str) and tag.startswith(TITLE_TAG))
 
 
+def check_never_stored(title: str, others: Iterable[Summary]) -> None:
+    """Raise if an archived or renamed item had this title. It may hold values that are in use."""
+    tag = title_tag(title)
+    for item in sorted(others, key=lambda item: item.id):
+        has_title = folded(item.title) == folded(title)
+        if item.archived and (has_title or tag in item.title_tags):
+            raise Problem(
+                Reason.ITEM_NOT_FOUND,
+                f"The item {quoted(item.title)} is archived, so nothing is generated. Restore it "
+                "in 1Password. To get new values, delete it there or name another item.",
+            )
+        if tag in item.title_tags and not has_title:
+            raise Problem(
+                Reason.ITEM_NOT_FOUND,
+                f"The item {quoted(title)} has been renamed to {quoted(item.title)}, so nothing is "
+                "generated. Write the new title in spec.store.itemPath. To get new values, remove "
+                f"its tag {tag} in 1Password.",
+            )
+
+
 def _is_receipt(field: Field) -> bool:
     return field.label.startswith(LABEL) and field.value.startswith(b'{"writer":')
 
@@ -99,23 +120,3 @@ def _decoded(field: Field) -> Field:
             value = base64.b64decode(field.value.removeprefix(_BASE64), validate=True)
             return replace(field, value=value, keeps_empty=True)
     return field
-
-
-def check_never_stored(title: str, others: Iterable[Summary]) -> None:
-    """Raise if an archived or renamed item had this title. It may hold values that are in use."""
-    tag = title_tag(title)
-    for one in sorted(others, key=lambda one: one.id):
-        has_title = folded(one.title) == folded(title)
-        if one.archived and (has_title or tag in one.title_tags):
-            raise Problem(
-                Reason.ITEM_NOT_FOUND,
-                f"The item {quoted(one.title)} is archived, so nothing is generated. Restore it in "
-                "1Password. To get new values, delete it there or name another item.",
-            )
-        if tag in one.title_tags and not has_title:
-            raise Problem(
-                Reason.ITEM_NOT_FOUND,
-                f"The item {quoted(title)} has been renamed to {quoted(one.title)}, so nothing is "
-                "generated. Write the new title in spec.store.itemPath. To get new values, remove "
-                f"its tag {tag} in 1Password.",
-            )

@@ -27,7 +27,7 @@ _NAMES = (
 )
 _KEY = re.compile(r"\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*")
 _MAX_KEY_LENGTH = 253
-# Yes, a number or a time. A misspelt key may start as these do: 2fa-seed.
+# The values of `regenerate` that mean all keys: yes, a number or a time, but not 2fa-seed.
 _ALL_KEYS = re.compile(r"(?:yes|true|v?[0-9])[-0-9.:_+/ TZ]*", re.IGNORECASE)
 
 
@@ -117,7 +117,7 @@ def _generator(secret: Secret) -> Generator:
     if named not in _KINDS:
         hint = f"{did_you_mean(named, _KINDS)} The types are {', '.join(_KINDS)}."
         raise _invalid(GENERATOR_TYPE, f"There is no type {quoted(named)}.{hint}")
-    fields = {one: annotations.get(MITTWALD + name, "") for one, name in _FIELDS.items()}
+    fields = {key: annotations.get(MITTWALD + name, "") for key, name in _FIELDS.items()}
     keys = _keys(secret) if named == "string" else []
     spec = {**fields, "fields": [fields | {"fieldName": key} for key in keys]}
     try:

@@ -20,7 +20,7 @@ class Push:
 
 
 class Preference(NamedTuple):
-    """The side that wins a conflict. It holds for one version of the item, so it cannot fight."""
+    """The side that wins a conflict. It names one version of the item, so it applies only once."""
 
     side: str = ""
     version: int = -1
@@ -49,12 +49,12 @@ def preference(resource: Resource) -> Preference:
     if not text:
         return Preference()
     sides = ("secret",) if resource.kind == "Secret" else ("secret", "item")
-    found = re.fullmatch(r"([a-z]+)@([0-9]{1,18})", text)
-    if not found or found[1] not in sides:
+    match = re.fullmatch(r"([a-z]+)@([0-9]{1,18})", text)
+    if not match or match[1] not in sides:
         forms = " or ".join(f"{side}@VERSION" for side in sides)
         message = f"{PREFER} is {quoted(text)}. Write {forms}, with the version of the item."
         raise invalid(message, "metadata", "annotations", PREFER)
-    return Preference(found[1], int(found[2]))
+    return Preference(match[1], int(match[2]))
 
 
 def values(push: Push, secret: Secret) -> dict[str, bytes]:

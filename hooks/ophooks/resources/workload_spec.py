@@ -26,8 +26,8 @@ class SecretRequests:
 def parse(workload: Workload) -> SecretRequests:
     parsed = SecretRequests({}, [])
     places = [] if workload.is_passed_down else workload.annotation_places
-    found = (ASKING_KEY.fullmatch(key) for place in places for key in place)
-    suffixes = sorted({match[1] or "" for match in found if match})
+    matches = (ASKING_KEY.fullmatch(key) for place in places for key in place)
+    suffixes = sorted({match[1] or "" for match in matches if match})
     if len(suffixes) > MAX_ITEMS:
         return SecretRequests({}, [invalid(f"A workload may ask for {MAX_ITEMS} items at most.")])
     for suffix in suffixes:
@@ -65,7 +65,7 @@ def _request(workload: Workload, places: list[dict[str, str]], suffix: str) -> S
             raise invalid(message, *_where(workload, places, path_key))
         message = f"Add the annotation {path_key} beside {name_key}, to name the item."
         raise invalid(message, *_where(workload, places, name_key))
-    only_there = [one if one is place else {} for one in places]
+    only_there = [other if other is place else {} for other in places]
     name = secret_name(place[name_key])
     if name is None:
         raise invalid(
