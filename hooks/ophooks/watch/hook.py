@@ -1,25 +1,34 @@
-"""One call of the watch: list the vaults, list the items where a vault moved, and sweep.
+"""One call of the watch: list the vaults, list the items where a vault changed, and sweep.
 
 What it remembers only saves work. A replica that remembers nothing sweeps every Secret, so a change
 is not lost with a replica that saw it and was killed.
 """
 
 import contextlib
+import logging
 import math
 import threading
 import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ophooks import metrics
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Problem
+from ophooks.onepassword import fetcher
+from ophooks.onepassword.fetcher import Fetched
 from ophooks.onepassword.items import Vault
-from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.onepassword.lists import TICK_SECONDS, VaultItems
+from ophooks.onepassword.lookup import Listing
+from ophooks.onepassword.watched import Watched
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
 from ophooks.watch import sweeps
-from ophooks.watch.changes import Changes
+from ophooks.watch.staleness import CONFIRM_SECONDS, REFUSALS, StalenessCheck
 from ophooks.watch.sweeps import Sweeps
-from ophooks.watch.visits import CONFIRM_SECONDS, REFUSALS
+
+log = logging.getLogger(__name__)
 
 # A call ends before the next is due, however much is left to do.
 BUDGET_SECONDS = 0.8 * TICK_SECONDS
@@ -27,18 +36,31 @@ DISCOVER_SECONDS = 30
 START_OVER_SECONDS = 1800
 
 _POLL_SECONDS = 0.01
+_WARN_AGAIN_SECONDS = 3600
+_MIN_LISTS_PER_CALL = 16
+_MAX_DELAY_SECONDS = 14
+_DROPPED = Listing(())
+
+
+def sync(context: Context, body: Any) -> Json:
+    """Run the watch once. The parent is one object of the install, and stays as it is."""
+    DecoratorRequest.parse(body)
+    context.singleton(Watcher, context).tick()
+    return {}
 
 
 class Watcher:
+    """The state of the watch in one replica."""
+
     def __init__(self, context: Context) -> None:
         settings, catalog, clock = context.settings, context.catalog, context.clock
         self._policy = context.policy
         self._rules = self._policy.current()
         self._watched = catalog.watched
         self._clock = clock
-        self._sweeps = Sweeps(context.cluster, catalog, settings.serves, clock, self._policy)
-        self._visits = self._sweeps.visits
-        self._changes = Changes(catalog.watched, clock)
+        self._staleness = StalenessCheck(context.cluster, catalog, clock, self._policy)
+        self._sweeps = Sweeps(context.cluster, self._staleness, settings.serves, clock)
+        self._item_lists = ItemListTracker(catalog.watched, clock)
         # Another replica may still write a Secret from its older cache, so news is swept again:
         # once that replica must have listed the vaults, and once it must have listed the items.
         self._repeats = (0, 1.5 * settings.watch_interval, 30 + 1.5 * settings.watch_interval)
@@ -53,6 +75,7 @@ class Watcher:
         return self._clock() - self._last_good
 
     def tick(self) -> None:
+        """Run the watch once, unless another call is doing that."""
         if not self._lock.acquire(blocking=False):
             return
         try:
@@ -68,7 +91,7 @@ class Watcher:
                 if (listed := self._list_vaults()) is None:
                     self._sweeps.run(until, narrow_only=False)
                     return
-                self._note_vaults(listed)
+                self._follow_vaults(listed)
                 self._follow_items(until)
                 if not (self._has_failed or self._sweeps.is_failing):
                     self._last_good = self._clock()
@@ -83,24 +106,25 @@ class Watcher:
             if not self._is_refusal(problem):
                 raise
             listed = None
-        if self._visits.is_token_refused != (listed is None):
-            self._visits.is_token_refused = listed is None
+        if self._staleness.is_token_refused != (listed is None):
+            self._staleness.is_token_refused = listed is None
             self._sweeps.schedule(sweeps.EVERYTHING)
         return listed
 
     def _is_refusal(self, problem: Problem) -> bool:
-        """A service account's refusals are left to the resync, which is as quick as its watch."""
+        """Whether Connect refuses. With a service account, the resync notices that as soon."""
         return self._watched.ttl.confirms and problem.reason in REFUSALS
 
-    def _note_vaults(self, listed: list[Vault]) -> None:
+    def _follow_vaults(self, listed: list[Vault]) -> None:
+        """Schedule the sweeps that a new list of vaults, a new policy or the time calls for."""
         before, self._vaults = self._vaults, {vault.id: vault for vault in listed}
         rules, self._rules = self._rules, self._policy.current()
         self._has_failed |= self._policy.is_set and self._rules is None
-        now, in_use = self._clock(), self._sweeps.vaults_in_use
-        self._visits.recent.note(self._vaults, now)
+        now, in_use = self._clock(), self._staleness.vaults_in_use
+        self._staleness.recent_vaults.add(self._vaults, now)
         if now - self._asked_behind >= DISCOVER_SECONDS and (items := self._watched.take_behind()):
             self._asked_behind = now
-            self._sweeps.schedule(sweeps.of_any_items(items))
+            self._sweeps.schedule(sweeps.items_scope(items))
         if now - self._started_over >= START_OVER_SECONDS:
             self._started_over = self._discovered = now
             self._sweeps.schedule(sweeps.EVERYTHING)
@@ -111,39 +135,45 @@ class Watcher:
         ):
             # Another replica may have made the first Secret from a vault.
             self._discovered = now
-            self._sweeps.schedule(sweeps.outside(in_use))
+            self._sweeps.schedule(sweeps.other_vaults_scope(in_use))
 
     def _follow_items(self, until: float) -> None:
         """Take each vault's list as it arrives, so that a slow one holds up no other."""
         done: set[str] = set()
-        self._changes.begin_call(self._visits.recent.by_id, self._sweeps.vaults_in_use)
-        self._visits.refused_vaults &= self._sweeps.vaults_in_use
+        self._item_lists.begin_call(
+            self._staleness.recent_vaults.by_id, self._staleness.vaults_in_use
+        )
+        self._staleness.refused_vaults &= self._staleness.vaults_in_use
         # Give the lists a head start, since a long sweep would use up the whole call.
         sweep_from = self._clock() + BUDGET_SECONDS / 2
         while True:
-            wanted = self._sweeps.vaults_in_use & self._vaults.keys()
+            wanted = self._staleness.vaults_in_use & self._vaults.keys()
             vaults = sorted(
-                (self._vaults[one] for one in wanted - done), key=self._changes.is_still
+                (self._vaults[vault_id] for vault_id in wanted - done),
+                key=self._item_lists.has_same_version,
             )
             done |= {vault.id for vault in vaults if self._compare(vault)}
             is_waiting = not wanted <= done
             self._sweeps.run(until, narrow_only=is_waiting and self._clock() < sweep_from)
-            if self._sweeps.vaults_in_use & self._vaults.keys() <= done or self._clock() >= until:
+            if (
+                self._staleness.vaults_in_use & self._vaults.keys() <= done
+                or self._clock() >= until
+            ):
                 break
             time.sleep(_POLL_SECONDS)
 
     def _compare(self, vault: Vault) -> bool:
         """Schedule sweeps for what changed in a vault. False means its list is on its way."""
         try:
-            changed, is_pending = self._changes.of(vault)
+            changed, is_pending = self._item_lists.changed_items(vault)
         except Problem as problem:
             self._has_failed = True
-            if self._is_refusal(problem) and vault.id not in self._visits.refused_vaults:
-                self._visits.refused_vaults.add(vault.id)
-                self._sweeps.schedule(sweeps.of_vault(vault.id))
+            if self._is_refusal(problem) and vault.id not in self._staleness.refused_vaults:
+                self._staleness.refused_vaults.add(vault.id)
+                self._sweeps.schedule(sweeps.vault_scope(vault.id))
             return True
-        if vault.id in self._visits.refused_vaults and not is_pending:
-            self._visits.refused_vaults.remove(vault.id)
+        if vault.id in self._staleness.refused_vaults and not is_pending:
+            self._staleness.refused_vaults.remove(vault.id)
             changed = None
         if changed is None or changed:
             self._sweep_changes(vault, changed)
@@ -151,17 +181,17 @@ class Watcher:
 
     def _sweep_changes(self, vault: Vault, changed: set[str] | None) -> None:
         """Sweep the Secrets of these items or of the whole vault, and the unresolved ones."""
-        unresolved = self._sweeps.unresolved
+        item_ids = self._staleness.unresolved_items()
         if changed is None or len(changed) > sweeps.MAX_SELECTED_ITEMS:
-            self._sweep_repeatedly(sweeps.of_vault(vault.id))
-            changed = set()
-        elif len(changed | unresolved) > sweeps.MAX_SELECTED_ITEMS:
-            self._sweep_repeatedly(sweeps.of_items(vault.id, changed))
-            changed = set()
-        if changed or unresolved:
-            self._sweep_repeatedly(sweeps.of_any_items(changed | unresolved))
+            self._sweep_repeatedly(sweeps.vault_scope(vault.id))
+        elif len(changed | item_ids) > sweeps.MAX_SELECTED_ITEMS:
+            self._sweep_repeatedly(sweeps.items_scope(changed))
+        else:
+            item_ids |= changed
+        if item_ids:
+            self._sweep_repeatedly(sweeps.items_scope(item_ids))
 
-    def _sweep_repeatedly(self, scope: sweeps.Scope) -> None:
+    def _sweep_repeatedly(self, scope: sweeps.SweepScope) -> None:
         for delay in self._repeats:
             self._sweeps.schedule(scope, delay)
 
@@ -170,8 +200,93 @@ def _titles(vaults: dict[str, Vault]) -> dict[str, str]:
     return {vault.id: vault.title for vault in vaults.values()}
 
 
-def sync(context: Context, body: Any) -> Json:
-    """Run the watch once. The parent is one object of the install, and stays as it is."""
-    DecoratorRequest.parse(body)
-    context.singleton(Watcher, context).tick()
-    return {}
+@dataclass(frozen=True)
+class _LastList:
+    """A vault's last list. Once the cache has dropped that, a hash stands for its items."""
+
+    items: Fetched[VaultItems]
+    digest: int | None = None
+
+
+class ItemListTracker:
+    """Compares each vault's list of items with the one that the watch saw before."""
+
+    def __init__(self, watched: Watched, clock: Callable[[], float]) -> None:
+        self._watched = watched
+        self._clock = clock
+        self._last_lists: dict[str, _LastList] = {}
+        self._delayed: set[str] = set()
+        self._warned = -math.inf
+
+    def begin_call(self, vaults: Mapping[str, Vault], in_use: Collection[str]) -> None:
+        """Let go of the lists that the cache has dropped, and choose those that can wait."""
+        self._last_lists = {
+            key: last if self._watched.cached_items(vaults[key]) else _without_items(last)
+            for key, last in self._last_lists.items()
+            if key in vaults and key in in_use
+        }
+        # Many routine lists at once would hold up a rotation. Those that wait stay spread out.
+        share = max(
+            _MIN_LISTS_PER_CALL, int(len(self._last_lists) * TICK_SECONDS / _MAX_DELAY_SECONDS)
+        )
+        due_at = self._clock() - self._watched.ttl.items
+        due = sorted(
+            (last.items.finished, key)
+            for key, last in self._last_lists.items()
+            if due_at - _MAX_DELAY_SECONDS < last.items.finished <= due_at
+        )
+        self._delayed = {key for _, key in due[share:] if self.has_same_version(vaults[key])}
+        self._report_usage()
+
+    def has_same_version(self, vault: Vault) -> bool:
+        """Whether its contentVersion has not moved, so that its list is less urgent."""
+        last = self._last_lists.get(vault.id)
+        return last is None or last.items.value.content_version == vault.content_version
+
+    def changed_items(self, vault: Vault) -> tuple[set[str] | None, bool]:
+        """Return the changed items' IDs, or None if any may have, and whether a list is pending."""
+        if vault.id in self._delayed:
+            return set(), False
+        before = self._last_lists.get(vault.id)
+        is_dropped = before and not self._watched.cached_items(vault)
+        if before and is_dropped and self._watched.is_current(before.items, vault):
+            return set(), False
+        items, is_pending = self._watched.items(vault)
+        if items is None or (before and items is before.items):
+            return set(), is_pending
+        self._last_lists[vault.id] = _LastList(items)
+        listing = items.value.listing
+        if before is None:
+            return None, is_pending
+        if before.items.value.listing is not _DROPPED:
+            return listing.changed_since(before.items.value.listing), is_pending
+        is_same = before.digest is not None and before.digest == _digest(listing)
+        return (set() if is_same else None), is_pending
+
+    def _report_usage(self) -> None:
+        usage = sum(last.items.size for last in self._last_lists.values()) / fetcher.MAX_LISTS_BYTES
+        metrics.LIST_CACHE_USAGE.set(usage)
+        if usage > 1 and self._clock() - self._warned >= _WARN_AGAIN_SECONDS:
+            self._warned = self._clock()
+            log.warning(
+                "The vaults in use need %.0f %% of the cache of lists, which holds about 100,000 "
+                "items. Changes are still noticed, but a sync lists its vault again if that is not "
+                "cached. Move the items that no Secret reads to other vaults.",
+                100 * usage,
+            )
+
+
+def _without_items(last: _LastList) -> _LastList:
+    value = last.items.value
+    if value.listing is _DROPPED:
+        return last
+    return _LastList(
+        replace(last.items, value=replace(value, listing=_DROPPED)), _digest(value.listing)
+    )
+
+
+def _digest(listing: Listing) -> int | None:
+    """Return a hash of a list, or None if it has items whose changes it would not show."""
+    summaries = frozenset(listing.by_id.values())
+    hides_changes = any(summary.version is None and not summary.updated for summary in summaries)
+    return None if hides_changes else hash(summaries)

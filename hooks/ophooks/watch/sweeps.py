@@ -1,4 +1,4 @@
-"""Go through Secrets by their metadata, and nudge those that are stale.
+"""Go through Secrets by their metadata, and have each checked for staleness.
 
 A sweep may outlast a call. It then goes on in the next, after any that are newer and narrower.
 """
@@ -12,10 +12,8 @@ from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Cluster, ClusterError
 from ophooks.kube.objects import Resource
-from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.policy import PolicyFile
 from ophooks.secrets import writers
-from ophooks.watch.visits import Visits
+from ophooks.watch.staleness import StalenessCheck
 
 log = logging.getLogger(__name__)
 
@@ -32,69 +30,60 @@ _REFUSED_RETRY_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Scope:
+class SweepScope:
+    """The Secrets that one sweep lists. A narrow scope is expected to select only a few."""
+
     selector: str
     is_narrow: bool = False
     item_ids: frozenset[str] = frozenset()  # If it selects by item.
 
 
-EVERYTHING = Scope(VAULT_LABEL)
+EVERYTHING = SweepScope(VAULT_LABEL)
 
 
-def of_vault(vault_id: str) -> Scope:
-    return Scope(f"{VAULT_LABEL} in ({vault_id},{SEVERAL})")
+def vault_scope(vault_id: str) -> SweepScope:
+    return SweepScope(f"{VAULT_LABEL} in ({vault_id},{SEVERAL})")
 
 
-def of_items(vault_id: str, item_ids: set[str]) -> Scope:
-    return of_vault(vault_id) if len(item_ids) > MAX_SELECTED_ITEMS else of_any_items(item_ids)
-
-
-def of_any_items(item_ids: set[str]) -> Scope:
+def items_scope(item_ids: set[str]) -> SweepScope:
     if len(item_ids) > MAX_SELECTED_ITEMS:
         return EVERYTHING
     values = ",".join([*sorted(item_ids), SEVERAL])
-    return Scope(f"{ITEM_LABEL} in ({values})", is_narrow=True, item_ids=frozenset(item_ids))
+    return SweepScope(f"{ITEM_LABEL} in ({values})", is_narrow=True, item_ids=frozenset(item_ids))
 
 
-def outside(vault_ids: Iterable[str]) -> Scope:
+def other_vaults_scope(vault_ids: Iterable[str]) -> SweepScope:
     known = ",".join(sorted(vault_ids))
     selector = f"{VAULT_LABEL},{VAULT_LABEL} notin ({known})"
-    return Scope(selector, is_narrow=True) if known else EVERYTHING
+    return SweepScope(selector, is_narrow=True) if known else EVERYTHING
 
 
 class Sweeps:
+    """The sweeps that are scheduled or under way."""
+
     def __init__(
         self,
         cluster: Cluster,
-        catalog: Catalog,
+        staleness: StalenessCheck,
         serves: Callable[[str], bool],
         clock: Callable[[], float],
-        policy: PolicyFile,
     ) -> None:
         self.is_failing = False  # Whether Secrets could not be listed, when that was last tried.
-        self.visits = Visits(cluster, catalog, clock, policy)
         self._cluster = cluster
+        self._staleness = staleness
         self._serves = serves
         self._clock = clock
-        self._due: set[tuple[float, Scope]] = set()
-        self._new: set[Scope] = set()  # Due for the first time, and so listed alone.
-        self._running: dict[Scope, Iterator[Json]] = {}
+        self._due: set[tuple[float, SweepScope]] = set()
+        self._new: set[SweepScope] = set()  # Due for the first time, and so listed alone.
+        self._running: dict[SweepScope, Iterator[Json]] = {}
         self._paced_writes = 0
-        self._paused: set[Scope] = set()
+        self._paused: set[SweepScope] = set()  # Those that have used up this call's paced writes.
 
     def begin_call(self) -> None:
         self._paced_writes = 0
         self._paused.clear()
 
-    @property
-    def vaults_in_use(self) -> set[str]:
-        return self.visits.vaults_in_use
-
-    @property
-    def unresolved(self) -> set[str]:
-        return self.visits.unresolved
-
-    def schedule(self, scope: Scope, after: float = 0) -> None:
+    def schedule(self, scope: SweepScope, after: float = 0) -> None:
         due = self._clock() + after
         if not after:
             self._new.add(scope)
@@ -102,6 +91,7 @@ class Sweeps:
             self._due.add((due, scope))
 
     def run(self, until: float, *, narrow_only: bool) -> None:
+        """Go on with the sweeps that are due until the time is up, the narrow ones first."""
         self._start_due()
         running = [scope for scope in self._running if scope not in self._paused]
         for scope in sorted(running, key=lambda scope: not scope.is_narrow):
@@ -111,7 +101,7 @@ class Sweeps:
                 if self._advance(scope, until):
                     del self._running[scope]
                     if scope == EVERYTHING:
-                        self.visits.end_full_sweep()
+                        self._staleness.end_full_sweep()
                 self.is_failing = False
             except (ClusterError, AskAgain) as error:
                 self.is_failing = True
@@ -121,56 +111,65 @@ class Sweeps:
 
     def _start_due(self) -> None:
         now = self._clock()
-        wide = {entry for entry in self._due if entry[0] <= now and not entry[1].is_narrow}
-        scopes = {scope for _, scope in wide}.union(self._running)
-        if wide and sum(not scope.is_narrow for scope in scopes) > _MAX_WIDE_SWEEPS:
-            self._due = self._due - wide | {(now, EVERYTHING)}
-        by_item = {entry for entry in self._due if entry[0] <= now and entry[1].item_ids}
-        by_item = {entry for entry in by_item if entry[1] not in self._new}
-        self._new.clear()
-        if len(by_item) > 1:
-            ids = sorted({one for _, scope in by_item for one in scope.item_ids})
-            starts = range(0, len(ids), MAX_SELECTED_ITEMS)
-            batches = (set(ids[at : at + MAX_SELECTED_ITEMS]) for at in starts)
-            self._due = self._due - by_item | {(now, of_any_items(one)) for one in batches}
+        self._merge_due(now)
         # A sweep that is under way has passed Secrets that the news may concern, so a repeat waits.
-        ready = {entry for entry in self._due if entry[0] <= now and entry[1] not in self._running}
+        ready = {(at, scope) for at, scope in self._due if at <= now and scope not in self._running}
         self._due -= ready
         for _, scope in ready:
             secrets = self._cluster.secret_metadata(scope.selector, few=scope.is_narrow)
             self._running[scope] = secrets
             if scope == EVERYTHING:
-                self.visits.begin_full_sweep()
+                self._staleness.begin_full_sweep()
 
-    def _advance(self, scope: Scope, until: float) -> bool:
-        """Visit Secrets until the time is up, and return whether the sweep is done."""
+    def _merge_due(self, now: float) -> None:
+        """Replace many wide sweeps by a full one, and repeated sweeps of items by batches."""
+        due = {(at, scope) for at, scope in self._due if at <= now}
+        wide = {(at, scope) for at, scope in due if not scope.is_narrow}
+        scopes = {scope for _, scope in wide}.union(self._running)
+        if wide and sum(not scope.is_narrow for scope in scopes) > _MAX_WIDE_SWEEPS:
+            self._due = self._due - wide | {(now, EVERYTHING)}
+        repeats = {(at, scope) for at, scope in due if scope.item_ids and scope not in self._new}
+        self._new.clear()
+        if len(repeats) > 1:
+            ids = sorted({item_id for _, scope in repeats for item_id in scope.item_ids})
+            starts = range(0, len(ids), MAX_SELECTED_ITEMS)
+            batches = (set(ids[start : start + MAX_SELECTED_ITEMS]) for start in starts)
+            self._due = self._due - repeats | {(now, items_scope(batch)) for batch in batches}
+
+    def _advance(self, scope: SweepScope, until: float) -> bool:
+        """Check Secrets until the time is up, and return whether the sweep is done."""
         for raw in self._running[scope]:
             secret = Resource(raw)
             if self._serves(secret.namespace):
-                for writer in [one.writer for one in writers.views(secret)]:
-                    secret = self._visit(writers.view(secret, writer), scope) or secret
+                for writer in [view.writer for view in writers.views(secret)]:
+                    secret = self._check(writers.view(secret, writer), scope) or secret
             if self._clock() >= until or scope in self._paused:
                 return False
         return True
 
-    def _visit(self, secret: Resource, scope: Scope) -> Resource | None:
-        """Visit one writer's record, and return the Secret if that has changed it."""
-        # A retry leaves out the other items, or it would grow with each sweep that it joins.
-        own = {secret.labels.get(ITEM_LABEL, SEVERAL)} - {SEVERAL}
-        again = of_any_items(own) if scope.item_ids else scope
+    def _check(self, secret: Resource, scope: SweepScope) -> Resource | None:
+        """Check one record of a Secret, and return the Secret if it was nudged."""
         try:
-            outcome = self.visits.visit(secret)
-            if outcome.again_in is not None:
-                self.schedule(again, outcome.again_in)
-            self._paced_writes += outcome.is_paced
-            if outcome.is_paced and self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
-                self._paused.add(scope)
-            return outcome.written
+            result = self._staleness.check(secret)
         except AskAgain:
-            self.schedule(again, _RETRY_SECONDS)
+            self.schedule(_retry_scope(secret, scope), _RETRY_SECONDS)
+            return None
         except (Problem, ClusterError) as error:
             if isinstance(error, ClusterError):
                 log.warning("A nudge failed: %s", error)
-            if all(other != again for _, other in self._due):
-                self.schedule(again, _REFUSED_RETRY_SECONDS)
-        return None
+            retry = _retry_scope(secret, scope)
+            if all(other != retry for _, other in self._due):
+                self.schedule(retry, _REFUSED_RETRY_SECONDS)
+            return None
+        if result.again_in is not None:
+            self.schedule(_retry_scope(secret, scope), result.again_in)
+        self._paced_writes += result.is_paced
+        if result.is_paced and self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
+            self._paused.add(scope)
+        return result.nudged
+
+
+def _retry_scope(secret: Resource, scope: SweepScope) -> SweepScope:
+    """Return a scope without the other items, or a retry would grow with each sweep it joins."""
+    own = {secret.labels.get(ITEM_LABEL, SEVERAL)} - {SEVERAL}
+    return items_scope(own) if scope.item_ids else scope

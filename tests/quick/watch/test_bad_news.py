@@ -131,7 +131,7 @@ def test_one_empty_list_does_not_widen_later_sweeps(hooks, fault):
     hooks.cluster.selectors.clear()
     hooks.account.edit(ids["app-1"], {"key": "two"})
     assert run(hooks, 2) == ["app-1"]
-    assert hooks.cluster.selectors[-1] == sweeps.of_any_items({ids["app-1"]}).selector
+    assert hooks.cluster.selectors[-1] == sweeps.items_scope({ids["app-1"]}).selector
 
 
 def test_nudges_for_a_refused_token_are_paced_both_ways(hooks, monkeypatch):

@@ -4,7 +4,8 @@ import pytest
 
 from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL
 from ophooks.kube.cluster import Forbidden
-from ophooks.watch.sweeps import Sweeps, of_any_items
+from ophooks.watch.staleness import StalenessCheck
+from ophooks.watch.sweeps import Sweeps, items_scope
 from tests.quick.helpers.watching import many, run
 
 
@@ -54,10 +55,11 @@ def test_a_refused_nudge_is_retried_once_a_minute_without_the_other_items(
 
 def test_a_new_change_does_not_wait_behind_the_repeats_of_others(hooks):
     context = hooks.context
-    sweeps = Sweeps(hooks.cluster, context.catalog, bool, hooks.clock, context.policy)
+    staleness = StalenessCheck(hooks.cluster, context.catalog, hooks.clock, context.policy)
+    sweeps = Sweeps(hooks.cluster, staleness, bool, hooks.clock)
     for item_id in ("first", "second"):
-        sweeps.schedule(of_any_items({item_id}), after=3)
+        sweeps.schedule(items_scope({item_id}), after=3)
     hooks.clock.advance(3)
-    sweeps.schedule(of_any_items({"new"}))
+    sweeps.schedule(items_scope({"new"}))
     sweeps.run(hooks.clock() + 1, narrow_only=False)
     assert sorted(selected_items(hooks), key=len) == [{"new"}, {"first", "second"}]

@@ -1,0 +1,235 @@
+"""Check whether one Secret is stale, and nudge it if it is.
+
+A new version of an item is passed on at once. A failure to read an item may come from one wrong
+reply, and would be written to every Secret, so it waits until later lists confirm it.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason
+from ophooks.kube.cluster import Cluster
+from ophooks.kube.objects import MergePatch, Resource
+from ophooks.onepassword import lookup
+from ophooks.onepassword.catalog import Catalog
+from ophooks.onepassword.freshness import FreshnessHints
+from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
+from ophooks.onepassword.lists import ANY_TIME
+from ophooks.onepassword.policy import PolicyFile
+from ophooks.secrets import nudges
+
+# By then the other replicas have listed the vaults again too, so any of them can answer the nudge.
+CONFIRM_SECONDS = 10.0
+# Unlike an outage, these answers say that the Secret cannot be kept up to date as things are.
+REFUSALS = (Reason.UNAUTHORIZED, Reason.FORBIDDEN, *NO_SUCH_ITEM)
+
+_HeldVersions = Mapping[ItemPath, ItemVersion]
+_LatestVersions = Mapping[ItemPath, ItemVersion | None]
+
+
+@dataclass
+class UnconfirmedFailure:
+    """The paths of a Secret that lead nowhere, or whose nudge no list bears out."""
+
+    versions: _LatestVersions
+    since: float
+    # Each replica reports it once, or a replica whose token works would undo the other's nudges.
+    is_reported: bool = False
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    again_in: float | None = None  # Seconds until a failure can be confirmed.
+    is_paced: bool = False  # The nudge says that an item can or cannot be read.
+    nudged: Resource | None = None  # The Secret after a nudge.
+
+
+class RecentVaults:
+    """The vaults of the last few lists, since any one list may be empty or partial."""
+
+    def __init__(self, seconds: float) -> None:
+        self.by_id: dict[str, Vault] = {}
+        self.is_complete = False  # Whether lists have been added for that many seconds.
+        self._seconds = seconds
+        self._first_added = math.inf
+        self._missing_since: dict[str, float] = {}
+
+    def add(self, listed: dict[str, Vault], now: float) -> None:
+        self._first_added = min(self._first_added, now)
+        self.is_complete = now - self._first_added >= self._seconds
+        self._missing_since = {
+            key: since
+            for key in self.by_id.keys() - listed.keys()
+            if now - (since := self._missing_since.get(key, now)) < self._seconds
+        }
+        self.by_id = {key: self.by_id[key] for key in self._missing_since} | listed
+
+
+class StalenessCheck:
+    """Compares Secrets with the lists of 1Password, and remembers what needs another look."""
+
+    def __init__(
+        self, cluster: Cluster, catalog: Catalog, clock: Callable[[], float], policy: PolicyFile
+    ) -> None:
+        self.vaults_in_use: set[str] = set()
+        self.is_token_refused = False
+        self.refused_vaults: set[str] = set()
+        self.recent_vaults = RecentVaults(CONFIRM_SECONDS + catalog.watched.ttl.vaults)
+        self._cluster = cluster
+        self._catalog = catalog
+        self._clock = clock
+        self._policy = policy
+        self._failures: dict[str, UnconfirmedFailure] = {}  # By record ID.
+        self._unresolved: dict[str, set[str]] = {}  # Item IDs, by record ID.
+        self._swept: set[str] = set()  # The records and vaults that the last full sweep has met.
+
+    def unresolved_items(self) -> set[str]:
+        """Return the items whose path now leads elsewhere or nowhere. Any change may fix that."""
+        return set().union(*self._unresolved.values())
+
+    def begin_full_sweep(self) -> None:
+        self._swept = set()
+
+    def end_full_sweep(self) -> None:
+        """Forget the Secrets and the vaults that were not met since the sweep began."""
+        self.vaults_in_use &= self._swept
+        for record_id in {*self._failures, *self._unresolved} - self._swept:
+            self._forget(record_id)
+
+    def check(self, secret: Resource) -> CheckResult:
+        """Nudge a Secret if it is stale, or if the policy no longer allows its items."""
+        record_id, held = _record_id(secret), nudges.followed(secret)
+        if not held:
+            self._forget(record_id)
+            return CheckResult()
+        if record_id in self._failures or record_id in self._unresolved:
+            self._swept.add(record_id)
+        if self.is_token_refused and nudges.is_denied(secret):
+            return CheckResult()
+        # Anybody who can write a Secret can forge a record, and a nudge tells what was seen.
+        # A refused token is the same news for every path, whether or not its vault exists.
+        if not self.is_token_refused:
+            allowed = self._may_read(secret.namespace, held)
+            if allowed is None and not nudges.is_denied(secret):
+                return CheckResult(again_in=CONFIRM_SECONDS)
+            if not allowed:
+                self._forget(record_id)
+                return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
+        for version in held.values():
+            self._mark_in_use(version.vault_id)
+        return self._compare_versions(secret, held)
+
+    def _compare_versions(self, secret: Resource, held: _HeldVersions) -> CheckResult:
+        """Nudge a Secret for a new version, a confirmed failure, or the end of a failure."""
+        latest, now = self._latest_versions(held, ANY_TIME), self._clock()
+        failure = self._track_failure(secret, held, latest)
+        is_due = bool(
+            failure and not failure.is_reported and now >= failure.since + CONFIRM_SECONDS
+        )
+        if is_due or nudges.has_recovered(secret, latest) or _may_be_unlisted(secret, failure):
+            # A recovery needs a list that is newer than another replica's first sight of the fault.
+            since = (
+                failure.since + CONFIRM_SECONDS / 2 if failure and is_due else now - CONFIRM_SECONDS
+            )
+            latest = self._latest_versions(held, since)
+            earlier, failure = failure, self._track_failure(secret, held, latest)
+            is_due &= failure is earlier
+        patch = nudges.patch(secret, held, latest, is_confirmed=is_due)
+        nudged = self._nudge(secret, patch)
+        is_paced = bool(patch) and (is_due or nudges.has_recovered(secret, latest))
+        if failure and is_due:
+            failure.is_reported = True
+            if all(failure.versions.values()):  # Only a nudge was wrong, and that is gone now.
+                del self._failures[_record_id(secret)]
+        if failure is None or failure.is_reported:
+            return CheckResult(None, is_paced, nudged)
+        return CheckResult(max(0, failure.since + CONFIRM_SECONDS - now), is_paced, nudged)
+
+    def _track_failure(
+        self, secret: Resource, held: _HeldVersions, latest: _LatestVersions
+    ) -> UnconfirmedFailure | None:
+        """Remember and return a Secret's failure. It is the same object until it changes."""
+        record_id, failing = _record_id(secret), nudges.doubts(secret, held, latest)
+        if not self._catalog.watched.ttl.confirms:
+            # A service account's quota has no room for a second list after each deletion.
+            failing = {path: ref for path, ref in failing.items() if ref}
+        unresolved = {
+            version.item_id
+            for path, version in held.items()
+            if (ref := latest[path]) is None or ref.path != version.path
+        }
+        failure = self._failures.get(record_id)
+        self._forget(record_id)
+        if unresolved:
+            self._unresolved[record_id] = unresolved
+        if failing:
+            if failure is None or failure.versions != failing:
+                failure = UnconfirmedFailure(failing, self._clock())
+            self._failures[record_id] = failure
+        if unresolved or failing:
+            self._swept.add(record_id)
+        return self._failures.get(record_id)
+
+    def _latest_versions(self, held: _HeldVersions, since: float) -> _LatestVersions:
+        """Return what each path leads to. None means that 1Password lacks or refuses it."""
+        latest: dict[ItemPath, ItemVersion | None] = dict.fromkeys(held)
+        for path, version in () if self.is_token_refused else held.items():
+            if vault := lookup.find_vault(self._catalog.latest_vaults(), path.vault, version):
+                self._mark_in_use(vault.id)
+                if vault.id in self.refused_vaults:
+                    continue
+            try:
+                latest[path] = self._catalog.watched.version(path, version, since)
+                # Connect may serve by ID what it does not list.
+                is_id = looks_like_id(path.item if vault else path.vault)
+                if is_id and not latest[path] and since != ANY_TIME:
+                    hints = FreshnessHints("the watch", held={path: version})
+                    latest[path] = self._catalog.item(path, hints).ref
+            except Problem as problem:
+                if problem.reason not in REFUSALS:
+                    raise
+        return latest
+
+    def _may_read(self, namespace: str, held: _HeldVersions) -> bool | None:
+        """Return the policy's answer, or None if that may rest on one partial list of vaults.
+
+        The wait is the same for a denied vault and for one that does not exist.
+        """
+        grant = self._policy.grant(namespace)
+        if grant is None:
+            return True
+        latest = self._catalog.latest_vaults()
+        recent = list((self.recent_vaults.by_id | {vault.id: vault for vault in latest}).values())
+        now, lately = (
+            all(grant.allows(path.vault, vaults, version) for path, version in held.items())
+            for vaults in (latest, recent)
+        )
+        # Just after a start, a vault that a rule names may have been missing from every list.
+        is_complete = self.recent_vaults.is_complete or all(
+            lookup.find_vault(recent, name) for name in grant.vaults
+        )
+        return now if now == lately and (now or is_complete) else None
+
+    def _mark_in_use(self, vault_id: str) -> None:
+        self.vaults_in_use.add(vault_id)
+        self._swept.add(vault_id)
+
+    def _forget(self, record_id: str) -> None:
+        self._failures.pop(record_id, None)
+        self._unresolved.pop(record_id, None)
+
+    def _nudge(self, secret: Resource, patch: MergePatch | None) -> Resource | None:
+        return Resource(self._cluster.patch(secret, patch)) if patch else None
+
+
+def _may_be_unlisted(secret: Resource, failure: UnconfirmedFailure | None) -> bool:
+    """Whether an item that could not be read may be back, though no list would show it."""
+    paths = failure.versions if failure else ()
+    has_id = any(looks_like_id(path.vault) or looks_like_id(path.item) for path in paths)
+    return has_id and nudges.is_unreadable(secret)
+
+
+def _record_id(secret: Resource) -> str:
+    """Return what tells one record from all others. A merged Secret may have several."""
+    return secret.uid + secret.writer
