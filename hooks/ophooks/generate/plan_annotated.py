@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from ophooks.base.problems import Event, Note, Problem, Reason, listed, quoted
-from ophooks.generate import derived
+from ophooks.generate import plan_values
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
 from ophooks.resources import generators, mittwald_annotations
@@ -14,15 +14,12 @@ from ophooks.resources.generators import (
     PRIVATE_KEY,
     PUBLIC_KEY,
     USERNAME,
-    Generator,
     RandomSource,
 )
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.secrets import records, writers
 
 MAX_REMEMBERED = 100  # Values of `regenerate`.
-
-_RENEW = "give the annotation regenerate a new value"
 
 
 def values(
@@ -35,7 +32,8 @@ def values(
     renewed, seen, notes = _renewal(source, state, has_values=bool(held.keys() & generator.rules))
     made = [key for key in generator.rules if key in renewed or key not in held]
     lost = [key for key in made if key not in renewed and state and key in state.keys]
-    for key, follower in ((PASSWORD, generator.auth_key), (PRIVATE_KEY, _public_key(generator))):
+    public = PUBLIC_KEY if generator.has_public_key else None
+    for key, follower in ((PASSWORD, generator.auth_key), (PRIVATE_KEY, public)):
         if key in made and follower in held and not (renewed or lost):
             raise Problem(
                 Reason.INVALID_VALUE,
@@ -46,7 +44,9 @@ def values(
     try:
         data |= _derived(source, secret, data, held, randomness)
     except Problem as problem:
-        raise Problem(problem.reason, _reworded(problem.message)) from None
+        # The message names the fields of a manifest, which this Secret does not have.
+        message = problem.message.replace("change spec.revision", "remove it")
+        raise Problem(problem.reason, message.replace("spec.username", "the user")) from None
 
     stated = mittwald_annotations.applied_keys(secret)
     placeholders = (key for key in data if not stated.get(key, True) or secret.data.get(key) == b"")
@@ -91,11 +91,14 @@ def _renewal(
     if not source.regenerate:
         return set(), seen, []
     current = generators.digest(source.regenerate)
-    after = [*(one for one in seen if one != current), current][-MAX_REMEMBERED:]
+    after = [*(digest for digest in seen if digest != current), current][-MAX_REMEMBERED:]
     if current in seen:
         return set(), after, []
     if state is None:
-        message = f"regenerate may be an old request, so the values stay. To renew them, {_RENEW}."
+        message = (
+            "regenerate may be an old request, so the values stay. To renew them, give the "
+            "annotation regenerate a new value."
+        )
         return set(), after, [Note("Regenerate", "NotRenewed", message)] if has_values else []
     try:
         return mittwald_annotations.keys_to_renew(source), after, []
@@ -114,7 +117,7 @@ def _derived(
     generator = source.generator
     if generator.has_public_key:
         is_kept = PUBLIC_KEY in held and data[PRIVATE_KEY] == held.get(PRIVATE_KEY)
-        return {} if is_kept else {PUBLIC_KEY: derived.public_key(data[PRIVATE_KEY], b"")}
+        return {} if is_kept else {PUBLIC_KEY: plan_values.public_key(data[PRIVATE_KEY])}
     if not generator.auth_key:
         return {}
     is_new = data[PASSWORD] != held.get(PASSWORD)
@@ -126,16 +129,10 @@ def _derived(
     if AUTH in held and not is_new:
         return {USERNAME: user}
     login = {USERNAME: user, PASSWORD: data[PASSWORD]}
-    return {USERNAME: user, AUTH: derived.auth(AUTH, login, held, randomness, is_checked=False)}
-
-
-def _public_key(generator: Generator) -> str | None:
-    return PUBLIC_KEY if generator.has_public_key else None
-
-
-def _reworded(message: str) -> str:
-    """Return a message about a manifest's fields as one about the annotations."""
-    return message.replace("change spec.revision", "remove it").replace("spec.username", "the user")
+    return {
+        USERNAME: user,
+        AUTH: plan_values.htpasswd_with_login(AUTH, login, held, randomness),
+    }
 
 
 def _events(renewed: set[str], lost: list[str]) -> tuple[Event, ...]:

@@ -1,6 +1,7 @@
-"""A generator with spec.store. New values go to the item first, and the Secret follows the item.
+"""Decide the values of a generator with spec.store.
 
-So a value that pods have seen is never replaced because a write failed, or another cluster's won.
+New values go to the item first, and the Secret follows the item. So a value that pods have seen is
+never replaced because a write failed, or because another cluster's write won.
 """
 
 from collections.abc import Mapping
@@ -10,19 +11,19 @@ from datetime import datetime
 from msgspec import structs
 
 from ophooks.base.metadata_keys import IGNORE_TAG, PREFER
-from ophooks.base.problems import Event, Problem, Reason, listed, quoted
+from ophooks.base.problems import Event, Problem, Reason, listed
 from ophooks.base.seals import Keyring, Verdict
-from ophooks.generate import derived, plan_values
+from ophooks.generate import plan_values
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Field, Item
 from ophooks.onepassword.receipts import Receipt
 from ophooks.onepassword.values import GenerationState, ResolvedData
-from ophooks.push import item_fields, plan_write, write_records
-from ophooks.push.plan_write import Seen, Timing, Wanted
+from ophooks.push import plan_write, write_records
+from ophooks.push.plan_write import DesiredFields, ObservedItem, WriteTiming
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import generators, push_spec
-from ophooks.resources.generators import PASSWORD, USERNAME, Generator, RandomSource, Rule
+from ophooks.resources.generators import PASSWORD, USERNAME, Generator, RandomSource
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import records
 
@@ -30,41 +31,43 @@ _MAX_REVISIONS = 50
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredGenerator:
+    """A generator with spec.store, as one sync finds it."""
+
     request: SecretRequest
     generator: Generator
     source: Secret | None  # The live Secret, or the one before a rename.
     randomness: RandomSource
     keyring: Keyring
-    timing: Timing
+    timing: WriteTiming
     now: datetime
 
-    def compare(self, seen: Seen, record: WriteRecord) -> Wanted:
+    def compare(self, observed: ObservedItem, record: WriteRecord) -> DesiredFields:
         """Return what the item lacks, or what is due for renewal. Raise if both sides differ."""
-        item, rules = seen.item, self.generator.rules
-        held, kept = self._held(), self._kept(item)
-        receipt, before = self._receipt(item), self._recorded()
+        item, rules = observed.item, self.generator.rules
+        held, stored = self._secret_values(), self._item_values(item)
+        receipt, before = self._receipt(item), self._recorded_state()
         state, cause = self._state(item)
         is_linked = bool(item and before and before.item == item.ref.item_id)
-        uploads = {key: value for key, value in held.items() if key not in kept}
-        if item and (differing := [key for key in held if kept.get(key, held[key]) != held[key]]):
+        uploads = {key: value for key, value in held.items() if key not in stored}
+        if item and (differing := [key for key in held if stored.get(key, held[key]) != held[key]]):
             side, version = push_spec.preference(self.request.parent)
             if version == item.ref.version:
                 uploads |= only(held, differing if side == "secret" else ())
             elif not (is_linked and self._were_written_by_us(differing)):
-                raise _conflict(seen, item, differing)
-        absent = tuple(key for key in rules if key not in held and key not in kept)
+                raise _conflict(observed, item, differing)
+        absent = tuple(key for key in rules if key not in held and key not in stored)
 
         # The Secret takes the item's values before they are renewed, so none is skipped.
         renews = bool(cause and is_linked and before and before.at == state.at)
         served = state.revision_digest or ""
         if renews:
-            uploads, absent, state = {}, (), self._current(state, renewed=True)
+            uploads, absent, state = {}, (), self._up_to_date(state, renewed=True)
         fields = self._fields(item)
-        labels = {key: fields[key].label if key in kept else key for key in rules}
+        labels = {key: fields[key].label if key in stored else key for key in rules}
         own = receipts.read(item).get(record.writer) or Receipt(record.writer)
         revisions = dict.fromkeys((*own.revisions, served, state.revision_digest or ""))
-        wanted = Wanted(
+        desired = DesiredFields(
             structs.replace(
                 own,
                 generated_at=state.at,
@@ -75,31 +78,31 @@ class Stored:
             absent,
             tuple(labels.values()) if renews else (),
         )
-        if item and wanted.labels and IGNORE_TAG in item.tags:
-            message = f"{quoted(str(seen.path))} has the tag {IGNORE_TAG}, so nothing is written."
+        if item and desired.labels and IGNORE_TAG in item.tags:
+            message = f"{observed.name} has the tag {IGNORE_TAG}, so nothing is written."
             raise Problem(Reason.IGNORED, f"{message} Remove the tag in 1Password.")
-        if item and not (is_linked and held == kept):
+        if item and not (is_linked and held == stored):
             settled_at = plan_write.settled_at(receipt, item, self.timing, self.now)
-            return replace(wanted, settled_at=settled_at)
-        return wanted
+            return replace(desired, settled_at=settled_at)
+        return desired
 
-    def completed(self, wanted: Wanted) -> Wanted:
+    def completed(self, desired: DesiredFields) -> DesiredFields:
         """Generate the values. That comes last, since an RSA key takes seconds."""
-        rules, receipt = self.generator.rules, wanted.receipt
-        made = {key: rules[key] for key in wanted.absent}
-        if wanted.renewed:
-            made = dict(zip(wanted.renewed, rules.values(), strict=True))
-        values = {**wanted.values, **{key: self.randomness.make(made[key]) for key in made}}
+        rules, receipt = self.generator.rules, desired.receipt
+        made = {key: rules[key] for key in desired.absent}
+        if desired.renewed:
+            made = dict(zip(desired.renewed, rules.values(), strict=True))
+        values = {**desired.values, **{key: self.randomness.make(made[key]) for key in made}}
         if self.generator.auth_key:
             (password,) = values.values()
-            receipt = structs.replace(receipt, password_hash=self._hash_of(password))
+            receipt = structs.replace(receipt, password_hash=self._password_hash(password))
         fields = tuple(sorted({*receipt.fields, *values}))
-        return replace(wanted, values=values, receipt=structs.replace(receipt, fields=fields))
+        return replace(desired, values=values, receipt=structs.replace(receipt, fields=fields))
 
-    def events(self, wanted: Wanted) -> tuple[Event, ...]:
+    def events(self, desired: DesiredFields) -> tuple[Event, ...]:
         """Return the warning for values that neither side has any more."""
-        state, was_made = self._recorded(), self.request.reported.generated_at
-        lost = [key for key in wanted.absent if (key in state.keys if state else was_made)]
+        state, was_made = self._recorded_state(), self.request.reported.generated_at
+        lost = [key for key in desired.absent if (key in state.keys if state else was_made)]
         message = (
             f"Neither the Secret nor the item has {listed(lost)}, so a new value is being stored."
         )
@@ -107,34 +110,41 @@ class Stored:
 
     def values(self, item: Item) -> ResolvedData:
         """Return the Secret's data, from an item that has every value."""
-        receipt, before = self._receipt(item), self._recorded()
+        receipt, before = self._receipt(item), self._recorded_state()
         state, cause = self._state(item)
-        state = replace(state if cause else self._current(state), item=item.ref.item_id)
-        randomness = _KnownHash(self.randomness, receipt.password_hash if receipt else "")
-        kept = self._kept(item)
+        state = replace(state if cause else self._up_to_date(state), item=item.ref.item_id)
+        known_hash = receipt.password_hash.encode() if receipt else b""
+        stored = self._item_values(item)
         try:
             made = plan_values.completed(
-                self.request, self.generator, self.source, kept, state, randomness, self.keyring
+                self.request,
+                self.generator,
+                self.source,
+                stored,
+                state,
+                self.randomness,
+                self.keyring,
+                known_hash,
             )
         except Problem as problem:
             message = f"With the item's values, the Secret would be invalid. {problem.message}"
             raise Problem(problem.reason, message) from None
-        if before and before.item and before.at != state.at and kept != self._held():
-            message = f"{listed(sorted(kept))} was made anew, and is in 1Password."
+        if before and before.item and before.at != state.at and stored != self._secret_values():
+            message = f"{listed(sorted(stored))} was made anew, and is in 1Password."
             return replace(made, events=(Event("Normal", "Renewed", message),))
         return made
 
     def _state(self, item: Item | None) -> tuple[GenerationState, str | None]:
         """Return what the values are known to be for, and why they are due, if they are."""
         parent, generator, receipt = self.request.parent, self.generator, self._receipt(item)
-        state = self._recorded()
+        state = self._recorded_state()
         if state is None:
             taken_over = self.request.reported.revision_at_takeover if self.source else None
             is_own = receipt and receipt.writer == write_records.writer_of(parent)
             last = receipt.revisions[-1] if receipt and is_own and receipt.revisions else None
             now = self.now.replace(microsecond=0)
             state = GenerationState(now, parent.uid, parent.generation, taken_over or last)
-        # Adding spec.store is no change for forceRegenerate, and nor is one that has been served.
+        # forceRegenerate ignores the addition of spec.store, and a spec that the item has served.
         is_served = receipt is not None and receipt.spec == self._spec_digest
         if is_served or not state.item or state.uid != parent.uid:
             state = replace(state, uid=parent.uid, generation=parent.generation)
@@ -142,7 +152,7 @@ class Stored:
             revision = self._revision_served(state, receipt)
             state = replace(state, at=receipt.generated_at, revision_digest=revision)
         cause = generators.why_due(generator, parent, state, None, self.now)
-        return (state if cause else self._current(state)), cause
+        return (state if cause else self._up_to_date(state)), cause
 
     def _revision_served(self, state: GenerationState, receipt: Receipt) -> str | None:
         """Return the digest of the spec.revision that the item's values are for."""
@@ -154,7 +164,8 @@ class Stored:
         is_due = asked != state.revision_digest
         return receipt.revisions[-1] if is_behind and is_due else state.revision_digest
 
-    def _current(self, state: GenerationState, *, renewed: bool = False) -> GenerationState:
+    def _up_to_date(self, state: GenerationState, *, renewed: bool = False) -> GenerationState:
+        """Return the state of values that are for the spec as it is now."""
         return replace(
             state,
             at=self.now.replace(microsecond=0) if renewed else state.at,
@@ -162,35 +173,37 @@ class Stored:
             revision_digest=generators.revision_after(self.generator, state),
         )
 
-    def _recorded(self) -> GenerationState | None:
+    def _recorded_state(self) -> GenerationState | None:
         return records.generation_state(self.source) if self.source else None
 
-    def _held(self) -> dict[str, bytes]:
+    def _secret_values(self) -> dict[str, bytes]:
         return plan_values.held_values(self.request, self.generator, self.source)
 
     def _fields(self, item: Item | None) -> dict[str, Field]:
         """Return each key's field. A person's "Password" counts too, or a second would be made."""
-        fields = {key: one for key, one in item_fields.fields_of(item).items() if one.value}
-        rules, owned = self.generator.rules, receipts.owners(item)
-        writer = write_records.writer_of(self.request.parent)
-        loose = {
-            key.casefold(): one
-            for key, one in fields.items()
-            if key not in rules and (one.label not in owned or owned[one.label].writer == writer)
+        fields = {
+            key: field for key, field in plan_write.fields_by_key(item).items() if field.value
         }
-        return {
-            key: one for key in rules if (one := fields.get(key) or loose.pop(key.casefold(), None))
+        rules, writer = self.generator.rules, write_records.writer_of(self.request.parent)
+        taken = {label for label, owner in receipts.owners(item).items() if owner.writer != writer}
+        by_folded_key = {
+            key.casefold(): field
+            for key, field in fields.items()
+            if key not in rules and field.label not in taken
         }
+        matches = {key: fields.get(key) or by_folded_key.pop(key.casefold(), None) for key in rules}
+        return {key: field for key, field in matches.items() if field}
 
-    def _kept(self, item: Item | None) -> dict[str, bytes]:
+    def _item_values(self, item: Item | None) -> dict[str, bytes]:
         return {key: field.value for key, field in self._fields(item).items()}
 
     def _receipt(self, item: Item | None) -> Receipt | None:
         """Return the latest receipt for these values. Another manifest may have made them."""
-        found = only(receipts.owners(item), (one.label for one in self._fields(item).values()))
-        return max(found.values(), key=lambda one: one.at or plan_write.LONG_AGO, default=None)
+        owners = only(receipts.owners(item), (field.label for field in self._fields(item).values()))
+        return max(owners.values(), key=lambda owner: owner.at or plan_write.LONG_AGO, default=None)
 
     def _were_written_by_us(self, keys: list[str]) -> bool:
+        """Whether the Secret has these values from us, and not from an edit by hand."""
         record = records.read(self.source) if self.source else None
         if not (self.source and record and record.generated):
             return False
@@ -198,45 +211,27 @@ class Stored:
         is_edited = self.keyring.check(self.source.address, ours, record.seal) is Verdict.CHANGED
         return not is_edited and set(keys) <= set(record.generated.keys)
 
-    def _hash_of(self, password: bytes) -> str:
+    def _password_hash(self, password: bytes) -> str:
         """Return the Secret's own hash of a password, or else a new one."""
         if len(password) > generators.MAX_PASSWORD_BYTES:
             return ""
         data: Mapping[str, bytes] = self.source.data if self.source else {}
         user = self.generator.given[USERNAME] + b":"
         lines = data.get(self.generator.auth_key or "", b"").splitlines()
-        own = next((derived.AUTH_LINE.match(one) for one in lines if one.startswith(user)), None)
-        known = own[1].decode() if own and data.get(PASSWORD) == password else ""
-        return _KnownHash(self.randomness, known).hash_password(password).decode()
+        own_line = next((line for line in lines if line.startswith(user)), b"")
+        own = plan_values.AUTH_LINE.match(own_line)
+        known = own[1] if own and data.get(PASSWORD) == password else b""
+        return plan_values.password_hash(password, known, self.randomness).decode()
 
     @property
     def _spec_digest(self) -> str:
         return generators.digest(self.request.source.spec.decode())
 
 
-@dataclass(frozen=True)
-class _KnownHash:
-    """A source of randomness that gives a known hash, where that fits the password."""
-
-    other: RandomSource
-    known: str
-
-    def make(self, rule: Rule) -> bytes:
-        return self.other.make(rule)
-
-    def is_hash_of(self, password: bytes, hashed: bytes) -> bool:
-        return self.other.is_hash_of(password, hashed)
-
-    def hash_password(self, password: bytes) -> bytes:
-        known = self.known.encode()
-        fits = derived.AUTH_LINE.fullmatch(b":" + known) and self.is_hash_of(password, known)
-        return known if fits else self.other.hash_password(password)
-
-
-def _conflict(seen: Seen, item: Item, keys: list[str]) -> Problem:
+def _conflict(observed: ObservedItem, item: Item, keys: list[str]) -> Problem:
     return Problem(
         Reason.WRITE_CONFLICT,
-        f"The Secret and {quoted(str(seen.path))} have different values for {listed(keys)}, so "
+        f"The Secret and {observed.name} have different values for {listed(keys)}, so "
         f"neither is changed. To keep the item's, annotate this manifest with "
         f"{PREFER}=item@{item.ref.version}. To keep the Secret's, use secret@{item.ref.version}.",
     )

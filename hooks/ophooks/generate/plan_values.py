@@ -1,13 +1,16 @@
-"""Decide a generated Secret's values. The Secret is their only copy, so what it holds stays."""
+"""Decide a generated Secret's values, and what follows from them: a hash, or a public key.
 
+The Secret is the only copy of its values, so what it holds stays until it is due for renewal.
+"""
+
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
 from ophooks.base import ssh_keys
-from ophooks.base.problems import Event, Note, Outdated, Problem, Reason, listed
-from ophooks.base.seals import Keyring
-from ophooks.generate import derived
+from ophooks.base.problems import Event, Note, Outdated, Problem, Reason, listed, quoted
+from ophooks.base.seals import Keyring, Verdict
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
@@ -24,6 +27,10 @@ from ophooks.resources.generators import (
 )
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import records
+
+# Checking a hash of a higher cost would hold a hook for seconds, so it is replaced.
+AUTH_LINE = re.compile(rb"[^:\n]*:(\$2[aby]\$(?:0[4-9]|1[0-2])\$[./A-Za-z0-9]{53})")
+_MAX_CHECKED_LINES = 4
 
 
 def values(
@@ -77,19 +84,16 @@ def completed(
     state: GenerationState,
     randomness: RandomSource,
     keyring: Keyring,
+    known_hash: bytes = b"",
 ) -> ResolvedData:
     """Return the generated values with all that goes with them, such as a hash or a public key."""
     held, data = _held(request, generator, source), {**generator.given, **generated}
-    if generator.auth_key:
-        is_checked = source is not None and derived.is_hash_checked(
-            source, generator.auth_key, keyring
-        )
-        data[generator.auth_key] = derived.auth(
-            generator.auth_key, data, held, randomness, is_checked
-        )
+    if key := generator.auth_key:
+        is_checked = source is not None and _is_hash_checked(source, key, keyring)
+        data[key] = htpasswd_with_login(key, data, held, randomness, is_checked, known_hash)
     if generator.has_public_key:
-        data[PUBLIC_KEY] = derived.public_key(data[PRIVATE_KEY], held.get(PUBLIC_KEY, b""))
-    carried = _carried(request, generator, source, records.read(source) if source else None)
+        data[PUBLIC_KEY] = public_key(data[PRIVATE_KEY], held.get(PUBLIC_KEY, b""))
+    carried = _carried(request, generator, source) if source else {}
     state = replace(
         state,
         keys=tuple(sorted(generator.rules)),
@@ -100,10 +104,12 @@ def completed(
 
 
 def _held(request: SecretRequest, generator: Generator, source: Secret | None) -> dict[str, bytes]:
+    """Return the Secret's values that are not empty."""
     held = {key: value for key, value in source.data.items() if value} if source else {}
-    if generator.auth_key:
-        record = records.read(source) if source else None
-        held[generator.auth_key] = _htpasswd(request, generator.auth_key, held, record)
+    if source and generator.auth_key:
+        held[generator.auth_key] = _htpasswd(
+            request, generator.auth_key, held, records.read(source)
+        )
     return held
 
 
@@ -119,16 +125,16 @@ def _htpasswd(
         earlier = {state.auth_key} if state.auth_key else set(unnamed)
     file = held.get(auth_key, b"")
     for key in sorted(earlier & held.keys() - request.source.named_keys):
-        if any(map(derived.AUTH_LINE.match, held[key].splitlines())) or not state:
-            file = derived.merged_users(held[key], file)
+        if any(map(AUTH_LINE.match, held[key].splitlines())) or not state:
+            file = _merged_users(held[key], file)
     return file
 
 
 def _check_take_over(generator: Generator, held: Mapping[str, bytes]) -> None:
     """Raise if a takeover would replace a value that mittwald's generator leaves alone."""
     users = (generator.given.get(USERNAME), held.get(USERNAME))
-    has_hash = any(derived.has_user(held.get(generator.auth_key or "", b""), one) for one in users)
-    if has_hash and PASSWORD not in held:
+    lines = held.get(generator.auth_key or "", b"").splitlines()
+    if any(_user(line) in users for line in lines) and PASSWORD not in held:
         raise Problem(
             Reason.INVALID_VALUE,
             "The Secret has a hash, but not its password. Put the password back, or change "
@@ -151,15 +157,9 @@ def _literals(generator: Generator, record: records.Record | None) -> set[str]:
     return texts & set(record.keys) - {*record.generated.keys, *record.generated.carried}
 
 
-def _carried(
-    request: SecretRequest,
-    generator: Generator,
-    source: Secret | None,
-    record: records.Record | None,
-) -> dict[str, bytes]:
+def _carried(request: SecretRequest, generator: Generator, source: Secret) -> dict[str, bytes]:
     """Return the keys that are not ours, and that a new name or an apply would lose."""
-    if source is None:
-        return {}
+    record = records.read(source)
     if record and record.generated:
         names = set(record.generated.carried)
     else:
@@ -206,3 +206,92 @@ def _events_if_lost(request: SecretRequest, made: list[str]) -> tuple[Event, ...
     )
     lost = request.reported.generated_at or request.reported.secret_uid
     return (Event("Warning", "ValuesReplaced", message, lost),) if lost and made else ()
+
+
+def htpasswd_with_login(
+    auth_key: str,
+    data: Mapping[str, bytes],
+    held: Mapping[str, bytes],
+    randomness: RandomSource,
+    is_checked: bool = False,
+    known_hash: bytes = b"",
+) -> bytes:
+    """Return the htpasswd file of `held`, with one line for the user and password of `data`."""
+    password = data[PASSWORD]
+    if len(password) > generators.MAX_PASSWORD_BYTES:
+        raise Problem(
+            Reason.INVALID_VALUE,
+            f"The Secret's password is longer than the {generators.MAX_PASSWORD_BYTES} bytes that "
+            "bcrypt reads. Shorten it, or change spec.revision to get a new one.",
+        )
+    # The file may have other users. A line of an earlier user name is ours if it has our password.
+    user, earlier_user = data[USERNAME], held.get(USERNAME)
+    lines = held.get(auth_key, b"").splitlines(keepends=True)
+    named = [(i, line) for i, line in enumerate(lines) if _user(line) in (user, earlier_user)]
+    if earlier_user is None and not named:
+        named = [(i, line) for i, line in enumerate(lines) if AUTH_LINE.match(line)]
+    hashes = {
+        index: match[1]
+        for index, line in named[:_MAX_CHECKED_LINES]
+        if PASSWORD in held and (match := AUTH_LINE.match(line))
+        if (is_checked and _user(line) == earlier_user)
+        or randomness.is_hash_of(held[PASSWORD], match[1])
+    }
+    kept_hash = next(iter(hashes.values()), None) if password == held.get(PASSWORD) else None
+    hashed = kept_hash or password_hash(password, known_hash, randomness)
+    ours = [index for index, line in enumerate(lines) if index in hashes or _user(line) == user]
+    if earlier_user not in (None, user) and set(ours) - hashes.keys():
+        raise Problem(
+            Reason.INVALID_VALUE,
+            f"{quoted(auth_key)} has a line for spec.username with another password. Choose "
+            "another user name, or remove that line.",
+        )
+    if not ours:
+        return _joined(b"".join(lines), user + b":" + hashed + b"\n" * bool(lines))
+    first = lines[ours[0]]
+    lines[ours[0]] = user + b":" + hashed + first[len(first.rstrip(b"\r\n")) :]
+    return b"".join(line for index, line in enumerate(lines) if index not in ours[1:])
+
+
+def password_hash(password: bytes, known: bytes, randomness: RandomSource) -> bytes:
+    """Return a known hash if it fits the password, or else a new one."""
+    fits = AUTH_LINE.fullmatch(b":" + known) and randomness.is_hash_of(password, known)
+    return known if fits else randomness.hash_password(password)
+
+
+def _is_hash_checked(source: Secret, auth_key: str, keyring: Keyring) -> bool:
+    """Whether the seal shows that we made or checked the hash. That saves 60 ms at each sync."""
+    record = records.read(source)
+    if not (record and record.generated and record.generated.auth_key == auth_key):
+        return False
+    ours = only(source.data, record.keys)
+    return keyring.check(source.address, ours, record.seal) is Verdict.SAME
+
+
+def _merged_users(file: bytes, other: bytes) -> bytes:
+    """Return an htpasswd file with the lines of another one whose users it lacks."""
+    users = set(map(_user, file.splitlines()))
+    added = (line for line in other.splitlines(keepends=True) if _user(line) not in users)
+    return _joined(file, b"".join(added))
+
+
+def _user(line: bytes) -> bytes:
+    return line.partition(b":")[0]
+
+
+def _joined(file: bytes, more: bytes) -> bytes:
+    return file + b"\n" * bool(file and more and not file.endswith(b"\n")) + more
+
+
+def public_key(private: bytes, held: bytes = b"") -> bytes:
+    """Return the public key. The held one stays if it fits, since it may have a comment."""
+    try:
+        public = ssh_keys.public_key(private)
+    except ssh_keys.Unreadable:
+        raise Problem(
+            Reason.INVALID_VALUE,
+            f"The Secret's {quoted(PRIVATE_KEY)} is not {ssh_keys.READABLE}. Put the key back, or "
+            "change spec.revision to get a new one.",
+        ) from None
+    is_same_key = held.split()[:2] == public.split() and len(held.splitlines()) == 1
+    return held if is_same_key else public

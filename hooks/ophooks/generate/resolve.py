@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from ophooks.base.problems import Problem
 from ophooks.generate import plan_annotated, plan_values
-from ophooks.generate.plan_stored import Stored
+from ophooks.generate.plan_stored import StoredGenerator
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
-from ophooks.push.plan_write import Wanted
-from ophooks.push.writer import Writer, timing
+from ophooks.push.plan_write import DesiredFields
+from ophooks.push.writer import ItemWriter, write_timing
 from ophooks.resources.generators import Generator, RandomSource
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, SecretRequest
@@ -65,15 +65,17 @@ def _stored_values(
 ) -> ResolvedData:
     """Return the item's values. Until it is sure to hold them all, raise a Problem."""
     assert generator.store
-    times = timing(context.settings)
-    stored = Stored(request, generator, live, randomness, context.keyring(), times, context.now())
-    writer = Writer(context, request.parent, generator.store)
+    timing = write_timing(context.settings)
+    stored = StoredGenerator(
+        request, generator, live, randomness, context.keyring(), timing, context.now()
+    )
+    writer = ItemWriter(context, request.parent, generator.store)
 
-    def complete(wanted: Wanted) -> Wanted:
-        _check_free(context, request, generator.rules if wanted.renewed else wanted.absent)
-        for event in stored.events(wanted):
+    def complete(desired: DesiredFields) -> DesiredFields:
+        _check_free(context, request, generator.rules if desired.renewed else desired.absent)
+        for event in stored.events(desired):
             context.events.send(request.parent, *event)
-        return stored.completed(wanted)
+        return stored.completed(desired)
 
     try:
         item = writer.run(reader, live.data if live else {}, stored.compare, complete).item
@@ -88,8 +90,8 @@ def _stored_values(
 def _check_free(context: Context, request: SecretRequest, keys: Collection[str]) -> None:
     """Raise if new values could not be merged, so that the item gets none that no Secret has."""
     target = request.target
-    if target.writer and (found := context.live_secret(request.parent.namespace, target.name)):
-        live = writers.view(found, target.writer)
+    if target.writer and (secret := context.live_secret(request.parent.namespace, target.name)):
+        live = writers.view(secret, target.writer)
         data = {key: live.data.get(key) for key in request.source.named_keys} | dict.fromkeys(keys)
         if problem := plan_merged.clash(request, live, data, context.keyring()):
             raise problem

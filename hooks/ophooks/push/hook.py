@@ -11,9 +11,9 @@ from ophooks.base.problems import Problem, Reason
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push import plan_push
-from ophooks.push.plan_write import Seen, Wanted
-from ophooks.push.write_records import Failure, WriteRecord
-from ophooks.push.writer import Writer
+from ophooks.push.plan_write import DesiredFields, ObservedItem
+from ophooks.push.write_records import WriteFailure, WriteRecord
+from ophooks.push.writer import ItemWriter
 from ophooks.resources import push_spec
 from ophooks.resources.push_spec import Push
 from ophooks.resources.requests import SecretRequest, Source, Target
@@ -27,6 +27,7 @@ _SOONEST_SECONDS = 0.2
 
 
 def sync(context: Context, body: Any) -> Json:
+    """Copy a Secret's keys to its item, and say when to look again."""
     secret = Secret(DecoratorRequest.parse(body).parent.raw)
     if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
         raise MalformedRequest("the object must be a Secret in a namespace")
@@ -36,12 +37,12 @@ def sync(context: Context, body: Any) -> Json:
     writer, problem = None, None
     try:
         push = push_spec.parse(secret)
-        writer = Writer(context, secret, push.path)
+        writer = ItemWriter(context, secret, push.path)
         _push(context, secret, push, writer)
-    except Problem as found:
-        problem = found
+    except Problem as error:
+        problem = error
     if writer:
-        _record(context, writer, problem)
+        _save_outcome(context, writer, problem)
     if problem and problem.reason is not Reason.WRITE_PENDING:
         context.events.warn(secret, [problem])
     wait = context.retries.after(f"{secret.uid}/push", filter(None, [problem]))
@@ -53,27 +54,31 @@ def sync(context: Context, body: Any) -> Json:
     return {"resyncAfterSeconds": wait}
 
 
-def _push(context: Context, secret: Secret, push: Push, writer: Writer) -> None:
+def _push(context: Context, secret: Secret, push: Push, writer: ItemWriter) -> None:
     if denial := writer.denial():
         raise denial
     request = SecretRequest(secret, Source((push.path,)), Target(secret.name))
     reader = resolve.item_reader(context, request, None)
 
-    def compare(seen: Seen, record: WriteRecord) -> Wanted:
-        # Also where both sides are equal, so that it does not first show at the next change.
-        if denial := writer.denial(seen.vault):
+    def compare(observed: ObservedItem, record: WriteRecord) -> DesiredFields:
+        # A denial is reported even if nothing differs, or it would show only at the next change.
+        if denial := writer.denial(observed.vault):
             raise denial
-        if seen.item:
-            origins = reader.with_origins(ResolvedData({}, {push.path: seen.item.ref}))
+        if observed.item:
+            origins = reader.with_origins(ResolvedData({}, {push.path: observed.item.ref}))
             context.events.warn(secret, origins.notes)
-        return plan_push.compare(push, secret, context.keyring(), seen, record)
+        return plan_push.compare(push, secret, context.keyring(), observed, record)
 
     writer.run(reader, secret.data, compare)
 
 
-def _record(context: Context, writer: Writer, problem: Problem | None) -> None:
+def _save_outcome(context: Context, writer: ItemWriter, problem: Problem | None) -> None:
     """Save the record with the outcome, which is where `ophooks doctor` finds it."""
-    failure, before, now = problem and Failure.of(problem), writer.saved, context.now()
+    failure, before, now = (
+        problem and WriteFailure.from_problem(problem),
+        writer.saved,
+        context.now(),
+    )
     if failure != before.problem:
         since = now - before.problem_at if before.problem_at else _BETWEEN_PROBLEMS
         if writer.record == before and timedelta() <= since < _BETWEEN_PROBLEMS:

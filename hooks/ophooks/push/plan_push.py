@@ -9,8 +9,8 @@ from ophooks.base.seals import Keyring, Verdict
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.items import Item
 from ophooks.onepassword.receipts import Receipt
-from ophooks.push import item_fields
-from ophooks.push.plan_write import Seen, Wanted
+from ophooks.push import plan_write
+from ophooks.push.plan_write import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import push_spec
 from ophooks.resources.push_spec import Push
@@ -18,23 +18,25 @@ from ophooks.secrets import writers
 
 
 def compare(
-    push: Push, secret: Secret, keyring: Keyring, seen: Seen, record: WriteRecord
-) -> Wanted:
-    item, values = seen.item, push_spec.values(push, secret)
-    fields = item_fields.fields_of(item)
-    held = {label: one.value for label, one in fields.items() if item_fields.has_value(one)}
-    echoes = _read_from(item, push, secret, keyring, values, held) if item else set()
+    push: Push, secret: Secret, keyring: Keyring, observed: ObservedItem, record: WriteRecord
+) -> DesiredFields:
+    """Return the values that the item lacks. Raise if they would replace somebody else's."""
+    item, values = observed.item, push_spec.values(push, secret)
+    fields = plan_write.fields_by_key(item)
+    held = {label: field.value for label, field in fields.items() if plan_write.has_value(field)}
+    echoes = _labels_read_from(item, push, secret, keyring, values, held) if item else set()
     own = [label for label in values if label not in echoes]
-    item_fields.check_no_other_writer(push.path, item, record.writer, own)
+    plan_write.check_no_other_writer(observed, record.writer, own)
 
     differing = {label: values[label] for label in own if held.get(label) != values[label]}
     if item and push_spec.preference(secret) != ("secret", item.ref.version):
         replaced = only(held, differing)
-        if others := [
-            one for one in replaced if not _is_ours(one, held[one], item, record, keyring)
-        ]:
+        others = [
+            label for label in replaced if not _is_ours(label, held[label], item, record, keyring)
+        ]
+        if others:
             raise _conflict(push, item, f"a value for {listed(others)} that this Secret never had")
-        if worse := [one for one in replaced if _is_worse(differing[one], held[one])]:
+        if worse := [label for label in replaced if _is_worse(differing[label], held[label])]:
             why = f"a newer certificate for {listed(worse)}, or a value where the Secret has none"
             raise _conflict(push, item, why)
     seals = {
@@ -42,7 +44,7 @@ def compare(
         for label, value in values.items()
         if label in differing or held.get(label) == value
     }
-    return Wanted(Receipt(record.writer, fields=tuple(sorted(own))), differing, seals=seals)
+    return DesiredFields(Receipt(record.writer, fields=tuple(sorted(own))), differing, seals=seals)
 
 
 def _is_ours(label: str, value: bytes, item: Item, record: WriteRecord, keyring: Keyring) -> bool:
@@ -54,7 +56,7 @@ def _is_ours(label: str, value: bytes, item: Item, record: WriteRecord, keyring:
     return verdict is Verdict.SAME or (verdict is Verdict.UNKNOWN and item.ref == record.known)
 
 
-def _read_from(
+def _labels_read_from(
     item: Item,
     push: Push,
     secret: Secret,
@@ -73,16 +75,16 @@ def _read_from(
         if state:
             # All else of a generator is made in the cluster.
             keys = set(state.keys if state.item == item.ref.item_id else ())
-        found = {label for label in values if (push.keys or {}).get(label, label) in keys}
+        read_labels = {label for label in values if (push.keys or {}).get(label, label) in keys}
         # At another version the item has been edited, and the Secret may be about to follow.
-        made = sorted(label for label in found if held.get(label) != values[label])
+        made = sorted(label for label in read_labels if held.get(label) != values[label])
         if made and item.ref in versions:
             raise Problem(
                 Reason.WRITE_CONFLICT,
                 f"The Secret makes {listed(made)} from {quoted(str(push.path))}, so that is not "
                 f"pushed back. Leave it out with {PUSH_KEYS}, or push to another item.",
             )
-        labels |= found
+        labels |= read_labels
     return labels
 
 
@@ -101,7 +103,7 @@ def _issued(value: bytes) -> datetime | None:
     from cryptography import x509  # Imported late, since few installs need it.
 
     try:
-        return max(one.not_valid_before_utc for one in x509.load_pem_x509_certificates(value))
+        return max(cert.not_valid_before_utc for cert in x509.load_pem_x509_certificates(value))
     except (ValueError, x509.InvalidVersion):
         return None
 

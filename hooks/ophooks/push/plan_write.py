@@ -1,23 +1,34 @@
-"""The next step towards an item that holds the wanted values: read again, wait, write or nothing.
+"""Decide the next step of a write to an item (read again, wait, write or nothing), and its fields.
 
 Replicas share no memory, a write has no precondition, and reads lag behind writes. So a write is
 recorded before it is sent, and no other follows until a read shows it, or was made so late that it
 would have shown it.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 from msgspec.structs import replace
 
+from ophooks.base.backoff import Backoff
+from ophooks.base.metadata_keys import WRITE_TAG
 from ophooks.base.problems import Problem, Reason, listed, quoted
-from ophooks.onepassword import receipts
-from ophooks.onepassword.items import Item, ItemPath, Vault, looks_like_id
+from ophooks.onepassword import items, keys, receipts
+from ophooks.onepassword.items import (
+    Field,
+    FieldChange,
+    Item,
+    ItemChange,
+    ItemPath,
+    Vault,
+    looks_like_id,
+)
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
-from ophooks.push import item_fields
-from ophooks.push.write_records import Attempt, Failure, Sent, WriteRecord
+from ophooks.push.write_records import SentWrite, WriteAttempt, WriteFailure, WriteRecord
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
 # A write is sent this soon after it was recorded, or not at all. Its request then has 11 s.
@@ -28,17 +39,16 @@ _SECOND = timedelta(seconds=1)
 # A first read that is older than this says nothing of whether the second one can be believed.
 _ABSENCE_EXPIRES = timedelta(seconds=60)
 _LAGS_FOR_EMPTIED_VAULT = 6
-_LONGEST_BACKOFF = 2**7  # Times the first.
 
 
 @dataclass(frozen=True)
-class Timing:
-    lag: timedelta
-    first_backoff: timedelta
+class WriteTiming:
+    lag: timedelta  # The longest time for which a read may not show a write.
+    backoff: Backoff
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedItem:
     """An item as it was read, or the list that lacks it."""
 
     path: ItemPath
@@ -53,13 +63,18 @@ class Seen:
         summary = self.listing.by_id.get(self.item.ref.item_id) if self.item else None
         return summary.title if summary else self.path.item
 
+    @property
+    def name(self) -> str:
+        """The path, as messages give it."""
+        return quoted(str(self.path))
+
 
 @dataclass(frozen=True)
-class Wanted:
+class DesiredFields:
     """What must change in the item, by label."""
 
     receipt: Receipt
-    values: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    values: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
     absent: tuple[str, ...] = ()  # To be generated, once the item is sure to lack them.
     renewed: tuple[str, ...] = ()  # To be generated in place of the item's.
     seals: Mapping[str, str] | None = None  # Of all values, if the record is to keep them.
@@ -71,88 +86,100 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Job:
-    path: ItemPath
-    compare: Callable[[Seen, WriteRecord], Wanted]  # It raises a Problem for a conflict.
-    seal: Callable[[str], str]  # Of what is asked for. It returns a seal that still fits as it is.
+class WriteTask:
+    """What a pushed Secret or a stored generator brings to the protocol."""
+
+    compare: Callable[
+        [ObservedItem, WriteRecord], DesiredFields
+    ]  # It raises a Problem for a conflict.
+    seal: Callable[[str], str]  # Seals what is asked for, or returns the given seal if that fits.
     denial: Callable[[Vault], Problem | None]  # Why the settings or the policy forbid a write.
-    timing: Timing
+    timing: WriteTiming
 
 
 @dataclass(frozen=True)
-class Read:
+class ReadStep:
     since: datetime
     fresh: bool = False
 
 
 @dataclass(frozen=True)
-class Wait:
+class WaitStep:
     problem: Problem
     until: datetime
 
 
 @dataclass(frozen=True)
-class Write:
-    wanted: Wanted
+class WriteStep:
+    desired: DesiredFields
 
 
-# None means that the item has all that is wanted.
-Step = Read | Wait | Write | Problem | None
+# None means that the item has all that is desired.
+NextStep = ReadStep | WaitStep | WriteStep | Problem | None
 
 
-def next_step(job: Job, seen: Seen, record: WriteRecord, now: datetime) -> tuple[Step, WriteRecord]:
+def next_step(
+    task: WriteTask, observed: ObservedItem, record: WriteRecord, now: datetime
+) -> tuple[NextStep, WriteRecord]:
     """Return what to do, and the record as it should be by then."""
-    item, known = seen.item, record.known
+    item, known = observed.item, record.known
     if sent := record.sent:
-        if step := await_write(sent, seen, job.timing, now):
+        if step := await_write(sent, observed, task.timing, now):
             failure = record.attempt and record.attempt.failure
-            if failure and isinstance(step, Wait):
-                step = Wait(failure.problem(), step.until)
+            if failure and isinstance(step, WaitStep):
+                step = WaitStep(failure.problem(), step.until)
             return step, record
         record = replace(record, sent=None)
-        if item and shows(item, sent):
+        if item and shows_write(item, sent):
             # The attempt stays until the values show too, or a dropped field would make a loop.
             record = replace(record, item=str(item.ref), seals=record.seals | sent.seals)
     try:
-        wanted = job.compare(seen, record)
-        if wanted.labels:
-            _check(job, seen, record, wanted)
+        desired = task.compare(observed, record)
+        if desired.labels:
+            _check_may_write(task, observed, record.writer, desired)
     except Problem as problem:
         return problem, without_absence(record)
-    if item and wanted.seals is not None:
+    if item and desired.seals is not None:
         # Until it is written, a value that differs keeps the seal of the last one that did not.
-        kept = {label: record.seals[label] for label in wanted.values if label in record.seals}
-        equal = {label: one for label, one in wanted.seals.items() if label not in wanted.values}
+        kept = {label: record.seals[label] for label in desired.values if label in record.seals}
+        equal = {
+            label: seal for label, seal in desired.seals.items() if label not in desired.values
+        }
         record = replace(record, item=str(item.ref), seals=kept | equal)
-    if not wanted.labels:
+    if not desired.labels:
         why = (
-            f"{_name(seen)} has just been written. Its values are used once no other write can win."
+            f"{observed.name} has just been written. Its values are used once no other write "
+            "can win."
         )
-        step = _read_at(wanted.settled_at, now, why) if seen.as_of < wanted.settled_at else None
+        step = (
+            _read_at(desired.settled_at, now, why) if observed.as_of < desired.settled_at else None
+        )
         return step, replace(record, attempt=None)
-    attempt = record.attempt or Attempt()
-    if (seal := job.seal(attempt.seal)) != attempt.seal:
-        attempt = Attempt(seal)
-    ahead, attempt = _before_write(seen, wanted, attempt, bool(known), job.timing, now)
-    return ahead or Write(wanted), replace(record, attempt=attempt)
+    attempt = record.attempt or WriteAttempt()
+    if (seal := task.seal(attempt.seal)) != attempt.seal:
+        attempt = WriteAttempt(seal)
+    ahead, attempt = _before_write(observed, desired, attempt, bool(known), task.timing, now)
+    return ahead or WriteStep(desired), replace(record, attempt=attempt)
 
 
-def await_write(sent: Sent, seen: Seen, timing: Timing, now: datetime) -> Read | Wait | None:
+def await_write(
+    sent: SentWrite, observed: ObservedItem, timing: WriteTiming, now: datetime
+) -> ReadStep | WaitStep | None:
     """Return None once a write shows or never will. Until then, read at growing intervals."""
     last = _ARRIVES_WITHIN + timing.lag
-    if (seen.item and shows(seen.item, sent)) or seen.as_of >= sent.at + last:
+    if (observed.item and shows_write(observed.item, sent)) or observed.as_of >= sent.at + last:
         return None
     delays = (*(_SECOND * 2**n for n in range(4)), timing.lag + _SECOND, last)
-    due = [sent.at + delay for delay in delays if sent.at + delay > seen.as_of]
-    moment = max((one for one in due if one <= now), default=min(due))
-    return _read_at(moment, now, f"A write to {_name(seen)} is under way.")
+    due = [sent.at + delay for delay in delays if sent.at + delay > observed.as_of]
+    moment = max((at for at in due if at <= now), default=min(due))
+    return _read_at(moment, now, f"A write to {observed.name} is under way.")
 
 
-def shows(item: Item, sent: Sent) -> bool:
-    return any(one.write_id == sent.id for one in receipts.read(item).values())
+def shows_write(item: Item, sent: SentWrite) -> bool:
+    return any(receipt.write_id == sent.id for receipt in receipts.read(item).values())
 
 
-def settled_at(receipt: Receipt | None, item: Item, timing: Timing, now: datetime) -> datetime:
+def settled_at(receipt: Receipt | None, item: Item, timing: WriteTiming, now: datetime) -> datetime:
     """Return from when a read shows which of two clusters' writes has won.
 
     The older of two new items wins, and shows one lag later. Of two updates the later one wins: it
@@ -165,16 +192,16 @@ def settled_at(receipt: Receipt | None, item: Item, timing: Timing, now: datetim
     return receipt.at + span if receipt.at < now + span else LONG_AGO
 
 
-def tried(attempt: Attempt, timing: Timing, now: datetime, failure: Problem | None) -> Attempt:
+def after_try(attempt: WriteAttempt, backoff: Backoff, now: datetime) -> WriteAttempt:
     """Return the attempt after one more try. Each is counted before its outcome is known."""
-    wait = timing.first_backoff * min(2 ** min(attempt.tries, 32), _LONGEST_BACKOFF)
-    return Attempt(
-        attempt.seal, None, attempt.tries + 1, now + wait, Failure.of(failure) if failure else None
-    )
+    # The record has the number of tries, from which the last wait follows.
+    last_wait = backoff.first * 2 ** min(attempt.tries - 1, 32) if attempt.tries else 0
+    retry_at = now + timedelta(seconds=backoff.after(last_wait))
+    return WriteAttempt(attempt.seal, tries=attempt.tries + 1, retry_at=retry_at)
 
 
-def failed(record: WriteRecord, problem: Problem, *, may_have_written: bool) -> WriteRecord:
-    attempt = replace(record.attempt or Attempt(), failure=Failure.of(problem))
+def after_failure(record: WriteRecord, problem: Problem, *, may_have_written: bool) -> WriteRecord:
+    attempt = replace(record.attempt or WriteAttempt(), failure=WriteFailure.from_problem(problem))
     return replace(record, attempt=attempt, sent=record.sent if may_have_written else None)
 
 
@@ -185,68 +212,147 @@ def without_absence(record: WriteRecord) -> WriteRecord:
     return record
 
 
-def _check(job: Job, seen: Seen, record: WriteRecord, wanted: Wanted) -> None:
-    if seen.item is None and looks_like_id(seen.path.item):
-        message = f"There is no item {_name(seen)}. To have one created, write a title for the ID."
-        raise Problem(Reason.ITEM_NOT_FOUND, message)
-    if denial := job.denial(seen.vault):
-        raise denial
-    if seen.item is None and wanted.absent:
-        receipts.check_never_stored(seen.title, seen.listing.by_id.values())
-    item_fields.check_may_write(seen.path, seen.item, record.writer, wanted.labels)
-    item_fields.check_size(wanted.values)
-
-
 def _before_write(
-    seen: Seen, wanted: Wanted, attempt: Attempt, was_there: bool, timing: Timing, now: datetime
-) -> tuple[Read | Wait | None, Attempt]:
+    observed: ObservedItem,
+    desired: DesiredFields,
+    attempt: WriteAttempt,
+    was_there: bool,
+    timing: WriteTiming,
+    now: datetime,
+) -> tuple[ReadStep | WaitStep | None, WriteAttempt]:
     """Return what must come before the write: a backoff, a fresh read, and proof of absence."""
     if attempt.retry_at and now < attempt.retry_at:
-        lost = Failure(Reason.WRITE_REFUSED, f"A write to {_name(seen)} did not take effect.")
-        return Wait((attempt.failure or lost).problem(), attempt.retry_at), attempt
+        lost = WriteFailure(
+            Reason.WRITE_REFUSED, f"A write to {observed.name} did not take effect."
+        )
+        return WaitStep((attempt.failure or lost).problem(), attempt.retry_at), attempt
 
-    count, expected = (
-        sum(not one.archived for one in seen.listing.by_id.values()),
-        seen.vault.item_count,
-    )
-    is_unused = count == 0 and not expected and seen.vault.content_version == 1
+    count = sum(not summary.archived for summary in observed.listing.by_id.values())
+    expected = observed.vault.item_count
+    is_unused = count == 0 and not expected and observed.vault.content_version == 1
     is_complete = is_unused or 0 < count == expected
-    needs_second_read = wanted.absent or (seen.item is None and (was_there or not is_complete))
+    needs_second_read = desired.absent or (observed.item is None and (was_there or not is_complete))
     # A Connect that is still syncing may show a vault with nothing in it.
-    is_emptied = count == 0 and (seen.vault.content_version or 0) > 1
+    is_emptied = count == 0 and (observed.vault.content_version or 0) > 1
     span = timing.lag * (_LAGS_FOR_EMPTIED_VAULT if is_emptied else 1) + _SECOND
     since = attempt.absent_since
     if not (needs_second_read and since and now < since + span + _ABSENCE_EXPIRES):
         since = None
     what = (
-        f"{_name(seen)} lacks {listed(wanted.absent)}" if seen.item else f"{_name(seen)} is absent"
+        f"{observed.name} lacks {listed(desired.absent)}"
+        if observed.item
+        else f"{observed.name} is absent"
     )
     confirming = _pending(f"{what}. ophooks reads it a second time before it writes.")
     if since and now < since + span:
-        return Wait(confirming, since + span), attempt
+        return WaitStep(confirming, since + span), attempt
     earliest = since + span if since else LONG_AGO
-    if not seen.is_fresh or seen.as_of < earliest:
-        return Read(earliest, fresh=True), attempt
-    if seen.item is None and count < (expected or 0):
+    if not observed.is_fresh or observed.as_of < earliest:
+        return ReadStep(earliest, fresh=True), attempt
+    if observed.item is None and count < (expected or 0):
         partial = Problem(
             Reason.SOURCE_BEHIND,
-            f"1Password lists fewer items than the vault has, so {_name(seen)} may exist, and is "
+            f"1Password lists fewer items than the vault has, so {observed.name} may exist, and is "
             "not created. Wait for Connect to catch up.",
         )
-        attempt = tried(attempt, timing, now, partial)
-        return Wait(partial, attempt.retry_at or now), attempt
+        failure = WriteFailure.from_problem(partial)
+        attempt = replace(after_try(attempt, timing.backoff, now), failure=failure)
+        return WaitStep(partial, attempt.retry_at or now), attempt
     if needs_second_read and since is None:
-        return Wait(confirming, now + span), replace(attempt, absent_since=now)
+        return WaitStep(confirming, now + span), replace(attempt, absent_since=now)
     return None, attempt
 
 
-def _read_at(moment: datetime, now: datetime, why: str) -> Read | Wait:
-    return Read(moment) if moment <= now else Wait(_pending(why), moment)
+def _read_at(moment: datetime, now: datetime, why: str) -> ReadStep | WaitStep:
+    return ReadStep(moment) if moment <= now else WaitStep(_pending(why), moment)
 
 
 def _pending(why: str) -> Problem:
     return Problem(Reason.WRITE_PENDING, why)
 
 
-def _name(seen: Seen) -> str:
-    return quoted(str(seen.path))
+def fields_by_key(item: Item | None) -> dict[str, Field]:
+    """Return the field behind each key. As for readers, the last one with a value wins."""
+    ordered = sorted(item.fields if item else (), key=has_value)
+    return {key: field for field in ordered if (key := keys.normalise(field.label))}
+
+
+def has_value(field: Field) -> bool:
+    return bool(field.value) or field.keeps_empty
+
+
+def _check_may_write(
+    task: WriteTask, observed: ObservedItem, writer: str, desired: DesiredFields
+) -> None:
+    """Raise if the settings, the policy, the item or the size of the values forbid the write."""
+    item, name = observed.item, observed.name
+    if item is None and looks_like_id(observed.path.item):
+        message = f"There is no item {name}. To have one created, write a title for the ID."
+        raise Problem(Reason.ITEM_NOT_FOUND, message)
+    if denial := task.denial(observed.vault):
+        raise denial
+    if item is None and desired.absent:
+        receipts.check_never_stored(observed.title, observed.listing.by_id.values())
+    if item and WRITE_TAG not in item.tags:
+        raise Problem(
+            Reason.ITEM_NOT_WRITABLE,
+            f"{name} does not have the tag {WRITE_TAG}, so ophooks does not change it. Add the "
+            "tag in 1Password, or name another item.",
+        )
+    check_no_other_writer(observed, writer, desired.labels)
+    others = {keys.normalise(entry.label) for entry in item.files + item.urls} if item else set()
+    if hidden := min((label for label in desired.labels if label in others), default=None):
+        raise Problem(
+            Reason.WRITE_CONFLICT,
+            f"{name} has a file or URL {quoted(hidden)}, which a field would hide. Rename it in "
+            "1Password, or move its value to a field.",
+        )
+    if sum(map(len, desired.values.values())) > items.MAX_WRITTEN_BYTES:
+        raise Problem(
+            Reason.TOO_LARGE,
+            f"The values are larger than the {items.MAX_WRITTEN_BYTES} bytes that ophooks writes "
+            "to an item. Write fewer or smaller ones.",
+        )
+
+
+def check_no_other_writer(observed: ObservedItem, writer: str, labels: Collection[str]) -> None:
+    """Raise if another object writes one of these fields, however its label is spelled."""
+    ours = set(map(_folded_label, labels))
+    for label, owner in sorted(receipts.owners(observed.item).items()):
+        if _folded_label(label) in ours and owner.writer != writer:
+            raise Problem(
+                Reason.WRITE_CONFLICT,
+                f"The field {quoted(label)} of {observed.name} is written by "
+                f"{quoted(owner.writer)}. Use another field or item. If that object no "
+                f"longer writes it, delete the field {quoted(receipts.LABEL + owner.writer)}.",
+            )
+
+
+def _folded_label(label: str) -> str:
+    return (keys.normalise(label) or label).casefold()
+
+
+def item_change(observed: ObservedItem, desired: DesiredFields, sent: SentWrite) -> ItemChange:
+    """Return the one request that puts the values and their receipt in the item."""
+    item, values = observed.item, desired.values
+    receipt = replace(desired.receipt, write_id=sent.id, at=sent.at)
+    existing = (*item.fields, *item.receipts) if item else ()
+    by_label = {field.label: field for field in existing} | fields_by_key(item)
+    taken_ids = {field.id for field in existing}
+
+    def change(label: str, text: str) -> FieldChange:
+        if field := by_label.get(label):
+            return FieldChange(field.id, label, text, is_new=False, was_empty=not has_value(field))
+        new_id = receipts.field_id(label)
+        while new_id in taken_ids:  # Somebody has renamed a field of ours.
+            new_id = receipts.field_id(new_id)
+        return FieldChange(new_id, label, text, is_new=True)
+
+    changes = (
+        *(change(label, receipts.encode(values[label])) for label in sorted(values)),
+        change(receipts.LABEL + receipt.writer, msgspec.json.encode(receipt).decode()),
+    )
+    # Only a generator's item must be found again after a rename.
+    tags = (WRITE_TAG, receipts.title_tag(observed.title)) if receipt.generated_at else (WRITE_TAG,)
+    ref = item.ref if item else None
+    return ItemChange(observed.vault.id, observed.title, ref, changes, tags, bool(desired.absent))

@@ -12,7 +12,7 @@ from ophooks.kube.objects import Resource
 from ophooks.onepassword.items import ItemPath, ItemVersion
 
 
-class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
+class SentWrite(msgspec.Struct, frozen=True, omit_defaults=True):
     """A write that may have been sent. It is recorded from before then until a read shows it."""
 
     id: str
@@ -20,26 +20,26 @@ class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
     seals: dict[str, str] = {}
 
 
-class Failure(msgspec.Struct, frozen=True):
+class WriteFailure(msgspec.Struct, frozen=True):
     reason: Reason
     message: str
 
     @classmethod
-    def of(cls, problem: Problem) -> "Failure":
+    def from_problem(cls, problem: Problem) -> "WriteFailure":
         return cls(problem.reason, problem.message)
 
     def problem(self) -> Problem:
         return Problem(self.reason, self.message)
 
 
-class Attempt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+class WriteAttempt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """Our tries at one write. Other values or another spec start anew."""
 
     seal: str = ""
     absent_since: Moment | None = None
     tries: int = 0
     retry_at: Moment | None = None
-    failure: Failure | None = None
+    failure: WriteFailure | None = None
 
 
 class WriteRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -47,9 +47,9 @@ class WriteRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     path: str
     item: str = ""  # The version at which we last wrote to the item, or found it equal.
     seals: dict[str, str] = {}  # By label: the last value that both sides had.
-    sent: Sent | None = None
-    attempt: Attempt | None = None
-    problem: Failure | None = None  # Of a Secret, which has no status.
+    sent: SentWrite | None = None
+    attempt: WriteAttempt | None = None
+    problem: WriteFailure | None = None  # Of a Secret, which has no status.
     problem_at: Moment | None = None
 
     @property
@@ -58,6 +58,7 @@ class WriteRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
 
 
 def writer_of(resource: Resource) -> str:
+    """Return the name of an object in its record and in the receipts of an item."""
     return f"{resource.kind} {resource.address}"
 
 
@@ -79,6 +80,7 @@ def read(resource: Resource, path: ItemPath) -> WriteRecord:
 
 
 def annotation(resource: Resource, record: WriteRecord) -> str:
+    """Return the text to store. It keeps the fields that only a later release knows."""
     cleared = dict.fromkeys(WriteRecord.__struct_encode_fields__)
     return formats.dump(_fields(resource), cleared | msgspec.to_builtins(record))
 

@@ -1,55 +1,90 @@
-"""Carry out the steps of `core.write.protocol`. This is the only place that writes to 1Password.
+"""Carry out the steps that `plan_write` decides on. This is the only writer to 1Password.
 
-Turn "read no earlier than this" into a time on the cache's clock.
+Each item that we write has a Lease, so that two objects cannot both create or change it. The Lease
+names the last write. It is free once a read shows that write, or shows that it will never come.
 """
 
+import hashlib
+import itertools
+import logging
 import math
 import secrets
 import threading
-import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from cachetools import TTLCache
 from msgspec.structs import replace
 
-from ophooks.base.metadata_keys import REFRESH, WRITTEN
-from ophooks.base.problems import AskAgain, Event, Problem, Reason, quoted
-from ophooks.kube.cluster import ClusterError
-from ophooks.kube.objects import Resource
+from ophooks.base.backoff import Backoff
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import REFRESH, TAKEN_AT, WRITTEN
+from ophooks.base.problems import AskAgain, Problem, Reason, quoted
+from ophooks.kube.cluster import Address, ClusterError
+from ophooks.kube.objects import Resource, section
 from ophooks.onepassword import policy
-from ophooks.onepassword.items import ItemChange, ItemPath, Vault
+from ophooks.onepassword.items import ItemPath, Vault
+from ophooks.onepassword.lookup import folded
 from ophooks.onepassword.source import MayHaveWritten
-from ophooks.push import item_fields, leases, plan_write, write_records
-from ophooks.push.plan_write import LONG_AGO, Job, Read, Seen, Step, Timing, Wait, Wanted, Write
-from ophooks.push.write_records import Attempt, Sent, WriteRecord
+from ophooks.push import plan_write, write_records
+from ophooks.push.plan_write import (
+    LONG_AGO,
+    DesiredFields,
+    NextStep,
+    ObservedItem,
+    ReadStep,
+    WaitStep,
+    WriteStep,
+    WriteTask,
+    WriteTiming,
+)
+from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.settings import ServiceAccount, Settings
 from ophooks.sync.context import Context
+
+log = logging.getLogger(__name__)
 
 # Objects that write at the same time share the lists that they read.
 _SHARED = timedelta(seconds=1)
 _LONGEST_READ_SECONDS = 30
 _MAX_READS = 10_000
+_MAX_DELETED_LEASES = 10
 
 
-def timing(settings: Settings) -> Timing:
+def write_timing(settings: Settings) -> WriteTiming:
     # Each try costs a service account about seven requests of its daily quota.
-    backoff = 60 if isinstance(settings.source, ServiceAccount) else 2
-    return Timing(timedelta(seconds=settings.max_read_lag), timedelta(seconds=backoff))
+    first = 60 if isinstance(settings.source, ServiceAccount) else 2
+    return WriteTiming(
+        timedelta(seconds=settings.max_read_lag), Backoff(first, longest=128 * first)
+    )
 
 
-class Writer:
+@dataclass(frozen=True)
+class ItemLease:
+    address: Address
+    live: Resource | None  # None until the first write creates it.
+
+    @property
+    def holder(self) -> SentWrite | None:
+        spec = section(self.live.raw, "spec") if self.live else {}
+        if not (spec.get("holderIdentity") and spec.get("acquireTime")):
+            return None
+        return SentWrite(spec["holderIdentity"], datetime.fromisoformat(spec["acquireTime"]))
+
+
+class ItemWriter:
     """The writes of one Secret or manifest, during one hook call."""
 
-    def __init__(self, context: Context, asker: Resource, path: ItemPath) -> None:
-        self._context, self._asker, self._path = context, asker, path
-        self.record = self.saved = write_records.read(asker, path)
+    def __init__(self, context: Context, source_object: Resource, path: ItemPath) -> None:
+        self._context, self._object, self._path = context, source_object, path
+        self.record = self.saved = write_records.read(source_object, path)
         self.wait: float | None = None  # Seconds until there is something to do.
 
     def denial(self, vault: Vault | None = None) -> Problem | None:
         """Return why the settings or the policy forbid a write, if they do."""
-        context, namespace = self._context, self._asker.namespace
+        context, namespace = self._context, self._object.namespace
         if not context.settings.allow_writes:
             return Problem(
                 Reason.WRITES_DISABLED,
@@ -65,49 +100,48 @@ class Writer:
         self,
         reader: ItemReader,
         values: Mapping[str, bytes],
-        compare: Callable[[Seen, WriteRecord], Wanted],
-        complete: Callable[[Wanted], Wanted] = lambda wanted: wanted,
-    ) -> Seen:
-        """Return the item once it has all that is wanted. Until then, raise a Problem.
+        compare: Callable[[ObservedItem, WriteRecord], DesiredFields],
+        complete: Callable[[DesiredFields], DesiredFields] = lambda desired: desired,
+    ) -> ObservedItem:
+        """Return the item once it has all that is desired. Until then, raise a Problem.
 
         `values` are those that the Secret has. `complete` adds the ones that must be generated.
         The caller saves the record afterwards.
         """
-        context, asker = self._context, self._asker
-        asked = f"{self.record.writer} {asker.generation} {asker.annotations.get(REFRESH)}"
-        job = Job(
-            path=self._path,
+        context, refresh = self._context, self._object.annotations.get(REFRESH)
+        asked = f"{self.record.writer} {self._object.generation} {refresh}"
+        task = WriteTask(
             compare=compare,
             seal=lambda earlier: context.keyring().seal(asked, values, earlier),
             denial=self.denial,
-            timing=timing(context.settings),
+            timing=write_timing(context.settings),
         )
-        read = Read(plan_write.LONG_AGO)
-        step: Step = read
-        while isinstance(step, Read):
-            read = Read(max(read.since, step.since), read.fresh or step.fresh)
-            seen = self._read(reader, read)
-            self._note_failure(seen)
-            step = self._next(job, seen, complete)
-        if isinstance(step, Wait):
+        read = ReadStep(LONG_AGO)
+        step: NextStep = read
+        while isinstance(step, ReadStep):
+            read = ReadStep(max(read.since, step.since), read.fresh or step.fresh)
+            observed = self._read(reader, read)
+            self._record_send_failure(observed)
+            step = self._take_step(task, observed, complete)
+        if isinstance(step, WaitStep):
             self.wait = (step.until - context.now()).total_seconds()
             raise step.problem
         if isinstance(step, Problem):
             raise step
-        return seen
+        return observed
 
     def save(self) -> None:
         """Store the record, or raise AskAgain if the object is no longer as the request showed."""
         if self.record != self.saved:
-            text = write_records.annotation(self._asker, self.record)
+            text = write_records.annotation(self._object, self.record)
             raw = self._context.cluster.patch(
-                self._asker, {"metadata": {"annotations": {WRITTEN: text}}}
+                self._object, {"metadata": {"annotations": {WRITTEN: text}}}
             )
-            self._asker, self.saved = Resource(raw), self.record
+            self._object, self.saved = Resource(raw), self.record
 
-    def _read(self, reader: ItemReader, step: Read) -> Seen:
+    def _read(self, reader: ItemReader, step: ReadStep) -> ObservedItem:
         reads = self._context.singleton(FreshReads, self._context.clock)
-        subject, now = self._asker.uid, self._context.now()
+        subject, now = self._object.uid, self._context.now()
         since = max(step.since, reads.begin(subject, now)) if step.fresh else step.since
         try:
             not_before = reads.on_cache_clock(since, now)
@@ -118,63 +152,70 @@ class Writer:
             raise
         if step.fresh:
             reads.finish(subject)
-        return Seen(self._path, vault, listing, item, as_of=since, is_fresh=step.fresh)
+        return ObservedItem(self._path, vault, listing, item, as_of=since, is_fresh=step.fresh)
 
-    def _next(self, job: Job, seen: Seen, complete: Callable[[Wanted], Wanted]) -> Step:
+    def _take_step(
+        self,
+        task: WriteTask,
+        observed: ObservedItem,
+        complete: Callable[[DesiredFields], DesiredFields],
+    ) -> NextStep:
+        """Return the next step. If that is a write, send it and return the step after it."""
         context, sent = self._context, self.record.sent
-        step, self.record = plan_write.next_step(job, seen, self.record, context.now())
-        if sent and seen.item and plan_write.shows(seen.item, sent):
-            message = f"Wrote version {seen.item.ref.version} of {quoted(str(self._path))}."
-            context.events.send(self._asker, *Event("Normal", "ItemWritten", message, sent.id))
-        if not (isinstance(step, Write) or (isinstance(step, Read) and step.fresh)):
+        step, self.record = plan_write.next_step(task, observed, self.record, context.now())
+        if sent and observed.item and plan_write.shows_write(observed.item, sent):
+            message = f"Wrote version {observed.item.ref.version} of {observed.name}."
+            context.events.send(self._object, "Normal", "ItemWritten", message, sent.id)
+        if not (isinstance(step, WriteStep) or (isinstance(step, ReadStep) and step.fresh)):
             return step
-        lock = leases.read(context, seen)
-        busy = lock.holder and plan_write.await_write(lock.holder, seen, job.timing, context.now())
-        if busy or isinstance(step, Read):
+        lease = _read_lease(context, observed)
+        busy = lease.holder and plan_write.await_write(
+            lease.holder, observed, task.timing, context.now()
+        )
+        if busy or isinstance(step, ReadStep):
             return busy or step
-        self._send(job, seen, complete(step.wanted), lock)
-        return plan_write.next_step(job, seen, self.record, context.now())[0]
+        self._send(task, observed, complete(step.desired), lease)
+        return plan_write.next_step(task, observed, self.record, context.now())[0]
 
-    def _send(self, job: Job, seen: Seen, wanted: Wanted, lock: leases.Lock) -> None:
-        context, sender = self._context, self._context.sender
-        sender.check_room()
-        seals = {
-            label: one for label, one in (wanted.seals or {}).items() if label in wanted.values
-        }
-        sent = Sent(secrets.token_hex(8), context.now(), seals)
-        attempt = plan_write.tried(self.record.attempt or Attempt(), job.timing, sent.at, None)
-        leases.take(context, lock, sent)
+    def _send(
+        self, task: WriteTask, observed: ObservedItem, desired: DesiredFields, lease: ItemLease
+    ) -> None:
+        """Take the Lease, record the write on the object, and only then send it."""
+        context = self._context
+        context.sender.check_room()
+        seals = {key: seal for key, seal in (desired.seals or {}).items() if key in desired.values}
+        sent = SentWrite(secrets.token_hex(8), context.now(), seals)
+        attempt = self.record.attempt or WriteAttempt()
+        attempt = plan_write.after_try(attempt, task.timing.backoff, sent.at)
+        _take_lease(context, lease, sent)
         try:
             self.record = replace(self.record, sent=sent, attempt=attempt)
             self.save()
             if context.now() - sent.at > plan_write.SEND_WITHIN:
                 raise AskAgain("the Kubernetes API is slow")
         except (AskAgain, ClusterError):
-            leases.release(context, seen, sent)
+            _release_lease(context, observed, sent)
             raise
-        receipt = replace(wanted.receipt, write_id=sent.id, at=sent.at)
-        fields, ref = (
-            item_fields.of(seen.item, wanted.values, receipt),
-            seen.item.ref if seen.item else None,
-        )
-        tags = item_fields.new_tags(seen.title, receipt)
-        change = ItemChange(seen.vault.id, seen.title, ref, fields, tags, bool(wanted.absent))
-        sender.send(sent.id, change)
-        self._note_failure(seen)
-        if lock.lease is None:
-            leases.delete_unused(context)
+        context.sender.send(sent.id, plan_write.item_change(observed, desired, sent))
+        self._record_send_failure(observed)
+        if lease.live is None:
+            _delete_unused_leases(context)
 
-    def _note_failure(self, seen: Seen) -> None:
+    def _record_send_failure(self, observed: ObservedItem) -> None:
         sent, sender = self.record.sent, self._context.sender
         if sent and (problem := sender.failure(sent.id)):
             may_have_written = isinstance(problem, MayHaveWritten)
-            self.record = plan_write.failed(self.record, problem, may_have_written=may_have_written)
+            self.record = plan_write.after_failure(
+                self.record, problem, may_have_written=may_have_written
+            )
             if not may_have_written:
-                leases.release(self._context, seen, sent)
+                _release_lease(self._context, observed, sent)
 
 
 class FreshReads:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    """Remembers when each object began to read its item past the cache."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._begun: TTLCache[str, datetime] = TTLCache(_MAX_READS, _LONGEST_READ_SECONDS, clock)
@@ -189,4 +230,57 @@ class FreshReads:
             self._begun.pop(subject, None)
 
     def on_cache_clock(self, moment: datetime, now: datetime) -> float:
+        """Return a time of day as a time on the clock of the cache."""
         return -math.inf if moment == LONG_AGO else self._clock() - (now - moment).total_seconds()
+
+
+def _read_lease(context: Context, observed: ObservedItem) -> ItemLease:
+    digest = hashlib.sha256(f"{observed.vault.id}/{folded(observed.title)}".encode()).hexdigest()
+    address = _lease_address(context, f"ophooks-item-{digest[:32]}")
+    raw = context.cluster.get(address)
+    return ItemLease(address, Resource(raw) if raw else None)
+
+
+def _take_lease(context: Context, lease: ItemLease, sent: SentWrite) -> None:
+    """Take the Lease, or raise AskAgain if somebody else has since it was read."""
+    spec = {"holderIdentity": sent.id, "acquireTime": sent.at.strftime("%Y-%m-%dT%H:%M:%S.%fZ")}
+    labels: Json = {TAKEN_AT: _hour(sent.at)}
+    if lease.live:
+        context.cluster.patch(lease.live, {"metadata": {"labels": labels}, "spec": spec})
+        return
+    api_version, kind, namespace, name = lease.address
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    raw: Json = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+    if not context.cluster.create(raw):
+        raise AskAgain("another write to the item has just begun")
+
+
+def _release_lease(context: Context, observed: ObservedItem, sent: SentWrite) -> None:
+    """Free the Lease of a write that is sure not to arrive."""
+    lease = _read_lease(context, observed)
+    if lease.live and lease.holder and lease.holder.id == sent.id:
+        context.cluster.patch(lease.live, {"metadata": {}, "spec": {"holderIdentity": None}})
+
+
+def _delete_unused_leases(context: Context) -> None:
+    """Delete a few Leases that nobody has taken for an hour. A failure only leaves them there."""
+    now, lag = context.now(), timedelta(seconds=context.settings.max_read_lag)
+    # The next hour is for a replica whose clock is ahead.
+    hours = range(-1, 2 + round(2 * lag / timedelta(hours=1)))
+    recent = ",".join(_hour(now - timedelta(hours=n)) for n in hours)
+    try:
+        unused = context.cluster.labelled(
+            _lease_address(context), f"{TAKEN_AT},{TAKEN_AT} notin ({recent})"
+        )
+        for raw in itertools.islice(unused, _MAX_DELETED_LEASES):
+            context.cluster.remove(Resource(raw))
+    except (AskAgain, ClusterError) as error:
+        log.warning("Unused Leases were not deleted: %s", error)
+
+
+def _lease_address(context: Context, name: str = "") -> Address:
+    return Address("coordination.k8s.io/v1", "Lease", context.settings.own_namespace, name)
+
+
+def _hour(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H")
