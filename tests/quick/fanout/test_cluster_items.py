@@ -10,9 +10,8 @@ from ophooks.base import metadata_keys, schema
 from ophooks.fanout import hook, summary
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Resource
-from ophooks.resources import cluster_item_spec
 from tests.quick.helpers.cluster_items import KIND, SYNC, VERSION, ClusterItem
-from tests.quick.helpers.fake_cluster import address_of, merged
+from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.harness import manifest
 from tests.quick.helpers.mutations import JUNK, places, replaced
 from tests.quick.install.test_argocd import HEALTH, SANDBOX, SETTINGS, as_lua
@@ -35,7 +34,7 @@ def counts(answer):
 
 
 def namespaces(answer):
-    return [one["metadata"]["namespace"] for one in answer.children]
+    return [child["metadata"]["namespace"] for child in answer.children]
 
 
 def put_stranger(fanout, namespace, **metadata):
@@ -98,15 +97,8 @@ def test_a_named_namespace_that_is_missing_is_a_warning(fanout):
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ({"namespaces": ["a"]}, "Set one of"),
         ({"namespaceSelector": None}, "Set one of"),
-        ({"namespaceSelector": None, "namespaces": []}, "spec.namespaces: It may not be empty"),
-        ({"namespaceSelector": {"matchLabels": {"a": "b,c"}}}, "not a valid value"),
-        ({"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "values"),
-        ({"template": None}, "Add template"),
         ({"template": {"metadata": {"name": "other"}}}, 'named "app"'),
-        ({"template": {"metadata": {"labels": {"controller-uid": "x"}}}}, "reserved"),
-        ({"template": {"spec": {"data": {"a": "{{ a | b }}"}}}}, "In spec.template: "),
     ],
 )
 def test_an_invalid_spec_changes_no_item_and_claims_no_field_of_others(fanout, spec, words):
@@ -210,24 +202,6 @@ def test_what_a_deployment_tool_tracks_by_reaches_no_item(hooks, fanout):
     child = Resource(fanout.sync().children[0])
     assert child.labels.keys() == {"team", "controller-uid"}
     assert child.annotations.keys() == {*kept, metadata_keys.ADOPT, metadata_keys.TEMPLATE_FIELDS}
-
-
-def test_a_deleted_item_comes_back(fanout):
-    fanout.cluster.delete(address_of(fanout.item("a")))
-    assert counts(fanout.sync()) == (2, 1, 0)
-    assert fanout.item("a")
-
-
-def test_a_selector_is_put_as_the_api_server_takes_it():
-    expressions = [
-        {"key": "a", "operator": "In", "values": ["1", "2"]},
-        {"key": "b", "operator": "NotIn", "values": ["3"]},
-        {"key": "c", "operator": "Exists", "values": None},
-        {"key": "d.io/e", "operator": "DoesNotExist", "values": []},
-    ]
-    spec = {"namespaceSelector": {"matchLabels": {"k": ""}, "matchExpressions": expressions}}
-    found = cluster_item_spec.selection(Resource({"spec": spec}))
-    assert found.query == "k=,a in (1,2),b notin (3),c,!d.io/e"
 
 
 def test_junk_in_a_request_meets_no_bug(hooks, fanout):

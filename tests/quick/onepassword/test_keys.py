@@ -7,6 +7,7 @@ import pytest
 
 from ophooks.kube import secret_rules
 from ophooks.onepassword import keys
+from ophooks.onepassword.items import Field, File, Item, ItemVersion, Url
 
 
 def fields(*pairs):
@@ -15,6 +16,16 @@ def fields(*pairs):
 
 def url(href, label="key", primary=False):
     return {"label": label, "href": href, "primary": primary}
+
+
+def keys_of(*entries):
+    """Return the data of an item, and its notes by topic. A file's content is its ID."""
+    fields, urls, files = (
+        tuple(entry for entry in entries if isinstance(entry, kind)) for kind in (Field, Url, File)
+    )
+    item = Item(ItemVersion("vault", "item", 1), fields=fields, urls=urls, files=files)
+    values = keys.of_item(item, lambda file: file.id.encode(), allow_empty=False)
+    return values.data, {note.topic: note.message for note in values.notes}
 
 
 def answer_for(hooks, attach=None, **raw):
@@ -61,9 +72,9 @@ def test_any_label_gives_a_valid_and_stable_key_or_none():
     labels = [
         "".join(rng.choices("aZ9._- /\né٣K🔑", k=rng.choice([1, 3, 9, 600]))) for _ in range(2000)
     ]
-    found = {key for label in labels if (key := keys.normalise(label)) is not None}
-    assert len(found) > 500
-    for key in found:
+    usable = {key for label in labels if (key := keys.normalise(label)) is not None}
+    assert len(usable) > 500
+    for key in usable:
         assert re.fullmatch(r"(?!\.\.|\.\Z)[A-Za-z0-9._-]{1,253}", key)
         assert keys.normalise(key) == key
 
@@ -71,20 +82,19 @@ def test_any_label_gives_a_valid_and_stable_key_or_none():
 @pytest.mark.parametrize(
     ("entries", "winner"),
     [
-        ({"fields": fields(("key", "field")), "urls": [url("url", primary=True)]}, "field"),
-        ({"fields": fields(("key", "field")), "attach": {"key": b"file"}}, "field"),
-        ({"urls": [url("url")], "attach": {"key": b"file"}}, "url"),
-        ({"fields": fields(("key", "first"), ("key!", "last"))}, "last"),
-        ({"urls": [url("first"), url("last", "key!")]}, "last"),
-        ({"urls": [url("a", primary=True), url("b", primary=True), url("c")]}, "b"),
-        ({"attach": {"key!": b"first", "key": b"last"}}, "first"),
+        ([Field("key", b"field"), Url("key", b"url", primary=True)], b"field"),
+        ([Field("key", b"field"), File("file", "key", 4)], b"field"),
+        ([Url("key", b"url"), File("file", "key", 4)], b"url"),
+        ([Field("key", b"first"), Field("key!", b"last")], b"last"),
+        ([Url("key", b"first"), Url("key!", b"last")], b"last"),
+        ([Url("key", b"a", primary=True), Url("key", b"b", primary=True), Url("key", b"c")], b"b"),
+        ([File("first", "key!", 5), File("last", "key", 4)], b"first"),
     ],
 )
-def test_a_clash_has_the_operators_winner_and_is_reported(hooks, entries, winner):
-    answer = answer_for(hooks, **entries)
-    assert answer.data == {"key": winner}
-    assert answer.outcome == ("True", "Synced")
-    assert '"key"' in answer.conditions["KeyClash"]["message"]
+def test_a_clash_has_the_operators_winner_and_is_reported(entries, winner):
+    data, notes = keys_of(*entries)
+    assert data == {"key": winner}
+    assert '"key"' in notes["KeyClash"]
 
 
 def test_a_clash_is_no_longer_reported_once_it_is_over(hooks):
@@ -116,10 +126,10 @@ def test_empty_values_claim_a_key_only_when_allowed(hooks, omits_empty, allow, e
     assert ("KeyClash" in answer.conditions) == (allow == "true")
 
 
-def test_an_unusable_label_is_reported_and_costs_no_other_key(hooks):
-    answer = answer_for(hooks, fields=fields(("..data", "1"), ("пароль", "2"), ("good", "3")))
-    assert answer.data == {"good": "3"}
-    assert '"..data", "пароль"' in answer.conditions["KeySkipped"]["message"]
+def test_an_unusable_label_is_reported_and_costs_no_other_key():
+    data, notes = keys_of(Field("..data", b"1"), Field("пароль", b"2"), Field("good", b"3"))
+    assert data == {"good": b"3"}
+    assert '"..data", "пароль"' in notes["KeySkipped"]
 
 
 def test_values_arrive_byte_for_byte(hooks):
@@ -137,11 +147,12 @@ def test_only_labels_and_stored_values_count(hooks):
             {"label": "otp", "type": "OTP", "value": "otpauth://seed", "totp": "123456"},
             {"label": "notesPlain", "purpose": "NOTES", "value": "note"},
             {"id": "private_key", "label": "private key", "type": "SSHKEY", "value": "pem"},
+            {"id": "credential", "value": "unlabelled"},
             {"label": "pin", "section": {"id": "s"}, "type": "NEW_KIND", "value": "1"},
         ],
     )
     expected = {"otp": "otpauth://seed", "notesPlain": "note", "private-key": "pem", "pin": "1"}
-    assert answer.data == expected
+    assert answer.data == expected | {"credential": "unlabelled"}
     assert list(answer.conditions) == ["Ready", "Synced", "KeySkipped"]
     assert '"url (no label)"' in answer.conditions["KeySkipped"]["message"]
 
@@ -164,21 +175,19 @@ def test_data_over_the_limit_is_refused_before_any_download(hooks):
     assert hooks.connect.count("file") == 0
 
 
-@pytest.mark.parametrize("label", [{}, {"label": ""}, {"label": "凭据"}])
-def test_a_built_in_field_whose_label_gives_no_key_gets_its_id(hooks, label):
-    empty = {"id": "notesPlain"}
-    answer = answer_for(hooks, fields=[{"id": "credential", "value": "token", **label}, empty])
-    assert (answer.data, list(answer.conditions)) == ({"credential": "token"}, ["Ready", "Synced"])
+@pytest.mark.parametrize("label", ["", "凭据"])
+def test_a_built_in_field_whose_label_gives_no_key_gets_its_id(label):
+    entries = Field(label, b"token", "credential"), Field("", b"", "notesPlain")
+    assert keys_of(*entries) == ({"credential": b"token"}, {})
 
 
-def test_a_label_keeps_its_key_against_a_built_in_id(hooks):
-    fields = [{"id": "a" * 26, "label": "password", "value": "1"}, {"id": "password", "value": "2"}]
-    answer = answer_for(hooks, fields=fields)
-    assert (answer.data, "KeyClash" in answer.conditions) == ({"password": "1"}, True)
+def test_a_label_keeps_its_key_against_a_built_in_id():
+    data, notes = keys_of(Field("password", b"1", "a" * 26), Field("", b"2", "password"))
+    assert (data, list(notes)) == ({"password": b"1"}, ["KeyClash"])
 
 
 @pytest.mark.parametrize("field_id", ["a" * 26, "A1" * 16, "", "../x"])
-def test_any_other_value_without_a_label_is_named_as_skipped(hooks, field_id):
-    answer = answer_for(hooks, fields=[{"id": field_id, "value": "1"}])
-    assert answer.data == {}
-    assert f"field {field_id}".strip() in answer.conditions["KeySkipped"]["message"]
+def test_any_other_value_without_a_label_is_named_as_skipped(field_id):
+    data, notes = keys_of(Field("", b"1", field_id))
+    assert data == {}
+    assert f"field {field_id}".strip() in notes["KeySkipped"]

@@ -14,11 +14,16 @@ from tests.quick.helpers.harness import START
 LIKE_AN_ID = "abcdefghijklmnopqrstuvwxyz"
 
 
-def found(hooks, item, vault="Prod"):
+def read(hooks, item, vault="Prod"):
     """Return the value of the item's one field, or why there is none."""
     hooks.ask(item, vault=vault)
     answer = hooks.sync()
     return answer.data["is"] if answer.children else answer.outcome[1]
+
+
+def listed(kind, *rows):
+    """Return vaults or summaries with these IDs and titles. The first is the oldest."""
+    return [kind(*row, START + timedelta(days=age), 1) for age, row in enumerate(rows)]
 
 
 @pytest.mark.parametrize(
@@ -62,10 +67,19 @@ def test_a_malformed_path_is_refused_with_the_right_form(text):
         LIKE_AN_ID,
     ],
 )
-def test_a_title_is_taken_as_written(hooks, title):
-    vault = hooks.account.add_vault(title)
-    hooks.account.add_item(vault, "padded", {"is": "decoy"})
-    hooks.account.add_item(vault, title, {"is": "it"})
+def test_a_title_is_taken_as_written(title):
+    path, rows = (
+        ItemPath.parse(f"vaults/{title}/items/{title}"),
+        [("decoy", "padded"), ("it", title)],
+    )
+    assert path == ItemPath(title, title)
+    assert lookup.find_vault(listed(Vault, *rows), path.vault).id == "it"
+    assert lookup.Listing(listed(Summary, *rows)).find(path.item).id == "it"
+
+
+@pytest.mark.parametrize("title", [' "100%" a/b?filter=x & #1 🔑 ', "..", LIKE_AN_ID])
+def test_an_odd_title_reaches_its_item_through_the_hook(hooks, title):
+    hooks.account.add_item(hooks.account.add_vault(title), title, {"is": "it"})
     hooks.ask(title, vault=title)
     answer = hooks.settle()
     assert (answer.outcome, answer.data) == (("True", "Synced"), {"is": "it"})
@@ -81,28 +95,24 @@ def test_the_secret_names_its_item_by_ids_however_it_was_asked_for(hooks, vault_
     assert annotations[metadata_keys.ITEM_VERSION] == "12"
 
 
-def test_a_vaults_title_beats_another_vaults_id(hooks):
-    hooks.store("App", {"is": "by id"})
-    hooks.account.add_item(hooks.account.add_vault(hooks.vault), "App", {"is": "by title"})
-    assert found(hooks, "App", vault=hooks.vault) == "by title"
+@pytest.mark.parametrize(
+    ("rows", "written", "vault", "item"),
+    [
+        pytest.param([("a", "Other"), ("b", "a")], "a", "b", "a", id="an ID and a younger title"),
+        pytest.param([("b", "a"), ("a", "Other")], "a", "b", "a", id="an ID and an older title"),
+        pytest.param([("z", "App"), ("a", "App")], "App", "z", "z", id="one title twice"),
+        pytest.param([("a", "APP"), ("b", "App")], "App", "a", "b", id="another letter case"),
+    ],
+)
+def test_which_of_two_matches_wins_for_a_vault_and_for_an_item(rows, written, vault, item):
+    assert lookup.find_vault(listed(Vault, *rows), written).id == vault
+    assert lookup.Listing(listed(Summary, *rows)).find(written).id == item
 
 
-def test_an_items_id_beats_another_items_title(hooks):
-    hooks.store(LIKE_AN_ID, {"is": "by title"})
-    hooks.store("Other", {"is": "by id"}, id=LIKE_AN_ID)
-    assert found(hooks, LIKE_AN_ID) == "by id"
-
-
-def test_the_oldest_of_duplicate_titles_wins(hooks):
+def test_the_oldest_of_duplicate_titles_wins_across_time_zones(hooks):
     hooks.store("App", {"is": "newer"}, id="a" * 26, createdAt="2024-01-01T11:00:00Z")
     hooks.store("App", {"is": "older"}, id="z" * 26, createdAt="2024-01-01T12:00:00+02:00")
-    assert found(hooks, "App") == "older"
-
-
-def test_a_title_in_the_written_case_beats_an_older_one_in_another(hooks):
-    hooks.store("APP", {"is": "older"})
-    hooks.store("App", {"is": "exact"})
-    assert found(hooks, "App") == "exact"
+    assert read(hooks, "App") == "older"
 
 
 def test_duplicates_of_one_age_are_told_apart_by_id_in_shuffled_lists(hooks):
@@ -111,7 +121,7 @@ def test_duplicates_of_one_age_are_told_apart_by_id_in_shuffled_lists(hooks):
         hooks.store("App", {"is": letter}, id=letter * 26, createdAt="2024-01-01T00:00:00Z")
     for _ in range(8):
         hooks.age_caches()
-        assert found(hooks, "App") == "a"
+        assert read(hooks, "App") == "a"
     assert hooks.connect.count("items") == 8
 
 
@@ -143,25 +153,25 @@ def test_no_lookup_depends_on_the_order_of_a_list(seed):
 def test_an_archived_item_is_found_only_by_id_and_only_if_served(hooks, listed, served):
     hooks.connect.lists_archived, hooks.connect.serves_archived = listed, served
     archived = hooks.store("App", {"is": "archived"}, state="ARCHIVED")
-    assert found(hooks, "App") == "ItemNotFound"
-    assert found(hooks, archived) == ("archived" if served else "ItemNotFound")
+    assert read(hooks, "App") == "ItemNotFound"
+    assert read(hooks, archived) == ("archived" if served else "ItemNotFound")
     hooks.store("App", {"is": "active"})
     hooks.age_caches()
-    assert found(hooks, "App") == "active"
+    assert read(hooks, "App") == "active"
 
 
 @pytest.mark.parametrize("mark", [{"state": "DELETED"}, {"trashed": True}])
 def test_a_deleted_item_is_not_found_even_if_it_is_served(hooks, mark):
     item_id = hooks.store("App", {"is": "deleted"}, **mark)
-    assert [found(hooks, "App"), found(hooks, item_id)] == ["ItemNotFound"] * 2
+    assert [read(hooks, "App"), read(hooks, item_id)] == ["ItemNotFound"] * 2
 
 
-def test_an_item_of_another_vault_is_not_found(hooks):
+def test_an_item_of_another_vault_is_not_read(hooks):
     item_id = hooks.account.add_item(hooks.account.add_vault("Other"), "App", {"is": "other"})
-    assert found(hooks, item_id, vault="Other") == "other"
-    assert found(hooks, item_id) == "ItemNotFound"
+    assert read(hooks, item_id, vault="Other") == "other"
+    assert read(hooks, item_id) == "ItemNotFound"
 
 
 @pytest.mark.parametrize("vault", ["Typo", LIKE_AN_ID])
-def test_an_unknown_vault_is_not_found(hooks, vault):
-    assert found(hooks, "App", vault=vault) == "VaultNotFound"
+def test_an_unknown_vault_is_not_read(hooks, vault):
+    assert read(hooks, "App", vault=vault) == "VaultNotFound"

@@ -3,13 +3,16 @@
 import json
 import logging
 import shutil
+from datetime import timedelta
 
 import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.onepassword import policy
+from ophooks.onepassword.items import Vault
 from tests.quick.helpers.custom_resources import Parent, message
+from tests.quick.helpers.harness import START
 from tests.support import files
 
 RULES = """\
@@ -43,41 +46,66 @@ def watch(hooks, seconds=4):
         hooks.tick()
 
 
+def errors(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelno == logging.ERROR]
+
+
 def nudge(parent):
     (secret,) = parent.children().values()
     return secret["metadata"]["annotations"].get(metadata_keys.NUDGE)
 
 
+def vaults(**titles):
+    """Return a list of vaults from their IDs and titles. The first is the oldest."""
+    return [Vault(*row, START + timedelta(days=age), 1) for age, row in enumerate(titles.items())]
+
+
 @pytest.mark.parametrize(
-    ("namespace", "vault", "reason"),
+    ("namespace", "vault", "is_allowed"),
     [
-        ("shop", "Prod", "Synced"),
-        ("team-a", "PROD", "Synced"),
-        ("bank", "Closed", "Synced"),
-        ("shop", "Not Made Yet", "VaultNotFound"),
-        ("shop", "Closed", "PolicyDenied"),
-        ("shop", "*", "PolicyDenied"),
-        ("team", "Prod", "PolicyDenied"),
-        ("shop-2", "Prod", "PolicyDenied"),
-        ("my-team-a", "Prod", "PolicyDenied"),
+        ("shop", "Prod", True),
+        ("team-a", "PROD", True),
+        ("bank", "Closed", True),
+        ("shop", "Not Made Yet", True),
+        ("shop", "Closed", False),
+        ("shop", "*", False),
+        ("team", "Prod", False),
+        ("shop-2", "Prod", False),
+        ("my-team-a", "Prod", False),
     ],
 )
-def test_all_that_no_rule_allows_is_denied(hooks, file, namespace, vault, reason):
-    assert ask(hooks, vault, namespace).settle().outcome[1] == reason
+def test_all_that_no_rule_allows_is_denied(namespace, vault, is_allowed):
+    grant = policy.parse(RULES.encode()).grant(namespace)
+    assert grant.allows(vault, vaults(a="Prod", b="Closed")) == is_allowed
 
 
-def test_a_title_and_an_id_are_the_same_vault_on_either_side(hooks, file):
-    for named in ("Prod", hooks.vault):
-        file.write_text(json.dumps({"rules": [{"namespaces": ["shop"], "vaults": [named]}]}))
-        for vault in ("Prod", hooks.vault):
-            assert ask(hooks, vault).settle().data == {"key": "open"}
-        assert ask(hooks, hooks.closed).settle().outcome == ("False", "PolicyDenied")
+@pytest.mark.parametrize(
+    ("granted", "listed", "allowed", "denied"),
+    [
+        pytest.param("Prod", vaults(a="Prod", b="Closed"), ["Prod", "a"], "b", id="by title"),
+        pytest.param("a", vaults(a="Prod", b="Closed"), ["Prod", "a"], "b", id="by ID"),
+        pytest.param("Prod", vaults(a="Prod", b="Prod"), ["Prod", "a"], "b", id="a younger twin"),
+        pytest.param("a", vaults(a="Prod", b="a"), ["Prod"], "a", id="the ID as another's title"),
+        pytest.param("Team", vaults(b="Team "), [], "Team", id="a title that looks the same"),
+    ],
+)
+def test_a_title_or_an_id_in_a_rule_grants_one_vault(granted, listed, allowed, denied):
+    grant = policy.Grant(frozenset([granted]))
+    assert [name for name in (*allowed, denied) if grant.allows(name, listed)] == allowed
+    assert (grant.allows_id("a", listed), grant.allows_id("b", listed)) == (bool(allowed), False)
 
 
-def test_a_title_does_not_grant_a_younger_vault_of_that_title(hooks, file):
-    twin = hooks.account.add_vault("Prod")
-    hooks.account.add_item(twin, "App", {"key": "another team's"})
-    assert ask(hooks, twin).settle().outcome[1] == "PolicyDenied"
+@pytest.mark.parametrize(
+    ("namespace", "vault", "outcome"),
+    [
+        ("shop", "Prod", ("True", "Synced")),
+        ("shop", "Not Made Yet", ("False", "VaultNotFound")),
+        ("shop", "Closed", ("False", "PolicyDenied")),
+        ("team", "Prod", ("False", "PolicyDenied")),
+    ],
+)
+def test_the_hook_follows_the_policy(hooks, file, namespace, vault, outcome):
+    assert ask(hooks, vault, namespace).settle().outcome == outcome
 
 
 def test_an_item_of_a_denied_vault_cannot_be_had_through_an_allowed_one(hooks, file):
@@ -174,6 +202,21 @@ BROKEN = {
 
 
 @pytest.mark.parametrize(("text", "cause"), BROKEN.values(), ids=BROKEN)
+def test_the_cause_of_a_broken_file_goes_once_to_the_log_alone(tmp_path, caplog, text, cause):
+    path = tmp_path / "policy.yaml"
+    if text is not None:
+        path.write_text(text, errors="surrogateescape")
+    policy_file = policy.PolicyFile(path)
+    for _ in range(2):
+        with pytest.raises(Problem) as caught:
+            policy_file.grant("shop")
+        assert caught.value.reason == "PolicyUnreadable"
+        assert "Prod" not in caught.value.message
+    (logged,) = errors(caplog)
+    assert cause in logged
+
+
+@pytest.mark.parametrize(("text", "cause"), [BROKEN["missing"], BROKEN["a typo"]])
 def test_a_broken_file_denies_everything_and_touches_nothing(hooks, file, caplog, text, cause):
     parent = ask(hooks, "Prod")
     parent.settle()
@@ -184,7 +227,7 @@ def test_a_broken_file_denies_everything_and_touches_nothing(hooks, file, caplog
     answer = parent.settle()
     assert (answer.outcome, parent.secrets()) == (("True", "PolicyUnreadable"), before)
     assert "Prod" not in message(answer)
-    (logged,) = (one.getMessage() for one in caplog.records if one.levelno == logging.ERROR)
+    (logged,) = errors(caplog)
     assert cause in logged
 
     hooks.restart(POLICY_FILE=file)
@@ -229,21 +272,15 @@ def test_the_component_mounts_its_policy_where_the_setting_says(tmp_path):
         "{resources: [install], components: [install/components/policy]}"
     )
     built = files.kustomize(tmp_path)
-    maps = {one["metadata"]["name"]: one["data"] for one in built if one["kind"] == "ConfigMap"}
-    (pod,) = (one["spec"]["template"]["spec"] for one in built if one["kind"] == "Deployment")
+    maps = {raw["metadata"]["name"]: raw["data"] for raw in built if raw["kind"] == "ConfigMap"}
+    (pod,) = (raw["spec"]["template"]["spec"] for raw in built if raw["kind"] == "Deployment")
     (container,) = pod["containers"]
     path = maps[container["envFrom"][0]["configMapRef"]["name"]]["POLICY_FILE"]
     folder, _, key = path.rpartition("/")
-    (mount,) = (one for one in container["volumeMounts"] if one["mountPath"] == folder)
-    (volume,) = (one for one in pod["volumes"] if one["name"] == mount["name"])
+    (mount,) = (raw for raw in container["volumeMounts"] if raw["mountPath"] == folder)
+    (volume,) = (raw for raw in pod["volumes"] if raw["name"] == mount["name"])
     assert policy.parse(maps[volume["configMap"]["name"]][key].encode()).rules == ()
     assert volume["configMap"]["name"] == "ophooks-policy", "a new name would restart the pods"
-
-
-def test_an_id_in_a_rule_does_not_grant_a_vault_that_takes_it_for_a_title(hooks, file):
-    file.write_text(json.dumps({"rules": [{"namespaces": ["shop"], "vaults": [hooks.vault]}]}))
-    hooks.account.vaults[hooks.closed]["name"] = hooks.vault
-    assert ask(hooks, hooks.vault).settle().outcome[1] == "PolicyDenied"
 
 
 def test_a_granted_vault_that_is_newer_than_the_list_is_not_denied(hooks, file):

@@ -1,12 +1,14 @@
 """Titles that are doubled, missing, or not quite as written."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import did_you_mean
-from ophooks.onepassword.items import Summary
+from ophooks.onepassword import lookup
+from ophooks.onepassword.items import Summary, Vault
 from ophooks.onepassword.lookup import Listing
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.harness import CONNECT_TOKEN, START, manifest
@@ -87,19 +89,19 @@ def test_a_title_that_fits_less_well_is_no_duplicate_and_takes_nothing_over(hook
     hooks.store("App", TWO)
     hooks.age_caches()
     answers = first.settle(), ask(hooks, name="new").settle()
-    found = [(answer.data, "DuplicateTitle" in answer.conditions) for answer in answers]
-    assert found == [(ONE, True), (TWO, False)]
+    results = [(answer.data, "DuplicateTitle" in answer.conditions) for answer in answers]
+    assert results == [(ONE, True), (TWO, False)]
 
 
 def test_a_workload_and_render_are_told_the_ids(hooks):
     ids = hooks.store("App", ONE), older_twin(hooks, "item")
     asking = {metadata_keys.ITEM_PATH: "vaults/Prod/items/App", metadata_keys.ITEM_NAME: "app"}
     hooks.metacontroller.sync(hooks.put_deployment(annotations=asking))
-    (event,) = (one for one in hooks.cluster.objects.values() if one.get("type") == "Warning")
+    (event,) = (raw for raw in hooks.cluster.objects.values() if raw.get("type") == "Warning")
     reaching = {"OP_CONNECT_HOST": hooks.connect.server.url, "OP_CONNECT_TOKEN": CONNECT_TOKEN}
     rendered = authoring.run("render", "-", stdin=json.dumps(manifest()), **reaching)
     assert (event["reason"], rendered.exit_code) == ("DuplicateTitle", 0)
-    assert all(one in event["message"] and one in rendered.stderr for one in ids)
+    assert all(twin in event["message"] and twin in rendered.stderr for twin in ids)
 
 
 @pytest.mark.parametrize(("granted", "reason"), [("title", "PolicyDenied"), ("ID", "Synced")])
@@ -130,31 +132,11 @@ def test_a_secret_stays_with_its_vault_only_as_far_as_the_policy_allows(
         (DECOMPOSED, COMPOSED),
     ],
 )
-def test_outer_spaces_and_normal_form_count_only_where_nothing_else_matches(hooks, title, written):
-    vault = hooks.account.add_vault(title)
-    hooks.account.add_item(vault, title, ONE)
-    assert ask(hooks, written, written).settle().data == ONE
-    hooks.account.add_item(vault, written.upper(), TWO)
-    hooks.account.add_item(hooks.account.add_vault(written.upper()), title, {"key": "three"})
-    hooks.age_caches()
-    assert ask(hooks, vault, written, "item").settle().data == TWO
-    assert ask(hooks, written, title, "vault").settle().data == {"key": "three"}
-
-
-def test_the_policy_grants_no_vault_whose_title_only_looks_the_same(hooks, tmp_path):
-    hooks.account.add_item(hooks.account.add_vault("Team "), "App", ONE)
-    allow(hooks, tmp_path, "Team")
-    assert ask(hooks, "Team").settle().outcome == ("False", "PolicyDenied")
-
-
-@pytest.mark.parametrize("label", ["notesPlain", "Notizen", ""])
-def test_notes_names_the_notes_unless_a_field_has_that_label(hooks, label):
-    item_id = hooks.store("App", fields=[{"id": "notesPlain", "label": label, "value": "one"}])
-    parent = Parent(hooks, {"data": {"key": "op://Prod/App/notes"}})
-    assert parent.settle().data == ONE
-    hooks.account.edit(item_id, {"Notes": "two"})
-    hooks.age_caches()
-    assert parent.settle().data == TWO
+def test_outer_spaces_and_normal_form_count_only_where_nothing_else_matches(title, written):
+    loose, better = ("loose", title, START, 1), ("better", written.upper(), START + timedelta(1), 1)
+    for rows, winner in [([loose], "loose"), ([loose, better], "better")]:
+        assert lookup.find_vault([Vault(*row) for row in rows], written).id == winner
+        assert Listing(Summary(*row) for row in rows).find(written).id == winner
 
 
 def test_a_missing_item_or_vault_gets_the_nearest_title(hooks):
@@ -194,5 +176,5 @@ def test_a_vaults_new_or_similar_title_is_told_only_if_the_policy_allows_it(
     hooks.age_caches()
     renamed, new = hooks.settle(), ask(hooks, name="new").sync()
     assert renamed.outcome == ("True", "VaultNotFound")
-    assert ["Prod 2" in message(one) for one in (renamed, new)] == ["Prod 2" in granted] * 2
+    assert ["Prod 2" in message(told) for told in (renamed, new)] == ["Prod 2" in granted] * 2
     assert ("now has the title" in message(renamed)) == ("Prod 2" in granted)

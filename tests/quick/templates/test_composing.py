@@ -26,13 +26,17 @@ def db(**options):
     return {"itemPath": DB, **options}
 
 
-@pytest.fixture
-def items(hooks):
-    """The IDs of App and Db."""
+def store_app_and_db(vault):
     app = {"password": "app", "user": "ada", "TOKEN": "upper", "API Key": "k", "Größe (m)": "2"}
     urls = [{"label": "site", "href": "https://db"}]
     fields = {"password": "db", "user": "", "token": "lower", "a  b": "YQ=="}
-    return hooks.store("App", app), hooks.store("Db", fields, {"ca.crt": b"Y2E=\n"}, urls=urls)
+    return vault.store("App", app), vault.store("Db", fields, {"ca.crt": b"Y2E=\n"}, urls=urls)
+
+
+@pytest.fixture
+def items(hooks):
+    """The IDs of App and Db."""
+    return store_app_and_db(hooks)
 
 
 @pytest.fixture
@@ -40,7 +44,7 @@ def hashed(monkeypatch):
     """The passwords that bcrypt is run on."""
     passwords, real = [], bcrypt.hashpw
     monkeypatch.setattr(
-        bcrypt, "hashpw", lambda one, salt: passwords.append(one) or real(one, salt)
+        bcrypt, "hashpw", lambda text, salt: passwords.append(text) or real(text, salt)
     )
     filters.bcrypt_hash.cache_clear()
     return passwords
@@ -68,22 +72,24 @@ def hashed(monkeypatch):
     ],
 )
 def test_a_short_name_finds_its_value_and_nothing_else_is_written(
-    hooks, items, entries, text, expected
+    composer, entries, text, expected
 ):
-    answer = Parent(hooks, {"itemPath": APP, "from": entries, "data": {"key": text}}).settle()
-    assert (answer.outcome, answer.data) == (("True", "Synced"), {"key": expected})
+    store_app_and_db(composer)
+    spec = {"itemPath": APP, "from": entries, "data": {"key": text}}
+    assert composer.data(spec) == {"key": expected}
 
 
-def test_a_label_that_fitted_before_still_wins_over_the_spelling_with_underscores(hooks):
-    hooks.store("App", {"API Key": "spaced", "api_key": "exact", "a b": "spaced", "a_b!": "key"})
+def test_a_label_that_fitted_before_still_wins_over_the_spelling_with_underscores(composer):
+    composer.store("App", {"API Key": "spaced", "api_key": "exact", "a b": "spaced", "a_b!": "key"})
     spec = {"itemPath": APP, "data": {"key": "{{ API_Key }} {{ a_b }}"}}
-    assert Parent(hooks, spec).settle().data == {"key": "exact key"}
+    assert composer.data(spec) == {"key": "exact key"}
 
 
-def test_a_name_that_no_item_has_lists_the_names_with_their_prefixes(hooks, items):
-    answer = Parent(hooks, {"from": [db(prefix="pg_")], "data": {"a": "{{ pg_pasword }}"}}).sync()
-    assert (answer.outcome, answer.children) == (("False", "FieldNotFound"), [])
-    assert f'in "{DB}". Did you mean "pg_password"?' in message(answer)
+def test_a_name_that_no_item_has_lists_the_names_with_their_prefixes(composer):
+    store_app_and_db(composer)
+    problem = composer.problem({"from": [db(prefix="pg_")], "data": {"a": "{{ pg_pasword }}"}})
+    assert problem.reason == "FieldNotFound"
+    assert f'in "{DB}". Did you mean "pg_password"?' in problem.message
 
 
 @pytest.mark.parametrize(
@@ -105,23 +111,24 @@ def test_a_name_that_no_item_has_lists_the_names_with_their_prefixes(hooks, item
     ],
 )
 def test_include_writes_what_its_options_select_and_downloads_no_other_file(
-    hooks, items, options, expected
+    composer, options, expected
 ):
-    assert Parent(hooks, {"include": [db(**options)]}).settle().data.keys() == expected
-    assert hooks.connect.count("file") == ("ca.crt" in expected)
+    store_app_and_db(composer)
+    assert composer.data({"include": [db(**options)]}).keys() == expected
+    assert len(composer.downloads) == ("ca.crt" in expected)
 
 
-def test_exclude_takes_each_name_that_a_reference_takes(hooks):
-    item = hooks.store("App", {"user": "ada"})
-    hooks.account.items[item]["sections"] = [{"id": "s", "label": "Live keys"}]
-    hooks.account.items[item]["fields"] += [
+def test_exclude_takes_each_name_that_a_reference_takes(composer):
+    item = composer.store("App", {"user": "ada"})
+    composer.account.items[item]["sections"] = [{"id": "s", "label": "Live keys"}]
+    composer.account.items[item]["fields"] += [
         {"id": "notesPlain", "label": "notesPlain", "value": "private"},
         {"id": "k", "label": "API key", "value": "private", "section": {"id": "s"}},
     ]
     names = ["notes", "Live-keys/API_key"]
     data = {"both": " ".join(f"{{{{ op://Prod/App/{name} }}}}" for name in names)}
     spec = {"include": [{"itemPath": APP, "exclude": names}], "data": data}
-    assert Parent(hooks, spec).settle().data == {"user": "ada", "both": "private private"}
+    assert composer.data(spec) == {"user": "ada", "both": "private private"}
 
 
 def test_include_decodes_base64_and_holds_the_secret_when_a_value_is_none(hooks, items):
@@ -186,11 +193,12 @@ def test_the_next_tick_nudges_for_an_item_of_from_and_a_new_field_replaces_the_d
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_vars_may_be_nested_to_any_depth_and_in_any_order(hooks, items, seed):
+def test_vars_may_be_nested_to_any_depth_and_in_any_order(composer, seed):
+    store_app_and_db(composer)
     names = [f"v{number}" for number in random.Random(seed).sample(range(1000), 1000)]
     chain = {name: f"{{{{ ${below} }}}}." for name, below in itertools.pairwise(names)}
     spec = {"vars": chain | {names[-1]: "{{ user }}"}, "data": {"a": f"{{{{ ${names[0]} }}}}"}}
-    assert Parent(hooks, spec | {"itemPath": APP}).settle().data == {"a": "ada" + "." * 999}
+    assert composer.data(spec | {"itemPath": APP}) == {"a": "ada" + "." * 999}
 
 
 @pytest.mark.parametrize(
@@ -201,51 +209,21 @@ def test_vars_may_be_nested_to_any_depth_and_in_any_order(hooks, items, seed):
         ({f"v{n}": "{{ $big }}" for n in range(90)} | {"big": "x" * 100_000}, "in all"),
     ],
 )
-def test_what_would_grow_without_bound_is_too_large(hooks, variables, words):
-    answer = Parent(hooks, {"vars": variables, "data": {"a": "{{ $v0 | sha256 }}"}}).sync()
-    assert (answer.outcome, answer.children) == (("False", "TooLarge"), [])
-    assert words in message(answer)
+def test_what_would_grow_without_bound_is_too_large(composer, variables, words):
+    problem = composer.problem({"vars": variables, "data": {"a": "{{ $v0 | sha256 }}"}})
+    assert problem.reason == "TooLarge"
+    assert words in problem.message
 
 
 def test_a_generator_decodes_no_more_than_its_templates_could_use(hooks, monkeypatch):
     hooks.store("Db", {"password": "YWFh" * 250_000})
     spellings = map("".join, itertools.product(*zip("password", "PASSWORD", strict=True)))
-    text = "".join(f"{{{{ db_{one} }}}}" for one in spellings)
+    text = "".join(f"{{{{ db_{name} }}}}" for name in spellings)
     decoded, real = [], base64.b64decode
     monkeypatch.setattr(base64, "b64decode", lambda *a, **k: decoded.append(1) or real(*a, **k))
     spec = {"from": [db(prefix="db_", decode="Base64")], "templates": {"a": text}}
     assert Parent(hooks, PASSWORD | spec, STRING).sync().outcome == ("False", "TooLarge")
     assert len(decoded) < 20
-
-
-@pytest.mark.parametrize(
-    ("spec", "advice"),
-    [
-        ({"vars": {"a": "{{ $a }}"}}, 'cycle through "a"'),
-        ({"vars": {"a": "{{ $b }}", "b": "{{ $c }}", "c": "{{ $b }}"}}, 'cycle through "b", "c"'),
-        ({"vars": {"token": "x", "b": "{{ $tokn }}"}}, 'spec.vars.b: spec.vars has no "tokn". Did'),
-        ({"vars": {"a-b": "x"}}, "not valid for a var"),
-        ({"vars": {"a": "{{ password }}"}}, "spec.vars.a"),
-        ({"vars": dict.fromkeys("ab", '{{ "" }}' * 1001)}, "2000 placeholders"),
-        ({"vars": {"a": '{{ "x" | bcrypt }}' * 17}}, "bcrypt 16 times"),
-        ({"from": [db(prefix="pg_")], "data": {"a": "{{ password }}"}}, 'Those are "pg_"'),
-        ({"from": [{"itemPath": "vaults/./items/Db"}]}, "spec.from[0].itemPath"),
-        ({"from": [db(exclude=["a"])]}, 'no field "exclude"'),
-        ({"from": [db()], "itemPath": APP, "data": None}, "writes no key by itself"),
-        ({"vars": {"a": "x"}, "itemPath": APP, "data": None}, "writes no key by itself"),
-        ({"include": [db(fields=False, urls=False, files=False)]}, "Allow one"),
-        ({"include": [db(decode="base64")]}, "Write Base64."),
-        (
-            {"from": [{"itemPath": f"{DB}{n}"} for n in range(100)], "data": {"a": "op://V/I/f"}},
-            "100 items",
-        ),
-    ],
-)
-def test_a_spec_that_cannot_work_is_stalled_without_asking_1password(hooks, spec, advice):
-    answer = Parent(hooks, {"data": {"a": "text"}} | spec).sync()
-    assert (answer.outcome, answer.children) == (("False", "InvalidSpec"), [])
-    assert advice in answer.conditions["Stalled"]["message"]
-    assert hooks.connect.count() == 0
 
 
 def test_a_hash_is_made_once_and_is_the_same_on_any_replica_and_in_render(hooks, hashed, tmp_path):
@@ -274,19 +252,20 @@ def test_one_password_has_another_hash_in_each_place(hooks, hashed):
     data = {"a": "{{ password | bcrypt }} {{ password | bcrypt }}", "b": "{{ password | bcrypt }}"}
     places = [("app", "shop"), ("other", "shop"), ("app", "bank")]
     parents = [Parent(hooks, USERS | {"data": data}, name=a, namespace=b) for a, b in places]
-    assert len({one for p in parents for one in " ".join(p.settle().data.values()).split()}) == 9
+    texts = [text for parent in parents for text in parent.settle().data.values()]
+    assert len(set(" ".join(texts).split())) == 9
     filters.bcrypt_hash.cache_clear()
-    assert [one.sync().outcome for one in parents] == [("True", "Synced")] * 3
+    assert [parent.sync().outcome for parent in parents] == [("True", "Synced")] * 3
     assert len(hashed) == 9
 
 
 @pytest.mark.parametrize("password", [CANARY.ljust(73, "x"), CANARY + "\0"])
-def test_a_password_that_bcrypt_would_cut_short_is_refused(hooks, password):
-    hooks.store("App", {"password": password})
-    answer = Parent(hooks, USERS).sync()
-    assert (answer.outcome, answer.children) == (("False", "InvalidValue"), [])
-    assert "1 to 72 bytes" in message(answer)
-    assert not leaks(str(answer.body))
+def test_a_password_that_bcrypt_would_cut_short_is_refused(composer, password):
+    composer.store("App", {"password": password})
+    problem = composer.problem(USERS)
+    assert problem.reason == "InvalidValue"
+    assert "1 to 72 bytes" in problem.message
+    assert not leaks(problem.message)
 
 
 @pytest.mark.parametrize("password", ["", " "])

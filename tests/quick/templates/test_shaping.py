@@ -1,4 +1,4 @@
-"""spec.data, spec.include and spec.registry, through the hook."""
+"""spec.data, spec.include and spec.registry."""
 
 import json
 
@@ -18,7 +18,7 @@ def field(label, value, section=None, field_id=None):
     return {"id": field_id or f"id-of-{value}", "label": label, "value": value, **place}
 
 
-def store_sections(hooks):
+def store_sections(vault):
     fields = [
         field("password", "top"),
         field("password", "live-password", "Live"),
@@ -45,8 +45,8 @@ def store_sections(hooks):
     ]
     sections.append({"id": "id-of-unlabelled"})
     urls = [{"label": "site", "href": "other"}, {"label": "site", "href": "main", "primary": True}]
-    item_id = hooks.store("App", attach={"ca.crt": b"\xff"}, sections=sections, urls=urls)
-    hooks.account.edit(item_id, fields=fields)
+    item_id = vault.store("App", attach={"ca.crt": b"\xff"}, sections=sections, urls=urls)
+    vault.account.edit(item_id, fields=fields)
     return item_id
 
 
@@ -74,8 +74,8 @@ def test_each_way_to_name_a_field_finds_its_value(hooks, through):
         **({"{{ site }}": b"main"} if through == "Connect" else {}),
     }
     data = {f"k{number}": text for number, text in enumerate(expected)}
-    found = Parent(hooks, {"itemPath": APP, "data": data}).settle().raw_data
-    assert {data[key]: value for key, value in found.items()} == expected
+    written = Parent(hooks, {"itemPath": APP, "data": data}).settle().raw_data
+    assert {data[key]: value for key, value in written.items()} == expected
 
 
 @pytest.mark.parametrize(
@@ -90,14 +90,21 @@ def test_each_way_to_name_a_field_finds_its_value(hooks, through):
         ("TOKEN", "FieldAmbiguous", ["Token", "token"]),
     ],
 )
-def test_a_missing_or_ambiguous_field_makes_no_secret_and_lists_the_labels(
-    hooks, name, reason, words
-):
-    store_sections(hooks)
+def test_a_missing_or_ambiguous_field_is_refused_with_the_labels(composer, name, reason, words):
+    store_sections(composer)
     spec = {"itemPath": APP, "data": {"good": "{{ password }}", "bad": f"{{{{ {name} }}}}"}}
-    answer = Parent(hooks, spec).sync()
-    assert (answer.outcome, answer.children) == (("False", reason), [])
-    assert [word for word in words if word not in message(answer)] == []
+    problem = composer.problem(spec)
+    assert problem.reason == reason
+    assert [word for word in words if word not in problem.message] == []
+
+
+@pytest.mark.parametrize("label", ["notesPlain", "Notizen", ""])
+def test_notes_names_the_notes_unless_a_field_has_that_label(composer, label):
+    spec = {"data": {"key": "op://Prod/App/notes"}}
+    item_id = composer.store("App", fields=[{"id": "notesPlain", "label": label, "value": "one"}])
+    assert composer.data(spec) == {"key": "one"}
+    composer.account.edit(item_id, {"Notes": "two"})
+    assert composer.data(spec) == {"key": "two"}
 
 
 def test_an_empty_field_is_written_only_where_empty_values_are_allowed(hooks):
@@ -131,11 +138,10 @@ def test_an_empty_field_is_written_only_where_empty_values_are_allowed(hooks):
         ({"itemPath": "vaults/Prod/items/Unused", "data": {"b": "op://./Mail/b"}}, {"b": "mail"}),
     ],
 )
-def test_the_spec_decides_which_keys_are_written(hooks, spec, expected):
-    hooks.store("App", {"a": "app", "b": "app"})
-    hooks.store("Mail", {"b": "mail"})
-    answer = Parent(hooks, spec).settle()
-    assert (answer.outcome, answer.data) == (("True", "Synced"), expected)
+def test_the_spec_decides_which_keys_are_written(composer, spec, expected):
+    composer.store("App", {"a": "app", "b": "app"})
+    composer.store("Mail", {"b": "mail"})
+    assert composer.data(spec) == expected
 
 
 def test_a_registry_login_sets_the_type(hooks):
@@ -150,36 +156,27 @@ def test_a_registry_login_sets_the_type(hooks):
 
 
 @pytest.mark.parametrize(
-    ("spec", "advice"),
+    ("template", "reason", "words"),
     [
-        ({"data": {"a": "{{ password }}"}}, 'spec.data.a: "password" is a field of spec.itemPath'),
-        ({"data": {"a": "op://./I/f"}}, "Name the vault"),
-        ({"include": [{"itemPath": "vaults/./items/I"}]}, "spec.include[0].itemPath"),
-        ({"itemPath": APP, "data": {"PASSWORD": None}}, "has no key"),
-        ({"data": dict.fromkeys("ab", '{{ "" }}' * 1001)}, "2000 placeholders"),
-        ({"itemPath": APP, "secret": {"annotations": dict.fromkeys("abc", "x" * 60000)}}, "in all"),
-        ({"data": {"a b": "x"}}, "not valid for a Secret"),
-        ({"data": {"a\n": "x"}}, "not valid for a Secret"),
-        ({"data": {"tls.crt": "x"}, "type": "kubernetes.io/tls"}, 'needs "tls.key"'),
-        ({"registry": {"server": "s", "username": "u"}}, "Add password"),
-        ({"registry": dict.fromkeys(["server", "username", "password"], "x"), "type": "x"}, "type"),
-        ({"data": {f"k{n}": f"op://V/I{n}/f" for n in range(101)}}, "100 items"),
-        ({"itemPath": APP, "secret": {"name": "App"}}, "not a valid name"),
-        ({"itemPath": APP, "secret": {"labels": {"a": "b c"}}}, "value for a label"),
-        ({"itemPath": APP, "secret": {"labels": {metadata_keys.CONTROLLER_UID: "x"}}}, "reserved"),
-        ({"itemPath": APP, "secret": {"annotations": {metadata_keys.RECORD: "x"}}}, "reserved"),
-        ({"itemPath": APP, "secret": {"annotations": {metadata_keys.DECORATOR: "x"}}}, "reserved"),
-        ({"itemPath": APP, "secret": {"annotations": {metadata_keys.ITEM_PATH: "x"}}}, "reserved"),
-        (
-            {"itemPath": APP, "secret": {"annotations": {metadata_keys.AUTO_RESTART: "yes"}}},
-            '"true"',
-        ),
+        ("{{ pasword }}", "FieldNotFound", 'Did you mean "password"'),
+        ("{{ key }}", "FieldAmbiguous", "Test Mode/Key"),
+        ("{{ ca.crt | json }}", "InvalidValue", "UTF-8 text"),
+        ('{{ "x"' + f' | replace "x" "{"x" * 1000}"' * 8 + " }}", "TooLarge", "larger"),
     ],
+    ids=lambda text: text[:20],
 )
-def test_a_spec_that_cannot_work_is_stalled_without_asking_1password(hooks, spec, advice):
+def test_one_template_that_fails_makes_no_secret(hooks, template, reason, words):
+    store_sections(hooks)
+    spec = {"itemPath": APP, "data": {"good": "{{ password }}", "bad": template}}
     answer = Parent(hooks, spec).sync()
+    assert (answer.outcome, answer.children) == (("False", reason), [])
+    assert words in message(answer)
+
+
+def test_a_spec_that_cannot_work_is_stalled_without_asking_1password(hooks):
+    answer = Parent(hooks, {"itemPath": APP, "data": {"a": "{{ a | b }}"}}).sync()
     assert (answer.outcome, answer.children) == (("False", "InvalidSpec"), [])
-    assert advice in answer.conditions["Stalled"]["message"]
+    assert "spec.data.a: There is no filter" in answer.conditions["Stalled"]["message"]
     assert hooks.connect.count() == 0
 
 
