@@ -16,6 +16,9 @@ from ophooks.base.problems import quoted
 
 Environment = Mapping[str, str]
 
+# The service and the doctor both warn of a hook token with fewer characters.
+STRONG_TOKEN_LENGTH = 32
+
 _MAX_SECONDS = 365 * 24 * 3600
 _HEADER_SAFE = re.compile(r"[ -~]+")
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")

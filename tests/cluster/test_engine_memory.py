@@ -21,7 +21,7 @@ def memory_finding(plane, namespace=""):
     facts = reader.facts(datetime.now(UTC), None)
     assert re.match(r"v1\.\d+", facts.version)
     assert not leaks(json.dumps([one.raw for kind in facts.objects.values() for one in kind]))
-    result = report.of(facts, "test")
+    result = report.run_checks(facts, "test")
     assert not leaks(printing.as_json(result))
     return next((one for one in result.findings["metacontroller"] if "memory" in one.code), None)
 

@@ -10,12 +10,10 @@ from gunicorn.arbiter import Arbiter
 from gunicorn.glogging import Logger
 
 from ophooks.server import logs
-from ophooks.settings import SettingError, Settings
+from ophooks.settings import STRONG_TOKEN_LENGTH, SettingError, Settings
 from ophooks.version import VERSION
 
 log = logging.getLogger(__name__)
-
-_STRONG_TOKEN_LENGTH = 16
 
 _OPTIONS = {
     "workers": 1,
@@ -50,7 +48,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         from ophooks.server import app, wiring
 
         gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
-        if any(len(token) < _STRONG_TOKEN_LENGTH for token in self._settings.hook_tokens.read()):
+        if any(len(token) < STRONG_TOKEN_LENGTH for token in self._settings.hook_tokens.read()):
             log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
         if self._settings.source is None:
             log.warning("No 1Password credentials are set, so only generated secrets are served.")

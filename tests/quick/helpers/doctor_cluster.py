@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor import manifests, report
+from ophooks.commands.doctor import report
 from ophooks.commands.doctor.facts import (
     API_VERSIONS,
     CLUSTER_ITEM,
@@ -16,6 +16,7 @@ from ophooks.commands.doctor.facts import (
     CRD,
     HOOK_TOKEN,
     ITEM,
+    KUBECTL_LAST_APPLIED,
     Facts,
     resource_name,
 )
@@ -46,7 +47,7 @@ def asking(name, path=PATH, suffix=""):
 
 
 def applied(**manifest):
-    return {manifests.LAST_APPLIED: json.dumps(manifest)}
+    return {KUBECTL_LAST_APPLIED: json.dumps(manifest)}
 
 
 def condition(kind, status, reason):
@@ -244,15 +245,15 @@ class DoctorCluster:
         for raw in self.objects:
             objects.setdefault(raw["kind"], []).append(Resource(raw))
         facts = Facts(NOW, self.namespace, objects, self.hook_tokens, self.gaps, self.probe)
-        return report.of(
+        return report.run_checks(
             replace(facts, version=self.version, sizes=self.sizes, previews=self.previews), "test"
         )
 
     def findings(self):
-        return [finding for found in self.report().findings.values() for finding in found]
+        return self.report().all_findings
 
     def codes(self):
-        return {f"{finding.severity} {finding.code}" for finding in self.findings()}
+        return {f"{finding.level} {finding.code}" for finding in self.findings()}
 
 
 def _is(raw, kind, name):

@@ -6,9 +6,7 @@ import sys
 
 import click
 
-
-class CannotStart(click.ClickException):
-    exit_code = 2
+from ophooks.commands.diagnostics import CannotRun
 
 
 def _namespace(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
@@ -54,8 +52,7 @@ def doctor(
     from dataclasses import replace
     from datetime import UTC, datetime
 
-    from ophooks.commands.doctor import gather, kubeconfig, printing, probe, report
-    from ophooks.commands.doctor.checks import previews
+    from ophooks.commands.doctor import gather, kubeconfig, printing, report
     from ophooks.commands.doctor.previews import Previewer
     from ophooks.commands.doctor.survey import Survey
     from ophooks.kube.client import ApiClient
@@ -69,13 +66,13 @@ def doctor(
         reader = gather.Reader(client, namespace)
         reader.read()
     except (SettingError, gather.NoCluster) as error:
-        raise CannotStart(str(error)) from None
-    facts = reader.facts(datetime.now(UTC), probe.run(os.environ))
+        raise CannotRun(str(error)) from None
+    facts = reader.facts(datetime.now(UTC), gather.probe(os.environ))
     if paths:
         facts = replace(
             facts, previews=list(Previewer(client, Survey(facts), os.environ).of(paths))
         )
-    result = report.of(facts, context, previews.NAME if output == "script" else "")
+    result = report.run_checks(facts, context, report.MANIFESTS if output == "script" else "")
     if output == "script":
         click.echo(printing.as_script(facts.previews or (), context), nl=False)
         click.echo(printing.beside_script(result), nl=False, err=True)

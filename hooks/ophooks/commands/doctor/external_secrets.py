@@ -15,10 +15,8 @@ _MANAGER = managed_fields.EXTERNAL_SECRETS
 
 
 def is_controller(program: Program) -> bool:
-    """Whether it is ESO's controller. The chart runs the same image for two other jobs."""
-    arguments = program.container.get("args") or []
-    is_other = "webhook" in arguments or "certcontroller" in arguments
-    return program.repository == "external-secrets" and not is_other
+    """Whether a program with ESO's image is its controller, and not one of its two other jobs."""
+    return {"webhook", "certcontroller"}.isdisjoint(program.container.get("args") or [])
 
 
 def has_written(secret: Resource) -> bool:
@@ -39,8 +37,9 @@ def keys_of(secret: Secret, request: SecretRequest) -> set[str]:
     """Return the keys that ESO keeps current, for the ExternalSecret that a manifest replaces."""
     if is_owner_of(secret) and request.target.mode is Mode.OWN:
         return set(secret.data)
-    own = (one for one in _entries(secret) if one["manager"] == _MANAGER + request.parent.name)
-    fields = {name for one in own for name in section(one, "fieldsV1", "f:data")}
+    manager = _MANAGER + request.parent.name
+    own = (entry for entry in _entries(secret) if entry["manager"] == manager)
+    fields = {name for entry in own for name in section(entry, "fieldsV1", "f:data")}
     return {key for key in secret.data if f"f:{key}" in fields}
 
 
@@ -62,14 +61,14 @@ def handover(secret: Secret, request: SecretRequest, copying: Copying) -> Json:
     # A Secret that is merged into is another ExternalSecret's, which may be staying.
     if request.target.mode is Mode.OWN and is_owner_of(secret):
         owners = filter(_is_external_secret, secret.owners)
-        patch["ownerReferences"] = [{"$patch": "delete", "uid": one["uid"]} for one in owners]
+        patch["ownerReferences"] = [{"$patch": "delete", "uid": ref["uid"]} for ref in owners]
     return patch
 
 
 def patched(secret: Secret, patch: Json) -> Secret:
     """Return the Secret as it is after a handover."""
-    gone = {one["uid"] for one in patch.get("ownerReferences", [])}
-    owners = [one for one in secret.metadata.get("ownerReferences") or [] if one["uid"] not in gone]
+    gone = {ref["uid"] for ref in patch.get("ownerReferences", [])}
+    owners = [ref for ref in secret.metadata.get("ownerReferences") or [] if ref["uid"] not in gone]
     metadata = secret.metadata | {"ownerReferences": owners}
     for name in ("labels", "annotations"):
         entries = section(secret.metadata, name) | section(patch, name)
@@ -87,13 +86,16 @@ def _copied(secret: Secret, name: str, copying: Copying) -> Changes:
     tracking |= entries.keys() & copying.also_tracking
     if not is_owner_of(secret):
         # It may be in Git itself. A restore from backup loses managedFields, but not the owner.
-        written = (section(one, "fieldsV1", "f:metadata", f"f:{name}") for one in _entries(secret))
+        path = ("fieldsV1", "f:metadata", f"f:{name}")
+        written = (section(entry, *path) for entry in _entries(secret))
         tracking &= {key.removeprefix("f:") for fields in written for key in fields}
     return dict.fromkeys(sorted(tracking))
 
 
 def _entries(secret: Resource) -> list[Json]:
-    return [one for one in secret.managed_fields if one.get("manager", "").startswith(_MANAGER)]
+    """Return the entries of managedFields that ESO wrote."""
+    entries = secret.managed_fields
+    return [entry for entry in entries if entry.get("manager", "").startswith(_MANAGER)]
 
 
 def _is_external_secret(owner: OwnerReference) -> bool:

@@ -1,5 +1,6 @@
-"""What was read of a cluster, and what could not be."""
+"""What was read of a cluster and what could not be, with views of the objects' raw parts."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import Any
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem
 from ophooks.kube import workloads
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, Secret, section
 from ophooks.resources import kinds
 
 CRD = "CustomResourceDefinition"
@@ -21,6 +22,10 @@ WORKLOADS = tuple(kind.name for kind in workloads.KINDS)
 HOOK_TOKEN = "hook token"
 VERSION = "version"
 SIZES = "sizes"
+# The values of an Event's source.component.
+FROM_OPHOOKS = "ophooks"
+FROM_METACONTROLLER = "metacontroller"
+KUBECTL_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 API_VERSIONS = {
     CRD: "apiextensions.k8s.io/v1",
@@ -41,6 +46,10 @@ def resource_name(kind: str) -> str:
 def everywhere(kind: str) -> str:
     """Name the gap that is left where a kind could not be read in all namespaces."""
     return f"{kind} everywhere"
+
+
+ALL_DEPLOYMENTS = everywhere("Deployment")
+ALL_PROGRAMS = (ALL_DEPLOYMENTS, everywhere("StatefulSet"))
 
 
 @dataclass(frozen=True)
@@ -90,10 +99,62 @@ class Facts:
         return self.gaps.keys().isdisjoint(subjects)
 
     def anywhere(self, *kinds: str) -> list[Resource]:
-        return [one for kind in kinds for one in self.objects.get(kind, ())]
+        return [resource for kind in kinds for resource in self.objects.get(kind, ())]
 
     def in_scope(self, *kinds: str) -> list[Resource]:
-        return [one for one in self.anywhere(*kinds) if self.namespace in ("", one.namespace)]
+        """Return the objects of these kinds, or with --namespace only those that are in it."""
+        resources = self.anywhere(*kinds)
+        return [resource for resource in resources if self.namespace in ("", resource.namespace)]
+
+
+class ClusterEvent(Resource):
+    """An Event that was read from the cluster."""
+
+    @property
+    def source(self) -> str:
+        return str(section(self.raw, "source").get("component", ""))
+
+    @property
+    def reason(self) -> str:
+        return str(self.raw.get("reason", ""))
+
+    @property
+    def message(self) -> str:
+        """The text. Show only ours, since Metacontroller's can quote a refused Secret."""
+        return str(self.raw.get("message", ""))
+
+    @property
+    def summary(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+    @property
+    def is_warning(self) -> bool:
+        return self.raw.get("type") == "Warning"
+
+    @property
+    def subject(self) -> Resource:
+        involved = section(self.raw, "involvedObject")
+        return Resource({"kind": involved.get("kind", ""), "metadata": {"name": "", **involved}})
+
+    @property
+    def subject_uid(self) -> str:
+        return str(section(self.raw, "involvedObject").get("uid", ""))
+
+    @property
+    def related_name(self) -> str | None:
+        """The Secret that it concerns. Events of earlier releases name none."""
+        return section(self.raw, "related").get("name")
+
+    @property
+    def time(self) -> datetime:
+        written = self.raw.get("lastTimestamp") or self.metadata["creationTimestamp"]
+        return datetime.fromisoformat(written)
+
+    @property
+    def order(self) -> tuple[datetime, int, str]:
+        """A sort key: the time, which has whole seconds, and then the resourceVersion."""
+        version = str(self.metadata.get("resourceVersion", ""))
+        return self.time, len(version), version
 
 
 def dig(value: Any, *names: str) -> Json:
@@ -101,3 +162,25 @@ def dig(value: Any, *names: str) -> Json:
     for name in names:
         value = value.get(name) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
+
+
+def last_applied(resource: Resource) -> Json:
+    """Return an object's manifest, which kubectl and Argo CD note unless they apply server-side."""
+    try:
+        return dig(json.loads(resource.annotations.get(KUBECTL_LAST_APPLIED, "")))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def crd_fields(crd: Json) -> set[str]:
+    """Return the dotted name of every field in the schema of a CRD's stored version."""
+    versions = section(crd, "spec").get("versions") or []
+    stored: Json = next((version for version in versions if version.get("storage")), {})
+    return _fields(section(stored, "schema", "openAPIV3Schema"))
+
+
+def _fields(schema: Json) -> set[str]:
+    names = _fields(schema["items"]) if "items" in schema else set()
+    for name, child in section(schema, "properties").items():
+        names |= {name, *(f"{name}.{inner}" for inner in _fields(child))}
+    return names

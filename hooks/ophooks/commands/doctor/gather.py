@@ -1,4 +1,7 @@
-"""Read a cluster: one list for each kind, and a few objects by name. A refusal becomes a gap."""
+"""Gather the facts: read a cluster, and ask 1Password if the OP_* variables say how.
+
+Each kind is listed once, and a few objects are read by name. A call that fails is noted as a gap.
+"""
 
 import json
 from collections import Counter
@@ -7,16 +10,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
+from ophooks import settings
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.base.problems import AskAgain, quoted
-from ophooks.commands.doctor import controllers, events, facts, manifests, programs
+from ophooks.base.problems import AskAgain, Problem, quoted
+from ophooks.commands.doctor import facts, programs
 from ophooks.commands.doctor.facts import API_VERSIONS, CRD, Facts, Probe, resource_name
 from ophooks.kube import workloads
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret, only, section
 from ophooks.kube.workloads import Workload
+from ophooks.onepassword.connect import health
+from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.server import wiring
 
 TIMEOUT_SECONDS = 30
 
@@ -24,7 +31,12 @@ TIMEOUT_SECONDS = 30
 _READ_EVERYWHERE = ("Deployment", "StatefulSet", "Event")
 _SELECTORS = {"Event": "source!=kubelet", "Secret": "type!=helm.sh/release.v1"}
 # These annotations can hold a Secret's values.
-_COPIES = {metadata_keys.LAST_APPLIED, manifests.LAST_APPLIED}
+_COPIES = {metadata_keys.LAST_APPLIED, facts.KUBECTL_LAST_APPLIED}
+
+# Connect's token alone names no server. The install leaves it in the user's shell.
+_SOURCES = ("OP_CONNECT_HOST", "OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
+_CREDENTIALS = (*_SOURCES, "OP_CONNECT_TOKEN", "OP_CONNECT_TOKEN_FILE")
+_TRUST = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 class NoCluster(Exception):
@@ -32,6 +44,8 @@ class NoCluster(Exception):
 
 
 class Reader:
+    """Reads a cluster. It keeps no Secret's data but the hook token."""
+
     def __init__(self, client: ApiClient, namespace: str) -> None:
         self._client = client
         self._namespace = namespace
@@ -58,38 +72,41 @@ class Reader:
         self._measure_secrets()
         with self._attempt(facts.VERSION, "get /version"):
             self._version = self._client.version()
-        for namespace, name in programs.config_maps(self._objects.get("Deployment", [])):
+        for namespace, name in programs.config_maps(self._all("Deployment")):
             self._get("ConfigMap", namespace, name)
 
     def facts(self, now: datetime, probe: Probe | None) -> Facts:
         read = Facts(now, self._namespace, self._objects, self._hook_tokens, self._gaps, probe)
         return replace(read, version=self._version, sizes=self._sizes)
 
+    def _all(self, *kinds: str) -> list[Resource]:
+        return [resource for kind in kinds for resource in self._objects.get(kind, [])]
+
     def _read_namespaces(self) -> None:
         """Read the namespaces. As the first call, it also tells whether there is a cluster."""
         name = self._namespace or "default"
         try:
-            found = self._client.get(Address("v1", "Namespace", name=name))
+            raw = self._client.get(Address("v1", "Namespace", name=name))
         except Forbidden:
             self._gaps["Namespace"] = "you may not get namespaces"
             return
         except (ClusterError, AskAgain, ValueError) as error:
             advice = "Check the context and your login with `kubectl get namespaces`."
             raise NoCluster(f"The cluster cannot be read: {_why(error)}. {advice}") from None
-        if found is None:
+        if raw is None:
             raise NoCluster(f"The cluster has no namespace {quoted(name)}.")
-        if facts.dig(found).get("kind") != "Namespace":
+        if facts.dig(raw).get("kind") != "Namespace":
             raise NoCluster("The context's server is not a Kubernetes API server.")
         if self._namespace:
-            self._objects["Namespace"] = [Resource(found)]
+            self._objects["Namespace"] = [Resource(raw)]
         else:
             self._list("Namespace", "", "Namespace")
 
     def _may_exist(self, kind: str) -> bool:
-        """Whether a kind may be installed. RBAC refuses an absent one too, a needless gap."""
+        """Whether a kind may be installed. RBAC refuses absent kinds too, which is no gap."""
         if kind not in facts.CUSTOM_KINDS or CRD in self._gaps:
             return True
-        return resource_name(kind) in (crd.name for crd in self._objects.get(CRD, []))
+        return resource_name(kind) in (crd.name for crd in self._all(CRD))
 
     def _list_in_scope(self, kind: str) -> None:
         if kind in _READ_EVERYWHERE:
@@ -104,12 +121,12 @@ class Reader:
     def _list(self, kind: str, namespace: str, subject: str) -> None:
         where = f" in {namespace}" if namespace else " across the cluster"
         with self._attempt(subject, f"list {resource_name(kind)}{where}"):
-            found = self._client.select(
+            items = self._client.select(
                 Address(API_VERSIONS[kind], kind, namespace),
                 _SELECTORS.get(kind, ""),
                 only_metadata=kind in ("Secret", "Namespace"),
             )
-            self._objects[kind] = [kept for raw in found if (kept := _kept(self._count(raw)))]
+            self._objects[kind] = [kept for raw in items if (kept := _kept(self._count(raw)))]
 
     def _count(self, raw: Json) -> Json:
         if raw["kind"] in (*facts.PARENTS, *facts.WORKLOADS):
@@ -121,28 +138,28 @@ class Reader:
 
         With the component reloader it caches ConfigMaps too, which cost as Secrets do.
         """
-        candidates = (*self._objects.get("Deployment", []), *self._objects.get("StatefulSet", []))
-        engines = programs.find(candidates, programs.is_metacontroller)
-        if not self._namespace and any(one.memory_limit for one in engines):
+        candidates = self._all("Deployment", "StatefulSet")
+        engines = filter(programs.is_metacontroller, programs.find(candidates))
+        if not self._namespace and any(engine.memory_limit for engine in engines):
             with self._attempt(facts.SIZES, "list secrets across the cluster"):
                 self._sizes["Secret"] = self._client.size(Address("v1", "Secret"))
-            if any(map(controllers.serves_reloader, self._objects.get("DecoratorController", []))):
+            if any(map(programs.serves_reloader, self._all("DecoratorController"))):
                 with self._attempt(facts.SIZES, "list configmaps across the cluster"):
                     self._sizes["Secret"] += self._client.size(Address("v1", "ConfigMap"))
 
     def _get(self, kind: str, namespace: str, name: str) -> None:
         where = f" in {namespace}" if namespace else ""
         with self._attempt(kind, f"get {resource_name(kind)}{where}"):
-            if found := self._client.get(Address(API_VERSIONS[kind], kind, namespace, name)):
-                self._objects.setdefault(kind, []).append(Resource(found))
+            if raw := self._client.get(Address(API_VERSIONS[kind], kind, namespace, name)):
+                self._objects.setdefault(kind, []).append(Resource(raw))
 
     def _read_hook_tokens(self) -> None:
-        ours = (one for kind in facts.CONTROLLERS for one in self._objects.get(kind, []))
-        keys = (key for one in ours for key in controllers.token_keys(one) if key)
+        ours = self._all(*facts.CONTROLLERS)
+        keys = (key for controller in ours for key in programs.token_keys(controller) if key)
         for namespace, name in sorted({(key.namespace, key.name) for key in keys}):
             with self._attempt(facts.HOOK_TOKEN, f"get the Secret {namespace}/{name}"):
-                found = self._client.get(Address("v1", "Secret", namespace, name))
-                self._hook_tokens[f"{namespace}/{name}"] = Secret(found) if found else None
+                raw = self._client.get(Address("v1", "Secret", namespace, name))
+                self._hook_tokens[f"{namespace}/{name}"] = Secret(raw) if raw else None
 
     @contextmanager
     def _attempt(self, subject: str, action: str) -> Iterator[None]:
@@ -164,9 +181,12 @@ def _kept(raw: Json) -> Resource | None:
     if workloads.kind_of(raw):
         return _outline(resource) if Workload(raw).is_passed_down else resource
     if resource.kind in facts.CONTROLLERS:
-        return resource if controllers.is_ours(resource) else None
+        return resource if resource.name.startswith("ophooks-") else None
     if resource.kind == "Event":
-        is_read = section(raw, "source").get("component") in (events.OURS, events.ENGINE)
+        is_read = section(raw, "source").get("component") in (
+            facts.FROM_OPHOOKS,
+            facts.FROM_METACONTROLLER,
+        )
         return resource if is_read else None
     if resource.kind == "Secret":
         for key in resource.annotations.keys() & _COPIES:
@@ -175,7 +195,7 @@ def _kept(raw: Json) -> Resource | None:
 
 
 def _outline(made: Resource) -> Resource:
-    """Return only what tells whose a pod is and when it started. A cluster has many."""
+    """Return only what tells whose a pod is and when it started, since a cluster has many."""
     names = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp")
     status = section(made.raw, "status")
     states = {
@@ -190,3 +210,22 @@ def _outline(made: Resource) -> Resource:
             "status": only(status, ["phase"]) | states,
         }
     )
+
+
+def probe(environment: settings.Environment) -> Probe | None:
+    """Ask 1Password for its vaults and Connect for its health, unless no variable says how."""
+    if not any(environment.get(name, "").strip() for name in _SOURCES):
+        return None
+    ours = {name: environment.get(name, "") for name in (*_CREDENTIALS, *_TRUST)}
+    try:
+        loaded = settings.load(ours | {"HOOK_TOKEN": "unused"})
+        source = wiring.source(loaded)
+    except settings.SettingError as error:
+        return Probe(bad_setting=str(error))
+    through = "Connect" if isinstance(loaded.source, settings.Connect) else "a service account"
+    try:
+        vaults = len(source.vaults())
+    except Problem as problem:
+        return Probe(through, problem=problem)
+    parts = health.ask(source) if isinstance(source, ConnectClient) else {}
+    return Probe(through, vaults, unhealthy=tuple(part for part in parts if not parts[part]))

@@ -1,4 +1,4 @@
-"""A report for a person, or for a script."""
+"""Print a report as a table or as JSON, and the handover from External Secrets as a script."""
 
 import json
 import shlex
@@ -6,44 +6,50 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
 from ophooks.base.problems import printable
+from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.doctor.facts import Preview
-from ophooks.commands.doctor.feeds import Feed
-from ophooks.commands.doctor.findings import Finding, Severity
-from ophooks.commands.doctor.report import Report
+from ophooks.commands.doctor.report import DoctorReport
+from ophooks.commands.doctor.secret_map import MapEntry
 from ophooks.version import VERSION
 
 _OBJECTS_SHOWN = 10
 _HEADER = ("NAMESPACE", "ITEM", "VERSION", "SECRET", "WRITER", "PARENT", "WORKLOADS")
 
 
-def as_json(report: Report) -> str:
+def as_json(report: DoctorReport) -> str:
     document = {
         "context": report.context,
         "namespace": report.namespace or None,
         "versions": {"command": VERSION, "service": report.service_version or None},
         "checks": report.verdicts,
         "findings": [
-            {"check": name, **asdict(finding)}
-            for name, found in report.findings.items()
-            for finding in found
+            {
+                "check": name,
+                "severity": finding.level,
+                "code": finding.code,
+                "message": finding.message,
+                "remedy": finding.remedy,
+                "objects": finding.objects,
+            }
+            for name, findings in report.findings.items()
+            for finding in findings
         ],
-        "secrets": [asdict(feed) for feed in report.feeds],
+        "secrets": [asdict(entry) for entry in report.secrets],
     }
     return json.dumps(document, indent=2)
 
 
-def as_table(report: Report) -> str:
+def as_table(report: DoctorReport) -> str:
     scope = f"namespace {report.namespace}" if report.namespace else "all namespaces"
-    versions = (
-        f"Versions: this command {VERSION}, the service {report.service_version or 'unknown'}"
-    )
+    service = report.service_version or "unknown"
+    versions = f"Versions: this command {VERSION}, the service {service}"
     lines = [f"Context {report.context}, {scope}", versions, ""]
-    for name, found in report.findings.items():
+    for name, findings in report.findings.items():
         lines.append(f"{report.verdicts[name]:<11}{name}")
-        lines.extend(line for finding in found for line in _describe(finding))
-    rows = [row for feed in report.feeds for row in _rows(feed)]
+        lines.extend(line for finding in findings for line in _describe(finding))
+    rows = [row for entry in report.secrets for row in _rows(entry)]
     lines += ["", *(_aligned([_HEADER, *rows]) if rows else ["No Secret was found to show."]), ""]
-    lines.append(", ".join(f"{severity}: {report.count(severity)}" for severity in Severity))
+    lines.append(", ".join(f"{level}: {report.count(level)}" for level in Level))
     return "\n".join(map(printable, lines))
 
 
@@ -59,15 +65,14 @@ def as_script(previews: Iterable[Preview], context: str) -> str:
     return "".join(f"{line}\n" for line in dict.fromkeys(["set -e", *commands])) if commands else ""
 
 
-def beside_script(report: Report) -> str:
+def beside_script(report: DoctorReport) -> str:
     """Return the findings that are more than notes, for standard error."""
-    found = (one for findings in report.findings.values() for one in findings)
-    left = (one for one in found if one.severity is not Severity.NOTE)
-    return "".join(f"{printable(line)}\n" for one in left for line in _describe(one))
+    findings = (finding for finding in report.all_findings if finding.level is not Level.NOTE)
+    return "".join(f"{printable(line)}\n" for finding in findings for line in _describe(finding))
 
 
-def _describe(finding: Finding) -> Iterator[str]:
-    yield f"    {finding.severity} [{finding.code}] {finding.message}"
+def _describe(finding: Diagnostic) -> Iterator[str]:
+    yield f"    {finding.level} [{finding.code}] {finding.message}"
     yield from (f"        {name}" for name in finding.objects[:_OBJECTS_SHOWN])
     if (more := len(finding.objects) - _OBJECTS_SHOWN) > 0:
         yield f"        and {more} more, which --output json lists"
@@ -75,11 +80,11 @@ def _describe(finding: Finding) -> Iterator[str]:
         yield f"      > {finding.remedy}"
 
 
-def _rows(feed: Feed) -> Iterator[tuple[str, ...]]:
-    rest = (feed.secret, feed.writer, feed.parent, ",".join(feed.workloads))
-    items = [(one.path, one.version) for one in feed.items]
+def _rows(entry: MapEntry) -> Iterator[tuple[str, ...]]:
+    rest = (entry.secret, entry.writer, entry.parent, ",".join(entry.workloads))
+    items = [(item.path, item.version) for item in entry.items]
     for item in items or [("", None)]:
-        yield tuple(printable(str(cell or "-")) for cell in (feed.namespace, *item, *rest))
+        yield tuple(printable(str(cell or "-")) for cell in (entry.namespace, *item, *rest))
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:

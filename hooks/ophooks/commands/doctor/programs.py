@@ -1,18 +1,25 @@
-"""Find ophooks, Metacontroller and the operators among the workloads, and read their settings."""
+"""Find ophooks, Metacontroller and other operators, and read their settings and our controllers."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from ophooks import version
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
+from ophooks.commands.doctor.facts import dig
 from ophooks.kube.objects import Resource, section
 from ophooks.resources import reported_status
 
+# The last names of other programs' images.
+ESO = "external-secrets"
+MITTWALD = "kubernetes-secret-generator"
+RELOADER = "reloader"
+
 # No other variable is read, since it could be a token.
-SETTINGS = (
+_SETTINGS = (
     "ALLOW_EMPTY_VALUES",
     "AUTO_RESTART",
     "ENABLE_ANNOTATIONS",
@@ -41,8 +48,8 @@ class Program:
     @property
     def version(self) -> str:
         """The image's tag if that is a version, since an overlay may pin it. Else the label."""
-        found = re.fullmatch(r"v?([0-9]+\.[0-9]+\.[0-9]+)", self.tag)
-        return found[1] if found else str(self.workload.labels.get(version.LABEL, ""))
+        match = re.fullmatch(r"v?([0-9]+\.[0-9]+\.[0-9]+)", self.tag)
+        return match[1] if match else str(self.workload.labels.get(version.LABEL, ""))
 
     @property
     def is_running(self) -> bool:
@@ -55,13 +62,17 @@ class Program:
 
     @property
     def available_since(self) -> datetime | None:
-        found = reported_status.read(self.workload).conditions.get("Available")
-        since = found.since if found and found.status == "True" else None
+        available = reported_status.read(self.workload).conditions.get("Available")
+        since = available.since if available and available.status == "True" else None
         return datetime.fromisoformat(since) if since else None
 
     @property
     def memory_limit(self) -> str:
         return str(section(self.container, "resources", "limits").get("memory", ""))
+
+    @property
+    def uses_service_account(self) -> bool:
+        return self.has_variable("OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
 
     def has_variable(self, *names: str) -> bool:
         """Whether `env` names one of these. The value is not read."""
@@ -119,18 +130,14 @@ class Program:
         return None if data is None else str(data.get(key, ""))
 
 
-def find(
-    workloads: Iterable[Resource],
-    matches: Callable[[Program], bool],
-    config_maps: Iterable[Resource] = (),
-) -> list[Program]:
-    data = {one.address: section(one.raw, "data") for one in config_maps}
-    every = (
+def find(workloads: Iterable[Resource], config_maps: Iterable[Resource] = ()) -> list[Program]:
+    """Return a Program for each container of these workloads."""
+    data = {config_map.address: section(config_map.raw, "data") for config_map in config_maps}
+    return [
         Program(workload, container, data)
         for workload in workloads
         for container in section(workload.raw, "spec", "template", "spec").get("containers") or []
-    )
-    return list(filter(matches, every))
+    ]
 
 
 def is_service(program: Program) -> bool:
@@ -154,25 +161,52 @@ def is_operator(program: Program) -> bool:
     return program.repository == "onepassword-operator" or named.startswith("onepassword")
 
 
-def is_secret_generator(program: Program) -> bool:
-    return program.repository == "kubernetes-secret-generator"
-
-
-def is_reloader(program: Program) -> bool:
-    return program.repository == "reloader"
-
-
 def config_maps(deployments: Iterable[Resource]) -> list[tuple[str, str]]:
     """Name the ConfigMaps that hold the settings of ophooks or of the official operator."""
     names = set()
-    for program in find(deployments, lambda one: is_service(one) or is_operator(one)):
-        references = [
-            *(section(source, "configMapRef") for source in program.container.get("envFrom") or []),
-            *(
-                section(variable, "valueFrom", "configMapKeyRef")
-                for variable in program.container.get("env") or []
-                if variable["name"] in SETTINGS
-            ),
-        ]
-        names |= {(program.workload.namespace, one["name"]) for one in references if "name" in one}
+    for program in find(deployments):
+        if is_service(program) or is_operator(program):
+            sources = program.container.get("envFrom") or []
+            references = [section(source, "configMapRef") for source in sources]
+            for variable in program.container.get("env") or []:
+                if variable["name"] in _SETTINGS:
+                    references.append(section(variable, "valueFrom", "configMapKeyRef"))
+            namespace = program.workload.namespace
+            names |= {(namespace, ref["name"]) for ref in references if "name" in ref}
     return sorted(names)
+
+
+class TokenKey(NamedTuple):
+    """The key of a Secret from which a controller takes the hook token."""
+
+    namespace: str
+    name: str
+    key: str
+
+
+def serves_reloader(controller: Resource) -> bool:
+    """Whether the component reloader has changed a controller's route."""
+    webhook = dig(controller.raw, "spec", "hooks", "sync", "webhook")
+    return str(webhook.get("url") or webhook.get("path")).endswith("/v1/reloader/sync")
+
+
+def token_keys(controller: Resource) -> set[TokenKey | None]:
+    """Return where each hook's token comes from. None is a hook that gets none."""
+    hooks = section(controller.raw, "spec", "hooks").values()
+    references = (dig(hook, "webhook", "authorization", "secretRef") for hook in hooks)
+    return {
+        TokenKey(*(str(reference.get(name, "")) for name in TokenKey._fields))
+        if reference.get("name")
+        else None
+        for reference in references
+    }
+
+
+def parent_resources(controller: Resource) -> set[str]:
+    """Return the kinds that a controller serves, named as their CRDs would be."""
+    spec = section(controller.raw, "spec")
+    rules = spec.get("resources") or [section(spec, "parentResource")]
+    return {
+        f"{rule.get('resource')}.{rule.get('apiVersion', '').rpartition('/')[0]}".rstrip(".")
+        for rule in rules
+    }

@@ -1,134 +1,139 @@
-"""Run every check. One that lacks a fact says so, and never passes."""
+"""Run every check. A check that lacks a fact says so, and never passes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ophooks.commands.doctor import facts, feeds, findings
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.doctor import secret_map
 from ophooks.commands.doctor.checks import (
-    argo,
-    cluster_items,
-    compatibility,
-    conflicts,
-    definitions,
-    engine,
-    exposure,
-    generated_secrets,
-    hook_token,
     install,
-    lifecycle,
-    move,
-    operators,
-    parents,
-    previews,
-    pushes,
-    reach,
-    readers,
+    metacontroller,
+    migration,
+    note,
+    onepassword,
     restarts,
+    secrets,
+    unchecked,
+    workloads,
 )
 from ophooks.commands.doctor.facts import (
+    ALL_DEPLOYMENTS,
+    ALL_PROGRAMS,
     CLUSTER_ITEM,
     CONTROLLERS,
     CRD,
+    HOOK_TOKEN,
     ITEM,
     PARENTS,
+    SIZES,
+    VERSION,
     WORKLOADS,
     Facts,
     everywhere,
 )
-from ophooks.commands.doctor.feeds import Feed
-from ophooks.commands.doctor.findings import Finding, Severity
 from ophooks.commands.doctor.survey import Survey
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[[Survey], Iterable[Finding]]
-    needs: tuple[str, ...]
+    run: Callable[[Survey], Iterable[Diagnostic]]
+    needs: tuple[str, ...]  # With a gap in any of these, the check is incomplete.
     needs_install: bool = False
 
 
-_DEPLOYMENTS = everywhere("Deployment")
-_PROGRAMS = (_DEPLOYMENTS, everywhere("StatefulSet"))
-_SERVED = (*CONTROLLERS, _DEPLOYMENTS, "ConfigMap")
+MANIFESTS = "manifests"
+
+_SERVED = (*CONTROLLERS, ALL_DEPLOYMENTS, "ConfigMap")
 _ASKING = (*PARENTS, *WORKLOADS, "Secret")
 _SYNCS = (*CONTROLLERS, *_ASKING, everywhere("Event"))
 
 CHECKS = (
-    Check("kubernetes", compatibility.check_kubernetes, (facts.VERSION,)),
-    Check("crds", definitions.check, (CRD, *CONTROLLERS, _DEPLOYMENTS)),
-    Check("metacontroller", engine.check, (CRD, *_PROGRAMS, *CONTROLLERS, facts.SIZES)),
+    Check("kubernetes", install.check_kubernetes, (VERSION,)),
+    Check("crds", install.check_crds, (CRD, *CONTROLLERS, ALL_DEPLOYMENTS)),
+    Check("metacontroller", metacontroller.check_health, (CRD, *ALL_PROGRAMS, *CONTROLLERS, SIZES)),
     Check("controllers", install.check_controllers, (CRD, *CONTROLLERS, everywhere("Event"))),
-    Check("service", install.check_service, (_DEPLOYMENTS, *_SYNCS), needs_install=True),
-    Check("hook-token", hook_token.check, (facts.HOOK_TOKEN, *_SYNCS), needs_install=True),
-    Check("1password", reach.check, (*_ASKING, "Event", *_SERVED)),
-    Check("dates", compatibility.check_dates, _PROGRAMS, needs_install=True),
-    Check("exposure", exposure.check, ("Secret", *_PROGRAMS)),
-    Check("items", parents.check_items, (*PARENTS, "Event", *_SERVED)),
-    Check("cluster-items", cluster_items.check, (CLUSTER_ITEM, *CONTROLLERS)),
-    Check("workloads", parents.check_workloads, (*_ASKING, "Event", *_SERVED)),
-    Check("generated", generated_secrets.check, ("Secret", "Event", *_SERVED)),
-    Check("readers", readers.check, (*_ASKING, "Namespace", *_SERVED)),
-    Check("restarts", restarts.check, (*_ASKING, "Namespace", *_SERVED)),
-    Check("pushes", pushes.check, ("Secret", "Event", *_SERVED)),
-    Check("conflicts", conflicts.check, (*_ASKING, "Event", *_SERVED)),
-    Check("lifecycle", lifecycle.check, (*_ASKING, *_SERVED)),
-    Check("finalizers", operators.check_finalizers, (ITEM, "Deployment", *_SERVED)),
-    Check("operator", operators.check_running, _SERVED),
-    Check("move", move.check, (*_ASKING, "Namespace", *_SERVED)),
-    Check(previews.NAME, previews.check, ("Secret", _DEPLOYMENTS, *CONTROLLERS)),
-    Check("argocd", argo.check, (*_ASKING, "Namespace", *_SERVED)),
+    Check("service", install.check_service, (ALL_DEPLOYMENTS, *_SYNCS), needs_install=True),
+    Check("hook-token", install.check_hook_token, (HOOK_TOKEN, *_SYNCS), needs_install=True),
+    Check("1password", onepassword.check_access, (*_ASKING, "Event", *_SERVED)),
+    Check("dates", onepassword.check_dates, ALL_PROGRAMS, needs_install=True),
+    Check("exposure", metacontroller.check_exposure, ("Secret", *ALL_PROGRAMS)),
+    Check("items", secrets.check_items, (*PARENTS, "Event", *_SERVED)),
+    Check("cluster-items", secrets.check_cluster_items, (CLUSTER_ITEM, *CONTROLLERS)),
+    Check("workloads", workloads.check_annotations, (*_ASKING, "Event", *_SERVED)),
+    Check("generated", secrets.check_generated, ("Secret", "Event", *_SERVED)),
+    Check("readers", workloads.check_readers, (*_ASKING, "Namespace", *_SERVED)),
+    Check("restarts", restarts.check_restarts, (*_ASKING, "Namespace", *_SERVED)),
+    Check("pushes", onepassword.check_pushes, ("Secret", "Event", *_SERVED)),
+    Check("conflicts", secrets.check_conflicts, (*_ASKING, "Event", *_SERVED)),
+    Check("lifecycle", secrets.check_lifecycle, (*_ASKING, *_SERVED)),
+    Check("finalizers", migration.check_finalizers, (ITEM, "Deployment", *_SERVED)),
+    Check("operator", migration.check_operators, _SERVED),
+    Check("move", migration.check_move, (*_ASKING, "Namespace", *_SERVED)),
+    Check(MANIFESTS, migration.check_manifests, ("Secret", ALL_DEPLOYMENTS, *CONTROLLERS)),
+    Check("argocd", restarts.check_argocd, (*_ASKING, "Namespace", *_SERVED)),
     Check("map", lambda _survey: (), _ASKING),
 )
 
 
 @dataclass(frozen=True)
-class Report:
+class DoctorReport:
     context: str
     namespace: str
-    findings: dict[str, list[Finding]]  # By check.
-    verdicts: dict[str, str]
-    feeds: list[Feed]
-    service_version: str = ""  # Empty if it is not known.
+    findings: dict[str, list[Diagnostic]]  # By check, the most pressing first.
+    verdicts: dict[str, str]  # By check: the level of its first finding, "ok" or "skipped".
+    secrets: list[secret_map.MapEntry]
+    service_version: str  # Empty if it is not known.
 
-    def count(self, severity: Severity) -> int:
-        return sum(one.severity is severity for found in self.findings.values() for one in found)
+    @property
+    def all_findings(self) -> list[Diagnostic]:
+        return [finding for findings in self.findings.values() for finding in findings]
+
+    def count(self, level: Level) -> int:
+        return sum(finding.level is level for finding in self.all_findings)
 
     def exit_code(self, *, strict: bool) -> int:
-        if self.count(Severity.ERROR) or (strict and self.count(Severity.WARNING)):
+        if self.count(Level.ERROR) or (strict and self.count(Level.WARNING)):
             return 1
-        return 3 if self.count(Severity.UNCHECKED) else 0
+        return 3 if self.count(Level.UNCHECKED) else 0
 
 
-def of(facts: Facts, context: str, only: str = "") -> Report:
+def run_checks(facts: Facts, context: str, only: str = "") -> DoctorReport:
     """Run all checks that apply, or only the one of that name."""
     survey = Survey(facts)
-    checks = [check for check in CHECKS if only in ("", check.name)]
-    if facts.previews is None:
-        checks = [check for check in checks if check.name != previews.NAME]
-    found = {
-        check.name: findings.merged([*check.run(survey), *_incomplete(facts, check)])
-        for check in checks
-    }
-    verdicts = {check.name: _verdict(survey, check, found[check.name]) for check in checks}
+    findings, verdicts = {}, {}
+    for check in CHECKS:
+        if only not in ("", check.name) or (check.name == MANIFESTS and facts.previews is None):
+            continue
+        findings[check.name] = merged = _merged([*check.run(survey), *_incomplete(facts, check)])
+        passed = "skipped" if check.needs_install and not survey.is_installed else "ok"
+        verdicts[check.name] = merged[0].level if merged else passed
     version = survey.service.version if survey.service else ""
-    return Report(context, facts.namespace, found, verdicts, feeds.of(survey), version)
+    secret_entries = secret_map.build(survey)
+    return DoctorReport(context, facts.namespace, findings, verdicts, secret_entries, version)
 
 
-def _verdict(survey: Survey, check: Check, found: list[Finding]) -> str:
-    """Return the severity of the most pressing finding, which is the first."""
-    if found:
-        return found[0].severity
-    return "skipped" if check.needs_install and not survey.is_installed else "ok"
+def _incomplete(facts: Facts, check: Check) -> Iterator[Diagnostic]:
+    if gaps := {need: facts.gaps[need] for need in check.needs if need in facts.gaps}:
+        # A role from before ClusterOnePasswordItem is enough while that kind has made no item.
+        owners = (owner.get("kind") for item in facts.in_scope(ITEM) for owner in item.owners)
+        is_harmless = gaps.keys() == {CLUSTER_ITEM} and CLUSTER_ITEM not in owners
+        message = f"Not checked in full: {'; '.join(dict.fromkeys(gaps.values()))}."
+        remedy = "Run it again with the rights that docs/doctor.md lists."
+        yield (note if is_harmless else unchecked)("incomplete", message, remedy)
 
 
-def _incomplete(facts: Facts, check: Check) -> list[Finding]:
-    reasons = dict.fromkeys(facts.gaps[need] for need in check.needs if need in facts.gaps)
-    message = f"Not checked in full: {'; '.join(reasons)}."
-    remedy = "Run it again with the rights that docs/doctor.md lists."
-    finding = findings.unchecked("incomplete", message, remedy)
-    unread = facts.gaps.keys() & set(check.needs)
-    if unread == {CLUSTER_ITEM} and not cluster_items.have_made_items(facts):
-        # A role from before that kind is enough for a cluster that does not use it.
-        finding = replace(finding, severity=Severity.NOTE)
-    return [finding] if reasons else []
+def _merged(findings: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Return each finding once, with all its objects, and the most pressing first."""
+    objects: dict[Diagnostic, set[str]] = {}
+    for finding in findings:
+        objects.setdefault(replace(finding, objects=()), set()).update(finding.objects)
+    return sorted(
+        (replace(finding, objects=tuple(sorted(names))) for finding, names in objects.items()),
+        key=lambda finding: (
+            list(Level).index(finding.level),
+            finding.code,
+            finding.objects,
+            finding.message,
+        ),
+    )

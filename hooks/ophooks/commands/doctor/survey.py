@@ -1,6 +1,6 @@
-"""The facts, sorted in the ways that several checks need."""
+"""Index the facts, and answer the questions about them that several checks ask."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property
 
 from ophooks.base.metadata_keys import (
@@ -12,53 +12,68 @@ from ophooks.base.metadata_keys import (
     Copying,
 )
 from ophooks.base.problems import Problem
-from ophooks.commands.doctor import controllers, events, programs
-from ophooks.commands.doctor.events import Event
+from ophooks.commands.doctor import programs
 from ophooks.commands.doctor.facts import (
     CONTROLLERS,
     CRD,
+    FROM_OPHOOKS,
     GENERATORS,
     ITEM,
+    PARENTS,
     WORKLOADS,
+    ClusterEvent,
     Facts,
     resource_name,
 )
 from ophooks.commands.doctor.programs import Program
-from ophooks.kube import workloads
+from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds, reported_status, workload_spec
 from ophooks.resources.reported_status import Condition
 from ophooks.resources.requests import SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
-from ophooks.secrets import records, writers
+from ophooks.secrets import nudges, records, writers
 from ophooks.sync import protocol
 
 
 class Survey:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self.controllers = {one.name: one for one in facts.anywhere(*CONTROLLERS)}
-        self.secrets = {one.address: Secret(one.raw) for one in facts.in_scope("Secret")}
+        self.controllers = {resource.name: resource for resource in facts.anywhere(*CONTROLLERS)}
+        self.namespaces = {resource.name: resource for resource in facts.anywhere("Namespace")}
+        self.secrets = {secret.address: Secret(secret.raw) for secret in facts.in_scope("Secret")}
+
         self.workloads: list[Workload] = []
         self.malformed: list[Workload] = []
-        for workload in (Workload(one.raw) for one in facts.in_scope(*WORKLOADS)):
+        for workload in (Workload(resource.raw) for resource in facts.in_scope(*WORKLOADS)):
             if not workload.is_passed_down:
-                (self.workloads if _is_readable(workload) else self.malformed).append(workload)
-        self.namespaces = {one.name: one for one in facts.anywhere("Namespace")}
-        every = (Event(one.raw) for one in facts.anywhere("Event"))
-        self.all_events = sorted(every, key=lambda event: event.order)
-        self.service = next(iter(self.programs(programs.is_service)), None)
-        self.operators = self.programs(programs.is_operator)
-        self.metacontrollers = [
-            one
-            for one in self.programs(programs.is_metacontroller)
-            if programs.serves_our_controllers(one) is not False
+                (self.workloads if _is_well_formed(workload) else self.malformed).append(workload)
+        self.live_workloads = [
+            workload for workload in self.workloads if not workload.is_terminating
         ]
 
-    def programs(self, matches: Callable[[Program], bool]) -> list[Program]:
-        candidates = self.facts.anywhere("Deployment", "StatefulSet")
-        return programs.find(candidates, matches, self.facts.anywhere("ConfigMap"))
+        events = (ClusterEvent(resource.raw) for resource in facts.anywhere("Event"))
+        self.events = sorted(events, key=lambda event: event.order)
+        self._events_by_uid: dict[str, list[ClusterEvent]] = {}
+        for event in self.events:
+            self._events_by_uid.setdefault(event.subject_uid, []).append(event)
+
+        candidates = facts.anywhere("Deployment", "StatefulSet")
+        self._programs = programs.find(candidates, facts.anywhere("ConfigMap"))
+        self.service = next(filter(programs.is_service, self._programs), None)
+        self.operators = list(filter(programs.is_operator, self._programs))
+        self.metacontrollers = [
+            engine
+            for engine in filter(programs.is_metacontroller, self._programs)
+            if programs.serves_our_controllers(engine) is not False
+        ]
+        self.has_reloader_component = any(map(programs.serves_reloader, self.controllers.values()))
+
+    def running(self, repository: str) -> list[Program]:
+        """Return the programs that run an image of this name."""
+        named = (program for program in self._programs if program.repository == repository)
+        return [program for program in named if program.is_running]
 
     def crd(self, kind: str) -> Resource | None:
         name = resource_name(kind)
@@ -68,9 +83,11 @@ class Survey:
         return self.facts.knows(CRD) and self.crd(kind) is None
 
     def controllers_of(self, kind: str) -> list[Resource]:
-        name = resource_name(kind)
-        every = self.controllers.values()
-        return [one for one in every if name in controllers.parent_resources(one)]
+        name, ours = resource_name(kind), self.controllers.values()
+        return [controller for controller in ours if name in programs.parent_resources(controller)]
+
+    def lacks_controller(self, kind: str) -> bool:
+        return self.facts.knows(*CONTROLLERS) and not self.controllers_of(kind)
 
     @cached_property
     def is_installed(self) -> bool:
@@ -83,46 +100,57 @@ class Survey:
     def is_served(self, namespace: str) -> bool:
         return self.is_installed and (self.service is None or self.service.serves(namespace))
 
-    def is_operators(self, namespace: str) -> bool:
-        return any(one.is_running and one.serves(namespace) for one in self.operators)
+    def operator_serves(self, namespace: str) -> bool:
+        return any(
+            operator.is_running and operator.serves(namespace) for operator in self.operators
+        )
 
     def awaits_move(self, namespace: str) -> bool:
+        """Whether the official operator serves a namespace, or did and ophooks does not yet."""
         is_left_behind = self._had_operator and not self.is_served(namespace)
-        return self.is_operators(namespace) or is_left_behind
+        return self.operator_serves(namespace) or is_left_behind
+
+    @cached_property
+    def _had_operator(self) -> bool:
+        finalized = self.facts.in_scope(ITEM, "Deployment")
+        return (
+            bool(self.operators)
+            or any(OPERATOR_FINALIZER in resource.finalizers for resource in finalized)
+            or any(map(is_by_operator, self.secrets.values()))
+        )
 
     @cached_property
     def parents(self) -> list[Resource]:
-        """The items, and the generators unless they are mittwald's operator's."""
-        served = [kind for kind in GENERATORS if self.controllers_of(kind)]
-        is_open = not self.facts.knows(*CONTROLLERS)
-        every = self.facts.in_scope(*GENERATORS)
-        ours = [one for one in every if one.kind in served or (is_open and has_our_status(one))]
-        return [one for one in (*self.facts.in_scope(ITEM), *ours) if not one.is_terminating]
+        """The items, and the generators unless mittwald's operator serves them."""
+        served = [ITEM, *filter(self.controllers_of, GENERATORS)]
+        is_unknown = not self.facts.knows(*CONTROLLERS)
+        return [
+            parent
+            for parent in self.facts.in_scope(*PARENTS)
+            if parent.kind in served or (is_unknown and has_our_status(parent))
+            if not parent.is_terminating
+        ]
 
     @cached_property
     def asks(self) -> dict[str, SecretRequests]:
         """What each item, generator and workload asks for, by its UID."""
-        parents = {one.uid: _asks_of(one) for one in self.parents}
-        return parents | {one.uid: workload_spec.parse(one) for one in self.live_workloads}
-
-    @cached_property
-    def live_workloads(self) -> list[Workload]:
-        return [one for one in self.workloads if not one.is_terminating]
+        asks = {workload.uid: workload_spec.parse(workload) for workload in self.live_workloads}
+        return {parent.uid: _parse(parent) for parent in self.parents} | asks
 
     @cached_property
     def requests(self) -> dict[str, list[SecretRequest]]:
-        """All that ask for each Secret, by its namespace and name."""
-        found: dict[str, list[SecretRequest]] = {}
+        """The requests for each Secret, by its namespace and name."""
+        by_address: dict[str, list[SecretRequest]] = {}
         for asks in self.asks.values():
             for request in asks.requests.values():
-                found.setdefault(request.address, []).append(request)
-        return found
+                by_address.setdefault(request.address, []).append(request)
+        return by_address
 
     @cached_property
     def unclaimed(self) -> list[Secret]:
         """The Secrets that name an item, and that nothing is known to own or ask for."""
         if not self.facts.knows(ITEM, *WORKLOADS):
-            return [one for one in self.secrets.values() if FILLED in one.annotations]
+            return [secret for secret in self.secrets.values() if FILLED in secret.annotations]
         broken = {uid for uid, asks in self.asks.items() if asks.problems}
         return [
             secret
@@ -140,29 +168,47 @@ class Survey:
         names = {*workloads.secrets_read_by(workload.pod_spec), *asked}
         return [f"{workload.namespace}/{name}" for name in sorted(names)]
 
-    def events_about(self, resource: Resource) -> list[Event]:
+    def is_granted(self, request: SecretRequest) -> bool:
+        """Whether the parent is an owner of a Secret that holds what it asks for."""
+        secret = self.secrets.get(request.address)
+        record = records.read(secret) if secret else None
+        if not (secret and record and request.parent.owns(secret)):
+            return False
+        # A parent that only shares the Secret may spell the path in another way.
+        return not request.parent.controls(secret) or set(record.items) == set(request.source.paths)
+
+    def events_about(self, resource: Resource) -> list[ClusterEvent]:
         """Return the Events about an object, the newest last."""
-        return self._events.get(resource.uid, [])
+        return self._events_by_uid.get(resource.uid, [])
 
-    def warnings_about(self, resource: Resource) -> list[Event]:
-        about = self.events_about(resource)
-        return [one for one in about if one.source == events.OURS and one.is_warning]
+    def warnings_about(self, resource: Resource) -> list[ClusterEvent]:
+        events = self.events_about(resource)
+        return [event for event in events if event.source == FROM_OPHOOKS and event.is_warning]
 
-    @cached_property
-    def _events(self) -> dict[str, list[Event]]:
-        found: dict[str, list[Event]] = {}
-        for event in self.all_events:
-            found.setdefault(event.subject.metadata.get("uid", ""), []).append(event)
-        return found
+    def warning_events(self) -> Iterator[tuple[Resource, ClusterEvent]]:
+        """Yield our warnings about workloads and filled Secrets, which have no status of ours.
 
-    @cached_property
-    def _had_operator(self) -> bool:
-        finalized = self.facts.in_scope(ITEM, "Deployment")
-        return (
-            bool(self.operators)
-            or any(OPERATOR_FINALIZER in one.finalizers for one in finalized)
-            or any(map(is_by_operator, self.secrets.values()))
-        )
+        A warning is left out if all that its subject asks for was written after it.
+        """
+        for workload in self.live_workloads:
+            asks = self.asks[workload.uid]
+            requests = asks.requests.values()
+            is_met = not asks.problems and all(map(self.is_granted, requests))
+            secrets = [self.secrets[request.address] for request in requests] if is_met else []
+            yield from self._warnings_since_write(workload, secrets)
+        for secret in self.unclaimed:
+            yield from self._warnings_since_write(secret, [secret] if holds_items(secret) else [])
+
+    def _warnings_since_write(
+        self, subject: Resource, secrets: list[Secret]
+    ) -> Iterator[tuple[Resource, ClusterEvent]]:
+        written = max(filter(None, map(managed_fields.last_written, secrets)), default=None)
+        # A nudge moves the time of our last write, though it fixes nothing.
+        is_behind = any(map(nudges.is_pending, secrets))
+        for event in self.warnings_about(subject):
+            # Times have whole seconds, and one sync can both warn and write.
+            if written is None or is_behind or event.time >= written:
+                yield subject, event
 
 
 def condition(parent: Resource, name: str) -> Condition:
@@ -175,6 +221,7 @@ def has_our_status(parent: Resource) -> bool:
 
 
 def is_answered(parent: Resource) -> bool:
+    """Whether a hook has written a status for the present spec."""
     observed = reported_status.read(parent).observed_generation
     return has_our_status(parent) and observed == parent.generation
 
@@ -189,17 +236,17 @@ def holds_items(secret: Secret) -> bool:
     return bool(record and record.items)
 
 
-def _is_readable(workload: Workload) -> bool:
+def _is_well_formed(workload: Workload) -> bool:
     """Whether the pod template is well-formed, which a Rollout's CRD does not ensure."""
     try:
         protocol.workload(workload.raw)
     except protocol.MalformedRequest:
         return False
     pulled = workload.pod_spec.get("imagePullSecrets") or []
-    return isinstance(pulled, list) and all(isinstance(one, dict) for one in pulled)
+    return isinstance(pulled, list) and all(isinstance(entry, dict) for entry in pulled)
 
 
-def _asks_of(parent: Resource) -> SecretRequests:
+def _parse(parent: Resource) -> SecretRequests:
     (kind,) = (kind for kind in kinds.ALL if kind.name == parent.kind)
     try:
         request = kind.parse(parent, Copying())

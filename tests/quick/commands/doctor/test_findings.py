@@ -6,8 +6,8 @@ import re
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor import manifests, printing, report
-from ophooks.commands.doctor.facts import ITEM, Probe, everywhere
+from ophooks.commands.doctor import printing, report
+from ophooks.commands.doctor.facts import ITEM, KUBECTL_LAST_APPLIED, Probe, everywhere
 from tests.quick.helpers.doctor_cases import ARGO, CASES, ON, on_watch, web
 from tests.quick.helpers.doctor_cluster import IDS, PATH, DoctorCluster, asking
 from tests.support import files, pods
@@ -47,7 +47,7 @@ def test_a_change_adds_exactly_its_findings_and_no_value(name):
     start, _, expected = CASES[name]
     cluster = cluster_of(name)
     assert cluster.codes() - start().codes() == expected
-    assert all(one.remedy for one in cluster.findings() if one.severity != "note")
+    assert all(one.remedy for one in cluster.findings() if one.level != "note")
     result = cluster.report()
     assert not leaks(printing.as_json(result) + printing.as_table(result))
 
@@ -158,7 +158,7 @@ def test_a_namespace_narrows_the_parents_and_not_the_install():
     cluster.operator()
     cluster.namespace = "app"
     assert cluster.codes() - HEALTHY == {"error operator-overlaps"}
-    assert [feed.secret for feed in cluster.report().feeds] == ["db"]
+    assert [entry.secret for entry in cluster.report().secrets] == ["db"]
 
 
 @pytest.mark.parametrize(
@@ -168,8 +168,8 @@ def test_a_namespace_narrows_the_parents_and_not_the_install():
 )
 def test_a_damaged_note_of_the_manifest_counts_as_none(text):
     cluster = DoctorCluster.healthy()
-    cluster.set_metadata(ITEM, "db", annotations={manifests.LAST_APPLIED: text})
-    web(ON | ARGO | {manifests.LAST_APPLIED: text})(cluster)
+    cluster.set_metadata(ITEM, "db", annotations={KUBECTL_LAST_APPLIED: text})
+    web(ON | ARGO | {KUBECTL_LAST_APPLIED: text})(cluster)
     assert cluster.codes() == HEALTHY
 
 

@@ -1,97 +1,95 @@
-"""Restarts that wait or would surprise, and Reloader beside us."""
+"""Check restarts: those that wait or would surprise, Reloader beside us, and diffs in Argo CD."""
 
 from collections.abc import Iterator, Mapping
 
+from ophooks.base.metadata_keys import BASELINE, ITEM_NAME, ITEM_PATH, LAST_RESTARTED
 from ophooks.base.problems import Problem, Reason
-from ophooks.commands.doctor import controllers, programs, switches
-from ophooks.commands.doctor.facts import CONTROLLERS, everywhere
-from ophooks.commands.doctor.findings import Finding, error, note, warning
+from ophooks.commands.diagnostics import Diagnostic
+from ophooks.commands.doctor import programs
+from ophooks.commands.doctor.checks import error, note, warning
+from ophooks.commands.doctor.facts import ALL_DEPLOYMENTS, CONTROLLERS, dig, last_applied
 from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube import workloads
 from ophooks.kube.workloads import Workload
-from ophooks.restart import baselines, plan_restart, reloader, windows
-from ophooks.restart.following import overridden
+from ophooks.restart import baselines, following, plan_restart, reloader, windows
+from ophooks.secrets import writers
 
-_MOVE = "docs/how-to/move-from-reloader.md"
+_HOW_TO = "docs/how-to/move-from-reloader.md"
 
 
-def check(survey: Survey) -> Iterator[Finding]:
-    running = [one for one in survey.programs(programs.is_reloader) if one.is_running]
-    is_on = any(map(controllers.serves_reloader, survey.controllers.values()))
-    for program in running if is_on else ():
-        message = "Reloader runs, and the component reloader serves its annotations too."
-        remedy = f"Scale Reloader to zero, as {_MOVE} shows."
-        yield warning("reloader-running", message, remedy).about(program.workload)
+def check_restarts(survey: Survey) -> Iterator[Diagnostic]:
+    reloaders = survey.running(programs.RELOADER)
+    if survey.has_reloader_component:
+        for program in reloaders:
+            message = "Reloader runs, and the component reloader serves its annotations too."
+            remedy = f"Scale Reloader to zero, as {_HOW_TO} shows."
+            yield warning("reloader-running", message, remedy, about=program.workload)
     for workload in survey.live_workloads:
-        found = (
-            *(_finding(survey, workload, one) for one in problems(survey, workload)),
-            *_waiting(survey, workload),
-            *_beside(survey, workload, [one for one in running if _watches(one, workload)]),
-        )
-        yield from (finding.about(workload) for finding in found)
+        for problem in problems(survey, workload):
+            yield _describe_problem(survey, workload, problem)
+        if deferred := baselines.read(workload).deferred:
+            message = f"{plan_restart.cause(deferred)}."
+            if window := windows.for_workload(workload, _namespace_annotations(survey, workload)):
+                message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
+            remedy = "To restart now, run `kubectl rollout restart`."
+            yield note("restart-waiting", message, remedy, about=workload)
+        watching = [program for program in reloaders if _watches(program, workload)]
+        yield from _check_reloader(survey, workload, watching)
 
 
 def problems(survey: Survey, workload: Workload) -> Iterator[Problem]:
-    """Yield what the hook warns of, or would."""
+    """Yield what the restart hook warns of, or would."""
     yield from reloader.problems(workload)
     if workload.traits.restarts:
-        namespace = _namespace(survey, workload)
+        namespace = _namespace_annotations(survey, workload)
         if (window := windows.for_workload(workload, namespace)) and window.problem:
             yield window.problem
-        for address in switches.fed_secrets(survey, workload):
-            if secret := survey.secrets.get(address):
-                found = overridden(workload, secret.name, secret.annotations, namespace)
-                yield from filter(None, [found])
+        for secret in filter(None, map(survey.secrets.get, _our_secrets(survey, workload))):
+            if problem := following.overridden(
+                workload, secret.name, secret.annotations, namespace
+            ):
+                yield problem
 
 
-def _finding(survey: Survey, workload: Workload, problem: Problem) -> Finding:
+def _describe_problem(survey: Survey, workload: Workload, problem: Problem) -> Diagnostic:
+    remedy = problem.message
     if problem.reason is Reason.ANNOTATION_IGNORED:
         message = "It has an annotation for Reloader that ophooks does not follow."
-        is_ours = switches.has_reloader_component(survey, workload)
-        return (warning if is_ours else note)("reloader-annotation", message, problem.message)
+        is_ours = _component_serves(survey, workload)
+        return (warning if is_ours else note)(
+            "reloader-annotation", message, remedy, about=workload
+        )
     if problem.reason is Reason.AUTO_RESTART_OVERRIDDEN:
         message = "It restarts, though its own switch is off."
-        return warning("restart-overridden", message, problem.message)
-    return error("bad-restart-window", "Its restart window cannot be read.", problem.message)
+        return warning("restart-overridden", message, remedy, about=workload)
+    return error("bad-restart-window", "Its restart window cannot be read.", remedy, about=workload)
 
 
-def _waiting(survey: Survey, workload: Workload) -> Iterator[Finding]:
-    if deferred := baselines.read(workload).deferred:
-        message = f"{plan_restart.cause(deferred)}."
-        if window := windows.for_workload(workload, _namespace(survey, workload)):
-            message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
-        yield note("restart-waiting", message, "To restart now, run `kubectl rollout restart`.")
-
-
-def _beside(survey: Survey, workload: Workload, reloaders: list[Program]) -> Iterator[Finding]:
-    """Tell of a workload that both Reloader and we restart, or that neither does."""
-    followed = [
-        one
-        for one in reloader.followed(workload)
-        if (secret := survey.secrets.get(f"{workload.namespace}/{one.source}")) is None
-        or reloader.admits(secret, one.rule)
-    ]
-    by_component = followed and switches.has_reloader_component(survey, workload)
+def _check_reloader(
+    survey: Survey, workload: Workload, reloaders: list[Program]
+) -> Iterator[Diagnostic]:
+    """Report a workload that both Reloader and ophooks restart, or that neither does."""
+    followed = {
+        reference.source
+        for reference in reloader.followed(workload)
+        if (secret := survey.secrets.get(f"{workload.namespace}/{reference.source}")) is None
+        or reloader.admits(secret, reference.rule)
+    }
+    by_component = bool(followed) and _component_serves(survey, workload)
     if not reloaders:
-        is_known = survey.facts.knows(everywhere("Deployment"), *CONTROLLERS)
-        if followed and not by_component and is_known:
+        if followed and not by_component and survey.facts.knows(ALL_DEPLOYMENTS, *CONTROLLERS):
             message = "It has Reloader's annotations, and nothing was found that serves them."
-            yield note("reloader-not-served", message, f"Add the component, as {_MOVE} shows.")
+            remedy = f"Add the component, as {_HOW_TO} shows."
+            yield note("reloader-not-served", message, remedy, about=workload)
         return
-    theirs = {one.source for one in followed}
-    if any(one.flag("auto-reload-all") == "true" for one in reloaders):
-        theirs |= workloads.secrets_read_by(workload.pod_spec).keys()
-    by_switch = survey.is_served(workload.namespace) and any(
-        address.partition("/")[2] in theirs and switches.under_ophooks(survey, workload, address)
-        for address in switches.fed_secrets(survey, workload)
-    )
-    if by_component or by_switch:
-        yield warning(
-            "reloader-overlaps",
-            "Both Reloader and ophooks restart it, so a change rolls it twice.",
-            f"Have ophooks take Reloader's place, as {_MOVE} shows.",
-        )
+    if any(program.flag("auto-reload-all") == "true" for program in reloaders):
+        followed |= workloads.secrets_read_by(workload.pod_spec).keys()
+    by_switch = followed & _restarting_secrets(survey, workload)
+    if by_component or (by_switch and survey.is_served(workload.namespace)):
+        message = "Both Reloader and ophooks restart it, so a change rolls it twice."
+        remedy = f"Have ophooks take Reloader's place, as {_HOW_TO} shows."
+        yield warning("reloader-overlaps", message, remedy, about=workload)
 
 
 def _watches(program: Program, workload: Workload) -> bool:
@@ -103,6 +101,103 @@ def _watches(program: Program, workload: Workload) -> bool:
     return workload.namespace not in (program.flag("namespaces-to-ignore") or "").split(",")
 
 
-def _namespace(survey: Survey, workload: Workload) -> Mapping[str, str]:
+def check_argocd(survey: Survey) -> Iterator[Diagnostic]:
+    """Report the workloads that a restart leaves OutOfSync in Argo CD."""
+    for workload in survey.live_workloads:
+        if not (BASELINE in workload.annotations or _restarting_secrets(survey, workload)):
+            continue
+        for cause, remedy in _diff_causes(workload):
+            if _is_tracked_by_argocd(workload):
+                message = f"Its manifest {cause}, so Argo CD shows a diff after a restart."
+                yield warning("argocd-diff", message, remedy, about=workload)
+            else:
+                message = f"Its manifest {cause}, which would be a diff in Argo CD."
+                yield note("argocd-diff", message, remedy, about=workload)
+
+
+def _diff_causes(workload: Workload) -> Iterator[tuple[str, str]]:
+    """Yield each part of the manifest that a restart changes, and the remedy."""
+    manifest = last_applied(workload)
+    template = dig(manifest, "spec", "template", "metadata")
+    leave_out = "Leave it out of Git: ophooks writes it."
+    if BASELINE in dig(manifest, "metadata", "annotations"):
+        yield f"sets {BASELINE}", leave_out
+    if workload.kind == "Rollout":
+        if "restartAt" in dig(manifest, "spec"):
+            yield "sets spec.restartAt", leave_out
+    elif LAST_RESTARTED in dig(template, "annotations"):
+        yield f"sets {LAST_RESTARTED}", leave_out
+    elif "annotations" in template and template["annotations"] in ({}, None):
+        written = "null" if template["annotations"] is None else "{}"
+        remedy = "Leave the empty key out, or give the pod template any annotation."
+        yield f"has `annotations: {written}` on the pod template", remedy
+
+
+def _is_tracked_by_argocd(workload: Workload) -> bool:
+    return (
+        "argocd.argoproj.io/tracking-id" in workload.annotations
+        or "argocd.argoproj.io/instance" in workload.labels
+        or any(str(entry.get("manager")).startswith("argocd") for entry in workload.managed_fields)
+    )
+
+
+def is_restarted(survey: Survey, workload: Workload) -> bool:
+    """Whether ophooks restarts a workload, by its own switches or by Reloader's annotations."""
+    by_component = _component_serves(survey, workload) and reloader.followed(workload)
+    return bool(by_component or _restarting_secrets(survey, workload))
+
+
+def under_ophooks(survey: Survey, workload: Workload, address: str) -> bool:
+    """Whether ophooks restarts for a Secret. Before the install, the operator's setting counts."""
+    services = [survey.service] if survey.service else survey.operators
+    return workload.traits.restarts and _is_on(survey, workload, address, services)
+
+
+def under_operator(survey: Survey, workload: Workload, address: str) -> bool:
+    """Whether the official operator restarts for a Secret. It reads no switch on a pod template."""
+    asked = workload.annotations.get(ITEM_NAME)
+    is_used = address.partition("/")[2] in (*workloads.secrets_read_by(workload.pod_spec), asked)
+    operators = survey.operators or ([survey.service] if survey.service else [])
+    is_on = _is_on(survey, workload, address, operators, places=1)
+    return workload.kind == "Deployment" and is_used and is_on
+
+
+def _is_on(
+    survey: Survey, workload: Workload, address: str, by: list[Program], places: int | None = None
+) -> bool:
+    """Whether the switches ask for a restart, with AUTO_RESTART as the programs in `by` have it."""
+    default = any(program.switch("AUTO_RESTART") for program in by)
+    defaults = following.RestartDefaults(_namespace_annotations(survey, workload), default)
+    try:
+        return following.is_switched_on(workload, survey.secrets.get(address), defaults, places)
+    except Problem:
+        return False  # An invalid switch counts as false.
+
+
+def _our_secrets(survey: Survey, workload: Workload) -> Iterator[str]:
+    """Yield the addresses of the workload's Secrets that ophooks writes, or would."""
+    for address in survey.used_by(workload):
+        secret = survey.secrets.get(address)
+        is_marked = secret and (ITEM_PATH in secret.annotations or writers.records_of(secret))
+        if is_marked or address in survey.requests:
+            yield address
+
+
+def _restarting_secrets(survey: Survey, workload: Workload) -> set[str]:
+    """Return the names of the Secrets for which the switches have ophooks restart a workload."""
+    ours = _our_secrets(survey, workload)
+    return {
+        address.partition("/")[2] for address in ours if under_ophooks(survey, workload, address)
+    }
+
+
+def _component_serves(survey: Survey, workload: Workload) -> bool:
+    """Whether ophooks serves this workload's annotations for Reloader."""
+    controller = survey.controllers.get(workload.traits.decorator)
+    is_on = controller is not None and programs.serves_reloader(controller)
+    return is_on and survey.is_served(workload.namespace)
+
+
+def _namespace_annotations(survey: Survey, workload: Workload) -> Mapping[str, str]:
     namespace = survey.namespaces.get(workload.namespace)
     return namespace.annotations if namespace else {}

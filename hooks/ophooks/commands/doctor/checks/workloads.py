@@ -1,0 +1,150 @@
+"""Check that workloads get the Secrets that they ask for, and that pods have what they read."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from ophooks.base import metadata_keys
+from ophooks.base.problems import Reason, quoted
+from ophooks.commands.diagnostics import Diagnostic
+from ophooks.commands.doctor.checks import (
+    FIX_OTHERS,
+    MAY_HAVE_PASSED,
+    REPORTED_ELSEWHERE,
+    SEE_DOCS,
+    error,
+    restarts,
+    warning,
+)
+from ophooks.commands.doctor.survey import Survey, holds_items
+from ophooks.kube import workloads
+from ophooks.kube.objects import Resource, Secret, section, timestamp
+from ophooks.kube.workloads import Workload
+from ophooks.restart import times
+from ophooks.secrets import writers
+
+
+def check_annotations(survey: Survey) -> Iterator[Diagnostic]:
+    """Check the workloads and plain Secrets that name an item. They have Events, and no status."""
+    for workload in survey.malformed:
+        message = "Its pod template is not valid, so its Secrets are not known."
+        remedy = "Fix the annotations, containers, volumes or pull secrets in it."
+        yield warning("bad-template", message, remedy, about=workload)
+    reported = set()  # An Event that repeats one of these problems is left out.
+    for workload in survey.live_workloads:
+        asks, is_served = survey.asks[workload.uid], survey.is_served(workload.namespace)
+        problems = (*asks.problems, *restarts.problems(survey, workload))
+        reported |= {(workload.uid, problem.message) for problem in problems}
+        for problem in asks.problems:
+            if problem.reason is not Reason.CONFLICT:
+                yield (error if is_served else warning)(
+                    "bad-annotation",
+                    "Its annotations give no Secret.",
+                    problem.message,
+                    about=workload,
+                )
+        absent = {request.address for request in asks.requests.values()} - survey.secrets.keys()
+        if absent and is_served and survey.facts.knows("Secret"):
+            message = "A Secret that the workload asks for does not exist."
+            yield error("secret-missing", message, FIX_OTHERS, about=workload)
+    for secret in survey.unclaimed:
+        is_unwritten = not secret.owners and metadata_keys.ITEM_VERSION not in secret.annotations
+        if is_unwritten and not holds_items(secret) and survey.is_served(secret.namespace):
+            message = "The Secret names an item, and has not been filled."
+            yield error("secret-unfilled", message, FIX_OTHERS, about=secret)
+    for subject, event in survey.warning_events():
+        if event.reason not in REPORTED_ELSEWHERE and (subject.uid, event.message) not in reported:
+            remedy = f"{SEE_DOCS} {MAY_HAVE_PASSED}"
+            yield warning("warning-event", event.summary, remedy, about=subject)
+
+
+def check_readers(survey: Survey) -> Iterator[Diagnostic]:
+    """Check that pods get what they read of Secrets, and have its present data."""
+    starts = _first_starts(survey)
+    # Other checks tell of the service's own Secrets.
+    service_uid = survey.service.workload.uid if survey.service else None
+    for workload in survey.live_workloads:
+        if workload.uid == service_uid or _has_ended(workload):
+            continue
+        if survey.facts.knows("Secret"):
+            yield from _missing(survey, workload)
+        if start := starts.get(workload.uid):
+            yield from _outdated(survey, workload, start)
+        replicas = section(workload.raw, "spec").get("replicas")
+        is_single = workload.kind == "Rollout" and replicas in (None, 1)
+        if is_single and restarts.is_restarted(survey, workload):
+            yield warning(
+                "restart-downtime",
+                "It has one replica, and restarts when its data changes. Argo Rollouts stops the "
+                "pod before it starts another, so each restart causes downtime.",
+                "Run two replicas or more, or switch restarts off for it.",
+                about=workload,
+            )
+
+
+def _missing(survey: Survey, workload: Workload) -> Iterator[Diagnostic]:
+    for name, keys, is_optional in workloads.references(workload.pod_spec):
+        if is_optional:
+            continue
+        if (secret := survey.secrets.get(f"{workload.namespace}/{name}")) is None:
+            message = f"It reads the Secret {quoted(name)}, which does not exist."
+            remedy = "Have it made, or correct its name. No new pod can start until then."
+            yield warning("reads-no-secret", message, remedy, about=workload)
+        elif secret.managed_fields:
+            for key in set(keys) - _key_names(secret):
+                message = f"It reads the key {quoted(key)}, which the Secret {quoted(name)} lacks."
+                remedy = "Add the key, or correct its name. No new pod can start until then."
+                yield warning("reads-no-key", message, remedy, about=workload)
+
+
+def _key_names(secret: Secret) -> set[str]:
+    """Return a Secret's keys as its records and managedFields show them. No data was read."""
+    current = (record for record in writers.records_of(secret) if not record.is_paused)
+    return {key for record in current for key in record.keys} | {
+        field.removeprefix("f:")
+        for entry in secret.managed_fields
+        for group in ("f:data", "f:stringData")
+        for field in section(entry, "fieldsV1", group)
+    }
+
+
+def _outdated(survey: Survey, workload: Workload, start: datetime) -> Iterator[Diagnostic]:
+    reads = workloads.secrets_read_by(workload.pod_spec)
+    optional = workloads.optional_sources(workload.pod_spec)
+    for secret in filter(None, map(survey.secrets.get, survey.used_by(workload))):
+        name = secret.name
+        changed = times.changed_by_us(secret, reads.get(name), is_optional=name in optional)
+        if start < changed:
+            yield warning(
+                "pods-outdated",
+                f"It has pods from before {timestamp(changed)}, when what they read of the "
+                f"Secret {quoted(name)} changed.",
+                "Replace the pods, as with `kubectl rollout restart`, unless they reload it. "
+                "docs/workloads.md shows how to have that done at each change.",
+                about=workload,
+            )
+
+
+def _first_starts(survey: Survey) -> dict[str, datetime]:
+    """Return, by a workload's UID, when the first of its present pods read its Secrets."""
+    replica_sets = survey.facts.in_scope("ReplicaSet")
+    deployments = {replica_set.uid: _controller_uid(replica_set) for replica_set in replica_sets}
+    starts: dict[str, datetime] = {}
+    for pod in survey.facts.in_scope("Pod"):
+        if start := times.pod_started(pod):
+            owner = _controller_uid(pod)
+            for uid in (pod.uid, owner, deployments.get(owner, "")):
+                starts[uid] = min(start, starts.get(uid, start))
+    return starts
+
+
+def _controller_uid(resource: Resource) -> str:
+    return resource.controller["uid"] if resource.controller else ""
+
+
+def _has_ended(workload: Workload) -> bool:
+    if workload.kind == "Pod":
+        return times.pod_started(workload) is None
+    return workload.kind == "Job" and any(
+        condition["type"] in ("Complete", "Failed") and condition["status"] == "True"
+        for condition in section(workload.raw, "status").get("conditions") or []
+    )

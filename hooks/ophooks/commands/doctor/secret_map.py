@@ -1,0 +1,73 @@
+"""Build the table of which item feeds which Secret, and which workloads use it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ophooks.base.metadata_keys import ITEM_PATH
+from ophooks.commands.doctor.survey import Survey, is_by_operator
+from ophooks.kube.objects import Secret
+from ophooks.onepassword.items import ItemPath, ItemVersion
+from ophooks.resources.requests import SecretRequest
+from ophooks.secrets import records, writers
+
+
+@dataclass(frozen=True)
+class MapItem:
+    path: str  # As it was written.
+    resolved: str | None = None  # The same, in IDs.
+    version: int | None = None
+
+
+@dataclass(frozen=True)
+class MapEntry:
+    namespace: str
+    secret: str
+    writer: str | None  # "ophooks" or "operator". None while neither has written it.
+    parent: str | None
+    items: tuple[MapItem, ...]
+    workloads: tuple[str, ...]
+
+
+_Origin = tuple[str | None, str | None, tuple[MapItem, ...]]  # Writer, parent and items.
+
+
+def build(survey: Survey) -> list[MapEntry]:
+    users: dict[str, set[str]] = {}
+    for workload in survey.workloads:
+        pull_secrets = workload.pod_spec.get("imagePullSecrets") or []
+        pulled = (f"{workload.namespace}/{entry.get('name')}" for entry in pull_secrets)
+        for address in (*survey.used_by(workload), *pulled):
+            users.setdefault(address, set()).add(workload.reference)
+
+    entries = []
+    for address in sorted(survey.secrets.keys() | survey.requests.keys()):
+        namespace, _, name = address.partition("/")
+        workloads = tuple(sorted(users.get(address, ())))
+        for origin in _origins(survey.secrets.get(address), survey.requests.get(address, [])):
+            entries.append(MapEntry(namespace, name, *origin, workloads))
+    return entries
+
+
+def _origins(secret: Secret | None, requests: list[SecretRequest]) -> Iterator[_Origin]:
+    """Yield an origin for each record of a Secret, or else what requests and annotations tell."""
+    if secret and (recorded := writers.records_of(secret)):
+        for record in recorded:
+            yield "ophooks", record.parent, tuple(_item(*entry) for entry in record.items.items())
+        return
+    owners = [f"{owner['kind']}/{owner['name']}" for owner in secret.owners] if secret else []
+    by_owners = [request for request in requests if request.parent.reference in owners]
+    request = next(iter(by_owners or requests), None)
+    paths = request.source.paths if request else ()
+    if secret and is_by_operator(secret):
+        # The operator notes only the IDs, so the titles come from whoever asks.
+        path = paths[0] if paths else secret.annotations[ITEM_PATH]
+        parent = request.parent.reference if request else next(iter(owners), None)
+        yield "operator", parent, (_item(path, records.annotated_version(secret)),)
+    elif request:
+        yield None, request.parent.reference, tuple(MapItem(str(path)) for path in paths)
+    elif secret and ITEM_PATH in secret.annotations and not records.is_copy(secret):
+        yield None, secret.reference, (MapItem(secret.annotations[ITEM_PATH]),)
+
+
+def _item(path: ItemPath | str, ref: ItemVersion | None) -> MapItem:
+    return MapItem(str(path), str(ref.path), ref.version) if ref else MapItem(str(path))
