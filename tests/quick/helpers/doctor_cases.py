@@ -348,6 +348,7 @@ cases(
     two_tokens_in_one_key=(lambda c: c.hook_token(f"{CANARY}\n{CANARY}"), "error token-malformed"),
     token_with_a_line_end=(lambda c: c.hook_token("x" * 32 + "\r\n"),),
     short_token=(lambda c: c.hook_token(CANARY), "warning token-weak"),
+    token_one_character_short=(lambda c: c.hook_token("x" * 31), "warning token-weak"),
     pruned_authorization=(
         lambda c: c.get(DECORATOR, "ophooks-workloads")["spec"]["hooks"]["customize"][
             "webhook"
@@ -470,10 +471,12 @@ cases(
     malformed_rollout=(
         lambda c: c.workload("Rollout", "r", reads={"volumes": {"name": "x"}}),
         "warning bad-template",
+        "warning map-incomplete",
     ),
     malformed_pull_secrets=(
         lambda c: c.workload("Rollout", "r", reads={"imagePullSecrets": ["x"]}),
         "warning bad-template",
+        "warning map-incomplete",
     ),
     workload_without_secret=(lambda c: c.workload("Pod", "p", asking("x")), "error secret-missing"),
     unfilled=(

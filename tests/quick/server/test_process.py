@@ -180,3 +180,11 @@ def test_the_demo_shows_a_secret_a_rotation_an_outage_and_a_lost_cluster():
         re.findall(r"password: (\S{40})", one) for one in result.stdout.split("\n\n")[5:]
     )
     assert stored == restored != []
+
+
+@pytest.mark.parametrize(("length", "is_weak"), [(31, True), (32, False)])
+def test_a_hook_token_under_32_characters_is_warned_of(service, length, is_weak):
+    service.settings["HOOK_TOKEN"] = "x" * length
+    service.start()
+    service.stop()
+    assert ("HOOK_TOKEN is short enough to guess" in service.log.read_text()) is is_weak

@@ -72,7 +72,7 @@ CHECKS = (
     Check("move", migration.check_move, (*_ASKING, "Namespace", *_SERVED)),
     Check(MANIFESTS, migration.check_manifests, ("Secret", ALL_DEPLOYMENTS, *CONTROLLERS)),
     Check("argocd", restarts.check_argocd, (*_ASKING, "Namespace", *_SERVED)),
-    Check("map", lambda _survey: (), _ASKING),
+    Check("map", workloads.check_map, _ASKING),
 )
 
 

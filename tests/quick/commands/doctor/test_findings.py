@@ -211,6 +211,17 @@ def test_the_map_comes_from_the_records():
     ]
 
 
+def test_the_map_check_names_a_workload_that_the_map_leaves_out():
+    cluster = DoctorCluster.healthy()
+    assert cluster.report().verdicts["map"] == "ok"
+    cluster.workload("Rollout", "r", asking("unlisted"), reads={"volumes": {"name": "x"}})
+    result = cluster.report()
+    assert [entry.secret for entry in result.secrets] == ["db"]
+    assert result.verdicts["map"] == "warning"
+    assert [finding.objects for finding in result.findings["map"]] == [("Rollout app/r",)]
+    assert result.exit_code(strict=False) == 0
+
+
 def test_the_map_shows_a_generator_that_waits_for_its_secret():
     cluster = DoctorCluster.healthy()
     cluster.generators()

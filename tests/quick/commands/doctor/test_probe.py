@@ -40,6 +40,11 @@ def test_the_token_that_the_install_leaves_in_a_shell_is_no_bad_setting(name):
     assert gather.probe({name: "token"}) is None
 
 
+def test_a_host_without_a_token_is_told_in_the_words_of_the_settings():
+    told = "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or else OP_SERVICE_ACCOUNT_TOKEN."
+    assert gather.probe({"OP_CONNECT_HOST": "http://127.0.0.1"}) == Probe(bad_setting=told)
+
+
 def test_a_service_account_is_asked_once(account, monkeypatch):
     fake = FakeSdk(account)
     monkeypatch.setattr(sdk.Client, "authenticate", fake.authenticate)

@@ -57,6 +57,13 @@ def check_annotations(survey: Survey) -> Iterator[Diagnostic]:
             yield warning("warning-event", event.summary, remedy, about=subject)
 
 
+def check_map(survey: Survey) -> Iterator[Diagnostic]:
+    """Report the workloads that `secret_map` has to leave out."""
+    for workload in survey.malformed:
+        message = "The map leaves it out, because its pod template is not valid."
+        yield warning("map-incomplete", message, "Fix its pod template.", about=workload)
+
+
 def check_readers(survey: Survey) -> Iterator[Diagnostic]:
     """Check that pods get what they read of Secrets, and have its present data."""
     starts = _first_starts(survey)
