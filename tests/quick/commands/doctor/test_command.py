@@ -51,6 +51,13 @@ def test_the_command_is_light_to_import():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_the_command_runs_in_a_fresh_interpreter(cluster):
+    """Its modules are imported late, so only a run of its own shows a fault in their order."""
+    command = [sys.executable, "-m", "ophooks", "doctor"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "[not-installed]" in result.stdout, result.stderr
+
+
 @pytest.mark.parametrize(("env", "token"), [({}, "set"), ({"KUBECONFIG": None}, "at-home")])
 def test_the_kubeconfig_variable_wins_over_the_default_file(cluster, env, token):
     result = doctor(**env)

@@ -12,7 +12,8 @@ from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube import workloads
 from ophooks.kube.workloads import Workload
-from ophooks.restart import baselines, following, plan_restart, reloader, windows
+from ophooks.restart import following, plan_restart, reloader, windows
+from ophooks.restart.baselines import read as read_baseline
 from ophooks.secrets import writers
 
 _HOW_TO = "docs/how-to/move-from-reloader.md"
@@ -28,7 +29,7 @@ def check_restarts(survey: Survey) -> Iterator[Diagnostic]:
     for workload in survey.live_workloads:
         for problem in problems(survey, workload):
             yield _describe_problem(survey, workload, problem)
-        if deferred := baselines.read(workload).deferred:
+        if deferred := read_baseline(workload).deferred:
             message = f"{plan_restart.cause(deferred)}."
             if window := windows.for_workload(workload, _namespace_annotations(survey, workload)):
                 message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
