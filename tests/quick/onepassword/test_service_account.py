@@ -87,6 +87,8 @@ def test_a_hundred_items_and_a_missing_one_stay_within_the_daily_quota(hooks, sd
         hooks.client = next(turns)
         hooks.settle(name)
 
+    # The fake copies each Secret at each sweep, which would take most of this test's time.
+    hooks.cluster.get = hooks.cluster.objects.get
     # Calls come far more often than this, but the requests depend only on the age of the lists.
     for second in range(0, DAY, 60):
         hooks.clock.advance(60)
