@@ -7,11 +7,13 @@ import ssl
 import pytest
 import trustme
 
+from ophooks.base.metadata_keys import TITLE_TAG
 from ophooks.base.problems import Problem
 from ophooks.commands.demo.connect import ConnectStandIn, Fault
 from ophooks.commands.demo.loopback import LoopbackServer, Reply
 from ophooks.kube import secret_rules
-from ophooks.onepassword.connect import client
+from ophooks.onepassword.connect import client, replies
+from ophooks.onepassword.items import Field, File, Url
 from tests.quick.helpers.harness import CONNECT_TOKEN, connect_client
 from tests.support.canary import CANARY, leaks
 from tests.support.certificates import minimal_authority
@@ -115,6 +117,34 @@ def test_garbage_is_a_bad_reply(hooks, calls):
             hooks.connect.behave()
             hooks.connect.misbehave(Fault(body))
             assert failure(client[route]).reason == "BadReply", (route, body[:80])
+
+
+@pytest.mark.parametrize(
+    ("entry", "title_tags"),
+    [
+        ({"unknown": [{}]}, ()),
+        (dict.fromkeys(["title", "createdAt", "updatedAt", "version", "state", "tags"]), ()),
+        ({"tags": "garbled"}, ()),
+        ({"tags": [1, None, "other", f"{TITLE_TAG}a"]}, (f"{TITLE_TAG}a",)),
+    ],
+)
+def test_unknown_keys_nulls_garbled_tags_and_deleted_items_spoil_no_list(entry, title_tags):
+    (summary,) = replies.summaries([{"id": "a"} | entry, {"id": [], "state": "DELETED"}])
+    assert (summary.id, summary.title, summary.title_tags) == ("a", "", title_tags)
+
+
+def test_a_null_in_an_item_is_an_empty_value():
+    entry = dict.fromkeys(["label", "value", "href", "name", "size", "section"]) | {"id": "a"}
+    lists = dict.fromkeys(["fields", "urls", "files"], (entry,))
+    item = replies.item({"id": ITEM_ID, "tags": None, "sections": None} | lists, "vault", ITEM_ID)
+    expected = Field("", b"", "a"), Url("", b""), File("a", "", None)
+    assert (*item.fields, *item.urls, *item.files) == expected
+
+
+def test_a_bug_of_ours_is_not_taken_for_a_bad_reply(calls, monkeypatch):
+    monkeypatch.setattr(replies, "vaults", lambda: None)
+    with pytest.raises(TypeError):
+        calls()["vaults"]()
 
 
 @pytest.mark.parametrize("act", ["hang", "trickle", "cut"])
