@@ -3,17 +3,20 @@
 import logging.config
 import os
 import re
+import secrets
 import sys
 
 import click
 
 from ophooks import settings
-from ophooks.commands.authoring.commands import render, snapshot, validate
 from ophooks.commands.convert.command import convert
 from ophooks.commands.doctor.command import doctor
+from ophooks.commands.render.command import render, snapshot
+from ophooks.commands.validate.command import validate
 from ophooks.version import VERSION
 
 _HELP = {"help_option_names": ["-h", "--help"]}
+_TOKEN_SECRET = "ophooks-hook-token"
 
 
 @click.group(commands=[convert, doctor, render, snapshot, validate], context_settings=_HELP)
@@ -23,8 +26,8 @@ def main() -> None:
 
 
 def _host_and_port(_context: click.Context, _option: click.Parameter, value: str) -> str:
-    found = re.fullmatch(r"(?:\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", value)
-    if not found or int(found[1]) > 65535:
+    match = re.fullmatch(r"(?:\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", value)
+    if not match or int(match[1]) > 65535:
         raise click.BadParameter("write HOST:PORT, such as 0.0.0.0:8080")
     return value
 
@@ -59,12 +62,21 @@ def create_hook_token(namespace: str) -> None:
     The Helm chart runs this in a Job. Outside a pod, set KUBECONFIG.
     """
     from ophooks.base.problems import AskAgain
-    from ophooks.commands import hook_token
     from ophooks.kube import client, cluster, credentials
 
+    # It has no owner and no label of a deployment tool, so that none prunes it. A token is never
+    # replaced: it keys the digests on every Secret and workload.
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": _TOKEN_SECRET, "namespace": namespace},
+        "stringData": {"token": secrets.token_hex(32)},
+    }
     try:
         api = client.ApiClient(credentials.for_service(os.environ.get("KUBECONFIG")))
-        outcome = "was created" if hook_token.ensure(api, namespace) else "exists already"
+        # Read first, since a full ResourceQuota refuses even the creation of a Secret that exists.
+        exists = api.get(cluster.Address("v1", "Secret", namespace, _TOKEN_SECRET))
+        outcome = "was created" if not exists and api.create(secret) else "exists already"
     except cluster.Forbidden:
         needs = (
             f"This needs the rights to get and create Secrets in {namespace}, and quota for one."
@@ -72,7 +84,7 @@ def create_hook_token(namespace: str) -> None:
         raise click.ClickException(f"The Kubernetes API refused. {needs}") from None
     except (settings.SettingError, cluster.ClusterError, AskAgain) as error:
         raise click.ClickException(str(error)) from None
-    click.echo(f"The Secret {namespace}/{hook_token.SECRET} {outcome}.")
+    click.echo(f"The Secret {namespace}/{_TOKEN_SECRET} {outcome}.")
 
 
 @main.command()

@@ -10,17 +10,13 @@ from ophooks.commands.doctor.facts import Preview
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.inputs import files
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.render import preview
-from ophooks.commands.validate import review
-from ophooks.generate import resolve as generate
+from ophooks.commands.render.preview import SET_CREDENTIALS, VaultAccess, plan_secret
+from ophooks.commands.validate import parse_manifest, review
 from ophooks.kube.cluster import Address, Cluster, ClusterError
 from ophooks.kube.objects import Resource, Secret
 from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
-from ophooks.secrets import plan_owned, resolve, writers
-from ophooks.secrets.plans import Observed, Requested
-
-_NO_ACCESS = "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
+from ophooks.secrets import writers
 
 
 class Previewer:
@@ -30,8 +26,8 @@ class Previewer:
         installed = (
             {} if allows_empty is None else {"ALLOW_EMPTY_VALUES": str(allows_empty).lower()}
         )
-        self._context = preview.context({**environment, **installed}, None)
-        self._context.cluster = cluster
+        self._vault = VaultAccess({**environment, **installed})
+        self._cluster = cluster
         self._namespace = survey.facts.namespace
         self._by_name: dict[str, list[Secret]] = {}
         for secret in survey.secrets.values():
@@ -39,23 +35,19 @@ class Previewer:
 
     def of(self, paths: Sequence[str]) -> Iterator[Preview]:
         for source in files.gather(tuple(paths), (), repository=False):
-            found = review.review_file(source, self._context.settings.copying, self._namespace)
-            for remark in dict.fromkeys(found.remarks):
+            reviewed = review.review_file(source, self._vault.settings.copying, self._namespace)
+            for remark in dict.fromkeys(reviewed.report.remarks):
                 if remark.level is Level.ERROR:
                     yield Preview(f"{source.name}:{remark.line or 1}", problem=remark.message)
-            for manifest, request in found.requests:
+            for manifest, request in reviewed.requests:
                 if kinds.kind_of(manifest.typed):
-                    yield from self._of_manifest(
-                        f"{source.name}:{manifest.line}", manifest, request
-                    )
+                    yield from self._previews(f"{source.name}:{manifest.line}", manifest, request)
 
-    def _of_manifest(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
+    def _previews(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
         try:
             for namespace in self._namespaces(manifest, request):
                 if self._namespace in ("", namespace):
-                    parent = request.parent
-                    placed = parent.raw | {"metadata": parent.metadata | {"namespace": namespace}}
-                    yield self._compare(replace(request, parent=Resource(placed)))
+                    yield self._compare(parse_manifest.in_namespace(request, namespace))
         except Problem as problem:
             yield Preview(place, unknown=problem.message)
         except (ClusterError, AskAgain) as error:
@@ -65,46 +57,41 @@ class Previewer:
         """Return where a manifest applies. kustomize or Flux often sets the namespace later."""
         if request.parent.namespace:
             return [request.parent.namespace]
-        if kinds.kind_of(manifest.typed) is kinds.CLUSTER_ITEM:
+        if parse_manifest.is_cluster_item(manifest):
             selection = cluster_item_spec.selection(Resource(manifest.value))
-            selected = self._context.cluster.labelled(Address("v1", "Namespace"), selection.query)
-            return selection.names or [Resource(one).name for one in selected]
-        found = sorted(
+            selected = self._cluster.labelled(Address("v1", "Namespace"), selection.query)
+            return selection.names or [Resource(raw).name for raw in selected]
+        namespaces = sorted(
             secret.namespace
             for secret in self._by_name.get(request.target.name, [])
             if request.parent.name in external_secrets.writers_of(secret)
-            or any(one.parent == request.parent.reference for one in writers.records_of(secret))
+            or request.parent.reference in (record.parent for record in writers.records_of(secret))
         )
-        if len(found) != 1:
-            rivals = f", and fits Secrets in {listed(found)}" if found else ""
+        if len(namespaces) != 1:
+            rivals = f", and fits Secrets in {listed(namespaces)}" if namespaces else ""
             message = f"It has no namespace{rivals}. Give --namespace, or pipe in the built YAML."
             raise Problem(Reason.INVALID_SPEC, message)
-        return found
+        return namespaces
 
     def _compare(self, request: SecretRequest) -> Preview:
-        context, parent = self._context, request.parent
-        live = context.live_secret(parent.namespace, request.target.name)
+        parent, copying = request.parent, self._vault.settings.copying
+        raw = self._cluster.get(Address("v1", "Secret", parent.namespace, request.target.name))
+        live = Secret(raw) if raw else None
         is_owner = request.target.mode is Mode.OWN
         preview = Preview(f"Secret {request.address}", request.address, parent.kind, is_owner)
         theirs = external_secrets.keys_of(live, request) if live else set()
-        if live and (patch := external_secrets.handover(live, request, context.settings.copying)):
+        if live and (patch := external_secrets.handover(live, request, copying)):
             preview = replace(preview, handover={"metadata": patch})
             live = external_secrets.patched(live, patch)
         if isinstance(request.source, GeneratedSource) and request.source.generator.store:
             return replace(preview, unknown="Its values are settled by a write to spec.store.")
-        live = writers.view(live, request.target.writer) if live else None
         try:
-            produce = resolve.item_values if request.source.is_recoverable else generate.values
-            intent = Requested(request, resolve.resolve(context, request, live, produce))
+            plan = plan_secret(request, self._vault, live)
         except AskAgain as error:
             return replace(preview, unknown=f"{error}. Try again.")
-        observed = Observed(
-            parent, live=live, lifecycle=request.target, writer=request.target.writer
-        )
-        plan = plan_owned.plan(intent, observed, context.keyring())
         if problem := plan.problem:
             if problem.reason is Reason.NOT_CONFIGURED:
-                return replace(preview, unknown=_NO_ACCESS)
+                return replace(preview, unknown=SET_CREDENTIALS)
             if problem.reason.remedy is Remedy.TIME:
                 return replace(preview, unknown=problem.message)
             return replace(preview, problem=f"{problem.reason}: {problem.message}")

@@ -63,8 +63,8 @@ class Document:
 
     def _json_events(self) -> Events:
         line = self.first_line
-        for found in _JSON_TOKEN.finditer(self.text):
-            match token := found[0]:
+        for match in _JSON_TOKEN.finditer(self.text):
+            match token := match[0]:
                 case "\n":
                     line += 1
                 case "{":
@@ -102,5 +102,5 @@ def is_json(text: str) -> bool:
 
 
 def _after_space(text: str, position: int) -> int:
-    found = _SPACE.match(text, position)
-    return found.end() if found else position
+    space = _SPACE.match(text, position)
+    return space.end() if space else position

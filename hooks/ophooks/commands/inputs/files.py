@@ -1,4 +1,4 @@
-"""From the command's paths to the files' contents."""
+"""The PATH arguments of the commands, and the files that they lead to."""
 
 import os
 import sys
@@ -88,8 +88,8 @@ def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:
     if not patterns:
         return False
     names = _names(path)
-    wanted = filter(None, (_names(Path(one)) for one in patterns))
-    return any(_starts_with(names[start:], one) for one in wanted for start in range(len(names)))
+    globs = filter(None, (_names(Path(pattern)) for pattern in patterns))
+    return any(_starts_with(names[start:], glob) for glob in globs for start in range(len(names)))
 
 
 def _names(path: Path) -> tuple[str, ...]:

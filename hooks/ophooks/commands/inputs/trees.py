@@ -1,6 +1,6 @@
 """Build values from a parser's events as kubectl does, and remember the line of each.
 
-What kubectl makes of unquoted YAML. PyYAML differs on y, n, 1e3, 08, 0o7, 1:30 and dates.
+PyYAML's own loader differs from kubectl on y, n, 1e3, 08, 0o7, 1:30 and dates.
 """
 
 import base64
@@ -53,7 +53,7 @@ _LARGEST_FLOAT32 = 3e38  # Nearly, so that no rounding overflows.
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Node:
-    """In a map, the line is that of the key."""
+    """A YAML value with its line. For an entry of a map, that is the line of its key."""
 
     value: Any
     line: int
@@ -70,8 +70,36 @@ class Node:
     @property
     def title(self) -> str:
         """A manifest's KIND/NAMESPACE/NAME, as far as it states them."""
-        places = (("kind",), ("metadata", "namespace"), ("metadata", "name"))
-        return "/".join(filter(None, (self.text(*where)[:253] for where in places)))
+        parts = (self.text("kind"), self.namespace, self.name)
+        return "/".join(part[:253] for part in parts if part)
+
+    @property
+    def name(self) -> str:
+        return self.text("metadata", "name")
+
+    @property
+    def namespace(self) -> str:
+        return self.text("metadata", "namespace")
+
+    @property
+    def data_keys(self) -> list[str]:
+        """The keys that a Secret's manifest states."""
+        return [str(key) for part in ("data", "stringData") for key in self.at(part).children]
+
+    def is_core(self, *kinds: str) -> bool:
+        """Whether a manifest is of one of these kinds, with the apiVersion v1."""
+        return self.text("apiVersion") == "v1" and self.text("kind") in kinds
+
+    def annotations(self, *holder: str) -> dict[str, "Node"]:
+        """Return a manifest's annotations, or those of the template at this path."""
+        entries = self.at(*holder, "metadata", "annotations").children
+        return {str(key): entry for key, entry in entries.items()}
+
+    def error(self, message: str) -> Diagnostic:
+        return Diagnostic(self.line, message)
+
+    def warning(self, message: str) -> Diagnostic:
+        return Diagnostic(self.line, message, Level.WARNING)
 
     def text(self, *where: str | int) -> str:
         """Return the text at a place, or "" if there is anything else."""
@@ -96,7 +124,7 @@ class Node:
         """Return the first line that has exactly this value."""
         if self.value == text:
             return self.line
-        return next(filter(None, (one.line_of(text) for one in self.children.values())), None)
+        return next(filter(None, (node.line_of(text) for node in self.children.values())), None)
 
     def all_remarks(self) -> Iterator[Diagnostic]:
         yield from self.remarks
@@ -105,7 +133,7 @@ class Node:
 
 
 class Builder:
-    """One for each file, whose documents share the allowance for aliases."""
+    """Builds the nodes of one file, whose documents share the allowance for aliases."""
 
     def __init__(self, *, all_text: bool = False) -> None:
         self._all_text = all_text
@@ -131,10 +159,10 @@ class Builder:
             node = self._scalar(line, event)
         elif isinstance(event, yaml.MappingStartEvent):
             children = self._map(events, depth + 1)
-            node = _holding({key: one.value for key, one in children.items()}, line, children)
+            node = _holding({key: child.value for key, child in children.items()}, line, children)
         else:
-            entries = [self._node(*one, events, depth + 1) for one in _entries(events)]
-            node = _holding([one.value for one in entries], line, dict(enumerate(entries)))
+            entries = [self._node(*entry, events, depth + 1) for entry in _entries(events)]
+            node = _holding([entry.value for entry in entries], line, dict(enumerate(entries)))
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -211,8 +239,8 @@ def _entries(events: Events) -> Events:
 
 
 def _holding(value: Any, line: int, children: dict[Any, Node]) -> Node:
-    size = _VALUE_BYTES + sum(one.size for one in children.values())
-    height = 1 + max((one.height for one in children.values()), default=0)
+    size = _VALUE_BYTES + sum(child.size for child in children.values())
+    height = 1 + max((child.height for child in children.values()), default=0)
     return Node(value, line, children, (), size, height)
 
 
@@ -227,9 +255,9 @@ def _key(node: Node) -> str:
 def _merged(line: int, node: Node) -> dict[str, Node]:
     """Return the entries that a merge key brings in. Of several maps, the first wins."""
     maps = list(node.children.values()) if isinstance(node.value, list) else [node]
-    if not all(isinstance(one.value, dict) for one in maps):
+    if not all(isinstance(source.value, dict) for source in maps):
         raise DiagnosticError(line, '"<<" needs a map or a list of maps.')
-    return {key: child for one in reversed(maps) for key, child in one.children.items()}
+    return {key: child for source in reversed(maps) for key, child in source.children.items()}
 
 
 def _check_depth(line: int, depth: int) -> None:
@@ -238,6 +266,7 @@ def _check_depth(line: int, depth: int) -> None:
 
 
 def resolve_scalar(text: str) -> Scalar:
+    """Return what kubectl makes of unquoted text."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
@@ -264,5 +293,5 @@ def _short_float(value: float) -> str:
         return ".inf" if value > 0 else "-.inf"
     packed = struct.pack("f", value)
     texts = (f"{struct.unpack('f', packed)[0]:.{digits}e}" for digits in range(9))
-    text = next(one for one in texts if struct.pack("f", float(one)) == packed)
+    text = next(text for text in texts if struct.pack("f", float(text)) == packed)
     return repr(float(text)).removesuffix(".0") if -4 <= int(text.split("e")[1]) < 6 else text

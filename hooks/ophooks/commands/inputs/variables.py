@@ -39,31 +39,32 @@ class Variables:
                 text = _SAMPLES[name].format(text)
             return replace(node, value=text)
         if isinstance(node.value, list):
-            children = {index: self.hide_in(one) for index, one in node.children.items()}
-            return replace(node, value=[one.value for one in children.values()], children=children)
+            children = {index: self.hide_in(child) for index, child in node.children.items()}
+            values = [child.value for child in children.values()]
+            return replace(node, value=values, children=children)
         if isinstance(node.value, dict):
             is_data = name in ("data", "stringData", "templates", "vars")
             children = {
-                self.hide(key): self.hide_in(one, "" if is_data else key.rpartition("/")[2])
-                for key, one in node.children.items()
+                self.hide(key): self.hide_in(child, "" if is_data else key.rpartition("/")[2])
+                for key, child in node.children.items()
             }
-            value = {key: one.value for key, one in children.items()}
+            value = {key: child.value for key, child in children.items()}
             return replace(node, value=value, children=children)
         return node
 
     def restore(self, text: str) -> str:
-        return _WORD.sub(lambda found: self._texts.get(found[0], found[0]), text)
+        return _WORD.sub(lambda match: self._texts.get(match[0], match[0]), text)
 
     def restore_all(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self.restore(key): self.restore_all(one) for key, one in value.items()}
+            return {self.restore(key): self.restore_all(entry) for key, entry in value.items()}
         if isinstance(value, list):
-            return [self.restore_all(one) for one in value]
+            return [self.restore_all(entry) for entry in value]
         return self.restore(value) if isinstance(value, str) else value
 
-    def _word(self, found: re.Match[str]) -> str:
-        word = self._words.setdefault(found[0], f"zzv{len(self._words):03}zz")
-        self._texts[word] = found[0]
+    def _word(self, match: re.Match[str]) -> str:
+        word = self._words.setdefault(match[0], f"zzv{len(self._words):03}zz")
+        self._texts[word] = match[0]
         return word
 
 
@@ -71,11 +72,11 @@ def has_variable(text: str) -> bool:
     return _WORD.search(text) is not None
 
 
-def may_equal(one: str, other: str) -> bool:
+def may_equal(name: str, other: str) -> bool:
     """Whether some values of the variables may make two names the same."""
-    if not has_variable(one + other):
-        return one == other
-    first, second = _WORD.split(one), _WORD.split(other)
+    if not has_variable(name + other):
+        return name == other
+    first, second = _WORD.split(name), _WORD.split(other)
     starts_alike = first[0].startswith(second[0]) or second[0].startswith(first[0])
     return starts_alike and (first[-1].endswith(second[-1]) or second[-1].endswith(first[-1]))
 

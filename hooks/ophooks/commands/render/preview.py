@@ -1,65 +1,76 @@
-"""Make a request's Secret by the hooks' own path, for a cluster that has nothing yet."""
+"""Work out the Secret that a request would give, with the hooks' own reader and planner."""
 
-import time
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-from typing import cast
 
 from ophooks import settings
+from ophooks.base import problems
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, Remedy
-from ophooks.commands.authoring import cluster_items, samples, stand_ins, tracing
+from ophooks.base.seals import Keyring
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.render import vault_files
-from ophooks.generate import resolve as generate
-from ophooks.kube.cluster import Cluster
+from ophooks.commands.inputs.variables import has_variable
+from ophooks.commands.render import samples, vault_files
+from ophooks.commands.validate.parse_manifest import item_body
+from ophooks.commands.validate.review import Review
+from ophooks.generate import plan_annotated, plan_values
+from ophooks.generate.randomness import RsaKeys, SystemRandomSource
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lists, lookup
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.fetcher import GIVE_UP_SECONDS
-from ophooks.onepassword.sender import Sender
-from ophooks.onepassword.source import VaultReader
-from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Updates
-from ophooks.secrets import plan_owned, resolve
+from ophooks.onepassword.items import ItemPath
+from ophooks.onepassword.policy import PolicyFile
+from ophooks.onepassword.values import ResolvedData
+from ophooks.resources.mittwald_annotations import AnnotatedSource
+from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Source, Updates
+from ophooks.secrets import plan_owned, writers
 from ophooks.secrets.desired_secrets import DesiredSecret
-from ophooks.secrets.plans import Observed, Requested
+from ophooks.secrets.item_reader import ItemReader
+from ophooks.secrets.plans import Observed, Plan, Requested
 from ophooks.server import wiring
-from ophooks.settings import Connect, Tokens
-from ophooks.sync.context import Context
+from ophooks.settings import Connect, Settings, Tokens
+from ophooks.templates import recipes
+from ophooks.templates.placeholders import Template
+from ophooks.templates.recipes import ItemValues, Recipe, Renderer
+
+log = logging.getLogger(__name__)
+
+SET_CREDENTIALS = "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
 
 _CONTENT_SETTINGS = ("ALLOW_EMPTY_VALUES", "ENABLE_ANNOTATIONS", "POLICY_FILE", "TRACKING_LABELS")
 _ACCESS_SETTINGS = ("OP_", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
-_Rendered = tuple[DesiredSecret | None, list[Diagnostic]]
+_Templates = list[tuple[int, str, Template]]  # Each with its line, and its key or $name.
 
 
-def context(
-    environment: Mapping[str, str], vault_file: Path | None, vault: VaultReader | None = None
-) -> Context:
-    """Return a context that reads 1Password, or a vault file. `vault` is that file, if loaded."""
-    loaded = _settings(environment, with_access=not vault_file)
-    source = vault or (vault_files.load(vault_file) if vault_file else wiring.source(loaded))
-    if vault_file:
-        loaded = replace(loaded, source=Connect(str(vault_file), Tokens("unused"), None))
-    catalog = Catalog(source, lists.ttls_for(loaded), timeout=GIVE_UP_SECONDS)
-    no_cluster = cast(Cluster, None)  # Resolving and planning never ask for one.
-    return Context(
-        loaded, catalog, cast(Sender, None), no_cluster, time.monotonic, partial(datetime.now, UTC)
-    )
+class VaultAccess:
+    """1Password or a vault file, with the settings that decide what a Secret gets from it."""
+
+    def __init__(self, environment: Mapping[str, str], vault_file: Path | None = None) -> None:
+        from_file = vault_files.load(vault_file) if vault_file else None
+        self.is_snapshot = isinstance(from_file, vault_files.Snapshot)
+        self.settings = load_settings(environment, with_access=not vault_file)
+        source = from_file or wiring.source(self.settings)
+        if vault_file:
+            # The reader refuses to work without credentials, so the file poses as Connect.
+            connect = Connect(str(vault_file), Tokens("unused"), None)
+            self.settings = replace(self.settings, source=connect)
+        self.keyring = Keyring(self.settings.hook_tokens.read())
+        self._catalog = Catalog(source, lists.ttls_for(self.settings), timeout=GIVE_UP_SECONDS)
+        self._policy = PolicyFile(self.settings.policy_file)
+        self._policy.current()  # Logs a broken file at the start.
+
+    def reader(self, request: SecretRequest, live: Secret | None) -> ItemReader:
+        now = datetime.now(UTC)
+        return ItemReader(self._catalog, self.settings, self._policy, request, live, now)
 
 
-def onepassword(environment: Mapping[str, str]) -> tuple[VaultReader, bool]:
-    """Return the client that the environment names, and whether its requests have a quota."""
-    loaded = _settings(environment, with_access=True)
-    if loaded.source is None:
-        raise CannotRun("Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN.")
-    return wiring.source(loaded), not isinstance(loaded.source, Connect)
-
-
-def _settings(environment: Mapping[str, str], *, with_access: bool) -> settings.Settings:
+def load_settings(environment: Mapping[str, str], *, with_access: bool) -> Settings:
+    """Return the settings that bear on a Secret's content, and those for 1Password if wanted."""
     prefixes = (*_CONTENT_SETTINGS, *_ACCESS_SETTINGS) if with_access else _CONTENT_SETTINGS
     variables = {name: text for name, text in environment.items() if name.startswith(prefixes)}
     try:
@@ -69,61 +80,116 @@ def _settings(environment: Mapping[str, str], *, with_access: bool) -> settings.
         raise CannotRun(str(error)) from None
 
 
-def of(
-    context: Context, manifest: Node, request: SecretRequest, *, is_snapshot: bool = False
-) -> _Rendered:
-    """Return a request's Secret, or why it has none. From a snapshot, only the keys are true."""
-    request = _without_store(request)
-    is_made_up = is_snapshot and bool(request.source.paths)
+def plan_secret(
+    request: SecretRequest, vault: VaultAccess, live: Secret | None, held: Secret | None = None
+) -> Plan:
+    """Return what the hooks would do to `live`. A generator keeps the values of `held`, if given.
+
+    This is the commands' only call of the planner. It writes nothing, so it ignores spec.store.
+    """
+    target = request.target
+    live = writers.view(live, target.writer) if live else None
+    values: ResolvedData | Problem
     try:
-        return _of(context, manifest, request, is_made_up)
+        reader = vault.reader(request, held or live)
+        values = reader.with_origins(_values(request, reader, held or live, vault.keyring))
+        if vault.is_snapshot and request.source.paths:
+            values = replace(values, data=dict.fromkeys(values.data, vault_files.STAND_IN))
+    except Problem as problem:
+        values = problem
+    except AskAgain:
+        raise
+    except Exception as error:
+        log.exception("Fetching met a bug")
+        values = problems.internal(error)
+    observed = Observed(request.parent, live=live, lifecycle=target, writer=target.writer)
+    return plan_owned.plan(Requested(request, values), observed, vault.keyring)
+
+
+def _values(
+    request: SecretRequest, reader: ItemReader, held: Secret | None, keyring: Keyring
+) -> ResolvedData:
+    source, address, now = request.source, request.address, datetime.now(UTC)
+    if not isinstance(source, GeneratedSource):
+        return reader.with_items(
+            lambda items: items.with_versions(recipes.compose(source.recipe, items, address))
+        )
+    randomness = SystemRandomSource(RsaKeys(), request.parent.namespace)
+    if held and isinstance(source, AnnotatedSource):
+        return plan_annotated.values(source, held, randomness, now)
+
+    def generate(items: ItemValues) -> ResolvedData:
+        recipe = source.recipe or Recipe()
+        for reference in recipe.references:
+            if reference.paths:
+                items.value(reference)  # As in the hook, a missing field is the first fault.
+        made = plan_values.values(request, source.generator, held, randomness, keyring, now)
+        rendered = recipes.compose(recipe, items, address, made.data)
+        return items.with_versions(replace(made, data={**made.data, **rendered.data}))
+
+    return reader.with_items(generate)
+
+
+def preview(
+    request: SecretRequest, vault: VaultAccess, manifest: Node
+) -> tuple[DesiredSecret | None, list[Diagnostic]]:
+    """Return the Secret that an empty cluster would get, or every fault with its line.
+
+    Generated values are samples. From a snapshot, only the keys are true.
+    """
+    request = _for_empty_cluster(request)
+    if is_stand_in := vault.is_snapshot and bool(request.source.paths):
+        request = samples.without_value_checks(request)
+    source, parent = request.source, request.parent
+    live = parent if isinstance(parent, Secret) else None
+    is_generated = isinstance(source, GeneratedSource)
+    try:
+        plan = plan_secret(request, vault, live, None if live else samples.held_secret(request))
+        # `validate` gives a generator's other notes, with their lines.
+        remarks = [
+            manifest.warning(note.message)
+            for note in plan.notes
+            if not is_generated or note.topic == lookup.DUPLICATE_TITLE
+        ]
+        if source.recipe and source.recipe.hashes and not (parent.namespace or is_stand_in):
+            why = "The cluster will have other bcrypt hashes, since they depend on the namespace."
+            remarks.append(Diagnostic(manifest.line, f"{why} Give --namespace.", Level.NOTE))
+        if not plan.problem:
+            return plan.desired, remarks
+        if plan.problem.reason is Reason.POLICY_DENIED and not parent.namespace:
+            advice = "Set metadata.namespace. For a selector, give --namespace."
+            message = f"POLICY_FILE is set, and a policy goes by namespace. {advice}"
+            return None, [manifest.at("metadata").error(message)]
+        first = _error(manifest.line, plan.problem, is_stand_in)
+        faults = list(_located_faults(request, vault, item_body(manifest)))
     except AskAgain as error:
         raise CannotRun(f"{error}. Try again.") from None
+    errors = [_error(line, problem, is_stand_in) for line, problem in faults]
+    is_located = plan.problem.args in (problem.args for _, problem in faults)
+    return None, [*errors, *([] if is_located else [first]), *remarks]
 
 
-def _of(context: Context, manifest: Node, request: SecretRequest, is_made_up: bool) -> _Rendered:
-    if is_made_up:
-        request = stand_ins.without_value_checks(request)
-    live = request.parent if isinstance(request.parent, Secret) else None
-    if live is None:
-        # Show what it would write, whenever that is, and whatever Secret it merges into.
-        target = replace(request.target, mode=Mode.OWN, writer="", updates=Updates.ALWAYS)
-        request = replace(request, target=target)
-    generator = request.source.generator if isinstance(request.source, GeneratedSource) else None
-    held = samples.secret(request, generator) if generator and not live else live
-    produce = generate.values if generator else resolve.item_values
-    values = resolve.resolve(context, request, held, produce)
-    intent = Requested(request, stand_ins.for_any_type(values) if is_made_up else values)
-    plan = plan_owned.plan(intent, Observed(request.parent, live=live), context.keyring())
-    # A generator's notes are among the pitfalls, with their lines.
-    notes = [one for one in plan.notes if not generator or one.topic == lookup.DUPLICATE_TITLE]
-    warnings = [Diagnostic(manifest.line, one.message, Level.WARNING) for one in notes]
-    recipe = request.source.recipe
-    if recipe and recipe.hashes and not (request.parent.namespace or is_made_up):
-        message = "The cluster will have other bcrypt hashes, since they depend on the namespace."
-        warnings.append(Diagnostic(manifest.line, f"{message} Give --namespace.", Level.NOTE))
-    if not plan.problem:
-        return plan.desired, warnings
-    if plan.problem.reason is Reason.POLICY_DENIED and not request.parent.namespace:
-        advice = "Set metadata.namespace. For a selector, give --namespace."
-        message = f"POLICY_FILE is set, and a policy goes by namespace. {advice}"
-        return None, [Diagnostic(manifest.at("metadata").line, message)]
-    first = _error(manifest.line, plan.problem, is_made_up)
-    faults = tracing.faults(context, cluster_items.body(manifest), request)
-    errors = [_error(*one, is_made_up) for one in faults]
-    if all(one.message != first.message for one in errors):
-        errors.append(first)
-    return None, errors + warnings
+def keys_of(review: Review, vault: VaultAccess) -> dict[int, frozenset[str]]:
+    """Return the keys of each request that reads an item, by its id(). Faults go to the review."""
+    keys = {}
+    for manifest, request in review.requests:
+        if request.source.paths:
+            secret, remarks = preview(request, vault, manifest)
+            review.add(manifest, remarks)
+            if secret:
+                keys[id(request)] = frozenset(secret.data)
+    return keys
 
 
-def _without_store(request: SecretRequest) -> SecretRequest:
-    """Return a generator's request without its item, which may not exist yet. It gets samples."""
-    source = request.source
-    if not isinstance(source, GeneratedSource):
-        return request
-    paths = source.recipe.paths if source.recipe else ()
-    generator = replace(source.generator, store=None)
-    return replace(request, source=replace(source, paths=paths, generator=generator))
+def _for_empty_cluster(request: SecretRequest) -> SecretRequest:
+    """Return a request that writes a whole Secret at once, and needs no stored item."""
+    source, target = request.source, request.target
+    if isinstance(source, GeneratedSource):
+        paths = source.recipe.paths if source.recipe else ()
+        source = replace(source, paths=paths, generator=replace(source.generator, store=None))
+    if not isinstance(request.parent, Secret):
+        target = replace(target, mode=Mode.OWN, writer="", updates=Updates.ALWAYS)
+    return replace(request, source=source, target=target)
 
 
 def _error(line: int, problem: Problem, is_snapshot: bool) -> Diagnostic:
@@ -132,5 +198,69 @@ def _error(line: int, problem: Problem, is_snapshot: bool) -> Diagnostic:
         raise CannotRun("Give --vault-file, or set OP_CONNECT_HOST and OP_CONNECT_TOKEN.")
     if problem.reason.remedy is Remedy.TIME:
         raise CannotRun(problem.message)
+    if has_variable(problem.message):
+        message = "A name here has a ${VARIABLE}, so it was not looked up in the vault file."
+        return Diagnostic(line, message, Level.NOTE)
     may_be_new = is_snapshot and problem.reason in (*NO_SUCH_ITEM, Reason.FIELD_NOT_FOUND)
     return Diagnostic(line, problem.message + (" If it is new, renew the snapshot." * may_be_new))
+
+
+def _located_faults(
+    request: SecretRequest, vault: VaultAccess, manifest: Node
+) -> Iterator[tuple[int, Problem]]:
+    """Yield the fault of each item and template with its line. The hooks stop at the first."""
+
+    def read(*paths: ItemPath) -> ItemValues:
+        reader = vault.reader(replace(request, source=Source(paths)), None)
+        return reader.with_items(lambda items: items)
+
+    recipe = request.source.recipe or Recipe()
+    templates = _templates(request.source, recipe, manifest.at("spec"))
+    readable = []
+    for path in request.source.paths:
+        try:
+            read(path)
+            readable.append(path)
+        except Problem as problem:
+            yield _line_of_item(manifest, path, templates), problem
+    try:
+        items = read(*readable)
+    except Problem as problem:
+        yield manifest.line, problem
+        return
+
+    renderer = Renderer(items.value, items.allow_empty or recipe.is_exact, request.address)
+    for line, key, template in templates:
+        usable = [ref for ref in template.references if ref.paths and {*ref.paths} <= {*readable}]
+        has_vars = renderer.variables.keys() >= {*template.var_names}
+        can_render = has_vars and usable == template.references
+        for reference in usable:
+            try:
+                items.value(reference)
+            except Problem as problem:
+                can_render = False
+                yield line, problem
+        try:
+            if can_render and key.startswith("$"):
+                renderer.define(key[1:], template)
+            elif can_render:
+                renderer.render(key, template)
+        except Problem as problem:
+            yield line, problem
+
+
+def _templates(source: Source, recipe: Recipe, spec: Node) -> _Templates:
+    data_field = "templates" if isinstance(source, GeneratedSource) else "data"
+    fields = {"vars": recipe.variables, data_field: recipe.data, "registry": recipe.registry}
+    return [
+        (spec.at(name, key).line, f"${key}" if name == "vars" else key, template)
+        for name, templates in fields.items()
+        for key, template in templates.items()
+    ]
+
+
+def _line_of_item(manifest: Node, path: ItemPath, templates: _Templates) -> int:
+    """Return the line that names an item, or else that of the first template that uses it."""
+    uses = (line for line, _, text in templates if path in (ref.path for ref in text.references))
+    named = manifest.line_of(str(path)) or manifest.line_of(str(replace(path, vault=".")))
+    return named or next(uses, manifest.line)

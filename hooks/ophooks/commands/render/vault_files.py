@@ -1,32 +1,44 @@
-"""A file that stands in for 1Password."""
+"""The files that stand in for 1Password: a sample vault, and a snapshot.
 
-from collections.abc import Iterator
+A sample vault is written by hand and has values. A snapshot has only names and IDs, and no version,
+time or size. So it changes only when a reference could notice, and a rotation leaves it as it is.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import yaml
 
 from ophooks.base import schema
 from ophooks.base.formats import Json
-from ophooks.base.problems import Problem
-from ophooks.commands.authoring import snapshots
-from ophooks.commands.authoring.snapshots import Snapshot
+from ophooks.base.problems import Problem, did_you_mean, printable, quoted
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
-from ophooks.commands.inputs import documents, files
+from ophooks.commands.inputs import documents, files, trees
 from ophooks.commands.inputs.trees import Builder
 from ophooks.kube.objects import section
+from ophooks.onepassword import lookup
 from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
+from ophooks.onepassword.source import VaultReader
 
-_CREATED = datetime(2024, 1, 1, tzinfo=UTC)
+# What stands for each value. It passes the check of every Secret type.
+STAND_IN = b"{}"
+
+_HEADER = '# Written by "ophooks snapshot". It has names and IDs, and no values.\n'
+_EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 class SampleVault:
+    """A sample vault in place of 1Password."""
+
     serves_unlisted = False
 
     def __init__(self, vaults: Json) -> None:
         self._vaults = [
-            Vault(f"sample-vault-{number:09}", title, _CREATED, 1)
+            Vault(f"sample-vault-{number:09}", title, _EPOCH, 1)
             for number, title in enumerate(vaults)
         ]
         self._items = {
@@ -42,21 +54,21 @@ class SampleVault:
 
     def summaries(self, vault_id: str) -> list[Summary]:
         items = self._items[vault_id].items()
-        return [Summary(item_id, title, _CREATED, 1) for item_id, (title, _) in items]
+        return [Summary(item_id, title, _EPOCH, 1) for item_id, (title, _) in items]
 
     def item(self, vault_id: str, item_id: str) -> Item | None:
         _, entries = self._items[vault_id][item_id]
-        fields = [Field(*one) for one in _encoded(entries, "fields")]
+        fields = [Field(*pair) for pair in _encoded(entries, "fields")]
         for label in section(entries, "sections"):
             in_section = _encoded(entries, "sections", label)
-            fields += [Field(*one, section=Section(label, label)) for one in in_section]
+            fields += [Field(*pair, section=Section(label, label)) for pair in in_section]
         return Item(
             ref=ItemVersion(vault_id, item_id, 1),
             is_document=entries.get("category") == "Document",
             tags=frozenset(entries.get("tags") or ()),
             fields=tuple(fields),
-            urls=tuple(Url(*one) for one in _encoded(entries, "urls")),
-            files=tuple(File(name, name, len(one)) for name, one in _encoded(entries, "files")),
+            urls=tuple(Url(*pair) for pair in _encoded(entries, "urls")),
+            files=tuple(File(name, name, len(data)) for name, data in _encoded(entries, "files")),
         )
 
     def file(self, item: Item, file: File) -> bytes:
@@ -64,17 +76,197 @@ class SampleVault:
         return _bytes(entries["files"][file.label])
 
 
+def _encoded(entries: Json, *names: str) -> Iterator[tuple[str, bytes]]:
+    return ((label, _bytes(text)) for label, text in section(entries, *names).items())
+
+
+def _bytes(text: str | None) -> bytes:
+    return (text or "").encode(errors="surrogateescape")
+
+
+class _SnapshotStruct(
+    msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel"
+):
+    pass
+
+
+class _SnapshotEntry(_SnapshotStruct, order=True):
+    """A field, a URL or a file."""
+
+    label: str = ""
+    section: str = ""
+    empty: bool = False
+    keeps_empty: bool = False
+    primary: bool = False
+    id: str = ""
+    section_id: str = ""
+
+
+class _SnapshotItem(_SnapshotStruct):
+    title: str
+    id: str
+    fields: list[_SnapshotEntry] = []
+    urls: list[_SnapshotEntry] = []
+    files: list[_SnapshotEntry] = []
+    document: bool = False
+
+
+class _SnapshotVault(_SnapshotStruct):
+    title: str
+    id: str
+    items: list[_SnapshotItem] = []
+
+
+class _SnapshotFile(_SnapshotStruct):
+    snapshot: list[_SnapshotVault]
+
+
+def take_snapshot(source: VaultReader, wanted: Sequence[str], max_items: int | None) -> bytes:
+    """Return the snapshot of some vaults, or of all. It costs a request for each vault and item."""
+    vaults = _oldest_first(_chosen(source.vaults(), wanted))
+    listed = {
+        vault.id: [summary for summary in source.summaries(vault.id) if not summary.archived]
+        for vault in vaults
+    }
+    count = sum(map(len, listed.values()))
+    if max_items is not None and count > max_items:
+        raise CannotRun(
+            f"The vaults have {count} items, and each costs a request, of a quota that your "
+            f"clusters may share. Choose vaults with --vault, or give --max-items {count}."
+        )
+    taken = [
+        _SnapshotVault(
+            vault.title,
+            vault.id,
+            [_item(source, vault, summary) for summary in _oldest_first(listed[vault.id])],
+        )
+        for vault in vaults
+    ]
+    document = msgspec.to_builtins(_SnapshotFile(taken))
+    text = yaml.dump(
+        document,
+        Dumper=yaml.CSafeDumper,
+        sort_keys=False,
+        default_flow_style=None,
+        allow_unicode=True,
+        width=2**30,
+    )
+    content = (_HEADER + text).encode()
+    if len(content) > files.MAX_BYTES or _values_in(document) > trees.MAX_VALUES:
+        raise CannotRun("The snapshot is too large to be read again. Choose vaults with --vault.")
+    return content
+
+
+def _values_in(value: Any) -> int:
+    """Count the keys and values, as reading does."""
+    if isinstance(value, dict):
+        return 1 + len(value) + sum(map(_values_in, value.values()))
+    return 1 + sum(map(_values_in, value)) if isinstance(value, list) else 1
+
+
+def _chosen(vaults: list[Vault], wanted: Sequence[str]) -> list[Vault]:
+    if not vaults:
+        raise CannotRun("1Password lists no vault. Check that the token has access to one.")
+    chosen = set()
+    for name in wanted:
+        if not (matches := lookup.matching_vaults(vaults, name)):
+            hint = did_you_mean(name, (vault.title for vault in vaults))
+            raise CannotRun(printable(f"The token can read no vault {quoted(name)}.{hint}"))
+        chosen.update(matches)
+    return list(chosen) or vaults
+
+
+def _oldest_first(listed: Iterable[lookup.T]) -> list[lookup.T]:
+    """Sort by title. Of equal titles a path leads to the oldest, so that one comes first."""
+    return sorted(listed, key=lambda entry: (lookup.folded(entry.title), entry.created, entry.id))
+
+
+def _item(source: VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
+    item = source.item(vault.id, summary.id)
+    if item is None:
+        title = printable(quoted(summary.title))
+        raise CannotRun(f"1Password lists the item {title} but does not serve it. Try again.")
+
+    def described(entry: Field | Url | File) -> _SnapshotEntry:
+        if isinstance(entry, File):
+            # Connect leaves a size of zero out, so only the content can tell empty from unknown.
+            is_empty = not (source.file(item, entry) if entry.size is None else entry.size)
+        else:
+            is_empty = not entry.value
+        return _SnapshotEntry(
+            label=entry.label,
+            section=entry.section.label,
+            empty=is_empty,
+            keeps_empty=is_empty and isinstance(entry, Field) and entry.keeps_empty,
+            primary=isinstance(entry, Url) and entry.primary,
+            id=entry.id,
+            section_id=entry.section.id,
+        )
+
+    entries = (sorted(map(described, part)) for part in (item.fields, item.urls, item.files))
+    fields, urls, files = entries
+    return _SnapshotItem(summary.title, summary.id, fields, urls, files, item.is_document)
+
+
+class Snapshot:
+    """A snapshot in place of 1Password. Each value that is not empty is `STAND_IN`."""
+
+    serves_unlisted = False
+
+    def __init__(self, document: Any) -> None:
+        """Raise msgspec.ValidationError for any other document. Its scalars may all be text."""
+        self._vaults = msgspec.convert(document, _SnapshotFile, strict=False).snapshot
+        self._items = {vault.id: {item.id: item for item in vault.items} for vault in self._vaults}
+
+    def vaults(self) -> list[Vault]:
+        return [Vault(vault.id, vault.title, _at(n), 1) for n, vault in enumerate(self._vaults)]
+
+    def summaries(self, vault_id: str) -> list[Summary]:
+        items = enumerate(self._items[vault_id].values())
+        return [Summary(item.id, item.title, _at(number), 1) for number, item in items]
+
+    def item(self, vault_id: str, item_id: str) -> Item | None:
+        item = self._items[vault_id][item_id]
+        return Item(
+            ref=ItemVersion(vault_id, item_id, 1),
+            is_document=item.document,
+            fields=tuple(
+                Field(field.label, _value(field), field.id, _section(field), field.keeps_empty)
+                for field in item.fields
+            ),
+            urls=tuple(Url(url.label, _value(url), url.primary) for url in item.urls),
+            files=tuple(
+                File(file.id, file.label, len(_value(file)), _section(file)) for file in item.files
+            ),
+        )
+
+    def file(self, item: Item, file: File) -> bytes:
+        return STAND_IN if file.size else b""
+
+
+def _at(position: int) -> datetime:
+    return _EPOCH + timedelta(seconds=position)
+
+
+def _value(entry: _SnapshotEntry) -> bytes:
+    return b"" if entry.empty else STAND_IN
+
+
+def _section(entry: _SnapshotEntry) -> Section:
+    return Section(entry.section_id, entry.section)
+
+
 def load(path: Path) -> SampleVault | Snapshot:
     """Read a vault file. Every value is text as written, so the password 0123 keeps its zero."""
     builder = Builder(all_text=True)
     try:
-        roots = [one for part in documents.split(files.read(path)) for one in part.nodes(builder)]
+        roots = [root for part in documents.split(files.read(path)) for root in part.nodes(builder)]
     except DiagnosticError as error:
         raise _refused(path, [error.diagnostic]) from None
     if len(roots) != 1 or not isinstance(roots[0].value, dict) or not roots[0].value:
         raise _refused(path, [Diagnostic(None, 'It must be one map, with the key "vaults".')])
     (root,) = roots
-    if snapshots.KEY in root.value:
+    if "snapshot" in root.value:
         try:
             return Snapshot(root.value)
         except msgspec.ValidationError as error:
@@ -85,20 +277,12 @@ def load(path: Path) -> SampleVault | Snapshot:
         schema.check(schema.SAMPLE_VAULT, root.value)
     except Problem as problem:
         faults = (problem, *problem.others)
-        remarks += [Diagnostic(root.at(*one.where).line, one.message) for one in faults]
+        remarks += [root.at(*fault.where).error(fault.message) for fault in faults]
     if remarks:
         raise _refused(path, remarks)
     return SampleVault(section(root.value, "vaults"))
 
 
 def _refused(path: Path, remarks: list[Diagnostic]) -> CannotRun:
-    lines = (replace(one, level=Level.ERROR).as_text(str(path)) for one in remarks)
+    lines = (replace(remark, level=Level.ERROR).as_text(str(path)) for remark in remarks)
     return CannotRun("\n".join(["The vault file cannot be used.", *lines]))
-
-
-def _encoded(entries: Json, *names: str) -> Iterator[tuple[str, bytes]]:
-    return ((label, _bytes(text)) for label, text in section(entries, *names).items())
-
-
-def _bytes(text: str | None) -> bytes:
-    return (text or "").encode(errors="surrogateescape")

@@ -1,67 +1,107 @@
-"""Find what one object asks for. Every rule is the core's: this only adds the lines."""
+"""Parse one object with the hooks' own parsers, and give each fault its line.
+
+It also warns of what the API server stores and the hooks accept, but hardly as it was meant.
+"""
 
 import base64
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, Copying
-from ophooks.base.problems import Findings, Problem, Where, invalid, located
-from ophooks.commands.authoring import cluster_items, generated_secrets, near_misses, pitfalls
+from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, REFRESH, Copying
+from ophooks.base.problems import Findings, Problem, invalid, located, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.inputs import helm_kustomize
+from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
+from ophooks.commands.render import samples
+from ophooks.commands.validate import annotations
+from ophooks.commands.validate.annotations import is_near, likeness
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.kube.workloads import Workload
-from ophooks.resources import item_spec, kinds, workload_spec
+from ophooks.resources import item_spec, kinds, mittwald_annotations, workload_spec
+from ophooks.resources.generators import Generator
 from ophooks.resources.manifests import present
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import ownership
+from ophooks.templates import references
 
-_ANNOTATED = (("v1", "Secret"), ("v1", "Namespace"))
 _TEMPLATES = (("spec", "data"), ("spec", "registry"), ("spec", "templates"), ("spec", "vars"))
+_MAPS_OF_TEXT = ("data", "templates", "vars", "secret.labels", "secret.annotations")
+_PLACEHOLDER_NAME = re.compile(r"\{\{\s*+([^\s{}|]++)")
 
 
 @dataclass(frozen=True)
-class Asked:
+class ParsedManifest:
     requests: list[SecretRequest] = field(default_factory=list)
     remarks: list[Diagnostic] = field(default_factory=list)
 
     @property
     def has_error(self) -> bool:
-        return any(one.level is Level.ERROR for one in self.remarks)
+        return any(remark.level is Level.ERROR for remark in self.remarks)
 
 
-def parse(manifest: Node, copying: Copying) -> Asked | None:
+def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
     """Return an object's requests and remarks, or None if it is no concern of ours."""
-    typed = _typed(manifest)
-    if kind := kinds.kind_of(typed):
-        return _of_custom_resource(manifest, kind, copying)
-    if workload := workloads.kind_of(typed):
-        return _of_annotated(manifest, [(), *workload.templates])
-    if (typed["apiVersion"], typed["kind"]) in _ANNOTATED:
-        return _of_annotated(manifest, [()])
-    miss = near_misses.of_type(manifest)
-    return Asked(remarks=[miss]) if miss else None
+    if kind := kinds.kind_of(manifest.typed):
+        return _parse_custom_resource(manifest, kind, copying)
+    if workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace"):
+        return _parse_annotated(manifest)
+    misspelt = _misspelt_type(manifest)
+    return ParsedManifest(remarks=[misspelt]) if misspelt else None
 
 
-def remarks_on(root: Node, problem: Problem) -> Iterator[Diagnostic]:
-    for one in (problem, *problem.others):
-        node = root.at(*one.where)
+def is_cluster_item(manifest: Node) -> bool:
+    return kinds.kind_of(manifest.typed) is kinds.CLUSTER_ITEM
+
+
+def item_body(manifest: Node) -> Node:
+    """Return a ClusterOnePasswordItem's template, or for another kind the manifest itself."""
+    return manifest.at("spec", "template") if is_cluster_item(manifest) else manifest
+
+
+def in_namespace(request: SecretRequest, namespace: str) -> SecretRequest:
+    metadata = request.parent.metadata | {"namespace": namespace}
+    return replace(request, parent=Resource(request.parent.raw | {"metadata": metadata}))
+
+
+def _misspelt_type(manifest: Node) -> Diagnostic | None:
+    """Return an error for a misspelt kind or apiVersion. Other projects have a BasicAuth too."""
+    if not manifest.children.keys() & {"metadata", "spec"}:
+        return None
+    version, name = (str(manifest.at(key).value or "") for key in ("apiVersion", "kind"))
+    group = version.partition("/")[0]
+    in_group = [kind for kind in kinds.ALL if is_near(group, kind.api_version.partition("/")[0])]
+    named = [kind for kind in kinds.ALL if is_near(name, kind.name)]
+    is_ours_by_name = name == kinds.ITEM.name or (named and "." not in version)
+    is_ours_by_group = any(kind.api_version.startswith(f"{group}/") for kind in in_group)
+    if not (is_ours_by_name or is_ours_by_group or (named and in_group)):
+        return None
+    meant = max(named or in_group, key=lambda kind: likeness(name, kind.name))
+    key, wrong, right = ("kind", name, meant.name)
+    if name == meant.name:
+        key, wrong, right = ("apiVersion", version, meant.api_version)
+    fault = f"ophooks serves no {key} {quoted(wrong)} here" if wrong else f"There is no {key}"
+    return manifest.at(key).error(f"{fault}. Did you mean {quoted(right)}?")
+
+
+def _errors(root: Node, problem: Problem) -> Iterator[Diagnostic]:
+    """Yield an error for each fault of a problem, at its line."""
+    for fault in (problem, *problem.others):
+        node, where = root.at(*fault.where), fault.where
+        if is_cluster_item(root) and where[:2] == ("spec", "template"):
+            where = where[2:]
         # A template may be meant for Alertmanager, say, and its parser has advice for both.
-        where = cluster_items.in_body(root, one.where)
         is_text = isinstance(node.value, str) and where[:2] not in _TEMPLATES
-        is_helms = is_text and helm_kustomize.HELM_SYNTAX.search(node.value)
-        yield Diagnostic(
-            node.line, helm_kustomize.HELM if is_helms else one.message + _home_of(root, one)
-        )
+        is_helm = is_text and HELM_SYNTAX.search(node.value)
+        yield node.error(HELM if is_helm else fault.message + _field_hint(root, fault))
 
 
-def _home_of(manifest: Node, problem: Problem) -> str:
+def _field_hint(manifest: Node, problem: Problem) -> str:
     """Return a hint on where a field belongs, if the schema has it elsewhere and not here."""
-    kind = kinds.kind_of(_typed(manifest))
+    kind = kinds.kind_of(manifest.typed)
     if not (kind and len(problem.where) in (1, 2)):
         return ""
     top = schema.load(schema.of_kind(kind.api_version, kind.name))["properties"]
@@ -74,24 +114,30 @@ def _home_of(manifest: Node, problem: Problem) -> str:
     return " It belongs at the top, with no indentation." if problem.where[-1] in top else ""
 
 
-def _typed(manifest: Node) -> dict[str, str]:
-    return {key: str(manifest.at(key).value) for key in ("apiVersion", "kind")}
-
-
-def _of_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -> Asked:
-    body = cluster_items.body(manifest)
-    asked = Asked(remarks=[*manifest.all_remarks(), *pitfalls.null_entries(body.at("spec"))])
-    for where in (("metadata",), ("spec", "secret")):
-        asked.remarks.extend(_misplaced_keys(body.at(*where)))
+def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -> ParsedManifest:
+    body = item_body(manifest)
+    requests, remarks = [], [*manifest.all_remarks(), *_null_entries(body.at("spec"))]
+    for metadata in (body.at("metadata"), body.at("spec", "secret")):
+        remarks += annotations.check_keys(metadata)
     try:
         name = schema.of_kind(kind.api_version, kind.name)
         schema.check(name, {"metadata": {}} | present(manifest.value))
-        asked.requests.append(kind.parse(Resource(_as_stored(manifest.value)), copying))
+        requests.append(kind.parse(Resource(_as_stored(manifest.value)), copying))
     except Problem as problem:
-        asked.remarks.extend(remarks_on(manifest, problem))
+        remarks += _errors(manifest, problem)
         if body is manifest:
-            asked.remarks.extend(_hidden_faults(manifest, kind, copying))
-    return _finished(manifest, asked)
+            remarks += _hidden_faults(manifest, kind, copying)
+    return _with_warnings(manifest, requests, remarks)
+
+
+def _null_entries(spec: Node) -> Iterator[Diagnostic]:
+    for path in _MAPS_OF_TEXT:
+        for key, entry in spec.at(*path.split(".")).children.items():
+            if isinstance(key, str) and entry.value is None:
+                yield entry.warning(
+                    f"{quoted(key)} has no value, so kubectl drops it, and server-side apply "
+                    'refuses it. Write "" for an empty one, and quote text that starts with "#".'
+                )
 
 
 def _hidden_faults(manifest: Node, kind: kinds.Kind, copying: Copying) -> Iterator[Diagnostic]:
@@ -101,80 +147,94 @@ def _hidden_faults(manifest: Node, kind: kinds.Kind, copying: Copying) -> Iterat
     fixed = spec | {"secret": None}
     for _, name in _TEMPLATES:
         if isinstance(entries := spec.get(name), dict):
-            unquoted = (key for key, one in entries.items() if not isinstance(one, str | None))
+            unquoted = (key for key, value in entries.items() if not isinstance(value, str | None))
             fixed[name] = entries | dict.fromkeys(unquoted, "text")
     raw = manifest.value | {"metadata": {"name": "any"}, "spec": present(fixed)}
     try:
         kind.parse(Resource(_as_stored(raw)), copying)
     except Problem as problem:
-        yield from remarks_on(manifest, problem)
+        yield from _errors(manifest, problem)
 
 
-def _of_annotated(manifest: Node, templates: list[tuple[str, ...]]) -> Asked | None:
-    asked, is_ours = Asked(remarks=list(_stray_keys(manifest, templates))), False
-    for template in templates:
-        metadata = manifest.at(*template, "metadata")
+def _parse_annotated(manifest: Node) -> ParsedManifest | None:
+    """Parse a workload, a Secret or a Namespace."""
+    holders = annotations.metadata_holders(manifest)
+    remarks = list(annotations.check_indentation(manifest, holders))
+    is_ours = manifest.is_core("Secret") and any(
+        key.startswith(metadata_keys.MITTWALD) for key in manifest.annotations()
+    )
+    for holder in holders:
         for name in ("annotations", "labels"):
-            entries = _ours(metadata.at(name))
+            entries = annotations.operator_entries(manifest.at(*holder, "metadata", name))
             is_ours |= bool(entries)
-            asked.remarks.extend(one for entry in entries.values() for one in entry.remarks)
-        # A second `annotations` replaces the first, and ours with it.
-        way = manifest.along((*template, "metadata", "annotations"))
-        asked.remarks.extend(one for node in way for one in node.remarks)
-        asked.remarks.extend([*_misplaced_keys(metadata), *_bad_switch(metadata)])
-        if template:
-            asked.remarks.extend(pitfalls.refresh_in_template(metadata))
-    annotations = manifest.at("metadata", "annotations").children
-    if manifest.text("kind") == "Secret":
-        is_ours |= any(str(key).startswith(metadata_keys.MITTWALD) for key in annotations)
+            remarks += (remark for entry in entries.values() for remark in entry.remarks)
+        remarks += _check_annotations(manifest, holder)
     if not is_ours:
-        return asked if asked.remarks else None
+        return ParsedManifest(remarks=remarks) if remarks else None
+    requests: list[SecretRequest] = []
     try:
-        _check_metadata(manifest, templates)
+        for holder in holders:
+            _check_metadata(manifest, holder)
         raw = _as_stored(manifest.value)
         if workloads.kind_of(raw):
-            asks = workload_spec.parse(Workload(raw))
-            asked.requests.extend(asks.requests.values())
-            for fault in asks.problems:
-                asked.remarks.extend(remarks_on(manifest, fault))
-        elif raw["kind"] == "Secret":
-            asked.requests.extend(_filling(raw))
-            asked.remarks.extend(generated_secrets.remarks(manifest, Secret(raw)))
+            parsed = workload_spec.parse(Workload(raw))
+            requests += parsed.requests.values()
+            remarks += (error for fault in parsed.problems for error in _errors(manifest, fault))
+        elif manifest.is_core("Secret"):
+            requests += _parse_secret(Secret(raw))
+            remarks += _mittwald_warnings(manifest, Secret(raw))
     except Problem as problem:
-        asked.remarks.extend(remarks_on(manifest, problem))
-    return _finished(manifest, asked)
+        remarks += _errors(manifest, problem)
+    return _with_warnings(manifest, requests, remarks)
 
 
-def _check_metadata(manifest: Node, templates: list[tuple[str, ...]]) -> None:
-    for template in templates:
-        where: Where = (*template, "metadata")
-        for index, node in enumerate(manifest.along(where)):
-            if not isinstance(node.value, dict | None):
-                raise invalid(f"{where[index - 1]} must be a map.", *where[:index])
-        metadata = present(manifest.at(*where).value or {})
-        if template:
-            metadata |= {"name": "none-needed", "namespace": None}
-        schema.check(schema.ITEM, {"metadata": metadata}, *template)
+def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diagnostic]:
+    # A second `annotations` replaces the first, and ours with it.
+    for node in manifest.along((*holder, "metadata", "annotations")):
+        yield from node.remarks
+    yield from annotations.check_keys(manifest.at(*holder, "metadata"))
+    entries = manifest.annotations(*holder)
+    switch = entries.get(AUTO_RESTART)
+    if switch and (problem := annotations.check_value(AUTO_RESTART, switch)):
+        yield from _errors(switch, problem)
+    if holder and REFRESH in entries:
+        yield entries[REFRESH].warning(
+            f"{REFRESH} is not read in a template, where each new value replaces the pods. "
+            "Put it in the workload's own annotations."
+        )
 
 
-def _filling(raw: Json) -> Iterator[SecretRequest]:
-    """Yield one request for a Secret. That of an item path starts from the generated values."""
-    secret = Secret(raw)
+def _check_metadata(manifest: Node, holder: tuple[str, ...]) -> None:
+    where = (*holder, "metadata")
+    for index, node in enumerate(manifest.along(where)):
+        if not isinstance(node.value, dict | None):
+            raise invalid(f"{where[index - 1]} must be a map.", *where[:index])
+    metadata = present(manifest.at(*where).value or {})
+    if holder:
+        metadata |= {"name": "none-needed", "namespace": None}
+    schema.check(schema.ITEM, {"metadata": metadata}, *holder)
+
+
+def _parse_secret(secret: Secret) -> list[SecretRequest]:
+    """Return a Secret's request, if it has one. Its parent has samples for generated values."""
     with located("metadata", "annotations", ITEM_PATH):
         is_filled = ITEM_PATH in secret.annotations and ownership.is_fillable(secret)
-    if not (is_filled or metadata_keys.asks_to_generate(secret.annotations)):
-        return
+    generates = metadata_keys.asks_to_generate(secret.annotations)
+    if not (is_filled or generates):
+        return []
     if not isinstance(secret.type, str):
         raise invalid("type must be text.", "type")
-    secret = Secret(raw | {"data": encoded(_own_data(raw))})
-    generated = generated_secrets.request_of(secret)
-    if is_filled:
-        yield item_spec.parse_filled(Secret(generated.parent.raw) if generated else secret)
-    elif generated:
-        yield generated
+    secret = Secret(secret.raw | {"data": encoded(_stated_data(secret.raw))})
+    if not generates:
+        return [item_spec.parse_filled(secret)]
+    request = mittwald_annotations.parse(secret)
+    stated = {key: value for key, value in secret.data.items() if value}
+    data = secret.data | samples.for_annotations(secret) | stated
+    secret = Secret(secret.raw | {"data": encoded(data)})
+    return [item_spec.parse_filled(secret) if is_filled else replace(request, parent=secret)]
 
 
-def _own_data(raw: Json) -> dict[str, bytes]:
+def _stated_data(raw: Json) -> dict[str, bytes]:
     """Return a Secret's data with stringData folded in, as the API server stores it."""
     findings, data = Findings(), {}
     for name in ("data", "stringData"):
@@ -184,16 +244,33 @@ def _own_data(raw: Json) -> dict[str, bytes]:
             with findings.at(name, key):
                 if not isinstance(text, str):
                     raise invalid("It must be text. Put it in quotes.")
-                data[key] = _decoded(text) if name == "data" else text.encode()
+                data[key] = _from_base64(text) if name == "data" else text.encode()
     findings.raise_any()
     return data
 
 
-def _decoded(text: str) -> bytes:
+def _from_base64(text: str) -> bytes:
     try:
         return base64.b64decode(text.replace("\n", ""), validate=True)
     except ValueError:
         raise invalid("It must be base64. Plain text goes in stringData.") from None
+
+
+def _mittwald_warnings(manifest: Node, secret: Secret) -> Iterator[Diagnostic]:
+    """Yield what the hook would warn of. Call it once the annotations are known to parse."""
+    for key, note in mittwald_annotations.misspelt(secret).items():
+        yield manifest.at("metadata", "annotations", key).warning(note.message)
+    if not metadata_keys.asks_to_generate(secret.annotations):
+        return
+    source = mittwald_annotations.source_of(secret)
+    try:
+        mittwald_annotations.keys_to_renew(source)
+    except Problem as problem:
+        yield manifest.at(*problem.where).warning(problem.message)
+    for part in ("data", "stringData"):
+        for key, entry in manifest.at(part).children.items():
+            if key in source.generator.keys and not entry.value:
+                yield entry.warning(mittwald_annotations.placeholder_warning(key).message)
 
 
 def _as_stored(raw: Json) -> Json:
@@ -204,58 +281,42 @@ def _as_stored(raw: Json) -> Json:
     return raw | {"metadata": metadata | {"name": name, "uid": name}, "status": None}
 
 
-def _ours(entries: Node) -> dict[str, Node]:
-    found = entries.children.items()
-    return {key: entry for key, entry in found if near_misses.is_meant_for_us(str(key))}
-
-
-def _misplaced_keys(metadata: Node) -> Iterator[Diagnostic]:
-    for key, entry in _ours(metadata.at("annotations")).items():
-        if miss := near_misses.of_annotation(key, entry.line):
-            yield miss
-    for key, entry in _ours(metadata.at("labels")).items():
-        if _is_read(key):
-            yield Diagnostic(entry.line, f"{key} does nothing as a label. Move it to annotations.")
-
-
-def _stray_keys(node: Node, templates: list[tuple[str, ...]], *where: str) -> Iterator[Diagnostic]:
-    """Find annotations that wrong indentation has moved."""
-    # Those of any metadata may be copies, as kustomize makes them. Labels have a remark already.
-    in_metadata = len(where) > 1 and where[-2].lower().endswith("metadata")
-    if isinstance(node.value, dict) and in_metadata and where[-1] in ("annotations", "labels"):
-        return
-    for key, child in node.children.items():
-        if not _is_read(str(key)):
-            yield from _stray_keys(child, templates, *where, str(key))
-        elif "matchLabels" not in where:
-            nearest = next(one for one in reversed(templates) if where[: len(one)] == one)
-            place = ".".join((*nearest, "metadata", "annotations"))
-            yield Diagnostic(child.line, f"Nothing reads {key} here. Make it a key of {place}.")
-
-
-def _is_read(key: str) -> bool:
-    return (
-        key in (AUTO_RESTART, metadata_keys.REFRESH)
-        or workload_spec.ASKING_KEY.fullmatch(key) is not None
-    )
-
-
-def _bad_switch(metadata: Node) -> Iterator[Diagnostic]:
-    entry = metadata.at("annotations", AUTO_RESTART)
-    try:
-        if isinstance(entry.value, str):
-            metadata_keys.auto_restart({AUTO_RESTART: entry.value}, AUTO_RESTART)
-    except Problem as problem:
-        yield from remarks_on(entry, problem)
-
-
-def _finished(manifest: Node, asked: Asked) -> Asked:
-    """Add each request's pitfalls. Refuse Helm syntax, which the hooks would take for a title."""
-    for request in asked.requests:
+def _with_warnings(
+    manifest: Node, requests: list[SecretRequest], remarks: list[Diagnostic]
+) -> ParsedManifest:
+    """Add each request's warnings. Refuse Helm syntax, which the hooks would take for a title."""
+    for request in requests:
         name = request.target.annotations.get(ITEM_NAME, "")
         for text in (*map(str, request.source.paths), name):
-            if helm_kustomize.HELM_SYNTAX.search(text):
+            if HELM_SYNTAX.search(text):
                 line = manifest.line_of(text) or manifest.line
-                return Asked(remarks=[*asked.remarks, Diagnostic(line, helm_kustomize.HELM)])
-        asked.remarks.extend(pitfalls.of_request(manifest, request))
-    return asked
+                return ParsedManifest(remarks=[*remarks, Diagnostic(line, HELM)])
+        if isinstance(request.source, GeneratedSource):
+            remarks += _generator_warnings(manifest.at("spec"), request.source.generator)
+        if request.target.mode is Mode.MERGE and manifest.at("immutable").value is True:
+            message = "An immutable Secret cannot be filled. Remove immutable."
+            remarks.append(manifest.at("immutable").warning(message))
+    return ParsedManifest(requests, remarks)
+
+
+def _generator_warnings(spec: Node, generator: Generator) -> Iterator[Diagnostic]:
+    keys = generator.keys
+    for key, entry in spec.at("data").children.items():
+        if key in generator.shadowed:
+            yield entry.warning(f"{quoted(key)} is generated, so this value is not used.")
+        elif entry.value and _is_template(entry.value, keys):
+            advice = f"To have {quoted(key)} filled in, move it to spec.templates."
+            yield entry.warning(f"spec.data is plain text. {advice}")
+    lines: dict[str, int] = {}
+    for entry in spec.at("fields").children.values():
+        name = entry.at("fieldName")
+        if name.value in lines:
+            message = f"{quoted(name.value)} replaces the same field of line {lines[name.value]}."
+            yield name.warning(f"{message} Remove one.")
+        lines[name.value] = name.line
+
+
+def _is_template(text: str, keys: set[str]) -> bool:
+    """Whether the text uses a reference or a key. Other braces may be for the Secret's reader."""
+    names = _PLACEHOLDER_NAME.findall(text)
+    return any(map(references.is_full, (text, *names))) or not keys.isdisjoint(names)

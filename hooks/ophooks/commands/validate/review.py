@@ -1,28 +1,22 @@
 """Go through one file: what is wrong in it, and which Secrets it asks for."""
 
-import bisect
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from operator import itemgetter
+from pathlib import Path
 
 from ophooks.base.metadata_keys import Copying
-from ophooks.commands.authoring import (
-    clashes,
-    cluster_items,
-    lifecycle_remarks,
-    misplaced,
-    pushes,
-    restart_remarks,
-)
-from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
-from ophooks.commands.inputs import documents, helm_kustomize, trees
+from ophooks.base.problems import Problem
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level
+from ophooks.commands.inputs import documents, files, helm_kustomize, trees
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
-from ophooks.commands.validate import parse_manifest
+from ophooks.commands.validate import file_checks, parse_manifest
+from ophooks.commands.validate.parse_manifest import ParsedManifest
+from ophooks.onepassword import policy
 from ophooks.resources import kinds
 from ophooks.resources.requests import SecretRequest
 
@@ -44,34 +38,18 @@ _CRD = re.compile(r"^kind: CustomResourceDefinition$", re.MULTILINE)
 _HELM_SOURCE = re.compile(r"^# Source: (.{1,500})", re.MULTILINE)
 _CLUSTER_SCOPED = re.compile(r"Namespace$|Cluster[A-Z]")
 
-# Each is given all manifests of one file or stream, and yields (manifest, remark).
-_FILE_CHECKS = (
-    lifecycle_remarks.check,
-    misplaced.check,
-    pushes.check,
-    restart_remarks.check,
-)
-
 
 @dataclass
 class Review:
-    remarks: list[Diagnostic] = field(default_factory=list)
-    # Each with its manifest.
-    requests: list[tuple[Node, SecretRequest]] = field(default_factory=list)
-    checked: int = 0
+    report: FileReport
+    requests: file_checks.Requests = field(default_factory=list)
     # Every object that may be ours or may deal with a Secret, faulty or not.
     manifests: list[Node] = field(default_factory=list)
     # The same for patches and encrypted objects, which are not checked.
     incomplete: list[Node] = field(default_factory=list)
-    # The first line of each document, and the template that Helm made it from, if any.
-    helm_sources: list[tuple[int, str]] = field(default_factory=list)
 
     def add(self, manifest: Node, remarks: Iterable[Diagnostic]) -> None:
-        self.remarks += (replace(one, manifest=manifest.title) for one in remarks)
-
-    def helm_source_at(self, line: int | None) -> str:
-        index = bisect.bisect(self.helm_sources, line or 0, key=itemgetter(0))
-        return self.helm_sources[index - 1][1] if index else ""
+        self.report.remarks += (replace(remark, manifest=manifest.title) for remark in remarks)
 
 
 def review_file(
@@ -81,50 +59,86 @@ def review_file(
 
     With `variables`, Flux's are hidden in the result. Without, they are plain text.
     """
+    report = FileReport(source.name, is_stream=not (source.path and source.path.is_file()))
+    review, builder = Review(report), Builder()
     if source.is_chosen and not source.content:
-        return Review(
-            [Diagnostic(None, "It is empty. See whether the command that wrote it failed.")]
-        )
-    review, builder = Review(), Builder()
+        message = "It is empty. See whether the command that wrote it failed."
+        report.remarks.append(Diagnostic(None, message))
     is_patch = cache(lambda: bool(source.path and helm_kustomize.is_patch(source.path)))
     is_resource = cache(lambda: bool(source.path and helm_kustomize.is_resource(source.path)))
     for document in documents.split(source.content):
-        found = _HELM_SOURCE.search(document.text)
-        review.helm_sources.append((document.first_line, found[1] if found else ""))
+        helm_source = _HELM_SOURCE.search(document.text)
+        report.helm_sources.append((document.first_line, helm_source[1] if helm_source else ""))
         text = _COMMENT.sub("", document.text)
         may_be_ours = _MAY_BE_OURS.search(text.lower())
-        for stated in _manifests(source, document, text, builder, review.remarks):
+        for stated in _manifests(source, document, text, builder, report.remarks):
             whole = _with_quoted_annotations(stated) if may_be_ours and is_resource() else stated
-            written = manifest = _in_namespace(whole, namespace)
-            if variables and "${" in text:
-                manifest = variables.hide_in(written)
+            written = _in_namespace(whole, namespace)
+            manifest = variables.hide_in(written) if variables and "${" in text else written
             why = _why_not_whole(manifest, is_patch())
             (review.incomplete if why else review.manifests).append(manifest)
-            asked = parse_manifest.parse(manifest, copying) if may_be_ours else None
-            if may_be_ours and not asked and restart_remarks.is_concerned(manifest):
-                asked = parse_manifest.Asked()
-            if asked and why:
+            parsed = _parse(manifest, copying) if may_be_ours else None
+            if parsed and why:
                 review.add(manifest, [Diagnostic(manifest.line, why, Level.NOTE)])
-            elif asked:
-                review.checked += 1
-                review.add(manifest, asked.remarks)
-                if not asked.has_error:
+            elif parsed:
+                report.checked += 1
+                review.add(manifest, parsed.remarks)
+                if not parsed.has_error:
                     if manifest is not written:
                         review.add(manifest, _needs_substitution(written, copying))
-                    requests = cluster_items.in_each_namespace(manifest, asked.requests, namespace)
+                    requests = _in_each_namespace(manifest, parsed.requests, namespace)
                     review.requests += [(manifest, request) for request in requests]
-    review.requests, clashing = clashes.settle(review.requests)
-    review.remarks += clashing
-    for check in _FILE_CHECKS:
-        for manifest, remark in check(review.manifests):
-            review.add(manifest, [remark])
+    review.requests, errors = file_checks.drop_rivals(review.requests)
+    report.remarks += errors
+    for manifest, remark in file_checks.check(review.manifests):
+        review.add(manifest, [remark])
     return review
+
+
+def review_policy(path: Path) -> FileReport:
+    """Check a policy file with the service's own parser, and give each fault its line."""
+    content, builder, report = files.read(path), Builder(all_text=True), FileReport(str(path))
+    parts = documents.split(content) if len(content) <= policy.MAX_BYTES else ()
+    try:
+        roots = [(part, root) for part in parts for root in part.nodes(builder)]
+    except DiagnosticError as error:
+        return replace(report, remarks=[error.diagnostic])
+    if problem := _policy_problem(content):
+        root = next((root for part, root in roots if _policy_problem(part.text.encode())), None)
+        for fault in (problem, *problem.others):
+            line = root.at(*fault.where).line if root and fault.where else None
+            report.remarks.append(Diagnostic(line, fault.message))
+    return report
+
+
+def _policy_problem(content: bytes) -> Problem | None:
+    try:
+        policy.parse(content)
+    except Problem as problem:
+        return problem
+    return None
+
+
+def _parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
+    """Parse a manifest. One that has only restart annotations counts as checked too."""
+    parsed = parse_manifest.parse(manifest, copying)
+    return parsed or (ParsedManifest() if file_checks.has_restart_annotation(manifest) else None)
+
+
+def _in_each_namespace(
+    manifest: Node, requests: list[SecretRequest], default: str
+) -> list[SecretRequest]:
+    """Repeat a ClusterOnePasswordItem's request for each namespace. A selector gets the default."""
+    if not parse_manifest.is_cluster_item(manifest):
+        return requests
+    names = dict.fromkeys(manifest.at("spec", "namespaces").value or [default])
+    return [parse_manifest.in_namespace(request, name) for request in requests for name in names]
 
 
 def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic]:
     """Yield a note if a manifest is valid only once its variables are replaced."""
-    asked = parse_manifest.parse(manifest, copying)
-    if asked and asked.has_error:
+    parsed = parse_manifest.parse(manifest, copying)
+    if parsed and parsed.has_error:
         message = "This is valid only once Flux replaces each ${VARIABLE}. No value was checked."
         yield Diagnostic(manifest.line, message, Level.NOTE)
 
@@ -184,18 +198,12 @@ def _manifests(
 
 def _not_an_object(root: Node) -> Diagnostic | None:
     if isinstance(root.value, str):
-        return Diagnostic(
-            root.line, "This is text and not a map. Put a space after each key's colon."
-        )
+        return root.error("This is text and not a map. Put a space after each key's colon.")
     entries = root.children.values() if isinstance(root.value, list) else ()
-    if any(isinstance(one.value, dict) and kinds.kind_of(one.value) for one in entries):
-        return Diagnostic(
-            root.line, 'kubectl takes no bare list. Use "---", or the items of a List.'
-        )
+    if any(isinstance(entry.value, dict) and kinds.kind_of(entry.value) for entry in entries):
+        return root.error('kubectl takes no bare list. Use "---", or the items of a List.')
     if str(root.at("kind").value).endswith("List") and isinstance(root.at("items").value, dict):
-        return Diagnostic(
-            root.at("items").line, 'items must be a list. Start each entry with "- ".'
-        )
+        return root.at("items").error('items must be a list. Start each entry with "- ".')
     return None
 
 

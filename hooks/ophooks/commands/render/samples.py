@@ -1,4 +1,10 @@
-"""Stand-ins for generated values. A generator keeps what its Secret holds, so it keeps these."""
+"""Samples in place of real values: for generators, and for the items of a snapshot.
+
+A generator keeps what its Secret holds. So a preview gives it a Secret that holds samples.
+"""
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
 
 import bcrypt
 
@@ -15,16 +21,21 @@ from ophooks.resources.generators import (
     Rule,
 )
 from ophooks.resources.requests import GeneratedSource, SecretRequest
-from ophooks.templates.placeholders import Template
+from ophooks.templates.placeholders import Placeholder, Template
 from ophooks.templates.recipes import Recipe
+from ophooks.templates.references import Reference
+from ophooks.templates.selections import Selection
 
 _WORD = b"SAMPLE"
 _SALT = b"$2a$04$SAMPLESAMPLESAMPLESAM."
 
 
-def secret(request: SecretRequest, generator: Generator) -> Secret:
+def held_secret(request: SecretRequest) -> Secret | None:
+    """Return a Secret with a sample for each value that the request generates, if it does."""
+    if not isinstance(request.source, GeneratedSource):
+        return None
     metadata = {"name": request.target.name, "namespace": request.parent.namespace}
-    return Secret({"metadata": metadata, "data": encoded(_data(generator))})
+    return Secret({"metadata": metadata, "data": encoded(_data(request.source.generator))})
 
 
 def for_annotations(plain: Secret) -> dict[str, bytes]:
@@ -58,7 +69,7 @@ def keys(request: SecretRequest) -> set[str]:
     sampled_vars: set[str] = set()
 
     def uses_sample(template: Template) -> bool:
-        names = {one.label for one in template.references if not one.paths}
+        names = {reference.label for reference in template.references if not reference.paths}
         return not (made.isdisjoint(names) and sampled_vars.isdisjoint(template.var_names))
 
     for name, template in recipe.variables.items():
@@ -85,3 +96,37 @@ def _value(rule: Rule) -> bytes:
 
 def _repeated(length: int) -> bytes:
     return (_WORD * length)[:length]
+
+
+def without_value_checks(request: SecretRequest) -> SecretRequest:
+    """Return a request for the same fields and keys, which filters and decodes no item's value.
+
+    A snapshot has no values, and its stand-ins would fail where only real ones can pass.
+    """
+    recipe = _unchecked(request.source.recipe, {})
+    return replace(request, source=replace(request.source, recipe=recipe))
+
+
+def _unchecked(part: Any, done: dict[int, Any]) -> Any:
+    """Rebuild any part of a recipe. All short references share the items of spec.from."""
+    if id(part) not in done:
+        done[id(part)] = _rebuilt(part, done)
+    return done[id(part)]
+
+
+def _rebuilt(part: Any, done: dict[int, Any]) -> Any:
+    if type(part) is tuple:
+        return tuple(_unchecked(entry, done) for entry in part)
+    if isinstance(part, dict):
+        return {key: _unchecked(entry, done) for key, entry in part.items()}
+    if not is_dataclass(part) or isinstance(part, type):
+        return part
+    changes = {field.name: _unchecked(getattr(part, field.name), done) for field in fields(part)}
+    match part:
+        case Placeholder() if not isinstance(part.source, bytes):
+            changes["filters"] = ()  # What `default` means for a missing field is in its reference.
+        case Reference():
+            changes["as_openssh"] = False
+        case Selection():
+            changes["decodes"] = False
+    return replace(part, **changes)

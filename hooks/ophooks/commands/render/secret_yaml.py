@@ -1,4 +1,4 @@
-"""A Secret as YAML, without the labels and annotations by which the hooks keep track of it."""
+"""Print a Secret as YAML, without the labels and annotations by which the hooks track it."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ import yaml
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.commands.authoring import samples
 from ophooks.commands.inputs import trees
+from ophooks.commands.render import samples
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.resources.manifests import present
 from ophooks.resources.requests import SecretRequest
@@ -19,7 +19,7 @@ MASKED, SAMPLE = "<masked>", "<sample>"
 SAMPLE_KEYS = "ophooks/sample-keys"
 
 
-class _Dumper(yaml.SafeDumper):
+class _SecretDumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Represent a string, in quotes where kubectl would not read it as text."""
         style = (
@@ -30,7 +30,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
+_SecretDumper.add_representer(str, _SecretDumper.represent_text)
 
 
 def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool) -> str:
@@ -56,7 +56,9 @@ def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool
     masked = {key: SAMPLE if key in sample_keys else MASKED for key in sorted(data)}
     manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": present(metadata)}
     manifest |= {"type": desired.type, **(_shown(data) if show_values else {"data": masked})}
-    text = yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+    text = yaml.dump(
+        manifest, Dumper=_SecretDumper, sort_keys=False, allow_unicode=True, width=math.inf
+    )
     warning = "# Do not apply this: its generated values are samples.\n" if sample_keys else ""
     if request.target.writer and not isinstance(request.parent, Secret):
         warning += "# Do not apply this: these keys are merged into a Secret that has others.\n"

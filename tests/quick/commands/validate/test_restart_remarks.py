@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from ophooks.base.metadata_keys import AUTO_RESTART
-from tests.quick.commands.authoring.test_validate import only_remark, workload
+from tests.quick.commands.validate.test_validate import only_remark, workload
 from tests.support import pods
 from tests.support.authoring import remarks, validate
 from tests.support.manifest_cases import PATH

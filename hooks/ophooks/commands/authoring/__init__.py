@@ -1,1 +1,0 @@
-"""Check and preview manifests before they are merged."""

@@ -1,0 +1,276 @@
+"""The annotations that users write, and the checks of their spelling, place and value."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from enum import Flag, auto
+
+from ophooks.base import metadata_keys as keys
+from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, MITTWALD, REFRESH
+from ophooks.base.problems import Problem, did_you_mean, quoted
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.trees import Node
+from ophooks.kube import workloads
+from ophooks.resources import kinds, workload_spec
+from ophooks.restart import windows
+
+
+class Place(Flag):
+    """The kinds of object that an annotation can be on."""
+
+    CUSTOM_RESOURCE = auto()  # One of ophooks' own kinds.
+    RESTARTABLE = auto()  # A workload such as a Deployment.
+    JOB = auto()  # A workload that is never restarted.
+    WRITTEN_SECRET = auto()  # A Secret that ophooks writes, or may write.
+    OTHER_SECRET = auto()
+    CONFIG_MAP = auto()
+    NAMESPACE = auto()
+    CERTIFICATE = auto()  # One of cert-manager's kinds.
+    BUILT_IN = auto()  # Any other kind of Kubernetes or Flux.
+    UNKNOWN = auto()  # Its operator may pass annotations on to its pods.
+
+    WORKLOAD = RESTARTABLE | JOB
+    SECRET = WRITTEN_SECRET | OTHER_SECRET
+
+
+@dataclass(frozen=True)
+class Annotation:
+    read_on: Place
+    # Raises a Problem for a bad value. Without it, the parser of the whole object checks the value.
+    parse: Callable[[str], object] | None = None
+    # The warning for each place where it is surely a mistake. It may use {key} and {kind}.
+    misplaced: Mapping[Place, str] = field(default_factory=dict)
+
+
+def _parse_switch(text: str) -> None:
+    keys.auto_restart({AUTO_RESTART: text}, AUTO_RESTART)
+
+
+def _parse_window(text: str) -> None:
+    if text.strip() and (problem := windows.parse(text).problem):
+        raise Problem(problem.reason, problem.message)
+
+
+_UNREAD = "Nothing reads {key} on this {kind}."
+_ITEM = Annotation(
+    Place.WORKLOAD | Place.SECRET,
+    misplaced={
+        Place.CUSTOM_RESOURCE: f"{_UNREAD} Name the item and the Secret in its spec.",
+        Place.NAMESPACE | Place.CONFIG_MAP | Place.BUILT_IN: (
+            f"{_UNREAD} Put it on a workload or a Secret, or write a OnePasswordItem."
+        ),
+    },
+)
+ANNOTATIONS = {
+    ITEM_PATH: _ITEM,
+    ITEM_NAME: _ITEM,
+    AUTO_RESTART: Annotation(
+        Place.RESTARTABLE | Place.NAMESPACE | Place.CUSTOM_RESOURCE | Place.WRITTEN_SECRET,
+        _parse_switch,
+        misplaced={
+            Place.JOB: (
+                f"{_UNREAD} Its pods are never restarted, and each new one reads the current "
+                "values. Remove it."
+            ),
+            Place.OTHER_SECRET: (
+                f"{_UNREAD} It counts only on a Secret that ophooks writes. Add {ITEM_PATH}, or "
+                "remove it."
+            ),
+            Place.CONFIG_MAP | Place.BUILT_IN: (
+                f"{_UNREAD} Put it on the workload, its Namespace, or the manifest that makes the "
+                "Secret."
+            ),
+        },
+    ),
+    REFRESH: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.WRITTEN_SECRET),
+    keys.ADOPT: Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
+    keys.ALLOW_MERGE: Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
+    keys.RESTART_WINDOW: Annotation(
+        Place.RESTARTABLE | Place.NAMESPACE,
+        _parse_window,
+        misplaced={
+            Place.CUSTOM_RESOURCE | Place.SECRET | Place.CONFIG_MAP: (
+                "Nothing reads {key} here. Put it on the workload or its Namespace."
+            )
+        },
+    ),
+    keys.PUSH_TO: Annotation(
+        Place.SECRET,
+        misplaced={
+            Place.CUSTOM_RESOURCE | Place.CERTIFICATE: (
+                "Only a Secret's {key} is read. Annotate the Secret, or use a Certificate's "
+                "secretTemplate or a generator's store."
+            )
+        },
+    ),
+    keys.PUSH_KEYS: Annotation(Place.SECRET),
+    keys.PREFER: Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
+    keys.AUTOGENERATE: Annotation(Place.SECRET),
+    keys.GENERATOR_TYPE: Annotation(Place.SECRET),
+    f"{MITTWALD}length": Annotation(Place.SECRET),
+    f"{MITTWALD}encoding": Annotation(Place.SECRET),
+    f"{MITTWALD}basic-auth-username": Annotation(Place.SECRET),
+    f"{MITTWALD}regenerate": Annotation(Place.SECRET),
+    "reloader.stakater.com/auto": Annotation(Place.RESTARTABLE),
+    "reloader.stakater.com/search": Annotation(Place.RESTARTABLE),
+    "reloader.stakater.com/match": Annotation(Place.SECRET | Place.CONFIG_MAP),
+    "reloader.stakater.com/ignore": Annotation(Place.SECRET | Place.CONFIG_MAP),
+    "secret.reloader.stakater.com/auto": Annotation(Place.RESTARTABLE),
+    "secret.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
+    "secrets.exclude.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
+    "configmap.reloader.stakater.com/auto": Annotation(Place.RESTARTABLE),
+    "configmap.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
+    "configmaps.exclude.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
+}
+
+_OPERATOR_DOMAIN = "operator.1password.io"
+_OPERATOR_KEYS = tuple(key for key in ANNOTATIONS if key.startswith(_OPERATOR_DOMAIN))
+# 1Password's secrets injector has the same prefix.
+_INJECTOR_KEYS = tuple(
+    f"{_OPERATOR_DOMAIN}/{name}" for name in ("inject", "injector-init-first", "status", "version")
+)
+_IN_OPERATOR_DOMAIN = {
+    key.partition("/")[2]: key
+    for key in (*_OPERATOR_KEYS, keys.ITEM_VERSION, keys.LAST_RESTARTED, *_INJECTOR_KEYS)
+}
+
+
+def place_of(manifest: Node) -> Place:
+    version, kind = manifest.typed["apiVersion"], manifest.typed["kind"]
+    group = version.rpartition("/")[0]
+    if kinds.kind_of(manifest.typed):
+        return Place.CUSTOM_RESOURCE
+    if workload := workloads.kind_of(manifest.typed):
+        return Place.RESTARTABLE if workload.restarts else Place.JOB
+    if version.startswith("cert-manager.io/"):
+        return Place.CERTIFICATE
+    if version == "None" or ("." in group and not group.endswith((".k8s.io", ".fluxcd.io"))):
+        return Place.UNKNOWN
+    if kind == "Secret":
+        ours = (ITEM_PATH, "ophooks/", MITTWALD)
+        is_written = any(key.startswith(ours) for key in manifest.annotations())
+        return Place.WRITTEN_SECRET if is_written else Place.OTHER_SECRET
+    return {"Namespace": Place.NAMESPACE, "ConfigMap": Place.CONFIG_MAP}.get(kind, Place.BUILT_IN)
+
+
+def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
+    """Return the paths at which an object has metadata: its top, and a workload's templates."""
+    workload = workloads.kind_of(manifest.typed)
+    return [(), *(workload.templates if workload else ())]
+
+
+def check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
+    """Return a warning if the table says that the annotation is a mistake on this object."""
+    annotation = _ITEM if workload_spec.ASKING_KEY.fullmatch(key) else ANNOTATIONS[key]
+    return [
+        entry.warning(message.format(key=key, kind=manifest.typed["kind"]))
+        for places, message in annotation.misplaced.items()
+        if place_of(manifest) in places
+    ]
+
+
+def check_value(key: str, entry: Node) -> Problem | None:
+    """Return what the annotation's parser finds wrong with a text value."""
+    try:
+        if isinstance(entry.value, str) and (parse := ANNOTATIONS[key].parse):
+            parse(entry.value)
+    except Problem as problem:
+        return problem
+    return None
+
+
+def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, Diagnostic]]:
+    """Find the 1Password operator's annotations on objects where nothing reads them."""
+    common = {pair for manifest in manifests for pair in _common_annotations(manifest)}
+    for manifest in manifests:
+        if manifest.at("metadata", "ownerReferences").value:
+            continue  # Its controller has copied them.
+        for holder in metadata_holders(manifest):
+            for key, entry in manifest.annotations(*holder).items():
+                if _is_operator_key(key) and (key, str(entry.value)) not in common:
+                    yield from ((manifest, remark) for remark in check_place(manifest, key, entry))
+
+
+def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:
+    """Yield what looks like kustomize's commonAnnotations, which it puts on every object."""
+    if place_of(manifest) is Place.RESTARTABLE:
+        in_template = manifest.annotations(*metadata_holders(manifest)[-1])
+        for key, entry in manifest.annotations().items():
+            if key in in_template and in_template[key].value == entry.value:
+                yield key, str(entry.value)
+
+
+def check_indentation(
+    node: Node, holders: list[tuple[str, ...]], *where: str
+) -> Iterator[Diagnostic]:
+    """Find the operator's annotations that wrong indentation has moved out of `annotations`."""
+    # Any metadata may hold copies that kustomize has made. `check_keys` deals with labels.
+    in_metadata = len(where) > 1 and where[-2].lower().endswith("metadata")
+    if isinstance(node.value, dict) and in_metadata and where[-1] in ("annotations", "labels"):
+        return
+    for key, child in node.children.items():
+        if not _is_operator_key(str(key)):
+            yield from check_indentation(child, holders, *where, str(key))
+        elif "matchLabels" not in where:
+            nearest = next(path for path in reversed(holders) if where[: len(path)] == path)
+            place = ".".join((*nearest, "metadata", "annotations"))
+            yield child.error(f"Nothing reads {key} here. Make it a key of {place}.")
+
+
+def check_keys(metadata: Node) -> Iterator[Diagnostic]:
+    """Find the operator's annotations that are misspelt, or are written as labels."""
+    for key, entry in operator_entries(metadata.at("annotations")).items():
+        if not (_is_operator_key(key) or key in _IN_OPERATOR_DOMAIN.values()):
+            yield _misspelt(key, entry)
+    for key, entry in metadata.at("labels").children.items():
+        if _is_operator_key(str(key)):
+            yield written_as_label(key, entry, Level.ERROR)
+
+
+def written_as_label(key: str, entry: Node, level: Level) -> Diagnostic:
+    return Diagnostic(entry.line, f"{key} does nothing as a label. Move it to annotations.", level)
+
+
+def unknown_key(key: str, entry: Node, meant: str) -> Diagnostic:
+    return entry.error(f"ophooks reads no annotation {quoted(key)}. Did you mean {quoted(meant)}?")
+
+
+def operator_entries(entries: Node) -> dict[str, Node]:
+    """Return the labels or annotations that are, or look like, the operator's keys."""
+    return {key: entry for key, entry in entries.children.items() if _resembles_operator(str(key))}
+
+
+def _is_operator_key(key: str) -> bool:
+    """Whether it is one of the 1Password operator's annotations, or `refresh` for their items."""
+    return key in (AUTO_RESTART, REFRESH) or bool(workload_spec.ASKING_KEY.fullmatch(key))
+
+
+def _resembles_operator(key: str) -> bool:
+    domain, _, name = key.rpartition("/")
+    has_our_name = _IN_OPERATOR_DOMAIN.get(name.partition(".")[0]) in _OPERATOR_KEYS
+    is_in_domain = is_near(domain, _OPERATOR_DOMAIN) or key.lower().startswith(_OPERATOR_DOMAIN)
+    if is_near(key, REFRESH):
+        return True
+    return key not in _INJECTOR_KEYS and (is_in_domain or (has_our_name and "password" in domain))
+
+
+def _misspelt(key: str, entry: Node) -> Diagnostic:
+    if is_near(key, REFRESH) or key == f"{_OPERATOR_DOMAIN}/refresh":
+        return unknown_key(key, entry, REFRESH)
+    last_part = key.removeprefix(_OPERATOR_DOMAIN).rpartition("/")[2]
+    name, dot, suffix = last_part.lstrip(".:").partition(".")
+    nearest = max(_IN_OPERATOR_DOMAIN, key=lambda known: likeness(name, known))
+    if not did_you_mean(name, [nearest]):
+        known = ", ".join(_OPERATOR_KEYS)
+        return entry.warning(f"ophooks reads no annotation {quoted(key)}. It reads {known}.")
+    meant = _IN_OPERATOR_DOMAIN[nearest]
+    takes_suffix = meant in (ITEM_PATH, ITEM_NAME)
+    return unknown_key(key, entry, meant + dot + suffix if takes_suffix else meant)
+
+
+def is_near(text: str, known: str) -> bool:
+    return abs(len(text) - len(known)) <= 4 and likeness(text, known) >= 0.85
+
+
+def likeness(text: str, known: str) -> float:
+    return SequenceMatcher(None, text[:120].casefold(), known.casefold()).ratio()
