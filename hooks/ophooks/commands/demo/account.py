@@ -6,7 +6,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -16,7 +16,7 @@ _EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 class Account:
-    """Objects are made a second apart, so the first made is the oldest."""
+    """A 1Password account. Its timestamps are a second apart, in the order of creation."""
 
     def __init__(self) -> None:
         self.vaults: dict[str, Json] = {}
@@ -63,14 +63,14 @@ class Account:
         with self.lock:
             item = self.items[item_id]
             values, attach = values or {}, attach or {}
-            fields = _without(item["fields"], "label", values) + [
+            fields = [field for field in item["fields"] if field.get("label") not in values]
+            fields += [
                 {"id": self._new()["id"], "type": "CONCEALED", "label": label, "value": value}
                 for label, value in values.items()
                 if value is not None
             ]
-            files = _without(item["files"], "name", attach) + [
-                self._store(name, content) for name, content in attach.items()
-            ]
+            files = [file for file in item["files"] if file.get("name") not in attach]
+            files += [self._store(name, content) for name, content in attach.items()]
             changes = {"version": item["version"] + 1, "updatedAt": self._new()["updatedAt"]}
             self.items[item_id] = item | changes | {"fields": fields, "files": files} | raw
             self._changed(item["vault"]["id"])
@@ -81,7 +81,7 @@ class Account:
             before = self.items.get(item_id)
             if before:
                 kept = ("id", "createdAt", "updatedAt", "version")
-                self.edit(item_id, **{key: one for key, one in content.items() if key not in kept})
+                self.edit(item_id, **{key: content[key] for key in content if key not in kept})
             else:
                 item_id = self.add_item(vault_id, **content)
             self.writes.append(self.items[item_id])
@@ -94,21 +94,21 @@ class Account:
             earlier = {after["id"]: before for _, after, before in reversed(self._lagging())}
             if not earlier:
                 return self.items
-            return {key: one for key, one in {**self.items, **earlier}.items() if one}
+            return {key: item for key, item in {**self.items, **earlier}.items() if item}
 
     def served_vaults(self) -> list[Json]:
         with self.lock:
             items = self.served_items().values()
-            counts = Counter(one["vault"]["id"] for one in items if "state" not in one)
+            counts = Counter(item["vault"]["id"] for item in items if "state" not in item)
             unseen = Counter(after["vault"]["id"] for _, after, _ in self._lagging())
-            served = [{"items": counts[key]} | one for key, one in self.vaults.items()]
+            served = [{"items": counts[key]} | vault for key, vault in self.vaults.items()]
             for vault in served:
                 if unseen[vault["id"]] and self.moves_content_version:
                     vault["contentVersion"] -= unseen[vault["id"]]
             return served
 
     def _lagging(self) -> list[tuple[float, Json, Json | None]]:
-        self._unseen = [one for one in self._unseen if one[0] > self.clock()]
+        self._unseen = [write for write in self._unseen if write[0] > self.clock()]
         return self._unseen
 
     def delete(self, item_id: str) -> None:
@@ -148,7 +148,3 @@ def sample() -> Account:
         urls=[{"label": "server", "href": "postgres://db.example.com", "primary": True}],
     )
     return account
-
-
-def _without(entries: Sequence[Json], key: str, names: Mapping[str, object]) -> list[Json]:
-    return [entry for entry in entries if entry.get(key) not in names]

@@ -3,6 +3,7 @@
 It follows Connect's published API. It was never compared with a real server.
 """
 
+import json
 import random
 import re
 import ssl
@@ -10,10 +11,9 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from ophooks.base.formats import Json
-from ophooks.commands.demo import connect_writes
 from ophooks.commands.demo.account import Account
 from ophooks.commands.demo.loopback import LoopbackServer, Reply
 
@@ -26,6 +26,7 @@ _ROUTES = {
 }
 _WRITES = {("POST", "items"): "create", ("PATCH", "item"): "update", ("PUT", "item"): "update"}
 _FILTER = re.compile(r'(?:name|title) eq "(.*)"')
+_VALUE = re.compile(r"/fields/([^/]+)/value")
 _NOT_LISTED = ("fields", "files", "sections")
 _LONGEST_HANG_SECONDS = 120
 
@@ -38,9 +39,7 @@ class Fault:
     """
 
     act: int | bytes | Literal["hang", "delay", "trickle", "cut"]
-    route: str | None = (
-        None  # One of health, vaults, items, item, file, create, update. None is all.
-    )
+    route: str | None = None  # health, vaults, items, item, file, create or update. None is all.
     about: str = ""  # Only where the path has this ID.
     seconds: float = 0  # For "delay".
 
@@ -48,7 +47,9 @@ class Fault:
 class ConnectStandIn:
     def __init__(self, account: Account, token: str, tls: ssl.SSLContext | None = None) -> None:
         self.account = account
-        self._written = account  # Also while a test has reads served from an old copy.
+        self._written = (
+            account  # Writes go here even if a test replaces `account` with an old copy.
+        )
         self.token = token
         self.server = LoopbackServer(self._answer, tls, self._answer)
         self.requests: list[tuple[str, str]] = []
@@ -84,12 +85,12 @@ class ConnectStandIn:
     ) -> Reply:
         url, recovered = urlsplit(target), self._recovered
         matches = ((name, pattern.fullmatch(url.path)) for name, pattern in _ROUTES.items())
-        route, found = next(((name, found) for name, found in matches if found), ("other", None))
+        route, match = next(((name, match) for name, match in matches if match), ("other", None))
         if method != "GET":
             route = _WRITES.get((method, route), "other")
         self.requests.append((route, url.path))
-        faults = (one for one in self._faults if one.route in (None, route))
-        fault = next((one for one in faults if one.about in url.path), None)
+        faults = (fault for fault in self._faults if fault.route in (None, route))
+        fault = next((fault for fault in faults if fault.about in url.path), None)
         act = fault.act if fault else None
         if fault and act in ("hang", "delay"):
             recovered.wait(fault.seconds if act == "delay" else _LONGEST_HANG_SECONDS)
@@ -102,11 +103,11 @@ class ConnectStandIn:
             reply = Reply.json({"name": "stand-in", "version": "1.7.1", "dependencies": parts})
         elif authorization != f"Bearer {self.token}":
             return _error(401)
-        elif route == "other" or not found:
+        elif route == "other" or not match:
             reply = _error(404)
         else:
             with self.account.lock:
-                ids = found.groups()
+                ids = match.groups()
                 reply = self._write(method, body, *ids) if body else self._serve(url.query, *ids)
         reply = replace(reply, headers={**reply.headers, "1Password-Connect-Version": "1.7.1"})
         if act == "trickle":
@@ -120,8 +121,21 @@ class ConnectStandIn:
             return _error(404)
         if len(body) > self.max_write_bytes:
             return _error(413)
-        saved = connect_writes.apply(self._written, method, vault_id, item_id, body)
-        return Reply.json(self._trimmed(saved)) if saved else _error(400)
+        before = self._written.items.get(item_id)
+        try:
+            sent = json.loads(body)
+            if method == "PATCH" and before:
+                content = {"fields": _patched(before["fields"], sent)}
+            else:
+                content = {"fields": [], "tags": []} | sent
+                if content["vault"]["id"] != vault_id or not content["category"]:
+                    return _error(400)
+        except (ValueError, LookupError, TypeError):
+            return _error(400)
+        saved = self._written.write(vault_id, item_id, content)
+        # Connect's reply to an update has the version from before it.
+        saved = saved | {"version": before["version"]} if before else saved
+        return Reply.json(self._trimmed(saved))
 
     def _serve(self, query: str, vault_id: str = "", item_id: str = "", file_id: str = "") -> Reply:
         if not vault_id:
@@ -163,10 +177,10 @@ class ConnectStandIn:
 
 
 def _filtered(entries: list[Json], key: str, query: str) -> list[Json]:
-    found = _FILTER.fullmatch(parse_qs(query).get("filter", [""])[0])
-    if found is None:
+    match = _FILTER.fullmatch(parse_qs(query).get("filter", [""])[0])
+    if match is None:
         return entries
-    title = found[1].lower()
+    title = match[1].lower()
     return [entry for entry in entries if entry[key].lower() == title]
 
 
@@ -178,3 +192,20 @@ def _trickle(body: bytes, recovered: threading.Event) -> Iterator[bytes]:
 
 def _error(status: int) -> Reply:
     return Reply.json({"status": status, "message": "The stand-in says no."}, status)
+
+
+def _patched(before: list[Json], operations: Any) -> list[Json]:
+    """Return an item's fields after a JSON Patch."""
+    fields = {field["id"]: field for field in before}
+    for operation in operations:
+        verb, path, value = operation["op"], operation["path"], operation["value"]
+        if (verb, path) == ("add", "/fields") and value["id"] not in fields:
+            fields[value["id"]] = value
+        elif verb in ("add", "replace") and (match := _VALUE.fullmatch(path)):
+            field_id = unquote(match[1])
+            if verb == "replace" and not fields[field_id].get("value"):
+                raise ValueError("JSON Patch replaces only what exists")
+            fields[field_id] = fields[field_id] | {"value": value}
+        else:
+            raise ValueError("not an operation that ophooks sends")
+    return list(fields.values())

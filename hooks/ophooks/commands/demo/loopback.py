@@ -31,10 +31,7 @@ Write = Callable[[str, str, str, bytes], Reply]
 
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 128
-    answer: Answer
-    write: Write | None
-    open_connections: set[socket.socket]
-    accepted: int = 0
+    owner: "LoopbackServer"
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Ignore the error: clients are expected to hang up on a stand-in with a fault."""
@@ -46,22 +43,20 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Listener
 
     def handle(self) -> None:
-        self.server.accepted += 1
-        self.server.open_connections.add(self.connection)
+        self.server.owner.connections += 1
+        self.server.owner.open_connections.add(self.connection)
         try:
             super().handle()
         finally:
-            self.server.open_connections.discard(self.connection)
+            self.server.owner.open_connections.discard(self.connection)
 
     def do_GET(self) -> None:
-        self._send(self.server.answer(self.path, self.headers.get("Authorization", "")))
+        self._send(self.server.owner.answer(self.path, self.headers.get("Authorization", "")))
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        write, authorization = self.server.write, self.headers.get("Authorization", "")
-        self._send(
-            write(self.path, authorization, self.command, body) if write else Reply(501, b"")
-        )
+        authorization = self.headers.get("Authorization", "")
+        self._send(self.server.owner.write(self.path, authorization, self.command, body))
 
     do_PUT = do_PATCH = do_DELETE = do_POST  # noqa: N815
 
@@ -84,8 +79,10 @@ class LoopbackServer:
     def __init__(
         self, answer: Answer, tls: ssl.SSLContext | None = None, write: Write | None = None
     ) -> None:
-        self._write = write
-        self._answer = answer
+        self.answer = answer
+        self.write = write or (lambda *_: Reply(501, b""))
+        self.connections = 0  # How many it has accepted.
+        self.open_connections: set[socket.socket] = set()
         self._tls = tls
         self._port = 0
         self._listener: _Listener | None = None
@@ -98,17 +95,11 @@ class LoopbackServer:
     def is_running(self) -> bool:
         return self._listener is not None
 
-    @property
-    def connections(self) -> int:
-        """How many were accepted since the last start."""
-        return self._listener.accepted if self._listener else 0
-
     def start(self) -> None:
         if self._listener:
             return
         listener = self._listener = _Listener(("127.0.0.1", self._port), _Handler)
-        listener.answer, listener.write = self._answer, self._write
-        listener.open_connections = set()
+        listener.owner = self
         self._port = listener.server_port
         if self._tls:
             listener.socket = self._tls.wrap_socket(listener.socket, server_side=True)
@@ -120,7 +111,7 @@ class LoopbackServer:
         listener, self._listener = self._listener, None
         listener.shutdown()
         listener.server_close()
-        for connection in list(listener.open_connections):
+        for connection in list(self.open_connections):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 

@@ -18,7 +18,7 @@ def get(hooks, path="", token=CONNECT_TOKEN, timeout=None):
 
 
 def titles(hooks, query=""):
-    return tuple(one["title"] for one in get(hooks, f"/{hooks.vault}/items{query}").json())
+    return tuple(item["title"] for item in get(hooks, f"/{hooks.vault}/items{query}").json())
 
 
 def test_the_stand_in_checks_the_token_and_counts_every_request(hooks):
