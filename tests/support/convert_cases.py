@@ -51,10 +51,10 @@ def external(metadata=None, **spec):
 
 def extract(key, *rewrites, **options):
     steps = [
-        {"transform": {"template": one}}
-        if isinstance(one, str)
-        else {"regexp": {"source": one[0], "target": one[1]}}
-        for one in rewrites
+        {"transform": {"template": rewrite}}
+        if isinstance(rewrite, str)
+        else {"regexp": {"source": rewrite[0], "target": rewrite[1]}}
+        for rewrite in rewrites
     ]
     return {"extract": {"key": key, **options}} | ({"rewrite": steps} if steps else {})
 
@@ -89,7 +89,9 @@ def converted(*objects, options=()):
 
 
 def in_bytes(data):
-    return {key: one if isinstance(one, bytes) else one.encode() for key, one in data.items()}
+    return {
+        key: value if isinstance(value, bytes) else value.encode() for key, value in data.items()
+    }
 
 
 APP = {"user": "ada", "password": "first", "API_Key": "k", "empty": "", "awkward": AWKWARD}

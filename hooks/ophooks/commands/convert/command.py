@@ -2,16 +2,10 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from ophooks.commands.inputs import files
-from ophooks.commands.inputs.files import or_standard_input
-
-if TYPE_CHECKING:
-    from ophooks.commands.convert.stores import Options
-
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -58,47 +52,45 @@ def convert(
       1  something was left as it is
       2  a path could not be read or written
     """
-    from ophooks.commands.convert import converting, reporting, rewriting, scanning
-    from ophooks.commands.inputs.files import gather
+    from ophooks.commands.convert import eso_objects, manual_steps, output
+    from ophooks.commands.convert.catalog import CONNECT, SDK, Catalog
+    from ophooks.commands.convert.converter import Converter
 
-    paths = or_standard_input(paths)
+    paths = files.or_standard_input(paths)
     if in_place and "-" in paths:
         raise click.UsageError("--in-place needs files or folders, not standard input.")
-    options = _options(vaults, provider, vault_file)
-    scanned = map(scanning.scan, gather(paths, exclude, repository=False))
-    files = [file for file in scanned if file.found or file.remarks or file.config_maps]
-    run = converting.Run(files, options, in_place=in_place)
-    results = [run.convert(file) for file in files]
-    for line in reporting.remarks(results):
-        click.echo(line, err=True)
-
-    policy = reporting.policy(results, run.variables)
-    if write_policy:
-        rewriting.write_policy(write_policy, policy)
-    for result in results:
-        source = result.file.source
-        if not in_place:
-            click.echo("".join(result.texts).encode(), nl=False)
-        elif result.edits and source.path:
-            rewriting.write(source.path, source.content, result.edits)
-    comments = reporting.comments(results, "" if write_policy else policy, run.variables)
-    click.echo(comments.encode(), nl=False)
-    click.echo(reporting.summary(results), err=True)
-    sys.exit(1 if reporting.count_left(results) else 0)
-
-
-def _options(vaults: tuple[str, ...], provider: str | None, vault_file: Path | None) -> "Options":
-    from ophooks.commands.convert import stores
-
-    by_store: dict[str, str] = {}
-    for text in vaults:
-        store, _, vault = text.partition("=") if "=" in text else ("", "", text)
-        if not vault or by_store.setdefault(store, vault) != vault:
-            raise click.UsageError("Give --vault one VAULT, and one STORE=VAULT for each store.")
-    providers = {"connect": stores.CONNECT, "sdk": stores.SDK}
-    snapshot = None
+    by_store, snapshot = _vaults_by_store(vaults), None
     if vault_file:
         from ophooks.commands.render import vault_files
 
         snapshot = vault_files.load(vault_file)
-    return stores.Options(by_store, providers.get(provider or ""), snapshot)
+    scanned = map(eso_objects.scan, files.gather(paths, exclude, repository=False))
+    relevant = [file for file in scanned if file.objects or file.diagnostics or file.config_maps]
+    providers = {"connect": CONNECT, "sdk": SDK}
+    catalog = Catalog(relevant, by_store, providers.get(provider or ""), snapshot)
+    converter = Converter(relevant, catalog, in_place=in_place)
+    changes = [(file.source, converter.convert(file)) for file in relevant]
+    for message in converter.messages:
+        click.echo(message, err=True)
+
+    policy = manual_steps.policy_yaml(converter.rules, converter.pushes, catalog.variables)
+    if write_policy:
+        output.write_policy(write_policy, policy)
+        policy = ""
+    for source, edits in changes:
+        if in_place and edits and source.path:
+            output.edit_file(source.path, source.content, edits)
+    manifests = "" if in_place else "".join(converter.documents)
+    comments = manual_steps.as_comments(converter.pushes, policy, catalog.variables)
+    click.echo((manifests + comments).encode(), nl=False)
+    click.echo(converter.summary(), err=True)
+    sys.exit(1 if converter.left else 0)
+
+
+def _vaults_by_store(options: tuple[str, ...]) -> dict[str, str]:
+    by_store: dict[str, str] = {}
+    for text in options:
+        store, _, vault = text.partition("=") if "=" in text else ("", "", text)
+        if not vault or by_store.setdefault(store, vault) != vault:
+            raise click.UsageError("Give --vault one VAULT, and one STORE=VAULT for each store.")
+    return by_store

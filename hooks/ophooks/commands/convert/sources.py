@@ -1,17 +1,20 @@
-"""Read an ExternalSecret's dataFrom and data: the layers of values, of which a later one wins."""
+"""Read an ExternalSecret's dataFrom and data as layers of values, of which a later one wins."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ophooks.base.formats import Json
-from ophooks.commands.convert import passwords, rewrites, stores
-from ophooks.commands.convert.parts import Key, Part
-from ophooks.commands.convert.passwords import Password
-from ophooks.commands.convert.rewrites import Renaming
-from ophooks.commands.convert.stores import Known, Store
+from ophooks.base.problems import quoted
+from ophooks.commands.convert import key_rewrites
+from ophooks.commands.convert.catalog import SDK, Catalog, Store
+from ophooks.commands.convert.eso_objects import Key, Part
+from ophooks.commands.convert.key_rewrites import Renaming
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import ItemPath
+from ophooks.resources.generators import MAX_LENGTH
 
+_SYMBOLS = '~!@#$%^&*()_+`-={}|[]\\:"<>?,./'
 _DECODINGS = {
     "None": (),
     "Base64": ("base64decode",),
@@ -21,6 +24,20 @@ _REMOTE = (
     *("key", "property", "version", "metadataPolicy"),
     *("conversionStrategy", "decodingStrategy", "nullBytePolicy"),
 )
+
+
+@dataclass(frozen=True)
+class Password:
+    """The settings of a Password generator, in the terms of a StringSecret's field."""
+
+    keys: tuple[str, ...]
+    length: str
+    characters: str = ""
+    encoding: str = ""
+
+    def as_field(self, key: str) -> Json:
+        rule = {"length": self.length, "characters": self.characters, "encoding": self.encoding}
+        return {"fieldName": key} | {name: text for name, text in rule.items() if text}
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,7 @@ class WholeItem:
             "decode": "Base64" if self.decodes else None,
             "exclude": ["notesPlain"] if is_written and not self.has_notes else None,
         }
-        path: Json = {Key.of("itemPath", self.at.line): str(self.path)}
+        path: Json = {Key("itemPath", self.at.line): str(self.path)}
         return path | {name: value for name, value in options.items() if value}
 
 
@@ -53,7 +70,7 @@ class OneField:
     label: str  # From the SDK provider, it may start with a section.
     filters: tuple[str, ...]
     is_label: bool  # It is exactly the label of a field, or of a Document's file.
-    may_lack: bool = False
+    may_lack: bool = False  # The item need not have the field.
 
 
 @dataclass(frozen=True)
@@ -66,10 +83,12 @@ class Generated:
 Layer = WholeItem | OneField | Generated
 
 
-def layers(spec: Part, known: Known, namespace: str) -> Iterator[Layer]:
+def read_layers(spec: Part, catalog: Catalog, namespace: str) -> Iterator[Layer]:
     def store(entry: Part) -> Store:
         own = entry["sourceRef"]["storeRef"]
-        return known.store((own if own else spec["secretStoreRef"]).only("name", "kind"), namespace)
+        return catalog.store(
+            (own if own else spec["secretStoreRef"]).only("name", "kind"), namespace
+        )
 
     for entry in spec["dataFrom"].entries():
         entry.only("extract", "find", "rewrite", "sourceRef")
@@ -79,40 +98,41 @@ def layers(spec: Part, known: Known, namespace: str) -> Iterator[Layer]:
         if bool(generator) == bool(entry["extract"]):
             raise entry.refused("must have one of extract and a generator.")
         if generator:
-            password = passwords.find(generator, known, namespace)
-            renamed = [rewrites.of_key(entry["rewrite"], key) for key in password.keys]
+            password = _find_password(generator, catalog, namespace)
+            renamed = [key_rewrites.rewrite_key(entry["rewrite"], key) for key in password.keys]
             if len(set(renamed)) < len(renamed):
                 raise entry["rewrite"].refused("gives two passwords the same key.")
             yield from (Generated(entry, key, password) for key in renamed)
         else:
-            yield _extract(entry, store(entry), known)
+            yield _extract(entry, store(entry), catalog)
     for entry in spec["data"].entries():
         entry.only("secretKey", "remoteRef", "sourceRef")["sourceRef"].only("storeRef")
-        yield _datum(entry, store(entry), known)
+        yield _datum(entry, store(entry), catalog)
 
 
-def _extract(entry: Part, store: Store, known: Known) -> Layer:
+def _extract(entry: Part, store: Store, catalog: Catalog) -> Layer:
     remote = _checked(entry["extract"])
-    path = known.path(store, remote["key"].required(), remote["key"])
+    path = catalog.item_path(store, remote["key"].required(), remote["key"])
     if not entry["rewrite"]:
         remote["conversionStrategy"].choice("Default")
     if not remote["property"]:
         decodes = remote["decodingStrategy"].choice("None", "Base64") == "Base64"
-        renaming = rewrites.of_all_keys(entry["rewrite"])
-        return WholeItem(entry, path, renaming, decodes, has_notes=store.provider != stores.SDK)
+        renaming = key_rewrites.as_renaming(entry["rewrite"])
+        return WholeItem(entry, path, renaming, decodes, has_notes=store.provider != SDK)
     label, is_label = _label(remote["property"])
-    key = rewrites.of_key(entry["rewrite"], label) if entry["rewrite"] else keys.underscored(label)
+    rewrite = entry["rewrite"]
+    key = key_rewrites.rewrite_key(rewrite, label) if rewrite else keys.underscored(label)
     return OneField(entry, key, path, label, _decoding(remote), is_label, may_lack=True)
 
 
-def _datum(entry: Part, store: Store, known: Known) -> OneField:
+def _datum(entry: Part, store: Store, catalog: Catalog) -> OneField:
     remote, key = _checked(entry["remoteRef"]), entry["secretKey"].required()
     title = remote["key"].required()
     if store.provider is None and "/" in title:
         raise remote["key"].refused(
             "is a title for Connect, and ITEM/FIELD for the SDK. Add the store, or give --provider."
         )
-    if store.provider == stores.SDK:
+    if store.provider == SDK:
         title, _, label = title.removeprefix("/").partition("/")
         if not (title and label):
             raise remote["key"].refused("must be ITEM/FIELD or ITEM/SECTION/FIELD for this store.")
@@ -121,7 +141,7 @@ def _datum(entry: Part, store: Store, known: Known) -> OneField:
         is_label = False
     else:
         label, is_label = _label(remote["property"])
-    path = known.path(store, title, remote["key"])
+    path = catalog.item_path(store, title, remote["key"])
     return OneField(entry, key, path, label, _decoding(remote), is_label)
 
 
@@ -142,3 +162,40 @@ def _label(part: Part) -> tuple[str, bool]:
     if not label or "/" in label:
         raise part.refused("has a slash, which a name in our templates cannot have.")
     return label, label == text
+
+
+def _find_password(reference: Part, catalog: Catalog, namespace: str) -> Password:
+    kind = reference.only("apiVersion", "kind", "name")["kind"].required()
+    if kind not in ("Password", "ClusterGenerator"):
+        raise reference.refused(f"is a {kind}. Of the generators, only Password has an equivalent.")
+    if password := catalog.find(reference, kind, namespace, _read_password):
+        return password
+    name = quoted(reference["name"].text())
+    raise reference.refused(f"names the {kind} {name}, which is not in the input. Add its file.")
+
+
+def _read_password(manifest: Part) -> Password:
+    spec = manifest["spec"]
+    if manifest["kind"].text() == "ClusterGenerator":
+        spec["kind"].choice("Password")
+        spec = spec["generator"]["passwordSpec"]
+    spec.only(
+        *("length", "digits", "symbols", "symbolCharacters"),
+        *("noUpper", "allowRepeat", "encoding", "secretKeys"),
+    )
+    length = spec["length"].number(0) or 24
+    digits, symbols = (spec[name].number(length // 4) for name in ("digits", "symbols"))
+    if not (0 < length <= MAX_LENGTH and min(digits, symbols, length - digits - symbols) >= 0):
+        raise spec["length"].refused(f"must be from its digits and symbols up to {MAX_LENGTH}.")
+    keys = tuple(key.required() for key in spec["secretKeys"].entries()) or ("password",)
+    encoding = spec["encoding"].choice("raw", "base64", "base64url", "base32", "hex")
+    if encoding != "raw":
+        return Password(keys, f"{length}B", encoding=encoding)
+    letters = "a-z" if spec["noUpper"] else "a-zA-Z"
+    characters = (letters if digits + symbols < length else "") + ("0-9" if digits else "")
+    if symbols:
+        stated = spec.variables.restore(spec["symbolCharacters"].text() or _SYMBOLS)
+        # At the end, "-" makes no range, and "$" starts no variable of Flux's.
+        characters += "".join(dict.fromkeys(re.sub("[$-]", "", stated)))
+        characters += "".join(symbol for symbol in "$-" if symbol in stated)
+    return Password(keys, str(length), characters)

@@ -178,7 +178,7 @@ spec:
     assert in_place(path).exit_code == 0
     after = path.read_text()
     comments = re.findall(r"# \w+ \d+\.", before)
-    assert [one for one in comments if after.count(one) != 1] == []
+    assert [comment for comment in comments if after.count(comment) != 1] == []
     assert yaml.safe_load(after)["spec"]["data"] == {"NEXT": "{{ user }}", "FILE": "# in a value"}
     assert "# in a template\n" in after
     assert "\n# refreshInterval: 1h # beside 5.\n" in after
@@ -285,7 +285,7 @@ def test_a_template_is_copied_from_its_config_map(tmp_path, file, text, options,
         return
     assert yaml.safe_load(result.stdout)["spec"]["data"] == {"app.ini": "u={{ user }} ${X}\n"}
     built = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "tpl"}}
-    same, other = (built | {"data": {"app.ini": one}} for one in (text, ""))
+    same, other = (built | {"data": {"app.ini": content}} for content in (text, ""))
     assert convert(store(), manifest, same).stdout == result.stdout
     assert "differs between" in convert(store(), manifest, same, other).stderr
 

@@ -64,7 +64,7 @@ def test_any_text_between_actions_stays_as_it_is(hooks, seed):
         f"k{n}": ["".join(rng.choices(pieces, k=rng.randrange(5))) for _ in "ab"] for n in range(40)
     }
     data = {
-        key: "{{ .user }}".join(one.replace("{", '{{ "{" }}') for one in pair)
+        key: "{{ .user }}".join(text.replace("{", '{{ "{" }}') for text in pair)
         for key, pair in texts.items()
     }
     spec = spec_of(dataFrom=APP, target={"template": {"data": data}})
@@ -81,8 +81,8 @@ def test_any_text_between_actions_stays_as_it_is(hooks, seed):
 def test_a_rewrite_of_some_labels_is_converted_for_the_keys_that_it_is_exact_for(
     hooks, source, target, in_python, left
 ):
-    keys = ["".join(one) for size in (1, 2) for one in itertools.product("abX", repeat=size)]
-    labels = ["".join(one) for size in (1, 2, 3) for one in itertools.product("ab", repeat=size)]
+    keys = ["".join(word) for size in (1, 2) for word in itertools.product("abX", repeat=size)]
+    labels = ["".join(word) for size in (1, 2, 3) for word in itertools.product("ab", repeat=size)]
     hooks.account.add_item(hooks.vault, "app", {label: f"<{label}>" for label in labels})
     from_eso = {re.sub(source, in_python, label): f"<{label}>" for label in labels}
     entry = extract("app", (source, target))
@@ -215,7 +215,7 @@ def test_a_cluster_external_secret_becomes_a_cluster_item():
     stated = {"externalSecretName": "pull", "externalSecretMetadata": labels}
     both = converted(store(), cluster(namespaces=["a"], namespaceSelector=selector, **stated))
     template = {"template": {"metadata": {"name": "pull", **labels}, "spec": item}}
-    assert {one["metadata"]["name"]: one["spec"] for one in both} == {
+    assert {manifest["metadata"]["name"]: manifest["spec"] for manifest in both} == {
         "app": {"namespaces": ["a"]} | template,
         "app-2": {"namespaceSelector": selector} | template,
     }
@@ -295,7 +295,7 @@ def test_a_manifest_of_any_shape_is_converted_or_left(seed):
         if rng.random() < 0.03:
             return rng.choice(junk)
         if isinstance(value, dict):
-            return {key: spoilt(one) for key, one in value.items()}
+            return {key: spoilt(entry) for key, entry in value.items()}
         return list(map(spoilt, value)) if isinstance(value, list) else value
 
     conditions = [{"namespaceSelector": {"matchLabels": {"a": "b"}}, "namespaces": ["a"]}]
@@ -303,6 +303,6 @@ def test_a_manifest_of_any_shape_is_converted_or_left(seed):
     whole += [external({"annotations": {"a": "b"}}, dataFrom=[generated("A")])]
     specs = [spec for spec, _ in list(cases.CASES.values())[-16:]]
     for _ in range(15):
-        objects = [*whole, *(external(**one) for one in rng.sample(specs, 3))]
+        objects = [*whole, *(external(**entry) for entry in rng.sample(specs, 3))]
         result = convert(*map(spoilt, objects))
         assert result.exit_code == ("error:" in result.stderr)

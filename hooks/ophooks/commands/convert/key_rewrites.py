@@ -1,4 +1,4 @@
-"""ESO's rewrite of keys: applied to a key that is known, or put as a prefix and replacements."""
+"""ESO's dataFrom[].rewrite: applied to a known key, or translated to a prefix and replacements."""
 
 import re
 import string
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ophooks.commands.convert import go_templates
-from ophooks.commands.convert.expressions import Slot, Text, Vars
-from ophooks.commands.convert.parts import Part, Unconvertible
+from ophooks.commands.convert.eso_objects import Part, template_error
+from ophooks.commands.convert.go_templates import Slot, Text, Vars
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.templates.filters import Filter
 
@@ -15,7 +15,7 @@ _MAX_PATTERN_LENGTH = 200
 _MAX_KEY_LENGTH = 253
 _MAX_REPEATS = 3
 _CLASS = r"\[\^?(?:[^][\\]|\\[-.\\/wWsSdD])+\]"
-# What RE2 and Python read alike, and Python cannot get lost in: no group is repeated.
+# What RE2 and Python read alike. No group may be repeated, to limit Python's backtracking.
 _PORTABLE = re.compile(
     rf"(?:(?:{_CLASS}|\\[-.\\/wWsSdD]|[^][\\(){{}}*+?|^$])[*+?]?\??"
     r"|\((?:\?:|\?P<\w+>)?|\)\??|[|^$])*"
@@ -50,7 +50,7 @@ class Renaming:
             raise steps.entries()[0].refused(_NOT_PLAIN)
 
 
-def of_key(steps: Part, key: str) -> str:
+def rewrite_key(steps: Part, key: str) -> str:
     for step in steps.entries():
         if has_variable(key) or len(key) > _MAX_KEY_LENGTH:
             raise step.refused("rewrites a key that has a variable, or is too long.")
@@ -61,8 +61,9 @@ def of_key(steps: Part, key: str) -> str:
     return key
 
 
-def of_all_keys(steps: Part) -> Renaming:
-    if len(steps.entries()) == 1 and (narrow := _of_some_keys(*steps.entries())):
+def as_renaming(steps: Part) -> Renaming:
+    """Return the prefix and replacements that do to any key what the steps do."""
+    if len(steps.entries()) == 1 and (narrow := _partial_renaming(*steps.entries())):
         return narrow
     renaming = Renaming()
     for step in steps.entries():
@@ -85,19 +86,19 @@ def of_all_keys(steps: Part) -> Renaming:
     return renaming
 
 
-def _of_some_keys(step: Part) -> Renaming | None:
+def _partial_renaming(step: Part) -> Renaming | None:
     """Return a replacement for "^label$" or "(text.*)", which differs from it only on some keys."""
     if _is_transform(step):
         return None
     pattern, target = _pattern(step), _target(step)
     if has_variable(target):
         return None
-    if found := _ONE_LABEL.fullmatch(pattern.pattern):
-        old, new = found[1], _substituted(pattern, target, found[1])
+    if match := _ONE_LABEL.fullmatch(pattern.pattern):
+        old, new = match[1], _substituted(pattern, target, match[1])
         # The replacement also changes a longer label that has the text.
         inexact = f"{old}|.{re.escape(new)}|{re.escape(new)}."
-    elif found := _TEXT_AND_REST.fullmatch(pattern.pattern):
-        old = found[1]
+    elif match := _TEXT_AND_REST.fullmatch(pattern.pattern):
+        old = match[1]
         new, end, rest = _substituted(pattern, target, f"{old}\0").partition("\0")
         if rest or not (end and new.endswith(old)):
             return None
@@ -114,22 +115,22 @@ def _effect(step: Part) -> tuple[str, tuple[tuple[str, str], ...], bool]:
         match ("", *_transformed(step))[-3:]:
             case ("", Slot("value", written)) | ("", str(), Slot("value", written)) as parts:
                 filters = list(map(Filter.parse, written))
-                if all(one.name == "replace" for one in filters):
-                    pairs = [(one.texts[0].decode(), one.texts[1].decode()) for one in filters]
+                if all(call.name == "replace" for call in filters):
+                    pairs = [(call.texts[0].decode(), call.texts[1].decode()) for call in filters]
                     return "".join(map(str, parts[:-1])), tuple(pairs), False
         raise step.refused(_NOT_PLAIN)
     pattern, target = _pattern(step), _target(step)
     source = pattern.pattern
     if source == "^" or _WHOLE_KEY.fullmatch(source):
-        prefix, found, rest = _substituted(pattern, target, "\0").partition("\0")
-        if found and not rest:
+        prefix, has_key, rest = _substituted(pattern, target, "\0").partition("\0")
+        if has_key and not rest:
             return prefix, (), False
     elif "$" in target:
         pass
     elif _LITERAL.fullmatch(source):
         return "", ((source.replace("\\", ""), target),), False
     elif _ONE_CHARACTER.fullmatch(source) and target == "_" and not pattern.search(_ALPHANUMERIC):
-        return "", tuple((one, "_") for one in ".-" if pattern.match(one)), True
+        return "", tuple((sign, "_") for sign in ".-" if pattern.match(sign)), True
     raise step.refused(_NOT_PLAIN)
 
 
@@ -145,17 +146,14 @@ def _is_transform(step: Part) -> bool:
 def _transformed(step: Part) -> Text:
     def lookup(name: str, _may_lack: bool) -> Text:
         if name != _KEY.source:
-            raise Unconvertible("may use only .value.")
+            raise template_error("may use only .value.")
         return (_KEY,)
 
     template = step["transform"].only("template")["template"]
-    text = template.required()
-    try:
-        parts = go_templates.run(text, lookup, Vars())
-    except Unconvertible as error:
-        raise template.refused(error.message) from None
+    with template.as_subject():
+        parts = go_templates.evaluate(template.required(), lookup, Vars())
     for slot in (part for part in parts if isinstance(part, Slot)):
-        is_plain = all(one.startswith(("replace", "upper", "lower")) for one in slot.filters)
+        is_plain = all(name.startswith(("replace", "upper", "lower")) for name in slot.filters)
         if slot.source != _KEY.source or not is_plain:
             raise template.refused("does more than to replace text and change its letter case.")
     return parts
@@ -175,7 +173,7 @@ def _target(step: Part) -> str:
     target = step["regexp"]["target"].text()
     for name in _pattern(step).groupindex:
         target = target.replace(step.variables.hide(f"${{{name}}}"), f"${{{name}}}")
-    if any(has_variable(found[0]) for found in _GROUP.finditer(target)):
+    if any(has_variable(group[0]) for group in _GROUP.finditer(target)):
         raise step.refused("has a variable right after a group's name.")
     return target
 
@@ -197,11 +195,11 @@ def _pattern(step: Part) -> re.Pattern[str]:
 def _substituted(pattern: re.Pattern[str], target: str, key: str) -> str:
     """Replace as Go does, which skips an empty match that follows another match."""
     result, done, position, last_end = "", 0, 0, -1
-    while position <= len(key) and (found := pattern.search(key, position)):
-        if found.end() != last_end:
-            result += key[done : found.start()] + _expanded(found, target)
-            done = last_end = found.end()
-        position = max(found.end(), position + 1)
+    while position <= len(key) and (match := pattern.search(key, position)):
+        if match.end() != last_end:
+            result += key[done : match.start()] + _expanded(match, target)
+            done = last_end = match.end()
+        position = max(match.end(), position + 1)
     return result + key[done:]
 
 
@@ -209,8 +207,8 @@ def _expanded(match: re.Match[str], target: str) -> str:
     groups = {str(number): text for number, text in enumerate((match[0], *match.groups()))}
     groups |= match.groupdict()
 
-    def group(found: re.Match[str]) -> str:
-        name = found[1] or found[2]
+    def group(reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
         return (groups.get(name) or "") if name else "$"
 
     return _GROUP.sub(group, target)

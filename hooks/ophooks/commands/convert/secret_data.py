@@ -1,13 +1,14 @@
-"""Say in our fields where each key of the Secret comes from."""
+"""Express where each key of the Secret comes from in our fields: itemPath, from, include, data."""
 
 import re
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
-from ophooks.commands.convert import expressions, go_templates
-from ophooks.commands.convert.expressions import Slot, Text, Vars
-from ophooks.commands.convert.parts import Key, Part, Unconvertible
+from ophooks.commands.convert import go_templates
+from ophooks.commands.convert.eso_objects import Key, Part, template_error
+from ophooks.commands.convert.go_templates import Slot, Text, Vars
 from ophooks.commands.convert.sources import Generated, Layer, OneField, WholeItem
+from ophooks.commands.diagnostics import DiagnosticError
 from ophooks.commands.inputs.variables import may_equal, may_start_with
 
 # What a name in a placeholder, or a part of a reference, cannot have.
@@ -15,35 +16,29 @@ _NOT_A_NAME = re.compile(r"[?|${}\n]|^\s|\s$|://")
 _NOT_SHORT = re.compile(r"""^[."'`]|^-\s|\s-$""")
 
 
-class Values:
-    """The keys of one ExternalSecret."""
+class SecretData:
+    """The keys of one ExternalSecret: those of its template, and perhaps those of its layers."""
 
     def __init__(
         self, layers: list[Layer], stated: dict[Key, Part], *, writes_layers: bool
     ) -> None:
         self._layers = layers
-        self._items = [one for one in layers if isinstance(one, WholeItem)]
-        self._generated = [one for one in layers if isinstance(one, Generated)]
+        self._items = [layer for layer in layers if isinstance(layer, WholeItem)]
+        self.generates = any(isinstance(layer, Generated) for layer in layers)
+        self.reads_items = any(not isinstance(layer, Generated) for layer in layers)
         self._vars = Vars()
         self._short_names: set[str] = set()  # Those that are looked up in whole items.
         self._prefixes: dict[str, str] = {}  # For the paths of items that no reference can name.
         self._read: set[int] = set()  # The index of each field or password that gives a value.
-        self._own = self._own_path()
+        self._own_path = self._choose_own_path()
         self._uses_own = False
         self._writes_layers = writes_layers
         self._data: dict[str, Text] = {}
         for layer in layers if self._writes_layers else ():
             if not isinstance(layer, WholeItem) and layer.key not in stated:
-                key = Key.of(layer.key, layer.at.line)
-                try:
-                    self._data[key] = self._lookup(key, False)
-                except Unconvertible as error:
-                    raise error if error.line else layer.at.refused(error.message) from None
-        self._data |= {key: self._run(key, part) for key, part in stated.items()}
-
-    @property
-    def is_generated(self) -> bool:
-        return bool(self._generated)
+                with layer.at.as_subject():
+                    self._data[Key(layer.key, layer.at.line)] = self._lookup(layer.key, False)
+        self._data |= {key: self._evaluate(key, part) for key, part in stated.items()}
 
     def unused(self) -> list[Part]:
         """Return the entries of data and dataFrom of which nothing is left in the result."""
@@ -53,63 +48,63 @@ class Values:
             for index, layer in enumerate(self._layers)
             if (has_items if isinstance(layer, WholeItem) else index in self._read)
         }
-        return [one.at for one in self._layers if one.at.path not in used]
+        return [layer.at for layer in self._layers if layer.at.path not in used]
 
     def fixed_text(self, part: Part) -> str:
         """Return the value of a label or annotation, which for us is no template."""
-        text = expressions.constant(self._run("", part))
+        text = go_templates.constant(self._evaluate("", part))
         if text is None:
             raise part.refused("is a template, and we put no value in a Secret's metadata.")
         return text
 
     def spec(self) -> Json:
-        """Return the fields that decide the data. Only a generator's have "fields"."""
+        """Return the fields of the spec that decide the data."""
         for item in self._items:
             read = None if self._writes_layers else self._short_names
             item.renaming.check(item.at["rewrite"], read)
         includes = self._items if self._writes_layers else []
-        lookups = self._items if self._short_names and not self._own else []
-        own_key = Key.of("itemPath", self._items[0].at.line if self._items else 0)
+        lookups = self._items if self._short_names and not self._own_path else []
+        own_key = Key("itemPath", self._items[0].at.line if self._items else 0)
         spec: Json = {
-            own_key: self._own if self._uses_own else None,
-            "from": [one.as_entry(is_written=False) for one in lookups]
+            own_key: self._own_path if self._uses_own else None,
+            "from": [item.as_entry(is_written=False) for item in lookups]
             + [{"itemPath": path, "prefix": prefix} for path, prefix in self._prefixes.items()],
-            "include": [one.as_entry(is_written=True) for one in includes],
+            "include": [item.as_entry(is_written=True) for item in includes],
         }
         if any(name.startswith(tuple(self._prefixes.values())) for name in self._short_names):
-            raise Unconvertible("An item's title has a character that a reference cannot have.")
-        if not self._data and [len(one) for one in spec["include"]] == [1]:
+            raise DiagnosticError(
+                None, "An item's title has a character that a reference cannot have."
+            )
+        if not self._data and [len(entry) for entry in spec["include"]] == [1]:
             spec = spec["include"][0]
-        if any(not isinstance(one, Generated) for one in self._layers):
+        if self.reads_items:
             spec["lookup"] = "Exact"
-        if self._generated:
+        if self.generates:
             if includes:
                 raise includes[0].at.refused("writes a whole item, which a generator cannot.")
             return {"fields": None} | spec | self._as_generator()
         return spec | {"vars": _written(self._vars.texts), "data": _written(self._data)}
 
-    def _own_path(self) -> str | None:
+    def _choose_own_path(self) -> str | None:
         """Return the item for spec.itemPath, if short names need no other."""
-        paths = {one.path for one in self._layers if isinstance(one, OneField)}
-        if self._generated or len(self._items) > 1:
+        paths = {layer.path for layer in self._layers if isinstance(layer, OneField)}
+        if self.generates or len(self._items) > 1:
             return None
         if self._items:
             (item,) = self._items
             return None if item.decodes or item.renaming.replacements else str(item.path)
-        is_short = all(isinstance(one, OneField) and _is_short(one) for one in self._layers)
+        is_short = all(isinstance(layer, OneField) and _is_short(layer) for layer in self._layers)
         return str(*paths) if is_short and len(paths) == 1 else None
 
-    def _run(self, key: str, part: Part) -> Text:
-        self._vars.key, text = key, part.text()
-        try:
-            return go_templates.run(text, self._lookup, self._vars)
-        except Unconvertible as error:
-            raise error if error.line else part.refused(error.message) from None
+    def _evaluate(self, key: str, part: Part) -> Text:
+        self._vars.key = key
+        with part.as_subject():
+            return go_templates.evaluate(part.text(), self._lookup, self._vars)
 
     def _lookup(self, name: str, may_lack: bool) -> Text:
         """Return the value of one of ESO's keys: that of the last layer that has it."""
         default = ('default ""',) if may_lack else ()
-        rival: WholeItem | None = None
+        rival: WholeItem | None = None  # A later whole item that may have the key too.
         for index, layer in reversed(list(enumerate(self._layers))):
             if isinstance(layer, WholeItem):
                 rival = layer if may_start_with(name, layer.renaming.prefix) else rival
@@ -117,35 +112,36 @@ class Values:
                 if rival or layer.key != name:
                     cause = f"whether {rival.at.path} has it too" if rival else "a variable"
                     advice = f" Put that before {layer.at.path}." if rival else ""
-                    raise Unconvertible(
+                    raise template_error(
                         f"needs {quoted(name)}, whose value depends on {cause}.{advice}"
                     )
                 self._read.add(index)
                 if isinstance(layer, Generated):  # Its name is chosen once all keys are known.
                     return (Slot(f"#{index}"),)
                 filters = (*(default if layer.may_lack else ()), *layer.filters)
-                return (Slot(self._name_of(layer), filters),)
+                return (Slot(self._source_name(layer), filters),)
         if rival is None:
             if may_lack:
                 return ()
-            raise Unconvertible(f"needs {quoted(name)}, which nothing in data or dataFrom gives.")
-        if self._own:
+            raise template_error(f"needs {quoted(name)}, which nothing in data or dataFrom gives.")
+        if self._own_path:
             if not name.startswith(rival.renaming.prefix):
-                raise Unconvertible(f"needs {quoted(name)}, whose prefix depends on a variable.")
+                raise template_error(f"needs {quoted(name)}, whose prefix depends on a variable.")
             name, self._uses_own = name.removeprefix(rival.renaming.prefix), True
         if not re.fullmatch(r"[\w-][\w.-]*", name):
-            raise Unconvertible(f"needs {quoted(name)}, which is no name in our templates.")
+            raise template_error(f"needs {quoted(name)}, which is no name in our templates.")
         self._short_names.add(name)
         return (Slot(name, default),)
 
-    def _name_of(self, field: OneField) -> str:
+    def _source_name(self, field: OneField) -> str:
+        """Return what a placeholder calls a field: a label, a reference, or a prefixed label."""
         if _NOT_A_NAME.search(field.label):
             raise field.at.refused("names a field with a character that a reference cannot have.")
-        if self._own == str(field.path) and _is_short(field):
+        if self._own_path == str(field.path) and _is_short(field):
             self._uses_own = True
             return field.label
         vault, title = field.path.vault, field.path.item
-        if not any("/" in one or _NOT_A_NAME.search(one) for one in (vault, title)):
+        if not any("/" in name or _NOT_A_NAME.search(name) for name in (vault, title)):
             return f"op://{vault}/{title}/{field.label}"
         if not field.is_label:
             raise field.at.refused("names an item with a character that a reference cannot have.")
@@ -156,7 +152,7 @@ class Values:
         return prefix + field.label
 
     def _as_generator(self) -> Json:
-        """Name each field after a key that holds its value, so that a takeover keeps the value."""
+        """Return a StringSecret's fields, each named after its key so that a takeover keeps it."""
         names: dict[str, str] = {}
         fields = []
         used = {
@@ -177,34 +173,32 @@ class Values:
                 names[f"#{index}"] = name
                 fields.append(layer.password.as_field(name))
 
-        def named(texts: dict[str, Text]) -> dict[str, Text]:
-            return {
-                key: tuple(
-                    Slot(names.get(one.source, one.source), one.filters)
-                    if isinstance(one, Slot)
-                    else one
-                    for one in text
-                )
-                for key, text in texts.items()
-                if texts is not self._data or key not in names.values()
-            }
+        def named(text: Text) -> Text:
+            return tuple(
+                Slot(names.get(part.source, part.source), part.filters)
+                if isinstance(part, Slot)
+                else part
+                for part in text
+            )
 
         if clashes := sorted(self._short_names & set(names.values())):
-            raise Unconvertible(f"{quoted(clashes[0])} would name both a password and a field.")
-        texts = named(self._data)
+            raise DiagnosticError(
+                None, f"{quoted(clashes[0])} would name both a password and a field."
+            )
+        texts = {key: named(text) for key, text in self._data.items() if key not in names.values()}
         # A key of data would hide a field of the same name from the templates.
         plain = {
             key: literal
             for key, text in texts.items()
-            if (literal := expressions.constant(text)) is not None
+            if (literal := go_templates.constant(text)) is not None
             and key not in self._short_names
-            and expressions.written(text) == literal
+            and go_templates.as_template(text) == literal
         }
         return {
             "fields": fields,
-            "vars": _written(named(self._vars.texts)),
+            "vars": _written({name: named(text) for name, text in self._vars.texts.items()}),
             "data": plain,
-            "templates": _written({key: one for key, one in texts.items() if key not in plain}),
+            "templates": _written({key: text for key, text in texts.items() if key not in plain}),
         }
 
 
@@ -213,4 +207,4 @@ def _is_short(field: OneField) -> bool:
 
 
 def _written(texts: dict[str, Text]) -> dict[str, str]:
-    return {key: expressions.written(text) for key, text in texts.items()}
+    return {key: go_templates.as_template(text) for key, text in texts.items()}

@@ -1,0 +1,141 @@
+"""The stores, generators and ConfigMaps of the input, and the vault in which ESO finds an item."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ophooks.base.problems import listed, quoted
+from ophooks.commands.convert.eso_objects import Part, ScannedFile
+from ophooks.commands.diagnostics import DiagnosticError
+from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.variables import Variables, has_variable
+from ophooks.onepassword import lookup
+from ophooks.onepassword.items import ItemPath, looks_like_id
+from ophooks.onepassword.source import VaultReader
+
+T = TypeVar("T")
+
+STORE_KINDS = ("SecretStore", "ClusterSecretStore")
+CONNECT, SDK = "onepassword", "onepasswordSDK"
+
+
+@dataclass(frozen=True)
+class Store:
+    name: str
+    vaults: tuple[str, ...]  # In the order in which ESO searches them.
+    provider: str | None  # None if the store is missing and --provider is not given.
+
+
+def read_store(manifest: Part) -> Store:
+    name, provider = manifest["metadata"]["name"].text(), manifest["spec"]["provider"]
+    if provider[CONNECT].is_set:
+        ranks = {key: rank.number(0) for key, rank in provider[CONNECT]["vaults"].items()}
+        if not ranks or len(set(ranks.values())) < len(ranks):
+            raise provider[CONNECT]["vaults"].refused("must give each vault a rank of its own.")
+        return Store(name, tuple(sorted(ranks, key=ranks.__getitem__)), CONNECT)
+    if provider[SDK].is_set:
+        provider[SDK]["environment"].refuse_if_set("is set, and ophooks reads only vaults.")
+        return Store(name, (provider[SDK]["vault"].required(),), SDK)
+    names = listed(key for key, _ in provider.items()) or "none"
+    raise provider.refused(f"is {names}, and not 1Password.")
+
+
+class Catalog:
+    """Everything of the input that an ExternalSecret may refer to."""
+
+    def __init__(
+        self,
+        files: list[ScannedFile],
+        vaults: Mapping[str, str],
+        provider: str | None,
+        snapshot: VaultReader | None,
+    ) -> None:
+        """`vaults` is --vault by store, where "" stands for any store that is missing."""
+        self.variables = Variables()
+        self.config_maps = [config_map for file in files for config_map in file.config_maps]
+        self.assumed: dict[str, int] = {}  # The line that first named each missing store.
+        self._vaults, self._provider, self._snapshot = vaults, provider, snapshot
+        self._titles: dict[str, dict[str, set[str]]] = {}  # By vault and folded title.
+        self._named: defaultdict[tuple[str, str], list[tuple[str, Node]]] = defaultdict(list)
+        for file in files:
+            for node in (eso_object.node for eso_object in file.objects):
+                name = self.variables.hide(node.text("metadata", "name"))
+                self._named[node.text("kind"), name].append((file.source.name, node))
+
+    def store(self, reference: Part, namespace: str) -> Store:
+        """Return the store that a reference names. --vault overrides it, or stands in for it."""
+        kind, name = reference["kind"].choice(*STORE_KINDS), reference["name"].required()
+        chosen = self._vaults.get(reference.variables.restore(name))
+
+        def as_chosen(manifest: Part) -> Store:
+            store = read_store(manifest)
+            return Store(name, (chosen,), store.provider) if chosen else store
+
+        if store := self.find(reference, kind, namespace, as_chosen):
+            return store
+        if vault := chosen or self._vaults.get(""):
+            if not chosen:
+                self.assumed.setdefault(name, reference.line)
+            return Store(name, (vault,), self._provider)
+        raise reference.refused(
+            f"names the {kind} {quoted(name)}, which is not in the input. Add its file, or name "
+            "its vault with --vault."
+        )
+
+    def find(
+        self, reference: Part, kind: str, namespace: str, read: Callable[[Part], T]
+    ) -> T | None:
+        """Return what `read` makes of the named object. All objects that fit must give the same.
+
+        kustomize often sets the namespace, so an object or a reference without one fits any.
+        """
+        name = reference["name"].required()
+        is_namespaced = namespace and not kind.startswith("Cluster")
+        places: dict[T, str] = {}
+        for file, node in self._named.get((kind, name), []):
+            stated = node.text("metadata", "namespace")
+            if is_namespaced and self.variables.hide(stated) not in ("", namespace):
+                continue
+            try:
+                places.setdefault(read(Part(node, self.variables)), f"{file}:{node.line}")
+            except DiagnosticError as error:
+                where = f"the {kind} {quoted(name)} ({file}:{error.diagnostic.line})"
+                raise reference.refused(
+                    f"names {where}, whose {error.diagnostic.message}"
+                ) from None
+        if len(places) > 1:
+            raise reference.refused(
+                f"fits several of the kind {kind} that differ: {listed(places.values())}. Convert "
+                "one cluster at a time, or leave the others out with --exclude."
+            )
+        return next(iter(places), None)
+
+    def item_path(self, store: Store, title: str, at: Part) -> ItemPath:
+        """Return the item's path in the first of the store's vaults that has it."""
+        if len(store.vaults) == 1 or looks_like_id(title):
+            return ItemPath(store.vaults[0], title)
+        choose = f"--vault {store.name}=VAULT"
+        if self._snapshot is None or has_variable(title):
+            snapshot = 'the output of "ophooks snapshot" as --vault-file, or '
+            how = choose if has_variable(title) else snapshot + choose
+            raise at.refused(
+                f"may be in any of the vaults {listed(store.vaults)}. To say which, give {how}."
+            )
+        for name in store.vaults:
+            if name not in self._titles:
+                if not (vault := lookup.find_vault(self._snapshot.vaults(), name)):
+                    raise at.refused(f"may be in {quoted(name)}, a vault that --vault-file lacks.")
+                titles = self._titles[name] = {}
+                for item in self._snapshot.summaries(vault.id):
+                    titles.setdefault(lookup.folded(item.title), set()).add(item.title)
+        spellings = {name: self._titles[name].get(lookup.folded(title)) for name in store.vaults}
+        holders = [name for name in store.vaults if spellings[name]]
+        if not holders:
+            raise at.refused(
+                f"is in none of {listed(store.vaults)} in --vault-file. Give {choose}."
+            )
+        # Connect does not say whether letter case counts in a title.
+        if len(holders) > 1 and title not in (spellings[holders[0]] or ()):
+            raise at.refused(f"is in {quoted(holders[0])} in another letter case. Spell it so.")
+        return ItemPath(holders[0], title)

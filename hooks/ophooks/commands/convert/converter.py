@@ -1,0 +1,136 @@
+"""Convert the objects of all files of one run, and collect what the command prints."""
+
+import json
+from dataclasses import replace
+
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import Copying
+from ophooks.base.problems import did_you_mean, quoted
+from ophooks.commands.convert import external_secrets, manual_steps, output
+from ophooks.commands.convert.catalog import CONNECT, SDK, STORE_KINDS, Catalog
+from ophooks.commands.convert.eso_objects import (
+    PATCH_ADVICE,
+    TO_CONVERT,
+    EsoObject,
+    Part,
+    ScannedFile,
+)
+from ophooks.commands.diagnostics import DiagnosticError, Level
+from ophooks.commands.inputs.trees import Node
+from ophooks.commands.validate import parse_manifest
+
+_CONVERTERS = {
+    "ExternalSecret": external_secrets.convert,
+    "ClusterExternalSecret": external_secrets.convert_cluster,
+}
+
+
+class Converter:
+    def __init__(self, files: list[ScannedFile], catalog: Catalog, *, in_place: bool) -> None:
+        self.documents: list[str] = []
+        self.messages: list[str] = []
+        self.rules: list[Json] = []
+        self.pushes: list[manual_steps.PushSecret] = []
+        self.converted = self.left = 0
+        self._catalog, self._variables, self._in_place = catalog, catalog.variables, in_place
+        self._patched = {
+            name: f"{file.source.name}:{line}"
+            for file in files
+            for name, line in file.patched.items()
+            if name
+        }
+
+    def convert(self, file: ScannedFile) -> list[output.Edit]:
+        """Convert a file's objects, and return the edits that --in-place makes to it."""
+        edits, already_noted = [], len(self._catalog.assumed)
+        for eso_object in file.objects:
+            node, kind = eso_object.node, eso_object.node.text("kind")
+            try:
+                if kind in STORE_KINDS:
+                    self._add_rule(node, file)
+                elif kind in TO_CONVERT:
+                    edits += self._convert_object(eso_object, file)
+                elif not node.text("apiVersion").startswith("generators."):
+                    hint = did_you_mean(kind, (*TO_CONVERT, *STORE_KINDS))
+                    raise DiagnosticError(None, f"ESO has no kind {quoted(kind)}.{hint}")
+            except DiagnosticError as error:
+                message = f"{node.title} is left as it is: {error.diagnostic.message}"
+                file.report(error.diagnostic.line or node.line, message)
+        for name, line in list(self._catalog.assumed.items())[already_noted:]:
+            message = f"The store {quoted(name)} is not in the input, so --vault stands in for it."
+            file.report(line, message, Level.NOTE)
+        self._add_messages(file)
+        return edits
+
+    def summary(self) -> str:
+        total, pushes = self.converted + self.left, len(self.pushes)
+        if not total:
+            return "There is no ExternalSecret, ClusterExternalSecret or PushSecret."
+        by_hand = f" Add the annotations for {pushes} of them by hand." if pushes else ""
+        return f"Converted {self.converted} of {total} manifest{'s' * (total > 1)}.{by_hand}"
+
+    def _add_messages(self, file: ScannedFile) -> None:
+        """Count a file's errors, and add each distinct diagnostic to the messages, by line."""
+        self.left += sum(diagnostic.level is Level.ERROR for diagnostic in file.diagnostics)
+        distinct = dict.fromkeys(
+            replace(diagnostic, message=self._variables.restore(diagnostic.message))
+            for diagnostic in file.diagnostics
+        )
+        for diagnostic in sorted(distinct, key=lambda diagnostic: diagnostic.line or 0):
+            self.messages.append(diagnostic.as_text(file.source.name))
+
+    def _add_rule(self, store: Node, file: ScannedFile) -> None:
+        if not {CONNECT, SDK} & store.at("spec", "provider").children.keys():
+            return
+        try:
+            manifest = Part(store, self._variables, warnings=file.diagnostics)
+            if rule := manual_steps.policy_rule(manifest):
+                self.rules.append(rule)
+        except DiagnosticError as error:
+            message = f"The policy has no rule for this store: {error.diagnostic.message}"
+            file.report(error.diagnostic.line, message, Level.WARNING)
+
+    def _convert_object(self, eso_object: EsoObject, file: ScannedFile) -> list[output.Edit]:
+        node, kind = eso_object.node, eso_object.node.text("kind")
+        owners = node.at("metadata", "ownerReferences").children.values()
+        if any(owner.text("kind") == f"Cluster{kind}" for owner in owners):
+            message = f"{node.title} is skipped. Convert the Cluster{kind} that made it."
+            file.report(node.line, message, Level.NOTE)
+            return []
+        if place := self._patched.get(node.text("metadata", "name")):
+            message = f"{place} patches it, and would not fit the result. {PATCH_ADVICE}"
+            raise DiagnosticError(None, message)
+        for diagnostic in node.all_remarks():
+            if diagnostic.level is Level.ERROR:
+                raise DiagnosticError(diagnostic.line, diagnostic.message)
+        if kind == "ClusterPushSecret":
+            message = "It has no equivalent. Annotate each Secret with ophooks/push-to."
+            raise DiagnosticError(None, message)
+
+        manifest = Part(node, self._variables)
+        edits: list[output.Edit] = []
+        if kind == "PushSecret":
+            push = manual_steps.read_push_secret(manifest, self._catalog, file.source.name)
+            self.pushes.append(push)
+        elif node.text("apiVersion").endswith("alpha1"):
+            raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it first.")
+        else:
+            manifests = _CONVERTERS[kind](manifest, self._catalog)
+            for converted in manifests:
+                _validate(converted)
+            text, edits = output.replacement(
+                eso_object, manifests, self._variables, in_place=self._in_place
+            )
+            self.documents.append(f"---\n{text}")
+            file.diagnostics += [*node.all_remarks(), *manifest.warnings]
+        self.converted += 1
+        return edits
+
+
+def _validate(manifest: Json) -> None:
+    """Raise what `validate --strict` would find, once Flux has replaced the variables."""
+    (node,) = output.read_back(json.dumps(manifest))
+    parsed = parse_manifest.parse(node, Copying())
+    for diagnostic in parsed.remarks if parsed else ():
+        if diagnostic.level is not Level.NOTE:
+            raise DiagnosticError(None, f"The result would not be valid. {diagnostic.message}")

@@ -1,0 +1,274 @@
+"""Find ESO's objects in a file, and read their fields strictly.
+
+Whatever is not understood raises a DiagnosticError, and that object is left as it is. The message
+quotes names, and no text of a template.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ophooks.base.problems import did_you_mean, quoted
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
+from ophooks.commands.inputs import documents, files, helm_kustomize
+from ophooks.commands.inputs.documents import Document
+from ophooks.commands.inputs.files import Input
+from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.variables import Variables
+from ophooks.commands.validate import review
+
+TO_CONVERT = ("ExternalSecret", "ClusterExternalSecret", "PushSecret", "ClusterPushSecret")
+PATCH_ADVICE = 'Convert the result: "kustomize build FOLDER | ophooks convert -".'
+
+_IN_TEMPLATE = "in-template"
+_GROUP = re.compile(r"(?:generators\.)?external-secrets\.io/")
+_KIND = r"""\bkind["']?:\s*+["']?((?:Cluster)?(?:External|Push)Secret)\b"""
+_MAY_MATTER = re.compile(
+    rf"external-secrets\.io/|{_KIND}|\bkind\W++(?:ConfigMap|\w*SecretStore)|configMapGenerator"
+)
+_MENTION = re.compile(rf"^[^#\n]{{0,200}}?{_KIND}", re.MULTILINE)
+_OWN_KIND = re.compile(rf"""^\W{{0,4}}{_KIND}""", re.MULTILINE)
+_OWN_GROUP = re.compile(r"^apiVersion:.*external-secrets\.io/", re.MULTILINE)
+_PATCHED = re.compile(r"""^kind: (\w+)\nmetadata:\n(?:  .*\n)*?  name: ["']?([^\s"']+)""", re.M)
+_HELM = 'This is a Helm template. Convert its output: "helm template CHART | ophooks convert -".'
+
+
+def template_error(rest: str) -> DiagnosticError:
+    """Return an error whose message lacks its subject, which `Part.as_subject` supplies."""
+    return DiagnosticError(None, rest, code=_IN_TEMPLATE)
+
+
+class Key(str):
+    """A key of the output, with the line whose comments and anchor it takes over."""
+
+    line: int
+
+    def __new__(cls, text: str, line: int) -> "Key":
+        key = super().__new__(cls, text)
+        key.line = line
+        return key
+
+
+@dataclass(frozen=True)
+class Part:
+    """A field of a manifest, which may be absent. In its texts, Flux's variables are hidden."""
+
+    node: Node
+    variables: Variables
+    path: str = ""
+    warnings: list[Diagnostic] = field(default_factory=list)  # Shared by a manifest's parts.
+
+    def __getitem__(self, key: str) -> "Part":
+        self._expect(dict, "a map")
+        return replace(self, node=self.node.at(key), path=f"{self.path}.{key}".lstrip("."))
+
+    def __bool__(self) -> bool:
+        return self.node.value not in (None, "", [], {}, False)
+
+    @property
+    def line(self) -> int:
+        return self.node.line
+
+    @property
+    def is_set(self) -> bool:
+        return self.node.value is not None
+
+    def only(self, *keys: str) -> "Part":
+        """Return this map, after checking that it has no other key."""
+        self._expect(dict, "a map")
+        for key in self.node.children:
+            if key not in keys:
+                raise self[key].refused(f"is not known.{did_you_mean(key, keys)}")
+        return self
+
+    def text(self) -> str:
+        self._expect(str, "text. Put it in quotes")
+        return self.variables.hide(self.node.value or "")
+
+    def required(self) -> str:
+        if not self.text():
+            raise self.refused("is missing.")
+        return self.text()
+
+    def number(self, default: int) -> int:
+        self._expect(int, "a whole number")
+        return int(self.node.value) if self.is_set else default
+
+    def choice(self, default: str, *others: str) -> str:
+        """Return the text or the default, and refuse any that is not among these."""
+        text = self.text() or default
+        if text not in (default, *others):
+            known = ", ".join((default, *others))
+            raise self.refused(f"is {quoted(text)}, which has no equivalent. These do: {known}.")
+        return text
+
+    def entries(self) -> list["Part"]:
+        self._expect(list, "a list")
+        children = self.node.children.items()
+        return [replace(self, node=node, path=f"{self.path}[{index}]") for index, node in children]
+
+    def items(self) -> Iterator[tuple[Key, "Part"]]:
+        self._expect(dict, "a map")
+        for key, node in self.node.children.items():
+            yield Key(self.variables.hide(key), node.line), self[key]
+
+    def texts(self) -> dict[str, str]:
+        return {key: part.text() for key, part in self.items() if part.is_set}
+
+    def whole(self) -> Any:
+        """Return the value, to be carried over as it is."""
+        if isinstance(self.node.value, dict):
+            return {key: part.whole() for key, part in self.items() if part.is_set}
+        if isinstance(self.node.value, list):
+            return [part.whole() for part in self.entries()]
+        return self.text()
+
+    def refused(self, rest: str) -> DiagnosticError:
+        """Return the error to raise: a sentence that starts with this field's path."""
+        return DiagnosticError(self.line, f"{self.path} {rest}")
+
+    def refuse_if_set(self, rest: str) -> None:
+        if self:
+            raise self.refused(rest)
+
+    @contextmanager
+    def as_subject(self) -> Iterator[None]:
+        """Put this field's path and line on a `template_error` that the block raises."""
+        try:
+            yield
+        except DiagnosticError as error:
+            if error.diagnostic.code == _IN_TEMPLATE:
+                raise self.refused(error.diagnostic.message) from None
+            raise
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(Diagnostic(self.line, message, Level.WARNING))
+
+    def _expect(self, kind: type, in_words: str) -> None:
+        if self.is_set and type(self.node.value) is not kind:
+            raise self.refused(f"must be {in_words}.")
+
+
+@dataclass(frozen=True)
+class InputConfigMap:
+    """A ConfigMap, or kustomize's generator of one, from which templateFrom may read."""
+
+    name: str
+    namespace: str
+    place: str
+    node: Node  # The object, or an entry of configMapGenerator.
+    folder: Path | None
+    is_substituted: bool  # Nothing tells Flux to leave its variables alone.
+
+    def text(self, key: str) -> str | None:
+        if isinstance(stated := self.node.at("data", key).value, str):
+            return stated
+        for entry in self.node.at("files").children.values():
+            name, _, file = entry.text().rpartition("=")
+            if self.folder and key == (name or PurePosixPath(file).name) and "\0" not in file:
+                path = (self.folder / file).resolve()
+                # Like kustomize, read no file outside the folder.
+                if path.is_relative_to(self.folder.resolve()) and path.is_file():
+                    text = files.read(path).decode(errors="replace")
+                    return None if "\ufffd" in text else text
+        return None
+
+
+@dataclass(frozen=True)
+class EsoObject:
+    document: Document
+    node: Node
+    is_alone: bool  # Its document holds nothing else, unlike a List.
+    before: Document | None  # The document before it, which may be a comment about it.
+
+
+@dataclass
+class ScannedFile:
+    source: Input
+    objects: list[EsoObject] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    config_maps: list[InputConfigMap] = field(default_factory=list)
+    patched: dict[str, int] = field(default_factory=dict)  # The line that patches each name.
+
+    def report(self, line: int | None, message: str, level: Level = Level.ERROR) -> None:
+        self.diagnostics.append(Diagnostic(line, message, level))
+
+
+def scan(source: Input) -> ScannedFile:
+    """Return ESO's objects and the ConfigMaps in a file, and note what else refers to them."""
+    file, builder, before = ScannedFile(source), Builder(), None
+    for document in documents.split(source.content):
+        if _MAY_MATTER.search(document.text):
+            _scan_document(file, document, before, builder)
+        before = document
+    return file
+
+
+def _scan_document(
+    file: ScannedFile, document: Document, before: Document | None, builder: Builder
+) -> None:
+    path, own_kind = file.source.path, _OWN_KIND.search(document.text)
+    if "{{" in document.text and path and helm_kustomize.is_in_chart(path):
+        if own_kind:
+            file.report(document.line_at(own_kind.end()), _HELM)
+        return
+    try:
+        roots = document.nodes(builder)
+    except DiagnosticError as error:
+        if own_kind or _OWN_GROUP.search(document.text):
+            level = Level.ERROR if own_kind else Level.WARNING
+            file.report(error.diagnostic.line, error.diagnostic.message, level)
+        return
+    nodes = [node for root in roots for node in review.unlisted(root)]
+    file.config_maps += [entry for node in nodes for entry in _config_maps(file.source, node)]
+    eso_nodes = [node for node in nodes if _GROUP.match(node.text("apiVersion"))]
+    for node in eso_nodes:
+        is_wanted = node.text("kind") in TO_CONVERT
+        if node.at("sops", "mac").value:
+            level = Level.ERROR if is_wanted else Level.WARNING
+            file.report(node.line, "This is encrypted. Decrypt it first.", level)
+        elif is_wanted and path and helm_kustomize.is_patch(path):
+            file.report(node.line, f"This is a patch. {PATCH_ADVICE}")
+            file.patched[node.text("metadata", "name")] = node.line
+        else:
+            is_alone = len(roots) == 1 and node is roots[0]
+            file.objects.append(EsoObject(document, node, is_alone, before))
+    if not eso_nodes and all(node.text("kind") != "CustomResourceDefinition" for node in nodes):
+        for node in nodes:
+            _note_patches(file, node)
+        line, position = document.first_line, 0
+        for mention in _MENTION.finditer(document.text):
+            line += document.text.count("\n", position, mention.end())
+            position = mention.end()
+            message = f"This names the kind {mention[1]}. Change it by hand if that is converted."
+            file.report(line, message, Level.WARNING)
+
+
+def _config_maps(source: Input, node: Node) -> Iterator[InputConfigMap]:
+    folder = source.path.parent if source.path else None
+    entries = [(entry, entry) for entry in node.at("configMapGenerator").children.values()]
+    if node.typed == {"apiVersion": "v1", "kind": "ConfigMap"}:
+        entries.append((node, node.at("metadata")))
+    for entry, metadata in entries:
+        options = (metadata.value, node.at("generatorOptions").value)
+        is_substituted = "fluxcd.io/substitute" not in repr(options)
+        name, namespace = metadata.text("name"), metadata.text("namespace")
+        place = f"{source.name}:{entry.line}"
+        yield InputConfigMap(name, namespace, place, entry, folder, is_substituted)
+
+
+def _note_patches(file: ScannedFile, kustomization: Node) -> None:
+    """Note each ExternalSecret that kustomize or Flux patches by name, and warn of each store."""
+    lists = ("patches",), ("patchesJson6902",), ("spec", "patches")
+    for patch in (entry for where in lists for entry in kustomization.at(*where).children.values()):
+        kind, name = patch.text("target", "kind"), patch.text("target", "name")
+        if not patch.at("target").value and (match := _PATCHED.search(patch.text("patch"))):
+            kind, name = match.groups()
+        if kind in TO_CONVERT:
+            file.patched[name] = patch.line
+        elif kind.endswith("SecretStore"):
+            message = "This patches a store, and convert reads it unpatched. Check the vaults."
+            file.report(patch.line, message, Level.WARNING)

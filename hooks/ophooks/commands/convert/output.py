@@ -1,0 +1,304 @@
+"""Write manifests with the comments and anchors of the object that they replace, and edit files.
+
+The YAML is written here because no emitter of PyYAML's writes comments, or a block scalar with a
+space at the end of a line. An edit of a file keeps every byte outside the replaced lines.
+"""
+
+import codecs
+import contextlib
+import json
+import math
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ophooks.base.formats import Json
+from ophooks.commands.convert.eso_objects import EsoObject, Key
+from ophooks.commands.diagnostics import CannotRun, DiagnosticError
+from ophooks.commands.inputs import documents, trees
+from ophooks.commands.inputs.documents import Document
+from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.variables import Variables
+
+_NO_CONTENT = re.compile(r"[ \t]*+(?:#.*)?|\.\.\.(?:[ \t].*)?")
+# libyaml counts these as line breaks, and editors do not.
+_OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")
+_GO_COMMENT = re.compile(r"\{\{(?:-\s)?/\*(.*?)(?:\*/|\Z)", re.DOTALL)
+# An editor would check our manifest against ESO's schema.
+_SCHEMA_COMMENT = re.compile(r"\s*#\s*yaml-language-server:.*externalsecret", re.IGNORECASE)
+_INDENT = "  "
+_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+@dataclass
+class Layout:
+    """What a YAML document has beside its values: comments, anchors and block scalars, by line."""
+
+    first: int = 0  # The lines of the file that hold the object, without the comments around it.
+    last: int = 0
+    lines: dict[int, str] = field(default_factory=dict)
+    above: dict[int, list[str]] = field(default_factory=dict)
+    beside: dict[int, str] = field(default_factory=dict)
+    anchors: dict[int, str] = field(default_factory=dict)
+    aliases: dict[int, str] = field(default_factory=dict)
+    blocks: set[int] = field(default_factory=set)
+
+    def comments_except(self, placed: set[int]) -> Iterator[str]:
+        """Yield the comments of all other lines. A trailing comment comes with its whole line."""
+        for number in sorted({*self.above, *self.beside} - placed):
+            yield from self.above.get(number, [])
+            if number in self.beside:
+                yield f"# {self.lines[number].strip()}"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The text that replaces the lines from `first` to `last` of a file."""
+
+    first: int
+    last: int
+    text: str
+
+
+def replacement(
+    old: EsoObject, manifests: list[Json], variables: Variables, *, in_place: bool
+) -> tuple[str, list[Edit]]:
+    """Return the manifests as text to print, and as edits that put them in the object's place."""
+    is_json = documents.is_json(old.document.text)
+    if in_place and not (old.is_alone and (len(manifests) == 1 or not is_json)):
+        raise DiagnosticError(None, "It cannot be replaced in a List or in JSON. Omit --in-place.")
+    layout = _read_layout(old.document) if old.is_alone and not is_json else Layout()
+    body = "---\n".join(as_yaml(manifest, layout, variables.restore) for manifest in manifests)
+    expected = variables.restore_all(manifests)
+    if [node.value for node in read_back(body)] != expected:
+        raise DiagnosticError(None, "It has text that convert cannot write as YAML.")
+
+    lines = _numbered_lines(old.document)
+    if is_json:
+        filled = [number for number, line in lines.items() if line.strip()]
+        text = json.dumps(expected[0], indent=2, ensure_ascii=False)
+        return body, [Edit(filled[0], filled[-1], f"{text}\n")]
+    if not old.is_alone:
+        return body, []
+    # An indented comment would become part of a block scalar that now comes last.
+    after = {n: line for n, line in lines.items() if n > layout.last}
+    last = max((n for n, line in after.items() if line[:1].isspace()), default=layout.last)
+    body += "".join(f"{line.strip()}\n" for n, line in after.items() if n <= last)
+    if in_place and "\ufffd" in body:
+        raise DiagnosticError(None, "It has a comment that is not UTF-8. Save the file as UTF-8.")
+
+    above = {n: line for n, line in lines.items() if n < layout.first and line.strip()}
+    head = "".join(f"{line}\n" for line in above.values() if not _SCHEMA_COMMENT.match(line))
+    # The schema comment may also stand before the "---", in a document of only comments.
+    if old.before and not re.search(r"^[ \t]*+[^#\s]", old.before.text, re.MULTILINE):
+        above |= _numbered_lines(old.before)
+    removals = [Edit(n, n, "") for n, line in above.items() if _SCHEMA_COMMENT.match(line)]
+    return head + body, [Edit(layout.first, last, body), *removals]
+
+
+def read_back(text: str) -> list[Node]:
+    """Parse text that convert wrote, as kubectl would."""
+    try:
+        return [node for part in documents.split(text.encode()) for node in part.nodes(Builder())]
+    except DiagnosticError as error:
+        message = f"The result could not be read: {error.diagnostic.message}"
+        raise DiagnosticError(None, message) from None
+
+
+def _numbered_lines(document: Document) -> dict[int, str]:
+    return dict(enumerate(document.text.split("\n"), document.first_line))
+
+
+def _read_layout(document: Document) -> Layout:
+    layout = Layout(lines=_numbered_lines(document))
+    in_scalars: set[int] = set()
+    token_ends: dict[int, int] = {}  # The column from which a "#" starts a comment.
+    for token in yaml.scan(_OTHER_BREAKS.sub("x", document.text), yaml.CBaseLoader):
+        if not isinstance(token, yaml.AliasToken | yaml.AnchorToken | yaml.ScalarToken):
+            continue
+        start, end = (document.first_line + at.line for at in (token.start_mark, token.end_mark))
+        token_ends[end] = token.end_mark.column
+        if not isinstance(token, yaml.ScalarToken):
+            names = layout.aliases if isinstance(token, yaml.AliasToken) else layout.anchors
+            names[start] = token.value
+            continue
+        in_scalars.update(range(start + 1, end + bool(token.end_mark.column)))
+        token_ends |= {number: len(layout.lines[number]) for number in range(start, end)}
+        if token.style in ("|", ">"):
+            layout.blocks.add(start)
+            token_ends[start] = token.start_mark.column
+        for text in _GO_COMMENT.findall(token.value):
+            comments = (f"# {row.strip()}" for row in text.splitlines() if row.strip())
+            layout.above.setdefault(start, []).extend(comments)
+
+    waiting: list[str] = []
+    for number, line in layout.lines.items():
+        if not _NO_CONTENT.fullmatch(line) or (number in in_scalars and line.strip()):
+            if layout.first and waiting:
+                layout.above[number] = waiting + layout.above.get(number, [])
+            if (column := line.find("#", token_ends.get(number, 0))) >= 0:
+                layout.beside[number] = line[column:]
+            layout.first, layout.last, waiting = layout.first or number, number, []
+        elif line.strip().startswith("#"):
+            waiting.append(line.strip())
+    return layout
+
+
+def as_yaml(manifest: Json, layout: Layout, restore: Callable[[str], str]) -> str:
+    """Return the manifest. The comments on lines that it no longer has come at its end."""
+    writer = _YamlWriter(layout, restore, manifest)
+    lines = list(writer.entries(manifest, ""))
+    return "".join(f"{line}\n" for line in (*lines, *layout.comments_except(writer.commented)))
+
+
+class _YamlWriter:
+    def __init__(self, layout: Layout, restore: Callable[[str], str], manifest: Json) -> None:
+        self._layout, self._restore = layout, restore
+        self.commented: set[int] = set()
+        self._marks = self._shared_values(manifest)
+
+    def entries(self, entries: Json, margin: str, dash: str = "") -> Iterator[str]:
+        """Yield a map's lines. `dash` is the margin of the first key of a list's entry."""
+        for key, value in entries.items():
+            line = key.line if isinstance(key, Key) else 0
+            is_new = line not in self.commented
+            self.commented.add(line)
+            comments = self._layout.above.get(line, []) if is_new else []
+            yield from ((dash[:-2] if dash else margin) + comment for comment in comments)
+            first, *rest = self._value(value, margin + _INDENT, line, self._marks.get(id(key), ""))
+            beside = self._layout.beside.get(line) if is_new else None
+            name = _scalar(self._restore(key))
+            yield " ".join(filter(None, [f"{dash or margin}{name}:", first, beside]))
+            yield from rest
+            dash = ""
+
+    def _value(self, value: Any, margin: str, line: int, mark: str) -> list[str]:
+        """Return what follows the colon, and the lines below it."""
+        if mark.startswith("*"):
+            return [mark]
+        if isinstance(value, str):
+            first, *rest = _text(self._restore(value), margin, line in self._layout.blocks)
+            return [f"{mark} {first}".lstrip(), *rest]
+        if not (value and isinstance(value, dict | list)):
+            return [json.dumps(value)]
+        if isinstance(value, dict):
+            return ["", *self.entries(value, margin)]
+        lines = [""]
+        for entry in value:
+            if entry and isinstance(entry, dict):
+                lines += self.entries(entry, margin + _INDENT, f"{margin}- ")
+            else:
+                is_text = isinstance(entry, str)
+                text = _scalar(self._restore(entry)) if is_text else json.dumps(entry)
+                lines.append(f"{margin}- {text}")
+        return lines
+
+    def _shared_values(self, manifest: Json) -> dict[int, str]:
+        """Return each key's anchor or alias, where both are left and stand for one text."""
+        marks: dict[int, str] = {}
+        anchored: dict[str, tuple[Key, str]] = {}
+        for key, text in _texts(manifest):
+            name = self._layout.aliases.get(key.line, "")
+            if name in anchored and anchored[name][1] == text:
+                marks |= {id(anchored[name][0]): f"&{name}", id(key): f"*{name}"}
+            elif name := self._layout.anchors.get(key.line, ""):
+                anchored.setdefault(name, (key, text))
+        return marks
+
+
+def _texts(entries: Json) -> Iterator[tuple[Key, str]]:
+    for key, value in entries.items():
+        if isinstance(value, dict):
+            yield from _texts(value)
+        elif isinstance(key, Key) and isinstance(value, str):
+            yield key, value
+
+
+def _text(text: str, margin: str, was_block: bool) -> list[str]:
+    """Return a string's lines: a block scalar if it was one or has several lines, and can be."""
+    body = text.removesuffix("\n")
+    is_printable = body.replace("\n", "").replace("\t", "").isprintable()
+    has_blank_end = not body.rpartition("\n")[2].strip()
+    if not ("\n" in text or was_block) or has_blank_end or not is_printable:
+        return [_scalar(text)]
+    header = "|" + (str(len(_INDENT)) if body[0].isspace() else "") + ("-" if body == text else "")
+    return [header, *(margin + line if line else "" for line in body.split("\n"))]
+
+
+def _scalar(text: str) -> str:
+    # Whatever a variable at the start gives, the value must stay text.
+    may_be_plain = "{{" not in text and not re.match(r"[^A-Za-z].*\$\{|\$", text)
+    is_text = text.isprintable() and isinstance(trees.resolve_scalar(text), str)
+    if may_be_plain and is_text and (_WORD.fullmatch(text) or _dumped(text, None) == text):
+        return text
+    has_escapes = '"' in text or "\\" in text
+    if has_escapes and "'" not in text and text.isprintable():
+        return f"'{text}'"
+    return _dumped(text, '"')
+
+
+def _dumped(text: str, style: str | None) -> str:
+    dumped = yaml.safe_dump(text, default_style=style, allow_unicode=True, width=math.inf)
+    return dumped.removesuffix("...\n").removesuffix("\n")
+
+
+def _edited(content: bytes, edits: list[Edit]) -> bytes:
+    """Return the content with the edits, each with the line ending of the line that it replaces."""
+    mark = next((bom for bom in _BYTE_ORDER_MARKS if content.startswith(bom)), b"")
+    encoding = _BYTE_ORDER_MARKS.get(mark) or json.detect_encoding(content)
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    lines = _LINE.findall(content.removeprefix(mark).decode(encoding, errors))
+    for edit in edits:
+        old = lines[edit.first - 1]
+        ending = old[len(old.rstrip("\r\n")) :] or "\n"
+        blanks = [""] * (edit.last - edit.first)
+        lines[edit.first - 1 : edit.last] = [edit.text.replace("\n", ending), *blanks]
+    return mark + "".join(lines).encode(encoding, errors)
+
+
+def edit_file(path: Path, before: bytes, edits: list[Edit]) -> None:
+    """Replace a file in one step, with the same mode and owner. A link stays a link."""
+    real, temporary = Path(os.path.realpath(path)), None
+    try:
+        with tempfile.NamedTemporaryFile(dir=real.parent, prefix=".ophooks-", delete=False) as file:
+            temporary = Path(file.name)
+            file.write(_edited(before, edits))
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(AttributeError, OSError):  # It needs root, and Unix.
+            os.chown(temporary, real.stat().st_uid, real.stat().st_gid)
+        shutil.copymode(real, temporary)
+        if real.read_bytes() != before:
+            raise CannotRun(f"{path} has changed since it was read. Run the command again.")
+        temporary.replace(real)
+    except OSError as error:
+        raise CannotRun(f"{path} cannot be written: {error.strerror}.") from None
+    finally:
+        if temporary:
+            temporary.unlink(missing_ok=True)
+
+
+def write_policy(path: Path, policy: str) -> None:
+    if not policy:
+        raise CannotRun("No store of the input gives a rule, so there is no policy to write.")
+    try:
+        if not (path.exists() and path.read_bytes() == policy.encode()):
+            with path.open("xb") as file:
+                file.write(policy.encode())
+    except OSError as error:
+        raise CannotRun(f"{path} cannot be written: {error.strerror}.") from None
