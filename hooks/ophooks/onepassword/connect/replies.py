@@ -31,7 +31,7 @@ _Number = Annotated[int, Meta(ge=0, lt=10**18)] | bool | None
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
-class _Vault(Struct, rename="camel"):
+class _VaultJson(Struct, rename="camel"):
     id: _Id
     name: str | None = None
     created_at: str | None = None
@@ -51,7 +51,7 @@ class _Deletion(Struct, gc=False):
         return self.state == "DELETED" or self.trashed is True
 
 
-class _Summary(Struct, rename="camel", gc=False):
+class _SummaryJson(Struct, rename="camel", gc=False):
     """An item in a list. A long list decodes faster when the garbage collector skips these."""
 
     id: _Id
@@ -63,39 +63,39 @@ class _Summary(Struct, rename="camel", gc=False):
     tags: Any = None
 
 
-class _Section(Struct):
+class _SectionJson(Struct):
     id: str | None = None
     label: str | None = None
 
 
-class _Field(Struct):
+class _FieldJson(Struct):
     id: str | None = None
     label: str | None = None
     value: str | None = None
     section: Any = None
 
 
-class _Url(Struct):
+class _UrlJson(Struct):
     label: str | None = None
     href: str | None = None
     primary: Any = None
 
 
-class _File(Struct):
+class _FileJson(Struct):
     id: _Id
     name: str | None = None
     size: _Number = None
     section: Any = None
 
 
-class _Item(Struct):
+class _ItemJson(Struct):
     version: _Number = None
     category: Any = None
     tags: list[str] | None = None
-    sections: list[_Section] | None = None
-    fields: list[_Field] | None = None
-    urls: list[_Url] | None = None
-    files: list[_File] | None = None
+    sections: list[_SectionJson] | None = None
+    fields: list[_FieldJson] | None = None
+    urls: list[_UrlJson] | None = None
+    files: list[_FileJson] | None = None
 
 
 class _Dependency(Struct):
@@ -117,7 +117,7 @@ def vaults(reply: Any) -> list[Vault]:
             attribute_version=_int(vault.attribute_version) or 0,
             item_count=_int(vault.items),
         )
-        for vault in convert(reply, list[_Vault])
+        for vault in convert(reply, list[_VaultJson])
     ]
 
 
@@ -126,15 +126,15 @@ def summaries(reply: Any) -> list[Summary]:
     kept = [raw for raw, mark in zip(reply, marks, strict=True) if not mark.is_deleted]
     return [
         Summary(
-            id=entry.id,
-            title=entry.title or "",
-            created=_time(entry.created_at),
-            version=_int(entry.version),
+            entry.id,
+            entry.title or "",
+            _time(entry.created_at),
+            _int(entry.version),
             archived=entry.state == "ARCHIVED",
-            saved=_time(convert(entry.updated_at, str)) if entry.updated_at else None,
+            saved=_time(entry.updated_at) if entry.updated_at else None,
             title_tags=receipts.title_tags(entry.tags),
         )
-        for entry in convert(kept, list[_Summary])
+        for entry in convert(kept, list[_SummaryJson])
     ]
 
 
@@ -145,10 +145,10 @@ def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
         raise ValueError("another item")
     if is_deleted:
         return None
-    raw = convert(reply, _Item)
+    raw = convert(reply, _ItemJson)
     labels = {listed.id or "": listed.label for listed in raw.sections or ()}
 
-    def section(entry: _Field | _File) -> Section:
+    def section(entry: _FieldJson | _FileJson) -> Section:
         link = convert(entry.section or {}, dict[str, Any])
         section_id = convert(link.get("id"), str | None) or ""
         label = labels.get(section_id) or convert(link.get("label"), str | None)
@@ -184,6 +184,8 @@ def _int(number: int | None) -> int | None:
     return None if number is None else int(number)
 
 
-def _time(text: str | None) -> datetime:
+def _time(text: Any) -> datetime:
+    if text and not isinstance(text, str):
+        raise ValueError("not a time")
     moment = datetime.fromisoformat(text) if text else _UNDATED
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
