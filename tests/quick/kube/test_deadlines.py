@@ -88,7 +88,7 @@ def test_an_answer_that_is_ready_too_late_is_replaced_by_429(hooks, monkeypatch)
 @pytest.fixture(scope="module")
 def shipped():
     paths = (files.ROOT / "metacontroller").glob("**/*.yaml")
-    objects = [one for path in paths for one in files.documents(path)]
+    objects = [raw for path in paths for raw in files.documents(path)]
     # The component reloader has no controller of its own: it changes the routes of others.
     return objects + files.kustomize("tests/cluster/with_reloader")
 
@@ -96,13 +96,14 @@ def shipped():
 def timeouts(objects, hook):
     """Return the route and the timeout, in seconds, of each controller's hook."""
     webhooks = [
-        one["spec"]["hooks"][hook]["webhook"]
-        for one in objects
-        if one.get("kind") in ("CompositeController", "DecoratorController")
-        and hook in one["spec"]["hooks"]
+        raw["spec"]["hooks"][hook]["webhook"]
+        for raw in objects
+        if raw.get("kind") in ("CompositeController", "DecoratorController")
+        and hook in raw["spec"]["hooks"]
     ]
-    assert {one["path"] for one in webhooks} == {one for one in app.HOOKS if one.endswith(hook)}
-    return [(one["path"], int(one["timeout"].removesuffix("s"))) for one in webhooks]
+    routes = {route for route in app.HOOKS if route.endswith(hook)}
+    assert {webhook["path"] for webhook in webhooks} == routes
+    return [(webhook["path"], int(webhook["timeout"].removesuffix("s"))) for webhook in webhooks]
 
 
 def test_each_sync_hook_has_a_deadline_below_its_timeout(shipped):
@@ -113,6 +114,6 @@ def test_each_sync_hook_has_a_deadline_below_its_timeout(shipped):
 def test_each_customize_hook_waits_as_long_as_the_readiness_probe(shipped):
     """Neither does I/O, and both wait for a thread while the replica is busy."""
     objects = files.documents(files.ROOT / "metacontroller/service.yaml")
-    (service,) = [one for one in objects if one["kind"] == "Deployment"]
+    (service,) = [raw for raw in objects if raw["kind"] == "Deployment"]
     probe = service["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]
     assert {seconds for _, seconds in timeouts(shipped, "customize")} == {probe["timeoutSeconds"]}

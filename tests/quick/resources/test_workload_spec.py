@@ -22,9 +22,9 @@ def asks(annotations=None, template=None, kind="Deployment", owner=None):
             {"apiVersion": VERSIONS.get(owner, "example.com/v1"), "kind": owner, "controller": True}
         ]
     raw = {"apiVersion": VERSIONS.get(kind, "v1"), "kind": kind, "metadata": metadata}
-    found = workload_spec.parse(Workload(raw | {"spec": pods.spec(kind, "web", template)}))
-    requests = {name: request.source.paths[0].item for name, request in found.requests.items()}
-    return requests, [problem.reason for problem in found.problems]
+    parsed = workload_spec.parse(Workload(raw | {"spec": pods.spec(kind, "web", template)}))
+    requests = {name: request.source.paths[0].item for name, request in parsed.requests.items()}
+    return requests, [problem.reason for problem in parsed.problems]
 
 
 def pair(item, name, suffix=""):
