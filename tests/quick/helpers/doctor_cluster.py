@@ -110,11 +110,11 @@ class DoctorCluster:
         return self.keep({**typed, "metadata": names | (metadata or {}), **fields})
 
     def get(self, kind, name):
-        (found,) = (one for one in self.objects if _is(one, kind, name))
-        return found
+        (match,) = (raw for raw in self.objects if _is(raw, kind, name))
+        return match
 
     def remove(self, kind, name):
-        self.objects = [one for one in self.objects if not _is(one, kind, name)]
+        self.objects = [raw for raw in self.objects if not _is(raw, kind, name)]
 
     def set_metadata(self, kind, name, **metadata):
         self.get(kind, name)["metadata"] |= metadata
@@ -233,9 +233,9 @@ class DoctorCluster:
         self.gaps[subject] = f"you may not read {subject}"
         kind, _, everywhere = subject.partition(" ")
         self.objects = [
-            one
-            for one in self.objects
-            if one["kind"] != kind or (everywhere and one["metadata"]["namespace"] == "app")
+            raw
+            for raw in self.objects
+            if raw["kind"] != kind or (everywhere and raw["metadata"]["namespace"] == "app")
         ]
         if subject == HOOK_TOKEN:
             self.hook_tokens = {}

@@ -1,4 +1,4 @@
-"""What was read of a cluster and what could not be, with views of the objects' raw parts."""
+"""What was read of a cluster and what could not be, and readers for Events, manifests and CRDs."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ CLUSTER_ITEM = kinds.CLUSTER_ITEM.name
 GENERATORS = tuple(kind.name for kind in kinds.GENERATORS)
 PARENTS = (ITEM, *GENERATORS)
 WORKLOADS = tuple(kind.name for kind in workloads.KINDS)
+# A gap in the facts is named by a kind, or by one of these.
 HOOK_TOKEN = "hook token"
 VERSION = "version"
 SIZES = "sizes"
@@ -88,7 +89,7 @@ class Facts:
     objects: Mapping[str, Sequence[Resource]] = field(default_factory=dict)  # By kind.
     # The only Secrets with their data, by namespace and name. None is one that does not exist.
     hook_tokens: Mapping[str, Secret | None] = field(default_factory=dict)
-    gaps: Mapping[str, str] = field(default_factory=dict)  # From what was not read to why.
+    gaps: Mapping[str, str] = field(default_factory=dict)  # Why each subject was not read.
     probe: Probe | None = None
     version: str = ""  # Of Kubernetes.
     sizes: Mapping[str, int] = field(default_factory=dict)  # Bytes of JSON, by kind.

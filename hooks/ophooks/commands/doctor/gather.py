@@ -57,7 +57,7 @@ class Reader:
 
     def read(self) -> None:
         self._read_namespaces()
-        # All the CRDs of a cluster can be hundreds of megabytes.
+        # CRDs are read by name, since a list of them all can be hundreds of megabytes.
         for kind in facts.CUSTOM_KINDS:
             self._get(CRD, "", resource_name(kind))
         for kind in facts.CONTROLLERS:
@@ -119,6 +119,7 @@ class Reader:
         self._list(kind, self._namespace, kind)
 
     def _list(self, kind: str, namespace: str, subject: str) -> None:
+        """List a kind. A failure is noted as a gap under the name `subject`."""
         where = f" in {namespace}" if namespace else " across the cluster"
         with self._attempt(subject, f"list {resource_name(kind)}{where}"):
             items = self._client.select(

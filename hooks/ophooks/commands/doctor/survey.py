@@ -3,14 +3,8 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from ophooks.base.metadata_keys import (
-    FILLED,
-    ITEM_PATH,
-    ITEM_VERSION,
-    OPERATOR_FINALIZER,
-    RECORD,
-    Copying,
-)
+from ophooks.base import metadata_keys
+from ophooks.base.metadata_keys import FILLED, ITEM_PATH, ITEM_VERSION, RECORD
 from ophooks.base.problems import Problem
 from ophooks.commands.doctor import programs
 from ophooks.commands.doctor.facts import (
@@ -115,7 +109,9 @@ class Survey:
         finalized = self.facts.in_scope(ITEM, "Deployment")
         return (
             bool(self.operators)
-            or any(OPERATOR_FINALIZER in resource.finalizers for resource in finalized)
+            or any(
+                metadata_keys.OPERATOR_FINALIZER in resource.finalizers for resource in finalized
+            )
             or any(map(is_by_operator, self.secrets.values()))
         )
 
@@ -249,7 +245,7 @@ def _is_well_formed(workload: Workload) -> bool:
 def _parse(parent: Resource) -> SecretRequests:
     (kind,) = (kind for kind in kinds.ALL if kind.name == parent.kind)
     try:
-        request = kind.parse(parent, Copying())
+        request = kind.parse(parent, metadata_keys.Copying())
     except Problem as problem:
         return SecretRequests({}, [problem])
     return SecretRequests({request.target.name: request}, [])

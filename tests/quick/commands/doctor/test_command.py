@@ -126,9 +126,9 @@ def test_a_cluster_that_fails_at_once_checks_nothing(cluster, reply, told):
 def test_one_failing_list_leaves_its_checks_incomplete(cluster, reply, told):
     cluster.replies["/api/v1/secrets"] = reply
     result = doctor("--output=json")
-    found = json.loads(result.stdout)
-    (gap,) = (one["message"] for one in found["findings"] if one["check"] == "map")
+    report = json.loads(result.stdout)
+    (gap,) = (entry["message"] for entry in report["findings"] if entry["check"] == "map")
     assert "list secrets across the cluster" in gap
     assert told in gap
-    assert (found["checks"]["exposure"], found["checks"]["finalizers"]) == ("unchecked", "ok")
+    assert (report["checks"]["exposure"], report["checks"]["finalizers"]) == ("unchecked", "ok")
     assert not leaks(result.output)

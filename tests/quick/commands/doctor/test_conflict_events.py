@@ -22,5 +22,5 @@ def test_a_conflict_is_reported_unless_its_event_names_another_secret(
     second = cluster.workload("Job", "second", asking("made", OTHER))
     cluster.event(second, "SecretConflict", message)
     cluster.objects[-1]["related"] = related
-    remedies = [one.remedy for one in cluster.findings() if one.code == "conflict"]
+    remedies = [finding.remedy for finding in cluster.findings() if finding.code == "conflict"]
     assert remedies == ([message] if is_reported else [])

@@ -47,7 +47,7 @@ def test_a_change_adds_exactly_its_findings_and_no_value(name):
     start, _, expected = CASES[name]
     cluster = cluster_of(name)
     assert cluster.codes() - start().codes() == expected
-    assert all(one.remedy for one in cluster.findings() if one.level != "note")
+    assert all(entry.remedy for entry in cluster.findings() if entry.level != "note")
     result = cluster.report()
     assert not leaks(printing.as_json(result) + printing.as_table(result))
 
@@ -78,8 +78,10 @@ def test_a_forbidden_read_never_hides_a_finding_in_silence(name):
             cluster.gaps[everywhere(subject)] = "the same"
         result = cluster.report()
         assert result.exit_code(strict=False) != 0
-        for check, found in result.findings.items():
-            assert found == before[check] or "incomplete" in [one.code for one in found], (
+        for check, findings in result.findings.items():
+            assert findings == before[check] or "incomplete" in [
+                entry.code for entry in findings
+            ], (
                 subject,
                 check,
             )
@@ -145,7 +147,7 @@ def test_one_cause_is_one_finding_with_all_its_objects():
     cluster = DoctorCluster.healthy()
     for number in range(12):
         cluster.item(f"item-{number:02}", "False", "PolicyDenied")
-    (finding,) = (one for one in document(cluster)["findings"] if one["check"] == "items")
+    (finding,) = (entry for entry in document(cluster)["findings"] if entry["check"] == "items")
     assert finding["message"] == "Not Ready. PolicyDenied: Because of PolicyDenied."
     assert finding["objects"] == [f"OnePasswordItem app/item-{number:02}" for number in range(12)]
     table = printing.as_table(cluster.report())
@@ -229,7 +231,7 @@ def test_the_map_shows_a_generator_that_waits_for_its_secret():
     cluster.generator("waits", "False", "ItemNotFound", **spec)
     feed = document(cluster)["secrets"][-1]
     assert (feed["secret"], feed["writer"], feed["parent"]) == ("env", None, "StringSecret/waits")
-    assert [one["path"] for one in feed["items"]] == [PATH]
+    assert [entry["path"] for entry in feed["items"]] == [PATH]
 
 
 def test_the_map_shows_the_operators_secrets_by_title():
