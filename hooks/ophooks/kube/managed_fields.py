@@ -1,5 +1,7 @@
-"""Read from a Secret's managedFields who wrote what, and when."""
+"""Read from an object's managedFields who wrote what, and when."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,10 +10,44 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import CONTROLLER_UID, FILLED, ITEM_LABEL, ITEM_VERSION
 from ophooks.kube.objects import Resource, parsed_once, section
 
-_LABELS = ("f:metadata", "f:labels")
-_ANNOTATIONS = ("f:metadata", "f:annotations")
-_ENGINE, _SERVICE = _OUR_MANAGERS = ("metacontroller", "ophooks")
+FieldPath = tuple[str, ...]
+
+DATA = ("data",)
+LABELS = ("metadata", "labels")
+ANNOTATIONS = ("metadata", "annotations")
+
+_ENGINE, SERVICE = _OUR_MANAGERS = ("metacontroller", "ophooks")
 EXTERNAL_SECRETS = "externalsecrets.external-secrets.io/"  # Then the ExternalSecret's name.
+
+
+@dataclass(frozen=True)
+class ManagedFieldsEntry:
+    """The fields that one manager owns. Only this class knows the layout of `fieldsV1`."""
+
+    raw: Json
+
+    @property
+    def manager(self) -> str:
+        return str(self.raw.get("manager"))
+
+    @property
+    def is_apply(self) -> bool:
+        return self.raw.get("operation") == "Apply"
+
+    @property
+    def time(self) -> str | None:
+        """The time of the manager's last write. Each of its fields changed then or earlier."""
+        return self.raw.get("time")
+
+    def owns(self, path: FieldPath) -> bool:
+        return f"f:{path[-1]}" in self._below(path[:-1])
+
+    def names(self, path: FieldPath) -> set[str]:
+        """Return the keys that it owns in the map at this path."""
+        return {name.removeprefix("f:") for name in self._below(path) if name != "."}
+
+    def _below(self, path: FieldPath) -> Json:
+        return section(self.raw, "fieldsV1", *(f"f:{name}" for name in path))
 
 
 class Names(NamedTuple):
@@ -20,51 +56,65 @@ class Names(NamedTuple):
     annotations: tuple[str, ...]
 
 
+def entries(resource: Resource, *managers: str) -> list[ManagedFieldsEntry]:
+    """Return the entries of these managers, or of all if none is named."""
+    every = map(ManagedFieldsEntry, resource.managed_fields)
+    return [entry for entry in every if not managers or entry.manager in managers]
+
+
+def owning(resource: Resource, *paths: FieldPath) -> list[ManagedFieldsEntry]:
+    """Return the entries that own any of these fields."""
+    return [entry for entry in entries(resource) if any(map(entry.owns, paths))]
+
+
+def owned_names(owners: Iterable[ManagedFieldsEntry], path: FieldPath) -> tuple[str, ...]:
+    """Return the keys that any of these entries owns in the map at this path, sorted."""
+    return tuple(sorted({name for entry in owners for name in entry.names(path)}))
+
+
 def written_with_item(secret: Resource) -> Names:
     """Return what was written by whoever marked the Secret as an item's, such as the operator."""
     markers = {ITEM_VERSION, CONTROLLER_UID, ITEM_LABEL}
-    written = [
-        fields
-        for fields in _field_sets(secret)
-        if markers & {*_names([fields], *_ANNOTATIONS), *_names([fields], *_LABELS)}
+    marked = [
+        entry
+        for entry in entries(secret)
+        if markers & (entry.names(ANNOTATIONS) | entry.names(LABELS))
     ]
     # What we wrote before the operator had the Secret back has lost these markers.
-    keys = _names([*written, *_field_sets(secret, *_OUR_MANAGERS)], "f:data")
-    return _with_metadata(keys if written else tuple(sorted(section(secret.raw, "data"))), written)
+    keys = owned_names([*marked, *entries(secret, *_OUR_MANAGERS)], DATA)
+    return _with_metadata(keys if marked else section(secret.raw, "data"), marked)
 
 
 def written_by_us(secret: Resource) -> Names:
     """Return what ophooks and Metacontroller wrote, without relying on a record."""
-    ours = _field_sets(secret, *_OUR_MANAGERS)
+    ours = entries(secret, *_OUR_MANAGERS)
     # The default apply strategy removes all that its copy has and an answer lacks.
     applied = formats.load(secret.annotations.get(metadata_keys.LAST_APPLIED, ""))
-    keys = {*_names(ours, "f:data"), *section(applied, "data")}
+    keys = {*owned_names(ours, DATA), *section(applied, "data")}
     if not ours and FILLED not in secret.annotations:
         keys |= section(secret.raw, "data").keys()
-    return _with_metadata(tuple(sorted(keys)), ours)
+    return _with_metadata(keys, ours)
 
 
 def other_writer(secret: Resource, names: Names) -> str | None:
     """Return the other field manager that has any of these. A removal leaves no such trace."""
-    for entry in secret.managed_fields:
-        fields = [section(entry, "fieldsV1")]
-        owned = (_names(fields, *where) for where in (("f:data",), _LABELS, _ANNOTATIONS))
-        has_any = any(set(some) & set(wanted) for some, wanted in zip(owned, names, strict=True))
-        if has_any and entry.get("manager") not in _OUR_MANAGERS:
-            return str(entry.get("manager"))
+    for entry in entries(secret):
+        wanted = zip((DATA, LABELS, ANNOTATIONS), names, strict=True)
+        has_any = any(entry.names(path).intersection(keys) for path, keys in wanted)
+        if has_any and entry.manager not in _OUR_MANAGERS:
+            return entry.manager
     return None
 
 
 def synced_keys(secret: Resource) -> tuple[str, ...]:
     """Return the keys that ophooks merged, or that External Secrets Operator wrote."""
-    managers = (str(entry.get("manager")) for entry in secret.managed_fields)
-    external = (one for one in managers if one.startswith(EXTERNAL_SECRETS))
-    return _names(_field_sets(secret, _SERVICE, *external), "f:data")
+    external = [entry for entry in entries(secret) if entry.manager.startswith(EXTERNAL_SECRETS)]
+    return owned_names([*entries(secret, SERVICE), *external], DATA)
 
 
 def applied_keys(secret: Resource) -> tuple[str, ...]:
     """Return the keys that Metacontroller would remove if an answer left them out."""
-    return () if secret.writer else _names(_field_sets(secret, _ENGINE), "f:data")
+    return () if secret.writer else owned_names(entries(secret, _ENGINE), DATA)
 
 
 def taken_from_engine(secret: Resource) -> list[Json] | None:
@@ -72,14 +122,17 @@ def taken_from_engine(secret: Resource) -> list[Json] | None:
 
     None means that an apply with no data, labels or annotations would remove nothing already.
     """
-    applied = next(filter(_is_engine_apply, secret.managed_fields), None)
-    fields = [section(applied or {}, "fieldsV1")]
-    names = {name for at in (("f:data",), _LABELS, _ANNOTATIONS) for name in _names(fields, *at)}
-    if applied is None or names <= {CONTROLLER_UID}:
+    applied = next(filter(_is_engine_apply, entries(secret)), None)
+    if applied is None:
         return None
-    ours = applied | {"manager": _SERVICE}
-    rest = (one for one in secret.managed_fields if _id(one) not in (_id(applied), _id(ours)))
-    return [*rest, ours]
+    if applied.names(DATA) | applied.names(LABELS) | applied.names(ANNOTATIONS) <= {CONTROLLER_UID}:
+        return None
+    kept = (
+        entry.raw
+        for entry in entries(secret)
+        if not (entry.is_apply and entry.manager in (applied.manager, SERVICE))
+    )
+    return [*kept, applied.raw | {"manager": SERVICE}]
 
 
 def has_applied_copy(secret: Resource) -> bool:
@@ -88,59 +141,34 @@ def has_applied_copy(secret: Resource) -> bool:
     return "data" in copy or bool(section(copy, "metadata", "annotations"))
 
 
-def _is_engine_apply(entry: Json) -> bool:
-    """Whether this is Metacontroller's entry. A flag can give it another name."""
-    manager, operation = _id(entry)
-    has_mark = f"f:{CONTROLLER_UID}" in section(entry, "fieldsV1", *_LABELS)
-    return operation == "Apply" and manager != _SERVICE and (manager == _ENGINE or has_mark)
-
-
-def _id(entry: Json) -> tuple[object, object]:
-    return entry.get("manager"), entry.get("operation")
-
-
 @parsed_once
 def last_written(secret: Resource) -> datetime | None:
     """Return when the data or our record last changed, as the API server noted it."""
-    return max(
-        (
-            datetime.fromisoformat(entry["time"])
-            for entry in secret.managed_fields
-            if entry.get("time") and _has_data_or_record(section(entry, "fieldsV1"))
-        ),
-        default=None,
+    return _latest(
+        entry
+        for entry in entries(secret)
+        if entry.owns(DATA) or any(map(metadata_keys.is_record, entry.names(ANNOTATIONS)))
     )
 
 
 def last_annotated(resource: Resource, key: str) -> datetime | None:
     """Return when the writer of an annotation last changed anything. It was set no later."""
-    times = (
-        datetime.fromisoformat(entry["time"])
-        for entry in resource.managed_fields
-        if entry.get("time") and f"f:{key}" in section(entry, "fieldsV1", *_ANNOTATIONS)
-    )
-    return max(times, default=None)
+    return _latest(owning(resource, (*ANNOTATIONS, key)))
 
 
-def _has_data_or_record(fields: Json) -> bool:
-    return "f:data" in fields or any(map(metadata_keys.is_record, _names([fields], *_ANNOTATIONS)))
+def _latest(owners: Iterable[ManagedFieldsEntry]) -> datetime | None:
+    return max((datetime.fromisoformat(entry.time) for entry in owners if entry.time), default=None)
 
 
-def _field_sets(secret: Resource, *managers: str) -> list[Json]:
-    entries = (
-        one for one in secret.managed_fields if not managers or one.get("manager") in managers
-    )
-    return [section(entry, "fieldsV1") for entry in entries]
+def _is_engine_apply(entry: ManagedFieldsEntry) -> bool:
+    """Whether this is Metacontroller's entry. A flag can give it another name."""
+    is_engine = entry.manager == _ENGINE or entry.owns((*LABELS, CONTROLLER_UID))
+    return entry.is_apply and entry.manager != SERVICE and is_engine
 
 
-def _names(field_sets: list[Json], *where: str) -> tuple[str, ...]:
-    found = {name for fields in field_sets for name in section(fields, *where)}
-    return tuple(sorted(name.removeprefix("f:") for name in found - {"."}))
-
-
-def _with_metadata(keys: tuple[str, ...], field_sets: list[Json]) -> Names:
+def _with_metadata(keys: Iterable[str], owners: list[ManagedFieldsEntry]) -> Names:
     labels, annotations = (
-        tuple(name for name in _names(field_sets, *where) if not metadata_keys.is_reserved(name))
-        for where in (_LABELS, _ANNOTATIONS)
+        tuple(name for name in owned_names(owners, path) if not metadata_keys.is_reserved(name))
+        for path in (LABELS, ANNOTATIONS)
     )
-    return Names(keys, labels, annotations)
+    return Names(tuple(sorted(keys)), labels, annotations)

@@ -69,7 +69,10 @@ class Workload(Resource):
     def annotation_places(self) -> list[dict[str, str]]:
         """The annotations of each place: its own first, and its pod template's last."""
         templates = (section(self.raw, *path) for path in self.traits.templates)
-        return [self.annotations, *(section(one, "metadata", "annotations") for one in templates)]
+        return [
+            self.annotations,
+            *(section(template, "metadata", "annotations") for template in templates),
+        ]
 
     @property
     def pod_spec(self) -> Json:
@@ -91,9 +94,9 @@ def read_by(pod_spec: Json, kind: str) -> Reads:
     return merged(references(pod_spec, kind))
 
 
-def merged(found: Iterable[PodReference]) -> Reads:
+def merged(references: Iterable[PodReference]) -> Reads:
     reads: Reads = {}
-    for name, keys, _ in found:
+    for name, keys, _ in references:
         earlier = reads.get(name, [])
         reads[name] = sorted({*earlier, *keys}) if keys and earlier is not None else None
     return reads
@@ -122,13 +125,13 @@ def optional_sources(pod_spec: Json, kind: str = SECRET) -> set[str]:
 
 
 def mounted(pod_spec: Json, kind: str) -> set[str]:
-    return {one.name for one in _in_volumes(pod_spec, kind)}
+    return {reference.name for reference in _in_volumes(pod_spec, kind)}
 
 
 def _steps(pod_spec: Json, kind: str) -> list[list[PodReference]]:
     """Return the references of the volumes, then of each init container, then of each container."""
     containers = (*_each(pod_spec, "initContainers"), *_each(pod_spec, "containers"))
-    in_containers = (list(_in_container(one, kind)) for one in containers)
+    in_containers = (list(_in_container(container, kind)) for container in containers)
     return [list(_in_volumes(pod_spec, kind)), *in_containers]
 
 
@@ -154,7 +157,7 @@ def _in_volumes(pod_spec: Json, kind: str) -> Iterator[PodReference]:
 def _reference(source: Json, field: str, items: list[Json]) -> Iterator[PodReference]:
     if name := source.get(field):
         yield PodReference(
-            name, [one.get("key", "") for one in items], bool(source.get("optional"))
+            name, [item.get("key", "") for item in items], bool(source.get("optional"))
         )
 
 

@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import UNSET
+
 from ophooks.base import formats
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import BASELINE
 from ophooks.base.problems import Problem
-from ophooks.kube import workloads
-from ophooks.kube.objects import MergePatch, Resource, parsed_once, timestamp
-from ophooks.kube.workloads import Workload
+from ophooks.kube.objects import MergePatch, Resource, only, parsed_once, timestamp
+from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, read_by
 from ophooks.restart import times
-
-_FIELDS = {"version", "reads", "secrets", "configMapReads", "sources", "waiting"}
 
 
 class WaitingForWindow(NamedTuple):
@@ -38,48 +38,61 @@ class Baseline:
     deferred: Mapping[str, WaitingForWindow] = field(default_factory=dict)
 
 
+class _StoredBaseline(msgspec.Struct, rename="camel"):
+    """The annotation's JSON. It takes any type, so that one damaged seal voids no other."""
+
+    reads: Any = UNSET  # The fingerprint of the pods' references to Secrets.
+    secrets: Any = UNSET  # The seals under the switch.
+    config_map_reads: Any = UNSET  # The fingerprint of their references to ConfigMaps.
+    sources: Any = UNSET  # The seals under Reloader's annotations.
+    waiting: Any = UNSET
+
+
+_KNOWN_FIELDS = {"version", *_StoredBaseline.__struct_encode_fields__}
+
+
 def too_new(workload: Workload) -> Problem | None:
-    return formats.too_new(_stored(workload), BASELINE, f"this {workload.kind}")
+    return formats.too_new(_fields(workload), BASELINE, f"this {workload.kind}")
 
 
 @parsed_once
 def read(workload: Resource) -> Baseline:
     """Return the baseline, or an empty one if the pods have been replaced since."""
-    stored = _stored(workload)
-    if not stored or _is_outdated(workload):
+    if _is_outdated(workload):
         return Baseline()
-    seals = _map(stored.get("secrets")) | _map(stored.get("sources"))
-    deferred = {
-        entry: WaitingForWindow(times.parse(_map(one).get("at")), str(_map(one).get("seal")))
-        for entry, one in _map(stored.get("waiting")).items()
+    stored = _stored(workload)
+    seals = _map(stored.secrets) | _map(stored.sources)
+    waiting = {
+        entry: WaitingForWindow(times.parse(_map(change).get("at")), str(_map(change).get("seal")))
+        for entry, change in _map(stored.waiting).items()
     }
-    return Baseline({entry: str(seal) for entry, seal in seals.items()}, deferred)
+    return Baseline({entry: str(seal) for entry, seal in seals.items()}, waiting)
 
 
 def has_new_references(workload: Workload) -> bool:
     """Whether the pods refer to other sources than when Reloader's were last recorded."""
-    return "sources" in _stored(workload) and _is_outdated(workload)
+    return _stored(workload).sources is not UNSET and _is_outdated(workload)
 
 
 def patch(workload: Workload, baseline: Baseline) -> MergePatch | None:
     """Return the patch that stores a baseline, unless it is stored already."""
-    if baseline.seals and baseline == read(workload) and "reads" in _stored(workload):
+    if baseline.seals and baseline == read(workload) and _stored(workload).reads is not UNSET:
         return None
-    stored, text = _stored(workload), None
-    if baseline.seals or stored.keys() - _FIELDS:
+    text = None
+    if baseline.seals or _fields(workload).keys() - _KNOWN_FIELDS:
         sources = {entry: seal for entry, seal in baseline.seals.items() if "/" in entry}
         waiting = {
-            entry: {"at": timestamp(one.at), "seal": one.seal}
-            for entry, one in baseline.deferred.items()
+            entry: {"at": timestamp(change.at), "seal": change.seal}
+            for entry, change in baseline.deferred.items()
         }
-        fields = {
-            "reads": _fingerprint(workload, workloads.SECRET),
-            "secrets": {entry: seal for entry, seal in baseline.seals.items() if "/" not in entry},
-            "configMapReads": _fingerprint(workload, workloads.CONFIG_MAP) if sources else None,
-            "sources": sources or None,
-            "waiting": waiting or None,
-        }
-        text = formats.dump(stored, fields)
+        stored = _StoredBaseline(
+            reads=_fingerprint(workload, SECRET),
+            secrets=only(baseline.seals, baseline.seals.keys() - sources),
+            config_map_reads=_fingerprint(workload, CONFIG_MAP) if sources else None,
+            sources=sources or None,
+            waiting=waiting or None,
+        )
+        text = formats.dump(_fields(workload), msgspec.to_builtins(stored))
     if text == workload.annotations.get(BASELINE):
         return None
     return {"metadata": {"annotations": {BASELINE: text}}}
@@ -88,21 +101,25 @@ def patch(workload: Workload, baseline: Baseline) -> MergePatch | None:
 def _is_outdated(workload: Resource) -> bool:
     stored = _stored(workload)
     return any(
-        name in stored and stored[name] != _fingerprint(workload, kind)
-        for name, kind in (("reads", workloads.SECRET), ("configMapReads", workloads.CONFIG_MAP))
+        fingerprint is not UNSET and fingerprint != _fingerprint(workload, kind)
+        for kind, fingerprint in ((SECRET, stored.reads), (CONFIG_MAP, stored.config_map_reads))
     )
 
 
 def _fingerprint(workload: Resource, kind: str) -> str:
-    """Return a hash of the UID and the references. With others, the pods are new anyway."""
-    reads = workloads.read_by(Workload(workload.raw).pod_spec, kind)
+    """Return a hash of the UID and the references. If either changes, the pods are new anyway."""
+    reads = read_by(Workload(workload.raw).pod_spec, kind)
     text = json.dumps([workload.uid, reads], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @parsed_once
-def _stored(workload: Resource) -> Json:
+def _fields(workload: Resource) -> Json:
     return formats.load(workload.annotations.get(BASELINE, ""))
+
+
+def _stored(workload: Resource) -> _StoredBaseline:
+    return msgspec.convert(only(_fields(workload), _KNOWN_FIELDS), _StoredBaseline)
 
 
 def _map(value: Any) -> Json:

@@ -1,10 +1,11 @@
-"""Compare what a workload follows with its baseline. Only the data that it reads counts."""
+"""Compare a source with the workload's baseline. Only the data that the workload reads counts.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+The result holds seals and times but no data, so a source need not stay in memory for the plan.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from ophooks.base.metadata_keys import BASELINE
@@ -16,15 +17,15 @@ from ophooks.restart import baselines, following, reloader, times
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
 from ophooks.secrets import writers
 
-Source = Secret | ConfigMap
+SecretOrConfigMap = Secret | ConfigMap
 
 # No source has this data. Its seal stands for what the pods read before there was a baseline.
 _UNKNOWN_DATA = {"": b""}
-# In place of the seal of a source that has yet to appear.
+# Stored in place of the seal of a source that has yet to appear.
 _ABSENT = ""
-# The same for one that its own annotations keep out. It shows that we have seen the workload.
-_KEPT_OUT = "-"
-# What comes before the number of keys, at the end of a seal. The keyring passes over it.
+# Stored for a source that its own annotations exclude. It shows that we have seen the workload.
+_EXCLUDED = "-"
+# What comes before the number of keys, at the end of a seal. The keyring ignores that part.
 _COUNT = ",keys:"
 # While we run, a change is dealt with sooner than this after its write.
 _SEEN_WITHIN = timedelta(minutes=1)
@@ -32,11 +33,14 @@ _SEEN_WITHIN = timedelta(minutes=1)
 _NEW_FOR = timedelta(days=1)
 
 
-class Change(NamedTuple):
-    source: str
+class SourceChange(NamedTuple):
+    """A source has other data than the baseline says that the pods have."""
+
+    old_seal: str | None
+    new_seal: str
     at: datetime
-    is_dated: bool = True  # Or else it may be later than that.
-    is_deferred: bool = False  # It is the one that the baseline has as waiting.
+    is_dated: bool = True  # If false, the change may be later than `at`.
+    is_waiting: bool = False  # The baseline already notes that it waits for the window.
     is_removal: bool = False  # A key has gone, for which Kubernetes may note no time.
 
     @property
@@ -45,52 +49,104 @@ class Change(NamedTuple):
         return self.is_removal or not self.is_dated
 
 
-@dataclass
+@dataclass(frozen=True)
 class Comparison:
-    """The maps are by `Followed.entry`."""
+    """All that the plan needs to know of one followed source."""
 
+    followed: Followed
+    seal: str | None = None  # What the next baseline gets. None leaves the entry out.
+    change: SourceChange | None = None
+    problems: tuple[Problem, ...] = ()
+    # Replaces `seal` if another source restarts the pods while this Secret lacks our keys.
+    unfilled_seal: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparer:
     workload: Workload
     defaults: RestartDefaults
     keyring: Keyring
     now: datetime
-    stored: baselines.Baseline
-    earlier: dict[str, str]  # The seals of what the pods have.
-    seals: dict[str, str] = field(default_factory=dict)  # Those of what new pods would get.
-    changes: dict[str, Change] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
-    # The seals of Secrets that still lack our keys, for when something else restarts the pods.
-    unfilled: dict[str, str] = field(default_factory=dict)
+    may_restart: bool  # If false, the plan will not be applied, and needs no `unfilled_seal`.
 
-    def add_all(self, followed: Iterable[Followed], sources: Mapping[str, Source | None]) -> None:
-        """Take each source once, and hold none for longer than its turn."""
-        by_source = attrgetter("source")
-        for name, ways in groupby(sorted(followed, key=by_source), by_source):
-            source = sources[name]
-            for one in ways:
-                try:
-                    if one.rule is FollowRule.SWITCH:
-                        self._add_by_switch(one, source)
-                    else:
-                        self._add_by_reloader(one, source)
-                except Problem as problem:
-                    self.problems.append(problem)
+    def compare(self, followed: Followed, source: SecretOrConfigMap | None) -> Comparison:
+        """Compare a source with its entry in the baseline. None stands for an absent source."""
+        try:
+            if followed.rule is FollowRule.SWITCH:
+                return self._by_switch(followed, source)
+            return self._by_reloader(followed, source) if source else self._absent(followed)
+        except Problem as problem:
+            # The traceback would keep the source in memory.
+            return Comparison(followed, problems=(problem.with_traceback(None),))
 
-    def _add_by_switch(self, one: Followed, secret: Source | None) -> None:
-        if isinstance(secret, Secret) and writers.records_of(secret):
-            if not following.is_switched_on(self.workload, secret, self.defaults):
-                return
-            namespace = self.defaults.namespace
-            if warning := following.overridden(
-                self.workload, secret.name, secret.annotations, namespace
-            ):
-                self.problems.append(warning)
-            if one.entry in self.earlier and self._is_remade_without_values(secret):
-                self.unfilled[one.entry] = self.keyring.seal(self._subject(one), _read(one, secret))
-            elif writers.is_as_written(secret, self.keyring):
-                self._compare(one, secret)
-                return
-        # Deleted, made again without our keys, or edited by hand. What counts is how it comes back.
-        self.seals |= only(self.earlier, [one.entry])
+    def _by_switch(self, followed: Followed, secret: SecretOrConfigMap | None) -> Comparison:
+        # A Secret that is deleted, made again without our keys or edited by hand keeps its old
+        # seal. What counts is the data with which it comes back.
+        comparison = Comparison(followed, self._stored_seal(followed))
+        if not (isinstance(secret, Secret) and writers.records_of(secret)):
+            return comparison
+        if not following.is_switched_on(self.workload, secret, self.defaults):
+            return Comparison(followed)
+        if comparison.seal is not None and self._is_remade_without_values(secret):
+            if self.may_restart:
+                seal = self.keyring.seal(self._subject(followed), _data_read(followed, secret))
+                comparison = replace(comparison, unfilled_seal=seal)
+        elif writers.is_as_written(secret, self.keyring):
+            comparison = self._compare_data(followed, secret)
+        warning = following.overridden(
+            self.workload, secret.name, secret.annotations, self.defaults.namespace
+        )
+        return replace(comparison, problems=(warning,)) if warning else comparison
+
+    def _by_reloader(self, followed: Followed, source: SecretOrConfigMap) -> Comparison:
+        problems = tuple(reloader.source_problems(source))
+        if not reloader.admits(source, followed.rule):
+            return Comparison(followed, _EXCLUDED, problems=problems)
+        return replace(self._compare_data(followed, source), problems=problems)
+
+    def _absent(self, followed: Followed) -> Comparison:
+        stored, subject = self._stored_seal(followed), self._subject(followed)
+        if stored and self.keyring.check(subject, {}, stored) is not Verdict.SAME:
+            return Comparison(followed, stored)
+        if stored or followed.is_optional:
+            # The pods have started without it, so it is a change when it appears.
+            return Comparison(followed, self.keyring.seal(subject, {}, stored or ""))
+        return Comparison(followed, _ABSENT)
+
+    def _compare_data(self, followed: Followed, source: SecretOrConfigMap) -> Comparison:
+        keyring, subject, data = self.keyring, self._subject(followed), _data_read(followed, source)
+        old_seal = self._stored_seal(followed)
+        if not old_seal and self._changed_before_baseline(followed, source, list(data)):
+            old_seal = keyring.seal(subject, _UNKNOWN_DATA)
+        verdict = keyring.check(subject, data, old_seal or "")
+        # A change that waits outlasts the hook token under which it was found.
+        all_waiting = baselines.read(self.workload).deferred
+        waiting = None if verdict is Verdict.SAME else all_waiting.get(followed.entry)
+        last_seal = waiting.seal if waiting else old_seal or ""
+        seal = keyring.seal(subject, data, last_seal)
+        if followed.rule is not FollowRule.SWITCH and seal != last_seal:
+            seal += f"{_COUNT}{len(data)}"
+
+        if not waiting and verdict is not Verdict.CHANGED:
+            return Comparison(followed, seal)
+        if waiting and keyring.check(subject, data, last_seal) is not Verdict.CHANGED:
+            change = SourceChange(old_seal, seal, waiting.at, is_waiting=True)
+            return Comparison(followed, seal, change)
+        at = times.keys_written(source, followed.keys)
+        is_dated = keyring.check(subject, _UNKNOWN_DATA, old_seal or "") is Verdict.SAME or (
+            times.shows_change_since_baseline(source, followed.keys, self.workload)
+        )
+        is_removal = len(data) < _key_count(last_seal) and not times.is_rolled_back(self.workload)
+        if is_removal and self.now - at > _SEEN_WITHIN:
+            is_dated = False  # That time is of an earlier write.
+        change = SourceChange(old_seal, seal, at, is_dated, is_removal=is_removal)
+        return Comparison(followed, seal, change)
+
+    def _stored_seal(self, followed: Followed) -> str | None:
+        return baselines.read(self.workload).seals.get(followed.entry)
+
+    def _subject(self, followed: Followed) -> str:
+        return f"{self.workload.namespace}/{followed.entry} read by {self.workload.uid}"
 
     def _is_remade_without_values(self, secret: Secret) -> bool:
         """Whether a Secret is newer than the pods, and has got no data since it was created."""
@@ -100,52 +156,9 @@ class Comparison:
             and not times.has_later_data(secret)
         )
 
-    def _add_by_reloader(self, one: Followed, source: Source | None) -> None:
-        if source:
-            self.problems += reloader.source_problems(source)
-            if reloader.admits(source, one.rule):
-                self._compare(one, source)
-            else:
-                self.seals[one.entry] = _KEPT_OUT
-            return
-        earlier, subject = self.earlier.get(one.entry), self._subject(one)
-        if earlier and self.keyring.check(subject, {}, earlier) is not Verdict.SAME:
-            self.seals[one.entry] = earlier
-        elif earlier or one.is_optional:
-            # The pods have started without it, so it is a change when it appears.
-            self.seals[one.entry] = self.keyring.seal(subject, {}, earlier or "")
-        else:
-            self.seals[one.entry] = _ABSENT
-
-    def _compare(self, one: Followed, source: Source) -> None:
-        keyring, entry, subject = self.keyring, one.entry, self._subject(one)
-        data = _read(one, source)
-        if not self.earlier.get(entry) and self._changed_before_baseline(one, source, list(data)):
-            self.earlier[entry] = keyring.seal(subject, _UNKNOWN_DATA)
-        earlier, deferred = self.earlier.get(entry, ""), self.stored.deferred.get(entry)
-        verdict = keyring.check(subject, data, earlier)
-        # A change that waits outlasts the hook token under which it was found.
-        is_deferred = deferred is not None and verdict is not Verdict.SAME
-        last = deferred.seal if is_deferred and deferred else earlier
-        self.seals[entry] = keyring.seal(subject, data, last)
-        if one.rule is not FollowRule.SWITCH and self.seals[entry] != last:
-            self.seals[entry] += f"{_COUNT}{len(data)}"
-        if is_deferred and deferred and keyring.check(subject, data, last) is not Verdict.CHANGED:
-            self.changes[entry] = Change(one.source, deferred.at, is_deferred=True)
-        elif is_deferred or verdict is Verdict.CHANGED:
-            at = times.keys_written(source, one.keys)
-            is_dated = keyring.check(subject, _UNKNOWN_DATA, earlier) is Verdict.SAME or (
-                times.shows_change_since_baseline(source, one.keys, self.workload)
-            )
-            is_removal = len(data) < _count(last) and not times.is_rolled_back(self.workload)
-            if is_removal and self.now - at > _SEEN_WITHIN:
-                is_dated = False  # That time is of an earlier write.
-            self.changes[entry] = Change(one.source, at, is_dated, is_removal=is_removal)
-
-    def _subject(self, one: Followed) -> str:
-        return f"{self.workload.namespace}/{one.entry} read by {self.workload.uid}"
-
-    def _changed_before_baseline(self, one: Followed, source: Source, keys: list[str]) -> bool:
+    def _changed_before_baseline(
+        self, followed: Followed, source: SecretOrConfigMap, keys: list[str]
+    ) -> bool:
         """Whether what the pods read changed after their last rollout, with restarts already on.
 
         Under the switch, that is an adoption that brings a rotation, or an optional Secret that
@@ -156,17 +169,17 @@ class Comparison:
         only for a pod template or a source that came while we were away.
         """
         workload = self.workload
-        if one.rule is FollowRule.SWITCH:
+        if followed.rule is FollowRule.SWITCH:
             changed = times.changed_by_us(
-                source, keys, is_optional=one.is_optional, only_rotations=True
+                source, keys, is_optional=followed.is_optional, only_rotations=True
             )
             since = following.on_since(workload, source, self.defaults, self.now)
             return changed > times.rolled_out(workload) and changed >= since
-        was_absent = self.earlier.get(one.entry) == _ABSENT
+        was_absent = self._stored_seal(followed) == _ABSENT
         if not (self._is_new() or was_absent or baselines.has_new_references(workload)):
             return False
         changed = times.keys_written(source, keys)
-        is_change = one.is_optional or changed > times.created(source)
+        is_change = followed.is_optional or changed > times.created(source)
         return is_change and changed > times.rolled_out(workload)
 
     def _is_new(self) -> bool:
@@ -182,11 +195,11 @@ class Comparison:
         return annotated - created <= times.PRECISION and self.now - created < _NEW_FOR
 
 
-def _read(one: Followed, source: Source) -> Mapping[str, bytes]:
-    return source.data if one.keys is None else only(source.data, one.keys)
+def _data_read(followed: Followed, source: SecretOrConfigMap) -> Mapping[str, bytes]:
+    return source.data if followed.keys is None else only(source.data, followed.keys)
 
 
-def _count(seal: str) -> int:
+def _key_count(seal: str) -> int:
     """Return how many keys a seal was made of, or 0 if it does not say."""
     text = seal.partition(_COUNT)[2]
     return int(text) if text.isdecimal() and len(text) < 10 else 0

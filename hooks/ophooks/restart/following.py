@@ -1,6 +1,7 @@
-"""What a workload follows. Our switch and Reloader's annotations both come down to this.
+"""Which Secrets and ConfigMaps a workload follows, and the switch auto-restart.
 
-The switch auto-restart, which is read from the Secret, the workload and the Namespace.
+The switch is read from the Secret, the workload and the Namespace. Reloader's annotations are the
+other way to follow a source, and `reloader` parses them into the same type.
 """
 
 from collections.abc import Iterable, Mapping
@@ -25,7 +26,7 @@ class FollowRule(Enum):
     """Why a source is followed."""
 
     SWITCH = auto()  # A Secret of ours, where auto-restart is on.
-    AUTO = auto()  # The others are Reloader's.
+    AUTO = auto()  # This and the next two are Reloader's annotations.
     SEARCH = auto()
     NAME = auto()
 
@@ -60,8 +61,9 @@ def split(name: str) -> tuple[str, str]:
 
 
 def read_by_pods(workload: Workload, kind: str, rule: FollowRule) -> list[Followed]:
+    """Return the sources of this kind that the pod template refers to."""
     references = workloads.references(workload.pod_spec, kind)
-    has_optional = any(one.is_optional for one in references)
+    has_optional = any(reference.is_optional for reference in references)
     optional = workloads.optional_sources(workload.pod_spec, kind) if has_optional else set()
     reads = workloads.merged(references)
     return [Followed(kind, name, rule, keys, name in optional) for name, keys in reads.items()]
@@ -70,13 +72,13 @@ def read_by_pods(workload: Workload, kind: str, rule: FollowRule) -> list[Follow
 def by_switch(workload: Workload, asked: Iterable[str]) -> list[Followed]:
     """Return the Secrets that the pods read, and those that the workload only asks for."""
     read = read_by_pods(workload, SECRET, FollowRule.SWITCH)
-    others = set(asked).difference(one.name for one in read)
+    others = set(asked).difference(followed.name for followed in read)
     return [*read, *(Followed(SECRET, name, FollowRule.SWITCH) for name in sorted(others))]
 
 
 @dataclass(frozen=True)
 class RestartDefaults:
-    """What the Namespace and the install say."""
+    """What the Namespace and the install say about restarts."""
 
     namespace: Mapping[str, str]  # Its annotations.
     auto_restart: bool
@@ -126,7 +128,7 @@ def overridden(
     """Return a problem if a Secret's "true" beats the workload's "false", and no window is set."""
     places = workload.annotation_places
     own = next(filter(None, (place.get(AUTO_RESTART) for place in places)), "")
-    switches = [metadata_keys.parse_switch(one) for one in (of_secret.get(AUTO_RESTART, ""), own)]
+    switches = [metadata_keys.parse_switch(text) for text in (of_secret.get(AUTO_RESTART, ""), own)]
     has_window = any(place.get(RESTART_WINDOW, "").strip() for place in (*places, namespace))
     if switches != [True, False] or has_window:
         return None

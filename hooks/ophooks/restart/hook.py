@@ -1,44 +1,33 @@
-"""The hooks that restart workloads.
+"""The hooks that restart workloads: observe the sources, plan, and apply the plan.
 
 The component reloader has the controllers call these under other routes, `with_reloader`. A setting
 would not do: Metacontroller would keep its cached rules, and replicas could disagree.
-
-Carry out a workload's restart plan.
-
-Notice that another controller keeps removing a workload's baseline, and back off.
-
-Each of our writes would wake that controller, and each of its writes would wake us.
-
-Remember since when each restart has been waiting, so that endless changes cannot put it off.
-
-Keeping this on the workload would double the writes for each restart.
 """
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence, Set
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from cachetools import LRUCache
 
 from ophooks import metrics
-from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import BASELINE
+from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE
 from ophooks.base.problems import AskAgain, Problem, Reason
-from ophooks.kube import workloads
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import ConfigMap, Resource, Secret, section
-from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload
+from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, secrets_read_by
 from ophooks.resources import workload_spec
-from ophooks.restart import following, plan_restart, reloader, times
-from ophooks.restart.changes import Source
+from ophooks.restart import baselines, following, plan_restart, reloader, times
+from ophooks.restart.changes import Comparer, Comparison, SecretOrConfigMap
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
-from ophooks.restart.plan_restart import Debounce
+from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods
 from ophooks.secrets import writers
-from ophooks.secrets.hooks import workloads as workload_secrets
+from ophooks.secrets.hooks import workloads
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DATA_DROPPED, DecoratorRequest
@@ -48,13 +37,13 @@ _AFTER_REFUSAL_SECONDS = 5.0
 _POLL_SECONDS = 5.0
 _POLL_IF_ABSENT_SECONDS = 30.0
 
-MAX_WRITES = 5  # In a row, each soon after the last, to a workload that has no baseline.
-
-_SOON_SECONDS = 5.0
-_BACKOFF_SECONDS = 60.0
 _MAX_WORKLOADS = 10_000
-# By then the wait has ended, even if it was another replica that saw it end.
-_FORGET_AFTER = timedelta(minutes=1)
+# By then a debounce has ended, even if it was another replica that saw it end.
+_FORGET_DEBOUNCE_AFTER = timedelta(minutes=1)
+# After this many writes of a missing baseline, each soon after the last, the next must wait.
+MAX_WRITES = 5
+_SOON_SECONDS = 5.0
+_PAUSE_SECONDS = 60.0
 
 
 def customize(context: Context, body: Any, with_reloader: bool = False) -> Json:
@@ -63,13 +52,13 @@ def customize(context: Context, body: Any, with_reloader: bool = False) -> Json:
     namespace = workload.namespace
     if not (workload.traits.restarts and context.settings.serves(namespace)):
         return {"relatedResources": []}
-    names = {"secrets": set(workloads.secrets_read_by(workload.pod_spec)), "configmaps": set()}
-    for one in reloader.followed(workload) if with_reloader else ():
-        names[f"{one.kind.lower()}s"].add(one.name)
+    related = {"secrets": set(secrets_read_by(workload.pod_spec)), "configmaps": set()}
+    for followed in reloader.followed(workload) if with_reloader else ():
+        related[f"{followed.kind.lower()}s"].add(followed.name)
     rules = [
-        {"apiVersion": "v1", "resource": resource, "namespace": namespace, "names": sorted(some)}
-        for resource, some in names.items()
-        if some
+        {"apiVersion": "v1", "resource": resource, "namespace": namespace, "names": sorted(names)}
+        for resource, names in related.items()
+        if names
     ]
     if rules or workload_spec.parse(workload).requests:
         rules.append({"apiVersion": "v1", "resource": "namespaces", "names": [namespace]})
@@ -77,7 +66,8 @@ def customize(context: Context, body: Any, with_reloader: bool = False) -> Json:
 
 
 def sync(context: Context, body: Any, with_reloader: bool = False) -> Json:
-    return workload_secrets.sync(context, body, partial(_restart, with_reloader=with_reloader))
+    """Restart a workload if that is due, and answer with the Secrets that it asks for."""
+    return workloads.sync(context, body, partial(_restart, with_reloader=with_reloader))
 
 
 def _restart(
@@ -87,216 +77,88 @@ def _restart(
     asked: Collection[str],
     with_reloader: bool,
 ) -> float | None:
+    """Restart the workload if it is due. Return when to look again, if at all."""
     if with_reloader:
         context.events.warn(workload, reloader.problems(workload))
     if not workload.traits.restarts:
         return None
-    return follow_secrets(context, workload, request, asked, with_reloader)
-
-
-@dataclass(frozen=True)
-class _Sources(Mapping[str, Source | None]):
-    """A workload's sources. Those to be read live are fetched at each use, and are not kept."""
-
-    context: Context
-    namespace: str
-    copies: Mapping[str, Source | None]
-    read_live: frozenset[str]
-    found_live: set[str] = field(default_factory=set)
-
-    def __getitem__(self, source: str) -> Source | None:
-        copy = self.copies.get(source)
-        if source not in self.read_live and not (copy and DATA_DROPPED in copy.raw):
-            return copy
-        kind, name = following.split(source)
-        raw = self.context.cluster.get(Address("v1", kind, self.namespace, name))
-        if not raw:
-            return None
-        self.found_live.update(self.read_live & {source})
-        return Secret(raw) if kind == SECRET else ConfigMap(raw)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self.copies))
-
-    def __len__(self) -> int:
-        return len(self.copies)
-
-
-def follow_secrets(
-    context: Context,
-    workload: Workload,
-    request: DecoratorRequest,
-    asked: Iterable[str],
-    with_reloader: bool = False,
-) -> float | None:
-    """Restart the workload if it is due. Return when to look again, if at all."""
     by_reloader = reloader.followed(workload) if with_reloader else []
     followed = [*following.by_switch(workload, asked), *by_reloader]
-    sources = _sources(context, workload, request, followed)
-    if not (by_reloader or sources.copies or metadata_keys.BASELINE in workload.annotations):
+    observer = _Observer(context, workload, request, followed)
+    if not (by_reloader or observer.copies or BASELINE in workload.annotations):
         return None
+    memory, version = context.singleton(_RestartMemory), workload.metadata["resourceVersion"]
     # A failure here must not keep the workload from getting its Secrets.
     try:
-        plan = _plan(context, workload, followed, sources, request)
+        plan = _observe_and_plan(context, workload, observer)
         context.events.warn(workload, plan.problems)
         if plan.patch:
-            backoff = context.singleton(RemovedBaselines).backoff(workload, context.now())
-            if backoff and not plan.changed:
-                context.events.warn(workload, [problem(workload)])
-                return min(backoff, plan.wait or backoff)
+            if not plan.restarts_for and (pause := memory.pause(workload, context.now())):
+                context.events.warn(workload, [_baseline_removed(workload)])
+                return min(pause, plan.wait or pause)
             context.cluster.patch(workload, plan.patch)
-            context.singleton(RemovedBaselines).note_write(workload, context.now())
+            memory.note_write(workload, context.now())
     except AskAgain:
-        return context.retries.after_conflict(workload.uid, workload.metadata["resourceVersion"])
+        return context.retries.after_conflict(workload.uid, version)
     except ClusterError as error:
         message = f"Restarts are held up, and will be tried again. {error}"
         context.events.send(workload, "Warning", "RestartFailed", message)
         return _AFTER_REFUSAL_SECONDS
-    if plan.changed:
+    if plan.restarts_for:
         metrics.RESTARTS.inc()
-        occasion = workload.metadata["resourceVersion"]
-        context.events.send(workload, *plan_restart.report(workload, plan.changed), occasion)
+        context.events.send(workload, *plan_restart.report(workload, plan.restarts_for), version)
     waits = [plan.wait, context.retries.regular if plan.is_opted_in else None]
-    if sources.read_live:
-        waits.append(_POLL_SECONDS if sources.found_live else _POLL_IF_ABSENT_SECONDS)
-    waits.append(_report_deferral(context, workload, plan))
+    if observer.unwatched:
+        waits.append(_POLL_SECONDS if observer.unwatched_exists else _POLL_IF_ABSENT_SECONDS)
+    waits.append(_report_waiting(context, workload, plan))
     return min(filter(None, waits), default=None)
 
 
-def _plan(
-    context: Context,
-    workload: Workload,
-    followed: Sequence[Followed],
-    sources: _Sources,
-    request: DecoratorRequest,
-) -> plan_restart.RestartPlan:
+def _observe_and_plan(context: Context, workload: Workload, observer: "_Observer") -> RestartPlan:
     """Plan from Metacontroller's copies, and again from the API server if something is due."""
-    keyring, waiting = (
-        context.keyring(),
-        context.singleton(WaitingRestarts).get(workload, context.now()),
-    )
-    plan_from = partial(plan_restart.plan, workload, waiting=waiting, followed=followed)
-    defaults = _defaults(context, request, request.related_namespaces)
-    plan = plan_from(sources, defaults, keyring, context.now())
-    read_live, settled = sources.read_live, set[str]()
-    while plan.patch or plan.deferred:
-        settled.update(plan.settled)
-        found = _pods(context, workload, sorted(settled))
-        # The copies may lag, and a seal from one would cost a needless restart.
-        read_live |= plan.rests_on if plan.patch else frozenset()
-        live = replace(sources, read_live=read_live, found_live=set())
-        if plan.changed:  # And a Namespace from before its window would let a restart through.
-            defaults = _defaults(context, request, [])
-        plan = plan_from(live, defaults, keyring, context.now(), pods=found)
+    if too_new := baselines.too_new(workload):
+        return RestartPlan(problems=(too_new,))
+    keyring, memory = context.keyring(), context.singleton(_RestartMemory)
+    debounce = memory.debounce(workload, context.now())
+    defaults, now = observer.defaults(live=False), context.now()
+    comparisons = observer.compare(Comparer(workload, defaults, keyring, now, may_restart=False))
+    plan = plan_restart.plan(workload, comparisons, defaults.namespace, now, debounce)
+
+    read_live, settled = set(observer.unwatched), set[str]()
+    while plan.patch or plan.window_notice:
+        settled |= plan.settled
+        pods = observer.pods(settled) if settled else None
+        if plan.patch:  # The copies may lag, and a seal from one would cost a needless restart.
+            read_live |= plan.depends_on
+        if plan.restarts_for:  # A Namespace from before its window would let a restart through.
+            defaults = observer.defaults(live=True)
+        now = context.now()
+        comparer = Comparer(workload, defaults, keyring, now, may_restart=True)
+        comparisons = observer.compare(comparer, read_live)
+        plan = plan_restart.plan(workload, comparisons, defaults.namespace, now, debounce, pods)
         # Another turn follows only if one of the two sets grows, so the loop ends.
-        if settled.issuperset(plan.settled) and (not plan.patch or plan.rests_on <= read_live):
+        if plan.settled <= settled and (not plan.patch or plan.depends_on <= read_live):
             break
-    context.singleton(WaitingRestarts).put(workload, plan.waiting)
+    memory.note_debounce(workload, plan.debounce)
     return plan
 
 
-def _report_deferral(
-    context: Context, workload: Workload, plan: plan_restart.RestartPlan
-) -> float | None:
+def _report_waiting(context: Context, workload: Workload, plan: RestartPlan) -> float | None:
     """Send the Event and set the gauge of a restart that waits. Return when to look at it again."""
-    if not plan.deferral:
-        if not plan.wait:  # Or else a further change settles first.
+    if not (notice := plan.window_notice):
+        if not plan.wait:  # While a further change settles, the gauge stays as it is.
             context.deferred_restarts.record(workload, [], 0)
         return None
-    reason, message = plan.deferral.reason, plan.deferral.message
-    context.events.send(workload, "Normal", reason.value, message, plan.occasion)
-    paced = context.retries.after(f"{workload.uid} restart", [plan.deferral])
+    context.events.send(workload, "Normal", notice.reason.value, notice.message, plan.occasion)
+    paced = context.retries.after(f"{workload.uid} restart", [notice])
     # No sync tells of new pods, so look for those of somebody else's rollout while it is young.
     age = (context.now() - times.rolled_out(workload)).total_seconds()
     wait = min(paced, max(age, _POLL_SECONDS), plan.wait or paced)
-    context.deferred_restarts.record(workload, [plan.deferral], wait)
+    context.deferred_restarts.record(workload, [notice], wait)
     return wait
 
 
-def _pods(context: Context, workload: Workload, changed: Sequence[str]) -> plan_restart.Pods | None:
-    """Return what the workload's pods show, or None if nothing changed or we may not list them."""
-
-    def listed(api_version: str, kind: str) -> Iterator[Resource]:
-        address = Address(api_version, kind, workload.namespace)
-        return map(Resource, context.cluster.labelled(address, times.pod_selector(workload)))
-
-    if not changed:
-        return None
-    if section(workload.raw, "spec").get("replicas") == 0:
-        return plan_restart.Pods(None)
-    try:
-        has_sets = workload.kind in times.WITH_REPLICA_SETS
-        owners = times.pod_owners(workload, listed("apps/v1", "ReplicaSet") if has_sets else ())
-        return plan_restart.Pods(times.first_pod_start(listed("v1", "Pod"), owners, changed))
-    except Forbidden:
-        return None
-
-
-def _sources(
-    context: Context, workload: Workload, request: DecoratorRequest, followed: Sequence[Followed]
-) -> _Sources:
-    """Return the sources that can restart the workload. Any other counts as absent."""
-    related: dict[tuple[str, str], Source] = {
-        **{(SECRET, one.address): one for one in request.related_secrets},
-        **{(CONFIG_MAP, one.address): one for one in request.related_config_maps},
-    }
-    read = workloads.secrets_read_by(workload.pod_spec)
-    copies: dict[str, Source] = {}
-    unsent = set()
-    for one in followed:
-        copy = related.get((one.kind, f"{workload.namespace}/{one.name}"))
-        if one.rule is FollowRule.SWITCH:
-            if one.name not in read:  # It is only asked for, and the pods read it by the API.
-                copy = context.live_secret(workload.namespace, one.name)
-            # If another's Secret has become ours, another sync is on its way.
-            copy = copy if copy and writers.records_of(copy) else None
-        elif not copy and workload.kind != "Deployment":
-            # On other kinds an annotation leaves the generation as it is, and so Metacontroller
-            # may have the rules from before it for 20 minutes more.
-            unsent.add(one.source)
-        if copy:
-            copies[one.source] = copy
-    return _Sources(context, workload.namespace, copies, frozenset(unsent))
-
-
-def _defaults(
-    context: Context, request: DecoratorRequest, copies: list[Resource]
-) -> RestartDefaults:
-    name = request.parent.namespace
-    namespace = next((one for one in copies if one.name == name), None)
-    if namespace is None:
-        namespace = Resource(context.cluster.get(Address("v1", "Namespace", name=name)) or {})
-    return RestartDefaults(
-        namespace.annotations,
-        context.settings.auto_restart,
-        times.annotated(namespace, metadata_keys.AUTO_RESTART),
-        times.hooks_written(Resource({"metadata": request.controller_metadata})),
-    )
-
-
-class RemovedBaselines:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._writes: LRUCache[str, tuple[int, float]] = LRUCache(_MAX_WORKLOADS)
-
-    def backoff(self, workload: Workload, now: datetime) -> float:
-        """Return the seconds until a missing baseline may be written again, or 0."""
-        with self._lock:
-            count, last = self._writes.get(workload.uid, (0, 0))
-        if count < MAX_WRITES or BASELINE in workload.annotations:
-            return 0
-        return max(0, last + _BACKOFF_SECONDS - now.timestamp())
-
-    def note_write(self, workload: Workload, now: datetime) -> None:
-        """Count a patch to the workload. One that finds a baseline there ends the row."""
-        with self._lock:
-            count, last = self._writes.pop(workload.uid, (0, 0))
-            if BASELINE not in workload.annotations:
-                is_soon = now.timestamp() - last < _SOON_SECONDS
-                self._writes[workload.uid] = count + 1 if is_soon else 1, now.timestamp()
-
-
-def problem(workload: Workload) -> Problem:
+def _baseline_removed(workload: Workload) -> Problem:
     return Problem(
         Reason.WRITE_REVERTED,
         f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}, so "
@@ -304,21 +166,141 @@ def problem(workload: Workload) -> Problem:
     )
 
 
-class WaitingRestarts:
+class _Observer:
+    """Reads what one workload's plan needs, from the request or from the API server."""
+
+    def __init__(
+        self,
+        context: Context,
+        workload: Workload,
+        request: DecoratorRequest,
+        all_followed: Sequence[Followed],
+    ) -> None:
+        self._context, self._workload, self._request = context, workload, request
+        self._followed = sorted(all_followed, key=attrgetter("source"))
+        # The sources that can restart the workload. Any other counts as absent.
+        self.copies: dict[str, SecretOrConfigMap] = {}
+        # The sources that the request may lack although they exist. They are always read live.
+        self.unwatched: set[str] = set()
+        self.unwatched_exists = False
+
+        related: dict[tuple[str, str], SecretOrConfigMap] = {
+            **{(SECRET, copy.address): copy for copy in request.related_secrets},
+            **{(CONFIG_MAP, copy.address): copy for copy in request.related_config_maps},
+        }
+        read_by_pods = secrets_read_by(workload.pod_spec)
+        for followed in all_followed:
+            copy = related.get((followed.kind, f"{workload.namespace}/{followed.name}"))
+            if followed.rule is FollowRule.SWITCH:
+                if followed.name not in read_by_pods:  # The pods read it through the API.
+                    copy = context.live_secret(workload.namespace, followed.name)
+                # If another's Secret has become ours, another sync is on its way.
+                copy = copy if copy and writers.records_of(copy) else None
+            elif not copy and workload.kind != "Deployment":
+                # On other kinds an annotation leaves the generation as it is, and so Metacontroller
+                # may have the rules from before it for 20 minutes more.
+                self.unwatched.add(followed.source)
+            if copy:
+                self.copies[followed.source] = copy
+
+    def compare(self, comparer: Comparer, read_live: Set[str] = frozenset()) -> list[Comparison]:
+        """Compare each source in turn. What is read live is not kept, since it may be large."""
+        comparisons = []
+        for name, ways in groupby(self._followed, attrgetter("source")):
+            source = self.copies.get(name)
+            if (
+                name in read_live
+                or name in self.unwatched
+                or (source and DATA_DROPPED in source.raw)
+            ):
+                source = self._read_live(name)
+            if source and name in self.unwatched:
+                self.unwatched_exists = True
+            comparisons += [comparer.compare(followed, source) for followed in ways]
+        return comparisons
+
+    def defaults(self, *, live: bool) -> RestartDefaults:
+        name = self._workload.namespace
+        copies = [] if live else self._request.related_namespaces
+        namespace = next((copy for copy in copies if copy.name == name), None) or Resource(
+            self._context.cluster.get(Address("v1", "Namespace", name=name)) or {}
+        )
+        return RestartDefaults(
+            namespace.annotations,
+            self._context.settings.auto_restart,
+            times.annotated(namespace, AUTO_RESTART),
+            times.hooks_written(Resource({"metadata": self._request.controller_metadata})),
+        )
+
+    def pods(self, changed: Collection[str]) -> RunningPods | None:
+        """Return when the pods read the changed sources, or None if we may not list them."""
+        workload = self._workload
+        if section(workload.raw, "spec").get("replicas") == 0:
+            return RunningPods(None)
+        config_maps = [name for kind, name in map(following.split, changed) if kind == CONFIG_MAP]
+        has_replica_sets = workload.kind in ("Deployment", "Rollout")
+        replica_sets = self._selected("apps/v1", "ReplicaSet") if has_replica_sets else ()
+        pods = self._selected("v1", "Pod")
+        try:
+            return RunningPods(times.first_pod_start(workload, replica_sets, pods, config_maps))
+        except Forbidden:
+            return None
+
+    def _selected(self, api_version: str, kind: str) -> Iterator[Resource]:
+        """Yield the objects with the labels of the workload's selector. Some may be another's."""
+        labels = section(self._workload.raw, "spec", "selector", "matchLabels")
+        selector = ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
+        address = Address(api_version, kind, self._workload.namespace)
+        yield from map(Resource, self._context.cluster.labelled(address, selector))
+
+    def _read_live(self, source: str) -> SecretOrConfigMap | None:
+        kind, name = following.split(source)
+        raw = self._context.cluster.get(Address("v1", kind, self._workload.namespace, name))
+        if not raw:
+            return None
+        return Secret(raw) if kind == SECRET else ConfigMap(raw)
+
+
+class _RestartMemory:
+    """What this replica remembers of each workload between syncs.
+
+    The debounce keeps endless changes from putting a restart off. Storing it on the workload would
+    double the writes for each restart. The count of writes shows that another controller keeps
+    removing the baseline: each of our writes would wake it, and each of its writes would wake us.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiting: LRUCache[str, tuple[str | None, Debounce]] = LRUCache(_MAX_WORKLOADS)
+        self._debounces: LRUCache[str, tuple[str | None, Debounce]] = LRUCache(_MAX_WORKLOADS)
+        self._writes: LRUCache[str, tuple[int, float]] = LRUCache(_MAX_WORKLOADS)
 
-    def get(self, workload: Workload, now: datetime) -> Debounce | None:
+    def debounce(self, workload: Workload, now: datetime) -> Debounce | None:
         """Return what was seen since the workload got its present baseline."""
         with self._lock:
-            baseline, waiting = self._waiting.get(workload.uid, (None, None))
-        is_same = baseline == workload.annotations.get(BASELINE)
-        return waiting if waiting and is_same and now - waiting.since < _FORGET_AFTER else None
+            baseline, debounce = self._debounces.get(workload.uid, (None, None))
+        if not debounce or baseline != workload.annotations.get(BASELINE):
+            return None
+        return debounce if now - debounce.since < _FORGET_DEBOUNCE_AFTER else None
 
-    def put(self, workload: Workload, waiting: Debounce | None) -> None:
+    def note_debounce(self, workload: Workload, debounce: Debounce | None) -> None:
         with self._lock:
-            if waiting:
-                self._waiting[workload.uid] = workload.annotations.get(BASELINE), waiting
+            if debounce:
+                self._debounces[workload.uid] = workload.annotations.get(BASELINE), debounce
             else:
-                self._waiting.pop(workload.uid, None)
+                self._debounces.pop(workload.uid, None)
+
+    def pause(self, workload: Workload, now: datetime) -> float:
+        """Return the seconds until a missing baseline may be written again, or 0."""
+        with self._lock:
+            count, last = self._writes.get(workload.uid, (0, 0))
+        if count < MAX_WRITES or BASELINE in workload.annotations:
+            return 0
+        return max(0, last + _PAUSE_SECONDS - now.timestamp())
+
+    def note_write(self, workload: Workload, now: datetime) -> None:
+        """Count a patch to a workload that has no baseline. Any other patch resets the count."""
+        with self._lock:
+            count, last = self._writes.pop(workload.uid, (0, 0))
+            if BASELINE not in workload.annotations:
+                is_soon = now.timestamp() - last < _SOON_SECONDS
+                self._writes[workload.uid] = count + 1 if is_soon else 1, now.timestamp()

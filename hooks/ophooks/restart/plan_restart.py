@@ -1,19 +1,17 @@
 """Decide whether a workload must restart, and when."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import LAST_RESTARTED
 from ophooks.base.problems import Problem, Reason, listed, quoted
-from ophooks.base.seals import Keyring
-from ophooks.kube.objects import MergePatch, only, section, timestamp
+from ophooks.kube.objects import MergePatch, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, times, windows
 from ophooks.restart.baselines import Baseline, WaitingForWindow
-from ophooks.restart.changes import Change, Comparison, Source
-from ophooks.restart.following import Followed, RestartDefaults
+from ophooks.restart.changes import Comparison, SourceChange
 
 # Changes that follow each other within this time give one rollout.
 SETTLE_SECONDS = 6
@@ -35,77 +33,106 @@ class Debounce:
 
 
 @dataclass(frozen=True)
-class Pods:
+class RunningPods:
     first_start: datetime | None  # None if there is no pod to replace.
 
 
 @dataclass(frozen=True)
 class RestartPlan:
     patch: MergePatch | None = None
-    changed: tuple[str, ...] = ()  # The sources for which the patch restarts the workload.
+    restarts_for: frozenset[str] = frozenset()  # The sources for which the patch restarts the pods.
     wait: float | None = None  # Until changes have settled, or the window opens.
     is_opted_in: bool = False
     problems: tuple[Problem, ...] = ()
-    waiting: Debounce | None = None  # To be given to the next plan for this baseline.
-    deferred: tuple[str, ...] = ()  # The sources whose restart waits for the window.
-    deferral: Problem | None = None  # What to say of them.
-    occasion: str = ""  # It stays the same for as long as they wait.
-    rests_on: frozenset[str] = frozenset()  # The sources that must be current for the patch.
-    settled: tuple[str, ...] = ()  # Those with new data, whether or not the pods have it.
+    debounce: Debounce | None = None  # To be given to the next plan for this baseline.
+    window_notice: Problem | None = None  # Says that a restart waits for the window.
+    occasion: str = ""  # Identifies that notice for as long as the same restart waits.
+    depends_on: frozenset[str] = frozenset()  # The sources that must be current for the patch.
+    settled: frozenset[str] = frozenset()  # Those with new data, whether or not the pods have it.
 
 
 def plan(
     workload: Workload,
-    secrets: Mapping[str, Source | None],
-    defaults: RestartDefaults,
-    keyring: Keyring,
+    comparisons: Sequence[Comparison],
+    namespace_annotations: Mapping[str, str],
     now: datetime,
-    *,
-    waiting: Debounce | None = None,
-    pods: Pods | None = None,
-    followed: Sequence[Followed] | None = None,
+    debounce: Debounce | None = None,
+    pods: RunningPods | None = None,
 ) -> RestartPlan:
     """Return the restart or the new baseline that is due.
 
-    `secrets` has each source that is followed, with None for an absent one, and may fetch them one
-    by one. Without `pods`, all are taken to have the old data.
+    Without `pods`, all pods are taken to have the old data.
     """
-    if too_new := baselines.too_new(workload):
-        return RestartPlan(problems=(too_new,))
-    if followed is None:
-        followed = [one for one in following.by_switch(workload, secrets) if one.source in secrets]
     stored = baselines.read(workload)
-    found = Comparison(workload, defaults, keyring, now, stored, dict(stored.seals))
-    found.add_all(followed, secrets)
-    window = windows.for_workload(workload, defaults.namespace) if found.seals else None
-    problems = (*found.problems, *([window.problem] if window and window.problem else []))
-    differing = frozenset(
-        one.source for one in followed if found.seals.get(one.entry) != stored.seals.get(one.entry)
+    # These maps are by the baseline's entries.
+    seals = {
+        compared.followed.entry: compared.seal
+        for compared in comparisons
+        if compared.seal is not None
+    }
+    changes = {
+        compared.followed.entry: compared.change for compared in comparisons if compared.change
+    }
+    sources = {compared.followed.entry: compared.followed.source for compared in comparisons}
+
+    window = windows.for_workload(workload, namespace_annotations) if seals else None
+    problems = [problem for comparison in comparisons for problem in comparison.problems]
+    if window and window.problem:
+        problems.append(window.problem)
+    wait, debounce = _settle(changes.values(), debounce, now)
+    planned = RestartPlan(
+        is_opted_in=bool(seals),
+        problems=tuple(problems),
+        debounce=debounce,
+        depends_on=frozenset(
+            source
+            for entry, source in sources.items()
+            if seals.get(entry) != stored.seals.get(entry)
+        ),
     )
-    wait, waiting = _settle(_unsettled(found), waiting, now)
-    planned = RestartPlan(None, (), None, bool(found.seals), problems, waiting, rests_on=differing)
     if wait > 0:
-        is_recorded = found.earlier == stored.seals
-        kept = Baseline(found.earlier, stored.deferred)
-        patch = None if is_recorded else baselines.patch(workload, kept)
-        if any(one.counts_from_sight for one in found.changes.values()):
-            wait = min(wait, _WHILE_UNDATED_SECONDS)
+        # A change from before the baseline is noted now, so that a later edit cannot hide it.
+        noted = Baseline({**stored.seals, **_old_seals(changes)}, stored.deferred)
+        patch = None if noted == stored else baselines.patch(workload, noted)
         return replace(planned, patch=patch, wait=wait)
 
-    planned = replace(planned, settled=_sources(found.changes))
-    due = {entry: one for entry, one in found.changes.items() if _predate(pods, one, workload)}
-    if due and window and (opening := window.opening(now)) != now:
-        return _deferred(planned, found, due, window, opening)
-    patch = baselines.patch(workload, Baseline(found.seals | (found.unfilled if due else {})))
-    if patch and due:
+    planned = replace(planned, settled=frozenset(sources[entry] for entry in changes))
+    due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
+    if not due:
+        return replace(planned, patch=baselines.patch(workload, Baseline(seals)))
+
+    if window and (opening := window.opening(now)) != now:
+        waiting = {
+            entry: WaitingForWindow(change.at if change.is_dated else now, change.new_seal)
+            for entry, change in due.items()
+        }
+        old_seals = _old_seals(due)
+        message = f"{cause(due)}. {outlook(window, opening)}"
+        return replace(
+            planned,
+            patch=baselines.patch(workload, Baseline(seals | old_seals, waiting)),
+            wait=(opening - now).total_seconds() if opening else None,
+            window_notice=Problem(Reason.RESTART_WAITING, message),
+            occasion=" ".join(old_seals[entry] for entry in sorted(old_seals)),
+        )
+
+    # The new pods get every source as it is now, also one that seems not to have changed.
+    seals |= {
+        compared.followed.entry: compared.unfilled_seal
+        for compared in comparisons
+        if compared.unfilled_seal
+    }
+    if patch := baselines.patch(workload, Baseline(seals)):
         patch["spec"] = _trigger(workload, now)
-        # The new pods get every source as it is now, also one that seems not to have changed.
-        sealed = {one.source for one in followed if one.entry in found.seals}
-        planned = replace(planned, rests_on=differing | sealed)
-    return replace(planned, patch=patch, changed=_sources(due))
+    return replace(
+        planned,
+        patch=patch,
+        restarts_for=frozenset(sources[entry] for entry in due),
+        depends_on=planned.depends_on | {sources[entry] for entry in seals},
+    )
 
 
-def report(workload: Workload, changed: tuple[str, ...]) -> tuple[str, str, str]:
+def report(workload: Workload, changed: Collection[str]) -> tuple[str, str, str]:
     """Return the type, reason and message of a restart's Event."""
     if obstacle := _obstacle(workload):
         message = f"{cause(changed)}, and a restart is set, but {obstacle}"
@@ -130,31 +157,10 @@ def outlook(window: windows.Window, opening: datetime | None) -> str:
     return f"The restart window {why}, so the restart waits until you change it."
 
 
-def _deferred(
-    planned: RestartPlan,
-    found: Comparison,
-    due: Mapping[str, Change],
-    window: windows.Window,
-    opening: datetime | None,
-) -> RestartPlan:
-    """Keep the old seals of these changes, and note them as waiting. All else is recorded."""
-    deferred = {
-        entry: WaitingForWindow(one.at if one.is_dated else found.now, found.seals[entry])
-        for entry, one in due.items()
+def _old_seals(changes: Mapping[str, SourceChange]) -> dict[str, str]:
+    return {
+        entry: change.old_seal for entry, change in changes.items() if change.old_seal is not None
     }
-    baseline = Baseline(found.seals | only(found.earlier, due), deferred)
-    return replace(
-        planned,
-        patch=baselines.patch(found.workload, baseline),
-        wait=(opening - found.now).total_seconds() if opening else None,
-        deferred=_sources(due),
-        deferral=Problem(Reason.RESTART_WAITING, f"{cause(due)}. {outlook(window, opening)}"),
-        occasion=" ".join(only(found.earlier, sorted(due)).values()),
-    )
-
-
-def _sources(changes: Mapping[str, Change]) -> tuple[str, ...]:
-    return tuple(sorted({one.source for one in changes.values()}))
 
 
 def _obstacle(workload: Workload) -> str | None:
@@ -177,34 +183,32 @@ def _trigger(workload: Workload, now: datetime) -> Json:
     return {"template": {"metadata": {"annotations": annotations}}}
 
 
-def _unsettled(found: Comparison) -> dict[str, datetime]:
-    """Return when each new seal's source was written, except for those that wait for a window."""
-    return {
-        found.seals[entry]: found.now if one.counts_from_sight else one.at
-        for entry, one in found.changes.items()
-        if not one.is_deferred
-    }
-
-
 def _settle(
-    written: Mapping[str, datetime], before: Debounce | None, now: datetime
+    changes: Collection[SourceChange], before: Debounce | None, now: datetime
 ) -> tuple[float, Debounce | None]:
-    """Return the seconds until a restart is due, from when each new seal's source was written.
+    """Return the seconds until changes have settled, and what to remember of them.
 
     A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
     """
+    written = {
+        change.new_seal: now if change.counts_from_sight else change.at
+        for change in changes
+        if not change.is_waiting
+    }
     if not written:
         return 0, None
     before = before or Debounce(now, {})
     seen = {seal: before.seen.get(seal, now) for seal in written}
     latest = now + timedelta(seconds=_MAX_CLOCK_SKEW_SECONDS)
     last = max((min(at, seen[seal]) for seal, at in written.items() if at < latest), default=None)
-    settled = SETTLE_SECONDS - (now - last).total_seconds() if last else 0
-    overdue = MAX_WAIT_SECONDS - (now - before.since).total_seconds()
-    return min(settled, overdue), Debounce(before.since, seen)
+    until_settled = SETTLE_SECONDS - (now - last).total_seconds() if last else 0
+    wait = min(until_settled, MAX_WAIT_SECONDS - (now - before.since).total_seconds())
+    if any(change.counts_from_sight for change in changes):
+        wait = min(wait, _WHILE_UNDATED_SECONDS)
+    return wait, Debounce(before.since, seen)
 
 
-def _predate(pods: Pods | None, change: Change, workload: Workload) -> bool:
+def _predate(pods: RunningPods | None, change: SourceChange, workload: Workload) -> bool:
     """Whether pods may have started before a change. Only an undo is presumed to bring new ones."""
     if pods is None or not change.is_dated or change.at == times.LONG_AGO:
         return True

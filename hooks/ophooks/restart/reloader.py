@@ -13,7 +13,7 @@ from ophooks.restart.following import Followed, FollowRule
 MAX_NAMES = 100
 
 _DOMAIN = "reloader.stakater.com"
-AUTO, SEARCH, MATCH, IGNORE = (f"{_DOMAIN}/{one}" for one in ("auto", "search", "match", "ignore"))
+AUTO, SEARCH, MATCH, IGNORE = (f"{_DOMAIN}/{key}" for key in ("auto", "search", "match", "ignore"))
 _TYPED_AUTO = {kind: f"{kind.lower()}.{_DOMAIN}/auto" for kind in (SECRET, CONFIG_MAP)}
 _NAMED = {kind: f"{kind.lower()}.{_DOMAIN}/reload" for kind in (SECRET, CONFIG_MAP)}
 _EXCLUDED = {kind: f"{kind.lower()}s.exclude.{_DOMAIN}/reload" for kind in (SECRET, CONFIG_MAP)}
@@ -43,9 +43,9 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 def followed(workload: Workload) -> list[Followed]:
-    """Return the sources that the annotations name or take in. `admits` has the last word."""
+    """Return the sources that the annotations select. `admits` may still exclude each."""
     places = workload.annotation_places
-    found: list[Followed] = []
+    sources: list[Followed] = []
     for kind in (SECRET, CONFIG_MAP) if workload.traits.restarts else ():
         # As in Reloader, the pod template counts only where the workload is silent on this kind.
         keys = {AUTO, SEARCH, _TYPED_AUTO[kind], _NAMED[kind]}
@@ -58,16 +58,20 @@ def followed(workload: Workload) -> list[Followed]:
             of_kind += following.read_by_pods(workload, kind, FollowRule.AUTO)
         elif place.get(SEARCH) == "true":
             of_kind += following.read_by_pods(workload, kind, FollowRule.SEARCH)
-        excluded = {name for one in places for name in _names(one.get(_EXCLUDED[kind], ""))}
+        excluded = {name for other in places for name in _names(other.get(_EXCLUDED[kind], ""))}
         # A volume may give any text as a name, and a slash in it would read as a kind.
-        found += [one for one in of_kind if one.name not in excluded and _NAME.fullmatch(one.name)]
-    return found
+        sources += [
+            source
+            for source in of_kind
+            if source.name not in excluded and _NAME.fullmatch(source.name)
+        ]
+    return sources
 
 
 def admits(source: Resource, rule: FollowRule) -> bool:
     """Whether a Secret's or a ConfigMap's own annotations let it be followed."""
-    is_found = rule is not FollowRule.SEARCH or source.annotations.get(MATCH) == "true"
-    return is_found and source.annotations.get(IGNORE) != "true"
+    is_matched = rule is not FollowRule.SEARCH or source.annotations.get(MATCH) == "true"
+    return is_matched and source.annotations.get(IGNORE) != "true"
 
 
 def problems(workload: Workload) -> Iterator[Problem]:
@@ -83,7 +87,7 @@ def problems(workload: Workload) -> Iterator[Problem]:
 
 
 def source_problems(source: Resource) -> Iterator[Problem]:
-    """The same for a Secret or a ConfigMap. Those of workloads may be copies, made by kustomize."""
+    """Yield the problems of a source's annotations. Kustomize may copy a workload's to it."""
     for key, text in _meant_for_reloader(source.annotations):
         if fault := _bad_value(key, text) if key in _ON_SOURCES else _unknown(key):
             message = f"On the {source.kind} {quoted(source.name)}: {fault}"

@@ -49,26 +49,26 @@ class TimeRange:
             day = datetime.combine(now.astimezone(UTC), time(), UTC) + number * _DAY
             start = day.replace(tzinfo=self.zone) + self.start
             yield from (start.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
-            if len({one.astimezone(self.zone).utcoffset() for one in (day, day + _DAY)}) > 1:
+            if len({end.astimezone(self.zone).utcoffset() for end in (day, day + _DAY)}) > 1:
                 yield from (day + step * _QUARTER for step in range(1, _DAY // _QUARTER + 1))
 
 
 @dataclass(frozen=True)
 class Window:
     text: str
-    ranges: tuple[TimeRange, ...] = ()  # None for "never", and for a text that cannot be read.
+    ranges: tuple[TimeRange, ...] = ()  # Empty for "never", and for a text that cannot be read.
     problem: Problem | None = None
 
     def opening(self, now: datetime) -> datetime | None:
         """Return the first moment from now on at which it is open, or None if there is none."""
-        if any(one.holds(now) for one in self.ranges):
+        if any(span.holds(now) for span in self.ranges):
             return now
         return min(
             (
                 moment
-                for one in self.ranges
-                for moment in one.possible_openings(now)
-                if moment > now and one.holds(moment)
+                for span in self.ranges
+                for moment in span.possible_openings(now)
+                if moment > now and span.holds(moment)
             ),
             default=None,
         )

@@ -34,7 +34,7 @@ def write(hooks, kind, name="app", values=None, annotations=None, **patch):
     patch |= {"data": (encode if kind == "Secret" else dict)(values or {}), "metadata": metadata}
     raw = merged(live or {"apiVersion": "v1", "kind": kind}, patch)
     if kind == "ConfigMap":  # The fake cluster keeps managedFields only for Secrets.
-        held = {f"f:{one}": {f"f:{key}": {} for key in raw.get(one, {})} for one in patch}
+        held = {f"f:{group}": {f"f:{key}": {} for key in raw.get(group, {})} for group in patch}
         entry = {
             "time": hooks.clock.now().strftime("%FT%TZ"),
             "fieldsV1": held | {"f:metadata": {}},
@@ -48,9 +48,9 @@ def delete(hooks, kind, name="app"):
 
 
 def events(hooks):
-    found = hooks.cluster.list(Address("v1", "Event", NAMESPACE))
-    ours = (one for one in found if one["involvedObject"]["name"] == "web")
-    return [(one["type"], one["reason"], one["message"]) for one in ours]
+    listed = hooks.cluster.list(Address("v1", "Event", NAMESPACE))
+    ours = (event for event in listed if event["involvedObject"]["name"] == "web")
+    return [(event["type"], event["reason"], event["message"]) for event in ours]
 
 
 class Follower(Reader):

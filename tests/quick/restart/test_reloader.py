@@ -46,11 +46,11 @@ def _sources(hooks):
 
 def restarts_for(hooks, web, key="key"):
     """Change each kind of source in turn, and return those for which the workload restarted."""
-    found = []
+    kinds = []
     for kind in KINDS:
         write(hooks, kind, values={key: str(hooks.clock())})
-        found += [kind] * web.settle()
-    return tuple(found)
+        kinds += [kind] * web.settle()
+    return tuple(kinds)
 
 
 @pytest.mark.usefixtures("_sources")
@@ -325,11 +325,11 @@ def test_a_copy_that_lags_restarts_nothing(hooks):
 @pytest.mark.parametrize("is_missing", [False, True], ids=["old", "missing"])
 def test_a_restart_covers_a_change_that_the_cache_has_yet_to_show(hooks, lagging, is_missing):
     web = Follower(hooks, both(), AUTO)
-    old = [one for one in hooks.cluster.snapshot() if one["kind"] == lagging and not is_missing]
+    old = [raw for raw in hooks.cluster.snapshot() if raw["kind"] == lagging and not is_missing]
     for kind in KINDS:
         write(hooks, kind, values={"key": "2"})
     hooks.let_data_settle()
-    before, fresh = web.get(), [one for one in hooks.cluster.snapshot() if one["kind"] != lagging]
+    before, fresh = web.get(), [raw for raw in hooks.cluster.snapshot() if raw["kind"] != lagging]
     hooks.metacontroller.sync(before, [*old, *fresh])
     assert web.get()["spec"] != before["spec"]
     hooks.let_data_settle()
@@ -339,14 +339,14 @@ def test_a_restart_covers_a_change_that_the_cache_has_yet_to_show(hooks, lagging
 @pytest.mark.usefixtures("_sources")
 def test_a_mounted_change_that_the_cache_lacks_is_not_in_a_restarted_container(hooks):
     web = Follower(hooks, both(), AUTO)
-    old = [one for one in hooks.cluster.snapshot() if one["kind"] == "ConfigMap"]
+    old = [raw for raw in hooks.cluster.snapshot() if raw["kind"] == "ConfigMap"]
     for kind in KINDS:
         write(hooks, kind, values={"key": "2"})
     hooks.clock.advance(3)
     status = {"containerStatuses": [{"state": {"running": {"startedAt": web.now()}}}]}
     hooks.cluster.put(web.first_pod | {"status": status})
     hooks.let_data_settle()
-    fresh = [one for one in hooks.cluster.snapshot() if one["kind"] != "ConfigMap"]
+    fresh = [raw for raw in hooks.cluster.snapshot() if raw["kind"] != "ConfigMap"]
     before = web.get()
     hooks.metacontroller.sync(before, [*old, *fresh])
     assert web.get()["spec"] != before["spec"]

@@ -110,7 +110,9 @@ def test_a_removed_key_restarts_in_time_though_replicas_take_turns(hooks):
 def test_a_volume_whose_name_no_source_can_have_is_not_looked_up(hooks, monkeypatch):
     asked, get = set(), hooks.cluster.get
     web = Reader(hooks, pods.volume("Pod/other"), AUTO, "StatefulSet")
-    monkeypatch.setattr(hooks.cluster, "get", lambda one: asked.add(one.kind) or get(one))
+    monkeypatch.setattr(
+        hooks.cluster, "get", lambda address: asked.add(address.kind) or get(address)
+    )
     assert (web.settle(), "Pod" in asked) == (0, False)
 
 

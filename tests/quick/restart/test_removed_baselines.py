@@ -19,8 +19,8 @@ def web(hooks):
 def writes_during(web, annotations, pause):
     """Set these annotations in turn, with syncs after each. Return the number of our patches."""
     before = len(web.patches())
-    for one in annotations:
-        web.annotate(one)
+    for change in annotations:
+        web.annotate(change)
         assert (web.sync(), web.sync()) == (False, False)
         web.hooks.clock.advance(pause)
     return len(web.patches()) - before

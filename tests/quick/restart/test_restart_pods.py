@@ -135,7 +135,9 @@ def test_nor_does_it_where_metacontrollers_apply_changed_nothing_and_has_no_time
     operators_secret(hooks)
     hooks.settle()
     secret = hooks.secret()
-    (applied,) = (one for one in secret["metadata"]["managedFields"] if one["operation"] == "Apply")
+    (applied,) = (
+        entry for entry in secret["metadata"]["managedFields"] if entry["operation"] == "Apply"
+    )
     applied.pop("time", None)
     hooks.cluster.restore(secret)
     assert web.settle() == 0

@@ -16,13 +16,13 @@ def touch(hooks, value):
 
 def seconds_of_restarts(hooks, web, each_second, replicas=1, seconds=60):
     """Sync once a second, at each replica in turn. Return when the restarts came."""
-    clients, found = itertools.cycle([hooks.restart() for _ in range(replicas)]), []
+    clients, restarts = itertools.cycle([hooks.restart() for _ in range(replicas)]), []
     for second in range(seconds):
         each_second(second)
         hooks.client = next(clients)
-        found += [second] if web.sync() else []
+        restarts += [second] if web.sync() else []
         hooks.clock.advance(1)
-    return found
+    return restarts
 
 
 @pytest.fixture
@@ -62,9 +62,9 @@ def test_endless_changes_to_what_is_read_restart_within_30_seconds(
     def change(second):
         web.rotate(item_id, read=str(second)) if writer == "ophooks" else touch(hooks, second // 3)
 
-    found = seconds_of_restarts(hooks, web, change, replicas)
-    assert len(found) == 2
-    assert all(20 <= later - earlier <= 30 for earlier, later in itertools.pairwise([0, *found]))
+    restarts = seconds_of_restarts(hooks, web, change, replicas)
+    assert len(restarts) == 2
+    assert all(20 <= later - earlier <= 30 for earlier, later in itertools.pairwise([0, *restarts]))
 
 
 def test_changes_that_follow_each_other_give_one_restart(hooks, item_id):

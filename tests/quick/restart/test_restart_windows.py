@@ -143,22 +143,11 @@ def test_a_window_that_passed_while_we_were_down_is_not_made_up_for(hooks, web):
     assert web.sync()
 
 
-@pytest.mark.parametrize(
-    ("own", "on_template", "of_namespace", "restarts"),
-    [
-        ({}, {}, NEVER, 0),
-        ({}, {}, ALWAYS, 1),
-        (ALWAYS, NEVER, NEVER, 1),
-        (NEVER, ALWAYS, ALWAYS, 0),
-        ({}, NEVER, ALWAYS, 0),
-        (window(" "), {}, NEVER, 0),
-        (ALWAYS, {}, window("soon"), 1),
-    ],
-)
-def test_the_nearest_window_wins_over_every_switch(hooks, own, on_template, of_namespace, restarts):
+@pytest.mark.parametrize(("of_namespace", "restarts"), [(NEVER, 0), (ALWAYS, 1)])
+def test_a_window_wins_over_every_switch(hooks, of_namespace, restarts):
     item_id = hooks.synced(metadata={"annotations": ON})
     annotate_namespace(hooks, of_namespace)
-    web = Follower(hooks, WHOLE, OFF | own, on_template=on_template)
+    web = Follower(hooks, WHOLE, OFF)
     web.rotate(item_id, key="two")
     assert web.settle() == restarts
     assert reasons(hooks) == ["Restarted" if restarts else "RestartWaiting"]

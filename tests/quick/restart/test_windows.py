@@ -67,8 +67,8 @@ def test_it_opens_at_the_first_minute_at_which_the_clocks_show_one_of_its_times(
     for _ in range(40):
         start, end = (minute % 1440 for minute in rng.sample(range(-60, 240, 5), 2))
         days = rng.sample(range(7), 4)
-        times = "-".join(f"{one // 60}:{one % 60:02}" for one in (start, end))
-        window = windows.parse(f"{','.join(DAYS[one] for one in days)} {times} {zone}")
+        times = "-".join(f"{minute // 60}:{minute % 60:02}" for minute in (start, end))
+        window = windows.parse(f"{','.join(DAYS[day] for day in days)} {times} {zone}")
         now = expected = utc(day) + timedelta(minutes=rng.randrange(0, 2000, 5))
         while True:
             local = expected.astimezone(ZoneInfo(zone))

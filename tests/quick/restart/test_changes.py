@@ -1,4 +1,4 @@
-"""A seeded walk through what can happen to a Secret, against a model of what the pods have read."""
+"""Real Secrets are compared with the baseline, and the plan is made from the result."""
 
 import random
 from datetime import timedelta
@@ -9,7 +9,8 @@ from ophooks.base import metadata_keys
 from ophooks.base.seals import Keyring
 from ophooks.kube.objects import Secret, timestamp
 from ophooks.kube.workloads import Workload
-from ophooks.restart import plan_restart
+from ophooks.restart import following, plan_restart
+from ophooks.restart.changes import Comparer
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE, START
 from tests.support import pods
@@ -25,10 +26,12 @@ def deployment(reads):
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
-def plan(workload, secret, now=LATER, switched_on=True):
-    secrets = {"app": Secret(secret) if secret else None}
-    defaults = plan_restart.RestartDefaults({}, switched_on)
-    return plan_restart.plan(Workload(workload), secrets, defaults, Keyring([HOOK_TOKEN]), now)
+def plan(raw, secret, switched_on=True):
+    workload, defaults = Workload(raw), following.RestartDefaults({}, switched_on)
+    (followed,) = following.by_switch(workload, [])
+    comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), LATER, may_restart=True)
+    comparison = comparer.compare(followed, Secret(secret) if secret else None)
+    return plan_restart.plan(workload, [comparison], {}, LATER)
 
 
 def rotated(hooks, item_id, values):
@@ -40,6 +43,7 @@ def rotated(hooks, item_id, values):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_restart_comes_exactly_when_the_pods_have_other_data(hooks, seed):
+    """A seeded walk through what can happen to a Secret, against a model of the pods' data."""
     rng = random.Random(seed)
     item_id = hooks.synced({"read": "0", "unread": "0"})
     workload = deployment(pods.env("app", "read"))
@@ -78,7 +82,7 @@ def test_a_missing_or_outdated_baseline_is_recorded_without_a_restart(hooks, cha
     workload = deployment(pods.env_from("app"))
     workload = merged(workload, plan(workload, hooks.secret()).patch)
     secret = rotated(hooks, item_id, {"key": "two"})
-    assert plan(workload, secret).changed == ("app",)
+    assert plan(workload, secret).restarts_for == {"app"}
     assert plan(merged(workload, change), secret).patch.keys() == {"metadata"}
 
 

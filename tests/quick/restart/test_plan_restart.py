@@ -1,0 +1,185 @@
+"""The plan of a restart, as a table from what was observed to what is done."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED
+from ophooks.base.problems import Reason
+from ophooks.kube.objects import timestamp
+from ophooks.kube.workloads import SECRET, Workload
+from ophooks.restart import baselines, plan_restart
+from ophooks.restart.baselines import Baseline, WaitingForWindow
+from ophooks.restart.changes import Comparison, SourceChange
+from ophooks.restart.following import Followed, FollowRule
+from ophooks.restart.plan_restart import Debounce, RunningPods
+from tests.quick.helpers.fake_cluster import merged
+from tests.support import pods
+from tests.support.reloader import window
+
+NOW = datetime(2025, 1, 1, tzinfo=UTC)
+APP, OTHER = (Followed(SECRET, name, FollowRule.SWITCH) for name in ("app", "other"))
+OLD, NEW = Baseline({"app": "old"}), Baseline({"app": "new"})
+NIGHT, ALWAYS, NEVER = window("02:00-04:00"), window("00:00-24:00"), window("never")
+
+
+def ago(seconds):
+    return NOW - timedelta(seconds=seconds)
+
+
+def changed(seconds_ago=60, **details):
+    return Comparison(APP, "new", SourceChange("old", "new", ago(seconds_ago), **details))
+
+
+def waiting(since):
+    return Baseline(OLD.seals, {"app": WaitingForWindow(since, "new")})
+
+
+def workload(stored=OLD, own=None, on_template=None, kind="Deployment"):
+    raw = {
+        "apiVersion": "argoproj.io/v1alpha1" if kind == "Rollout" else "apps/v1",
+        "kind": kind,
+        "metadata": {"name": "web", "namespace": "shop", "uid": "web", "annotations": own or {}},
+        "spec": pods.spec(kind, "web", reads=pods.env_from("app", "other")),
+    }
+    raw = merged(raw, {"spec": {"template": {"metadata": {"annotations": on_template or {}}}}})
+    return Workload(merged(raw, baselines.patch(Workload(raw), stored) or {}))
+
+
+def outcome(comparisons, stored=OLD, namespace=None, **observed):
+    """Return whether the plan restarts, the baseline that it writes, and how long it waits."""
+    web = workload(stored)
+    plan = plan_restart.plan(web, comparisons, namespace or {}, NOW, **observed)
+    restarts = "spec" in (plan.patch or {})
+    assert plan.restarts_for == ({"app"} if restarts else set())
+    return restarts, plan.patch and baselines.read(Workload(merged(web.raw, plan.patch))), plan.wait
+
+
+NOTHING, RESTART, ONLY_RECORDED = (False, None, None), (True, NEW, None), (False, NEW, None)
+UNDATED = changed(is_dated=False)
+SEEN = Debounce(ago(6), {"new": ago(6)})
+UNFILLED = Comparison(OTHER, "full", unfilled_seal="empty")
+WITH_OTHER = Baseline({"app": "old", "other": "full"})
+
+CASES = {
+    "nothing has changed": ([Comparison(APP, "old")], {}, NOTHING),
+    "a new source is recorded": ([Comparison(APP, "new")], {"stored": Baseline()}, ONLY_RECORDED),
+    "a source that is off is dropped": ([Comparison(APP)], {}, (False, Baseline(), None)),
+    "a change settles": ([changed(1)], {}, (False, None, 5)),
+    "a settled change restarts": ([changed(6)], {}, RESTART),
+    "a time far ahead is not waited for": ([changed(-3600)], {}, RESTART),
+    "a later write with the same seal adds no time": ([changed(1)], {"debounce": SEEN}, RESTART),
+    "endless changes wait 20 s in all": (
+        [changed(0)],
+        {"debounce": Debounce(ago(18), {})},
+        (False, None, 2),
+    ),
+    "and then restart": ([changed(0)], {"debounce": Debounce(ago(20), {})}, RESTART),
+    "an undated change is polled": ([UNDATED], {}, (False, None, 0.5)),
+    "so is a removed key": ([changed(is_removal=True)], {}, (False, None, 0.5)),
+    "a change from before the baseline is noted while it settles": (
+        [changed(1)],
+        {"stored": Baseline()},
+        (False, OLD, 5),
+    ),
+    "older pods restart": ([changed(60)], {"pods": RunningPods(ago(61))}, RESTART),
+    "so do pods of the next second": ([changed(60)], {"pods": RunningPods(ago(59))}, RESTART),
+    "newer pods are spared": ([changed(60)], {"pods": RunningPods(ago(58))}, ONLY_RECORDED),
+    "but not from an undated change": (
+        [UNDATED],
+        {"pods": RunningPods(NOW), "debounce": SEEN},
+        RESTART,
+    ),
+    "a workload with no pods restarts": ([changed()], {"pods": RunningPods(None)}, RESTART),
+    "a closed window is waited for": (
+        [changed(60)],
+        {"namespace": NIGHT},
+        (False, waiting(ago(60)), 7200),
+    ),
+    "an undated change waits as of now": (
+        [UNDATED],
+        {"namespace": NEVER, "debounce": SEEN},
+        (False, waiting(NOW), None),
+    ),
+    "a wait is noted only once": (
+        [changed(60, is_waiting=True)],
+        {"namespace": NIGHT, "stored": waiting(ago(60))},
+        (False, None, 7200),
+    ),
+    "a change that has waited does not settle again": (
+        [changed(0, is_waiting=True)],
+        {"namespace": ALWAYS, "stored": waiting(NOW)},
+        RESTART,
+    ),
+    "an unfilled Secret keeps its seal": (
+        [Comparison(APP, "old"), UNFILLED],
+        {"stored": WITH_OTHER},
+        NOTHING,
+    ),
+    "until another source restarts the pods": (
+        [changed(), UNFILLED],
+        {"stored": WITH_OTHER},
+        (True, Baseline({"app": "new", "other": "empty"}), None),
+    ),
+}
+
+
+@pytest.mark.parametrize(("comparisons", "given", "wanted"), CASES.values(), ids=CASES)
+def test_the_plan(comparisons, given, wanted):
+    assert outcome(comparisons, **given) == wanted
+
+
+@pytest.mark.parametrize(
+    ("app", "sources"), [(Comparison(APP, "new"), {"app"}), (changed(), {"app", "other"})]
+)
+def test_a_baseline_depends_on_what_differs_and_a_restart_on_every_source(app, sources):
+    plan = plan_restart.plan(workload(WITH_OTHER), [app, Comparison(OTHER, "full")], {}, NOW)
+    assert plan.depends_on == sources
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        (
+            "StatefulSet",
+            {"template": {"metadata": {"annotations": {LAST_RESTARTED: timestamp(NOW)}}}},
+        ),
+        ("Rollout", {"restartAt": timestamp(NOW)}),
+    ],
+)
+def test_the_field_that_restarts_each_kind(kind, spec):
+    assert plan_restart.plan(workload(kind=kind), [changed()], {}, NOW).patch["spec"] == spec
+
+
+@pytest.mark.parametrize(
+    ("own", "on_template", "of_namespace", "restarts"),
+    [
+        ({}, {}, NEVER, False),
+        ({}, {}, ALWAYS, True),
+        (ALWAYS, NEVER, NEVER, True),
+        (NEVER, ALWAYS, ALWAYS, False),
+        ({}, NEVER, ALWAYS, False),
+        (window(" "), {}, NEVER, False),
+        (ALWAYS, {}, window("soon"), True),
+    ],
+)
+def test_the_nearest_window_wins(own, on_template, of_namespace, restarts):
+    plan = plan_restart.plan(workload(OLD, own, on_template), [changed()], of_namespace, NOW)
+    assert ("spec" in plan.patch, plan.problems) == (restarts, ())
+    notice = plan.window_notice and plan.window_notice.reason
+    assert notice == (None if restarts else Reason.RESTART_WAITING)
+
+
+@pytest.mark.parametrize(
+    ("fields", "seals"),
+    [
+        ({"secrets": {"app": "old", "other": 1}}, {"app": "old", "other": "1"}),
+        ({"secrets": [], "sources": {"Secret/app": "old"}}, {"Secret/app": "old"}),
+        ({"secrets": {"app": "old"}, "waiting": 1, "\ud800": 1}, {"app": "old"}),
+        ({"secrets": {"app": "old"}, "reads": None}, {}),
+    ],
+)
+def test_a_damaged_value_voids_no_other_seal_unless_it_is_the_fingerprint(fields, seals):
+    damaged = merged(workload().raw, {"metadata": {"annotations": {BASELINE: json.dumps(fields)}}})
+    assert baselines.read(Workload(damaged)) == Baseline(seals)
