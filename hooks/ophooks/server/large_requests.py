@@ -36,7 +36,7 @@ def read(request: flask.Request, limit: int, *, only_ours: bool = True) -> Any:
 
 
 class _Parser:
-    def __init__(self, start: bytes, stream: IO[bytes], limit: int, only_ours: bool = True) -> None:
+    def __init__(self, start: bytes, stream: IO[bytes], limit: int, only_ours: bool) -> None:
         self._stream, self._limit, self._only_ours = stream, limit, only_ours
         self._decode = codecs.getincrementaldecoder("utf-8")().decode
         self._text, self._at = self._decode(start), 0
@@ -50,7 +50,7 @@ class _Parser:
 
     def _walk(self, path: tuple[str, ...]) -> Any:
         """Return the next value. Only the objects on the way to the sources are taken apart."""
-        if any(path == one[: len(path)] for one in _SOURCES) and self._peek() == "{":
+        if any(path == group[: len(path)] for group in _SOURCES) and self._peek() == "{":
             return {name: self._walk((*path, name)) for name in self._names()}
         value, size = self._value()
         if path[:-1] in _SOURCES:
@@ -97,11 +97,11 @@ class _Parser:
                 return value, size
 
     def _take(self, expected: str) -> str:
-        found = self._peek()
-        if not found or found not in expected:
+        character = self._peek()
+        if not character or character not in expected:
             raise ValueError("not JSON")
         self._at += 1
-        return found
+        return character
 
     def _peek(self) -> str:
         """Skip white space, and return the next character, or "" at the end."""

@@ -52,9 +52,9 @@ def test_a_restart_follows_our_secret_whether_or_not_its_data_is_kept(
 
     got, get = [], hooks.cluster.get
     request = hooks.metacontroller.request(web.get())
-    monkeypatch.setattr(hooks.cluster, "get", lambda one: got.append(one) or get(one))
+    monkeypatch.setattr(hooks.cluster, "get", lambda address: got.append(address) or get(address))
     assert hooks.metacontroller.send(request).status_code == 200
-    assert [one.name for one in got if one.kind == "Secret"] == reads
+    assert [address.name for address in got if address.kind == "Secret"] == reads
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7, 64])
@@ -66,7 +66,7 @@ def test_a_body_is_parsed_as_json_wherever_it_is_cut(monkeypatch, chunk):
             return "not JSON"
 
     def in_chunks(body):
-        return large_requests._Parser(b"", io.BytesIO(body), 10_000).parse()
+        return large_requests._Parser(b"", io.BytesIO(body), 10_000, only_ours=True).parse()
 
     monkeypatch.setattr(large_requests, "CHUNK_BYTES", chunk)
     related = {"Secret.v1": {}, "Namespace.v1": {"凭据": ['}"\\', None]}}
@@ -75,7 +75,9 @@ def test_a_body_is_parsed_as_json_wherever_it_is_cut(monkeypatch, chunk):
     for _ in range(300):
         at = rng.randrange(len(text))
         texts.append(text[:at] + rng.choice(["", *'{}",: 1']) + text[at + rng.randrange(2) :])
-    assert [parsed(in_chunks, one) for one in texts] == [parsed(json.loads, one) for one in texts]
+    assert [parsed(in_chunks, body) for body in texts] == [
+        parsed(json.loads, body) for body in texts
+    ]
 
 
 @pytest.mark.parametrize(
