@@ -53,8 +53,8 @@ def convert(
       2  a path could not be read or written
     """
     from ophooks.commands.convert import eso_objects, manual_steps, output
-    from ophooks.commands.convert.catalog import CONNECT, SDK, Catalog
     from ophooks.commands.convert.converter import Converter
+    from ophooks.commands.convert.inventory import CONNECT, SDK, Inventory
 
     paths = files.or_standard_input(paths)
     if in_place and "-" in paths:
@@ -67,13 +67,13 @@ def convert(
     scanned = map(eso_objects.scan, files.gather(paths, exclude, repository=False))
     relevant = [file for file in scanned if file.objects or file.diagnostics or file.config_maps]
     providers = {"connect": CONNECT, "sdk": SDK}
-    catalog = Catalog(relevant, by_store, providers.get(provider or ""), snapshot)
-    converter = Converter(relevant, catalog, in_place=in_place)
+    inventory = Inventory(relevant, by_store, providers.get(provider or ""), snapshot)
+    converter = Converter(relevant, inventory, in_place=in_place)
     changes = [(file.source, converter.convert(file)) for file in relevant]
     for message in converter.messages:
         click.echo(message, err=True)
 
-    policy = manual_steps.policy_yaml(converter.rules, converter.pushes, catalog.variables)
+    policy = manual_steps.policy_yaml(converter.rules, converter.pushes, inventory.variables)
     if write_policy:
         output.write_policy(write_policy, policy)
         policy = ""
@@ -81,7 +81,7 @@ def convert(
         if in_place and edits and source.path:
             output.edit_file(source.path, source.content, edits)
     manifests = "" if in_place else "".join(converter.documents)
-    comments = manual_steps.as_comments(converter.pushes, policy, catalog.variables)
+    comments = manual_steps.as_comments(converter.pushes, policy, inventory.variables)
     click.echo((manifests + comments).encode(), nl=False)
     click.echo(converter.summary(), err=True)
     sys.exit(1 if converter.left else 0)

@@ -7,7 +7,6 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
 from ophooks.commands.convert import external_secrets, manual_steps, output
-from ophooks.commands.convert.catalog import CONNECT, SDK, STORE_KINDS, Catalog
 from ophooks.commands.convert.eso_objects import (
     PATCH_ADVICE,
     TO_CONVERT,
@@ -15,6 +14,7 @@ from ophooks.commands.convert.eso_objects import (
     Part,
     ScannedFile,
 )
+from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory
 from ophooks.commands.diagnostics import DiagnosticError, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import parse_manifest
@@ -26,13 +26,13 @@ _CONVERTERS = {
 
 
 class Converter:
-    def __init__(self, files: list[ScannedFile], catalog: Catalog, *, in_place: bool) -> None:
+    def __init__(self, files: list[ScannedFile], inventory: Inventory, *, in_place: bool) -> None:
         self.documents: list[str] = []
         self.messages: list[str] = []
         self.rules: list[Json] = []
         self.pushes: list[manual_steps.PushSecret] = []
         self.converted = self.left = 0
-        self._catalog, self._variables, self._in_place = catalog, catalog.variables, in_place
+        self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
         self._patched = {
             name: f"{file.source.name}:{line}"
             for file in files
@@ -42,7 +42,7 @@ class Converter:
 
     def convert(self, file: ScannedFile) -> list[output.Edit]:
         """Convert a file's objects, and return the edits that --in-place makes to it."""
-        edits, already_noted = [], len(self._catalog.assumed)
+        edits, already_noted = [], len(self._inventory.assumed)
         for eso_object in file.objects:
             node, kind = eso_object.node, eso_object.node.text("kind")
             try:
@@ -56,7 +56,7 @@ class Converter:
             except DiagnosticError as error:
                 message = f"{node.title} is left as it is: {error.diagnostic.message}"
                 file.report(error.diagnostic.line or node.line, message)
-        for name, line in list(self._catalog.assumed.items())[already_noted:]:
+        for name, line in list(self._inventory.assumed.items())[already_noted:]:
             message = f"The store {quoted(name)} is not in the input, so --vault stands in for it."
             file.report(line, message, Level.NOTE)
         self._add_messages(file)
@@ -110,12 +110,12 @@ class Converter:
         manifest = Part(node, self._variables)
         edits: list[output.Edit] = []
         if kind == "PushSecret":
-            push = manual_steps.read_push_secret(manifest, self._catalog, file.source.name)
+            push = manual_steps.read_push_secret(manifest, self._inventory, file.source.name)
             self.pushes.append(push)
         elif node.text("apiVersion").endswith("alpha1"):
             raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it first.")
         else:
-            manifests = _CONVERTERS[kind](manifest, self._catalog)
+            manifests = _CONVERTERS[kind](manifest, self._inventory)
             for converted in manifests:
                 _validate(converted)
             text, edits = output.replacement(

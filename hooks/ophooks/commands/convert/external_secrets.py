@@ -8,8 +8,8 @@ from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert import sources
-from ophooks.commands.convert.catalog import Catalog
 from ophooks.commands.convert.eso_objects import Key, Part
+from ophooks.commands.convert.inventory import Inventory
 from ophooks.commands.convert.secret_data import SecretData
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import secret_rules
@@ -33,15 +33,15 @@ _SET_BY_CLUSTER = (
 _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "forceRegenerate")
 
 
-def convert(manifest: Part, catalog: Catalog) -> list[Json]:
+def convert(manifest: Part, inventory: Inventory) -> list[Json]:
     """Return a OnePasswordItem, or a StringSecret if the ExternalSecret has a generator."""
     metadata = _metadata(manifest["metadata"])
     manifest["metadata"]["name"].required()
-    spec = _spec(manifest["spec"], metadata, catalog)
+    spec = _spec(manifest["spec"], metadata, inventory)
     return [_manifest(manifest, _STRING_SECRET if "fields" in spec else _ITEM, metadata, spec)]
 
 
-def convert_cluster(manifest: Part, catalog: Catalog) -> list[Json]:
+def convert_cluster(manifest: Part, inventory: Inventory) -> list[Json]:
     """Return a ClusterOnePasswordItem for each way in which the manifest selects namespaces."""
     metadata = _metadata(manifest["metadata"])
     outer = manifest["spec"].only(
@@ -53,7 +53,7 @@ def convert_cluster(manifest: Part, catalog: Catalog) -> list[Json]:
     child: Json = {"name": outer["externalSecretName"].text()}
     child |= _metadata(outer["externalSecretMetadata"].only("labels", "annotations"))
     inner = outer["externalSecretSpec"]
-    spec = _spec(inner, child, catalog)
+    spec = _spec(inner, child, inventory)
     if "fields" in spec:
         raise inner.refused("has a generator, and those have no cluster kind.")
 
@@ -98,7 +98,7 @@ def _metadata(part: Part) -> Json:
     return _filled(metadata)
 
 
-def _spec(part: Part, metadata: Json, catalog: Catalog) -> Json:
+def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     part.only(
         *("secretStoreRef", "target", "data", "dataFrom"),
         *("refreshPolicy", "refreshInterval", "syncWindows"),
@@ -115,10 +115,10 @@ def _spec(part: Part, metadata: Json, catalog: Catalog) -> Json:
     )
     template["engineVersion"].choice("v2")
     namespace = metadata.get("namespace", "")
-    layers = list(sources.read_layers(part, catalog, namespace))
+    layers = list(sources.read_layers(part, inventory, namespace))
     if not layers:
         raise part.refused("has neither data nor dataFrom.")
-    texts = dict(_config_map_templates(template["templateFrom"], catalog, namespace))
+    texts = dict(_config_map_templates(template["templateFrom"], inventory, namespace))
     if texts:
         message = "The manifest now holds the text of the ConfigMap, which it no longer reads."
         template["templateFrom"].warn(message)
@@ -146,7 +146,7 @@ def _spec(part: Part, metadata: Json, catalog: Catalog) -> Json:
 
 
 def _config_map_templates(
-    entries: Part, catalog: Catalog, namespace: str
+    entries: Part, inventory: Inventory, namespace: str
 ) -> Iterator[tuple[Key, Part]]:
     """Yield each key of templateFrom, with its text as if it stood in the manifest."""
     restore = entries.variables.restore
@@ -160,7 +160,7 @@ def _config_map_templates(
         name = restore(reference["name"].required())
         fitting = [
             source
-            for source in catalog.config_maps
+            for source in inventory.config_maps
             if source.name == name
             and (not namespace or source.namespace in ("", restore(namespace)))
         ]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import printable, quoted
-from ophooks.commands.convert.catalog import Catalog, read_store
 from ophooks.commands.convert.eso_objects import Part
+from ophooks.commands.convert.inventory import Inventory, read_store
 from ophooks.commands.convert.output import Layout, as_yaml
 from ophooks.commands.inputs.variables import Variables
 from ophooks.onepassword.items import ItemPath
@@ -30,7 +30,7 @@ class PushSecret:
     keys: str
 
 
-def read_push_secret(manifest: Part, catalog: Catalog, file: str) -> PushSecret:
+def read_push_secret(manifest: Part, inventory: Inventory, file: str) -> PushSecret:
     namespace = manifest["metadata"]["namespace"].text()
     spec = manifest["spec"].only(
         *("secretStoreRefs", "selector", "data", "dataTo", "template"),
@@ -39,7 +39,7 @@ def read_push_secret(manifest: Part, catalog: Catalog, file: str) -> PushSecret:
     references = spec["secretStoreRefs"].entries()
     if len(references) != 1 or references[0]["labelSelector"].is_set:
         raise spec["secretStoreRefs"].refused("must name one store: a Secret goes to one item.")
-    store = catalog.store(references[0], namespace)
+    store = inventory.store(references[0], namespace)
     spec["selector"]["generatorRef"].refuse_if_set("needs a StringSecret with spec.store instead.")
     spec["selector"]["secret"]["selector"].refuse_if_set("has no equivalent. Annotate each Secret.")
     spec["dataTo"].refuse_if_set("has no equivalent. List the keys in data.")
@@ -59,7 +59,7 @@ def read_push_secret(manifest: Part, catalog: Catalog, file: str) -> PushSecret:
         fields.append(key if key == label else f"{key}={label}")
     if len(titles) != 1:
         raise spec["data"].refused("must name one item: a Secret goes to one.")
-    path = catalog.item_path(store, titles.pop(), spec["data"].entries()[0]["match"]["remoteRef"])
+    path = inventory.item_path(store, titles.pop(), spec["data"].entries()[0]["match"]["remoteRef"])
     secret, keys = spec["selector"]["secret"]["name"].required(), ", ".join(fields)
 
     texts = spec["template"]["data"].texts().values()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
 from ophooks.commands.convert import key_rewrites
-from ophooks.commands.convert.catalog import SDK, Catalog, Store
 from ophooks.commands.convert.eso_objects import Key, Part
+from ophooks.commands.convert.inventory import SDK, Inventory, Store
 from ophooks.commands.convert.key_rewrites import Renaming
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import ItemPath
@@ -83,10 +83,10 @@ class Generated:
 Layer = WholeItem | OneField | Generated
 
 
-def read_layers(spec: Part, catalog: Catalog, namespace: str) -> Iterator[Layer]:
+def read_layers(spec: Part, inventory: Inventory, namespace: str) -> Iterator[Layer]:
     def store(entry: Part) -> Store:
         own = entry["sourceRef"]["storeRef"]
-        return catalog.store(
+        return inventory.store(
             (own if own else spec["secretStoreRef"]).only("name", "kind"), namespace
         )
 
@@ -98,21 +98,21 @@ def read_layers(spec: Part, catalog: Catalog, namespace: str) -> Iterator[Layer]
         if bool(generator) == bool(entry["extract"]):
             raise entry.refused("must have one of extract and a generator.")
         if generator:
-            password = _find_password(generator, catalog, namespace)
+            password = _find_password(generator, inventory, namespace)
             renamed = [key_rewrites.rewrite_key(entry["rewrite"], key) for key in password.keys]
             if len(set(renamed)) < len(renamed):
                 raise entry["rewrite"].refused("gives two passwords the same key.")
             yield from (Generated(entry, key, password) for key in renamed)
         else:
-            yield _extract(entry, store(entry), catalog)
+            yield _extract(entry, store(entry), inventory)
     for entry in spec["data"].entries():
         entry.only("secretKey", "remoteRef", "sourceRef")["sourceRef"].only("storeRef")
-        yield _datum(entry, store(entry), catalog)
+        yield _datum(entry, store(entry), inventory)
 
 
-def _extract(entry: Part, store: Store, catalog: Catalog) -> Layer:
+def _extract(entry: Part, store: Store, inventory: Inventory) -> Layer:
     remote = _checked(entry["extract"])
-    path = catalog.item_path(store, remote["key"].required(), remote["key"])
+    path = inventory.item_path(store, remote["key"].required(), remote["key"])
     if not entry["rewrite"]:
         remote["conversionStrategy"].choice("Default")
     if not remote["property"]:
@@ -125,7 +125,7 @@ def _extract(entry: Part, store: Store, catalog: Catalog) -> Layer:
     return OneField(entry, key, path, label, _decoding(remote), is_label, may_lack=True)
 
 
-def _datum(entry: Part, store: Store, catalog: Catalog) -> OneField:
+def _datum(entry: Part, store: Store, inventory: Inventory) -> OneField:
     remote, key = _checked(entry["remoteRef"]), entry["secretKey"].required()
     title = remote["key"].required()
     if store.provider is None and "/" in title:
@@ -141,7 +141,7 @@ def _datum(entry: Part, store: Store, catalog: Catalog) -> OneField:
         is_label = False
     else:
         label, is_label = _label(remote["property"])
-    path = catalog.item_path(store, title, remote["key"])
+    path = inventory.item_path(store, title, remote["key"])
     return OneField(entry, key, path, label, _decoding(remote), is_label)
 
 
@@ -164,11 +164,11 @@ def _label(part: Part) -> tuple[str, bool]:
     return label, label == text
 
 
-def _find_password(reference: Part, catalog: Catalog, namespace: str) -> Password:
+def _find_password(reference: Part, inventory: Inventory, namespace: str) -> Password:
     kind = reference.only("apiVersion", "kind", "name")["kind"].required()
     if kind not in ("Password", "ClusterGenerator"):
         raise reference.refused(f"is a {kind}. Of the generators, only Password has an equivalent.")
-    if password := catalog.find(reference, kind, namespace, _read_password):
+    if password := inventory.find(reference, kind, namespace, _read_password):
         return password
     name = quoted(reference["name"].text())
     raise reference.refused(f"names the {kind} {name}, which is not in the input. Add its file.")

@@ -41,7 +41,7 @@ def read_store(manifest: Part) -> Store:
     raise provider.refused(f"is {names}, and not 1Password.")
 
 
-class Catalog:
+class Inventory:
     """Everything of the input that an ExternalSecret may refer to."""
 
     def __init__(
