@@ -1,4 +1,4 @@
-"""The objects that the release left, and the way back into a cluster.
+"""The objects that a release left, and the way back into a cluster.
 
 Seals, baselines and owner references depend on UIDs, and ownership of keys on `managedFields`. The
 API server lets no client choose a UID, so the objects go straight into etcd, as after its restore.
@@ -10,47 +10,72 @@ from pathlib import Path
 
 import urllib3
 
-from tests.cluster.tenant import GENERATORS, ITEM
-
 _FOLDER = Path(__file__).parent / "recorded"
 
 
-def save(strategy, objects):
-    for one in objects:
-        del one["metadata"]["resourceVersion"]
-    lines = (_compact(one) + "\n" for one in objects)
-    (_FOLDER / f"{strategy}.jsonl").write_text("".join(lines))
+def save(version, strategy, objects):
+    for resource in objects:
+        del resource["metadata"]["resourceVersion"]
+    lines = (_compact(resource) + "\n" for resource in objects)
+    _path(version, f"{strategy}.jsonl").write_text("".join(lines))
 
 
-def load(strategy):
-    return [json.loads(line) for line in (_FOLDER / f"{strategy}.jsonl").read_text().splitlines()]
+def load(version, strategy):
+    lines = _path(version, f"{strategy}.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def save_vault(version, tenant):
+    """Save the whole account, which in the recorder has only the tenant's vault."""
+    account = tenant.account
+    files = {file_id: content.decode() for file_id, content in account.files.items()}
+    saved = {"vaults": account.vaults, "items": account.items, "files": files}
+    _vault_path(version, tenant).write_text(json.dumps(saved, indent=1) + "\n")
+
+
+def restore_vault(version, tenant):
+    account, saved = tenant.account, json.loads(_vault_path(version, tenant).read_text())
+    with account.lock:
+        account.vaults |= saved["vaults"]
+        account.items |= saved["items"]
+        account.files |= {file_id: text.encode() for file_id, text in saved["files"].items()}
 
 
 def restore(plane, objects):
     """Write all in one transaction, so that the garbage collector finds every owner."""
     puts = [
-        {"request_put": {"key": _base64(_key(one)), "value": _base64(_compact(one))}}
-        for one in objects
+        {"request_put": {"key": _base64(_key(resource)), "value": _base64(_compact(resource))}}
+        for resource in objects
     ]
     reply = urllib3.request("POST", f"{plane.etcd_url}/v3/kv/txn", json={"success": puts})
     assert reply.status == 200, reply.data
     # The API server stores Secrets as protobuf, so the first empty write would count as a change.
-    for one in objects:
-        if one["kind"] == "Secret":
-            plane.api.within(one["metadata"]["namespace"]).patch(
-                "Secret", one["metadata"]["name"], metadata={}
+    for resource in objects:
+        if resource["kind"] == "Secret":
+            plane.api.within(resource["metadata"]["namespace"]).patch(
+                "Secret", resource["metadata"]["name"], metadata={}
             )
 
 
-def _key(one):
-    kind, metadata = one["kind"], one["metadata"]
-    group = one["apiVersion"].partition("/")[0] + "/" if kind in (ITEM, *GENERATORS) else ""
-    return f"/registry/{group}{kind.lower()}s/{metadata['namespace']}/{metadata['name']}"
+def _path(version, name):
+    return _FOLDER / f"format-{version}" / name
 
 
-def _compact(one):
+def _vault_path(version, tenant):
+    return _path(version, f"{tenant.stack.strategy}.vault.json")
+
+
+def _key(resource):
+    """Return the key in etcd, which has the API group only for a custom resource."""
+    group, metadata = resource["apiVersion"].partition("/")[0], resource["metadata"]
+    plural = f"{resource['kind'].lower()}s"
+    parts = (group if "." in group else None, plural, metadata.get("namespace"), metadata["name"])
+    return "/registry/" + "/".join(filter(None, parts))
+
+
+def _compact(resource):
     """Return JSON as Go writes it. A ControllerRevision's data is compared byte for byte."""
-    return json.dumps(one, separators=(",", ":"), sort_keys=True)
+    return json.dumps(resource, separators=(",", ":"), sort_keys=True)
 
 
 def _base64(text):

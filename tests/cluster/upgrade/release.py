@@ -5,12 +5,10 @@ import subprocess
 import urllib3
 
 from ophooks.commands.demo.service import ServiceProcess
-from tests.cluster.stack import NO_POLLING, REPLICAS
+from tests.cluster.stack import REPLICAS
 from tests.cluster.upgrade.scenario import HOOK_TOKEN
 from tests.support import install
 from tests.support.waiting import eventually
-
-WITH_GENERATORS = "tests/cluster/with_generators"
 
 
 class ReleasedService(ServiceProcess):
@@ -22,7 +20,7 @@ class ReleasedService(ServiceProcess):
         python = self.checkout / ".venv/bin/python"
         with self.log.open("ab") as output:
             self.process = subprocess.Popen(
-                [python, "-m", "ophooks", "serve", "--bind", self.address],
+                [python, "-B", "-m", "ophooks", "serve", "--bind", self.address],
                 env={"PYTHONPATH": str(self.checkout / "hooks"), **self.settings},
                 cwd=self.log.parent,
                 stdout=output,
@@ -38,18 +36,14 @@ class ReleasedService(ServiceProcess):
             return None
 
 
-def replica(stack, name, checkout=None):
-    """Return a replica that is yet to be started: of that checkout, or else of this code."""
-    ours = install.replica(stack.plane, stack.connect, name, HOOK_TOKEN=HOOK_TOKEN, **NO_POLLING)
-    return ReleasedService(checkout, ours.settings, ours.log) if checkout else ours
-
-
-def install_in(stack, checkout):
+def install_in(stack, checkout, scenario):
     """Apply the release's manifests, and start two of its replicas and Metacontroller."""
     stack.token = HOOK_TOKEN
-    install.apply(stack.plane, stack.balancer.url, HOOK_TOKEN, checkout / WITH_GENERATORS)
-    stack.replicas = [replica(stack, name, checkout) for name in REPLICAS]
-    for one in stack.replicas:
-        one.start()
-    stack.balancer.targets = [one.url for one in stack.replicas]
+    install.apply(stack.plane, stack.balancer.url, HOOK_TOKEN, checkout / scenario.overlay)
+    for name in REPLICAS:
+        current = install.replica(stack.plane, stack.connect, name, **scenario.settings)
+        released = ReleasedService(checkout, current.settings, current.log)
+        stack.replicas.append(released)
+        released.start()
+    stack.balancer.targets = [replica.url for replica in stack.replicas]
     stack.start_metacontroller()

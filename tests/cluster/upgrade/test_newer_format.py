@@ -55,7 +55,7 @@ def test_a_secret_with_a_newer_record_is_left_alone(tenant):
 
     def reason(kind, name):
         conditions = tenant.api.get(kind, name)["status"]["conditions"]
-        return next(one["reason"] for one in conditions if one["type"] == "Synced")
+        return next(entry["reason"] for entry in conditions if entry["type"] == "Synced")
 
     before = {name: essence(name)[:3] for name in keys}
     assert all(values["theirs"] == "x" for _, _, values in before.values())

@@ -1,144 +1,285 @@
-"""This code takes over what the release left, and changes nothing until 1Password does."""
+"""This code takes over what a release left, and changes nothing until its inputs do."""
 
 import json
+from functools import partial
 
 import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.kube.objects import Resource
-from tests.cluster.stack import NO_POLLING
+from tests.cluster import sentinels
 from tests.cluster.tenant import GENERATORS, ITEM
 from tests.cluster.upgrade import recording
-from tests.cluster.upgrade.scenario import DB_READERS, GENERATOR_READER, HOOK_TOKEN, Scenario
+from tests.cluster.upgrade.scenario import (
+    CLUSTER_ITEM,
+    DB_READERS,
+    GENERATOR_READER,
+    HOOK_TOKEN,
+    KEEP,
+    PASSWORD,
+    REGENERATE,
+    Format1,
+    Format2,
+)
 from tests.support import install, pods
+from tests.support.api import data, encode
 from tests.support.control_plane import SERVICE_USER
 from tests.support.waiting import eventually
 
-RESTARTED_BY_THE_RELEASE = {"reads-nudged": 1}
-# They hold another writer's keys, so the upgrade makes the Namespace their second owner.
-KEPT = ("moved-to", "plain", "revised")
+MANIFESTS = (ITEM, CLUSTER_ITEM, *GENERATORS)
+EACH_STRATEGY = pytest.mark.parametrize("strategy", ["server-side-apply", "dynamic-apply"])
 
 
 @pytest.fixture
-def scenario(stack, generators):
-    """The release's objects, which no hook has seen yet. The hook token stays for later tests."""
+def scenarios(stack, generators):
+    """Both releases' objects, which no hook has seen yet. The hook token stays for later tests."""
     stack.plane.stop("metacontroller")
     stack.kill_service()
     stack.balancer.calls.clear()
     stack.token = HOOK_TOKEN
-    install.set_hook_token(stack.plane, HOOK_TOKEN)
-    scenario = Scenario(stack)
-    scenario.edit_nudged_item()
-    recording.restore(stack.plane, recording.load(stack.strategy))
-    stack.serve(**NO_POLLING)
-    yield scenario
-    scenario.tenant.clear()
+    install.apply(stack.plane, stack.balancer.url, HOOK_TOKEN, Format2.overlay)
+    scenarios = Format1(stack), Format2(stack)
+    for scenario in scenarios:
+        scenario.restore()
+    stack.serve(**Format2.settings)
+    yield scenarios
+    for scenario in scenarios:
+        scenario.clear()
+    # Later tests expect the generators, and no other component.
+    install.apply(stack.plane, stack.balancer.url, HOOK_TOKEN, Format1.overlay)
     if not stack.is_serving:
         stack.start_metacontroller()
 
 
-def name_of(one):
-    return one["metadata"]["name"]
+def test_the_objects_of_each_release_are_left_as_they_are_and_stay_current(stack, scenarios):
+    """Each release has a namespace of its own. They are in one test to share the waits."""
+    first, second = scenarios
+    for scenario in scenarios:
+        eventually(partial(assert_as_recorded, scenario))
+    before = {scenario: scenario.tenant.api.list("Secret") for scenario in scenarios}
+    item_writes = stack.connect.account.writes
+    item_writes.clear()
+
+    stack.start_metacontroller()
+    for scenario in scenarios:
+        eventually(partial(assert_all_synced, scenario))
+    # A replica that has just started looks at every Secret, and might nudge it.
+    for replica in stack.replicas:
+        stack.balancer.targets = [replica.url]
+        first.tenant.watched(times=2)
+    stack.balancer.targets = [replica.url for replica in stack.replicas]
+    sentinels.wait_for_restart(stack)
+    for scenario in scenarios:
+        scenario.rollouts.reach(**scenario.past_restarts)
+        assert_untouched(scenario, before[scenario])
+    assert item_writes == []
+
+    expected = {scenario: rotate_and_renew(scenario) for scenario in scenarios}
+    use_the_features_of_format_2(second, expected[second])
+    for scenario in scenarios:
+        eventually(partial(assert_secrets, scenario, expected[scenario]))
+    sentinels.wait_for_restart(stack)
+    restarts = dict.fromkeys([*DB_READERS, GENERATOR_READER], 1)
+    first.rollouts.reach(**first.past_restarts, **restarts)
+    restarts |= {"reloads-config-map": 1, "reloads-secret": 1}
+    second.rollouts.reach(**second.past_restarts, **restarts)
+    for scenario in scenarios:
+        assert_secrets(scenario, expected[scenario])
+        calls = scenario.tenant.calls()
+        assert [call.answer for call in calls if call.status not in (200, 429)] == []
+    assert sorted(item["title"] for item in item_writes) == ["pushed", "stored"]
 
 
-def comparable(objects):
+def rotate_and_renew(scenario):
+    """Rotate an item and renew a generator. Return the UID and data that each Secret must get.
+
+    In format 2, the Secrets "merged", "kept" and "fanned-out" have the item's password too.
+    """
+    expected = scenario.rotate("sample-db-2")
+    uid, values = expected["revised"]
+    expected["revised"] = (uid, values | {"password": scenario.renew("revised", "3")})
+    eventually(partial(assert_secrets, scenario, expected))
+    return expected
+
+
+def use_the_features_of_format_2(scenario, expected):
+    """Give each feature something to do, and add to `expected` what its Secret must become."""
+    tenant, api = scenario.tenant, scenario.tenant.api
+
+    def expect(name, **values):
+        uid, before = expected[name]
+        expected[name] = (uid, before | values)
+
+    # Reloader's sources. The workload "reloads-both" reads neither.
+    api.patch("ConfigMap", "changes", data={"key": "2"})
+    api.patch("Secret", "changes", data=encode({"key": "2"}))
+    expect("changes", key="2")
+
+    # A kept Secret outlives its manifest, and one that was left over is adopted with its value.
+    scenario.delete_manifest(ITEM, "kept")
+    api.create("StringSecret", "left-over", spec=PASSWORD | KEEP)
+    tenant.status("left-over", "True", "Synced", "StringSecret")
+
+    # Both were behind their item. Only the one that is resumed catches up.
+    assert expected["suspended"][1] == expected["once"][1] == {"key": "sample-before"}
+    api.patch(ITEM, "suspended", spec={"suspend": False})
+    expect("suspended", key="sample-after")
+
+    # A renewal replaces the generator's own key, and no other.
+    with scenario.new_password("merged"):
+        api.patch("StringSecret", "merges-generator", spec={"revision": "2"})
+    expect("merged", password=scenario.password_in("merged"))
+    with scenario.new_password("mittwald"):
+        tenant.annotate("Secret", "mittwald", {REGENERATE: "password,2"})
+    expect("mittwald", password=scenario.password_in("mittwald"))
+
+    # Both items are written. The release's receipt knows revision 1, so going back renews nothing.
+    api.patch("Secret", "pushed", data=encode({"key": "sample-pushed-2"}))
+    expect("pushed", key="sample-pushed-2")
+    expect("stored", password=scenario.renew("stored", "3"))
+    scenario.item_holds("pushed", "key", "sample-pushed-2")
+    scenario.item_holds("stored", "password", scenario.password_in("stored"))
+    api.patch("StringSecret", "stored", spec={"revision": "1"})
+    tenant.status("stored", "True", "Synced", "StringSecret")
+
+    # An edit of a stored value arrives, with a new hash.
+    with scenario.new_password("stored-login"):
+        tenant.account.edit(scenario.item("stored-login")["id"], {"password": "sample-edited"})
+    auth = data(tenant.secret("stored-login"))["auth"]
+    assert auth != expected["stored-login"][1]["auth"]
+    expect("stored-login", password="sample-edited", auth=auth)
+
+    # A ClusterOnePasswordItem still updates its item.
+    template = {"spec": {"data": {"B": "sample"}}}
+    tenant.stack.plane.api.patch(CLUSTER_ITEM, "fanned-out", spec={"template": template})
+    expect("fanned-out", B="sample")
+
+
+@EACH_STRATEGY
+def test_the_recording_of_format_1_has_all_that_its_release_stores_and_no_version(strategy):
+    """It would prove little if it had been made with newer code, or had lost a case."""
+    objects = recording.load(1, strategy)
+    records = stored(objects, metadata_keys.RECORD)
+    common = {"secret", "parent", "items", "keys", "labels", "annotations", "seal"}
+    assert set().union(*records) == common | {"shape", "blank", "generated"}
+    assert set().union(*stored(objects, metadata_keys.FILLED)) == common
+    assert set().union(*stored(objects, metadata_keys.BASELINE)) == {"reads", "secrets"}
+    assert stored(objects, metadata_keys.NUDGE)
+    for field in ("revision", "authKey", "carried"):
+        assert any(record.get("generated", {}).get(field) for record in records)
+    kinds = {record["parent"].partition("/")[0] for record in records}
+    assert kinds == {ITEM, *GENERATORS, *pods.KINDS}
+
+
+@EACH_STRATEGY
+def test_the_recording_of_format_2_has_what_its_release_added(strategy):
+    objects = recording.load(2, strategy)
+    records, merged, baselines, written = (
+        stored(objects, key)
+        for key in (
+            metadata_keys.RECORD,
+            metadata_keys.MERGED,
+            metadata_keys.BASELINE,
+            metadata_keys.WRITTEN,
+        )
+    )
+    assert {fields["version"] for fields in records + merged + baselines + written} == {2}
+    assert {record.get("updates") for record in records} == {None, "Once", "Suspended"}
+    assert set().union(*records) >= {"lists", "changed"}
+    assert any(record.get("generated", {}).get("item") for record in records)
+    assert any(record.get("abandoned") for record in merged)
+    assert set().union(*baselines) >= {"secrets", "sources", "configMapReads"}
+    assert {record["writer"].split()[0] for record in written} >= {"Secret", "StringSecret"}
+    assert stored(objects, metadata_keys.TEMPLATE_FIELDS)
+
+
+def assert_as_recorded(scenario):
+    """Check every object but for its status, and so each of our annotations byte for byte."""
+    now = comparable(scenario.objects(), scenario.newly_kept)
+    then = comparable(scenario.recorded(), scenario.newly_kept)
+    assert sorted(now.keys() ^ then.keys()) == []
+    for key in then:
+        assert now[key] == then[key]
+    return True
+
+
+def assert_all_synced(scenario):
+    calls = list(scenario.tenant.stack.balancer.calls)
+    syncs = (call for call in calls if call.route.endswith("/sync") and call.status == 200)
+    synced = {call.parent["metadata"]["uid"] for call in syncs}
+    assert [
+        name_of(resource)
+        for resource in scenario.recorded()
+        if resource["kind"] in (*MANIFESTS, *pods.KINDS)
+        or name_of(resource) in scenario.annotated_secrets
+        if resource["metadata"]["uid"] not in synced
+    ] == []
+    return True
+
+
+def assert_untouched(scenario, secrets):
+    """Check that nothing was written since `secrets` were listed, except to the newly kept."""
+    tenant, newly_kept = scenario.tenant, scenario.newly_kept
+    assert_as_recorded(scenario)
+    changed = [secret for secret in tenant.api.list("Secret") if secret not in secrets]
+    assert tuple(map(name_of, changed)) == newly_kept
+    assert all(Resource(secret).namespace_owner for secret in changed)
+    assert verdicts(scenario.objects()) == verdicts(scenario.recorded())
+    assert tenant.sync_errors() == []
+
+    writes = [write for write in tenant.writes() if not write[2].endswith("/status")]
+    ours = [(SERVICE_USER, "patch", tenant.api.path("Secret", name)) for name in newly_kept]
+    assert sorted(write for write in writes if write[0] == SERVICE_USER) == ours
+    # After its own start, Metacontroller repeats each server-side apply once. That stores nothing.
+    # It may do so once more after a patch of ours.
+    children = [tenant.api.path("Secret", name_of(secret)) for secret in secrets]
+    children.append(tenant.api.path(ITEM, "fanned-out"))
+    writes = [write for write in writes if write not in ours]
+    repeats = {("metacontroller", "patch", path) for path in children}
+    assert set(writes) <= (repeats if tenant.stack.strategy == "server-side-apply" else set())
+    patched = {path for _, _, path in ours}
+    assert all(writes.count(write) <= 1 + (write[2] in patched) for write in writes)
+
+
+def assert_secrets(scenario, expected):
+    assert scenario.secrets() == expected
+    return True
+
+
+def name_of(resource):
+    return resource["metadata"]["name"]
+
+
+def comparable(objects, newly_kept):
     """Return whole Secrets, and of all else what is not status."""
     result = {}
-    for one in objects:
-        is_kept = one["kind"] == "Secret" and name_of(one) in KEPT
-        ignored = ("resourceVersion", *["managedFields"] * (one["kind"] != "Secret" or is_kept))
-        metadata = {key: value for key, value in one["metadata"].items() if key not in ignored}
+    for resource in objects:
+        kind, name = resource["kind"], name_of(resource)
+        is_kept = kind == "Secret" and name in newly_kept
+        ignored = ("resourceVersion", *["managedFields"] * (kind != "Secret" or is_kept))
+        metadata = {key: value for key, value in resource["metadata"].items() if key not in ignored}
         if is_kept:
-            metadata["ownerReferences"] = Resource(one).owners
-        result[one["kind"], name_of(one)] = one | {"metadata": metadata, "status": None}
+            metadata["ownerReferences"] = Resource(resource).owners
+        result[kind, name] = resource | {"metadata": metadata, "status": None}
     return result
 
 
 def verdicts(objects):
     return {
-        name_of(one): [(c["type"], c["status"], c["reason"]) for c in one["status"]["conditions"]]
-        for one in objects
-        if one["kind"] in (ITEM, *GENERATORS)
+        (resource["kind"], name_of(resource)): [
+            (condition["type"], condition["status"], condition["reason"])
+            for condition in resource["status"]["conditions"]
+        ]
+        for resource in objects
+        if resource["kind"] in MANIFESTS
     }
 
 
-def test_the_objects_of_the_release_are_left_as_they_are_and_stay_current(stack, scenario):
-    tenant, rollouts = scenario.tenant, scenario.rollouts
-    recorded = recording.load(stack.strategy)
-
-    def are_as_recorded():
-        now, then = comparable(scenario.objects()), comparable(recorded)
-        assert sorted(now.keys() ^ then.keys()) == []
-        for key in then:
-            assert now[key] == then[key]
-        return True
-
-    eventually(are_as_recorded)
-    parents = [
-        one
-        for one in recorded
-        if one["kind"] in (ITEM, *GENERATORS, *pods.KINDS) or name_of(one) == "filled"
+def stored(objects, prefix):
+    """Return the JSON in each annotation whose key starts so."""
+    return [
+        json.loads(text)
+        for resource in objects
+        for key, text in resource["metadata"].get("annotations", {}).items()
+        if key.startswith(prefix)
     ]
-    workloads = [one for one in parents if "ownerReferences" not in one["metadata"]]
-    rollouts.kinds = {name_of(one): one["kind"] for one in workloads if one["kind"] in pods.KINDS}
-    secrets = tenant.api.list("Secret")
-
-    def are_all_answered():
-        answered = {call.parent["metadata"]["uid"] for call in tenant.calls() if call.status == 200}
-        assert [name_of(one) for one in parents if one["metadata"]["uid"] not in answered] == []
-        return True
-
-    stack.start_metacontroller()
-    eventually(are_all_answered)
-    # A replica that has just started looks at every Secret, and might nudge it.
-    for replica in stack.replicas:
-        stack.balancer.targets = [replica.url]
-        tenant.watched(times=2)
-    stack.balancer.targets = [replica.url for replica in stack.replicas]
-    rollouts.stay(**RESTARTED_BY_THE_RELEASE)
-    changed = [one for one in tenant.api.list("Secret") if one not in secrets]
-    assert [name_of(one) for one in changed] == list(KEPT)
-    assert all(Resource(one).namespace_owner for one in changed)
-    assert are_as_recorded()
-    assert verdicts(scenario.objects()) == verdicts(recorded)
-    assert tenant.sync_errors() == []
-    writes = [write for write in tenant.writes() if not write[2].endswith("/status")]
-    path = tenant.api.path("Secret") + "/"
-    ours = [(SERVICE_USER, "patch", path + name) for name in KEPT]
-    assert sorted(write for write in writes if write[0] == SERVICE_USER) == ours
-    # After its own start, Metacontroller repeats each server-side apply once. That stores nothing.
-    # It may do so once more after a patch of ours.
-    writes = [write for write in writes if write not in ours]
-    repeats = {("metacontroller", "patch", path + name_of(one)) for one in secrets}
-    assert set(writes) <= (repeats if stack.strategy == "server-side-apply" else set())
-    assert all(writes.count(one) <= 1 + (one[2].removeprefix(path) in KEPT) for one in writes)
-
-    expected = scenario.rotate("sample-db-2")
-    uid, values = expected["revised"]
-    renewed = scenario.renew("3")[1]["password"]
-    assert renewed != values["password"]
-    expected["revised"] = (uid, values | {"password": renewed})
-    eventually(lambda: scenario.secrets() == expected)
-    rollouts.stay(**RESTARTED_BY_THE_RELEASE, **dict.fromkeys([*DB_READERS, GENERATOR_READER], 1))
-    assert scenario.secrets() == expected
-    assert [call.answer for call in tenant.calls() if call.status not in (200, 429)] == []
-
-
-@pytest.mark.parametrize("strategy", ["server-side-apply", "dynamic-apply"])
-def test_the_recording_has_all_that_the_release_stores_and_no_version(strategy):
-    """It would prove little if it had been made with newer code, or had lost a case."""
-    marks = [one["metadata"].get("annotations", {}) for one in recording.load(strategy)]
-
-    def stored(key):
-        return [json.loads(one[key]) for one in marks if key in one]
-
-    records = stored(metadata_keys.RECORD)
-    common = {"secret", "parent", "items", "keys", "labels", "annotations", "seal"}
-    assert set().union(*records) == common | {"shape", "blank", "generated"}
-    assert set().union(*stored(metadata_keys.FILLED)) == common
-    assert set().union(*stored(metadata_keys.BASELINE)) == {"reads", "secrets"}
-    assert stored(metadata_keys.NUDGE)
-    for field in ("revision", "authKey", "carried"):
-        assert any(record.get("generated", {}).get(field) for record in records)
-    kinds = {record["parent"].partition("/")[0] for record in records}
-    assert kinds == {ITEM, *GENERATORS, *pods.KINDS}
