@@ -21,7 +21,7 @@ from tests.cluster.upgrade.scenario import (
     Format1,
     Format2,
 )
-from tests.support import install, pods
+from tests.support import files, install, pods
 from tests.support.api import data, encode
 from tests.support.control_plane import SERVICE_USER
 from tests.support.waiting import eventually
@@ -37,7 +37,10 @@ def scenarios(stack, generators):
     stack.kill_service()
     stack.balancer.calls.clear()
     stack.token = HOOK_TOKEN
-    install.apply(stack.plane, stack.balancer.url, HOOK_TOKEN, Format2.overlay)
+    install.set_hook_token(stack.plane, HOOK_TOKEN)
+    (reloader,) = files.documents(files.ROOT / "charts/ophooks/files/reloader.yaml")
+    stack.plane.let_metacontroller("reloader", reloader["metacontrollerRules"])
+    switch_install(stack, Format1.overlay, Format2.overlay)
     scenarios = Format1(stack), Format2(stack)
     for scenario in scenarios:
         scenario.restore()
@@ -46,9 +49,19 @@ def scenarios(stack, generators):
     for scenario in scenarios:
         scenario.clear()
     # Later tests expect the generators, and no other component.
-    install.apply(stack.plane, stack.balancer.url, HOOK_TOKEN, Format1.overlay)
+    switch_install(stack, Format2.overlay, Format1.overlay)
     if not stack.is_serving:
         stack.start_metacontroller()
+
+
+def switch_install(stack, old_overlay, new_overlay):
+    """Apply only the objects that differ, which is far quicker than `install.apply`."""
+    old = files.kustomize(old_overlay)
+    changed = [resource for resource in files.kustomize(new_overlay) if resource not in old]
+    for resource in changed:
+        for hook in resource.get("spec", {}).get("hooks", {}).values():
+            hook["webhook"]["url"] = stack.balancer.url + hook["webhook"]["path"]
+    stack.plane.apply(changed)
 
 
 def test_the_objects_of_each_release_are_left_as_they_are_and_stay_current(stack, scenarios):
