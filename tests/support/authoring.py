@@ -39,7 +39,7 @@ def remarks(result):
 
 
 def secrets(result):
-    return {one["metadata"]["name"]: one for one in yaml.safe_load_all(result.stdout)}
+    return {secret["metadata"]["name"]: secret for secret in yaml.safe_load_all(result.stdout)}
 
 
 def values(secret):
@@ -51,7 +51,7 @@ def kubeconform(folder, *paths):
     """Return the status of each file. Only our schemas are named: none is fetched."""
     options = ["-strict", "-verbose", "-output=json", f"-schema-location={ROOT / SCHEMA_LOCATION}"]
     result = clients.run("kubeconform", *options, *paths, home=folder, check=False)
-    return {one["filename"]: one["status"] for one in json.loads(result.stdout)["resources"]}
+    return {entry["filename"]: entry["status"] for entry in json.loads(result.stdout)["resources"]}
 
 
 def findings(*arguments, stdin=None):

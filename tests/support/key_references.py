@@ -26,7 +26,7 @@ def deployment(key, secret="db", *, name="web", namespace=None, **reference):
 
 
 def stream(*manifests):
-    return "---\n".join(yaml.safe_dump(one, sort_keys=False) for one in manifests)
+    return "---\n".join(yaml.safe_dump(resource, sort_keys=False) for resource in manifests)
 
 
 def write_repository(folder, apps):
@@ -47,9 +47,11 @@ def write_repository(folder, apps):
             "web.yaml": deployment("PG_PASSWORD"),
             "jobs/job.yaml": deployment("TOKEN", name="job"),
         }
-        for name, one in files.items():
-            (app / name).write_text(stream(one))
-            everything.append(one | {"metadata": one["metadata"] | {"namespace": f"app-{number}"}})
+        for name, resource in files.items():
+            (app / name).write_text(stream(resource))
+            everything.append(
+                resource | {"metadata": resource["metadata"] | {"namespace": f"app-{number}"}}
+            )
         (folder / f"loose/{number}.yaml").write_text(stream(deployment("TOKEN")))
         (app / "kustomization.yaml").write_text(stream({"resources": list(files)}))
         items.append(

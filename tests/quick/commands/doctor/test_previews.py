@@ -55,10 +55,10 @@ def preview(hooks, tmp_path):
             by_kind.setdefault(raw["kind"], []).append(Resource(raw))
         environment = harness.environment(hooks.connect.server.url, **variables)
         previewer = Previewer(hooks.cluster, Survey(Facts(NOW, namespace, by_kind)), environment)
-        found = list(previewer.of([str(tmp_path)]))
+        results = list(previewer.of([str(tmp_path)]))
         assert hooks.cluster.snapshot() == before
-        assert not leaks(repr(found))
-        return found
+        assert not leaks(repr(results))
+        return results
 
     hooks.store("App", {"a": CANARY, "b": "2", "empty": ""})
     return preview
@@ -76,9 +76,9 @@ def preview(hooks, tmp_path):
 )
 def test_it_names_the_keys_that_the_hook_then_changes(hooks, preview, values, expected):
     by_eso(hooks, values)
-    (found,) = preview(manifest())
-    assert replace(found, handover=None) == replace(SAME, **expected)
-    assert found.handover == {
+    (result,) = preview(manifest())
+    assert replace(result, handover=None) == replace(SAME, **expected)
+    assert result.handover == {
         "metadata": {
             "labels": {INSTANCE: None},
             "annotations": {metadata_keys.ADOPT: "OnePasswordItem/app"},
@@ -88,12 +88,12 @@ def test_it_names_the_keys_that_the_hook_then_changes(hooks, preview, values, ex
 
     hooks.ask()
     assert hooks.settle().outcome == ("False", "SecretConflict")
-    hooks.edit_secret(metadata=found.handover["metadata"] | {"ownerReferences": None})
+    hooks.edit_secret(metadata=result.handover["metadata"] | {"ownerReferences": None})
     assert preview(manifest()) == [replace(SAME, **expected)]
     hooks.age_caches()
     assert hooks.settle().outcome == ("True", "Synced")
     assert hooks.secret()["data"] == encode(values | {"a": CANARY, "b": "2"})
-    assert preview(manifest(namespace=None)) == [replace(SAME, stale=found.stale)]
+    assert preview(manifest(namespace=None)) == [replace(SAME, stale=result.stale)]
     (narrowed,) = preview(manifest(itemPath=PATH, data={"a": "{{ a }}"}))
     assert (narrowed.changed, narrowed.removed) == ((), ("b",))
 
@@ -101,18 +101,18 @@ def test_it_names_the_keys_that_the_hook_then_changes(hooks, preview, values, ex
 def test_a_generated_value_is_kept_only_under_its_own_key(hooks, preview):
     by_eso(hooks, {"password": CANARY, "url": f"db://{CANARY}"})
     spec = PASSWORD | {"templates": {"url": "db://{{ password }}"}}
-    (found,) = preview(manifest("StringSecret", **spec), OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
-    assert replace(found, handover=None) == replace(SAME, kind="StringSecret")
+    (result,) = preview(manifest("StringSecret", **spec), OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
+    assert replace(result, handover=None) == replace(SAME, kind="StringSecret")
     spec = {"fields": [{"fieldName": "other"}], "templates": {"url": "db://{{ other }}"}}
-    (found,) = preview(manifest("StringSecret", **spec))
-    assert (found.changed, found.added, found.stale) == (("url",), ("other",), ("password",))
+    (result,) = preview(manifest("StringSecret", **spec))
+    assert (result.changed, result.added, result.stale) == (("url",), ("other",), ("password",))
 
 
 def test_a_generator_that_stores_its_values_writes_nothing_to_1password(hooks, preview):
     by_eso(hooks, {"password": CANARY})
     spec = PASSWORD | {"store": {"itemPath": "vaults/Prod/items/New"}}
-    (found,) = preview(manifest("StringSecret", **spec), ALLOW_WRITES="true")
-    assert ("spec.store" in found.unknown, bool(found.handover)) == (True, True)
+    (result,) = preview(manifest("StringSecret", **spec), ALLOW_WRITES="true")
+    assert ("spec.store" in result.unknown, bool(result.handover)) == (True, True)
     assert hooks.connect.count() == 0
 
 
@@ -132,21 +132,21 @@ def test_a_merge_gets_consent_and_leaves_the_labels_of_the_secrets_own_manifest(
         metadata=hooks.secret()["metadata"]
         | {"labels": {INSTANCE: "argocd", MANAGED_LABEL: "true"}},
     )
-    (found,) = preview(manifest(itemPath=PATH, secret={"mode": "Merge"}))
+    (result,) = preview(manifest(itemPath=PATH, secret={"mode": "Merge"}))
     consent = {"metadata": {"annotations": {metadata_keys.ALLOW_MERGE: "true"}}}
-    assert found == replace(SAME, is_owner=False, handover=consent)
+    assert result == replace(SAME, is_owner=False, handover=consent)
 
 
 def test_a_secret_that_is_written_once_stays_as_it_is(hooks, preview):
     by_eso(hooks, {"a": "older"})
-    (found,) = preview(manifest(itemPath=PATH, updates="Once"))
-    assert replace(found, handover=None) == SAME
+    (result,) = preview(manifest(itemPath=PATH, updates="Once"))
+    assert replace(result, handover=None) == SAME
 
 
 def test_a_strangers_secret_is_never_handed_over(hooks, preview):
     hooks.put_secret({"a": CANARY})
-    (found,) = preview(manifest())
-    assert (found.handover, found.problem.split(":")[0]) == (None, "SecretConflict")
+    (result,) = preview(manifest())
+    assert (result.handover, result.problem.split(":")[0]) == (None, "SecretConflict")
 
 
 def test_what_cannot_be_compared_never_counts_as_the_same_and_is_still_handed_over(hooks, preview):
@@ -160,7 +160,7 @@ def test_what_cannot_be_compared_never_counts_as_the_same_and_is_still_handed_ov
     assert "500" in outage.unknown
     assert no_field.problem.startswith("FieldNotFound")
     assert other_type.problem.startswith("TypeChanged")
-    assert all(one.handover for one in (no_token, no_field, other_type, outage))
+    assert all(result.handover for result in (no_token, no_field, other_type, outage))
 
 
 def test_a_bad_manifest_is_told_with_its_line_and_an_absent_secret_is_new(preview, tmp_path):
@@ -173,12 +173,12 @@ def test_a_missing_namespace_is_taken_from_the_cluster_only_if_one_fits(hooks, p
     assert "no namespace." in preview(manifest(namespace=None))[0].unknown
     by_eso(hooks, {}, "bank")
     hooks.put_secret({})
-    assert [one.address for one in preview(manifest(namespace=None))] == ["bank/app"]
+    assert [result.address for result in preview(manifest(namespace=None))] == ["bank/app"]
     by_eso(hooks, {}, "mail", owners=())
-    (found,) = preview(manifest(namespace=None))
-    assert ('"bank", "mail"' in found.unknown, found.handover) == (True, None)
+    (result,) = preview(manifest(namespace=None))
+    assert ('"bank", "mail"' in result.unknown, result.handover) == (True, None)
     both = preview(manifest(namespace=None), manifest(), namespace="mail")
-    assert [one.address for one in both] == ["mail/app"]
+    assert [result.address for result in both] == ["mail/app"]
 
 
 def test_a_cluster_item_is_compared_in_each_namespace_that_it_selects(hooks, preview):
@@ -189,8 +189,8 @@ def test_a_cluster_item_is_compared_in_each_namespace_that_it_selects(hooks, pre
     spec = {"namespaceSelector": {"matchLabels": {"pull": "yes"}}}
     spec["template"] = {"spec": {"itemPath": PATH}}
     cluster_item = {"apiVersion": "onepassword.com/v1", "kind": "ClusterOnePasswordItem"}
-    found = preview(cluster_item | {"metadata": {"name": "app"}, "spec": spec})
-    assert [(one.address, one.changed) for one in found] == [
+    results = preview(cluster_item | {"metadata": {"name": "app"}, "spec": spec})
+    assert [(result.address, result.changed) for result in results] == [
         ("bank/app", ("b",)),
         ("mail/app", ("b",)),
     ]

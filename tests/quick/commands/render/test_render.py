@@ -68,7 +68,7 @@ def test_values_are_masked_and_no_seal_or_copy_gives_them_away(hooks):
     text = f"{HEAD}  data: {{a: op://Prod/App/password, b: {CANARY}}}\n---\n{yaml.dump(filled)}"
     result = from_connect(hooks, stdin=text)
     assert not leaks(result.output)
-    assert [(one["metadata"], one["data"]) for one in secrets(result).values()] == [
+    assert [(secret["metadata"], secret["data"]) for secret in secrets(result).values()] == [
         ({"name": "app"}, {"a": "<masked>", "b": "<masked>"}),
         (
             {"name": "filled", "annotations": annotations | dict.fromkeys(copies, "<masked>")},
@@ -212,7 +212,7 @@ def test_trouble_with_1password_is_not_the_manifests_fault(hooks):
     results = [authoring.run("render", stdin=ITEM), from_connect(hooks, stdin=ITEM, token=CANARY)]
     hooks.connect.misbehave(Fault(503))
     results.append(from_connect(hooks, stdin=ITEM))
-    assert [(one.exit_code, one.stdout) for one in results] == [(2, "")] * 3
+    assert [(result.exit_code, result.stdout) for result in results] == [(2, "")] * 3
     assert "Give --vault-file" in results[0].stderr
     assert not leaks(results[1].output)
 
@@ -259,9 +259,9 @@ def test_the_manuals_sample_vault_works(tmp_path):
     section = (ROOT / "docs/authoring.md").read_text().partition("### The sample vault")[2]
     (tmp_path / "vault.yaml").write_text(section.split("```")[1].removeprefix("yaml"))
     text = ITEM.replace("Mail", "Postgres")
-    found = values(secrets(render(text, "--show-values", vault=tmp_path / "vault.yaml"))["app"])
-    assert found.keys() == {"username", "password", "host", "console", "ca.crt"}
-    assert found["password"] == b"0123"
+    data = values(secrets(render(text, "--show-values", vault=tmp_path / "vault.yaml"))["app"])
+    assert data.keys() == {"username", "password", "host", "console", "ca.crt"}
+    assert data["password"] == b"0123"
 
 
 def test_an_immutable_secret_that_is_filled_is_not_said_to_come_back():

@@ -47,8 +47,8 @@ def taken(hooks, tmp_path):
 
 
 def messages(snapshot, *manifests):
-    found = findings("-", "--vault-file", snapshot, stdin=stream(*manifests))
-    return [one["message"] for one in found]
+    reported = findings("-", "--vault-file", snapshot, stdin=stream(*manifests))
+    return [finding["message"] for finding in reported]
 
 
 def test_it_has_the_names_and_nothing_of_any_value(hooks, sdk):
@@ -73,11 +73,11 @@ def test_no_order_of_1password_and_no_rotation_changes_a_byte(hooks):
     account, ids = hooks.account, sample_vault.load(hooks.account)
     before = from_connect(hooks, "snapshot").stdout
     sample_vault.rotate(account, ids["Postgres"], "password", "another length")
-    for one in account.items.values():
-        one["fields"].reverse()
-        one["files"].reverse()
+    for stored in account.items.values():
+        stored["fields"].reverse()
+        stored["files"].reverse()
     account.items, account.vaults = (
-        dict(reversed(one.items())) for one in (account.items, account.vaults)
+        dict(reversed(entries.items())) for entries in (account.items, account.vaults)
     )
     assert from_connect(hooks, "snapshot").stdout == before
     sample_vault.rotate(account, ids["Postgres"], "password", "")
@@ -104,8 +104,8 @@ def test_it_gives_the_keys_and_findings_of_the_vault_itself(hooks, taken, seed):
         for path in (f"vaults/PROD/items/{title.upper()}", f"vaults/{vault}/items/{item_id}"):
             name = rng.choice(["a", "a-b", "x/a", "s1/a-b", "y/no", "f1", "010"])
             manifests += [item(itemPath=path), item(itemPath=path, data={"A": f"{{{{ {name} }}}}"})]
-    for number, one in enumerate(manifests):
-        one["metadata"]["name"] = f"item-{number}"
+    for number, resource in enumerate(manifests):
+        resource["metadata"]["name"] = f"item-{number}"
     real = from_connect(hooks, "render", stdin=stream(*manifests))
     offline = authoring.render(stream(*manifests), vault=taken())
     assert "kind: Secret" in real.stdout
@@ -119,7 +119,7 @@ def test_it_gives_the_keys_and_findings_of_the_vault_itself(hooks, taken, seed):
 def test_every_reference_and_key_is_checked_with_no_token(hooks, taken):
     hooks.store("App", {"PGPASSWORD": "a", "unset": ""})
     data = {"A": "{{ PG_PASWORD }}", "B": "{{ unset }}", "C": "op://Prod/Ap/a", "D": "op://Dev/a/b"}
-    found = messages(
+    reported = messages(
         taken(),
         item(name="named", itemPath=APP, data=data | {"E": '{{ none | default "a" }}'}),
         item(name="tls", itemPath=APP, type="kubernetes.io/tls"),
@@ -127,8 +127,10 @@ def test_every_reference_and_key_is_checked_with_no_token(hooks, taken):
         deployment("unset"),
     )
     expected = ['mean "PGPASSWORD"?', "is empty", 'no item "Ap"', "no vault", "tls.crt", "no key"]
-    assert [words in one for words, one in zip(expected, found, strict=True)] == [True] * 6
-    assert found[0].endswith("If it is new, renew the snapshot.")
+    assert [words in message for words, message in zip(expected, reported, strict=True)] == [
+        True
+    ] * 6
+    assert reported[0].endswith("If it is new, renew the snapshot.")
 
 
 @pytest.mark.parametrize(
@@ -166,12 +168,12 @@ def test_a_generator_is_checked_but_not_for_the_item_that_it_will_create(hooks, 
     spec = {"fields": [{"fieldName": "pin"}], "store": {"itemPath": "vaults/Prod/items/New"}}
     typed = "secretgenerator.mittwald.de/v1alpha1 StringSecret"
 
-    def found(field):
+    def messages_for(field):
         templates = {"url": f"{{{{ pin }}}}@{{{{ op://Prod/App/{field} | base64decode }}}}"}
         return messages(taken(), manifest(typed, "a", spec=spec | {"templates": templates}))
 
-    assert found("key") == []
-    (message,) = found("kye")
+    assert messages_for("key") == []
+    (message,) = messages_for("kye")
     assert 'Did you mean "key"?' in message
 
 
@@ -271,8 +273,8 @@ def test_it_knows_a_document_and_serves_convert(hooks, taken):
     ]
     options = ["--vault-file", snapshot]
     file, field = (
-        convert_cases.converted(store, convert_cases.external(**one), options=options)[0]
-        for one in specs
+        convert_cases.converted(store, convert_cases.external(**spec), options=options)[0]
+        for spec in specs
     )
     assert messages(snapshot, file) == []
     assert 'no value for "notesPlain"' in messages(snapshot, field)[0]

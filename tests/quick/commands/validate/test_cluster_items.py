@@ -27,8 +27,8 @@ def render(text, *options, **variables):
 
 
 def addresses(result):
-    found = (one["metadata"] for one in yaml.safe_load_all(result.stdout))
-    return [(one.get("namespace"), one["name"]) for one in found]
+    metadatas = (secret["metadata"] for secret in yaml.safe_load_all(result.stdout))
+    return [(metadata.get("namespace"), metadata["name"]) for metadata in metadatas]
 
 
 def test_the_how_to_shows_the_example_and_kubeconform_takes_it():

@@ -25,7 +25,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 def command(line):
     """Parse a workflow command as GitHub's runner does."""
     name, properties, message = re.fullmatch(r"::(\w+) (.*?)::(.*)", line).groups()
-    pairs = (one.split("=", 1) for one in properties.split(","))
+    pairs = (pair.split("=", 1) for pair in properties.split(","))
     return name, {key: unquote(value) for key, value in pairs}, unquote(message)
 
 
@@ -46,7 +46,7 @@ def test_a_finding_in_helms_output_names_the_template(tmp_path):
         assert authoring.remarks(result)[0].endswith(
             f" [Deployment/web, from {chart}/templates/more.yaml]"
         )
-    sources = [one["source"] for one in authoring.findings("built.yaml")]
+    sources = [finding["source"] for finding in authoring.findings("built.yaml")]
     assert sources == [f"{chart}/templates/more.yaml", None]
 
 
@@ -83,7 +83,7 @@ def test_json_is_one_document_and_the_exit_code_is_the_same():
 def test_a_path_that_cannot_be_read_hides_no_finding_and_gives_no_half_report():
     Path("a.yaml").write_text(BROKEN)
     text, report = (
-        authoring.run("validate", "a.yaml", "none", "--format", one) for one in ("text", "json")
+        authoring.run("validate", "a.yaml", "none", "--format", form) for form in ("text", "json")
     )
     assert (text.exit_code, text.stdout[:9]) == (2, "a.yaml:9:")
     assert (report.exit_code, report.stdout) == (2, "")
@@ -92,13 +92,13 @@ def test_a_path_that_cannot_be_read_hides_no_finding_and_gives_no_half_report():
 def test_github_gets_each_level_with_its_file_and_line():
     Path("a.yaml").write_text(f"{BROKEN}---\n{WARNED}---\n{BROKEN}sops: {{mac: a}}")
     result = authoring.run("validate", "./a.yaml", "--format", "github")
-    found = [command(one) for one in authoring.remarks(result)]
-    assert [(name, one["file"], one["line"]) for name, one, _ in found] == [
+    commands = [command(line) for line in authoring.remarks(result)]
+    assert [(name, place["file"], place["line"]) for name, place, _ in commands] == [
         ("error", "a.yaml", "9"),
         ("warning", "a.yaml", "16"),
         ("notice", "a.yaml", "18"),
     ]
-    assert [message for _, _, message in found] == authoring.remarks(
+    assert [message for _, _, message in commands] == authoring.remarks(
         authoring.run("validate", "a.yaml")
     )
     assert result.exit_code == 1

@@ -31,7 +31,7 @@ PODS = {
 
 
 def levels(*manifests, options=()):
-    return [one["level"] for one in findings("-", *options, stdin=stream(*manifests))]
+    return [finding["level"] for finding in findings("-", *options, stdin=stream(*manifests))]
 
 
 def secret(annotations=None, **fields):
@@ -47,7 +47,7 @@ def check(tmp_path, monkeypatch):
         for name, manifests in files.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(stream(*manifests))
-        return [(one["file"], one["level"]) for one in findings(".", *options)]
+        return [(finding["file"], finding["level"]) for finding in findings(".", *options)]
 
     return run
 
@@ -152,13 +152,13 @@ def test_what_may_work_is_no_finding(manifests):
 
 def test_a_message_has_the_keys_of_the_one_maker_that_it_names(check):
     check({"dev.yaml": [item("A")], "prod.yaml": [item("B")], "web.yaml": [deployment("C")]})
-    (found,) = findings(".")
-    assert found["message"].endswith('OnePasswordItem/db of dev.yaml:1 makes it with "A".')
+    (finding,) = findings(".")
+    assert finding["message"].endswith('OnePasswordItem/db of dev.yaml:1 makes it with "A".')
 
 
 def test_a_faulty_manifest_is_told_once():
-    (found,) = findings("-", stdin=stream(item("A", typo=1), WRONG))
-    assert "typo" in found["message"]
+    (finding,) = findings("-", stdin=stream(item("A", typo=1), WRONG))
+    assert "typo" in finding["message"]
 
 
 def test_the_option_gives_a_namespace_to_each_manifest_that_states_none():
@@ -245,7 +245,7 @@ def test_folders_that_kustomize_never_joins_are_not_compared(check):
     files |= {"dev/kustomization.yaml": [{"resources": ["secrets/item.yaml", "../loop"]}]}
     files |= {"loop/kustomization.yaml": [{"resources": ["../dev", "../base", "\0", 1]}]}
     files |= {
-        f"{one}/kustomization.yaml": [{"resources": ["web.yaml"]}] for one in ("prod", "base")
+        f"{folder}/kustomization.yaml": [{"resources": ["web.yaml"]}] for folder in ("prod", "base")
     }
     assert check(files) == [("base/web.yaml", "warning")]
     assert len(check({}, "--namespace", "shop")) == 2
@@ -298,8 +298,10 @@ ADD = "- {op: add, path: /spec/data/PG_PASSWORD, value: a}"
 )
 def test_a_base_that_a_patch_may_complete_is_no_finding(check, patch, count):
     files = {"base/all.yaml": [ITEM, WRONG], "prod/item.yaml": [item("PG_PASSWORD")]}
-    found = check(files | {"prod/kustomization.yaml": [{"patches": [patch]}]})
-    assert [one for one in found if one[1] != "note"] == [("base/all.yaml", "error")] * count
+    reported = check(files | {"prod/kustomization.yaml": [{"patches": [patch]}]})
+    assert [finding for finding in reported if finding[1] != "note"] == [
+        ("base/all.yaml", "error")
+    ] * count
 
 
 def test_in_random_overlays_exactly_the_missing_keys_are_found(check):

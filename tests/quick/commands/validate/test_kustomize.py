@@ -59,7 +59,7 @@ def readers(name):
     pull = {"imagePullSecrets": [{"name": name}]}
     login = {"nginx.ingress.kubernetes.io/auth-secret": name}
     listeners = [{"tls": {"certificateRefs": [{"name": name}]}}]
-    found = [
+    objects = [
         manifest("v1 ServiceAccount", "a") | pull,
         manifest(
             "networking.k8s.io/v1 Ingress",
@@ -75,8 +75,8 @@ def readers(name):
         body = {"spec": pod}
         for step in reversed(kind.templates[-1] if kind.templates else ()):
             body = {step: body}
-        found.append(manifest(f"{kind.api_version} {kind.name}", "a") | body)
-    return found, 4 + 8 * len(workloads.KINDS)
+        objects.append(manifest(f"{kind.api_version} {kind.name}", "a") | body)
+    return objects, 4 + 8 * len(workloads.KINDS)
 
 
 @pytest.mark.parametrize("kind", kinds.ALL, ids=lambda kind: kind.name)
@@ -112,16 +112,16 @@ def test_a_merge_follows_its_secret_and_a_secret_from_elsewhere_keeps_its_name(b
 def test_output_without_the_configuration_gets_a_warning(build, kind, renaming):
     maker = manifest(f"{kind.api_version} {kind.name}", "db", spec=SPECS[kind.name])
     built = build(maker, deployment("A", name="my-web"), configured=False, **renaming)
-    (found,) = findings("-", stdin=built)
-    assert built.split("\n")[found["line"] - 1].strip() == "name: db"
-    assert (found["level"], "nameReference" in found["message"]) == ("warning", True)
-    assert (files.ROOT / re.search(r"examples/\S+", found["message"])[0]).is_dir()
+    (finding,) = findings("-", stdin=built)
+    assert built.split("\n")[finding["line"] - 1].strip() == "name: db"
+    assert (finding["level"], "nameReference" in finding["message"]) == ("warning", True)
+    assert (files.ROOT / re.search(r"examples/\S+", finding["message"])[0]).is_dir()
 
 
 def test_a_reference_to_a_manifest_whose_secret_has_another_name_gets_a_warning():
     text = f"{stream(item('A', secret={'name': 'login'}))}---\n# Source: a/templates/b.yaml\n"
-    (found,) = findings("-", stdin=text + stream(deployment("A")))
-    assert "Refer to its spec.secret.name" in found["message"]
+    (finding,) = findings("-", stdin=text + stream(deployment("A")))
+    assert "Refer to its spec.secret.name" in finding["message"]
 
 
 @pytest.mark.parametrize(
@@ -170,12 +170,12 @@ def test_the_jobs_steps_pass_and_then_find_what_the_how_to_shows(repository):
     steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["validate"]["steps"]
 
     def run():
-        scripts = (one["run"] for one in steps if one.get("name", "").startswith("Check"))
+        scripts = (step["run"] for step in steps if step.get("name", "").startswith("Check"))
         shell = [files.program("bash"), "--noprofile", "--norc", "-eo", "pipefail", "-c"]
         options = {"cwd": repository, "env": environment, "capture_output": True, "text": True}
-        return [subprocess.run([*shell, one], **options) for one in scripts]
+        return [subprocess.run([*shell, script], **options) for script in scripts]
 
-    assert [one.returncode for one in run()] == [0, 0]
+    assert [process.returncode for process in run()] == [0, 0]
     shop = repository / "base/shop.yaml"
     shop.write_text(shop.read_text().replace("key: PGPASSWORD", "key: PG_PASSWORD"))
     for result in run():
@@ -186,4 +186,4 @@ def test_the_jobs_steps_pass_and_then_find_what_the_how_to_shows(repository):
 def test_the_how_tos_snapshot_is_the_examples():
     example = files.ROOT / "examples/ci/vault-snapshot.yaml"
     assert example.read_text() in HOW_TO.read_text()
-    assert [one.title for one in vault_files.load(example).vaults()] == ["Demo"]
+    assert [vault.title for vault in vault_files.load(example).vaults()] == ["Demo"]

@@ -13,7 +13,7 @@ TEMPLATE = {"template": {"metadata": {"annotations": SWITCH}}}
 
 
 @pytest.mark.parametrize(
-    ("one", "advice"),
+    ("resource", "advice"),
     [
         (manifest("v1 ConfigMap", "a", annotations=PATH), "Put it on a workload or a Secret"),
         (manifest("v1 Namespace", "a", annotations=PATH), "Put it on a workload or a Secret"),
@@ -28,16 +28,16 @@ TEMPLATE = {"template": {"metadata": {"annotations": SWITCH}}}
         (manifest("batch/v1 CronJob", "a", spec={"jobTemplate": {"spec": TEMPLATE}}), "never"),
     ],
 )
-def test_it_is_a_warning_on_the_annotations_line(one, advice):
-    text = stream(one)
-    (found,) = findings("-", stdin=text)
-    assert (found["level"], advice in found["message"]) == ("warning", True)
-    assert "operator.1password.io/" in text.split("\n")[found["line"] - 1]
+def test_it_is_a_warning_on_the_annotations_line(resource, advice):
+    text = stream(resource)
+    (finding,) = findings("-", stdin=text)
+    assert (finding["level"], advice in finding["message"]) == ("warning", True)
+    assert "operator.1password.io/" in text.split("\n")[finding["line"] - 1]
     assert [authoring.validate(text, *more).exit_code for more in ([], ["--strict"])] == [0, 1]
 
 
 @pytest.mark.parametrize(
-    "one",
+    "resource",
     [
         manifest("v1 Namespace", "a", annotations=SWITCH),
         manifest("v1 Secret", "a", annotations=SWITCH | PATH),
@@ -56,5 +56,5 @@ def test_it_is_a_warning_on_the_annotations_line(one, advice):
         item("A", annotations=SWITCH),
     ],
 )
-def test_where_it_is_read_or_passed_on_there_is_no_finding(one):
-    assert findings("-", stdin=stream(one)) == []
+def test_where_it_is_read_or_passed_on_there_is_no_finding(resource):
+    assert findings("-", stdin=stream(resource)) == []

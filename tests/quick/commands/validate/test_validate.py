@@ -48,7 +48,7 @@ def only_remark(text, level, marker):
     """Check that there is one remark, on the last line that has the marker, and return it."""
     result = validate(text)
     (remark,) = remarks(result)
-    line = max(number for number, one in enumerate(text.split("\n"), 1) if marker in one)
+    line = max(number for number, row in enumerate(text.split("\n"), 1) if marker in row)
     assert remark.startswith(f"<stdin>:{line}: {level}: ")
     assert result.exit_code == (level == "error")
     return remark
@@ -231,13 +231,13 @@ def test_valid_input_passes_and_is_counted(text, count):
 
 def test_all_faults_are_told_at_once_and_a_broken_document_hides_no_other():
     text = f'{ITEM}  data:\n    a: "{{{{"\n    b: op://a\n---\n{ITEM}  ]\n---\n{HEAD}'
-    assert [one.split(":")[1] for one in remarks(validate(text))] == ["8", "9", "17", "23"]
+    assert [remark.split(":")[1] for remark in remarks(validate(text))] == ["8", "9", "17", "23"]
 
 
 def test_bad_metadata_and_an_unquoted_value_hide_no_fault_of_a_template():
     text = with_metadata("labels: {a: true}") + "  secret: {name: A}\n  data:\n    port: 1\n"
-    found = remarks(validate(text + "    a: '{{ .password }}'"))
-    assert [one.split(":")[1] for one in found] == ["5", "8", "10", "11"]
+    reported = remarks(validate(text + "    a: '{{ .password }}'"))
+    assert [remark.split(":")[1] for remark in reported] == ["5", "8", "10", "11"]
     text = f"{STRING}  data: {{port: 1}}\n  templates: {{a: '{{{{ port }}}}'}}"
     assert "Put it in quotes" in only_remark(text, "error", "data:")
 
@@ -334,8 +334,8 @@ def test_a_name_cannot_break_the_line_or_steer_the_terminal():
     ],
 )
 def test_two_manifests_for_one_secret_are_told_only_where_that_is_sure(texts, clashes, tmp_path):
-    found = remarks(validate("---\n".join(texts)))
-    assert ["of line 1 asks for the Secret" in one for one in found] == [True] * clashes
+    reported = remarks(validate("---\n".join(texts)))
+    assert ["of line 1 asks for the Secret" in remark for remark in reported] == [True] * clashes
     for number, text in enumerate(texts):
         (tmp_path / f"cluster-{number}.yaml").write_text(text)
     assert authoring.run("validate", tmp_path).exit_code == 0

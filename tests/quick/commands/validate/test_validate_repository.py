@@ -48,7 +48,9 @@ def test_a_whole_repository_gives_no_false_alarm_and_names_what_is_not_checked(r
     (repository / "loop").symlink_to(repository)
     (repository / "dangling.yaml").symlink_to("none")
     result = authoring.run("validate", "--strict", ".", "base/item.yaml")
-    assert [(one.split(":")[0], one.split(": ")[2].split(".")[0]) for one in remarks(result)] == [
+    assert [
+        (remark.split(":")[0], remark.split(": ")[2].split(".")[0]) for remark in remarks(result)
+    ] == [
         ("sealed.yaml", "This is encrypted"),
         ("chart/templates/deployment.yaml", "This is a Helm template"),
         ("chart/templates/item.yaml", "This is a Helm template"),
@@ -72,8 +74,11 @@ def test_a_path_that_leads_out_of_a_chart_is_no_template(repository, monkeypatch
 @pytest.mark.parametrize(
     ("pattern", "code"),
     [
-        *((one, 0) for one in ("old", "./a/old/", "*.yml", "a/*/bad.yml", "**/a/**", "a/**/*.yml")),
-        *((one, 1) for one in ("ol", "b/old", "a*.yml", "repository", ".")),
+        *(
+            (glob, 0)
+            for glob in ("old", "./a/old/", "*.yml", "a/*/bad.yml", "**/a/**", "a/**/*.yml")
+        ),
+        *((glob, 1) for glob in ("ol", "b/old", "a*.yml", "repository", ".")),
     ],
 )
 def test_a_file_can_be_excluded(repository, pattern, code):

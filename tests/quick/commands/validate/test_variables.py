@@ -11,12 +11,12 @@ GENERATED = {f"{MITTWALD}autogenerate": "password", f"{MITTWALD}length": "${LENG
 
 
 def told(*manifests, options=()):
-    found = findings("-", *options, stdin=stream(*manifests))
-    return [(one["level"], one["message"]) for one in found]
+    reported = findings("-", *options, stdin=stream(*manifests))
+    return [(finding["level"], finding["message"]) for finding in reported]
 
 
 @pytest.mark.parametrize(
-    "one",
+    "resource",
     [
         item("a", name="${APP}-env", namespace="${NAMESPACE:=shop}"),
         item("${APP}_KEY", secret={"name": "${DOMAIN/./-}-tls", "labels": {"app": "${APP}"}}),
@@ -28,8 +28,8 @@ def told(*manifests, options=()):
         | {"data": {f"key{n}": f"${{BASE64_{n}}}" for n in range(20)}},
     ],
 )
-def test_a_variable_is_no_error(one):
-    assert {level for level, _ in told(one)} <= {"note"}
+def test_a_variable_is_no_error(resource):
+    assert {level for level, _ in told(resource)} <= {"note"}
 
 
 def test_a_note_tells_of_a_manifest_that_is_not_valid_without_flux():
@@ -40,7 +40,7 @@ def test_a_note_tells_of_a_manifest_that_is_not_valid_without_flux():
 
 
 @pytest.mark.parametrize(
-    "one",
+    "resource",
     [
         item("a", name="Upper_${APP}"),
         item("a", name="$${APP}"),
@@ -48,8 +48,8 @@ def test_a_note_tells_of_a_manifest_that_is_not_valid_without_flux():
         item(data={"a": "{{ op://Prod/${APP}/password | nothing }}"}),
     ],
 )
-def test_a_fault_beside_a_variable_is_an_error(one):
-    assert [level for level, _ in told(one)] == ["error"]
+def test_a_fault_beside_a_variable_is_an_error(resource):
+    assert [level for level, _ in told(resource)] == ["error"]
 
 
 def test_keys_are_checked_where_the_names_have_the_same_variable():
@@ -70,5 +70,7 @@ def test_keys_are_checked_where_the_names_have_the_same_variable():
     ],
 )
 def test_only_a_name_without_a_variable_is_looked_up(reference, level):
-    one = item(data={"a": f"op://{reference}", "b": "${DOMAIN}"})
-    assert {one for one, _ in told(one, options=["--vault-file", SAMPLE_VAULT])} == {level}
+    resource = item(data={"a": f"op://{reference}", "b": "${DOMAIN}"})
+    assert {reported for reported, _ in told(resource, options=["--vault-file", SAMPLE_VAULT])} == {
+        level
+    }

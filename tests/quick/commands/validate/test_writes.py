@@ -41,7 +41,7 @@ def certificate(annotations, own=None):
 )
 def test_validate_checks_a_push(manifests, expected):
     remarks = authoring.remarks(authoring.validate(yaml.safe_dump_all(manifests)))
-    assert [expected in one for one in remarks] == ([True] if expected else [])
+    assert [expected in remark for remark in remarks] == ([True] if expected else [])
 
 
 def test_render_shows_samples_and_never_writes(hooks):
