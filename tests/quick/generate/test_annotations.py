@@ -9,7 +9,10 @@ import pytest
 
 from ophooks.base import metadata_keys, ssh_keys
 from ophooks.base.metadata_keys import MITTWALD
-from tests.quick.helpers.harness import NAMESPACE
+from ophooks.generate import plan_annotated
+from ophooks.resources import mittwald_annotations
+from tests.quick.helpers.generators import FakeRandomness, plain_secret, refusal, texts
+from tests.quick.helpers.harness import NAMESPACE, START
 from tests.support.api import data, encode
 
 ROUTE = "/v1/generated-secrets/sync"
@@ -24,6 +27,17 @@ TYPOS = ("own", "a,typo", "2fa-seed", "v2-token", "true-client-key")
 
 def prefixed(annotations):
     return {MITTWALD + name.replace("_", "-"): text for name, text in annotations.items()}
+
+
+def plan(values, state=None, randomness=None, **annotations):
+    """Return what the annotations make of a Secret that has these values and this history."""
+    secret = plain_secret(values, prefixed(annotations))
+    source = mittwald_annotations.parse(secret, state=state).source
+    return plan_annotated.values(source, secret, randomness or FakeRandomness(), START)
+
+
+def announced(planned):
+    return [message.reason for message in (*planned.events, *planned.notes)]
 
 
 def sync(hooks, secret=None):
@@ -51,8 +65,8 @@ def edit(hooks, values=None, **annotations):
 
 
 def events(hooks):
-    found = (one for one in hooks.cluster.objects.values() if one["kind"] == "Event")
-    return [(one["reason"], one["message"]) for one in found if one["reason"] != "DataChanged"]
+    sent = (raw for raw in hooks.cluster.objects.values() if raw["kind"] == "Event")
+    return [(raw["reason"], raw["message"]) for raw in sent if raw["reason"] != "DataChanged"]
 
 
 def reasons(hooks):
@@ -90,19 +104,29 @@ def test_only_what_is_missing_is_made_and_no_edit_of_the_rules_costs_a_value(hoo
         *((value, "ab") for value in ("v1.2", "2026-01-01T10:00:00Z", "2026/01/01 10:00+01")),
     ],
 )
-def test_regenerate_renews_the_keys_that_it_names(hooks, value, keys):
-    before = put(hooks, {"own": "x"}, autogenerate="a,b")
-    assert changed(before, edit(hooks, regenerate=value)) == set(keys)
-    assert reasons(hooks) == (["Renewed"] if keys else ["NotRenewed"] * (value in TYPOS))
+def test_regenerate_renews_the_keys_that_it_names(value, keys):
+    before = {"a": "old", "b": "old", "own": "x"}
+    state = plan(before, autogenerate="a,b").generated
+    planned = plan(before, state, autogenerate="a,b", regenerate=value)
+    assert changed(before, before | texts(planned)) == set(keys)
+    assert announced(planned) == (["Renewed"] if keys else ["NotRenewed"] * (value in TYPOS))
 
 
-def test_each_value_of_regenerate_acts_once_whoever_puts_it_back(hooks):
-    rng, seen, before = random.Random(1), {"yes"}, put(hooks, autogenerate="a", regenerate="yes")
+def test_each_value_of_regenerate_acts_once_whoever_puts_it_back():
+    rng, randomness, seen = random.Random(1), FakeRandomness(), {"yes"}
+    before = plan({}, None, randomness, autogenerate="a", regenerate="yes")
     for _ in range(40):
         value = rng.choice([None, "yes", "a", "1", "2", "3"])
-        after = edit(hooks, regenerate=value)
-        assert (after != before) == (value not in (*seen, None))
+        asked = {"regenerate": value} if value else {}
+        after = plan(before.data, before.generated, randomness, autogenerate="a", **asked)
+        assert (after.data != before.data) == (value not in (*seen, None))
         seen, before = seen | {value}, after
+
+
+def test_a_renewal_is_written_and_announced_once(hooks):
+    before = put(hooks, {"own": "x"}, autogenerate="a,b")
+    assert changed(before, edit(hooks, regenerate="b")) == {"b"}
+    assert reasons(hooks) == ["Renewed"]
 
 
 def test_a_secret_of_mittwalds_operator_keeps_its_values_despite_an_old_request(hooks):
@@ -161,6 +185,17 @@ def test_a_key_pair_is_made_completed_and_renewed(hooks):
         ({"auth": "u:hash"}, {"type": "basic-auth"}, 'not the "password"'),
         ({"ssh-publickey": "x"}, {"type": "ssh-keypair"}, 'not the "ssh-privatekey"'),
         ({"ssh-privatekey": "x"}, {"type": "ssh-keypair"}, "remove it to get a new one"),
+    ],
+)
+def test_bad_input_is_refused_with_advice(values, annotations, words):
+    assert words in refusal(plan, values, **annotations).message
+
+
+@pytest.mark.parametrize(
+    ("values", "annotations", "words"),
+    [
+        ({}, {"type": "basicauth"}, 'Did you mean "basic-auth"'),
+        ({"auth": "u:hash"}, {"type": "basic-auth"}, 'not the "password"'),
         ({"a": "x"}, {"autogenerate": "a", "lenght": "3"}, 'Did you mean "length"'),
     ],
 )

@@ -10,9 +10,16 @@ from ophooks.generate.randomness import SystemRandomSource
 from ophooks.resources.generators import TextRule
 from tests.quick.helpers.generators import (
     AUTH,
+    FakeRandomness,
+    fake_hash,
+    generated_secret,
     htpasswd_accepts,
     made,
+    plain_secret,
+    plan,
+    refusal,
     taken_over,
+    texts,
 )
 from tests.support.api import encode
 
@@ -66,34 +73,65 @@ def test_a_raw_password_can_be_typed_into_a_program():
 OTHERS = "alice:$apr1$abcdefgh$0123456789abcdefghijkl\n# a comment\nbob:$2y$05$" + "." * 53
 
 
+def line(user, password):
+    return f"{user}:{fake_hash(password)}"
+
+
 def users(parent, key="auth"):
-    return [line.partition(":")[0] for line in parent.sync().data[key].splitlines()]
+    return [entry.partition(":")[0] for entry in parent.sync().data[key].splitlines()]
 
 
 @pytest.mark.parametrize("file", [OTHERS, OTHERS + "\n", OTHERS.partition("comment\n")[2]])
-def test_adopting_a_file_adds_our_line_and_keeps_all_others(hooks, tmp_path, file):
-    parent = taken_over(hooks, {"auth": file}, {}, AUTH)
-    answer = parent.settle()
-    assert answer.outcome == ("True", "Synced")
-    *others, ours = answer.data["auth"].splitlines()
-    assert (others, ours[:10]) == (file.splitlines(), "admin:$2a$")
-    assert htpasswd_accepts(parent.data(), tmp_path)
+def test_adopting_a_file_adds_our_line_and_keeps_all_others(file):
+    adopted = texts(plan({}, AUTH, plain_secret({"auth": file})))
+    assert adopted["auth"].splitlines() == [*file.splitlines(), line("admin", adopted["password"])]
 
 
-def test_a_line_of_our_user_with_an_unknown_password_holds_up_the_adoption(hooks):
-    answer = taken_over(hooks, {"auth": OTHERS}, {"username": "alice"}, AUTH).settle()
-    assert (answer.outcome[1], answer.data) == ("InvalidValue", {"auth": OTHERS})
+@pytest.mark.parametrize(
+    ("first_user", "edits", "spec", "user", "password"),
+    [
+        pytest.param("admin", {"username": "bob"}, {}, "admin", "new-1", id="name edited by hand"),
+        pytest.param("ada", {}, {"username": "ada"}, "ada", "new-1", id="no change"),
+        pytest.param("ada", {}, {"username": "ada", "revision": "2"}, "ada", "new-2", id="renewal"),
+        pytest.param(
+            "ada",
+            {"username": None},
+            {"revision": "2"},
+            "admin",
+            "new-2",
+            id="known by its password",
+        ),
+    ],
+)
+def test_only_our_line_changes(first_user, edits, spec, user, password):
+    randomness = FakeRandomness()
+    first = plan({"username": first_user}, AUTH, plain_secret({"auth": OTHERS}), randomness)
+    assert texts(plan(spec, AUTH, generated_secret(first, edits), randomness)) == {
+        "username": user,
+        "password": password,
+        "auth": f"{OTHERS}\n{line(user, password)}\n",
+    }
 
 
-def test_a_user_name_that_was_edited_by_hand_does_not_cost_that_users_line(hooks):
-    parent = taken_over(hooks, {"auth": OTHERS}, {}, AUTH)
-    before = parent.settle().data
-    hooks.edit_secret(data=encode({"username": "bob"}))
-    assert parent.settle().data == before
+@pytest.mark.parametrize(("revision", "password"), [("", "new-1"), ("2", "new-2")])
+def test_a_user_that_was_added_by_hand_stays(revision, password):
+    randomness, spec = FakeRandomness(), {"username": "ada"}
+    first = plan(spec, AUTH, randomness=randomness)
+    secret = generated_secret(first, {"auth": f"bob:x\n{line('ada', 'new-1')}\n"})
+    later = plan(spec | {"revision": revision}, AUTH, secret, randomness)
+    assert texts(later)["auth"] == f"bob:x\n{line('ada', password)}\n"
+
+
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_the_name_of_another_user_does_not_cost_their_line(is_adopted):
+    secret = plain_secret({"auth": OTHERS})
+    secret = generated_secret(plan({}, AUTH, secret)) if is_adopted else secret
+    assert refusal(plan, {"username": "alice"}, AUTH, secret).reason == "InvalidValue"
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_other_users_always_stay_and_ours_appears_once(hooks, tmp_path, seed):
+def test_other_users_always_stay_and_ours_appears_once(hooks, monkeypatch, tmp_path, seed):
+    monkeypatch.setattr("ophooks.generate.randomness._BCRYPT_COST", 4)
     rng, parent = random.Random(seed), taken_over(hooks, {"auth": OTHERS}, {}, AUTH)
     parent.settle()
     edits = [
@@ -115,18 +153,3 @@ def test_other_users_always_stay_and_ours_appears_once(hooks, tmp_path, seed):
         assert data[key].startswith(OTHERS + "\n")
         assert users(parent, key)[3:] == [user]
         assert htpasswd_accepts(parent.data(), tmp_path, key)
-
-
-def test_turning_to_the_name_of_another_user_does_not_cost_their_line(hooks):
-    parent = taken_over(hooks, {"auth": OTHERS}, {}, AUTH)
-    before = parent.settle().data
-    answer = parent.edit(username="alice").settle()
-    assert (answer.outcome[1], answer.data) == ("InvalidValue", before)
-
-
-def test_our_line_is_known_by_its_password_where_the_secret_has_no_user_name(hooks):
-    parent = taken_over(hooks, {"auth": OTHERS}, {"username": "ada"}, AUTH)
-    parent.settle()
-    hooks.edit_secret(data={"username": None})
-    parent.edit(username=None, revision="2").settle()
-    assert users(parent) == ["alice", "# a comment", "bob", "admin"]

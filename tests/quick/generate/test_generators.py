@@ -6,18 +6,25 @@ import re
 import pytest
 import yaml
 
+from ophooks.generate.randomness import SystemRandomSource
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.generators import (
     AUTH,
     KEYS,
     PASSWORD,
     STRING,
-    htpasswd_accepts,
     made,
+    parse,
+    plan,
+    refusal,
 )
 from tests.support import files
-from tests.support.api import encode
 from tests.support.canary import CANARY, leaks
+
+
+def drawn(rule):
+    spec = {"fields": [{"fieldName": "key", **rule}]}
+    return plan(spec, randomness=SystemRandomSource()).data["key"]
 
 
 @pytest.mark.parametrize(
@@ -39,14 +46,13 @@ from tests.support.canary import CANARY, leaks
         ({"length": "6", "characters": "0-9"}, r"[0-9]{6}"),
     ],
 )
-def test_a_value_has_the_requested_length_and_encoding(hooks, rule, pattern):
-    parent = made(hooks, {"fields": [{"fieldName": "key", **rule}]})
-    assert re.fullmatch(pattern.encode(), parent.data()["key"])
+def test_a_value_has_the_requested_length_and_encoding(rule, pattern):
+    assert re.fullmatch(pattern.encode(), drawn(rule))
 
 
-def test_each_chosen_character_is_drawn_equally_often(hooks):
-    rule = {"fieldName": "key", "length": "60000", "characters": "a-caaa+-_"}
-    counts = collections.Counter(made(hooks, {"fields": [rule]}).data()["key"].decode())
+def test_each_chosen_character_is_drawn_equally_often():
+    rule = {"length": "60000", "characters": "a-caaa+-_"}
+    counts = collections.Counter(drawn(rule).decode())
     assert counts.keys() == set("abc+-_")
     # Ten standard deviations.
     assert all(9000 < count < 11000 for count in counts.values())
@@ -84,11 +90,27 @@ def test_each_chosen_character_is_drawn_equally_often(hooks):
     ],
     ids=lambda value: str(value)[:50],
 )
-def test_a_bad_spec_gets_a_clear_condition_and_changes_nothing(hooks, kind, spec, advice):
-    good = {STRING: PASSWORD, AUTH: {}, KEYS: {"algorithm": "ed25519"}}[kind]
+def test_a_bad_spec_is_refused_with_advice_and_no_value(kind, spec, advice):
+    problem = refusal(parse, (PASSWORD if kind == STRING else {}) | spec, kind)
+    assert problem.reason == "InvalidSpec"
+    assert advice in problem.message
+    assert not leaks(problem.message)
+    assert "123456789" not in problem.message
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad", "advice"),
+    [
+        (STRING, PASSWORD, {"data": {"pin": 123456789}}, "quotes"),
+        (AUTH, {}, {"length": "73"}, "73 bytes"),
+        (KEYS, {"algorithm": "ed25519"}, {"algorithm": None, "privateKey": CANARY}, "passphrase"),
+    ],
+    ids=[STRING, AUTH, KEYS],
+)
+def test_a_bad_spec_gets_a_clear_condition_and_changes_nothing(hooks, kind, good, bad, advice):
     parent = made(hooks, good, kind)
     before = parent.secrets()
-    answer = parent.edit(**dict.fromkeys(good if kind == KEYS else ()) | spec).settle()
+    answer = parent.edit(**bad).settle()
     assert answer.outcome == ("False", "InvalidSpec")
     assert advice in answer.conditions["Stalled"]["message"]
     assert not leaks(str(answer.status))
@@ -98,25 +120,10 @@ def test_a_bad_spec_gets_a_clear_condition_and_changes_nothing(hooks, kind, spec
 
 def test_the_examples_of_the_docs_work(hooks):
     page = (files.ROOT / "docs/generators.md").read_text()
-    found = {}
-    for one in map(yaml.safe_load, re.findall(r"^```yaml\n(.*?)```", page, re.DOTALL | re.M)):
-        parent = Parent(hooks, one["spec"], one["kind"], one["metadata"]["name"])
-        found[one["kind"]] = parent.settle().data
-    assert re.fullmatch(r"postgres://app:[A-Za-z0-9%]+@db/app", found[STRING]["url"])
-    assert found[AUTH]["users"].startswith("admin:")
-    assert found[KEYS]["ssh-publickey"].startswith("ssh-ed25519 ")
-
-
-def test_other_users_and_a_keys_comment_stay(hooks, tmp_path):
-    parent = made(hooks, {"username": "ada"}, AUTH)
-    hooks.edit_secret(data=encode({"auth": f"bob:x\n{parent.data()['auth'].decode()}\n"}))
-    for revision in (None, "2"):
-        assert re.fullmatch(
-            r"bob:x\nada:.{60}\n", parent.edit(revision=revision).settle().data["auth"]
-        )
-        assert htpasswd_accepts(parent.data(), tmp_path)
-
-    pair = Parent(hooks, {"algorithm": "ed25519"}, KEYS, "pair")
-    commented = pair.settle().data["ssh-publickey"].strip() + " deploy"
-    hooks.edit_secret("pair", data=encode({"ssh-publickey": commented}))
-    assert pair.settle().data["ssh-publickey"] == commented
+    by_kind = {}
+    for example in map(yaml.safe_load, re.findall(r"^```yaml\n(.*?)```", page, re.DOTALL | re.M)):
+        parent = Parent(hooks, example["spec"], example["kind"], example["metadata"]["name"])
+        by_kind[example["kind"]] = parent.settle().data
+    assert re.fullmatch(r"postgres://app:[A-Za-z0-9%]+@db/app", by_kind[STRING]["url"])
+    assert by_kind[AUTH]["users"].startswith("admin:")
+    assert by_kind[KEYS]["ssh-publickey"].startswith("ssh-ed25519 ")

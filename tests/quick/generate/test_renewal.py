@@ -2,18 +2,52 @@
 
 import logging
 import random
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers.custom_resources import Parent
-from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.generators import (
     PASSWORD,
     STRING,
+    FakeRandomness,
+    events,
+    generated_secret,
     made,
+    plain_secret,
+    plan,
+    texts,
 )
+from tests.quick.helpers.harness import START
+
+FORCED, HOURLY = {"forceRegenerate": True}, {"rotateEvery": "1h"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change", "is_renewed"),
+    [
+        ({}, {}, {"generation": 3}, False),
+        ({}, {"revision": "1"}, {}, True),
+        ({"revision": "1"}, {"revision": "2"}, {}, True),
+        ({"revision": "1"}, {}, {}, False),
+        (HOURLY, HOURLY, {"now": START + timedelta(seconds=3599)}, False),
+        (HOURLY, HOURLY, {"now": START + timedelta(seconds=3600)}, True),
+        (FORCED, FORCED, {}, False),
+        (FORCED, FORCED, {"generation": 3}, True),
+        # A generation counts only within one manifest.
+        (FORCED, FORCED, {"uid": "restored", "generation": 1}, False),
+        (FORCED, FORCED, {"uid": "restored", "generation": 5}, False),
+    ],
+)
+def test_a_value_is_renewed_only_when_it_is_due(before, after, change, is_renewed):
+    randomness = FakeRandomness()
+    secret = generated_secret(plan(PASSWORD | before, randomness=randomness, generation=2))
+    planned = plan(PASSWORD | after, STRING, secret, randomness, **{"generation": 2} | change)
+    assert texts(planned) == {"password": "new-2" if is_renewed else "new-1"}
+    assert events(planned) == [("Normal", "Renewed")] * is_renewed
 
 
 def test_a_schedule_renews_when_it_is_due_and_not_before(hooks):
@@ -87,7 +121,7 @@ def test_a_value_changes_exactly_when_the_revision_does(hooks, caplog, seed):
                 hooks.restart()
             case 6:
                 stale = parent.children()
-        lagging = [one for name, one in stale.items() if name in parent.children()]
+        lagging = [child for name, child in stale.items() if name in parent.children()]
         parent.sync(cache=lagging)
         answer = parent.settle()
         spec, now = parent.raw["spec"], parent.data(answer.status["secretName"])["password"]
@@ -97,20 +131,10 @@ def test_a_value_changes_exactly_when_the_revision_does(hooks, caplog, seed):
         value, revision = now, spec["revision"] if is_due else revision
 
 
-def restored(hooks, parent, spec, generation=1):
+def restored(hooks, parent, spec):
     name = parent.raw["status"]["secretName"]
     hooks.edit_secret(name, metadata={"ownerReferences": None})
-    again = Parent(hooks, spec, parent.address.kind)
-    hooks.cluster.put(merged(again.raw, {"metadata": {"generation": generation}}))
-    return again
-
-
-@pytest.mark.parametrize("generation", [1, 5])
-def test_a_generation_counts_only_within_one_manifest(hooks, generation):
-    spec = PASSWORD | {"forceRegenerate": True}
-    parent = made(hooks, spec)
-    before = parent.edit(rotateEvery="1h").settle().raw_data
-    assert restored(hooks, parent, spec, generation).settle().raw_data == before
+    return Parent(hooks, spec, parent.address.kind)
 
 
 def test_a_restore_under_another_name_keeps_the_values_and_an_old_copy_never_wins(hooks):
@@ -131,14 +155,22 @@ def test_a_renewal_that_comes_with_a_new_name_is_announced(hooks):
     assert parent.events() == [("Normal", "Renewed")]
 
 
-def test_a_value_that_went_with_the_record_is_replaced_with_a_warning(hooks):
-    parent = made(hooks)
-    hooks.edit_secret(metadata={"annotations": None}, data=None)
-    parent.settle()
-    assert parent.events() == [("Warning", "ValuesReplaced")]
-
-
-def test_a_literal_does_not_become_the_generated_value(hooks):
-    parent = made(hooks, {"data": {"password": "changeme"}})
-    assert len(parent.edit(**PASSWORD).settle().data["password"]) == 40
-    assert parent.events() == [("Normal", "Renewed")]
+@pytest.mark.parametrize(
+    ("secret", "event"),
+    [
+        pytest.param(plain_secret({}), ("Warning", "ValuesReplaced"), id="lost with the record"),
+        pytest.param(
+            generated_secret(plan(PASSWORD), {"password": None}),
+            ("Warning", "ValuesReplaced"),
+            id="lost alone",
+        ),
+        pytest.param(
+            generated_secret(replace(plan({"data": {"password": "x"}}), data={"password": b"x"})),
+            ("Normal", "Renewed"),
+            id="a literal of the spec",
+        ),
+    ],
+)
+def test_a_value_that_is_lost_or_was_a_literal_is_made_and_announced(secret, event):
+    planned = plan(PASSWORD, secret=secret)
+    assert (texts(planned), events(planned)) == ({"password": "new-1"}, [event])

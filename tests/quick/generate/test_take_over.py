@@ -12,8 +12,12 @@ from tests.quick.helpers.generators import (
     KEYS,
     PASSWORD,
     STRING,
+    generated_secret,
     made,
+    plain_secret,
+    plan,
     taken_over,
+    texts,
 )
 from tests.support import files, ssh
 
@@ -41,7 +45,7 @@ def test_an_item_does_not_adopt_generated_values_that_draw_on_the_same_item(hook
     assert (item.settle().outcome, item.data()) == (("False", "SecretConflict"), before)
 
 
-def test_a_key_of_40_bits_is_taken_over_and_reported(hooks):
+def test_a_key_of_40_bits_is_taken_over_and_reported():
     p, q, e = 1048573, 1048571, 65537
     d = pow(e, -1, (p - 1) * (q - 1))
     numbers = (0, p * q, e, d, p, q, d % (p - 1), d % (q - 1), pow(q, -1, p))
@@ -49,11 +53,11 @@ def test_a_key_of_40_bits_is_taken_over_and_reported(hooks):
     body = b"".join(bytes([2, len(part)]) + part for part in parts)
     text = base64.encodebytes(bytes([0x30, len(body)]) + body).decode()
     key = f"-----BEGIN RSA PRIVATE KEY-----\n{text}-----END RSA PRIVATE KEY-----\n"
-    parent = taken_over(hooks, {"ssh-privatekey": key}, {}, KEYS)
-    answer = parent.settle()
-    assert (answer.outcome, answer.data["ssh-privatekey"]) == (("True", "Synced"), key)
-    assert "40 bits" in answer.conditions["WeakKey"]["message"]
-    assert "WeakKey" not in parent.edit(revision="1").settle().conditions
+    adopted = plan({}, KEYS, plain_secret({"ssh-privatekey": key}))
+    assert texts(adopted)["ssh-privatekey"] == key
+    (note,) = adopted.notes
+    assert (note.topic, "40 bits" in note.message) == ("WeakKey", True)
+    assert plan({"revision": "1"}, KEYS, generated_secret(adopted)).notes == ()
 
 
 def test_a_take_over_keeps_a_hash_that_another_program_made(hooks):

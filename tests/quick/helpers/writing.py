@@ -31,14 +31,14 @@ def another_cluster(hooks):
 
 
 def items(hooks, title="Backup"):
-    return [one for one in hooks.account.items.values() if one["title"] == title]
+    return [item for item in hooks.account.items.values() if item["title"] == title]
 
 
 def fields(hooks, title="Backup"):
     """Return the values of the one item of that title, as people see them."""
     (item,) = items(hooks, title)
-    found = {one["label"]: one["value"] for one in item["fields"]}
-    return {label: text for label, text in found.items() if not label.startswith(receipts.LABEL)}
+    texts = {field["label"]: field["value"] for field in item["fields"]}
+    return {label: text for label, text in texts.items() if not label.startswith(receipts.LABEL)}
 
 
 def edit_item(hooks, values=None, **raw):
@@ -48,7 +48,7 @@ def edit_item(hooks, values=None, **raw):
 
 def messages(hooks, reason):
     events = hooks.cluster.list(Address("v1", "Event", NAMESPACE))
-    return [one["message"] for one in events if one["reason"] == reason]
+    return [event["message"] for event in events if event["reason"] == reason]
 
 
 class Pushed:
@@ -65,7 +65,7 @@ class Pushed:
         return self
 
     def edit(self, values):
-        raw = {key: one.encode() if isinstance(one, str) else one for key, one in values.items()}
+        raw = {key: val.encode() if isinstance(val, str) else val for key, val in values.items()}
         self.hooks.edit_secret(self.name, data=encoded(raw))
         return self
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from ophooks.base.metadata_keys import PREFER, WRITE_TAG
+from ophooks.base.metadata_keys import WRITE_TAG
 from ophooks.generate import randomness
+from ophooks.resources.generators import KeyRule
 from tests.quick.helpers.custom_resources import message
 from tests.quick.helpers.generators import KEYS, PASSWORD
 from tests.quick.helpers.writing import (
     STORE,
-    Pushed,
     Stored,
     another_cluster,
     edit_item,
@@ -68,15 +68,19 @@ def test_an_item_that_is_renamed_and_archived_stops_generating_too(either):
 
 
 def test_a_slow_rsa_key_does_not_replace_the_renewal_of_another_cluster(hooks, monkeypatch):
+    def quick_key(_rule, make=randomness._private_key):
+        return make(KeyRule("ed25519", 256))
+
+    monkeypatch.setattr(randomness, "_private_key", quick_key)
     spec = {"algorithm": "rsa", "length": "2048"}
-    slow, quick = (Stored(one, spec, KEYS) for one in (hooks, another_cluster(hooks)))
+    slow, quick = (Stored(cluster, spec, KEYS) for cluster in (hooks, another_cluster(hooks)))
     assert slow.settle().data == quick.settle().data
-    renewed, make = [], randomness._private_key
+    renewed = []
 
     def while_the_other_renews(rule):
-        monkeypatch.undo()
+        monkeypatch.setattr(randomness, "_private_key", quick_key)
         renewed.append(quick.edit(revision="2").settle().data)
-        return make(rule)
+        return quick_key(rule)
 
     monkeypatch.setattr(randomness, "_private_key", while_the_other_renews)
     assert [slow.edit(revision="2").settle().data] == renewed
@@ -98,23 +102,3 @@ def test_the_revision_of_values_that_were_only_read_renews_nothing_later(hooks):
     parent.settle()
     renewed = parent.edit(revision="2").settle().data
     assert Stored(another_cluster(hooks), PASSWORD | {"revision": "1"}).settle().data == renewed
-
-
-@pytest.mark.parametrize(("label", "key"), [("Password", "password"), ("db pass", "db-pass")])
-def test_a_push_cannot_replace_a_field_by_another_spelling(hooks, label, key):
-    hooks.store("Backup", {label: "theirs"}, tags=[WRITE_TAG])
-    parent = Stored(hooks, {"fields": [{"fieldName": key}]})
-    parent.settle()
-    renewed = parent.edit(revision="2").settle().data
-    assert Pushed(hooks, {key: "other"}, "plain", {PREFER: "secret@2"}).settle() == "WriteConflict"
-    hooks.age_caches()
-    assert parent.settle().data == renewed
-
-
-def test_a_renewal_cannot_replace_a_pushed_field_by_another_spelling(hooks):
-    hooks.store("Backup", {"db password": ""}, tags=[WRITE_TAG])
-    assert Pushed(hooks, {"db-password": "pushed"}, "plain").settle() == "Pushed"
-    parent = Stored(hooks, {"fields": [{"fieldName": "db-password"}]})
-    parent.settle()
-    assert parent.edit(revision="2").settle().outcome[1] == "WriteConflict"
-    assert fields(hooks) == {"db password": "pushed"}

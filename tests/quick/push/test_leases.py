@@ -14,7 +14,7 @@ def push(hooks, name):
 
 
 def names(hooks):
-    return {one["metadata"]["name"] for one in hooks.cluster.list(LEASES)}
+    return {lease["metadata"]["name"] for lease in hooks.cluster.list(LEASES)}
 
 
 def test_a_new_lease_deletes_only_ours_that_have_been_unused_for_an_hour(hooks):

@@ -181,7 +181,7 @@ def test_two_clusters_that_push_at_once_settle_on_the_older_item_and_say_so(hook
     second.sync()
     assert second.settle() == first.settle() == "Pushed"
     older, newer = items(hooks)
-    assert {"a", "b"} <= {one["label"] for one in older["fields"]}
+    assert {"a", "b"} <= {field["label"] for field in older["fields"]}
     assert newer["version"] == 1
     for cluster in hooks, other:
         assert f'uses "{older["id"]}"' in messages(cluster, "DuplicateTitle")[0]
@@ -192,20 +192,20 @@ def test_two_clusters_that_generate_at_once_get_one_password_and_say_so(either):
     parents = [Stored(either), Stored(another_cluster(either))]
     seen = set()
     for _ in range(40):
-        answers = [one.sync() for one in parents]
-        seen |= {one.data["password"] for one in answers if one.children}
+        answers = [parent.sync() for parent in parents]
+        seen |= {answer.data["password"] for answer in answers if answer.children}
         either.clock.advance(1)
     older, _ = items(either)
     assert seen == {older["fields"][0]["value"]}
-    assert all(one.outcome == ("True", "Synced") for one in answers)
-    assert all(older["id"] in one.conditions["DuplicateTitle"]["message"] for one in answers)
+    assert all(answer.outcome == ("True", "Synced") for answer in answers)
+    assert all(older["id"] in answer.conditions["DuplicateTitle"]["message"] for answer in answers)
 
 
 def test_a_field_that_1password_drops_is_retried_with_backoff(hooks, monkeypatch):
     write = hooks.account.write
 
     def dropping(vault_id, item_id, content):
-        kept = [one for one in content["fields"] if one["label"] != "key"]
+        kept = [field for field in content["fields"] if field["label"] != "key"]
         return write(vault_id, item_id, content | {"fields": kept})
 
     monkeypatch.setattr(hooks.account, "write", dropping)
@@ -245,8 +245,8 @@ def test_one_value_for_each_revision_whatever_happens(hooks, seed):
     """Even seeds have two clusters. All have two replicas, kills, lost replies and changing lag."""
     chance = random.Random(seed)
     clusters = [hooks, *([] if seed % 2 else [another_cluster(hooks)])]
-    replicas = {one: [one.client, one.restart(**WRITES)] for one in clusters}
-    parents = [Stored(one, PASSWORD | {"revision": "0"}) for one in clusters]
+    replicas = {cluster: [cluster.client, cluster.restart(**WRITES)] for cluster in clusters}
+    parents = [Stored(cluster, PASSWORD | {"revision": "0"}) for cluster in clusters]
     neighbour = Pushed(hooks, {"key": "0"}, "plain")
     seen = []
     for cluster in clusters:
@@ -274,7 +274,7 @@ def test_one_value_for_each_revision_whatever_happens(hooks, seed):
             if response and response.status_code == 200
             else []
         )
-        return any(one["reason"] == "Synced" for one in conditions)
+        return any(condition["reason"] == "Synced" for condition in conditions)
 
     for revision in range(3):
         neighbour.edit({"key": str(revision)})
@@ -283,16 +283,17 @@ def test_one_value_for_each_revision_whatever_happens(hooks, seed):
         for _ in range(300):
             step(hooks, neighbour.call)
             is_pushed = any(
-                one["value"] == str(revision)
-                for one in (items(hooks) or [{"fields": []}])[0]["fields"]
+                field["value"] == str(revision)
+                for field in (items(hooks) or [{"fields": []}])[0]["fields"]
             )
-            if all([is_synced(one) for one in chance.sample(parents, len(parents))]) and is_pushed:  # noqa: C419
+            synced = [is_synced(parent) for parent in chance.sample(parents, len(parents))]
+            if all(synced) and is_pushed:
                 break
             hooks.clock.advance(chance.uniform(0, 6))
         else:
             raise AssertionError("it never settles")
         assert len(set(seen)) == revision + 1
-        assert seen[-1].decode() in [one["value"] for one in items(hooks)[0]["fields"]]
+        assert seen[-1].decode() in [field["value"] for field in items(hooks)[0]["fields"]]
     assert len(items(hooks)) <= len(clusters)
     if len(clusters) == 1:
         assert len(hooks.account.writes) == 6

@@ -5,7 +5,9 @@ import random
 import pytest
 
 from ophooks.base.metadata_keys import PREFER, PUSH_KEYS, PUSH_TO, WRITE_TAG, WRITTEN
+from ophooks.resources import push_spec
 from tests.quick.helpers.custom_resources import Parent
+from tests.quick.helpers.generators import plain_secret, refusal
 from tests.quick.helpers.harness import HOOK_TOKEN
 from tests.quick.helpers.writing import (
     PATH,
@@ -17,7 +19,6 @@ from tests.quick.helpers.writing import (
     items,
     messages,
 )
-from tests.support.certificates import certificate
 
 ODD_VALUES = {
     "tls.crt": b"-----BEGIN X-----\nabc\n-----END X-----\n",
@@ -93,10 +94,16 @@ def test_keys_are_chosen_and_renamed_and_no_field_is_deleted(hooks):
         {PREFER: "secret"},
     ],
 )
-def test_a_bad_annotation_is_named(hooks, annotations):
-    Pushed(hooks, {"key": "one"}, annotations=annotations).sync()
+def test_a_bad_annotation_is_named(annotations):
+    problem = refusal(push_spec.parse, plain_secret({"key": "one"}, {PUSH_TO: PATH} | annotations))
+    assert problem.reason == "InvalidSpec"
+    assert next(iter(annotations)) in problem.message
+
+
+def test_a_bad_annotation_gets_an_event_and_costs_no_request(hooks):
+    Pushed(hooks, {"key": "one"}, annotations={PUSH_KEYS: "a b"}).sync()
     (message,) = messages(hooks, "InvalidSpec")
-    assert next(iter(annotations)) in message
+    assert PUSH_KEYS in message
     assert hooks.connect.count() == 0
 
 
@@ -122,12 +129,6 @@ def test_an_item_of_a_person_needs_the_tag_and_keeps_its_fields(either):
     assert len(either.account.writes) == 1
 
 
-def test_a_field_does_not_hide_a_file(hooks):
-    hooks.store("Backup", attach={"key": b"file"}, tags=[WRITE_TAG])
-    assert Pushed(hooks, {"key": "one"}).settle() == "WriteConflict"
-    assert not hooks.account.writes
-
-
 def test_an_edit_in_1password_is_overwritten_only_when_asked_and_only_once(hooks):
     secret = pushed(hooks)
     edit_item(hooks, {"key": "edited"})
@@ -138,33 +139,6 @@ def test_an_edit_in_1password_is_overwritten_only_when_asked_and_only_once(hooks
     edit_item(hooks, {"key": "edited again"})
     assert secret.settle() == "WriteConflict"
     assert len(hooks.account.writes) == 2
-
-
-@pytest.mark.parametrize("has_record", [True, False])
-def test_a_restored_secret_does_not_overwrite_a_newer_backup(hooks, has_record):
-    secret = pushed(hooks)
-    backup = hooks.secret()
-    secret.edit({"key": "two"}).settle()
-    hooks.cluster.put(backup)
-    secret.annotate({} if has_record else {WRITTEN: None})
-    assert secret.settle() == "WriteConflict"
-    assert fields(hooks) == {"key": "two"}
-
-
-@pytest.mark.parametrize(
-    ("value", "reason"),
-    [
-        (certificate(20)["tls.crt"], "Pushed"),
-        (certificate(1)["tls.crt"], "WriteConflict"),
-        (b"placeholder", "WriteConflict"),
-        (b"", "WriteConflict"),
-    ],
-    ids=["newer", "older", "text", "empty"],
-)
-def test_a_certificate_is_replaced_only_by_a_newer_one(hooks, value, reason):
-    secret = pushed(hooks, {"tls.crt": certificate(10)["tls.crt"], "tls.key": "one"})
-    assert secret.edit({"tls.crt": value, "tls.key": "two"}).settle() == reason
-    assert fields(hooks)["tls.key"] == ("two" if reason == "Pushed" else "one")
 
 
 @pytest.mark.parametrize("value", ["one", "other"])

@@ -252,7 +252,7 @@ def test_what_only_looks_absent_is_not_generated(hooks, fault, seconds):
     if fault == "emptied vault":
         hooks.account.items.clear()
     elif fault == "no fields":
-        hooks.account.items |= {one["id"]: one | {"fields": []} for one in items(hooks)}
+        hooks.account.items |= {item["id"]: item | {"fields": []} for item in items(hooks)}
     elif fault != "lag":
         hooks.connect.misbehave(fault)
     parent = Stored(hooks)

@@ -83,8 +83,8 @@ def test_every_kind_of_parent_is_nudged_once_for_a_failure_and_once_for_its_end(
         assert hooks.settle().outcome == generator.settle().outcome == ("True", reason)
         hooks.metacontroller.sync(hooks.deployment())
         hooks.metacontroller.sync(hooks.secret("filled"))
-        events = [one for address, one in hooks.cluster.objects.items() if address.kind == "Event"]
-        warned = {one["involvedObject"]["name"] for one in events if one["reason"] == reason}
+        events = [raw for address, raw in hooks.cluster.objects.items() if address.kind == "Event"]
+        warned = {event["involvedObject"]["name"] for event in events if event["reason"] == reason}
         assert warned >= {"filled", "web"}
         assert run(hooks, 60) == []
 

@@ -73,7 +73,7 @@ def test_a_start_does_not_sweep_once_for_each_vault(hooks, monkeypatch):
     hooks.restart()
     hooks.cluster.selectors.clear()
     assert run(hooks, 60) == []
-    wide = [one for one in hooks.cluster.selectors if "notin" not in one]
+    wide = [selector for selector in hooks.cluster.selectors if "notin" not in selector]
     assert wide == [sweeps.EVERYTHING.selector] * 4
 
 

@@ -17,16 +17,16 @@ def items_listed(hooks, seconds):
 
 
 def selected_items(hooks):
-    by_item = (one for one in hooks.cluster.selectors if one.startswith(ITEM_LABEL))
-    return [set(one.partition("(")[2].rstrip(")").split(",")) - {SEVERAL} for one in by_item]
+    by_item = (text for text in hooks.cluster.selectors if text.startswith(ITEM_LABEL))
+    return [set(text.partition("(")[2].rstrip(")").split(",")) - {SEVERAL} for text in by_item]
 
 
 @pytest.mark.parametrize(("each", "sizes"), [(1, [15]), (7, [5, 100])])
 def test_overdue_repeats_take_one_list_for_each_100_items(hooks, each, sizes):
     ids = list(many(hooks, 15 * each).values())
     for start in range(0, len(ids), each):
-        for one in ids[start : start + each]:
-            hooks.account.edit(one, {"key": "two"})
+        for item_id in ids[start : start + each]:
+            hooks.account.edit(item_id, {"key": "two"})
         assert len(run(hooks, 2)) == each
     hooks.clock.advance(35)
     lists = items_listed(hooks, 2)
