@@ -55,8 +55,8 @@ class ObservedItem:
     vault: Vault
     listing: Listing
     item: Item | None
-    as_of: datetime = LONG_AGO  # No part of it was read before then.
-    is_fresh: bool = False  # It was read just now, in order to write.
+    as_of: datetime  # No part of it was read before then.
+    is_fresh: bool  # It was read just now, in order to write.
 
     @property
     def title(self) -> str:
@@ -89,9 +89,7 @@ class DesiredFields:
 class WriteTask:
     """What a pushed Secret or a stored generator brings to the protocol."""
 
-    compare: Callable[
-        [ObservedItem, WriteRecord], DesiredFields
-    ]  # It raises a Problem for a conflict.
+    compare: Callable[[ObservedItem, WriteRecord], DesiredFields]  # It raises for a conflict.
     seal: Callable[[str], str]  # Seals what is asked for, or returns the given seal if that fits.
     denial: Callable[[Vault], Problem | None]  # Why the settings or the policy forbid a write.
     timing: WriteTiming
@@ -142,19 +140,14 @@ def next_step(
     if item and desired.seals is not None:
         # Until it is written, a value that differs keeps the seal of the last one that did not.
         kept = {label: record.seals[label] for label in desired.values if label in record.seals}
-        equal = {
-            label: seal for label, seal in desired.seals.items() if label not in desired.values
-        }
+        equal = {key: seal for key, seal in desired.seals.items() if key not in desired.values}
         record = replace(record, item=str(item.ref), seals=kept | equal)
     if not desired.labels:
-        why = (
-            f"{observed.name} has just been written. Its values are used once no other write "
-            "can win."
-        )
-        step = (
-            _read_at(desired.settled_at, now, why) if observed.as_of < desired.settled_at else None
-        )
-        return step, replace(record, attempt=None)
+        record = replace(record, attempt=None)
+        if observed.as_of >= desired.settled_at:
+            return None, record
+        why = "has just been written. Its values are used once no other write can win."
+        return _read_at(desired.settled_at, now, f"{observed.name} {why}"), record
     attempt = record.attempt or WriteAttempt()
     if (seal := task.seal(attempt.seal)) != attempt.seal:
         attempt = WriteAttempt(seal)
@@ -222,10 +215,9 @@ def _before_write(
 ) -> tuple[ReadStep | WaitStep | None, WriteAttempt]:
     """Return what must come before the write: a backoff, a fresh read, and proof of absence."""
     if attempt.retry_at and now < attempt.retry_at:
-        lost = WriteFailure(
-            Reason.WRITE_REFUSED, f"A write to {observed.name} did not take effect."
-        )
-        return WaitStep((attempt.failure or lost).problem(), attempt.retry_at), attempt
+        lost = Problem(Reason.WRITE_REFUSED, f"A write to {observed.name} did not take effect.")
+        problem = attempt.failure.problem() if attempt.failure else lost
+        return WaitStep(problem, attempt.retry_at), attempt
 
     count = sum(not summary.archived for summary in observed.listing.by_id.values())
     expected = observed.vault.item_count
@@ -238,14 +230,10 @@ def _before_write(
     since = attempt.absent_since
     if not (needs_second_read and since and now < since + span + _ABSENCE_EXPIRES):
         since = None
-    what = (
-        f"{observed.name} lacks {listed(desired.absent)}"
-        if observed.item
-        else f"{observed.name} is absent"
-    )
-    confirming = _pending(f"{what}. ophooks reads it a second time before it writes.")
+    what = f"lacks {listed(desired.absent)}" if observed.item else "is absent"
+    why = f"{observed.name} {what}. ophooks reads it a second time before it writes."
     if since and now < since + span:
-        return WaitStep(confirming, since + span), attempt
+        return WaitStep(_pending(why), since + span), attempt
     earliest = since + span if since else LONG_AGO
     if not observed.is_fresh or observed.as_of < earliest:
         return ReadStep(earliest, fresh=True), attempt
@@ -259,7 +247,7 @@ def _before_write(
         attempt = replace(after_try(attempt, timing.backoff, now), failure=failure)
         return WaitStep(partial, attempt.retry_at or now), attempt
     if needs_second_read and since is None:
-        return WaitStep(confirming, now + span), replace(attempt, absent_since=now)
+        return WaitStep(_pending(why), now + span), replace(attempt, absent_since=now)
     return None, attempt
 
 

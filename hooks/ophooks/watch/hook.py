@@ -61,7 +61,7 @@ class Watcher:
         self._staleness = StalenessCheck(context.cluster, catalog, clock, self._policy)
         self._sweeps = Sweeps(context.cluster, self._staleness, settings.serves, clock)
         self._item_lists = ItemListTracker(catalog.watched, clock)
-        # Another replica may still write a Secret from its older cache, so news is swept again:
+        # Another replica may still write a Secret from its older cache, so a change is swept again:
         # once that replica must have listed the vaults, and once it must have listed the items.
         self._repeats = (0, 1.5 * settings.watch_interval, 30 + 1.5 * settings.watch_interval)
         self._lock = threading.Lock()
@@ -214,25 +214,23 @@ class ItemListTracker:
     def __init__(self, watched: Watched, clock: Callable[[], float]) -> None:
         self._watched = watched
         self._clock = clock
-        self._last_lists: dict[str, _LastList] = {}
+        self._lists: dict[str, _LastList] = {}
         self._delayed: set[str] = set()
         self._warned = -math.inf
 
     def begin_call(self, vaults: Mapping[str, Vault], in_use: Collection[str]) -> None:
         """Let go of the lists that the cache has dropped, and choose those that can wait."""
-        self._last_lists = {
+        self._lists = {
             key: last if self._watched.cached_items(vaults[key]) else _without_items(last)
-            for key, last in self._last_lists.items()
+            for key, last in self._lists.items()
             if key in vaults and key in in_use
         }
         # Many routine lists at once would hold up a rotation. Those that wait stay spread out.
-        share = max(
-            _MIN_LISTS_PER_CALL, int(len(self._last_lists) * TICK_SECONDS / _MAX_DELAY_SECONDS)
-        )
+        share = max(_MIN_LISTS_PER_CALL, int(len(self._lists) * TICK_SECONDS / _MAX_DELAY_SECONDS))
         due_at = self._clock() - self._watched.ttl.items
         due = sorted(
             (last.items.finished, key)
-            for key, last in self._last_lists.items()
+            for key, last in self._lists.items()
             if due_at - _MAX_DELAY_SECONDS < last.items.finished <= due_at
         )
         self._delayed = {key for _, key in due[share:] if self.has_same_version(vaults[key])}
@@ -240,21 +238,21 @@ class ItemListTracker:
 
     def has_same_version(self, vault: Vault) -> bool:
         """Whether its contentVersion has not moved, so that its list is less urgent."""
-        last = self._last_lists.get(vault.id)
+        last = self._lists.get(vault.id)
         return last is None or last.items.value.content_version == vault.content_version
 
     def changed_items(self, vault: Vault) -> tuple[set[str] | None, bool]:
         """Return the changed items' IDs, or None if any may have, and whether a list is pending."""
         if vault.id in self._delayed:
             return set(), False
-        before = self._last_lists.get(vault.id)
+        before = self._lists.get(vault.id)
         is_dropped = before and not self._watched.cached_items(vault)
         if before and is_dropped and self._watched.is_current(before.items, vault):
             return set(), False
         items, is_pending = self._watched.items(vault)
         if items is None or (before and items is before.items):
             return set(), is_pending
-        self._last_lists[vault.id] = _LastList(items)
+        self._lists[vault.id] = _LastList(items)
         listing = items.value.listing
         if before is None:
             return None, is_pending
@@ -264,7 +262,7 @@ class ItemListTracker:
         return (set() if is_same else None), is_pending
 
     def _report_usage(self) -> None:
-        usage = sum(last.items.size for last in self._last_lists.values()) / fetcher.MAX_LISTS_BYTES
+        usage = sum(last.items.size for last in self._lists.values()) / fetcher.MAX_LISTS_BYTES
         metrics.LIST_CACHE_USAGE.set(usage)
         if usage > 1 and self._clock() - self._warned >= _WARN_AGAIN_SECONDS:
             self._warned = self._clock()
