@@ -1,6 +1,7 @@
 """Run the benchmark and print its tables. docs/performance.md describes the method."""
 
 import statistics
+import time
 from pathlib import Path
 
 import click
@@ -19,7 +20,7 @@ from bench import (
 from bench.rig import Rig, require_only_loopback
 from ophooks.sync.retries import Retries, paced_wait
 
-RESYNC_SECONDS = round(Retries(polling_interval=600).regular)
+RESYNC_SECONDS = round(Retries(600, time.monotonic).regular)
 PARTS = (
     "first",
     "slow",

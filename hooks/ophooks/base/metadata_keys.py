@@ -15,12 +15,12 @@ OPERATOR_FINALIZER = "onepassword.com/finalizer.secret"
 
 MITTWALD = "secret-generator.v1.mittwald.de/"
 AUTOGENERATE, GENERATOR_TYPE = f"{MITTWALD}autogenerate", f"{MITTWALD}type"
-GENERATED_WRITER = "generated"  # The writer of the values that those annotations ask for.
+GENERATED_RECORD_ID = "generated"  # Of the values that those annotations ask for.
 KUBECTL_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 RECORD = "ophooks/record"  # On a Secret that a parent owns.
 FILLED = "ophooks/filled"  # The same record, on a Secret that we only fill.
-MERGED = "ophooks/merged-"  # With a writer's name after it, the record of each further writer.
+MERGED = "ophooks/merged-"  # With an ID after it, the record of each further writer.
 ALLOW_MERGE = "ophooks/allow-merge"  # "true" lets manifests add keys to a Secret.
 MERGES_INTO = "ophooks/merges-into"  # A label by which a Secret's hook finds those manifests.
 NUDGE = "ophooks/nudge"
@@ -92,8 +92,8 @@ def is_record(key: str) -> bool:
     return key in (RECORD, FILLED) or key.startswith(MERGED)
 
 
-def nudge_of(writer: str) -> str:
-    return f"{NUDGE}-{writer}" if writer else NUDGE
+def nudge_of(record_id: str) -> str:
+    return f"{NUDGE}-{record_id}" if record_id else NUDGE
 
 
 def asks_to_generate(annotations: Mapping[str, str]) -> bool:

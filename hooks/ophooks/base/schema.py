@@ -28,7 +28,7 @@ _TYPES = {
 }
 
 
-def of_kind(api_version: str, kind: str) -> str:
+def file_name(api_version: str, kind: str) -> str:
     """Return the name of a kind's schema file, in kubeconform's layout."""
     group, _, version = api_version.partition("/")
     return f"{group}/{kind.lower()}_{version}.json"

@@ -9,15 +9,15 @@ from ophooks.base.formats import Json
 from ophooks.base.problems import Problem, Reason, Remedy, listed, quoted
 from ophooks.fanout.plan_items import ItemPlan
 from ophooks.kube.objects import Resource, only, section
-from ophooks.resources import reported_status
-from ophooks.resources.reported_status import Condition
-from ophooks.secrets import deletion_policy, status
+from ophooks.resources import requests
+from ophooks.resources.requests import Condition
+from ophooks.secrets import status
 
 MAX_FAILURES = 20
 _MAX_MESSAGE = 600
 _REASONS = {reason.value: reason for reason in Reason}
 _DELIBERATE = (Reason.IGNORED, status.SUSPENDED.reason)
-_KNOWN_REASONS = {*_REASONS, *_DELIBERATE, "Writing", deletion_policy.NOT_KEPT.reason}
+_KNOWN_REASONS = {*_REASONS, *_DELIBERATE, "Writing", status.NOT_KEPT.reason}
 _WRITING = "Metacontroller is writing the item. If this lasts, see this object's Events."
 
 
@@ -99,7 +99,7 @@ def _state(namespace: str, plan: ItemPlan) -> _ItemState:
     writing = _ItemState(_Rank.WRITING, namespace, "Unknown", "Writing", _WRITING)
     if plan.current is None:
         return writing
-    reported = reported_status.read(plan.current)
+    reported = requests.reported_status(plan.current)
     ready, synced = map(reported.conditions.get, ("Ready", "Synced"))
     if not (ready and synced and reported.observed_generation == plan.current.generation):
         return writing._replace(message="The item has no status for this spec yet.")

@@ -1,5 +1,6 @@
 """The hooks for generated values."""
 
+from dataclasses import replace
 from typing import Any
 
 from ophooks.base import metadata_keys
@@ -13,22 +14,20 @@ from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import reconcile, records
 from ophooks.secrets.hooks import manifests
 from ophooks.secrets.plans import Observed, Plan
+from ophooks.sync import protocol
 from ophooks.sync.context import Context
-from ophooks.sync.protocol import DecoratorRequest, MalformedRequest
 
 _MAX_VERSIONS_BACK = 3
 
 
 def sync(kind: Kind, context: Context, body: Any) -> Json:
     """Sync a StringSecret, BasicAuth or SSHKeyPair."""
-    return manifests.sync(kind, resolve.values, context, body)
+    return manifests.sync(kind, context, body, resolve.values)
 
 
 def sync_annotated(context: Context, body: Any) -> Json:
     """Sync a plain Secret with mittwald's annotations, which is never owned or deleted."""
-    secret = Secret(DecoratorRequest.parse(body).parent.raw, metadata_keys.GENERATED_WRITER)
-    if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
-        raise MalformedRequest("the object must be a Secret in a namespace")
+    secret = records.view(protocol.plain_secret(body), metadata_keys.GENERATED_RECORD_ID)
     is_asking = metadata_keys.asks_to_generate(secret.annotations)
     if secret.is_terminating or not (is_asking and context.settings.serves(secret.namespace)):
         return {}
@@ -37,13 +36,12 @@ def sync_annotated(context: Context, body: Any) -> Json:
     except Problem as problem:
         plan = Plan(problem=problem)
     else:
-        plan = reconcile.requested(context, request, Observed(secret, live=secret), resolve.values)
+        observed = Observed(secret, context.keyring(), context.now(), live=secret)
+        plan = reconcile.requested(context, request, observed, resolve.values)
     context.events.warn(secret, [*plan.warnings, *mittwald_annotations.misspelt(secret).values()])
     # The Secret may be the parent of another hook too, whose problems are its own.
-    key = f"{secret.uid}/{secret.writer}"
-    wait = context.retries.after(key, plan.retry_for)
-    context.unsynced.record(secret, [plan.problem], wait, key)
-    return {"resyncAfterSeconds": wait}
+    key = f"{secret.uid}/{metadata_keys.GENERATED_RECORD_ID}"
+    return {"resyncAfterSeconds": reconcile.next_sync(context, secret, [plan], key=key)}
 
 
 def _request(context: Context, secret: Secret) -> SecretRequest:
@@ -65,7 +63,7 @@ def _before_wipe(context: Context, secret: Secret) -> Secret | None:
     for _ in range(_MAX_VERSIONS_BACK if plan_annotated.wiped_keys(secret) else 0):
         if not (raw := context.cluster.previous_version(version)):
             break
-        version = Secret(raw | {"apiVersion": "v1", "kind": "Secret"}, secret.writer)
+        version = replace(secret, raw=raw | {"apiVersion": "v1", "kind": "Secret"})
         if version.uid == secret.uid and plan_annotated.is_before_wipe(secret, version):
             return version
     return None

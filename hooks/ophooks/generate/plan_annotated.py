@@ -17,7 +17,7 @@ from ophooks.resources.generators import (
     RandomSource,
 )
 from ophooks.resources.mittwald_annotations import AnnotatedSource
-from ophooks.secrets import records, writers
+from ophooks.secrets import records
 
 MAX_REMEMBERED = 100  # Values of `regenerate`.
 
@@ -67,7 +67,7 @@ def is_before_wipe(secret: Secret, earlier: Secret) -> bool:
     """Whether an earlier version of a Secret is the one to take its wiped values from."""
     if records.read(secret):
         return all(map(earlier.data.get, wiped_keys(secret)))
-    return writers.is_active(earlier) and not wiped_keys(earlier)
+    return records.is_active(earlier) and not wiped_keys(earlier)
 
 
 def wiped_values(secret: Secret, earlier: Secret) -> dict[str, bytes]:

@@ -10,9 +10,9 @@ from datetime import datetime
 
 from msgspec import structs
 
+from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.metadata_keys import IGNORE_TAG, PREFER
 from ophooks.base.problems import Event, Problem, Reason, listed
-from ophooks.base.seals import Keyring, Verdict
 from ophooks.generate import plan_values
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword import receipts
@@ -112,7 +112,7 @@ class StoredGenerator:
         """Return the Secret's data, from an item that has every value."""
         receipt, before = self._receipt(item), self._recorded_state()
         state, cause = self._state(item)
-        state = replace(state if cause else self._up_to_date(state), item=item.ref.item_id)
+        state = structs.replace(state if cause else self._up_to_date(state), item=item.ref.item_id)
         known_hash = receipt.password_hash.encode() if receipt else b""
         stored = self._item_values(item)
         try:
@@ -147,10 +147,10 @@ class StoredGenerator:
         # forceRegenerate ignores the addition of spec.store, and a spec that the item has served.
         is_served = receipt is not None and receipt.spec == self._spec_digest
         if is_served or not state.item or state.uid != parent.uid:
-            state = replace(state, uid=parent.uid, generation=parent.generation)
+            state = structs.replace(state, uid=parent.uid, generation=parent.generation)
         if receipt and receipt.generated_at:
             revision = self._revision_served(state, receipt)
-            state = replace(state, at=receipt.generated_at, revision_digest=revision)
+            state = structs.replace(state, at=receipt.generated_at, revision_digest=revision)
         cause = generators.why_due(generator, parent, state, None, self.now)
         return (state if cause else self._up_to_date(state)), cause
 
@@ -166,7 +166,7 @@ class StoredGenerator:
 
     def _up_to_date(self, state: GenerationState, *, renewed: bool = False) -> GenerationState:
         """Return the state of values that are for the spec as it is now."""
-        return replace(
+        return structs.replace(
             state,
             at=self.now.replace(microsecond=0) if renewed else state.at,
             generation=self.request.parent.generation,

@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
+from msgspec import structs
+
 from ophooks.base import ssh_keys
+from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.problems import Event, Note, Outdated, Problem, Reason, listed, quoted
-from ophooks.base.seals import Keyring, Verdict
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
@@ -94,7 +96,7 @@ def completed(
     if generator.has_public_key:
         data[PUBLIC_KEY] = public_key(data[PRIVATE_KEY], held.get(PUBLIC_KEY, b""))
     carried = _carried(request, generator, source) if source else {}
-    state = replace(
+    state = structs.replace(
         state,
         keys=tuple(sorted(generator.rules)),
         auth_key=generator.auth_key or "",
@@ -163,7 +165,8 @@ def _carried(request: SecretRequest, generator: Generator, source: Secret) -> di
     if record and record.generated:
         names = set(record.generated.carried)
     else:
-        names = set() if record else set(managed_fields.applied_keys(source))
+        is_child = not (record or isinstance(source, records.MergedSecret))
+        names = set(managed_fields.applied_keys(source) if is_child else ())
     if source.name != request.target.name:
         names |= source.data.keys() - set(record.keys if record else ())
     if generator.auth_key and not (record and record.generated):

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import datetime
 
+from ophooks.base.formats import Keyring
 from ophooks.base.problems import Problem
 from ophooks.generate import plan_annotated, plan_values
 from ophooks.generate.plan_stored import StoredGenerator
@@ -13,8 +15,9 @@ from ophooks.push.plan_write import DesiredFields
 from ophooks.push.writer import ItemWriter, write_timing
 from ophooks.resources.generators import Generator, RandomSource
 from ophooks.resources.mittwald_annotations import AnnotatedSource
-from ophooks.resources.requests import GeneratedSource, SecretRequest
-from ophooks.secrets import plan_merged, writers
+from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
+from ophooks.secrets import plan_merged, records
+from ophooks.secrets.desired_secrets import is_for_another_spec
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.sync.context import Context
 from ophooks.templates import recipes
@@ -24,19 +27,41 @@ from ophooks.templates.recipes import ItemValues, Recipe
 def values(
     context: Context, request: SecretRequest, live: Secret | None, reader: ItemReader
 ) -> ResolvedData:
-    """Return the generated values, and the keys that templates make of them and of items."""
+    """Return a generator's values in a hook, which may write them to the item of spec.store."""
     source = request.source
     assert isinstance(source, GeneratedSource)
-    generator, recipe = source.generator, source.recipe or Recipe()
+    generator, keyring = source.generator, context.keyring()
+    if (
+        live
+        and generator.renews_each_generation
+        and _has_only_new_lifecycle(request, live, keyring)
+    ):
+        generator = replace(generator, renews_each_generation=False)
+        request = replace(request, source=replace(source, generator=generator))
     # In the seconds that an RSA key takes, another cluster may write the item that was just read.
     randomness = SystemRandomSource(
         context.singleton(RsaKeys), request.parent.namespace, only_ready=bool(generator.store)
     )
+    stored = None
+    if generator.store:
+        stored = _stored_values(context, request, generator, live, reader, randomness)
+    return composed(request, live, reader, randomness, keyring, context.now(), stored)
+
+
+def composed(
+    request: SecretRequest,
+    live: Secret | None,
+    reader: ItemReader,
+    randomness: RandomSource,
+    keyring: Keyring,
+    now: datetime,
+    stored: ResolvedData | None = None,
+) -> ResolvedData:
+    """Return the stored, kept or new values, and what templates make of them and of items."""
+    source, recipe = request.source, request.source.recipe or Recipe()
+    assert isinstance(source, GeneratedSource)
     if live and isinstance(source, AnnotatedSource):
-        return plan_annotated.values(source, live, randomness, context.now())
-    stored = generator.store and _stored_values(
-        context, request, generator, live, reader, randomness
-    )
+        return plan_annotated.values(source, live, randomness, now)
 
     def with_references(items: ItemValues) -> ItemValues:
         for reference in recipe.references:
@@ -46,13 +71,21 @@ def values(
 
     # 1Password comes first, or each retry during an outage would make a key and throw it away.
     items = reader.with_items(with_references)
-    made = stored or plan_values.values(
-        request, generator, live, randomness, context.keyring(), context.now()
-    )
+    made = stored or plan_values.values(request, source.generator, live, randomness, keyring, now)
     rendered = recipes.compose(recipe, items, request.address, made.data)
-    composed = items.with_versions(replace(made, data={**made.data, **rendered.data}))
+    together = items.with_versions(replace(made, data={**made.data, **rendered.data}))
     # The cache may have had a newer version of the stored item by the time of the templates.
-    return replace(composed, items={**composed.items, **made.items})
+    return replace(together, items={**together.items, **made.items})
+
+
+def _has_only_new_lifecycle(request: SecretRequest, live: Secret, keyring: Keyring) -> bool:
+    """Whether a generator uses the lifecycle fields, and nothing else in its spec has changed."""
+    target, record = request.target, records.read(live)
+    if not (record and record.generated):
+        return False
+    has_metadata = live.has(target.labels, target.annotations)
+    is_used = record.is_paused or target.mode is Mode.MERGE or (target.on_delete and has_metadata)
+    return bool(is_used) and not is_for_another_spec(request, record, keyring)
 
 
 def _stored_values(
@@ -90,8 +123,8 @@ def _stored_values(
 def _check_free(context: Context, request: SecretRequest, keys: Collection[str]) -> None:
     """Raise if new values could not be merged, so that the item gets none that no Secret has."""
     target = request.target
-    if target.writer and (secret := context.live_secret(request.parent.namespace, target.name)):
-        live = writers.view(secret, target.writer)
+    if target.record_id and (secret := context.live_secret(request.parent.namespace, target.name)):
+        live = records.view(secret, target.record_id)
         data = {key: live.data.get(key) for key in request.source.named_keys} | dict.fromkeys(keys)
         if problem := plan_merged.clash(request, live, data, context.keyring()):
             raise problem

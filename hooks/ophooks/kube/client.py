@@ -90,7 +90,7 @@ class ApiClient:
         return self._previous(resource, {})
 
     def _previous(self, resource: Resource, headers: Json) -> Json | None:
-        address = Address.of(resource)._replace(name="")
+        address = Address.from_resource(resource)._replace(name="")
         query = {
             "fieldSelector": f"metadata.name={resource.name}",
             "resourceVersion": int(resource.metadata["resourceVersion"]) - 1,
@@ -121,7 +121,7 @@ class ApiClient:
             query["continue"] = metadata["continue"]
 
     def create(self, manifest: Json) -> bool:
-        address = Address.of(Resource(manifest))
+        address = Address.from_resource(Resource(manifest))
         url = f"{_url(address._replace(name=''))}?fieldManager={FIELD_MANAGER}"
         status, body = self._call("POST", url, manifest)
         if status != HTTPStatus.CONFLICT:
@@ -129,7 +129,7 @@ class ApiClient:
         return status != HTTPStatus.CONFLICT
 
     def patch(self, target: Resource, patch: MergePatch) -> Json:
-        address = Address.of(target)
+        address = Address.from_resource(target)
         precondition = {"resourceVersion": target.metadata["resourceVersion"]}
         status, body = self._call(
             "PATCH",
@@ -142,7 +142,7 @@ class ApiClient:
         return _result(status, body, "patch", address)
 
     def remove(self, target: Resource) -> None:
-        address = Address.of(target)
+        address = Address.from_resource(target)
         options = {"preconditions": {"resourceVersion": target.metadata["resourceVersion"]}}
         status, _ = self._call("DELETE", _url(address), options)
         if status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):

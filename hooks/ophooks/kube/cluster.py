@@ -22,7 +22,7 @@ class Address(NamedTuple):
     name: str = ""
 
     @classmethod
-    def of(cls, resource: Resource) -> "Address":
+    def from_resource(cls, resource: Resource) -> "Address":
         return cls(resource.api_version, resource.kind, resource.namespace, resource.name)
 
     def __str__(self) -> str:

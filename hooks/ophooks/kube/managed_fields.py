@@ -114,7 +114,7 @@ def synced_keys(secret: Resource) -> tuple[str, ...]:
 
 def applied_keys(secret: Resource) -> tuple[str, ...]:
     """Return the keys that Metacontroller would remove if an answer left them out."""
-    return () if secret.writer else owned_names(entries(secret, _ENGINE), DATA)
+    return owned_names(entries(secret, _ENGINE), DATA)
 
 
 def taken_from_engine(secret: Resource) -> list[Json] | None:

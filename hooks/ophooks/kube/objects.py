@@ -10,6 +10,7 @@ from typing import NotRequired, TypedDict, TypeVar
 from ophooks.base.formats import Json
 from ophooks.kube import secret_rules
 
+K = TypeVar("K")
 T = TypeVar("T")
 Changes = dict[str, str | None]  # In a merge patch, None removes an entry.
 
@@ -48,8 +49,6 @@ class Resource:
     """Any object. It has no repr, because it may be a Secret."""
 
     raw: Json
-    # A Secret may have several records. This selects one, and "" selects that of its owner.
-    writer: str = ""
 
     @property
     def api_version(self) -> str:
@@ -196,7 +195,7 @@ def parsed_once(parse: Callable[[Resource], T]) -> Callable[[Resource], T]:
     return cached
 
 
-def only(mapping: Mapping[str, T], names: Iterable[str]) -> dict[str, T]:
+def only(mapping: Mapping[K, T], names: Iterable[K]) -> dict[K, T]:
     return {name: mapping[name] for name in names if name in mapping}
 
 

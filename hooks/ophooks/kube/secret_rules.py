@@ -1,8 +1,6 @@
-"""What each Secret type demands.
+"""What the API server demands of a Secret: its size, and the keys of its type.
 
-The API server checks the same, but its refusal would reach only an Event, and can quote the value.
-
-Sizes past which the API server would refuse a Secret, and our limits for a write.
+It checks the same, but its refusal would reach only an Event, and can quote the value.
 """
 
 import json

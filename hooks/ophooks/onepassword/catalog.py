@@ -1,19 +1,20 @@
 """Items by path. An item is fetched again only when its vault's list shows that it has changed."""
 
+import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from cachetools import LRUCache
+
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
 from ophooks.onepassword import lookup
-from ophooks.onepassword.digests import Digest, Digests
 from ophooks.onepassword.fetcher import WAIT_TIMEOUT_SECONDS, Fetched, Fetcher, Request
-from ophooks.onepassword.freshness import Found, FreshnessHints, Refetches, Refreshes, earlier_item
+from ophooks.onepassword.freshness import KnownItem, Located, NotBefore, Refetches, Refreshes
 from ophooks.onepassword.items import (
     File,
     Item,
-    ItemPath,
     ItemVersion,
     Summary,
     Vault,
@@ -27,9 +28,8 @@ from ophooks.onepassword.watched import Watched
 # The memory that an item, and each of its entries, takes beyond its text.
 _ITEM_BYTES = 1000
 _ENTRY_BYTES = 200
-# The spec_digest of an entry that only tells the watch an item's version, where lists have none.
-_VERSION_ONLY = b"version only"
-_NO_HINTS = FreshnessHints("")
+_MAX_VERSIONS = 40_000
+_CACHED = NotBefore()
 
 
 class Catalog:
@@ -45,71 +45,81 @@ class Catalog:
         self._fetcher = Fetcher(clock, timeout)
         self._lists = Lists(source, self._fetcher, clock)
         self._clock = clock
-        self._refetches = Refetches(clock, ttls.first.vaults)
+        self.refetches = Refetches(clock, ttls.first.vaults)
         self._refetches_before_recreating = Refetches(clock, ttls.first.vaults)
-        self.digests = Digests()
+        self._lock = threading.Lock()
+        # For lists that have times and no versions. An entry outlives its item in the cache.
+        self._versions: LRUCache[Hashable, ItemVersion] = LRUCache(_MAX_VERSIONS)
         self.refreshes = Refreshes(clock, ttls.per_refresh)
         self.ahead = self._fetcher.ahead
         self.watched = Watched(self._lists, ttls.watch, self._version_of)
         self.for_one_call = self._fetcher.for_one_call
+        self.times_waited = self._fetcher.times_waited
 
-    def item(self, path: ItemPath, hints: FreshnessHints) -> Item:
-        """Return the item at a path, refetched where the hints show that the cache may be stale."""
-        ttl = self._ttl(path, hints)
+    def get(self, known: KnownItem, not_before: NotBefore = _CACHED) -> Item:
+        """Return the item at a path, no older than `not_before` or than what the cluster knows.
+
+        Whatever suggests that the cache is stale gets one refetch. Each check applies to the
+        result of the last.
+        """
+        path, held, secret = known.path, known.held, known.secret
+
+        def read(lists: float, item: float = ANY_TIME, ttl: Ttl = self._ttls.first) -> Located:
+            since = NotBefore(max(lists, not_before.lists), max(item, not_before.item))
+            return self._read(known, ttl, since)
+
         since = ANY_TIME
-        if hints.may_be_deleted:
-            since = self._refetches_before_recreating.ration(hints.subject)
-        elif hints.held:
-            self._refetches_before_recreating.settle(hints.subject)
+        if secret.may_be_deleted:
+            since = self._refetches_before_recreating.refetch_if_allowed((secret.name, path))
         try:
-            found = self._read(path, hints, ttl, since)
+            located = read(since, ttl=self._ttl(known))
         except Problem as problem:
             if problem.reason not in NO_SUCH_ITEM:
                 raise
-            found = self._read(path, hints, self._ttls.first, self._refetches.ration(path))
-        self._refetches.settle(path)
-        return self._verified(path, hints, found)
+            located = read(self.refetches.refetch_if_allowed(path))
+        self._note_found(known)
 
-    def refetch_item(
-        self, path: ItemPath, cause: Hashable, hints: FreshnessHints = _NO_HINTS
-    ) -> Item:
-        """Return an item that has just been read, refetched if this cause is granted a refetch."""
-        found = self._read(path, hints, self._ttls.first, self._refetches.ration(cause))
-        return self._verified(path, hints, found)
-
-    def _verified(self, path: ItemPath, hints: FreshnessHints, found: Found) -> Item:
-        """Return the found item, or a later one. Each check applies to the result of the last."""
-        held, ttl, demand = hints.held.get(path), self._ttls.first, self._refetches.demand
-        ref = found.item.ref
-        if newer := hints.ahead_of(ref):
-            found = self._read(path, hints, ttl, demand((ref, newer)), ref)
-        ref = found.item.ref
-        if hints.points_elsewhere(path, ref) or found.is_behind(path, hints):
-            since = demand((hints.subject, hints.resource_version, ref))
-            if not hints.was_nudged_elsewhere(ref):
+        once = self.refetches.refetch_once
+        if newer := known.newer_than(ref := located.item.ref):
+            since = once((ref, newer))
+            located = read(since, since)
+        if known.points_elsewhere(ref := located.item.ref) or located.is_behind(known):
+            since = once((secret.name, secret.version, path, ref))
+            if not known.was_nudged_elsewhere(ref):
                 # The title has moved, one way or the other. A list newer than the Secret tells.
-                since = min(since, self._clock() - hints.held_for)
-            found = self._read(path, hints, ttl, since)
-        if found.lacks(held):
+                since = min(since, self._clock() - secret.age)
+            located = read(since)
+        if located.lacks(held):
             # One list may be partial. A second confirms it for all Secrets.
-            cause = found.vault.id, found.list_version(held)
-            found = self._read(path, hints, ttl, demand(cause))
-            if not found.lacks(held):
-                self._refetches.settle(cause)
-        if found.is_behind(path, hints):
-            raise earlier_item(path)
+            cause = located.vault.id, located.list_version(held)
+            located = read(once(cause))
+            if not located.lacks(held):
+                self.refetches.forget(cause)
+        return self._unless_behind(known, located)
+
+    def _unless_behind(self, known: KnownItem, located: Located) -> Item:
+        path, item, nudge = known.path, located.item, known.nudge
+        if located.is_behind(known):
+            raise Problem(
+                Reason.SOURCE_BEHIND,
+                f"1Password leads {quoted(str(path))} to another item, in a list that is no newer "
+                "than the Secret. Wait for Connect to catch up. If the title has moved, save that "
+                "item once more.",
+            )
         # The watch does not nudge twice, so with nothing new to write this must be retried.
-        if hints.nudge and hints.nudge.is_ahead_of(found.item.ref) and found.item.ref == held:
-            self.watched.note_behind(hints.nudge.item_id)
+        if nudge and nudge.is_ahead_of(item.ref) and item.ref == known.held:
+            self.watched.note_behind(nudge.item_id)
             raise _behind(path.item)
-        return replace(found.item, list_version=found.list_version(held))
+        matches = located.listing.matching(path.item, item.ref)
+        is_listed = (
+            matches and matches[0].id == item.ref.item_id and _is_as_listed(item, matches[0])
+        )
+        listed = hash((located.vault.id, *matches)) if is_listed else None
+        return replace(item, list_version=located.list_version(known.held), listed=listed)
 
-    def vaults(self, path: ItemPath, hints: FreshnessHints) -> list[Vault]:
-        """Return the list in which `item` would seek the vault."""
-        return self._lists.vaults(self._ttl(path, hints)).value
-
-    def refetch_vaults(self, path: ItemPath) -> list[Vault]:
-        return self._lists.vaults(self._ttls.resync, self._refetches.ration(path.vault)).value
+    def vaults(self, known: KnownItem, since: float = ANY_TIME) -> list[Vault]:
+        """Return the list in which `get` would seek the vault."""
+        return self._lists.vaults(self._ttl(known), since).value
 
     def latest_vaults(self) -> list[Vault]:
         return self._lists.latest_vaults(self._ttls.watch).value
@@ -118,37 +128,17 @@ class Catalog:
         items = self._lists.cached_items(vault)
         return items.value.listing if items else None
 
-    def recall(
-        self, path: ItemPath, hints: FreshnessHints, spec_digest: bytes = b""
-    ) -> Digest | None:
-        """Return the digest of the item that a Secret holds, if the cache still lists that item."""
-        held = hints.held.get(path)
-        vault = lookup.find_vault(self._lists.vaults(self._ttls.resync).value, path.vault, held)
-        if vault is None:
-            return None
-        summary = self._lists.items(vault, self._ttls.resync).value.listing.find(path.item, held)
-        digest = self.digests.get(vault.id, summary, spec_digest) if summary else None
-        if not digest or digest.ref != held or hints.contradict(path, digest.ref):
-            return None
-        self._refetches.settle(path)
-        self._refetches_before_recreating.settle(hints.subject)
-        return digest
-
-    def listed(self, path: ItemPath, hints: FreshnessHints) -> Hashable:
-        """Return what the lists show of the items that a path may lead to, or None if unsure."""
-        ttl, held = self._ttl(path, hints), hints.held.get(path)
+    def listed(self, known: KnownItem) -> int | None:
+        """Return a hash of what the lists show at a path, or None if that would hide an edit."""
+        ttl, path, held = self._ttl(known), known.path, known.held
         vault = lookup.find_vault(self._lists.vaults(ttl).value, path.vault, held)
         if vault is None or (held and held.vault_id != vault.id):
             return None
-        listing = self._lists.items(vault, ttl).value.listing
-        found = listing.matching(path.item, held)
-        if not found or (found[0].version is None and found[0].updated is None):
+        matches = self._lists.items(vault, ttl).value.listing.matching(path.item, held)
+        if not matches or (matches[0].version is None and matches[0].updated is None):
             return None
-        # A blank item may be a garbled reply, which no list would show to have passed.
-        cached = self._fetcher.peek(("item", vault.id, found[0].id))
-        if cached and cached.value and cached.value.is_blank:
-            return None
-        return vault.id, tuple(found), listing.by_id.get(held.item_id) if held else None
+        self._note_found(known)
+        return hash((vault.id, *matches))
 
     def file(self, item: Item, file: File) -> bytes:
         request = Request(
@@ -160,37 +150,36 @@ class Catalog:
         )
         return self._fetcher.get(request, lambda _: True).value
 
+    def _note_found(self, known: KnownItem) -> None:
+        """Let the next miss of this path, and the next deletion of this Secret, refetch again."""
+        self.refetches.forget(known.path)
+        if known.held and not known.secret.may_be_deleted:
+            self._refetches_before_recreating.forget((known.secret.name, known.path))
+
     def _version_of(
         self, vault: Vault, items: Fetched[VaultItems], summary: Summary
     ) -> ItemVersion | None:
         """Return the version of an item whose list has none. That may cost a fetch."""
-        known = self.digests.get(vault.id, summary, _VERSION_ONLY)
-        found = known or self._fetch(vault, items, summary.id)
-        return found.ref if found else None
+        with self._lock:
+            ref = self._versions.get((vault.id, summary.id, summary.updated))
+        item = None if ref else self._fetch(vault, items, summary.id, ANY_TIME)
+        return item.ref if item else ref
 
-    def _ttl(self, path: ItemPath, hints: FreshnessHints) -> Ttl:
-        is_held = path in hints.held and not hints.may_be_deleted
+    def _ttl(self, known: KnownItem) -> Ttl:
+        is_held = known.held and not known.secret.may_be_deleted
         return self._ttls.resync if is_held else self._ttls.first
 
-    def _read(
-        self,
-        path: ItemPath,
-        hints: FreshnessHints,
-        ttl: Ttl,
-        since: float,
-        suspect: ItemVersion | None = None,
-    ) -> Found:
-        held, since = hints.held.get(path), max(since, hints.refreshed)
+    def _read(self, known: KnownItem, ttl: Ttl, not_before: NotBefore) -> Located:
+        path, held, since = known.path, known.held, not_before.lists
         vaults = self._lists.vaults(ttl, since).value
         vault, items = self._vault(vaults, path.vault, held, ttl, since)
         listing = items.value.listing
         candidates = [summary.id] if (summary := listing.find(path.item, held)) else []
         if self._may_be_unlisted(path.item) and path.item not in listing.by_id:
             candidates.insert(0, path.item)
-        refreshed = max(hints.refreshed, hints.item_refreshed)
         for item_id in candidates:
-            if item := self._fetch(vault, items, item_id, since, suspect, refreshed):
-                return Found(item, vaults, vault, listing)
+            if item := self._fetch(vault, items, item_id, not_before.item):
+                return Located(item, vaults, vault, listing)
         raise Problem(
             Reason.ITEM_NOT_FOUND,
             f"The vault {quoted(path.vault)} has no item {quoted(path.item)}. "
@@ -220,21 +209,13 @@ class Catalog:
         )
 
     def _fetch(
-        self,
-        vault: Vault,
-        items: Fetched[VaultItems],
-        item_id: str,
-        since: float = ANY_TIME,
-        suspect: ItemVersion | None = None,
-        refreshed: float = ANY_TIME,
+        self, vault: Vault, items: Fetched[VaultItems], item_id: str, since: float
     ) -> Item | None:
         summary = items.value.listing.by_id.get(item_id)
 
         def accept(cached: Fetched[Item | None]) -> bool:
-            item = cached.value
-            if cached.started < (since if item and item.ref == suspect else refreshed):
-                return False
-            return cached.started >= items.started or _is_as_listed(item, summary)
+            is_current = cached.started >= items.started or _is_as_listed(cached.value, summary)
+            return is_current and cached.started >= since
 
         request = Request(
             key=("item", vault.id, item_id),
@@ -244,8 +225,9 @@ class Catalog:
             backoff=self._ttls.after_item_failure,
         )
         item = self._fetcher.get(request, accept).value
-        if item and item.updated:
-            self.digests.put(item, Digest(item.ref, b"", False, ()), _VERSION_ONLY)
+        if item and item.updated and not item.is_blank:
+            with self._lock:
+                self._versions[vault.id, item_id, item.updated] = item.ref
         return item
 
 
@@ -283,4 +265,6 @@ def _size(item: Item | None) -> int:
         return _ITEM_BYTES
     labels = [entry.label for entries in (item.fields, item.urls, item.files) for entry in entries]
     texts = [*labels, *item.tags]
-    return _ITEM_BYTES + sum(map(len, item.values)) + sum(_ENTRY_BYTES + len(one) for one in texts)
+    return (
+        _ITEM_BYTES + sum(map(len, item.values)) + sum(_ENTRY_BYTES + len(text) for text in texts)
+    )

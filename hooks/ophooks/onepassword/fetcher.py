@@ -19,6 +19,7 @@ from cachetools import LRUCache
 
 from ophooks import metrics
 from ophooks.base import problems
+from ophooks.base.backoff import Backoff
 from ophooks.base.problems import AskAgain, Problem, Reason
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class Request(Generic[T]):
 
 
 @dataclass(slots=True)
-class _Failure:
+class _FailedRequest:
     reason: Reason
     message: str
     backoff: float
@@ -82,7 +83,7 @@ class _Running:
     request: Request[Any]
     started: float
     done: threading.Event = field(default_factory=threading.Event)
-    result: Fetched[Any] | _Failure | None = None
+    result: Fetched[Any] | _FailedRequest | None = None
     is_late: bool = False
 
 
@@ -93,11 +94,12 @@ class Fetcher:
         self._lock = threading.Lock()
         # Lists of items have their own cache, so that they and large files cannot evict each other.
         self._lists, self._others = _cache(MAX_LISTS_BYTES), _cache(MAX_CACHE_BYTES)
-        self._failures: LRUCache[Hashable, _Failure] = LRUCache(_MAX_FAILURES)
+        self._failures: LRUCache[Hashable, _FailedRequest] = LRUCache(_MAX_FAILURES)
         self._lane_retry_at: LRUCache[Hashable, float] = LRUCache(_MAX_FAILURES)
         self._running: dict[Hashable, _Running] = {}
         self._unclaimed: LRUCache[Hashable, _Running] = LRUCache(_MAX_UNCLAIMED)
         self._call_ends: ContextVar[float] = ContextVar("call_ends", default=math.inf)
+        self._times_waited: ContextVar[int] = ContextVar("times_waited", default=0)
         self._is_ahead: ContextVar[bool] = ContextVar("is_ahead", default=False)
 
     @contextlib.contextmanager
@@ -108,6 +110,10 @@ class Fetcher:
             yield
         finally:
             self._call_ends.reset(token)
+
+    def times_waited(self) -> int:
+        """Return how often this thread has had to wait for 1Password."""
+        return self._times_waited.get()
 
     @contextlib.contextmanager
     def ahead(self) -> Iterator[None]:
@@ -145,10 +151,11 @@ class Fetcher:
                 wait = self._wait_for(request.lane, is_own=is_own) if waits else 0
                 if not waits:
                     self._unclaimed[request.key] = running
+            self._times_waited.set(self.times_waited() + 1)
             if not running.done.wait(wait):
                 running.is_late |= waits
                 raise failure.problem() if failure else AskAgain("1Password is slow to answer")
-            if isinstance(running.result, _Failure):
+            if isinstance(running.result, _FailedRequest):
                 raise running.result.problem()
             if is_own and running.result:
                 return running.result
@@ -164,7 +171,7 @@ class Fetcher:
         if is_new and len(self._in_lane(request.lane)) < MAX_REQUESTS_PER_LANE // 2:
             self._start(request)
 
-    def _check_backoff(self, request: Request[T]) -> _Failure | None:
+    def _check_backoff(self, request: Request[T]) -> _FailedRequest | None:
         """Return the last failure if a retry is due, and raise it if none is."""
         failure, now = self._failures.get(request.key), self._clock()
         if failure is None or now > max(failure.retry_at, failure.last_asked) + _FORGET_SECONDS:
@@ -223,10 +230,9 @@ class Fetcher:
         metrics.REQUESTS.labels(request.kind, outcome).inc()
         if isinstance(result, Problem):
             earlier, now = self._failures.get(request.key), self._clock()
-            backoff = min(
-                request.backoff, 2 * earlier.backoff if earlier else _FIRST_BACKOFF_SECONDS
-            )
-            failure = _Failure(result.reason, result.message, backoff, now + backoff, now)
+            last = earlier.backoff if earlier else 0
+            backoff = Backoff(_FIRST_BACKOFF_SECONDS, request.backoff).after(last)
+            failure = _FailedRequest(result.reason, result.message, backoff, now + backoff, now)
             running.result = self._failures[request.key] = failure
         else:
             running.result = self._cache_of(request.key)[request.key] = result

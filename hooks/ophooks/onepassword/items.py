@@ -1,7 +1,4 @@
-"""How an item is named: by a path that a user writes, or by its IDs and a version.
-
-What 1Password holds, in the same form whichever way it was read.
-"""
+"""How an item is named, and what 1Password holds, in the same form whichever way it was read."""
 
 import re
 from dataclasses import dataclass, field
@@ -40,8 +37,8 @@ class ItemPath:
             raise invalid(
                 f"The item path is longer than {MAX_PATH_LENGTH} characters. Use IDs for titles."
             )
-        if found := _PATH.fullmatch(text):
-            return cls(found[1], found[2])
+        if match := _PATH.fullmatch(text):
+            return cls(match[1], match[2])
         raise invalid(
             f"{quoted(text)} is not an item path. Write vaults/VAULT/items/ITEM, with a title or "
             "an ID in each place. Where a title starts or ends with a slash, use the ID."
@@ -61,8 +58,8 @@ class ItemVersion:
 
     @classmethod
     def parse(cls, text: str) -> "ItemVersion | None":
-        found = _ITEM_VERSION.fullmatch(text)
-        return cls(found[1], found[2], int(found[3])) if found else None
+        match = _ITEM_VERSION.fullmatch(text)
+        return cls(match[1], match[2], int(match[3])) if match else None
 
     @property
     def path(self) -> ItemPath:
@@ -86,10 +83,10 @@ class ListVersion(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "ListVersion | None":
-        if not (found := _LIST_VERSION.fullmatch(text)):
+        if not (match := _LIST_VERSION.fullmatch(text)):
             return None
-        left_version = int(found[5]) if found[5] else None
-        return cls(int(found[1]), int(found[2]), int(found[3] or 0), found[4] or "", left_version)
+        left_version = int(match[5]) if match[5] else None
+        return cls(int(match[1]), int(match[2]), int(match[3] or 0), match[4] or "", left_version)
 
     def is_before(self, other: "ListVersion") -> bool:
         return 0 < self.content_version < other.content_version
@@ -179,7 +176,9 @@ class Item:
     urls: tuple[Url, ...] = ()
     files: tuple[File, ...] = ()
     updated: datetime | None = None
-    list_version: ListVersion | None = field(default=None, compare=False)  # Set by the catalog.
+    # The catalog sets these two. The second is what `Catalog.listed` gives while the item lasts.
+    list_version: ListVersion | None = field(default=None, compare=False)
+    listed: int | None = field(default=None, compare=False)
     is_document: bool = False  # Of that category, whose content is a file.
     receipts: tuple[Field, ...] = ()  # Our own notes, which are no keys.
 

@@ -42,7 +42,7 @@ def _usable(text: str) -> str | None:
     return None if key in ("", ".") or key.startswith("..") else key
 
 
-def of_item(
+def item_data(
     item: Item,
     read: Callable[[File], bytes],
     *,

@@ -1,6 +1,4 @@
-"""How old a cached list may be, for each use of it. All figures are seconds.
-
-The cached lists of vaults and of items, and how old each may be.
+"""The cached lists of vaults and of items, and how old each may be, in seconds.
 
 One list answers for every item in it, so the cost of polling does not grow with the items.
 """

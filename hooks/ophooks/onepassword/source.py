@@ -1,7 +1,4 @@
-"""What the catalog needs from a way into 1Password.
-
-Stands where 1Password would, in an install that only generates secrets.
-"""
+"""What the catalog and the sender need from a way into 1Password."""
 
 from typing import Protocol
 
@@ -49,6 +46,8 @@ def current_token(tokens: Tokens) -> str:
 
 
 class NoSource:
+    """Stands where 1Password would, in an install that only generates secrets."""
+
     serves_unlisted = False
 
     def vaults(self) -> list[Vault]:

@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 
+import msgspec
+
+from ophooks.base.formats import Moment
 from ophooks.base.problems import Event, Note
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 
 
-@dataclass(frozen=True)
-class GenerationState:
+class GenerationState(msgspec.Struct, frozen=True, rename="camel"):
     """The part of a Secret's record that tells whether its generated values are due."""
 
-    at: datetime  # When they were made, or taken over.
-    uid: str  # A generation counts only within one parent. A restore starts it anew.
-    generation: int
-    revision_digest: str | None  # Of spec.revision, which may be any string. None if unknown.
+    at: Moment  # When they were made, or taken over.
+    uid: str = ""  # A generation counts only within one parent. A restore starts it anew.
+    generation: int = 0
+    # Of spec.revision, which may be any string. None if unknown.
+    revision_digest: str | None = msgspec.field(name="revision", default=None)
     keys: tuple[str, ...] = ()  # Those that hold a random value.
     auth_key: str = ""  # Where a hash stands that has been checked against the password.
     carried: tuple[str, ...] = ()  # Keys that came along from a Secret of another name.

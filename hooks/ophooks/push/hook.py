@@ -17,9 +17,9 @@ from ophooks.push.writer import ItemWriter
 from ophooks.resources import push_spec
 from ophooks.resources.push_spec import Push
 from ophooks.resources.requests import SecretRequest, Source, Target
-from ophooks.secrets import resolve
+from ophooks.secrets.item_reader import ItemReader
+from ophooks.sync import protocol
 from ophooks.sync.context import Context
-from ophooks.sync.protocol import DecoratorRequest, MalformedRequest
 
 # Each patch brings another sync, so two replicas that disagree must not patch at every one.
 _BETWEEN_PROBLEMS = timedelta(seconds=3)
@@ -28,9 +28,7 @@ _SOONEST_SECONDS = 0.2
 
 def sync(context: Context, body: Any) -> Json:
     """Copy a Secret's keys to its item, and say when to look again."""
-    secret = Secret(DecoratorRequest.parse(body).parent.raw)
-    if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
-        raise MalformedRequest("the object must be a Secret in a namespace")
+    secret = protocol.plain_secret(body)
     is_served = context.settings.serves(secret.namespace) and not secret.is_terminating
     if not (is_served and PUSH_TO in secret.annotations):
         return {}
@@ -58,7 +56,9 @@ def _push(context: Context, secret: Secret, push: Push, writer: ItemWriter) -> N
     if denial := writer.denial():
         raise denial
     request = SecretRequest(secret, Source((push.path,)), Target(secret.name))
-    reader = resolve.item_reader(context, request, None)
+    reader = ItemReader(
+        context.catalog, context.settings, context.policy, request, None, context.now()
+    )
 
     def compare(observed: ObservedItem, record: WriteRecord) -> DesiredFields:
         # A denial is reported even if nothing differs, or it would show only at the next change.

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from datetime import datetime
 
+from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.metadata_keys import PREFER, PUSH_KEYS
 from ophooks.base.problems import Problem, Reason, listed, quoted
-from ophooks.base.seals import Keyring, Verdict
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.items import Item
 from ophooks.onepassword.receipts import Receipt
@@ -14,7 +14,7 @@ from ophooks.push.plan_write import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import push_spec
 from ophooks.resources.push_spec import Push
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 
 def compare(
@@ -66,7 +66,7 @@ def _labels_read_from(
 ) -> set[str]:
     """Return the labels whose values ophooks took from this item. Writing them back could loop."""
     labels = set()
-    for record in writers.records_of(secret):
+    for record in records.read_all(secret):
         versions = [ref for ref in record.items.values() if ref.path == item.ref.path]
         verdict = keyring.check(secret.address, only(secret.data, record.keys), record.seal)
         if not versions or record.is_paused or verdict is not Verdict.SAME:

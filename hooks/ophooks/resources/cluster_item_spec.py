@@ -8,7 +8,7 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Findings, Problem, invalid
 from ophooks.kube.objects import Resource, only, section
-from ophooks.resources import item_spec
+from ophooks.resources import manifests
 from ophooks.resources.requests import SecretRequest
 
 ONE_SELECTION = (
@@ -61,7 +61,7 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
     schema.check(_SCHEMA, {"spec": section(parent.raw, "spec")})
     selection(parent)
     try:
-        return item_spec.parse(_item(parent, copying), copying)
+        return manifests.parse_item(_item(parent, copying), copying)
     except Problem as problem:
         for fault in (problem, *problem.others):
             fault.where = ("spec", "template", *fault.where)

@@ -60,7 +60,7 @@ _NOT_FOR_A_CRD = ("$schema", "$comment", "title", "examples", "patternErrorMessa
 def generated_files() -> Iterator[tuple[str, str]]:
     """Yield each file's path and text. The schema comes first, as a CRD is made from its file."""
     cluster_item = _cluster_item_schema(schema.load(schema.ITEM))
-    name = schema.of_kind(kinds.CLUSTER_ITEM.api_version, kinds.CLUSTER_ITEM.name)
+    name = schema.file_name(kinds.CLUSTER_ITEM.api_version, kinds.CLUSTER_ITEM.name)
     yield f"schemas/{name}", json.dumps(cluster_item, indent=2) + "\n"
     header = "# Made from schemas/ by `make generate`. Do not edit.\n"
     for path, of_kinds in _CRD_FILES.items():
@@ -68,7 +68,7 @@ def generated_files() -> Iterator[tuple[str, str]]:
 
 
 def crd(kind: Kind) -> Json:
-    root = _structural(schema.load(schema.of_kind(kind.api_version, kind.name)))
+    root = _structural(schema.load(schema.file_name(kind.api_version, kind.name)))
     # The API server describes and checks these itself.
     root["properties"] |= {
         "apiVersion": {"type": "string"},

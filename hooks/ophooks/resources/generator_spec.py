@@ -6,14 +6,14 @@ from dataclasses import replace
 from datetime import timedelta
 
 from ophooks.base import schema, ssh_keys
-from ophooks.base.formats import Json
+from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Findings, did_you_mean, invalid, located, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, section
 from ophooks.onepassword import items
 from ophooks.onepassword.items import ItemPath
-from ophooks.resources import generators, manifests, push_spec, recipe_spec, reported_status
+from ophooks.resources import generators, manifests, push_spec, recipe_spec, requests
 from ophooks.resources.generators import MIN_RSA_BITS, Generator, KeyRule, TextRule
 from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.templates.recipes import Recipe
@@ -38,8 +38,10 @@ _SHORTEST_PERIOD, _LONGEST_PERIOD = timedelta(seconds=1), timedelta(days=36500)
 
 
 def parse(parent: Resource, copying: Copying) -> SecretRequest:
-    schema.check(schema.of_kind(parent.api_version, parent.kind), {"spec": parent.raw.get("spec")})
-    spec = manifests.present(section(parent.raw, "spec"))
+    schema.check(
+        schema.file_name(parent.api_version, parent.kind), {"spec": parent.raw.get("spec")}
+    )
+    spec = present(section(parent.raw, "spec"))
     generator = _with_common_fields(READERS[parent.kind](spec), spec)
     recipe = _recipe(spec, generator)
     secret_type = spec.get("type") or secret_rules.OPAQUE
@@ -52,7 +54,7 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
         paths = tuple(dict.fromkeys((generator.store, *paths)))
     source = GeneratedSource(paths, recipe, manifests.data_spec(parent), generator=generator)
     target = manifests.target(parent, secret_type, copying)
-    return SecretRequest(parent, source, target, reported_status.read(parent))
+    return SecretRequest(parent, source, target, requests.reported_status(parent))
 
 
 def _string_secret(spec: Json) -> Generator:
@@ -124,7 +126,7 @@ def _check_private_key(key: bytes) -> None:
 
 
 def _with_common_fields(generator: Generator, spec: Json) -> Generator:
-    static = manifests.present(section(spec, "data"))
+    static = present(section(spec, "data"))
     usable = {key: text.encode() for key, text in static.items() if key not in generator.keys}
     return replace(
         generator,
@@ -162,7 +164,7 @@ def _period(text: str) -> timedelta:
 
 def _recipe(spec: Json, generator: Generator) -> Recipe:
     findings, keys = Findings(), generator.keys
-    for key in sorted(keys & manifests.present(section(spec, "templates")).keys()):
+    for key in sorted(keys & present(section(spec, "templates")).keys()):
         with findings.at("spec", "templates", key):
             raise invalid("The Secret has this key already. Give the template another.")
     return recipe_spec.parse(spec, None, findings, keys)

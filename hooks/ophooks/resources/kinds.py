@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.kube.objects import Resource
-from ophooks.resources import cluster_item_spec, generator_spec, item_spec
+from ophooks.resources import cluster_item_spec, generator_spec, manifests
 from ophooks.resources.requests import SecretRequest
 
 
@@ -15,16 +15,15 @@ class Kind:
     api_version: str
     name: str
     parse: Callable[[Resource, Copying], SecretRequest]
-    has_mittwald_status: bool = False
 
     @property
     def plural(self) -> str:
         return f"{self.name.lower()}s"
 
 
-ITEM = Kind("onepassword.com/v1", "OnePasswordItem", item_spec.parse)
+ITEM = Kind("onepassword.com/v1", "OnePasswordItem", manifests.parse_item)
 GENERATORS = tuple(
-    Kind("secretgenerator.mittwald.de/v1alpha1", name, generator_spec.parse, True)
+    Kind("secretgenerator.mittwald.de/v1alpha1", name, generator_spec.parse)
     for name in ("StringSecret", "BasicAuth", "SSHKeyPair")
 )
 CLUSTER_ITEM = Kind("onepassword.com/v1", "ClusterOnePasswordItem", cluster_item_spec.parse)

@@ -1,6 +1,6 @@
-"""Parse on what terms a manifest's Secret is written: mode, onDelete, updates and suspend.
+"""Parse a OnePasswordItem, or a plain Secret that names an item, into a request.
 
-What our custom resources have in common: spec.secret and templates.
+The generators share spec.secret, updates and suspend, which are parsed here too.
 """
 
 import json
@@ -8,14 +8,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ophooks.base import metadata_keys
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, Copying
+from ophooks.base import metadata_keys, schema
+from ophooks.base.formats import Json, present
+from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, ITEM_PATH, Copying
 from ophooks.base.problems import Findings, invalid, located, quoted
 from ophooks.kube import secret_rules
-from ophooks.kube.objects import Resource, only, section
-from ophooks.resources import generators
-from ophooks.resources.requests import Mode, OnDelete, Target, Updates
+from ophooks.kube.objects import Resource, Secret, only, section
+from ophooks.onepassword.items import ItemPath
+from ophooks.resources import generators, recipe_spec, requests
+from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
+from ophooks.templates.recipes import Recipe
 
 # The rest is for our record.
 _MAX_STATED_BYTES = secret_rules.MAX_ANNOTATION_BYTES // 2
@@ -32,7 +34,7 @@ def lifecycle(parent: Resource) -> Target:
         # Under a looser CRD, a misspelt value must not cost a Secret.
         on_delete=OnDelete.DELETE if on_delete == OnDelete.DELETE else on_delete and OnDelete.KEEP,
         updates=Updates.SUSPENDED if _stated(parent, "suspend") is True else updates,
-        writer=record_id(parent) if is_merged else "",
+        record_id=record_id(parent) if is_merged else "",
     )
 
 
@@ -61,19 +63,14 @@ def _stated(parent: Resource, *names: str) -> Any:
     return value or None
 
 
-def present(entries: Json) -> Json:
-    """Return the entries that are not null. The API server drops the others."""
-    return {name: value for name, value in entries.items() if value is not None}
-
-
 def target(parent: Resource, secret_type: str, copying: Copying) -> Target:
-    found = replace(lifecycle(parent), type=secret_type)
-    if not found.writer:
+    stated = replace(lifecycle(parent), type=secret_type)
+    if not stated.record_id:
         return replace(
-            found, labels=labels(parent, copying), annotations=annotations(parent, copying)
+            stated, labels=labels(parent, copying), annotations=annotations(parent, copying)
         )
     _check_merge(parent)
-    return replace(found, annotations=only(annotations(parent, copying), [AUTO_RESTART]))
+    return replace(stated, annotations=only(annotations(parent, copying), [AUTO_RESTART]))
 
 
 def labels(parent: Resource, copying: Copying) -> dict[str, str]:
@@ -110,3 +107,64 @@ def data_spec(parent: Resource) -> bytes:
 def _check_switch(entries: Mapping[str, str], *where: str) -> None:
     with located(*where, AUTO_RESTART):
         metadata_keys.auto_restart(entries, f"The annotation {AUTO_RESTART}")
+
+
+def parse_item(parent: Resource, copying: Copying) -> SecretRequest:
+    """Return the Secret that an item asks for, or raise why the manifest cannot work."""
+    schema.check(schema.ITEM, {name: parent.raw.get(name) for name in ("spec", "type")})
+    spec = section(parent.raw, "spec")
+    own = ItemPath.parse(spec["itemPath"]) if spec.get("itemPath") else None
+    recipe = _item_recipe(spec, own)
+    if not (own or recipe):
+        message = "Set spec.itemPath to vaults/VAULT/items/ITEM, or give data, include or registry."
+        raise invalid(message, "spec")
+    secret_type = _item_type(parent.raw.get("type"), spec)
+    if recipe and not recipe.includes:
+        check_keys_for_type(secret_type, recipe.named_keys)
+    paths = recipe.paths if recipe else (own,)
+    in_order = tuple(sorted(filter(None, paths), key=lambda path: path != own))
+    source = Source(in_order, recipe, data_spec(parent) if recipe else b"")
+    return SecretRequest(
+        parent, source, target(parent, secret_type, copying), requests.reported_status(parent)
+    )
+
+
+def _item_recipe(spec: Json, own: ItemPath | None) -> Recipe | None:
+    if spec.keys() <= {"itemPath", "type", "secret"}:
+        return None  # That is most manifests, and this runs at every sync.
+    recipe = recipe_spec.parse(spec, own, Findings())
+    if own and spec.get("data") is not None and not recipe.named_keys:
+        # One unset value of a chart must not put the whole item in the Secret.
+        message = "spec.data has no key. Add one, or remove data to get every key of itemPath."
+        raise invalid(message, "spec", "data")
+    if not (recipe.named_keys or recipe.includes or (own and recipe.is_exact)):
+        return None
+    if own and not recipe.named_keys:
+        whole = recipe_spec.selection(spec, own, {})
+        recipe = replace(recipe, includes=(whole, *recipe.includes))
+        recipe_spec.check_size(recipe)
+    return recipe
+
+
+def _item_type(outer: str | None, spec: Json) -> str:
+    inner = spec.get("type")
+    where = ("spec", "type") if inner else ("type",)
+    if outer and inner and outer != inner:
+        message = f"type is {quoted(outer)}, but spec.type is {quoted(inner)}. Remove one of them."
+        raise invalid(message, *where)
+    implied = secret_rules.DOCKER_CONFIG if spec.get("registry") else None
+    secret_type: str = outer or inner or implied or secret_rules.OPAQUE
+    if implied and secret_type != implied:
+        raise invalid(f"spec.registry makes a Secret of type {implied}. Remove the type.", *where)
+    with located(*where):
+        secret_rules.check_type_allowed(secret_type)
+    return secret_type
+
+
+def parse_filled(secret: Secret) -> SecretRequest:
+    """Return the request of a plain Secret that names an item, and is to be filled from it."""
+    with located("type"):
+        secret_rules.check_type_allowed(secret.type)
+    with located("metadata", "annotations", ITEM_PATH):
+        path = ItemPath.parse(secret.annotations[ITEM_PATH])
+    return SecretRequest(secret, Source((path,)), Target(secret.name, secret.type, mode=Mode.MERGE))

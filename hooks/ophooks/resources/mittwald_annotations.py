@@ -50,8 +50,8 @@ def parse(
         secret_rules.check_type_allowed(secret.type)
     # Without this mark, mittwald's generator would replace the values if it ran again.
     secure = {f"{MITTWALD}secure": "yes"}
-    writer = metadata_keys.GENERATED_WRITER
-    target = Target(secret.name, secret.type, {}, secure, Mode.MERGE, writer=writer)
+    record_id = metadata_keys.GENERATED_RECORD_ID
+    target = Target(secret.name, secret.type, {}, secure, Mode.MERGE, record_id=record_id)
     source = replace(source_of(secret), wiped=wiped or {}, wiped_state=state)
     return SecretRequest(secret, source, target)
 

@@ -3,12 +3,11 @@
 import graphlib
 from collections.abc import Collection, Mapping
 
-from ophooks.base.formats import Json
+from ophooks.base.formats import Json, present
 from ophooks.base.problems import Findings, did_you_mean, invalid, listed, located, quoted
 from ophooks.kube.objects import section
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.lookup import folded
-from ophooks.resources import manifests
 from ophooks.templates import placeholders, recipes, references
 from ophooks.templates.placeholders import Template
 from ophooks.templates.recipes import Recipe
@@ -27,7 +26,7 @@ def parse(
         names = ShortNames(items, frozenset(generated or ()), _is_exact(spec))
     written = ("data", "registry") if generated is None else ("templates",)
     parsed = {name: _templates(spec, name, own, names, findings) for name in (*written, "vars")}
-    defined = manifests.present(section(spec, "vars")).keys()
+    defined = present(section(spec, "vars")).keys()
     for name, templates in parsed.items():
         for key, template in templates.items():
             with findings.at("spec", name, key):
@@ -78,7 +77,7 @@ def _selections(
     spec: Json, name: str, own: ItemPath | None, findings: Findings
 ) -> tuple[Selection, ...]:
     selections = []
-    for index, entry in enumerate(map(manifests.present, spec.get(name) or [])):
+    for index, entry in enumerate(map(present, spec.get(name) or [])):
         with findings.at("spec", name, index):
             with located("itemPath"):
                 path = references.in_own_vault(ItemPath.parse(entry["itemPath"]), own)
@@ -130,7 +129,7 @@ def _templates(
     spec: Json, name: str, own: ItemPath | None, names: ShortNames | None, findings: Findings
 ) -> dict[str, Template]:
     parsed, count = {}, 0
-    for key, text in manifests.present(section(spec, name)).items():
+    for key, text in present(section(spec, name)).items():
         with findings.at("spec", name, key):
             parsed[key] = placeholders.parse(text, own, names)
             count += parsed[key].placeholders

@@ -1,18 +1,115 @@
-"""A request for a Secret: a source, where the values come from, and a target, where they go."""
+"""A request for a Secret: where the values come from, where they go, and the last status.
 
+Another controller may have written that status, so a field of the wrong type counts as absent.
+"""
+
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import ClassVar
 
-from ophooks.base import metadata_keys
+import msgspec
+
+from ophooks.base import formats, metadata_keys
+from ophooks.base.problems import Problem
 from ophooks.kube import secret_rules
-from ophooks.kube.objects import Resource
-from ophooks.onepassword.items import ItemPath
+from ophooks.kube.objects import Resource, parsed_once, section
+from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 from ophooks.resources.generators import AUTH, Generator
-from ophooks.resources.reported_status import ReportedStatus
 from ophooks.templates.recipes import Recipe
+
+
+class Condition(msgspec.Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    since: str | None = msgspec.field(name="lastTransitionTime", default=None)
+
+
+class _StatusEntry(msgspec.Struct):
+    """An entry of `items` or of `origins`."""
+
+    path: str = ""
+    version: int | None = None
+    item: str = ""
+    list: str = ""
+
+
+class _StoredStatus(msgspec.Struct, rename="camel"):
+    observed_generation: int | None = None
+    conditions: list[Condition] = []
+    secret_name: str | None = None
+    secret_uid: str | None = msgspec.field(name="secretUID", default=None)
+    secret: dict[str, str] = {}  # mittwald's generator writes this, and nothing else.
+    item_path: str = ""
+    item_version: int | None = None
+    items: list[_StatusEntry] = []
+    origins: list[_StatusEntry] = []
+    data_changed_at: str | None = None
+    generated_at: str | None = None
+    revision_at_take_over: str | None = None
+
+
+@dataclass(frozen=True)
+class ReportedStatus:
+    has_status: bool = False  # Whether the parent's kind has a status of ours.
+    versions: Mapping[ItemPath, int] = field(default_factory=dict)
+    secret_uid: str | None = None
+    secret_name: str | None = None
+    generated_at: str | None = None
+    revision_at_takeover: str | None = None  # A digest of spec.revision, while a takeover waits.
+    observed_generation: int | None = None
+    conditions: Mapping[str, Condition] = field(default_factory=dict)
+    data_changed_at: str | None = None
+    held: Mapping[ItemPath, ItemVersion] = field(default_factory=dict)  # As in the record.
+    list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)
+
+    @property
+    def may_have_had_secret(self) -> bool:
+        """False only where a status says that there never was a Secret."""
+        return bool(self.versions or self.held) or not self.has_status
+
+    @property
+    def missing_since(self) -> datetime | None:
+        """When the status began to say that there is no Secret for the spec."""
+        ready = self.conditions.get("Ready")
+        if ready and ready.since and ready.status != "True":
+            with contextlib.suppress(ValueError):
+                return datetime.strptime(ready.since, "%Y-%m-%dT%H:%M:%S%z")
+        return None
+
+
+@parsed_once
+def reported_status(parent: Resource) -> ReportedStatus:
+    status = formats.valid_fields(section(parent.raw, "status"), _StoredStatus)
+    versions, held, list_versions = {}, {}, {}
+    for entry in (
+        _StatusEntry(status.item_path, status.item_version),
+        *status.items,
+        *status.origins,
+    ):
+        ref, list_version = ItemVersion.parse(entry.item), ListVersion.parse(entry.list)
+        with contextlib.suppress(Problem):
+            if entry.version is not None:
+                versions[ItemPath.parse(entry.path)] = entry.version
+            if ref and list_version:
+                held[ItemPath.parse(entry.path)], list_versions[ref.path] = ref, list_version
+    return ReportedStatus(
+        has_status=True,
+        versions=versions,
+        secret_uid=status.secret_uid or status.secret.get("uid"),
+        secret_name=status.secret_name or status.secret.get("name"),
+        generated_at=status.generated_at,
+        revision_at_takeover=status.revision_at_take_over,
+        observed_generation=status.observed_generation,
+        conditions={condition.type: condition for condition in status.conditions},
+        data_changed_at=status.data_changed_at,
+        held=held,
+        list_versions=list_versions,
+    )
 
 
 @dataclass(frozen=True)
@@ -39,6 +136,11 @@ class Source:
     @property
     def renews_every(self) -> timedelta | None:
         return None
+
+    @property
+    def takes_time(self) -> bool:
+        """Whether making new values can be slow, as a key or a bcrypt hash is."""
+        return not self.is_recoverable or bool(self.recipe and self.recipe.hashes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,11 +198,11 @@ class Target:
     mode: Mode = Mode.OWN
     on_delete: OnDelete | None = None  # None keeps only a Secret that holds somebody else's data.
     updates: Updates = Updates.ALWAYS
-    writer: str = ""  # Set where others may merge too. Each writer has a record of its own.
+    record_id: str = ""  # Set where others may merge too. Each writer has a record of its own.
 
     @property
     def record_key(self) -> str:
-        return metadata_keys.MERGED + self.writer if self.writer else self.mode.value
+        return metadata_keys.MERGED + self.record_id if self.record_id else self.mode.value
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.metadata_keys import BASELINE
 from ophooks.base.problems import Problem
-from ophooks.base.seals import Keyring, Verdict
 from ophooks.kube.objects import ConfigMap, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, reloader, times
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 SecretOrConfigMap = Secret | ConfigMap
 
@@ -83,7 +83,7 @@ class Comparer:
         # A Secret that is deleted, made again without our keys or edited by hand keeps its old
         # seal. What counts is the data with which it comes back.
         comparison = Comparison(followed, self._stored_seal(followed))
-        if not (isinstance(secret, Secret) and writers.records_of(secret)):
+        if not (isinstance(secret, Secret) and records.read_all(secret)):
             return comparison
         if not following.is_switched_on(self.workload, secret, self.defaults):
             return Comparison(followed)
@@ -91,7 +91,7 @@ class Comparer:
             if self.may_restart:
                 seal = self.keyring.seal(self._subject(followed), _data_read(followed, secret))
                 comparison = replace(comparison, unfilled_seal=seal)
-        elif writers.is_as_written(secret, self.keyring):
+        elif records.is_as_written(secret, self.keyring):
             comparison = self._compare_data(followed, secret)
         warning = following.overridden(
             self.workload, secret.name, secret.annotations, self.defaults.namespace
@@ -151,7 +151,7 @@ class Comparer:
     def _is_remade_without_values(self, secret: Secret) -> bool:
         """Whether a Secret is newer than the pods, and has got no data since it was created."""
         return (
-            writers.awaits_values(secret)
+            records.awaits_values(secret)
             and times.rolled_out(self.workload) < times.created(secret)
             and not times.has_later_data(secret)
         )

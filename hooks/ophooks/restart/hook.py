@@ -26,7 +26,7 @@ from ophooks.restart import baselines, following, plan_restart, reloader, times
 from ophooks.restart.changes import Comparer, Comparison, SecretOrConfigMap
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
 from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods
-from ophooks.secrets import writers
+from ophooks.secrets import records
 from ophooks.secrets.hooks import workloads
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
@@ -99,7 +99,7 @@ def _restart(
             context.cluster.patch(workload, plan.patch)
             memory.note_write(workload, context.now())
     except AskAgain:
-        return context.retries.after_conflict(workload.uid, version)
+        return context.retries.backoff(workload.uid, version)
     except ClusterError as error:
         message = f"Restarts are held up, and will be tried again. {error}"
         context.events.send(workload, "Warning", "RestartFailed", message)
@@ -195,7 +195,7 @@ class _Observer:
                 if followed.name not in read_by_pods:  # The pods read it through the API.
                     copy = context.live_secret(workload.namespace, followed.name)
                 # If another's Secret has become ours, another sync is on its way.
-                copy = copy if copy and writers.records_of(copy) else None
+                copy = copy if copy and records.read_all(copy) else None
             elif not copy and workload.kind != "Deployment":
                 # On other kinds an annotation leaves the generation as it is, and so Metacontroller
                 # may have the rules from before it for 20 minutes more.

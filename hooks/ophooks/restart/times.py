@@ -13,7 +13,7 @@ from ophooks.kube import managed_fields, workloads
 from ophooks.kube.managed_fields import ANNOTATIONS, SERVICE, FieldPath
 from ophooks.kube.objects import Resource, section
 from ophooks.kube.workloads import Workload
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 LONG_AGO = datetime.fromtimestamp(0, UTC)
 
@@ -83,16 +83,16 @@ def changed_by_us(
 
     The record tells only of the last change. A Secret that we adopted is older than its record.
     """
-    records = writers.records_of(secret)
+    ours = records.read_all(secret)
     changes = []
-    for record in records:
+    for record in ours:
         if (change := record.changed) and (keys is None or not set(keys).isdisjoint(change.keys)):
             is_same_item = {old == new for old, new in change.versions.values()} == {True}
             if not (only_rotations and is_same_item and not record.generated):
                 changes.append(change.at)
     if changes:
         return max(changes)
-    has_keys = any(keys is None or key in keys for record in records for key in record.keys)
+    has_keys = any(keys is None or key in keys for record in ours for key in record.keys)
     # An apply that changes nothing, as Metacontroller's after an adoption, is noted with no time.
     recorded = (at for at in _write_times(secret, *_record_paths(secret)) if at != LONG_AGO)
     is_made_by_us = min(recorded, default=created(secret)) - created(secret) <= PRECISION

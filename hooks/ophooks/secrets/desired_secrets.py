@@ -4,21 +4,23 @@ It holds our fields only. Echoing a whole observed Secret would make Metacontrol
 and again, and would claim other writers' keys.
 """
 
+import dataclasses
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ITEM_PATH, ITEM_VERSION
-from ophooks.base.seals import Keyring, Verdict
+from ophooks.base.formats import Json, Keyring, Verdict
+from ophooks.base.metadata_keys import ITEM_LABEL, ITEM_PATH, ITEM_VERSION, RECORD, VAULT_LABEL
 from ophooks.kube import managed_fields, secret_rules
-from ophooks.kube.objects import Resource, Secret, encoded, only
+from ophooks.kube.objects import Changes, MergePatch, Resource, Secret, encoded, only
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import generators
 from ophooks.resources.requests import Mode, SecretRequest, Source, Target
-from ophooks.secrets import records, writers
+from ophooks.secrets import records
 from ophooks.secrets.records import Record
 
 
@@ -37,8 +39,8 @@ class DesiredSecret:
     def differences(self, live: Secret) -> managed_fields.Names:
         """Return the keys, labels and annotations that have another value in the live Secret."""
         keys, labels, annotations = (
-            tuple(name for name, value in wanted.items() if found.get(name, value) != value)
-            for wanted, found in (
+            tuple(name for name, value in wanted.items() if actual.get(name, value) != value)
+            for wanted, actual in (
                 (self.data, live.data),
                 (self.labels, live.labels),
                 (self.annotations, live.annotations),
@@ -72,9 +74,9 @@ def from_values(
     is_same = bool(before.stored) and before.items == values.items
     record = replace(
         before,
-        items=values.items,
+        item_texts=records.as_texts(values.items),
         # A record of an earlier release gets this field when it has to be written anyway.
-        list_versions=(before if is_same else values).list_versions,
+        list_texts=records.as_texts((before if is_same else values).list_versions),
         keys=tuple(sorted(values.data)),
         seal=keyring.seal(request.address, values.data, before.seal),
         spec_seal=keyring.seal(*_spec(request), before.spec_seal) if has_spec else "",
@@ -97,7 +99,7 @@ def last_good(
     if verdict is Verdict.UNKNOWN and before.generated:
         record = replace(record, generated=replace(before.generated, auth_key=""))
     desired = _build(request, data, record, records.paths_in_order(live, before), live)
-    return replace(desired, type=live.type)
+    return dataclasses.replace(desired, type=live.type)
 
 
 def unchanged(parent: Resource, live: Secret, keyring: Keyring) -> DesiredSecret:
@@ -148,6 +150,7 @@ def _build(
     live: Secret | None,
 ) -> DesiredSecret:
     parent, target = request.parent, request.target
+    refs = [record.items[path] for path in order]
     record = replace(
         record,
         secret=request.address,
@@ -157,15 +160,45 @@ def _build(
         updates=target.updates,
         is_abandoned=False,
     )
-    refs = [record.items[path] for path in order]
-    labels = {**target.labels, **writers.watch_labels(refs, live)}
+    labels = {**target.labels, **records.watch_labels(refs, live)}
     annotations = {**target.annotations, target.record_key: str(record)}
-    if record.generated and not target.writer:
+    if record.generated and not target.record_id:
         labels[metadata_keys.GENERATED_FOR] = generators.tag_of(parent)
     # The official operator overwrites any Secret that has these two, and generated values with it.
-    if refs and not (record.generated or target.writer):
+    if refs and not (record.generated or target.record_id):
         annotations[ITEM_VERSION] = str(refs[0].version)
         # The path on somebody else's Secret is theirs. Another spelling would be a diff.
         if target.mode is Mode.OWN:
             annotations[ITEM_PATH] = str(refs[0].path)
     return DesiredSecret(parent.namespace, target.name, target.type, labels, annotations, data)
+
+
+def drops_anything(live: Secret, before: Record, desired: DesiredSecret) -> bool:
+    return any(_dropped(live, before, desired))
+
+
+def rewrite_patch(live: Secret, before: Record, desired: DesiredSecret) -> MergePatch:
+    """Write the whole desired Secret at once, so that nobody sees one that is half old.
+
+    An apply cannot remove a key that another field manager shares, as is the case after the
+    official operator, a restore or a change of apply strategy.
+    """
+    keys, labels, annotations = _dropped(live, before, desired)
+    changed = {key: value for key, value in desired.data.items() if live.data.get(key) != value}
+    labels, annotations = {**labels, **desired.labels}, {**annotations, **desired.annotations}
+    patch: MergePatch = {"metadata": {"labels": labels, "annotations": annotations}}
+    # To an immutable Secret with no data, even an empty map is a change.
+    return patch | {"data": {**keys, **encoded(changed)}} if keys or changed else patch
+
+
+def _dropped(live: Secret, before: Record, desired: DesiredSecret) -> tuple[Changes, ...]:
+    """Return a null for each key, label and annotation that we wrote and no longer want."""
+    labels, annotations = set(before.labels), set(before.annotations)
+    if before.items and RECORD in desired.annotations:
+        labels |= {VAULT_LABEL, ITEM_LABEL}
+        annotations |= {ITEM_PATH, ITEM_VERSION}
+    return (
+        dict.fromkeys((live.data.keys() & before.keys) - desired.data.keys()),
+        dict.fromkeys((live.labels.keys() & labels) - desired.labels.keys()),
+        dict.fromkeys((live.annotations.keys() & annotations) - desired.annotations.keys()),
+    )

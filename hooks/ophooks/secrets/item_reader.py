@@ -1,32 +1,34 @@
 """The items of one request. Every read of 1Password for a parent passes the policy here."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import datetime
-from functools import partial
+from datetime import datetime, timedelta
 from typing import TypeVar
 
+from ophooks.base.metadata_keys import REFRESH
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
+from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup, policy
 from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.digests import Digest
-from ophooks.onepassword.freshness import FreshnessHints, Refresh
+from ophooks.onepassword.freshness import KnownItem, NotBefore, SecretState
 from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Vault
 from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.policy import Grant, PolicyFile
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import hints
+from ophooks.secrets import nudges, records
 from ophooks.settings import Settings
-from ophooks.templates.recipes import ItemValues
+from ophooks.templates.recipes import ItemValues, compose
 
 T = TypeVar("T")
 
 # The most items of one Secret that are requested at the same time.
 MAX_CONCURRENT = 16
+# Allows for the API server's clock, and for its times being whole seconds.
+_CLOCK_MARGIN = timedelta(seconds=10)
 
 
 class ItemReader:
@@ -39,14 +41,15 @@ class ItemReader:
         live: Secret | None,
         now: datetime,
     ) -> None:
-        self.refresh_wait = 0.0  # Seconds until a refresh that the rate limit has put off.
-        self.items: dict[ItemPath, Item] = {}
+        self.items: Mapping[ItemPath, Item] = {}
+        self.refresh_in = 0.0  # Seconds until the rate limit allows a refresh that it has put off.
         self._catalog = catalog
-        self._request = request
+        self._request, self._live, self._now = request, live, now
         self._allow_empty = settings.allow_empty_values
-        self._hints = hints.of_each(request, live, now)
+        self._secret = f"{request.parent.uid}/{request.target.name}"
+        self._known: dict[ItemPath, KnownItem] = {}
         self._grant: Grant | None = None
-        self._refresh: Refresh | None = None
+        self._refreshed = ANY_TIME
         if not request.source.paths:
             return
         if settings.source is None:
@@ -56,65 +59,71 @@ class ItemReader:
                 "OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN.",
             )
         self._grant = policy_file.grant(request.parent.namespace)
-        if self._grant and live is None:
-            self._forget_denied_vaults()
+        self._known = self._from_secret(live) if live else self._from_status()
         if self._grant:
             self._check_paths(self._grant)
-        if refresh := hints.refresh_of(request, now):
-            self._begin_refresh(refresh)
+        if value := request.parent.annotations.get(REFRESH):
+            age = _age(managed_fields.last_annotated(request.parent, REFRESH), now)
+            self._refreshed, self.refresh_in = catalog.refreshes.begin(
+                self._secret, value, age, len(self._known)
+            )
 
-    def recall(self, spec_digest: bytes) -> dict[ItemPath, Digest] | None:
-        """Return a digest for each item, if all are still what the Secret holds."""
-        if self._refresh:
-            return None
-        found = self._each(partial(self._catalog.recall, spec_digest=spec_digest))
-        digests = {path: digest for path, digest in found.items() if digest}
-        return digests if len(digests) == len(found) else None
+    @property
+    def is_held_current(self) -> bool:
+        """Whether nothing in the cluster suggests that the Secret's items have been superseded."""
+        return all(known.is_held_current for known in self._known.values())
 
-    def listed(self) -> Hashable:
-        """Return a value that changes with any of the items, or None. It fetches only lists."""
-        found = tuple(self._each(self._catalog.listed).values())
-        return None if self._refresh or None in found else found
+    def listed(self) -> int | None:
+        """Return a hash that changes with any of the items, or None. It fetches only lists."""
+        hashes = tuple(self._each(self._catalog.listed).values())
+        return None if self._refreshed != ANY_TIME or None in hashes else hash(hashes)
+
+    def listed_as_read(self) -> int | None:
+        """Return what `listed` gives for as long as the items that were read are current."""
+        hashes = tuple(self.items[path].listed if self.items else None for path in self._known)
+        return None if None in hashes else hash(hashes)
+
+    def values(self) -> ResolvedData:
+        """Return the keys that the request makes of its items."""
+        recipe, address = self._request.source.recipe, self._request.address
+        return self.with_items(lambda items: items.with_versions(compose(recipe, items, address)))
 
     def with_items(self, use: Callable[[ItemValues], T]) -> T:
         """Fetch the items and use them. A field may be newer than the lists, so refetch once."""
-        items = self._take(self._each(self._catalog.item))
-        if self._refresh:
-            self._catalog.refreshes.finish(self._refresh)
+        items = self._fetch(ANY_TIME)
+        self._finish_refresh()
         try:
             return use(items)
         except Problem as problem:
             if problem.reason is not Reason.FIELD_NOT_FOUND:
                 raise
         cause = (self._request.parent.uid, self._request.parent.generation)
-        refetched = self._each(lambda path, hints: self._catalog.refetch_item(path, cause, hints))
-        return use(self._take(refetched))
+        return use(self._fetch(self._catalog.refetches.refetch_if_allowed(cause)))
 
     def for_write(
-        self, path: ItemPath, known: ItemVersion | None, since: float
+        self, path: ItemPath, written: ItemVersion | None, since: float
     ) -> tuple[Vault, Listing, Item | None]:
         """Return an item, or the list that lacks it, as read no earlier than `since`."""
-        held, item, absence = self._hints[path].held.get(path), None, None
+        held, item, absence = self._known[path].held, None, None
         try:
-            item = self._item_since(path, known, since)
+            item = self._item_since(path, written, since)
             self._check_vault(path, item.ref)
         except Problem as problem:
             if problem.reason not in NO_SUCH_ITEM:
                 raise
-            absence = Problem(problem.reason, problem.message + self._hint(path, known))
-        if self._refresh and len(self._hints) == 1:
-            self._catalog.refreshes.finish(self._refresh)
+            absence = self._with_hint(problem, path, held or written)
+        if len(self._known) == 1:
+            self._finish_refresh()
         vault = lookup.find_vault(self._catalog.latest_vaults(), path.vault, held)
         listing = self._catalog.latest_items(vault) if vault else None
         if not (vault and listing and self._allows(vault.id)):
             raise absence or Problem(Reason.VAULT_NOT_FOUND, "1Password does not list the vault.")
-        earlier = (listing.by_id.get(one.item_id) for one in (held, known) if one)
+        earlier = [ref for ref in (held, written) if ref]
+        summaries = filter(None, (listing.by_id.get(ref.item_id) for ref in earlier))
         # An item that is listed, or has only been renamed, must not be created a second time.
-        if absence and (
-            listing.find(path.item) or any(one and not one.archived for one in earlier)
-        ):
+        if absence and (listing.find(path.item) or any(not each.archived for each in summaries)):
             raise absence
-        if item and any(one and one.is_ahead_of(item.ref) for one in (held, known)):
+        if item and any(ref.is_ahead_of(item.ref) for ref in earlier):
             message = f"1Password serves an older version of {quoted(str(path))} than it did."
             raise Problem(Reason.SOURCE_BEHIND, f"{message} Wait for it to catch up.")
         return vault, listing, item
@@ -123,7 +132,7 @@ class ItemReader:
         """Return the values with the lists that led to their items, and any duplicate titles."""
         list_versions, duplicates = {}, []
         for path, ref in values.items.items():
-            recorded = self._hints[path].list_versions.get(ref.path)
+            recorded = self._known[path].list_versions.get(ref.path)
             if version := recorded or self._list_version(path):
                 list_versions[ref.path] = version
             vaults = lookup.matching_vaults(self._catalog.latest_vaults(), path.vault, ref)
@@ -136,16 +145,66 @@ class ItemReader:
         notes = (*values.notes, *lookup.duplicates_note(duplicates))
         return replace(values, list_versions=list_versions, notes=notes)
 
-    def _item_since(self, path: ItemPath, known: ItemVersion | None, since: float) -> Item:
+    def _from_secret(self, live: Secret) -> dict[ItemPath, KnownItem]:
+        record = records.read_or_infer(live, self._request)
+        state = SecretState(self._secret, str(live.metadata.get("resourceVersion")))
+        held, versions = record.items, record.list_versions
+        return {
+            path: KnownItem(
+                path, held.get(path), nudges.read(live, path), held.values(), 0, versions, state
+            )
+            for path in self._request.source.paths
+        }
+
+    def _get(self, known: KnownItem, not_before: NotBefore) -> Item:
+        """Fetch an item. Only this needs to know when the Secret was last written."""
+        if self._live and (written := managed_fields.last_written(self._live)):
+            state = known.secret._replace(
+                written_by=written + _CLOCK_MARGIN, age=_age(written, self._now)
+            )
+            known = replace(known, secret=state)
+        return self._catalog.get(known, not_before)
+
+    def _from_status(self) -> dict[ItemPath, KnownItem]:
+        reported, known = self._request.reported, {}
+        missing_since = reported.missing_since and reported.missing_since + _CLOCK_MARGIN
+        version, may_be_deleted = reported.secret_uid or "", reported.may_have_had_secret
+        state = SecretState(self._secret, version, may_be_deleted, missing_since)
+        for path in self._request.source.paths:
+            held, at_least = reported.held.get(path), list(reported.held.values())
+            if held and not self._allows(held.vault_id):
+                # A deleted Secret is made from the vault that the policy now grants for the title.
+                held, at_least = None, []
+            number = reported.versions.get(path, 0)
+            known[path] = KnownItem(
+                path, held, None, at_least, number, reported.list_versions, state
+            )
+        return known
+
+    def _fetch(self, lists_since: float) -> ItemValues:
+        not_before = NotBefore(max(lists_since, self._refreshed), self._refreshed)
+        items = self._each(lambda known: self._get(known, not_before))
+        for path, item in items.items():
+            self._check_vault(path, item.ref)
+        values = ItemValues(items, self._catalog.file, allow_empty=self._allow_empty)
+        self.items = values.items
+        return values
+
+    def _item_since(self, path: ItemPath, written: ItemVersion | None, since: float) -> Item:
         """Fetch an item again, and also its lists unless it is the one in use already."""
-        hints = self._hints[path]
-        hints = replace(hints, nudge=hints.nudge or known, item_refreshed=since)
+        known, since = self._known[path], max(since, self._refreshed)
+        known = replace(known, nudge=known.nudge or written)
         # Until a generator has taken its values, a list may yet show an older item of the title.
-        if in_use := known if self._request.source.is_recoverable else hints.held.get(path):
+        if in_use := written if self._request.source.is_recoverable else known.held:
             with contextlib.suppress(Problem):
-                if (item := self._catalog.item(path, hints)).ref.path == in_use.path:
+                item = self._get(known, NotBefore(self._refreshed, since))
+                if item.ref.path == in_use.path:
                     return item
-        return self._catalog.item(path, replace(hints, refreshed=max(hints.refreshed, since)))
+        return self._get(known, NotBefore(since, since))
+
+    def _finish_refresh(self) -> None:
+        if self._refreshed != ANY_TIME:
+            self._catalog.refreshes.finish(self._secret, self._request.parent.annotations[REFRESH])
 
     def _list_version(self, path: ItemPath) -> ListVersion | None:
         version = self.items[path].list_version if path in self.items else None
@@ -154,59 +213,44 @@ class ItemReader:
             return version._replace(left_version=None)
         return version
 
-    def _each(self, read: Callable[[ItemPath, FreshnessHints], T]) -> dict[ItemPath, T]:
+    def _each(self, read: Callable[[KnownItem], T]) -> dict[ItemPath, T]:
         """Read each path in turn, while the requests for the next few are under way."""
-        paths, found = list(self._hints), {}
+        paths, results = list(self._known), {}
         for index, path in enumerate(paths):
             for later in paths[index + 1 : index + MAX_CONCURRENT]:
-                if later not in found:
+                if later not in results:
                     with self._catalog.ahead():
-                        found[later] = read(later, self._hints[later])
+                        results[later] = read(self._known[later])
             try:
-                if path not in found:
-                    found[path] = read(path, self._hints[path])
+                if path not in results:
+                    results[path] = read(self._known[path])
             except Problem as problem:
                 if problem.reason not in NO_SUCH_ITEM:
                     raise
-                raise Problem(problem.reason, problem.message + self._hint(path)) from None
-        return {path: found[path] for path in paths}
+                raise self._with_hint(problem, path, self._known[path].held) from None
+        return {path: results[path] for path in paths}
 
-    def _hint(self, path: ItemPath, known: ItemVersion | None = None) -> str:
-        """Return the new title of what is missing, or a similar one, from allowed vaults only."""
-        held, vaults = self._hints[path].held.get(path, known), self._catalog.latest_vaults()
-        vault = lookup.find_vault(vaults, path.vault, held)
-        if vault is None:
-            return lookup.vault_hint(path, held, self._allowed(vaults))
-        listing = self._catalog.latest_items(vault) if self._allows(vault.id) else None
-        return lookup.item_hint(path, held, listing) if listing else ""
-
-    def _begin_refresh(self, refresh: Refresh) -> None:
-        since, self.refresh_wait = self._catalog.refreshes.begin(refresh, len(self._hints))
-        if since != ANY_TIME:
-            self._refresh = refresh
-            self._hints = {path: replace(one, refreshed=since) for path, one in self._hints.items()}
-
-    def _take(self, items: Mapping[ItemPath, Item]) -> ItemValues:
-        for path, item in items.items():
-            self._check_vault(path, item.ref)
-        values = ItemValues(items, self._catalog.file, allow_empty=self._allow_empty)
-        self.items = values.items
-        return values
-
-    def _forget_denied_vaults(self) -> None:
-        """Let a deleted Secret be made from the vault that the policy now grants for its title."""
-        for path, known in self._hints.items():
-            if path in known.held and not self._allows(known.held[path].vault_id):
-                self._hints[path] = replace(known, held={})
+    def _with_hint(self, problem: Problem, path: ItemPath, held: ItemVersion | None) -> Problem:
+        """Add the new title of what is missing, or a similar one, from allowed vaults only."""
+        vaults = self._catalog.latest_vaults()
+        if vault := lookup.find_vault(vaults, path.vault, held):
+            listing = self._catalog.latest_items(vault) if self._allows(vault.id) else None
+            hint = lookup.item_hint(path, held, listing) if listing else ""
+        else:
+            hint = lookup.vault_hint(path, held, self._allowed(vaults))
+        return Problem(problem.reason, problem.message + hint)
 
     def _check_paths(self, grant: Grant) -> None:
         """Raise for a denied vault before any item is read, so that nothing in it shows."""
-        for path, known in self._hints.items():
-            held = known.held.get(path)
+
+        def allows(known: KnownItem, since: float) -> bool:
+            return grant.allows(known.path.vault, self._catalog.vaults(known, since), known.held)
+
+        refetch = self._catalog.refetches.refetch_if_allowed
+        for path, known in self._known.items():
             # The refetch is made whether or not the vault exists, so its time tells nothing.
-            if not grant.vaults or not (
-                grant.allows(path.vault, self._catalog.vaults(path, known), held)
-                or grant.allows(path.vault, self._catalog.refetch_vaults(path), held)
+            if not (
+                grant.vaults and (allows(known, ANY_TIME) or allows(known, refetch(path.vault)))
             ):
                 raise policy.denied(self._request.parent.namespace, path.vault)
 
@@ -220,3 +264,7 @@ class ItemReader:
 
     def _allowed(self, vaults: list[Vault]) -> list[Vault]:
         return [vault for vault in vaults if self._allows(vault.id)]
+
+
+def _age(moment: datetime | None, now: datetime) -> float:
+    return max(0, (now - moment - _CLOCK_MARGIN).total_seconds()) if moment else 0

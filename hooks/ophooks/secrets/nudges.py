@@ -13,7 +13,7 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH
 from ophooks.kube.objects import MergePatch, Resource, parsed_once
 from ophooks.onepassword.items import ItemPath, ItemVersion
-from ophooks.secrets import records, writers
+from ophooks.secrets import records
 
 # In place of what was seen, for a Secret whose namespace may not learn that.
 DENIED = "denied"
@@ -25,7 +25,7 @@ _Seen = Mapping[ItemPath, ItemVersion | None]
 
 
 def key_of(secret: Resource) -> str:
-    return metadata_keys.nudge_of(secret.writer)
+    return metadata_keys.nudge_of(records.id_of(secret))
 
 
 def read(secret: Resource, path: ItemPath) -> ItemVersion | None:
@@ -46,7 +46,9 @@ def followed(secret: Resource) -> Mapping[ItemPath, ItemVersion]:
     """Return what a Secret holds, if a nudge would reach a parent."""
     record = records.read(secret)
     is_filled = FILLED in secret.annotations and ITEM_PATH in secret.annotations
-    has_parent = writers.is_active(secret) if secret.writer else secret.controller or is_filled
+    has_parent = (
+        records.is_active(secret) if records.id_of(secret) else secret.controller or is_filled
+    )
     return record.items if record and has_parent and not record.is_paused else {}
 
 
@@ -59,7 +61,7 @@ def patch(
     """
     stored = {path: text for path in holds if (text := _stored(secret).get(str(path)))}
     wanted = {path: text for path, text in stored.items() if not _has_recovered(text, seen, path)}
-    for path, ref in doubts(secret, holds, seen).items() if is_confirmed else ():
+    for path, ref in failing_paths(secret, holds, seen).items() if is_confirmed else ():
         if ref:
             del wanted[path]
         else:
@@ -67,11 +69,11 @@ def patch(
     wanted |= {path: str(ref) for path, ref in _news(holds, seen).items()}
     if wanted == stored and not is_denied(secret):
         return None
-    text = json.dumps({str(path): one for path, one in wanted.items()}, ensure_ascii=False)
+    text = json.dumps({str(path): seen for path, seen in wanted.items()}, ensure_ascii=False)
     return {"metadata": {"annotations": {key_of(secret): text}}}
 
 
-def doubts(secret: Resource, holds: _Holds, seen: _Seen) -> _Seen:
+def failing_paths(secret: Resource, holds: _Holds, seen: _Seen) -> _Seen:
     """Return what was seen at the paths that lead nowhere, or whose nudge no list bears out."""
     news = _news(holds, seen)
     return {

@@ -1,47 +1,71 @@
 """Read from the cluster what a plan needs. Nothing here writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ophooks.base import metadata_keys
-from ophooks.kube import workloads
+from ophooks.base.problems import Outdated
+from ophooks.kube import managed_fields, workloads
 from ophooks.kube.cluster import Address, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.resources import generators, manifests, workload_spec
-from ophooks.resources.reported_status import ReportedStatus
-from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import ownership, records, resolve, writers
+from ophooks.resources.requests import ReportedStatus, SecretRequest
+from ophooks.secrets import ownership, records, resolve
 from ophooks.secrets.ownership import Peer
 from ophooks.secrets.plans import Observed
 from ophooks.sync.context import Context
 
 
-def live(context: Context, observed: Observed, name: str) -> Observed:
+def live(context: Context, observed: Observed, name: str, record_id: str = "") -> Observed:
     """Read a Secret from the API server.
 
     Metacontroller's copy lags behind its own writes, and its server-side apply has no precondition:
     an answer built on that copy could undo a newer write, or overwrite a stranger's Secret.
     """
-    found = context.live_secret(observed.parent.namespace, name)
-    found = found and writers.view(found, observed.writer)
-    # An equal object that is known already has its record parsed.
-    known = (one for one in (observed.live, observed.children.get(name)) if one == found)
-    return replace(observed, live=next(known, found))
+    secret = context.live_secret(observed.parent.namespace, name)
+    return replace(observed, live=secret and records.view(secret, record_id))
+
+
+def check_unchanged(context: Context, observed: Observed, name: str) -> None:
+    """Raise if a Secret is no longer as it was observed, after a step that took a while."""
+    secret, before = context.live_secret(observed.parent.namespace, name), observed.live
+    if (secret and secret.metadata) != (before and before.metadata):
+        raise Outdated(f"the Secret {name} changed in the meantime")
 
 
 def previous_secrets(
     context: Context, observed: Observed, request: SecretRequest | None
 ) -> Iterator[Secret]:
     """Yield a custom resource's Secrets under other names than the one that it asks for."""
-    names = dict.fromkeys(_previous_names(context, observed, request))
+    parent, names = observed.parent, dict.fromkeys(_previous_names(context, observed, request))
     names.pop(request.target.name if request else "", None)
-    for found in filter(None, (live(context, observed, name).live for name in names)):
-        is_ours = ownership.was_made_for(observed.parent, observed.reported, found)
-        if records.read(merged := writers.view(found, manifests.record_id(observed.parent))):
+    for secret in filter(None, (context.live_secret(parent.namespace, name) for name in names)):
+        if records.read(merged := records.view(secret, manifests.record_id(parent))):
             yield merged
-        elif is_ours and ownership.is_ownable(found):
-            yield found
+        elif ownership.was_made_for(parent, observed.reported, secret) and ownership.is_ownable(
+            secret
+        ):
+            yield secret
+
+
+def newest(parent: Resource, secrets: Iterable[Secret]) -> Secret | None:
+    """Return the Secret whose generated values are the most recent."""
+
+    def recency(secret: Secret) -> tuple[int, float]:
+        state = records.generation_state(secret)
+        return _generation(parent, secret), state.at.timestamp() if state else 0
+
+    return max(secrets, key=recency, default=None)
+
+
+def in_use(parent: Resource, secret: Secret | None, previous: Secret | None) -> Secret | None:
+    """Return the Secret whose values are in use. A name that comes back may hold older ones."""
+    if not (secret and previous):
+        return secret or previous
+    if records.generation_state(secret):
+        return previous if _generation(parent, secret) < _generation(parent, previous) else secret
+    return previous if _has_later_item(previous, secret) else secret
 
 
 def with_released_secret(
@@ -54,35 +78,32 @@ def with_released_secret(
     """
     if reported.secret_uid or reported.conditions:
         return reported
-    found = context.live_secret(parent.namespace, parent.name)
-    if found is None or found.owners or metadata_keys.RECORD in found.annotations:
+    secret = context.live_secret(parent.namespace, parent.name)
+    if secret is None or secret.owners or metadata_keys.RECORD in secret.annotations:
         return reported
-    before = Resource(context.cluster.previous_metadata(found) or {})
+    before = Resource(context.cluster.previous_metadata(secret) or {})
     if not parent.controls(before):
         return reported
-    return replace(reported, secret_name=found.name, secret_uid=before.uid)
+    return replace(reported, secret_name=secret.name, secret_uid=before.uid)
 
 
-def peers(context: Context, parent: Resource, secret: Secret) -> tuple[Peer, ...]:
+def peers(context: Context, observed: Observed, secret: Secret) -> list[Peer]:
     """Return the other workloads that ask for a Secret. Owners come first: they are served.
 
     Owner references alone cannot say who asks. A workload that drops its annotations does not know
     what it once shared, and a new one may not have been synced yet.
     """
-    found = []
-    for workload in sorted(
-        _workloads(context, secret.namespace), key=lambda one: not one.owns(secret)
-    ):
+    candidates = []
+    in_namespace = _workloads(context, secret.namespace)
+    for workload in sorted(in_namespace, key=lambda each: not each.owns(secret)):
         # Pods may have been left out of the install, and nobody would write the Secret then.
         is_served = workload.kind != "Pod" or workload.owns(secret)
-        if is_served and workload.uid != parent.uid and not workload.is_terminating:
-            parsed = workload_spec.parse(workload)
-            request = parsed.requests.get(secret.name)
-            values = (
-                resolve.resolve(context, request, secret, resolve.item_values) if request else None
-            )
-            found.append(ownership.peer(workload, parsed, secret, values))
-    return tuple(filter(None, found))
+        if is_served and workload.uid != observed.parent.uid and not workload.is_terminating:
+            parsed, values = workload_spec.parse(workload), None
+            if request := parsed.requests.get(secret.name):
+                values = resolve.values(context, request, observed, secret).values
+            candidates.append(ownership.peer(workload, parsed, secret, values))
+    return list(filter(None, candidates))
 
 
 def _workloads(context: Context, namespace: str) -> Iterator[Workload]:
@@ -113,10 +134,33 @@ def _previous_names(
         # Its Secret may then be in neither the status nor Metacontroller's cache.
         address = Address("v1", "Secret", parent.namespace)
         every = map(Resource, context.cluster.select(address, "", only_metadata=True))
-        yield from (one.name for one in every if ownership.is_recorded_for(parent, one))
+        yield from (secret.name for secret in every if ownership.is_recorded_for(parent, secret))
 
 
 def _was_edited_before_synced(parent: Resource, reported: ReportedStatus) -> bool:
     edits = parent.generation - max(reported.observed_generation or 0, 0)
     synced = reported.conditions.get("Synced")
     return parent.generation > 1 and edits > (1 if synced and synced.status == "True" else 0)
+
+
+def _generation(parent: Resource, secret: Secret) -> int:
+    """Return the generation of this very parent that the generated values follow, or else 0."""
+    state = records.generation_state(secret)
+    return state.generation if state and state.uid == parent.uid else 0
+
+
+def _has_later_item(secret: Secret, other: Secret) -> bool:
+    """Whether a path has led two Secrets of one parent to two items, and the first one later."""
+    ours, theirs = records.read(secret), records.read(other)
+    if not (ours and theirs):
+        return False
+    for path, ref in ours.items.items():
+        earlier = theirs.items.get(path, ref)
+        if earlier.path == ref.path:
+            continue
+        versions = ours.list_versions.get(ref.path), theirs.list_versions.get(earlier.path)
+        if versions[0] and versions[1] and ref.vault_id == earlier.vault_id:
+            return versions[0].is_after(versions[1])
+        times = managed_fields.last_written(secret), managed_fields.last_written(other)
+        return bool(times[0] and times[1] and times[0] >= times[1])
+    return False

@@ -1,6 +1,11 @@
-"""Every rule on whose a Secret is. Server-side apply would overwrite anybody's, so we ask first."""
+"""Every rule on whose a Secret is, and the patches that change its owners.
 
-from dataclasses import dataclass
+Server-side apply would overwrite anybody's Secret, so we ask first. Metacontroller never adopts a
+Secret without its mark, so a patch does that.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ophooks.base import metadata_keys
@@ -8,21 +13,24 @@ from ophooks.base.metadata_keys import (
     ADOPT,
     ALLOW_MERGE,
     FILLED,
+    ITEM_LABEL,
     ITEM_NAME,
     ITEM_PATH,
     ITEM_VERSION,
+    NUDGE,
     RECORD,
+    VAULT_LABEL,
 )
-from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, Remedy, quoted
+from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, Remedy, listed, quoted
 from ophooks.kube import secret_rules, workloads
-from ophooks.kube.objects import OwnerReference, Resource, Secret
+from ophooks.kube.objects import CONTROLLING, MergePatch, OwnerReference, Resource, Secret
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.reported_status import ReportedStatus
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources import manifests
+from ophooks.resources.requests import ReportedStatus, SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
 from ophooks.secrets import records
 
-Resolved = ResolvedData | Problem | None  # None where nothing has been fetched.
+_Values = ResolvedData | Problem | None  # None where nothing has been fetched.
 
 
 class Claim(Enum):
@@ -39,7 +47,7 @@ class Peer:
     can_write: bool  # False where a mistake or an outage leaves it open what it asks for.
 
 
-def claim(request: SecretRequest, live: Secret, values: Resolved) -> Claim:
+def claim(request: SecretRequest, live: Secret, values: _Values) -> Claim:
     """Return the parent's right to a Secret that exists, or raise why it has none."""
     parent = request.parent
     if live.type in secret_rules.REFUSED_TYPES:
@@ -104,7 +112,18 @@ def is_fillable(secret: Secret) -> bool:
     return True
 
 
-def holds_same_item(request: SecretRequest, live: Secret, values: Resolved) -> bool:
+def sparing_generated(live: Secret, values: ResolvedData | Problem) -> ResolvedData | Problem:
+    """Return an owner's values, or the conflict if one would replace a value of `autogenerate`."""
+    if isinstance(values, Problem) or not metadata_keys.asks_to_generate(live.annotations):
+        return values
+    record = records.read(records.view(live, metadata_keys.GENERATED_RECORD_ID))
+    if record and (taken := sorted(values.data.keys() & record.keys)):
+        advice = "Rename the field, or drop the key from the annotation autogenerate."
+        return conflict(live, f"has a generated value for {listed(taken)}", advice)
+    return values
+
+
+def holds_same_item(request: SecretRequest, live: Secret, values: _Values) -> bool:
     """Whether a Secret holds the requested items. Raise a failed fetch that leaves it open."""
     record, paths = records.read(live), set(request.source.paths)
     # Generated values cannot be fetched again, so no item is a reason to write over them.
@@ -172,7 +191,7 @@ def will_be_released(parent: Resource, reported: ReportedStatus, live: Secret) -
 
 
 def _goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
-    if live.namespace_owner or live.writer:
+    if live.namespace_owner or records.id_of(live):
         return False  # It is meant to stay.
     is_own = live.uid == reported.secret_uid or is_recorded_for(parent, live)
     return is_own and records.read(live) is not None
@@ -181,7 +200,7 @@ def _goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) 
 def is_recorded_for(parent: Resource, secret: Resource) -> bool:
     """Whether the record names this parent, and not an earlier manifest of the same name."""
     record = records.read(secret)
-    made, born = (str(one.metadata.get("creationTimestamp", "")) for one in (secret, parent))
+    made, born = (str(each.metadata.get("creationTimestamp", "")) for each in (secret, parent))
     return record is not None and record.parent == parent.reference and made >= born
 
 
@@ -189,9 +208,10 @@ def sharers(live: Secret) -> list[OwnerReference]:
     return [owner for owner in live.owners if workloads.kind_of(owner)]
 
 
-def leaves_shared_item(request: SecretRequest, live: Secret, values: Resolved) -> bool:
+def leaves_shared_item(request: SecretRequest, live: Secret, values: _Values) -> bool:
     """Whether the parent no longer asks for the item that other workloads rely on it to write."""
-    if all(owner["uid"] == request.parent.uid for owner in sharers(live)) or not records.read(live):
+    others = [owner for owner in live.owners if owner["uid"] != request.parent.uid]
+    if not (any(map(workloads.kind_of, others)) and records.read(live)):
         return False
     try:
         return not holds_same_item(request, live, values)
@@ -207,12 +227,12 @@ def may_have_peers(workload: Resource, live: Secret) -> bool:
     return workload.owns(live) and metadata_keys.OPERATOR_FINALIZER in workload.finalizers
 
 
-def peer(workload: Resource, found: SecretRequests, live: Secret, values: Resolved) -> Peer | None:
+def peer(workload: Resource, parsed: SecretRequests, live: Secret, values: _Values) -> Peer | None:
     """Return a workload as the Secret's peer if it asks for the same item, or may."""
     is_owner, owner = workload.owns(live), workload.as_owner(controller=False)
-    request = found.requests.get(live.name)
+    request = parsed.requests.get(live.name)
     if request is None:
-        return Peer(owner, can_write=False) if is_owner and found.problems else None
+        return Peer(owner, can_write=False) if is_owner and parsed.problems else None
     try:
         return Peer(owner, can_write=True) if holds_same_item(request, live, values) else None
     except Problem as problem:
@@ -244,3 +264,108 @@ def _taken(request: SecretRequest, live: Secret, why: str, *, may_adopt: bool = 
             "and set spec.secret.mode to Merge"
         )
     return conflict(live, why, f"{advice}.")
+
+
+@dataclass(frozen=True)
+class ChildMark:
+    """How Metacontroller knows a parent's children, besides the owner reference."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+    def is_on(self, live: Secret) -> bool:
+        return live.has(self.labels, self.annotations)
+
+
+def composite_mark(parent: Resource) -> ChildMark:
+    return ChildMark(labels={metadata_keys.CONTROLLER_UID: parent.uid})
+
+
+def decorator_mark(controller_name: str) -> ChildMark:
+    return ChildMark(annotations={metadata_keys.DECORATOR: controller_name})
+
+
+def with_control(
+    live: Secret, patch: MergePatch | None, parent: Resource, mark: ChildMark
+) -> MergePatch:
+    """Add to a patch what makes the Secret the parent's child."""
+    patch = patch or {"metadata": {"annotations": {}}}
+    others = [owner for owner in live.owners if not refers_to(owner, parent)]
+    patch["metadata"]["ownerReferences"] = _and_namespace(
+        live, parent.as_owner(controller=True), *others
+    )
+    # The watch has not looked after its nudge meanwhile. And the parent may have merged before.
+    record_id = manifests.record_id(parent)
+    stale = (NUDGE, metadata_keys.nudge_of(record_id), metadata_keys.MERGED + record_id)
+    patch["metadata"]["annotations"] |= dict.fromkeys(live.annotations.keys() & stale)
+    patch["metadata"].setdefault("labels", {}).update(mark.labels)
+    patch["metadata"]["annotations"] |= mark.annotations
+    return patch
+
+
+def share_patch(live: Secret, parent: Resource) -> MergePatch:
+    """Add an owner. The garbage collector keeps a Secret while any of its owners exists."""
+    owners = _and_namespace(live, *live.owners, parent.as_owner(controller=False))
+    return {"metadata": {"ownerReferences": owners}}
+
+
+def transfer_patch(live: Secret, owners: list[OwnerReference]) -> MergePatch:
+    """Make these workloads the only ones that own a Secret, and the first its controller."""
+    first, *rest = owners
+    others = [owner for owner in live.owners if not workloads.kind_of(owner)]
+    kind = workloads.kind_of(first)
+    return {
+        "metadata": {
+            "ownerReferences": _and_namespace(live, {**first, **CONTROLLING}, *rest, *others),
+            "annotations": {metadata_keys.DECORATOR: kind.decorator if kind else None},
+        }
+    }
+
+
+def release_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch:
+    """Remove the parent from a Secret's owners, and leave the Secret in place."""
+    others = (owner for owner in live.owners if owner["uid"] != parent.uid)
+    return {
+        "metadata": {
+            "ownerReferences": _and_namespace(live, *others),
+            "labels": dict.fromkeys(mark.labels),
+            "annotations": dict.fromkeys(mark.annotations),
+        }
+    }
+
+
+def release_for_good_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch:
+    """Release a Secret and remove our labels and annotations, by which it would be adopted."""
+    patch = release_patch(live, parent, mark)
+    patch["metadata"]["ownerReferences"] = [
+        owner for owner in live.owners if not refers_to(owner, parent)
+    ]
+    labels = (VAULT_LABEL, ITEM_LABEL, metadata_keys.GENERATED_FOR)
+    annotations = (RECORD, NUDGE, metadata_keys.ADOPT, ITEM_PATH, ITEM_VERSION)
+    patch["metadata"]["labels"] |= dict.fromkeys(labels)
+    patch["metadata"]["annotations"] |= dict.fromkeys(annotations)
+    return patch
+
+
+def with_namespace_owner(
+    live: Secret, patch: MergePatch | None, namespace: Resource | None
+) -> MergePatch | None:
+    """Add to a patch what makes this Namespace an owner, or none.
+
+    That has a Secret outlive its manifest. The reference is never in an answer to Metacontroller,
+    so no apply can drop it. The default strategy also merges owners by name, which a manifest and
+    its Namespace may share.
+    """
+    kept_by = live.namespace_owner
+    if (namespace and namespace.uid) == (kept_by and kept_by["uid"]):
+        return patch
+    patch = patch or {"metadata": {}}
+    owners = patch["metadata"].get("ownerReferences", live.owners)
+    owners = [owner for owner in owners if owner != kept_by]
+    owners += [namespace.as_owner(controller=False)] if namespace else []
+    return patch | {"metadata": patch["metadata"] | {"ownerReferences": owners}}
+
+
+def _and_namespace(live: Secret, *owners: OwnerReference) -> list[OwnerReference]:
+    """Return these owners, and the Namespace if it is one."""
+    return [*owners, *filter(None, [live.namespace_owner])]

@@ -1,225 +1,274 @@
-"""Plan what happens to one Secret. `ownership` says who may write it, and `updates` what."""
+"""Plan a Secret that is the parent's child, which Metacontroller applies.
 
+`ownership` says who may write it, and `updates` what it should hold.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ophooks.base.metadata_keys import ADOPT
-from ophooks.base.problems import Event, Problem, Reason, listed, quoted
-from ophooks.base.seals import Keyring, Verdict
-from ophooks.kube import workloads
-from ophooks.kube.objects import Secret, only
+from ophooks.base.formats import Json, Verdict
+from ophooks.base.metadata_keys import ADOPT, LAST_APPLIED
+from ophooks.base.problems import Event, Problem, listed, quoted
+from ophooks.kube import managed_fields, workloads
+from ophooks.kube.objects import MergePatch, Secret, only
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Updates
-from ophooks.secrets import (
-    data_changes,
-    desired_secrets,
-    ownership,
-    patches,
-    pausing,
-    plan_merged,
-    records,
-    updates,
-    writers,
-)
-from ophooks.secrets.ownership import Claim
-from ophooks.secrets.plans import Action, Handover, Intent, Observed, Plan, Requested, Unrequested
+from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
+from ophooks.secrets import desired_secrets, ownership, records, updates
+from ophooks.secrets.ownership import Claim, Peer
+from ophooks.secrets.plans import Action, Observed, Offer, Plan
+from ophooks.secrets.records import MergedSecret
 
 
-def plan(intent: Intent, observed: Observed, keyring: Keyring) -> Plan:
-    """Return what to do with the observed Secret. It makes no call and changes nothing."""
-    live = observed.live
-    too_new = records.newer_format(live) if live else None
-    if live and too_new and (observed.parent.controls(live) or isinstance(intent, Requested)):
-        return retain(observed, keyring, too_new)
-    if isinstance(intent, Requested):
-        found = _requested(intent, observed, keyring)
-        # A change that our patch writes is reported with it.
-        if found.live and observed.now and intent.request.target.mode is Mode.OWN:
-            written = data_changes.events(found.live, observed.reported, observed.now)
-            return replace(found, events=written + found.events) if written else found
-        return found
-    if live is None:
-        return Plan()
-    if isinstance(intent, Unrequested):
-        return _unrequested(intent, observed, live, keyring)
-    return _handover(intent, observed, live)
-
-
-def without_values(request: SecretRequest, observed: Observed, keyring: Keyring) -> Plan | None:
+def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
     """Return the plan for a request if it needs no values, so that none are fetched or made."""
     target, live = request.target, observed.live
-    if target.writer and (refusal := plan_merged.precondition(request, observed)):
-        return refusal
-    if not pausing.applies(target, live):
-        is_left = live and target.writer and plan_merged.is_left_to_others(request, live)
-        return Plan(paused=target.updates) if is_left else None
-    if live is None or (target.writer and not records.read(live)):
-        return Plan(paused=target.updates)
+    if live is None:
+        return Plan(paused=target.updates) if target.updates is Updates.SUSPENDED else None
+    if too_new := records.newer_format(live):
+        return retain(observed, too_new)
+    is_paused = _is_paused(target, live)
+    if request.source.is_recoverable and not is_paused:
+        return None
     try:
-        claim = Claim.OURS if target.writer else ownership.claim(request, live, ResolvedData({}))
+        # This comes before generating, since a conflict is retried often and RSA keys take seconds.
+        claim = ownership.claim(request, live, ResolvedData({}))
     except Problem as problem:
         # Once asks only that the Secret exists. But two of our parents cannot both have it.
         is_free = ownership.is_ownable(live) and not records.read(live)
-        is_fine = is_free or target.updates is Updates.SUSPENDED
+        is_fine = is_paused and (is_free or target.updates is Updates.SUSPENDED)
         return Plan(paused=target.updates) if is_fine else Plan(problem=problem)
-    found = pausing.plan(request, live, keyring)
-    if target.writer or (claim is Claim.OURS and observed.mark.is_on(live)):
-        return found
-    patch = patches.take_control(live, found.patch, observed.parent, observed.mark)
-    return replace(found, action=Action.ADOPT, patch=patch)
+    if not is_paused:
+        return None
+    plan = _pause(request, live, observed)
+    if not (claim is Claim.OURS and observed.mark.is_on(live)):
+        patch = ownership.with_control(live, plan.patch, observed.parent, observed.mark)
+        plan = replace(plan, action=Action.ADOPT, patch=patch)
+    return _finished(plan, observed)
 
 
-def retain(observed: Observed, keyring: Keyring, problem: Problem | None = None) -> Plan:
-    """Return the plan that leaves a Secret exactly as it is, also for when planning has failed."""
-    live = observed.live
-    if live is None or not observed.parent.controls(live):
+def readable(_request: SecretRequest, observed: Observed) -> tuple[Secret | None, Secret | None]:
+    """Return the live Secret and the previous one, with the values that the parent may keep."""
+    previous = observed.previous
+    if isinstance(previous, MergedSecret):
+        previous = records.with_own_keys(previous)
+    return observed.live, previous
+
+
+def with_values(request: SecretRequest, values: ResolvedData | Problem, observed: Observed) -> Plan:
+    """Return the plan for a Secret that the parent asks for."""
+    parent, live = observed.parent, observed.live
+    if live is None:
+        return updates.decide(request, values, observed)
+    values = ownership.sparing_generated(live, values)
+    failure = values if isinstance(values, Problem) else None
+    try:
+        claim = ownership.claim(request, live, values)
+    except Problem as problem:
         return Plan(problem=problem)
-    if paused := _paused(observed, live, keyring):
-        return replace(paused, problem=problem)
-    desired = desired_secrets.unchanged(observed.parent, live, keyring)
+    if claim is Claim.SHARED:
+        patch = None if parent.owns(live) else ownership.share_patch(live, parent)
+        return Plan(Action.SHARE, patch=patch, problem=failure)
+
+    plan = updates.decide(request, values, observed)
+    record, desired = plan.record, plan.desired
+    if not (record and desired):
+        return plan
+    if claim is Claim.ADOPTABLE or not observed.mark.is_on(live):
+        patch = desired_secrets.rewrite_patch(live, record, desired)
+        patch = ownership.with_control(live, patch, parent, observed.mark)
+        plan = replace(plan, action=Action.ADOPT, patch=patch)
+    elif plan.events or desired_secrets.drops_anything(live, record, desired):
+        # A new random value needs a precondition, so that it cannot replace another new one.
+        plan = replace(plan, patch=desired_secrets.rewrite_patch(live, record, desired))
+    if ownership.leaves_shared_item(request, live, values):
+        plan = replace(plan, offer=Offer.AND_SHARE if failure else Offer.AND_LEAVE)
+    return _finished(plan, observed)
+
+
+def retain(observed: Observed, problem: Problem | None = None) -> Plan:
+    """Return the plan that leaves a Secret exactly as it is, also for when planning has failed."""
+    parent, live, target = observed.parent, observed.live, observed.lifecycle
+    if live is None or not parent.controls(live):
+        return Plan(problem=problem)
+    # A pause holds even under an invalid spec or an earlier name.
+    if target and _is_paused(target, live) and not records.newer_format(live):
+        request = SecretRequest(parent, Source(), replace(target, mode=Mode.OWN, record_id=""))
+        return replace(_pause(request, live, observed), problem=problem)
+    desired = desired_secrets.unchanged(parent, live, observed.keyring)
     return Plan(Action.RETAIN, desired, problem, live, records.read(live))
 
 
-def without_write(found: Plan, observed: Observed) -> Plan:
+def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | None = None) -> Plan:
+    """Return the plan for a child that the parent no longer asks for.
+
+    It is kept until all that the parent now asks for exists, so that a typo costs no Secret that
+    pods still need. `successor` is the same Secret under its new name.
+    """
+    parent, live = observed.parent, observed.live
+    if live is None:
+        return Plan()
+    if parent.controls(live) and (too_new := records.newer_format(live)):
+        return retain(observed, too_new)
+    if not ownership.is_own_child(parent, observed.reported, live, to_delete=is_replaced):
+        # It is a copy with our owner reference, or it was given away.
+        if live.uid != observed.children[live.name].uid:
+            return Plan()
+        patch = (
+            ownership.release_patch(live, parent, observed.mark) if parent.controls(live) else None
+        )
+        return Plan(Action.RELEASE, patch=patch)
+    if is_replaced:
+        plan = _replaced(observed, live, successor)
+    else:
+        plan = _with_deletion_policy(retain(observed), observed)
+    if workloads.kind_of(parent.raw) and (is_replaced or len(live.owners) > 1):
+        return replace(plan, offer=Offer.AND_LEAVE if is_replaced else Offer.AND_SHARE)
+    return plan
+
+
+def renamed(observed: Observed, live: Secret) -> Plan:
+    """Return the plan that gives the Secret of an earlier name its lost owner or label back."""
+    parent, patch = observed.parent, MergePatch(metadata={"labels": dict(observed.mark.labels)})
+    if ownership.was_released(parent, observed.reported, live):
+        patch["metadata"]["ownerReferences"] = [parent.as_owner(controller=True)]
+    # By the time Metacontroller releases it, the status may no longer name it.
+    elif not ownership.will_be_released(parent, observed.reported, live):
+        return Plan()
+    return Plan(Action.ADOPT, live=live, patch=patch)
+
+
+def parent_deleted(observed: Observed) -> Plan:
+    """Return the plan for a Secret of a workload that is being deleted, which others may need."""
+    parent, live = observed.parent, observed.live
+    if live is None or (parent.controls(live) and records.newer_format(live)):
+        return Plan()
+    return Plan(offer=Offer.AND_LEAVE if ownership.may_have_peers(parent, live) else None)
+
+
+def controller_gone(live: Secret) -> Plan:
+    """Return the plan that gives a shared Secret a new controller, if it has none."""
+    if live.controller or not (sharers := ownership.sharers(live)):
+        return Plan()
+    # An owner that no longer asks for the Secret will let it go, as any controller would.
+    return Plan(
+        Action.TRANSFER, patch=ownership.transfer_patch(live, sharers[:1]), offer=Offer.AND_LEAVE
+    )
+
+
+def transfer(observed: Observed, live: Secret, offer: Offer, peers: Sequence[Peer]) -> Plan | None:
+    """Return the plan that gives a Secret to the other workloads that ask for it, if any do."""
+    owners = [peer.owner for peer in peers]
+    if offer is Offer.AND_SHARE:
+        # Two workloads that cannot write it would pass it back and forth for ever.
+        able = [peer.owner for peer in peers if peer.can_write]
+        others = [owner for owner in owners if owner not in able]
+        owners = [*able, *others, observed.parent.as_owner(controller=False)] if able else []
+    return Plan(Action.TRANSFER, patch=ownership.transfer_patch(live, owners)) if owners else None
+
+
+def without_write(plan: Plan, observed: Observed) -> Plan:
     """Return a plan with the same status, that leaves what another writer made of the Secret."""
-    live, desired, record = observed.live, found.desired, found.record
-    found = replace(found, action=Action.NONE, desired=None, patch=None, events=())
+    live, desired, record = observed.live, plan.desired, plan.record
+    plan = replace(plan, action=Action.NONE, desired=None, patch=None, events=())
     if not (
         live and desired and record and observed.parent.controls(live) and observed.mark.is_on(live)
     ):
-        return found
+        return replace(plan, needs_namespace=False)
     as_it_is = replace(
         desired,
         labels=only(live.labels, [*desired.labels, *record.labels]),
         annotations=only(live.annotations, [*desired.annotations, *record.annotations]),
         data=only(live.data, [*desired.data, *record.keys]),
     )
-    return replace(found, action=Action.RETAIN, desired=as_it_is)
+    return replace(plan, action=Action.RETAIN, desired=as_it_is)
 
 
-def _paused(observed: Observed, live: Secret, keyring: Keyring) -> Plan | None:
-    """Return the plan that pauses a Secret, even under an invalid spec or an earlier name."""
-    target = observed.lifecycle
-    if not (target and pausing.applies(target, live)) or records.newer_format(live):
-        return None
-    target = replace(target, mode=Mode.MERGE if live.writer else Mode.OWN, writer=live.writer)
-    return pausing.plan(SecretRequest(observed.parent, Source(), target), live, keyring)
+def child(plan: Plan) -> Json | None:
+    """Return the Secret for Metacontroller to apply. It deletes a child that is left out."""
+    live, desired = plan.live, plan.desired
+    if not (desired and live and plan.paused):
+        return desired.manifest(live) if desired else None
+    # A paused Secret is answered with its data only if the patch had no effect.
+    if managed_fields.has_applied_copy(live) or managed_fields.taken_from_engine(live):
+        return desired_secrets.as_written(live).manifest(live)
+    return replace(desired, labels={}, annotations={}, data={}).manifest(None)
 
 
-def _requested(intent: Requested, observed: Observed, keyring: Keyring) -> Plan:
-    request, values, parent, live = intent.request, intent.values, observed.parent, observed.live
-    if found := without_values(request, observed, keyring):
-        return found
-    is_child = request.target.mode is Mode.OWN
-    if live and live.writer:
-        request = plan_merged.fitted(request, live)
-        if not isinstance(values, Problem):
-            values = plan_merged.checked(request, live, values, keyring)
-        # With no record here, the status goes on naming the Secret that has the keys.
-        if (
-            isinstance(values, Problem)
-            and not records.read(live)
-            and (values.reason is Reason.CONFLICT or observed.previous)
-        ):
-            return Plan(problem=values)
-    elif live and not isinstance(values, Problem):
-        values = plan_merged.spares_generated(live, values)
-    failure = values if isinstance(values, Problem) else None
-    try:
-        claim = ownership.claim(request, live, values) if live and is_child else Claim.OURS
-    except Problem as problem:
-        return Plan(problem=problem)
-    if live and claim is Claim.SHARED:
-        patch = None if parent.owns(live) else patches.share(live, parent)
-        return Plan(Action.SHARE, patch=patch, problem=failure)
-    is_leaving = live and is_child and ownership.leaves_shared_item(request, live, values)
-    if live and is_leaving and (moved := transfer(observed, live, keeps_share=bool(failure))):
-        return moved
-
-    found = updates.decide(request, live, values, keyring, observed.previous, observed.now)
-    record, desired = found.record, found.desired
-    if not (live and record and desired):
-        return found
-    if is_child and (claim is Claim.ADOPTABLE or not observed.mark.is_on(live)):
-        patch = patches.adopt(live, record, desired, parent, observed.mark)
-        return replace(found, action=Action.ADOPT, patch=patch)
-    # A new random value is written with a precondition, so that it cannot replace another new one.
-    if is_child and not (found.events or patches.drops_anything(live, record, desired)):
-        return found
-    # Somebody else's Secret gets its record even in an outage. Pods may start without our keys
-    # meanwhile, and the record is what lets them be restarted when the keys come.
-    is_due = is_child or not found.is_written
-    return replace(found, patch=patches.rewrite(live, record, desired)) if is_due else found
+def _is_paused(target: Target, live: Secret) -> bool:
+    """Whether nothing is to be read or written for this Secret. An empty one counts as missing."""
+    is_written_once = target.updates is Updates.ONCE and bool(live.data) and not live.is_terminating
+    return is_written_once or target.updates is Updates.SUSPENDED
 
 
-def _unrequested(intent: Unrequested, observed: Observed, live: Secret, keyring: Keyring) -> Plan:
-    """Keep a child until it is replaced, so that a typo costs no Secret that pods still need."""
-    parent = observed.parent
-    on_delete = observed.lifecycle.on_delete if observed.lifecycle else None
-    if live.writer:
-        if not intent.is_replaced:
-            return (writers.is_active(live) and _paused(observed, live, keyring)) or Plan()
-        return Plan() if on_delete is OnDelete.KEEP else plan_merged.leave(live, keyring)
-    if not ownership.is_own_child(parent, observed.reported, live, to_delete=intent.is_replaced):
-        return release(observed)
-    may_be_shared = workloads.kind_of(parent.raw) and (intent.is_replaced or len(live.owners) > 1)
-    if may_be_shared and (moved := transfer(observed, live, keeps_share=not intent.is_replaced)):
-        return moved
-    if not intent.is_replaced:
-        return retain(observed, keyring)
+def _pause(request: SecretRequest, live: Secret, observed: Observed) -> Plan:
+    """Return the plan that leaves the data to others, by taking its fields from Metacontroller.
 
+    Its server-side apply has no precondition, so repeating the data could undo an edit made a
+    moment later. After this patch the child can be answered with no data at all.
+    """
+    plan = updates.pause(request, live, observed.keyring)
+    has_copy, entries = (
+        managed_fields.has_applied_copy(live),
+        managed_fields.taken_from_engine(live),
+    )
+    if not (has_copy or entries):
+        return plan
+    patch = plan.patch or MergePatch(metadata={"annotations": {}})
+    if has_copy:
+        patch["metadata"]["annotations"][LAST_APPLIED] = None
+    if entries:
+        patch["metadata"]["managedFields"] = entries
+    return replace(plan, patch=patch)
+
+
+def _finished(plan: Plan, observed: Observed) -> Plan:
+    """Add the Event for a change that Metacontroller has written, and the deletion policy."""
+    if plan.live and (written := updates.change_events(plan.live, observed)):
+        plan = replace(plan, events=written + plan.events)
+    return _with_deletion_policy(plan, observed)
+
+
+def _with_deletion_policy(plan: Plan, observed: Observed) -> Plan:
+    """Have the plan add or remove the Namespace as an owner, by which a Secret is kept."""
+    target, live, record, desired = observed.lifecycle, plan.live, plan.record, plan.desired
+    if not (target and live and record and desired) or live.is_terminating:
+        return plan
+    is_controller = observed.parent.controls(live)
+    if not (is_controller or plan.action is Action.ADOPT):
+        return plan
+    if target.on_delete:
+        is_kept = target.on_delete is OnDelete.KEEP
+    else:
+        carried = record.generated.carried if record.generated else ()
+        ours = {*record.keys, *desired.data}.difference(carried)
+        # With Merge, the manifest has turned to that mode, and cannot let go of this Secret yet.
+        is_kept = target.mode is Mode.MERGE or ADOPT in live.annotations
+        is_kept |= not live.data.keys() <= ours
+    if not is_kept:
+        return replace(plan, patch=ownership.with_namespace_owner(live, plan.patch, None))
+    # The reference may be from before a restore gave out new UIDs.
+    is_known = live.namespace_owner and is_controller and live.uid == observed.reported.secret_uid
+    return replace(plan, needs_namespace=not is_known)
+
+
+def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Plan:
+    """Return the plan that deletes a replaced child, unless it is kept or holds others' values."""
+    parent, target = observed.parent, observed.lifecycle
+    on_delete = target.on_delete if target else None
     stays = f"The Secret {quoted(live.name)} is no longer updated, but stays"
     advice = "Delete it when that is not needed."
-    is_given = observed.lifecycle and not on_delete and ADOPT in live.annotations
+    is_given = target and not on_delete and ADOPT in live.annotations
     if on_delete is OnDelete.KEEP or is_given:
         event = Event("Normal", "OldSecretKept", f"{stays}, because it is kept. {advice}")
-        patch = patches.release(live, parent, observed.mark)
+        patch = ownership.release_patch(live, parent, observed.mark)
         return Plan(Action.RELEASE, patch=patch, events=(event,))
-    others = ownership.keys_only_in(live, intent.successor) if intent.successor else []
+    others = ownership.keys_only_in(live, successor) if successor else []
     if (record := records.read(live)) and record.is_paused and not on_delete:
-        is_renewed = writers.check(live, keyring) is Verdict.CHANGED
+        is_renewed = records.check_seal(live, observed.keyring) is Verdict.CHANGED
         others = sorted(live.data) if is_renewed else others
     if others:
         message = f"{stays}, because somebody else has written {listed(others)} to it. {advice}"
-        patch = patches.release_for_good(live, parent, observed.mark)
+        patch = ownership.release_for_good_patch(live, parent, observed.mark)
         event = Event("Warning", "OldSecretKept", message)
         return Plan(Action.RELEASE, patch=patch, events=(event,))
     return Plan(Action.DELETE)
-
-
-def _handover(intent: Handover, observed: Observed, live: Secret) -> Plan:
-    parent = observed.parent
-    match intent:
-        case Handover.RENAMED if ownership.was_released(parent, observed.reported, live):
-            return Plan(Action.ADOPT, live=live, patch=patches.readopt(parent, observed.mark))
-        case Handover.RENAMED if ownership.will_be_released(parent, observed.reported, live):
-            # By the time it is released, the status may no longer name it.
-            return Plan(Action.ADOPT, live=live, patch=patches.relabel(observed.mark))
-        case Handover.PARENT_DELETED if ownership.may_have_peers(parent, live):
-            return transfer(observed, live, keeps_share=False) or Plan()
-        case Handover.CONTROLLER_GONE if live.controller is None and ownership.sharers(live):
-            # An owner that no longer asks for the Secret will let it go, as any controller would.
-            patch = patches.transfer(live, ownership.sharers(live)[:1])
-            return transfer(observed, live, keeps_share=False) or Plan(Action.TRANSFER, patch=patch)
-    return Plan()
-
-
-def release(observed: Observed) -> Plan:
-    """Return the plan for a child that is a copy with our owner reference, or was given away."""
-    parent, live = observed.parent, observed.live
-    if live is None or live.uid != observed.children[live.name].uid:
-        return Plan()
-    patch = patches.release(live, parent, observed.mark) if parent.controls(live) else None
-    return Plan(Action.RELEASE, patch=patch)
-
-
-def transfer(observed: Observed, live: Secret, keeps_share: bool) -> Plan | None:
-    """Return the plan that gives a Secret to the other workloads that ask for it, if any do."""
-    if observed.peers is None:
-        return Plan(Action.FIND_PEERS)
-    owners = [peer.owner for peer in observed.peers]
-    if keeps_share:
-        # Two workloads that cannot write it would pass it back and forth for ever.
-        able = [peer.owner for peer in observed.peers if peer.can_write]
-        others = [owner for owner in owners if owner not in able]
-        owners = [*able, *others, observed.parent.as_owner(controller=False)] if able else []
-    return Plan(Action.TRANSFER, patch=patches.transfer(live, owners)) if owners else None

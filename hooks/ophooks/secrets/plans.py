@@ -5,44 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
+from ophooks.base.formats import Keyring
 from ophooks.base.metadata_keys import LAST_APPLIED
 from ophooks.base.problems import Event, Note, Problem, Reason
 from ophooks.kube.objects import MergePatch, Resource, Secret
-from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.reported_status import ReportedStatus
-from ophooks.resources.requests import SecretRequest, Target, Updates
+from ophooks.resources.requests import ReportedStatus, Target, Updates
 from ophooks.secrets import nudges
 from ophooks.secrets.desired_secrets import DesiredSecret
-from ophooks.secrets.ownership import Peer
-from ophooks.secrets.patches import ChildMark
+from ophooks.secrets.ownership import ChildMark
 from ophooks.secrets.records import Record
-
-
-@dataclass(frozen=True)
-class Requested:
-    """The parent asks for the Secret."""
-
-    request: SecretRequest
-    values: ResolvedData | Problem
-
-
-@dataclass(frozen=True)
-class Unrequested:
-    """The Secret is a child that the parent no longer asks for."""
-
-    is_replaced: bool  # Whether all that the parent now asks for exists.
-    successor: Secret | None = None  # The same Secret under its new name.
-
-
-class Handover(Enum):
-    """The Secret may need another owner."""
-
-    RENAMED = auto()  # The parent had it under an earlier name.
-    PARENT_DELETED = auto()  # The parent is a workload that is being deleted.
-    CONTROLLER_GONE = auto()  # The parent is the Secret itself, which workloads may share.
-
-
-Intent = Requested | Unrequested | Handover
 
 
 @dataclass(frozen=True)
@@ -50,15 +21,14 @@ class Observed:
     """What is known of a parent, and of one of its Secrets."""
 
     parent: Resource
+    keyring: Keyring
+    now: datetime
     mark: ChildMark = field(default_factory=ChildMark)
     children: Mapping[str, Secret] = field(default_factory=dict)  # Metacontroller's copies.
     reported: ReportedStatus = field(default_factory=ReportedStatus)
+    lifecycle: Target | None = None  # What a custom resource states, even with an invalid spec.
     live: Secret | None = None
     previous: Secret | None = None  # The parent's newest Secret under an earlier name.
-    peers: tuple[Peer, ...] | None = None  # Costly to find, so None until a plan needs them.
-    now: datetime | None = None  # Without it, a change of data is not noted in the record.
-    lifecycle: Target | None = None  # What a custom resource states, even with an invalid spec.
-    writer: str = ""  # Whose record `live` shows.
 
 
 class Action(Enum):
@@ -71,7 +41,13 @@ class Action(Enum):
     RETAIN = auto()  # It keeps the last good data.
     RELEASE = auto()  # It stays in the cluster, and stops being a child.
     DELETE = auto()  # It is left out of the answer, so Metacontroller deletes it.
-    FIND_PEERS = auto()  # There is no plan until `Observed.peers` is known.
+
+
+class Offer(Enum):
+    """Other workloads that ask for the Secret get it, and the plan holds only if there are none."""
+
+    AND_LEAVE = auto()
+    AND_SHARE = auto()  # The parent stays an owner, and only a workload that can write it will do.
 
 
 @dataclass(frozen=True)
@@ -88,6 +64,10 @@ class Plan:
     patch: MergePatch | None = None  # For the observed Secret, where Metacontroller cannot write.
     events: tuple[Event, ...] = ()  # To send after the patch.
     paused: Updates | None = None  # Why the Secret's data is left as it is, if the parent says so.
+    offer: Offer | None = None
+    needs_namespace: bool = False  # The patch must also make the Namespace an owner.
+    refresh_in: float = 0  # Seconds until the rate limit allows a refresh that it has put off.
+    backoff: float = 0  # Seconds that the next sync should wait at least.
 
     @property
     def exists(self) -> bool:
@@ -102,15 +82,14 @@ class Plan:
     @property
     def retry_for(self) -> list[Problem]:
         """The problems that call for another sync soon."""
-        if self.paused:
+        if self.problem or self.paused or not self.live:
             return [self.problem] if self.problem else []
-        # Another replica may have a newer policy than this one.
-        if self.problem is None and self.live and nudges.is_denied(self.live):
+        # Another replica may have a newer policy than this one, or newer lists.
+        if nudges.is_denied(self.live):
             return [Problem(Reason.POLICY_DENIED, "The watch has been denied.")]
-        # Or newer lists.
-        if self.problem is None and self.live and nudges.is_unreadable(self.live):
+        if nudges.is_unreadable(self.live):
             return [Problem(Reason.ITEM_NOT_FOUND, "The watch cannot read an item.")]
-        return [self.problem] if self.problem else []
+        return []
 
     @property
     def exposes_data(self) -> bool:

@@ -1,21 +1,25 @@
-"""The path of every Secret, whatever its parent: resolve, observe, plan, apply."""
+"""The way of every Secret, whatever its parent: observe, resolve, plan, apply.
+
+A hook parses its parent first, and builds its answer from the plans afterwards. Besides `apply`,
+only the watch's nudges, the record of a push and the mark of a deleted manifest patch a Secret.
+"""
 
 import functools
 import logging
-from collections.abc import Hashable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Protocol
 
 from ophooks.base import problems
+from ophooks.base.formats import Json, Verdict
+from ophooks.base.metadata_keys import OPERATOR_FINALIZER
 from ophooks.base.problems import AskAgain, Outdated, Problem
-from ophooks.base.seals import Verdict
-from ophooks.kube.cluster import Address, ClusterError
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Updates
+from ophooks.resources.requests import Mode, SecretRequest, Target
 from ophooks.secrets import (
-    apply,
-    desired_secrets,
     observe,
     ownership,
     plan_merged,
@@ -23,183 +27,251 @@ from ophooks.secrets import (
     records,
     resolve,
     status,
-    writers,
+    updates,
 )
-from ophooks.secrets.failures import Failure, Failures
-from ophooks.secrets.plans import Action, Intent, Observed, Plan, Requested, Unrequested
-from ophooks.secrets.previous import source
-from ophooks.secrets.resolve import Produce
+from ophooks.secrets.plans import Action, Observed, Plan
+from ophooks.secrets.resolve import Generate, Resolved, Result, Results
 from ophooks.secrets.reverts import Reverts
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
 
-
-class _Resolved(NamedTuple):
-    values: ResolvedData | Problem
-    listed: Hashable = None  # What the lists showed beforehand, if the last sync failed.
-    remembered: Failure | None = None
-
-
-_NOT_NEEDED = _Resolved(ResolvedData({}))
+# Nothing tells us when another workload is fixed, unless its sync reaches this replica.
+NO_PEER_SECONDS = 60.0
+_SOONEST_REFRESH_SECONDS = 1.0
+_LOGGED = {Action.ADOPT: "Adopting a Secret", Action.TRANSFER: "Transferring a Secret"}
 
 
-def reconcile(context: Context, intent: Intent, observed: Observed) -> Plan:
-    """Plan the observed Secret, apply the plan, and return it."""
-    return apply.apply(context, observed, _plan(context, intent, observed))
+class Planner(Protocol):
+    """What `plan_owned` and `plan_merged` both have."""
+
+    def without_values(self, request: SecretRequest, observed: Observed) -> Plan | None: ...
+
+    def readable(
+        self, request: SecretRequest, observed: Observed, /
+    ) -> Iterable[Secret | None]: ...
+
+    def with_values(
+        self, request: SecretRequest, values: ResolvedData | Problem, observed: Observed
+    ) -> Plan: ...
+
+
+def planner_for(target: Target) -> Planner:
+    """Return the rules for an owned Secret, or those for a merged one."""
+    return plan_owned if target.mode is Mode.OWN else plan_merged
 
 
 def requested(
-    context: Context,
-    request: SecretRequest,
-    observed: Observed,
-    produce: Produce = resolve.item_values,
+    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None = None
 ) -> Plan:
-    """Reconcile a Secret that the parent asks for. After a bug, the Secret stays as it is."""
-    name, writer = request.target.name, request.target.writer
-    live = observed.live and writers.view(observed.live, writer)
-    observed = replace(observed, live=live, writer=writer)
+    """Sync a Secret that the parent asks for. After a bug, the Secret stays as it is."""
+    target, is_owned = request.target, request.target.mode is Mode.OWN
+    planner = planner_for(target)
     try:
-        resolved, observed = _resolve_then_read(context, request, observed, produce)
-        plan = _plan(context, Requested(request, resolved.values), observed)
-        now = context.now().timestamp()
-        if resolved.remembered:
-            plan = replace(plan, notes=resolved.remembered.notes)
-        else:
-            context.singleton(Failures).note(name, observed, resolved.listed, plan, now)
-        plan = context.singleton(Reverts).limit(request, resolved.values, observed, plan, now)
-        _check_spec_before_repair(context, observed, plan)
-        return apply.apply(context, observed, plan)
+        # A Secret that is its own parent is not read: only a patch writes to it, which fails if
+        # the copy in the request is old.
+        if observed.live is None:
+            observed = observe.live(context, observed, target.name, target.record_id)
+
+        resolved, times_waited = Resolved(ResolvedData({})), context.catalog.times_waited()
+        plan = planner.without_values(request, observed)
+        if plan is None:
+            source = observe.in_use(request.parent, *planner.readable(request, observed))
+            resolved = _resolve(context, request, observed, source, generate)
+            observed = replace(observed, now=context.now())
+            plan = planner.with_values(request, resolved.values, observed)
+
+        # Metacontroller's apply has no precondition, so it must follow a read closely.
+        may_be_slow = request.source.takes_time and not plan.is_written
+        has_waited = may_be_slow or context.catalog.times_waited() > times_waited
+        if has_waited and is_owned and plan.desired and not plan.patch:
+            observe.check_unchanged(context, observed, target.name)
+        return _apply_requested(context, request, observed, resolved, plan)
     except (AskAgain, ClusterError):
         raise
     except Exception as error:
         log.exception("Planning met a bug", extra={"secret": request.address})
-        observed = observe.live(context, observed, name)
-        return plan_owned.retain(observed, context.keyring(), problems.internal(error))
+        if not is_owned:
+            return Plan(problem=problems.internal(error))
+        observed = observe.live(context, observed, target.name)
+        return plan_owned.retain(observed, problems.internal(error))
 
 
 def other_children(
-    context: Context, intent: Unrequested, observed: Observed, plans: list[Plan]
+    context: Context,
+    observed: Observed,
+    plans: Iterable[Plan],
+    *,
+    is_replaced: bool,
+    successor: Secret | None = None,
 ) -> list[Plan]:
-    """Reconcile the children that these plans would leave out of the answer."""
-    desired = {plan.desired.name for plan in plans if plan.desired}
-    others = (name for name in observed.children if name not in desired)
-    return [reconcile(context, intent, observe.live(context, observed, name)) for name in others]
+    """Sync the children that these plans would leave out of the answer."""
+    desired, others = {plan.desired.name for plan in plans if plan.desired}, []
+    for name in (name for name in observed.children if name not in desired):
+        child = observe.live(context, observed, name)
+        plan = plan_owned.unrequested(child, is_replaced=is_replaced, successor=successor)
+        others.append(apply(context, child, plan))
+    return others
 
 
-def _plan(context: Context, intent: Intent, observed: Observed) -> Plan:
-    keyring, live, now = context.keyring(), observed.live, context.now()
-    observed = replace(observed, now=now)
-    plan = plan_owned.plan(intent, observed, keyring)
-    if live and plan.action is Action.FIND_PEERS:
-        is_known = context.singleton(Failures).had_no_able_peer(
-            live.address, observed, now.timestamp()
-        )
-        # Only a plan that deletes nothing may rest on what was found earlier.
-        plan = plan_owned.plan(intent, replace(observed, peers=()), keyring)
-        if not (is_known and plan.action is Action.RETAIN):
-            peers = observe.peers(context, observed.parent, live)
-            if observe.live(context, observed, live.name).live != live:
-                raise Outdated(f"the Secret {live.name} changed in the meantime")
-            plan = plan_owned.plan(intent, replace(observed, peers=peers), keyring)
-            context.singleton(Failures).note_no_able_peer(live.address, observed, now.timestamp())
-    if live and plan.action is Action.SHARE and not plan.problem:
-        context.singleton(Failures).forget_peers(live.address)
+def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
+    """Send a plan's patch and Events, and return the plan with the Secret as it then is.
+
+    The patch has the observed resourceVersion as its precondition. So a Namespace that is read
+    after the Secret is still the Secret's when the patch succeeds, and its UID is not stale.
+    """
+    plan = _transfer(context, observed, plan) or plan
     if plan.exposes_data:
         _warn_of_exposed_data()
-    return plan
+    if not (plan.live and plan.needs_namespace):
+        return _send(context, observed, plan)
+    try:
+        raw = context.cluster.get(Address("v1", "Namespace", name=plan.live.namespace))
+        patch = ownership.with_namespace_owner(
+            plan.live, plan.patch, Resource(raw) if raw else None
+        )
+        return _send(context, observed, replace(plan, patch=patch))
+    except Forbidden:
+        if plan.action is Action.ADOPT:
+            raise
+    # An admission plugin may forbid a change of owners. That must not hold up a rotation.
+    return _send(context, observed, replace(plan, notes=(*plan.notes, status.NOT_KEPT)))
 
 
-def _check_spec_before_repair(context: Context, observed: Observed, plan: Plan) -> None:
-    """Raise if a hand edit is about to be undone for an old spec. The new one may suspend."""
-    if not (observed.lifecycle and plan.live and plan.desired) or plan.is_written:
-        return
-    if writers.check(plan.live, context.keyring()) is Verdict.CHANGED:
-        raw = context.cluster.get(Address.of(observed.parent))
-        if raw and Resource(raw).generation > observed.parent.generation:
-            raise Outdated("the manifest has changed in the meantime")
+def children(plans: Iterable[Plan]) -> list[Json]:
+    return list(filter(None, map(plan_owned.child, plans)))
 
 
-def _resolve_then_read(
-    context: Context, request: SecretRequest, observed: Observed, produce: Produce
-) -> tuple[_Resolved, Observed]:
-    """Return the values and the live Secret. Any waiting comes first, so the read is the last."""
-    name = request.target.name
-    if request.target.mode is Mode.MERGE:
-        # Only a patch writes to such a Secret, and that fails if this copy is old.
-        observed = observed if observed.live else observe.live(context, observed, name)
-        return _resolve(context, request, observed, produce), observed
-    known = replace(observed, live=observed.children.get(name))
-    # A shared Secret is no child either, and must not cost the refetch that a deleted one does.
-    is_unseen = not known.live and request.reported.may_have_had_secret
-    may_be_paused = request.target.updates is not Updates.ALWAYS
-    if is_unseen or may_be_paused or not request.source.is_recoverable:
-        known = observe.live(context, known, name)
-    resolved = _resolve(context, request, known, produce)
-    if resolved is _NOT_NEEDED:
-        return resolved, known
-    observed = observe.live(context, known, name)
-    if observed.live and not (known.live and known.live.metadata == observed.live.metadata):
-        resolved = _resolve(context, request, observed, produce)
-    return resolved, observed
+def next_sync(
+    context: Context,
+    parent: Resource,
+    plans: Sequence[Plan],
+    at_most: float = math.inf,
+    key: str = "",
+) -> float:
+    """Return the seconds until the parent's next sync, and note any problem for /metrics.
+
+    `key` tells apart two hooks that have the same parent.
+    """
+    retries, key = context.retries, key or parent.uid
+    wait = retries.after(key, [problem for plan in plans for problem in plan.retry_for])
+    refreshes = (
+        max(plan.refresh_in, _SOONEST_REFRESH_SECONDS) for plan in plans if plan.refresh_in
+    )
+    wait = max([min([wait, *refreshes]), *(plan.backoff for plan in plans)])
+    wait = min(wait, retries.regular, at_most)
+    context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
+    return wait
+
+
+def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
+    """Remove the official operator's finalizer, which would block a deletion for ever."""
+    if OPERATOR_FINALIZER not in parent.finalizers:
+        return parent
+    others = [name for name in parent.finalizers if name != OPERATOR_FINALIZER]
+    return Resource(context.cluster.patch(parent, {"metadata": {"finalizers": others}}))
 
 
 def _resolve(
-    context: Context, request: SecretRequest, observed: Observed, produce: Produce
-) -> _Resolved:
-    """Check ownership before generating: a conflict is retried often, and RSA keys take seconds."""
-    name, live, listed = request.target.name, observed.live, None
-    for secret in filter(None, (live, observed.previous)):
-        if problem := records.newer_format(secret):
-            return _Resolved(problem)
-    if plan_owned.without_values(request, observed, context.keyring()):
-        return _NOT_NEEDED
-    source, now = _source(request, observed), context.now().timestamp()
-    if not request.source.is_recoverable and (
-        held := context.singleton(Reverts).in_backoff(request, observed, now)
+    context: Context,
+    request: SecretRequest,
+    observed: Observed,
+    source: Secret | None,
+    generate: Generate | None,
+) -> Resolved:
+    """Return the values, unless it is clear beforehand that they could not be written."""
+    problem = records.newer_format(observed.previous) if observed.previous else None
+    if not (problem or request.source.is_recoverable):
+        problem = context.singleton(Reverts).in_backoff(request, observed)
+    return (
+        Resolved(problem)
+        if problem
+        else resolve.values(context, request, observed, source, generate)
+    )
+
+
+def _apply_requested(
+    context: Context, request: SecretRequest, observed: Observed, resolved: Resolved, plan: Plan
+) -> Plan:
+    """Apply a plan, unless another controller keeps undoing its write, or the spec has changed."""
+    if resolved.cached:
+        plan = replace(plan, notes=resolved.cached.notes)
+    else:
+        resolve.note_failure(context, request, observed, resolved, plan)
+    if observed.live and plan.action is Action.SHARE and not plan.problem:
+        context.singleton(Results).put(observed.live.address, None)  # It has an able peer now.
+    plan = context.singleton(Reverts).limit(request, resolved.values, observed, plan)
+    is_repair = observed.lifecycle and plan.desired and not plan.is_written
+    if (
+        is_repair
+        and plan.live
+        and records.check_seal(plan.live, observed.keyring) is Verdict.CHANGED
     ):
-        return _Resolved(held)
-    try:
-        if live and request.target.mode is Mode.OWN and not request.source.is_recoverable:
-            ownership.claim(request, live, None)
-        if context.singleton(Failures).has(name, observed):
-            listed = resolve.item_reader(context, request, source).listed()
-    except Problem as problem:
-        return _Resolved(problem)
-    failure = context.singleton(Failures).last(name, observed, now)
-    if failure and listed is not None and listed == failure.listed:
-        return _Resolved(Problem(failure.reason, failure.message), remembered=failure)
-    if source and _has_only_new_lifecycle(context, request, source):
-        request = _without_force_regenerate(request)
-    return _Resolved(resolve.resolve(context, request, source, produce), listed)
+        # A hand edit must not be undone for an old spec, since the new one may suspend.
+        raw = context.cluster.get(Address.from_resource(observed.parent))
+        if raw and Resource(raw).generation > observed.parent.generation:
+            raise Outdated("the manifest has changed in the meantime")
+    plan = apply(context, observed, plan)
+    return replace(plan, refresh_in=resolved.refresh_in) if resolved.refresh_in else plan
 
 
-def _source(request: SecretRequest, observed: Observed) -> Secret | None:
-    """Return the Secret that has the values in use."""
-    live, previous = observed.live, observed.previous
-    if live and live.writer:
-        live = plan_merged.readable(request, live)
-    if previous and (previous.writer or request.target.writer):
-        previous = plan_merged.with_own_keys(previous)
-        live = live if live and (records.read(live) or not live.writer) else None
-    return source(request.parent, live, previous)
+def _transfer(context: Context, observed: Observed, plan: Plan) -> Plan | None:
+    """Return the plan that gives an offered Secret to other workloads, if any takes it."""
+    if not (plan.offer and (live := observed.live)):
+        return None
+    results, inputs, now = (
+        context.singleton(Results),
+        resolve.cluster_state(observed),
+        context.clock(),
+    )
+    last = results.get(live.address, now)
+    # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
+    if last and last.inputs == inputs and plan.action is Action.RETAIN:
+        return None
+    peers = observe.peers(context, observed, live)
+    observe.check_unchanged(context, observed, live.name)
+    results.put(live.address, Result(inputs, until=now + NO_PEER_SECONDS))
+    return plan_owned.transfer(observed, live, plan.offer, peers)
 
 
-def _has_only_new_lifecycle(context: Context, request: SecretRequest, live: Secret) -> bool:
-    """Whether a generator uses the lifecycle fields, and nothing else in its spec has changed."""
-    target, record = request.target, records.read(live)
-    if not (record and record.generated):
-        return False
-    has_metadata = live.has(target.labels, target.annotations)
-    is_used = bool(record.is_paused or target.writer or (target.on_delete and has_metadata))
-    return is_used and not desired_secrets.is_for_another_spec(request, record, context.keyring())
+def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
+    parent, live = observed.parent, observed.live
+    occasion = f"generation {parent.generation}"
+    if (patch := plan.patch) and live:
+        if plan.action is Action.ADOPT:
+            _check_still_there(context, parent)
+            # While its cache has a copy with no label, Metacontroller removes the owner before
+            # each sync.
+            plan = replace(plan, backoff=context.retries.backoff(parent.uid, "adopting", live.uid))
+        if plan.action in _LOGGED:
+            log.info(_LOGGED[plan.action], extra={"secret": live.address})
+        written = replace(live, raw=context.cluster.patch(live, patch))
+        occasion = written.metadata["resourceVersion"]
+        if plan.live:
+            # The status of this very answer will have the change, so no later sync reports it.
+            events = (*plan.events, *updates.change_events(written, observed))
+            plan = replace(
+                plan,
+                live=written,
+                record=records.read(written),
+                is_outdated=plan.is_outdated and bool(plan.problem or plan.paused),
+                events=tuple(dict.fromkeys(events)),
+            )
+    for event in plan.events:
+        context.events.send(parent, *event._replace(occasion=event.occasion or occasion))
+    if live and live.uid != parent.uid and plan.action in (Action.TRANSFER, Action.RELEASE):
+        # The request lists the Secret as a child, so any answer would delete it. A patch is
+        # progress, after which the next sync need not back off.
+        kind = AskAgain if plan.patch else Outdated
+        raise kind(f"the Secret {live.name} is no longer this parent's")
+    return plan
 
 
-def _without_force_regenerate(request: SecretRequest) -> SecretRequest:
-    if not isinstance(source := request.source, GeneratedSource):
-        return request
-    generator = replace(source.generator, renews_each_generation=False)
-    return replace(request, source=replace(source, generator=generator))
+def _check_still_there(context: Context, parent: Resource) -> None:
+    """Raise if the parent is gone, since a Secret given to it would be collected as garbage."""
+    raw = context.cluster.get(Address.from_resource(parent))
+    if raw is None or Resource(raw).uid != parent.uid or Resource(raw).is_terminating:
+        raise Outdated("the parent has been deleted")
 
 
 @functools.cache

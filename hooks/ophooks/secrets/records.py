@@ -1,58 +1,91 @@
-"""The record that each Secret carries of what we wrote to it.
+"""The records that a Secret carries of what we wrote to it.
 
-The hooks keep no state, so this annotation is their only memory. It tells our keys from another
-writer's, the data from a hand edit, and one version of an item from the next.
+The hooks keep no state, so these annotations are their only memory. A record tells our keys from
+another writer's, the data from a hand edit, and one version of an item from the next. A Secret has
+at most one record of its own, and one more for each manifest that merges keys into it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
-from ophooks.base import formats
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ADOPT, FILLED, ITEM_PATH, ITEM_VERSION, MERGED, RECORD
+import msgspec
+from msgspec.structs import replace
+
+from ophooks.base import formats, metadata_keys
+from ophooks.base.formats import Json, Keyring, Moment, Verdict
+from ophooks.base.metadata_keys import (
+    ADOPT,
+    ALLOW_MERGE,
+    FILLED,
+    ITEM_LABEL,
+    ITEM_PATH,
+    ITEM_VERSION,
+    MERGED,
+    RECORD,
+    VAULT_LABEL,
+)
 from ophooks.base.problems import Problem, quoted
 from ophooks.kube import managed_fields
-from ophooks.kube.objects import Resource, Secret, parsed_once, section, timestamp
+from ophooks.kube.objects import Resource, Secret, encoded, only, parsed_once, section
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 from ophooks.onepassword.values import GenerationState
 from ophooks.resources.requests import Mode, SecretRequest, Updates
 
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-_FIRST_SANE_YEAR, _LAST_SANE_YEAR = 1, 9000
+_DAMAGE = (ValueError, TypeError, AttributeError, RecursionError, Problem)
+_SANE_YEARS = range(2, 9001)  # Adding a period to another year could overflow.
+_LEFT_OUT_IF_EMPTY = ("shape", "blank", "lists", "abandoned")
 
 
-@dataclass(frozen=True)
-class DataChange:
+@dataclass(frozen=True, repr=False)
+class MergedSecret(Secret):
+    """A Secret as one merging writer sees it: `read` gives that writer's record."""
+
+    record_id: str
+
+
+class DataChange(msgspec.Struct, frozen=True, rename="camel"):
     """The last change that we made to the data of a Secret that existed."""
 
-    at: datetime
-    keys: tuple[str, ...]
-    versions: Mapping[
-        str, tuple[int | None, int]
-    ]  # By path: before, if it had the item, and after.
+    at: Moment
+    keys: tuple[str, ...] = ()
+    # By path: the version before, if the Secret had the item, and the version after.
+    versions: dict[str, tuple[int | None, int]] = {}
     has_event: bool = False  # The Event of a renewal tells of it.
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(msgspec.Struct, frozen=True, dict=True):
+    """The stored form. docs/architecture.md describes each key."""
+
     secret: str  # Namespace and name, so that a copy of the Secret is not taken for it.
     parent: str = ""  # Kind and name. A restore from backup changes the UID.
-    items: Mapping[ItemPath, ItemVersion] = field(default_factory=dict)  # By path, as written.
+    item_texts: dict[str, str] = msgspec.field(name="items", default={})
+    list_texts: dict[str, str] = msgspec.field(name="lists", default={})
     keys: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
     seal: str = ""
-    spec_seal: str = ""  # Where the spec asks for more than all keys of one item.
+    # Set where the spec asks for more than all keys of one item.
+    spec_seal: str = msgspec.field(name="shape", default="")
     generated: GenerationState | None = None
     blank: tuple[str, ...] = ()  # Of several items, the paths of those that had no value.
     changed: DataChange | None = None
-    # The JSON that this record replaces. Its unknown fields are written back.
-    stored: Json = field(default_factory=dict, compare=False)
-    list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)  # By IDs.
     updates: Updates = Updates.ALWAYS
-    is_abandoned: bool = False  # The manifest that merged these keys is gone.
+    # The manifest that merged these keys is gone.
+    is_abandoned: bool = msgspec.field(name="abandoned", default=False)
+    stored: Json = {}  # The JSON that this record replaces. Its unknown fields are written back.
+
+    @cached_property
+    def items(self) -> Mapping[ItemPath, ItemVersion]:
+        """The item at each path, as the manifest writes it."""
+        refs = ((path, ItemVersion.parse(text)) for path, text in self.item_texts.items())
+        return {ItemPath.parse(path): ref for path, ref in refs if ref}
+
+    @cached_property
+    def list_versions(self) -> Mapping[ItemPath, ListVersion]:
+        """The list in which each item was found, by the item's IDs."""
+        versions = ((path, ListVersion.parse(text)) for path, text in self.list_texts.items())
+        return {ItemPath.parse(path): version for path, version in versions if version}
 
     @property
     def is_paused(self) -> bool:
@@ -60,54 +93,82 @@ class Record:
         return self.updates is not Updates.ALWAYS or self.is_abandoned
 
     def __str__(self) -> str:
-        fields: Json = {
-            "secret": self.secret,
-            "parent": self.parent,
-            "items": {str(path): str(ref) for path, ref in self.items.items()},
-            "keys": list(self.keys),
-            "labels": list(self.labels),
-            "annotations": list(self.annotations),
-            "seal": self.seal,
-            "shape": self.spec_seal or None,
-            "blank": list(self.blank) or None,
-            "lists": {str(path): str(one) for path, one in self.list_versions.items()} or None,
-            "updates": None if self.updates is Updates.ALWAYS else self.updates.value,
-            "abandoned": self.is_abandoned or None,
-            "generated": None,
-        }
-        if change := self.changed:
-            fields["changed"] = section(self.stored, "changed") | {
-                "at": timestamp(change.at),
-                "keys": list(change.keys),
-                "versions": {path: list(pair) for path, pair in change.versions.items()},
-                "hasEvent": change.has_event,
-            }
+        fields = msgspec.json.decode(msgspec.json.encode(replace(self, stored={})))
+        del fields["stored"]
+        fields |= {name: fields[name] or None for name in _LEFT_OUT_IF_EMPTY}
+        fields["updates"] = None if self.updates is Updates.ALWAYS else fields["updates"]
+        if self.changed:
+            fields["changed"] = section(self.stored, "changed") | fields["changed"]
         if state := self.generated:
-            fields["generated"] = section(self.stored, "generated") | {
-                "at": state.at.isoformat(),
-                "uid": state.uid,
-                "generation": state.generation,
-                "keys": list(state.keys),
-                "authKey": state.auth_key,
-                "carried": list(state.carried),
-                **({} if state.revision_digest is None else {"revision": state.revision_digest}),
-                "item": state.item,
-            }
-            if not state.item:
-                del fields["generated"]["item"]
+            generated = section(self.stored, "generated") | fields["generated"]
+            generated |= {"at": state.at.isoformat(), "item": state.item or None}
+            fields["generated"] = formats.present(generated)
         return formats.dump(self.stored, fields)
+
+
+def as_texts(by_path: Mapping[ItemPath, ItemVersion | ListVersion]) -> dict[str, str]:
+    return {str(path): str(version) for path, version in by_path.items()}
+
+
+def view(secret: Resource, record_id: str) -> Secret:
+    """Return the Secret as the writer of one record sees it. "" selects its own record."""
+    if isinstance(secret, Secret) and id_of(secret) == record_id:
+        return secret  # Its record may be parsed already.
+    return MergedSecret(secret.raw, record_id) if record_id else Secret(secret.raw)
+
+
+def views(secret: Resource) -> list[Secret]:
+    """Return the Secret as each writer that has a record sees it, the owner first."""
+    merged = sorted(key[len(MERGED) :] for key in secret.annotations if key.startswith(MERGED))
+    return list(filter(read, (view(secret, record_id) for record_id in ("", *merged))))
+
+
+def id_of(secret: Resource) -> str:
+    return secret.record_id if isinstance(secret, MergedSecret) else ""
+
+
+def key_of(secret: Resource) -> str:
+    """Return the annotation that `read` takes the record from."""
+    if isinstance(secret, MergedSecret):
+        return MERGED + secret.record_id
+    return RECORD if secret.annotations.get(RECORD) else FILLED
 
 
 @parsed_once
 def read(secret: Resource) -> Record | None:
-    """Return a Secret's own record. One that is damaged, copied or of a newer format is none."""
-    fields = _stored(secret)
-    if fields.keys().isdisjoint({"items", "keys"}) or is_copy(secret) or newer_format(secret):
+    """Return the selected record. One that is damaged, copied or of a newer format is none."""
+    stored = _stored(secret)
+    if stored.keys().isdisjoint({"items", "keys"}) or is_copy(secret) or newer_format(secret):
         return None
     try:
-        return _parse(secret, _defaults(secret, fields) | fields)
-    except (*_DAMAGE, Problem):
+        record = msgspec.convert(_completed(secret, stored), Record)
+        years = {part.at.year for part in (record.generated, record.changed) if part}
+        _ = record.items, record.list_versions  # A damaged path raises here, and not later.
+    except _DAMAGE:
         return None
+    return record if all(year in _SANE_YEARS for year in years) else None
+
+
+@parsed_once
+def read_all(secret: Resource) -> list[Record]:
+    """Return every record. A Secret with none is not ours."""
+    return list(filter(None, map(read, views(secret))))
+
+
+def read_or_infer(secret: Secret, request: SecretRequest) -> Record:
+    """Return the record, or else what is presumed to be ours in a Secret that has none."""
+    if record := read(secret):
+        return record
+    source = request.source
+    if isinstance(secret, MergedSecret):
+        return Record(secret.address)
+    if source.adopted_keys is not None:
+        return Record(secret.address, keys=tuple(sorted(source.adopted_keys & secret.data.keys())))
+    if request.target.mode is Mode.MERGE or (ADOPT in secret.annotations and source.paths):
+        return Record(secret.address)  # The Secret is its author's, and so is all in it.
+    ref, presumed = annotated_version(secret), () if source.recipe else source.paths
+    items = as_texts(dict.fromkeys(presumed or [ref.path], ref)) if ref else {}
+    return Record(secret.address, "", items, {}, *managed_fields.written_with_item(secret))
 
 
 def newer_format(secret: Resource) -> Problem | None:
@@ -117,22 +178,15 @@ def newer_format(secret: Resource) -> Problem | None:
     return formats.too_new(_stored(secret), key_of(secret), f"the Secret {quoted(secret.name)}")
 
 
-def key_of(secret: Resource) -> str:
-    """Return the annotation that `read` takes the record from."""
-    if secret.writer:
-        return MERGED + secret.writer
-    return RECORD if secret.annotations.get(RECORD) else FILLED
+def is_copy(secret: Resource) -> bool:
+    """Whether somebody made this Secret by copying one of ours, metadata and all."""
+    return bool(_stored(secret).get("secret", secret.address) != secret.address)
 
 
 def generation_state(secret: Resource) -> GenerationState | None:
     """Return when and why a Secret's values were generated, if they were."""
     record = read(secret)
     return record.generated if record else None
-
-
-def is_copy(secret: Resource) -> bool:
-    """Whether somebody made this Secret by copying one of ours, metadata and all."""
-    return bool(_stored(secret).get("secret", secret.address) != secret.address)
 
 
 def annotated_version(secret: Resource) -> ItemVersion | None:
@@ -147,20 +201,80 @@ def paths_in_order(secret: Resource, record: Record) -> tuple[ItemPath, ...]:
     return tuple(sorted(record.items, key=lambda path: str(record.items[path].path) != main))
 
 
-def read_or_infer(secret: Secret, request: SecretRequest) -> Record:
-    """Return the record, or else what is presumed to be ours in a Secret that has none."""
-    if record := read(secret):
-        return record
-    if secret.writer:
-        return Record(secret.address)
-    source = request.source
-    if source.adopted_keys is not None:
-        return Record(secret.address, keys=tuple(sorted(source.adopted_keys & secret.data.keys())))
-    if request.target.mode is Mode.MERGE or (ADOPT in secret.annotations and source.paths):
-        return Record(secret.address)  # The Secret is its author's, and so is all in it.
-    ref, presumed = annotated_version(secret), () if source.recipe else source.paths
-    items = dict.fromkeys(presumed or [ref.path], ref) if ref else {}
-    return Record(secret.address, "", items, *managed_fields.written_with_item(secret))
+def check_seal(secret: Secret, keyring: Keyring) -> Verdict:
+    """Return what the selected record's seal says of its keys."""
+    record = read(secret) or Record(secret.address)
+    return keyring.check(secret.address, only(secret.data, record.keys), record.seal)
+
+
+def allows_merge(secret: Resource) -> bool:
+    return secret.annotations.get(ALLOW_MERGE) == "true"
+
+
+def is_active(secret: Resource) -> bool:
+    """Whether the selected record's writer still has a claim to its keys."""
+    record = read(secret)
+    if record is None or record.is_abandoned:
+        return False
+    if id_of(secret) == metadata_keys.GENERATED_RECORD_ID:
+        return metadata_keys.asks_to_generate(secret.annotations)
+    return not id_of(secret) or allows_merge(secret)
+
+
+def others(secret: Resource) -> list[Record]:
+    """Return the records of all active writers but the selected one."""
+    rest = (other for other in views(secret) if id_of(other) != id_of(secret) and is_active(other))
+    return list(filter(None, map(read, rest)))
+
+
+def own_keys(secret: Resource, record: Record) -> tuple[str, ...]:
+    """Return a record's keys. A merging writer loses those that another writer has taken."""
+    taken = {key for other in others(secret) for key in other.keys} if id_of(secret) else ()
+    return tuple(key for key in record.keys if key not in taken)
+
+
+def with_own_keys(secret: Secret, record: Record | None = None) -> Secret:
+    """Return a Secret without other writers' keys, if it has a record that tells them apart."""
+    if not (record := record or read(secret)):
+        return secret
+    data = encoded(only(secret.data, own_keys(secret, record)))
+    return view(Resource(secret.raw | {"data": data}), id_of(secret))
+
+
+def watch_labels(own: Iterable[ItemVersion], secret: Resource | None) -> dict[str, str]:
+    """Return the labels by which the watch selects a Secret. They cover the others' items too."""
+    theirs = (ref for other in (others(secret) if secret else ()) for ref in other.items.values())
+    if not (refs := [*own, *theirs]):
+        return {}
+    ids = {VAULT_LABEL: {ref.vault_id for ref in refs}, ITEM_LABEL: {ref.item_id for ref in refs}}
+    return {
+        key: metadata_keys.SEVERAL if len(some) > 1 else some.pop() for key, some in ids.items()
+    }
+
+
+def is_as_written(secret: Secret, keyring: Keyring) -> bool:
+    """Whether the Secret is ours, and no repair is about to change its data again."""
+    recorded = views(secret)
+    return bool(recorded) and not any(_needs_repair(each, keyring) for each in recorded)
+
+
+def awaits_values(secret: Secret) -> bool:
+    """Whether the Secret has its records only from failed syncs, as in an outage."""
+    own = read(view(secret, ""))
+    if own and own.is_paused and secret.data:
+        return False  # Whatever it holds is its value.
+    return not any(record.keys or record.items for record in read_all(secret))
+
+
+def _needs_repair(secret: Secret, keyring: Keyring) -> bool:
+    """Whether the selected writer looks after its keys, and they are not known to be its own."""
+    record = read(secret)
+    if not (record and is_active(secret)) or record.is_paused:
+        return False
+    if secret.namespace_owner and not (id_of(secret) or secret.owners):
+        return False  # It has outlived its manifest.
+    has_all_keys = own_keys(secret, record) == record.keys
+    return has_all_keys and check_seal(secret, keyring) is not Verdict.SAME
 
 
 @parsed_once
@@ -168,82 +282,21 @@ def _stored(secret: Resource) -> Json:
     return formats.load(secret.annotations.get(key_of(secret), ""))
 
 
-def _defaults(secret: Resource, fields: Json) -> Json:
-    """Return what the Secret itself shows of the fields that a record lacks."""
-    if fields.keys() >= {"items", "keys", "labels", "annotations"}:
-        return {}
-    if secret.writer:  # All writers have one field manager, so it cannot tell their keys apart.
-        return {"items": {}, "keys": (), "labels": (), "annotations": ()}
-    ref = annotated_version(secret) if RECORD in secret.annotations else None
-    items = {str(ref.path): str(ref)} if ref else {}
-    return {"items": items, **managed_fields.written_by_us(secret)._asdict()}
-
-
-def _parse(secret: Resource, fields: Json) -> Record:
-    return Record(
-        secret=secret.address,
-        parent=str(fields.get("parent", "")),
-        items={
-            ItemPath.parse(path): ref
-            for path, written in fields["items"].items()
-            if (ref := ItemVersion.parse(written))
-        },
-        keys=_strings(fields["keys"]),
-        labels=_strings(fields["labels"]),
-        annotations=_strings(fields["annotations"]),
-        seal=str(fields.get("seal", "")),
-        spec_seal=str(fields.get("shape", "")),
-        blank=_strings(fields.get("blank", ())),
-        generated=_state(secret, fields) if "generated" in fields else None,
-        changed=_change(section(fields, "changed")),
-        stored=_stored(secret),
-        list_versions={
-            ItemPath.parse(path): version
-            for path, written in fields.get("lists", {}).items()
-            if (version := ListVersion.parse(written))
-        },
-        updates=next((one for one in Updates if one == fields.get("updates")), Updates.ALWAYS),
-        is_abandoned=bool(fields.get("abandoned")),
-    )
-
-
-def _state(secret: Resource, record: Json) -> GenerationState:
-    """Parse `generated`. A missing field gets the value that renews nothing and drops no key."""
-    fields = record["generated"]
-    written = fields.get("at")
-    return GenerationState(
-        at=_sane(
-            datetime.fromisoformat(written) if written else managed_fields.last_written(secret)
-        ),
-        uid=str(fields.get("uid", "")) if "generation" in fields else "",
-        generation=int(fields.get("generation", 0)),
-        revision_digest=str(fields["revision"]) if "revision" in fields else None,
-        keys=_strings(fields.get("keys", record["keys"])),
-        auth_key=str(fields.get("authKey", "")),
-        item=str(fields.get("item", "")),
-        carried=_strings(fields.get("carried", record["keys"])),
-    )
-
-
-def _change(fields: Json) -> DataChange | None:
-    if not fields.get("at"):
-        return None
-    return DataChange(
-        at=_sane(datetime.fromisoformat(fields["at"])),
-        keys=_strings(fields.get("keys", ())),
-        versions={
-            path: (None if old is None else int(old), int(new))
-            for path, (old, new) in section(fields, "versions").items()
-        },
-        has_event=bool(fields.get("hasEvent")),
-    )
-
-
-def _sane(at: datetime | None) -> datetime:
-    if at is None or at.tzinfo is None or not _FIRST_SANE_YEAR < at.year <= _LAST_SANE_YEAR:
-        raise ValueError("not a time that we wrote")
-    return at
-
-
-def _strings(values: Any) -> tuple[str, ...]:
-    return tuple(str(value) for value in values)
+def _completed(secret: Resource, stored: Json) -> Json:
+    """Return the fields, and for each missing one a value that renews nothing and drops no key."""
+    fields: Json = formats.present(stored) | {"secret": secret.address, "stored": stored}
+    # All merging writers have one field manager, so managedFields cannot tell their keys apart.
+    if not (fields.keys() >= {"items", "keys", "labels", "annotations"} or id_of(secret)):
+        ref = annotated_version(secret) if RECORD in secret.annotations else None
+        items = as_texts({ref.path: ref}) if ref else {}
+        fields = {"items": items, **managed_fields.written_by_us(secret)._asdict()} | fields
+    if "generated" in fields:
+        state, keys = formats.present(fields["generated"]), fields.get("keys", ())
+        fields["generated"] = {"keys": keys, "carried": keys} | state
+        fields["generated"]["at"] = state.get("at") or managed_fields.last_written(secret)
+        fields["generated"]["uid"] = state.get("uid", "") if "generation" in state else ""
+    if not section(fields, "changed").get("at"):
+        fields.pop("changed", None)
+    if fields.get("updates") not in list(Updates):
+        fields.pop("updates", None)
+    return fields

@@ -1,45 +1,124 @@
-"""Fetch or generate the values of a source. A failure comes back as data."""
+"""Get the values that a request asks for. A failure comes back as data.
+
+The last result for each Secret is cached, for as long as the lists show the same items. Resyncs
+visit the items in a circle, so a cache of values that is a little too small would miss every time.
+But the Secret has the values, and a digest is enough to tell that they are still the items'. And a
+parent with a problem is retried twice a second, which must not download files or generate a key.
+"""
 
 import hashlib
 import logging
-from collections.abc import Callable
+import math
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 
-from ophooks.base import problems
-from ophooks.base.problems import AskAgain, Problem
+from cachetools import LRUCache
+
+from ophooks.base import formats, problems
+from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
-from ophooks.onepassword import digests
-from ophooks.onepassword.digests import Digest
+from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import records
 from ophooks.secrets.item_reader import ItemReader
+from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync.context import Context
-from ophooks.templates import recipes
 
 log = logging.getLogger(__name__)
 
+# Gives a generator's values. It gets the Secret that has those in use, if there is one.
+Generate = Callable[[Context, SecretRequest, Secret | None, ItemReader], ResolvedData]
 
-# Gives a request's values. It gets the Secret that has those in use, if there is one.
-Produce = Callable[[Context, SecretRequest, Secret | None, ItemReader], ResolvedData]
-
-
-def item_reader(context: Context, request: SecretRequest, live: Secret | None) -> ItemReader:
-    reader = ItemReader(
-        context.catalog, context.settings, context.policy, request, live, context.now()
-    )
-    if reader.refresh_wait:
-        context.retries.shorten(request.parent.uid, reader.refresh_wait)
-    return reader
+MAX_RESULTS_BYTES = 24 * 1024 * 1024
+_RESULT_BYTES = 600  # Besides its messages.
+# In case an item has changed in a way that no list shows.
+FAILURE_SECONDS = 3600.0
+# These are cheap to reach, and depend on more than the items.
+_NEVER_CACHED = (*NO_SUCH_ITEM, Reason.POLICY_DENIED, Reason.NOT_CONFIGURED, Reason.WRITE_REVERTED)
 
 
-def resolve(
-    context: Context, request: SecretRequest, live: Secret | None, produce: Produce
-) -> ResolvedData | Problem:
-    """Return the request's values, or why there are none."""
+@dataclass(frozen=True, slots=True)
+class Result:
+    inputs: bytes  # A digest of all that it depends on in the cluster.
+    listed: int | None = None  # What the lists showed of its items, if that is known.
+    until: float = math.inf
+    failure: tuple[Reason, str] | None = None
+    notes: tuple[Note, ...] = ()
+    ignored: frozenset[ItemPath] = frozenset()
+
+
+class Results:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._results: LRUCache[Hashable, Result] = LRUCache(MAX_RESULTS_BYTES, getsizeof=_size)
+
+    def get(self, key: Hashable, now: float) -> Result | None:
+        with self._lock:
+            result = self._results.get(key)
+        return result if result and now < result.until else None
+
+    def put(self, key: Hashable, result: Result | None) -> None:
+        with self._lock:
+            if result:
+                self._results[key] = result
+            else:
+                self._results.pop(key, None)
+
+
+@dataclass
+class Resolved:
+    values: ResolvedData | Problem
+    listed: int | None = None  # What the lists showed of the items, if that is known.
+    cached: Result | None = None  # Set if a failure was taken from the cache.
+    refresh_in: float = 0
+
+
+def values(
+    context: Context,
+    request: SecretRequest,
+    observed: Observed,
+    source: Secret | None,
+    generate: Generate | None = None,
+) -> Resolved:
+    """Return the request's values, or why there are none. `source` has the values in use."""
+    results, resolved = context.singleton(Results), Resolved(ResolvedData({}))
+    last = results.get(_key(request), context.clock())
+
+    def read() -> ResolvedData:
+        reader = ItemReader(
+            context.catalog, context.settings, context.policy, request, source, context.now()
+        )
+        resolved.refresh_in, resolved.listed = reader.refresh_in, reader.listed() if last else None
+        if last and last.listed is not None and last.listed == resolved.listed:
+            if last.failure and last.inputs == cluster_state(observed):
+                resolved.cached = last
+                raise Problem(*last.failure)
+            if source and (held := _held_values(request, source, last, reader)):
+                return reader.with_origins(held)
+        try:
+            made = generate(context, request, source, reader) if generate else reader.values()
+        finally:
+            if reader.items or not request.source.paths:
+                resolved.listed = reader.listed_as_read()
+        if not generate:
+            inputs = _digest(request, made.items, made.data)
+            results.put(
+                _key(request),
+                Result(inputs, resolved.listed, notes=made.notes, ignored=made.ignored),
+            )
+        return reader.with_origins(made)
+
+    resolved.values = or_problem(read, request)
+    return resolved
+
+
+def or_problem(read: Callable[[], ResolvedData], request: SecretRequest) -> ResolvedData | Problem:
+    """Return what a function gives, or its failure as data. A bug is logged, and is one too."""
     try:
-        reader = item_reader(context, request, live)
-        return reader.with_origins(produce(context, request, live, reader))
+        return read()
     except Problem as problem:
         return problem
     except (AskAgain, ClusterError):
@@ -49,37 +128,51 @@ def resolve(
         return problems.internal(error)
 
 
-def item_values(
-    context: Context, request: SecretRequest, live: Secret | None, reader: ItemReader
-) -> ResolvedData:
-    source, address = request.source, request.address
-    # With bcrypt, one spec gives each Secret other data.
-    spec = source.spec + (address.encode() if source.recipe and source.recipe.hashes else b"")
-    spec_digest = hashlib.sha256(spec).digest() if spec else b""
-    if live and (values := _recall(live, reader, spec_digest)):
-        return values
-
-    values = reader.with_items(
-        lambda items: items.with_versions(recipes.compose(source.recipe, items, address))
-    )
-    of_data = digests.of_data(values.data)
-    for path, item in reader.items.items():
-        digest = Digest(item.ref, of_data, path in values.ignored, values.notes)
-        context.catalog.digests.put(item, digest, spec_digest)
-    return values
+def note_failure(
+    context: Context, request: SecretRequest, observed: Observed, resolved: Resolved, plan: Plan
+) -> None:
+    """Cache a plan's problem if only a change can end it, and else forget an earlier one."""
+    results, problem, now = context.singleton(Results), plan.problem, context.clock()
+    if problem and problem.reason.remedy is not Remedy.TIME and problem.reason not in _NEVER_CACHED:
+        inputs, failure = cluster_state(observed), (problem.reason, problem.message)
+        result = Result(inputs, resolved.listed, now + FAILURE_SECONDS, failure, plan.notes)
+        results.put(_key(request), result)
+    elif (last := results.get(_key(request), now)) and last.failure:
+        results.put(_key(request), None)
 
 
-def _recall(live: Secret, reader: ItemReader, spec_digest: bytes) -> ResolvedData | None:
-    """Take the values from the Secret, if the digests show that they are still the items'."""
-    record = records.read(live)
-    if not (record and (known := reader.recall(spec_digest))):
+def cluster_state(observed: Observed) -> bytes:
+    """Return a digest that changes with the parent's spec and metadata, and with its Secrets."""
+    parent, secrets = observed.parent, (observed.live, observed.previous)
+    versions = [each and (each.uid, each.metadata.get("resourceVersion")) for each in secrets]
+    state = parent.uid, parent.generation, parent.labels, parent.annotations, versions
+    return hashlib.sha256(repr(state).encode()).digest()
+
+
+def _held_values(
+    request: SecretRequest, source: Secret, last: Result, reader: ItemReader
+) -> ResolvedData | None:
+    """Take the values from the Secret, if they are those of the last result."""
+    record = records.read(source)
+    if record is None or not reader.is_held_current:
         return None
-    data = only(live.data, record.keys)
-    if {digest.of_data for digest in known.values()} != {digests.of_data(data)}:
-        return None
-    return ResolvedData(
-        data=data,
-        items={path: digest.ref for path, digest in known.items()},
-        ignored=frozenset(path for path, digest in known.items() if digest.is_ignored),
-        notes=next(iter(known.values())).notes,
-    )
+    items, data = only(record.items, request.source.paths), only(source.data, record.keys)
+    is_same = last.inputs == _digest(request, items, data)
+    return ResolvedData(data, items, last.ignored, notes=last.notes) if is_same else None
+
+
+def _digest(
+    request: SecretRequest, items: Mapping[ItemPath, ItemVersion], data: Mapping[str, bytes]
+) -> bytes:
+    subject = repr((request.source.spec, records.as_texts(items)))
+    return hashlib.sha256(formats.framed(subject, data)).digest()
+
+
+def _key(request: SecretRequest) -> Hashable:
+    # A Secret that is filled, and has mittwald's annotations too, is the parent of two requests.
+    return request.parent.uid, request.target.name, request.target.record_id
+
+
+def _size(result: Result) -> int:
+    messages = [note.message for note in result.notes] + list(result.failure or ())
+    return _RESULT_BYTES + sum(map(len, messages))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
 
+from ophooks.base.backoff import Backoff
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import managed_fields
 from ophooks.onepassword.values import ResolvedData
@@ -18,7 +19,7 @@ from ophooks.secrets.plans import Observed, Plan
 MAX_WRITES = 5  # Of the same content in a row, before the first backoff.
 QUIET_SECONDS = 15.0  # After this long with nothing to repair, the count starts again.
 
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 2.0, 120.0
+_BACKOFF = Backoff(first=2, longest=120)
 # A Secret that is deleted before we see it looks like one that the API server refuses. But
 # Metacontroller retries a refusal only 8 times before its waits grow past a second.
 _MAX_QUICK_RETRIES = 15
@@ -36,6 +37,7 @@ class _Writes:
     quick_retries: int = 0
     over: str | None = None  # The version of the Secret that the last write was for.
     last_needed: float = 0
+    backoff: float = 0
     next_allowed: float = 0
     manager: str | None = None
 
@@ -53,8 +55,9 @@ class Reverts:
         self._lock = threading.Lock()
         self._writes: LRUCache[tuple[str, str], _Writes] = LRUCache(_MAX_SECRETS)
 
-    def in_backoff(self, request: SecretRequest, observed: Observed, now: float) -> Problem | None:
+    def in_backoff(self, request: SecretRequest, observed: Observed) -> Problem | None:
         """Return the problem if the Secret lacks a key, and may not be repaired yet."""
+        now = observed.now.timestamp()
         with self._lock:
             writes = self._current(request, now)
         is_whole = observed.live and observed.live.data.keys() >= request.source.named_keys
@@ -62,14 +65,10 @@ class Reverts:
         return writes.problem(request.target.name) if writes and is_waiting else None
 
     def limit(
-        self,
-        request: SecretRequest,
-        values: ResolvedData | Problem,
-        observed: Observed,
-        plan: Plan,
-        now: float,
+        self, request: SecretRequest, values: ResolvedData | Problem, observed: Observed, plan: Plan
     ) -> Plan:
         """Return the plan, with a problem and perhaps no write if the last ones were undone."""
+        now = observed.now.timestamp()
         is_held = isinstance(values, Problem) and values.reason is Reason.WRITE_REVERTED
         with self._lock:
             writes = self._current(request, now)
@@ -90,7 +89,7 @@ class Reverts:
 
 
 def _key(request: SecretRequest) -> tuple[str, str]:
-    return request.address, request.target.writer
+    return request.address, request.target.record_id
 
 
 def _spec(request: SecretRequest) -> int:
@@ -99,13 +98,16 @@ def _spec(request: SecretRequest) -> int:
 
 
 def _same_content(
-    writes: _Writes | None, request: SecretRequest, values: ResolvedData | Problem, seen: Observed
+    writes: _Writes | None,
+    request: SecretRequest,
+    values: ResolvedData | Problem,
+    observed: Observed,
 ) -> _Writes:
     """Return the count so far, or a new one if this write is no repair of the last."""
     if isinstance(values, Problem):
         return writes or _Writes(_spec(request))
     items, accepted = hash(tuple(values.items.values())), writes.accepted if writes else None
-    if seen.live and values.data.items() <= seen.live.data.items():
+    if observed.live and values.data.items() <= observed.live.data.items():
         accepted = hash(tuple(sorted(values.data.items())))
     is_renewal = any(event.reason == "Renewed" for event in values.events)
     if writes and not is_renewal and (writes.items, writes.accepted) == (items, accepted):
@@ -130,7 +132,6 @@ def _may_write(
     # The same version again means that the write is still under way, or was refused.
     if version != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES:
         writes.over, writes.count = version, writes.count + 1
-    if (beyond := writes.count - MAX_WRITES - 1) >= 0:
-        backoff = _FIRST_BACKOFF_SECONDS * 2 ** min(beyond, 10)
-        writes.next_allowed = now + min(backoff, _LONGEST_BACKOFF_SECONDS)
+        writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
+    writes.next_allowed = now + writes.backoff if writes.backoff else 0
     return True

@@ -3,17 +3,18 @@
 from datetime import datetime
 from typing import TypedDict
 
+import msgspec
+
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import LAST_APPLIED
-from ophooks.base.problems import Reason, Remedy
+from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, timestamp
-from ophooks.resources import generators, kinds, manifests, reported_status
-from ophooks.resources.reported_status import Condition
-from ophooks.resources.requests import SecretRequest, Updates
-from ophooks.secrets import deletion_policy, desired_secrets, hints, records
+from ophooks.resources import generators, manifests, requests
+from ophooks.resources.requests import Condition, Mode, OnDelete, SecretRequest, Target, Updates
+from ophooks.secrets import desired_secrets, records
 from ophooks.secrets.plans import Plan
-from ophooks.secrets.records import Record
+from ophooks.secrets.records import MergedSecret, Record
 
 
 class Status(TypedDict, total=False):
@@ -38,6 +39,13 @@ EXPOSED = Condition(
     f"Metacontroller copies Secret data into the annotation {LAST_APPLIED}, where tools "
     f"that hide data still show it. {secret_rules.USE_SERVER_SIDE_APPLY}",
 )
+NOT_KEPT = Note(
+    "NotKept",
+    "OwnerChangeForbidden",
+    "The Kubernetes API refuses to make the Namespace an owner of the Secret, so deleting this "
+    "manifest would delete the Secret. Check the ClusterRole ophooks and any admission policy.",
+)
+
 SUSPENDED = Condition(
     "Suspended",
     "True",
@@ -52,34 +60,42 @@ def build(
     plan: Plan,
     now: datetime,
     previous: Secret | None = None,
+    is_generator: bool = False,
 ) -> Status:
     """Return a custom resource's status. While a new name has no Secret, it names `previous`."""
-    conditions = [dated(parent, one, now) for one in _conditions(parent, request, plan)]
+    conditions = [dated(parent, condition, now) for condition in _conditions(parent, request, plan)]
     status = Status(observedGeneration=parent.generation, conditions=conditions)
     live = plan.live or previous
     record = plan.record or (records.read(live) if live else None)
     if live:
         status["secretName"] = live.name
-    if live and not live.writer:  # The UID would let the parent adopt it.
-        status["secretUID"] = live.uid
+    owned = None if isinstance(live, MergedSecret) else live  # Its UID lets the parent adopt it.
+    if owned:
+        status["secretUID"] = owned.uid
     if live and record:
         status |= _items(request, live, record)
     change = record.changed if record else None
-    if at := timestamp(change.at) if change else reported_status.read(parent).data_changed_at:
+    if at := timestamp(change.at) if change else requests.reported_status(parent).data_changed_at:
         status["dataChangedAt"] = at
-    if origins := hints.origins(parent, record):
+    if origins := _origins(parent, record):
         status["origins"] = origins
-    if (kind := kinds.kind_of(parent.raw)) and kind.has_mittwald_status:
-        status |= _mittwald_fields(parent, live, record)
+    if is_generator:
+        status |= _generator_fields(parent, live, record)
+        if owned:
+            version = {"resourceVersion": owned.metadata.get("resourceVersion")}
+            status["secret"] = {
+                **owned.as_owner(controller=False),
+                "namespace": owned.namespace,
+                **version,
+            }
     return status
 
 
 def dated(parent: Resource, condition: Condition, now: datetime) -> dict[str, str]:
     """Return a condition's fields, with the time since which it has had this status."""
-    earlier = reported_status.read(parent).conditions.get(condition.type)
+    earlier = requests.reported_status(parent).conditions.get(condition.type)
     since = earlier.since if earlier and earlier.status == condition.status else None
-    fields = {name: getattr(condition, name) for name in ("type", "status", "reason", "message")}
-    return fields | {"lastTransitionTime": since or timestamp(now)}
+    return dict(msgspec.to_builtins(condition), lastTransitionTime=since or timestamp(now))
 
 
 def _items(request: SecretRequest | None, live: Secret, record: Record) -> Status:
@@ -94,14 +110,19 @@ def _items(request: SecretRequest | None, live: Secret, record: Record) -> Statu
     return fields
 
 
-def _mittwald_fields(parent: Resource, live: Secret | None, record: Record | None) -> Status:
-    fields, reported = Status(), reported_status.read(parent)
-    if live and not live.writer:
-        where = {
-            "namespace": live.namespace,
-            "resourceVersion": live.metadata.get("resourceVersion"),
-        }
-        fields["secret"] = {**live.as_owner(controller=False), **where}
+def _origins(parent: Resource, record: Record | None) -> list[dict[str, str]]:
+    """Return the record's items, which the status keeps while the Secret is missing."""
+    reported = requests.reported_status(parent)
+    held, versions = record.items if record else reported.held, (record or reported).list_versions
+    return [
+        {"path": str(path), "item": str(ref), "list": str(versions[ref.path])}
+        for path, ref in sorted(held.items(), key=str)
+        if ref.path in versions
+    ]
+
+
+def _generator_fields(parent: Resource, live: Secret | None, record: Record | None) -> Status:
+    fields, reported = Status(), requests.reported_status(parent)
     # The time outlives a deleted Secret, so that the next one is known to replace values.
     state = record.generated if record else None
     if at := timestamp(state.at) if state else reported.generated_at:
@@ -117,10 +138,8 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
     cause = synced(request, plan)
     remedy = plan.problem.reason.remedy if plan.problem else Remedy.TIME
     stalled = remedy is Remedy.NEW_SPEC
-    if not stalled and request and deletion_policy.is_overdue(request.target, plan):
-        ready = Condition(
-            "Ready", "False", deletion_policy.NOT_KEPT.reason, deletion_policy.NOT_KEPT.message
-        )
+    if not stalled and request and _is_not_kept(request.target, plan):
+        ready = Condition("Ready", "False", NOT_KEPT.reason, NOT_KEPT.message)
     elif (
         not stalled and request and (plan.paused is Updates.ONCE or _has_secret_for(request, plan))
     ):
@@ -137,6 +156,13 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
         *(Condition(note.topic, "True", note.reason, note.message) for note in plan.notes),
         *([EXPOSED] if plan.exposes_data else []),
     ]
+
+
+def _is_not_kept(target: Target, plan: Plan) -> bool:
+    """Whether a plan that has been applied leaves a Secret without the Keep that was asked for."""
+    is_asked = target.on_delete is OnDelete.KEEP and target.mode is Mode.OWN
+    live = plan.live if is_asked and plan.record else None
+    return bool(live and not (live.namespace_owner or live.is_terminating))
 
 
 def _has_secret_for(request: SecretRequest, plan: Plan) -> bool:

@@ -28,8 +28,7 @@ from ophooks.kube.objects import section
 from ophooks.push import hook as push
 from ophooks.resources import kinds
 from ophooks.restart import hook as restart
-from ophooks.secrets import resolve
-from ophooks.secrets.hooks import filled, manifests, merged
+from ophooks.secrets.hooks import manifests, plain_secrets
 from ophooks.server import gauges, large_requests
 from ophooks.settings import SettingError, Tokens
 from ophooks.sync.context import Context
@@ -48,12 +47,12 @@ HOOKS: dict[str, Hook] = {
     "/v1/cluster-items/customize": fanout.customize,
     "/v1/cluster-items/sync": fanout.sync,
     "/v1/generated-secrets/sync": generate.sync_annotated,
-    "/v1/items/sync": partial(manifests.sync, kinds.ITEM, resolve.item_values),
-    "/v1/merges/sync": merged.sync,
+    "/v1/items/sync": partial(manifests.sync, kinds.ITEM),
+    "/v1/merges/sync": plain_secrets.sync_merged,
     "/v1/pushes/sync": push.sync,
     "/v1/reloader/customize": partial(restart.customize, with_reloader=True),
     "/v1/reloader/sync": partial(restart.sync, with_reloader=True),
-    "/v1/secrets/sync": filled.sync,
+    "/v1/secrets/sync": plain_secrets.sync_filled,
     "/v1/watch/sync": watch.sync,
     "/v1/workloads/customize": restart.customize,
     "/v1/workloads/sync": restart.sync,
@@ -120,7 +119,7 @@ def _call(context: Context, hook: Hook) -> Json | flask.Response:
         try:
             return hook(context, body)
         except Outdated as error:
-            error.seconds = math.ceil(context.retries.after_conflict(*parent_version(body)))
+            error.seconds = math.ceil(context.retries.backoff(*parent_version(body)))
             raise
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, ParamSpec, TypeVar
 
-from ophooks.base.seals import Keyring
+from ophooks.base.formats import Keyring
 from ophooks.kube.cluster import Address, Cluster
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.catalog import Catalog

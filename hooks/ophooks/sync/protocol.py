@@ -1,8 +1,9 @@
-"""Metacontroller's hook requests, version v2."""
+"""Metacontroller's hook requests, version v2. A body is checked, and then used as it came."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, NotRequired, Required, TypedDict
+from typing import Annotated, Any, NotRequired, Required, TypedDict, TypeVar
 
 import msgspec
 
@@ -15,6 +16,7 @@ from ophooks.resources import kinds
 # A field that marks a related object whose data was dropped as the request was read.
 DATA_DROPPED = "ophooksDataDropped"
 
+R = TypeVar("R", bound=Resource)
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9.:_-]{0,252}\Z")]
 
 
@@ -61,7 +63,30 @@ class _ConfigMap(_Object, total=False):
     binaryData: dict[str, bytes | None] | None
 
 
-_TYPES: dict[str, type[_Object]] = {"Secret": _Secret, "ConfigMap": _ConfigMap}
+_Groups = TypedDict(
+    "_Groups",
+    {
+        "Secret.v1": dict[str, _Secret] | None,
+        "ConfigMap.v1": dict[str, _ConfigMap] | None,
+        "Namespace.v1": dict[str, _Object] | None,
+    },
+    total=False,
+)
+
+
+class _CustomizeBody(TypedDict):
+    parent: _Object
+
+
+class _CompositeBody(_CustomizeBody):
+    children: _Groups
+
+
+class _DecoratorBody(TypedDict):
+    controller: _Object
+    object: _Secret  # Or a workload, which has none of a Secret's own fields.
+    attachments: _Groups
+    related: _Groups
 
 
 class _BriefStatus(_Status, total=False):
@@ -90,18 +115,15 @@ class MalformedRequest(Exception):
     """The message names the field, and quotes nothing of the request."""
 
 
-@dataclass(frozen=True)
-class CompositeRequest:
-    parent: Resource
-    children: list[Secret]
-
-    @classmethod
-    def parse(cls, body: Any, api_version: str, kind: str) -> "CompositeRequest":
-        request = _object(body, "the request")
-        parent = Resource(_resource(request.get("parent"), "parent"))
-        if (parent.api_version, parent.kind) != (api_version, kind) or not parent.namespace:
-            raise MalformedRequest(f"parent must be a namespaced {api_version} {kind}")
-        return cls(parent, _secrets(request, "children"))
+def manifest_and_children(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[str, Secret]]:
+    """Return the parent of a CompositeController's request, and its Secrets by name."""
+    _check(body, _CompositeBody)
+    parent = Resource(body["parent"])
+    if (parent.api_version, parent.kind) != (kind.api_version, kind.name) or not parent.namespace:
+        raise MalformedRequest(f"parent must be a namespaced {kind.api_version} {kind.name}")
+    if parent.finalizers and "resourceVersion" not in parent.metadata:
+        raise MalformedRequest("parent needs a resourceVersion")
+    return parent, {child.name: child for child in _group(Secret, body["children"])}
 
 
 @dataclass(frozen=True)
@@ -117,7 +139,7 @@ class ClusterItemRequest:
             raise MalformedRequest(f"parent must be a {kinds.CLUSTER_ITEM.name}")
         children = body["children"].get(f"{kinds.ITEM.name}.{kinds.ITEM.api_version}", {})
         groups = children, body["related"].get("Namespace.v1", {})
-        return cls(parent, *([Resource(dict(raw)) for raw in one.values()] for one in groups))
+        return cls(parent, *([Resource(dict(raw)) for raw in group.values()] for group in groups))
 
 
 @dataclass(frozen=True)
@@ -127,29 +149,37 @@ class DecoratorRequest:
     attachments: list[Secret]
     related_secrets: list[Secret]
     related_namespaces: list[Resource]
-    related_config_maps: list[ConfigMap] = field(default_factory=list)
-    controller_metadata: Json = field(default_factory=dict)
+    related_config_maps: list[ConfigMap]
+    controller_metadata: Json
 
     @classmethod
     def parse(cls, body: Any) -> "DecoratorRequest":
-        request = _object(body, "the request")
-        parent = Resource(_resource(request.get("object"), "object"))
+        _check(body, _DecoratorBody)
+        parent, controller = Resource(body["object"]), Resource(body["controller"])
         if parent.namespace and "resourceVersion" not in parent.metadata:
             raise MalformedRequest("object needs a resourceVersion")
-        controller = Resource(_resource(request.get("controller"), "controller"))
         return cls(
             controller=controller.name,
             parent=parent,
-            attachments=_secrets(request, "attachments"),
-            related_secrets=_secrets(request, "related"),
-            related_namespaces=list(map(Resource, _group(request, "related", "Namespace.v1"))),
-            related_config_maps=list(map(ConfigMap, _group(request, "related", "ConfigMap.v1"))),
+            attachments=_group(Secret, body["attachments"]),
+            related_secrets=_group(Secret, body["related"]),
+            related_namespaces=_group(Resource, body["related"], "Namespace"),
+            related_config_maps=_group(ConfigMap, body["related"], "ConfigMap"),
             controller_metadata=controller.metadata,
         )
 
 
+def plain_secret(body: Any) -> Secret:
+    """Return the parent of a DecoratorController on Secrets."""
+    secret = Secret(DecoratorRequest.parse(body).parent.raw)
+    if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
+        raise MalformedRequest("the object must be a Secret in a namespace")
+    return secret
+
+
 def customized_parent(body: Any) -> Json:
-    return _resource(_object(body, "the request").get("parent"), "parent")
+    _check(body, _CustomizeBody)
+    return section(body, "parent")
 
 
 def parent_version(body: Json) -> tuple[str, str]:
@@ -175,27 +205,14 @@ def workload(raw: Json) -> Workload:
     raise MalformedRequest("the workload needs a valid pod template")
 
 
-def _secrets(request: Json, field: str) -> list[Secret]:
-    return list(map(Secret, _group(request, field, "Secret.v1")))
+def _group(view: type[R], groups: Json, kind: str = "Secret") -> list[R]:
+    return list(map(view, section(groups, f"{kind}.v1").values()))
 
 
-def _group(request: Json, field: str, kind: str) -> list[Json]:
-    group = _object(request.get(field), field).get(kind) or {}
-    return [_resource(raw, f"each of {field}") for raw in _object(group, field).values()]
-
-
-def _object(value: Any, where: str) -> Json:
-    if not isinstance(value, dict):
-        raise MalformedRequest(f"{where} must be a JSON object")
-    return value
-
-
-def _resource(value: Any, where: str) -> Json:
-    raw = _object(value, where)
+def _check(body: Any, shape: type) -> None:
     try:
-        metadata = msgspec.convert(raw, _TYPES.get(str(raw.get("kind")), _Object))["metadata"]
-    except msgspec.ValidationError:  # Its text may quote a value.
-        raise MalformedRequest(f"{where} must be a valid Kubernetes object") from None
-    if metadata.get("finalizers") and "resourceVersion" not in metadata:
-        raise MalformedRequest(f"{where} needs a resourceVersion")
-    return raw
+        msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        # Its text may quote a value. The path at its end has only the names of our own fields.
+        path = re.search(r"`\$\.([\w.\[\]]+)`$", str(error))
+        raise MalformedRequest(f"{path[1] if path else 'the request'} is not valid") from None

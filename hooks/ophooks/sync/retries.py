@@ -1,20 +1,13 @@
-"""When Metacontroller should sync a parent again.
-
-The parents whose last sync on this replica met a problem, for /metrics.
-
-Another replica may see the fix, and no hook is called for a deletion. So a parent is forgotten soon
-after its next sync was due. Both replicas may hold the same parent, so each is reported with its
-UID, by which a query counts it once.
-"""
+"""When Metacontroller should sync a parent again, and which parents have a problem."""
 
 import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from cachetools import LRUCache, TLRUCache
+from cachetools import TLRUCache
 
+from ophooks.base.backoff import Backoff
 from ophooks.base.problems import Problem, Remedy
 from ophooks.kube.objects import Resource
 
@@ -29,25 +22,21 @@ _PACE = {
 }
 
 _POLL_SECONDS, _POLLS_PER_SECOND = 10.0, 10
-_SHORTEST_SECONDS = 1.0
-_FIRST_CONFLICT_SECONDS, _LONGEST_CONFLICT_SECONDS = 0.5, 5.0
+_BACKOFF = Backoff(first=0.5, longest=5)
 _MAX_PARENTS = 100_000
-_KEEP_SECONDS = 30  # After its wait, a parent is forgotten.
+# A parent is forgotten this long after its wait, which allows for Metacontroller's queue.
+_KEEP_SECONDS = 30
 
 MAX_UIDS = 1000
 MAX_NAMESPACES = 200
 
-_MAX_UNSYNCED = 100_000
-_QUEUE_SECONDS = 30  # For the next sync to wait in Metacontroller's queue.
-
 
 class Retries:
-    def __init__(self, polling_interval: int, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, polling_interval: int, clock: Callable[[], float]) -> None:
         # The rest of the interval is for the age of a cached list, and for the sync itself.
         self.regular = polling_interval - min(polling_interval / 4, 60)
         self._lock = threading.Lock()
-        self._shortened: LRUCache[str, float] = LRUCache(_MAX_PARENTS)
-        self._conflicts, self._adopted = _waits(clock), _waits(clock)
+        self._backoffs = _waits(clock)
         self._waiting = {remedy: _waits(clock) for remedy in _PACE}
         self._polled, self._unseen = _waits(clock), _waits(clock)
 
@@ -62,41 +51,26 @@ class Retries:
         """
         return self._paced(self._unseen, parent_uid)
 
-    def _paced(self, waiting: TLRUCache[str, float], parent_uid: str) -> float:
+    def _paced(self, waiting: TLRUCache[Hashable, float], parent_uid: str) -> float:
         with self._lock:
             wait = paced_wait(len(waiting))
             waiting[parent_uid] = wait
         return wait
 
-    def after_conflict(self, parent_uid: str, version: str) -> float:
-        """Return the wait after a sync found that its request was out of date.
+    def backoff(self, *key: str) -> float:
+        """Return a wait that doubles while the same thing keeps going wrong for a parent.
 
-        It doubles while Metacontroller sends the same version, as it does when its watch is down.
+        Metacontroller sends the same request again and again while its watch is down.
         """
-        key = f"{parent_uid} {version}"
         with self._lock:
-            wait = self._conflicts.get(key, _FIRST_CONFLICT_SECONDS)
-            self._conflicts[key] = min(2 * wait, _LONGEST_CONFLICT_SECONDS)
+            wait = self._backoffs[key] = _BACKOFF.after(self._backoffs.get(key, 0))
         return wait
 
-    def note_adoption(self, parent_uid: str, secret_uid: str) -> None:
-        """Have the answer that is being made back off, if its parent keeps adopting one Secret.
-
-        Metacontroller removes the owner before each sync while its cache has a copy with no label.
-        """
-        wait = self.after_conflict(parent_uid, f"adopting {secret_uid}")
-        with self._lock:
-            self._adopted[parent_uid] = wait
-
-    def shorten(self, parent_uid: str, seconds: float) -> None:
-        """Have the answer that is being made ask for another sync within this time."""
-        with self._lock:
-            self._shortened[parent_uid] = max(seconds, _SHORTEST_SECONDS)
-
     def after(self, parent_uid: str, problems: Iterable[Problem]) -> float:
+        """Return the wait of a parent that has these problems, or none."""
         remedies = {problem.reason.remedy for problem in problems}
         with self._lock:
-            soonest = min(self.regular, self._shortened.pop(parent_uid, self.regular))
+            soonest = self.regular
             for remedy, (shortest, rate) in _PACE.items():
                 waiting = self._waiting[remedy]
                 waiting.pop(parent_uid, None)
@@ -104,7 +78,7 @@ class Retries:
                     wait = min(self.regular, max(shortest, (len(waiting) + 1) / rate))
                     waiting[parent_uid] = wait
                     soonest = min(soonest, wait)
-            return min(self.regular, max(soonest, self._adopted.pop(parent_uid, 0)))
+        return soonest
 
 
 def paced_wait(parents: int) -> float:
@@ -112,7 +86,7 @@ def paced_wait(parents: int) -> float:
     return max(_POLL_SECONDS, parents / _POLLS_PER_SECOND)
 
 
-def _waits(clock: Callable[[], float]) -> TLRUCache[str, float]:
+def _waits(clock: Callable[[], float]) -> TLRUCache[Hashable, float]:
     return TLRUCache(_MAX_PARENTS, lambda _, wait, now: now + wait + _KEEP_SECONDS, clock)
 
 
@@ -124,10 +98,17 @@ class Labels(NamedTuple):
 
 
 class Unsynced:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    """The parents whose last sync on this replica met a problem, for /metrics.
+
+    Another replica may see the fix, and no hook is called for a deletion. So a parent is forgotten
+    soon after its next sync was due. Both replicas may hold the same parent, so each is reported
+    with its UID, by which a query counts it once.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
         self._lock = threading.Lock()
         self._parents: TLRUCache[str, tuple[Labels, float]] = TLRUCache(
-            _MAX_UNSYNCED, lambda _, entry, now: now + entry[1] + _QUEUE_SECONDS, clock
+            _MAX_PARENTS, lambda _, entry, now: now + entry[1] + _KEEP_SECONDS, clock
         )
 
     def record(
@@ -148,8 +129,8 @@ class Unsynced:
             parents = [labels for labels, _ in self._parents.values()]
         parents.sort()  # So that the replicas give their UIDs to the same parents.
         rest = parents[MAX_UIDS:]
-        named = set(sorted({one.namespace for one in rest})[:MAX_NAMESPACES])
+        named = set(sorted({labels.namespace for labels in rest})[:MAX_NAMESPACES])
         return Counter(parents[:MAX_UIDS]) + Counter(
-            one._replace(uid="", namespace=one.namespace if one.namespace in named else "")
-            for one in rest
+            labels._replace(uid="", namespace=labels.namespace if labels.namespace in named else "")
+            for labels in rest
         )

@@ -49,7 +49,7 @@ class Selection:
     def data(self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool) -> ResolvedData:
         """Return the selected keys of the item, still without the prefix."""
         spell = keys.with_underscores if self.underscores else keys.normalise
-        selected = keys.of_item(
+        selected = keys.item_data(
             self.narrowed(item),
             read,
             allow_empty=allow_empty or self.keeps_empty,

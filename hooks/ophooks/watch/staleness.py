@@ -13,11 +13,11 @@ from ophooks.kube.cluster import Cluster
 from ophooks.kube.objects import MergePatch, Resource
 from ophooks.onepassword import lookup
 from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.freshness import FreshnessHints
+from ophooks.onepassword.freshness import KnownItem
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.policy import PolicyFile
-from ophooks.secrets import nudges
+from ophooks.secrets import nudges, records
 
 # By then the other replicas have listed the vaults again too, so any of them can answer the nudge.
 CONFIRM_SECONDS = 10.0
@@ -150,7 +150,7 @@ class StalenessCheck:
         self, secret: Resource, held: _HeldVersions, latest: _LatestVersions
     ) -> UnconfirmedFailure | None:
         """Remember and return a Secret's failure. It is the same object until it changes."""
-        record_id, failing = _record_id(secret), nudges.doubts(secret, held, latest)
+        record_id, failing = _record_id(secret), nudges.failing_paths(secret, held, latest)
         if not self._catalog.watched.ttl.confirms:
             # A service account's quota has no room for a second list after each deletion.
             failing = {path: ref for path, ref in failing.items() if ref}
@@ -184,8 +184,7 @@ class StalenessCheck:
                 # Connect may serve by ID what it does not list.
                 is_id = looks_like_id(path.item if vault else path.vault)
                 if is_id and not latest[path] and since != ANY_TIME:
-                    hints = FreshnessHints("the watch", held={path: version})
-                    latest[path] = self._catalog.item(path, hints).ref
+                    latest[path] = self._catalog.get(KnownItem(path, version)).ref
             except Problem as problem:
                 if problem.reason not in REFUSALS:
                     raise
@@ -232,4 +231,4 @@ def _may_be_unlisted(secret: Resource, failure: UnconfirmedFailure | None) -> bo
 
 def _record_id(secret: Resource) -> str:
     """Return what tells one record from all others. A merged Secret may have several."""
-    return secret.uid + secret.writer
+    return secret.uid + records.id_of(secret)

@@ -12,7 +12,7 @@ from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Cluster, ClusterError
 from ophooks.kube.objects import Resource
-from ophooks.secrets import writers
+from ophooks.secrets import records
 from ophooks.watch.staleness import StalenessCheck
 
 log = logging.getLogger(__name__)
@@ -141,8 +141,8 @@ class Sweeps:
         for raw in self._running[scope]:
             secret = Resource(raw)
             if self._serves(secret.namespace):
-                for writer in [view.writer for view in writers.views(secret)]:
-                    secret = self._check(writers.view(secret, writer), scope) or secret
+                for record_id in map(records.id_of, records.views(secret)):
+                    secret = self._check(records.view(secret, record_id), scope) or secret
             if self._clock() >= until or scope in self._paused:
                 return False
         return True

@@ -2,7 +2,7 @@
 
 import random
 
-from ophooks.base.seals import Keyring, Verdict
+from ophooks.base.formats import Keyring, Verdict
 
 DATA = {"password": b"one"}
 

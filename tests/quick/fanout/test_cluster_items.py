@@ -184,7 +184,7 @@ def test_the_policy_goes_by_each_namespace_and_the_failures_are_bounded(hooks, f
     assert (answer.outcome, counts(answer)) == (("False", "PolicyDenied"), (27, 2, 25))
     assert len(answer.status["failures"]) == summary.MAX_FAILURES
     stored = fanout.raw
-    Draft7Validator(schema.load(schema.of_kind(VERSION, KIND))).validate(stored)
+    Draft7Validator(schema.load(schema.file_name(VERSION, KIND))).validate(stored)
 
 
 def test_what_a_deployment_tool_tracks_by_reaches_no_item(hooks, fanout):

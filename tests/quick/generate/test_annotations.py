@@ -21,7 +21,7 @@ CONTROLLER = {
     "kind": "DecoratorController",
     "metadata": {"name": "c", "uid": "c"},
 }
-RECORD = metadata_keys.MERGED + metadata_keys.GENERATED_WRITER
+RECORD = metadata_keys.MERGED + metadata_keys.GENERATED_RECORD_ID
 TYPOS = ("own", "a,typo", "2fa-seed", "v2-token", "true-client-key")
 
 

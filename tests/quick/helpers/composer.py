@@ -8,13 +8,13 @@ from ophooks.commands.demo.account import Account
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import lookup
 from ophooks.onepassword.connect import replies
-from ophooks.resources import item_spec
+from ophooks.resources import manifests
 from ophooks.templates import recipes
 from tests.quick.helpers.harness import manifest
 
 
 def parse(spec):
-    return item_spec.parse(Resource(manifest() | {"spec": spec}), Copying())
+    return manifests.parse_item(Resource(manifest() | {"spec": spec}), Copying())
 
 
 class Composer:

@@ -94,17 +94,17 @@ class FakeCluster:
         return is_new
 
     def patch(self, target, patch):
-        live = self.get(Address.of(target))
+        live = self.get(Address.from_resource(target))
         expected = target.metadata["resourceVersion"]
         if live is None or live["metadata"]["resourceVersion"] != expected:
             raise Outdated("it changed in the meantime")
-        self.patches.append((Address.of(target), patch))
+        self.patches.append((Address.from_resource(target), patch))
         return self.put(merged(live, patch), "ophooks")
 
     def remove(self, target):
-        live = self.get(Address.of(target))
+        live = self.get(Address.from_resource(target))
         if live and live["metadata"]["resourceVersion"] == target.metadata["resourceVersion"]:
-            self.delete(Address.of(target))
+            self.delete(Address.from_resource(target))
 
     def _new(self, raw):
         address = address_of(raw)
@@ -122,7 +122,7 @@ class FakeCluster:
 
 
 def address_of(raw):
-    return Address.of(Resource(raw))
+    return Address.from_resource(Resource(raw))
 
 
 def _identity(raw):

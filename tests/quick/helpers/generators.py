@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from ophooks.base import metadata_keys
+from ophooks.base.formats import Keyring
 from ophooks.base.problems import Problem
-from ophooks.base.seals import Keyring
 from ophooks.generate import plan_values
 from ophooks.generate.randomness import SystemRandomSource
 from ophooks.kube.objects import Resource, Secret, encoded

@@ -24,7 +24,7 @@ def keys_of(*entries):
         tuple(entry for entry in entries if isinstance(entry, kind)) for kind in (Field, Url, File)
     )
     item = Item(ItemVersion("vault", "item", 1), fields=fields, urls=urls, files=files)
-    values = keys.of_item(item, lambda file: file.id.encode(), allow_empty=False)
+    values = keys.item_data(item, lambda file: file.id.encode(), allow_empty=False)
     return values.data, {note.topic: note.message for note in values.notes}
 
 

@@ -1,7 +1,7 @@
 """What syncs cost in requests to Connect."""
 
+from ophooks.base.backoff import TokenBucket
 from ophooks.commands.demo.connect import Fault
-from ophooks.onepassword import freshness
 
 
 def counts(hooks):
@@ -61,7 +61,7 @@ def test_many_typos_share_a_budget_of_refetches_that_refills_with_time(hooks):
         for name in (f"{batch}{number}" for number in range(30)):
             hooks.ask(name, name)
             assert hooks.sync(name).outcome == ("False", "ItemNotFound")
-        assert counts(hooks) == {"vaults": freshness.BURST, "items": freshness.BURST}
+        assert counts(hooks) == {"vaults": TokenBucket.BURST, "items": TokenBucket.BURST}
 
 
 def test_in_an_outage_many_items_share_one_request_and_slow_their_retries(hooks):

@@ -58,5 +58,5 @@ def test_each_schema_stands_alone_in_the_draft_that_editors_read(path):
 
 
 def test_all_kinds_check_metadata_alike():
-    loaded = [schema.load(schema.of_kind(kind.api_version, kind.name)) for kind in kinds.ALL]
+    loaded = [schema.load(schema.file_name(kind.api_version, kind.name)) for kind in kinds.ALL]
     assert len({json.dumps(root["properties"]["metadata"]) for root in loaded}) == 1

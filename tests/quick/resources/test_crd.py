@@ -29,7 +29,7 @@ def test_the_shipped_crds_and_the_cluster_items_schema_are_what_the_schemas_give
 def test_the_schemas_say_the_same_of_the_fields_that_they_share():
     """Each file stands alone, so that kubeconform and editors need resolve no reference."""
     item, *generators = (
-        schema.load(schema.of_kind(kind.api_version, kind.name))["properties"]
+        schema.load(schema.file_name(kind.api_version, kind.name))["properties"]
         for kind in (kinds.ITEM, *kinds.GENERATORS)
     )
     first = generators[0]

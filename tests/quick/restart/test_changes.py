@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.base.seals import Keyring
+from ophooks.base.formats import Keyring
 from ophooks.kube.objects import Secret, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import following, plan_restart

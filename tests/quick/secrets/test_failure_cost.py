@@ -12,7 +12,7 @@ from ophooks.generate import randomness
 from ophooks.generate.randomness import RsaKeys
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import fetcher
-from ophooks.secrets import failures
+from ophooks.secrets import reconcile
 from tests.quick.helpers.custom_resources import Parent
 from tests.support.waiting import eventually
 
@@ -76,7 +76,7 @@ def test_a_template_that_fails_does_not_cost_a_key_at_each_retry(hooks, monkeypa
     spec = {"length": "2048", "templates": {"a": "{{ ssh-privatekey | base64decode }}"}}
     parent = Parent(hooks, spec, "SSHKeyPair")
     assert {one.outcome[1] for one in retried(hooks, parent.sync)} == {"InvalidValue"}
-    assert len(made) == 2
+    assert len(made) == 1
     assert parent.edit(templates=None).settle().outcome == ("True", "Synced")
 
 
@@ -95,7 +95,7 @@ def test_a_shared_secret_whose_item_is_missing_does_not_list_at_each_retry(
     assert sync("a") == 200
     lists = counted(monkeypatch, hooks.cluster, "list")
     assert (retried(hooks, lambda: sync("a"), 5), lists) == ([200] * 5, [])
-    hooks.clock.advance(failures.NO_PEER_SECONDS)
+    hooks.clock.advance(reconcile.NO_PEER_SECONDS)
     assert (sync("a"), len(lists)) == (200, 8)
 
     hooks.put_deployment("b", PAIR)

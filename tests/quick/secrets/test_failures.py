@@ -144,7 +144,7 @@ def break_function(monkeypatch, module, name):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(schema, "check"), (keys, "of_item"), (updates, "decide"), (desired_secrets, "from_values")],
+    [(schema, "check"), (keys, "item_data"), (updates, "decide"), (desired_secrets, "from_values")],
 )
 def test_a_bug_keeps_the_secret_and_is_named(hooks, item_id, caplog, monkeypatch, module, name):
     before = hooks.sync()

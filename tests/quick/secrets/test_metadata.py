@@ -2,7 +2,11 @@
 
 import pytest
 
+from ophooks import settings
 from ophooks.base import metadata_keys
+from ophooks.resources import manifests
+from ophooks.secrets import plan_owned
+from tests.quick.helpers.plans import item, observed, values
 
 TRACKING = [
     "app.kubernetes.io/instance",
@@ -39,42 +43,48 @@ COPIED = [
 ]
 
 
-def copied(hooks, keys):
-    """Return those of the keys that reach the Secret: as labels, and as annotations."""
+def desired(metadata, **variables):
+    """Return the Secret of an item with this metadata, under these settings."""
+    parent, copying = (
+        item(metadata=metadata),
+        settings.load({"HOOK_TOKEN": "x"} | variables).copying,
+    )
+    request = manifests.parse_item(parent, copying)
+    return plan_owned.with_values(request, values(), observed(parent)).desired
+
+
+@pytest.mark.parametrize(
+    ("variables", "keys", "labels", "annotations"),
+    [
+        ({}, TRACKING + RESERVED + COPIED, COPIED, []),
+        ({"ENABLE_ANNOTATIONS": "true"}, TRACKING + RESERVED + COPIED, COPIED, COPIED),
+        (
+            {"ENABLE_ANNOTATIONS": "true", "TRACKING_LABELS": "corp/app, corp/release"},
+            ["corp/app", "corp/release", "corp/app-owner", "helm.sh/chart"],
+            ["corp/app-owner"],
+            ["corp/app-owner"],
+        ),
+    ],
+)
+def test_tracking_and_reserved_keys_are_never_copied(variables, keys, labels, annotations):
     entries = dict.fromkeys(keys, "from-the-item")
-    hooks.store("App", {"key": "one"})
-    hooks.ask(metadata={"labels": entries, "annotations": entries})
-    answer = hooks.sync()
-    return [
-        {key for key, value in metadata.items() if value == "from-the-item"}
-        for metadata in (answer.labels, answer.annotations)
+    secret = desired({"labels": entries, "annotations": entries}, **variables)
+    assert [labels, annotations] == [
+        [key for key, value in metadata.items() if value == "from-the-item"]
+        for metadata in (secret.labels, secret.annotations)
     ]
 
 
-def test_labels_are_copied_but_for_tracking_and_reserved_ones(hooks):
-    assert copied(hooks, TRACKING + RESERVED + COPIED) == [set(COPIED), set()]
+@pytest.mark.parametrize("switch", ["true", "T", "1", "False", "f", "0", ""])
+def test_auto_restart_is_copied_as_written_unless_it_is_empty(switch):
+    secret = desired({"annotations": {metadata_keys.AUTO_RESTART: switch}})
+    assert secret.annotations.get(metadata_keys.AUTO_RESTART) == (switch or None)
 
 
-def test_annotations_are_copied_when_asked_and_filtered_like_labels(hooks):
+def test_the_hook_copies_by_the_settings(hooks):
     hooks.restart(ENABLE_ANNOTATIONS="true")
-    assert copied(hooks, TRACKING + RESERVED + COPIED) == [set(COPIED), set(COPIED)]
-
-
-def test_tracking_labels_adds_to_what_is_held_back(hooks):
-    hooks.restart(ENABLE_ANNOTATIONS="true", TRACKING_LABELS="corp/app, corp/release")
-    keys = ["corp/app", "corp/release", "corp/app-owner", "helm.sh/chart"]
-    assert copied(hooks, keys) == [{"corp/app-owner"}] * 2
-
-
-@pytest.mark.parametrize("switch", ["true", "T", "1", "False", "f", "0"])
-def test_auto_restart_is_always_copied_as_written(hooks, switch):
-    hooks.synced(metadata={"annotations": {metadata_keys.AUTO_RESTART: switch}})
-    assert hooks.sync().annotations[metadata_keys.AUTO_RESTART] == switch
-
-
-def test_an_empty_auto_restart_is_left_out(hooks):
-    hooks.synced(metadata={"annotations": {metadata_keys.AUTO_RESTART: ""}})
-    assert metadata_keys.AUTO_RESTART not in hooks.sync().annotations
+    hooks.synced(metadata={"annotations": {"team": "a"}})
+    assert hooks.sync().annotations["team"] == "a"
 
 
 def test_a_label_that_the_item_drops_goes_and_another_writers_stays(hooks):

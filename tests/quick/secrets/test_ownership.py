@@ -5,8 +5,6 @@ import pytest
 from ophooks.base import metadata_keys
 from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Resource
-from ophooks.secrets import records
-from tests.quick.helpers.fake_cluster import merged
 from tests.support.api import data, encode
 
 
@@ -18,22 +16,6 @@ def left_by_the_operator(hooks, **metadata):
         metadata_keys.ITEM_VERSION: "1",
     }
     return hooks.put_secret({"key": "old"}, metadata={"annotations": ref, **metadata})
-
-
-def test_an_owner_of_the_same_kind_and_name_in_another_api_group_is_a_conflict(hooks):
-    owner = {"apiVersion": "other.example/v1", "kind": "OnePasswordItem", "name": "app", "uid": "x"}
-    before = left_by_the_operator(hooks, ownerReferences=[owner])
-    answer = hooks.sync()
-    assert (answer.outcome, answer.children) == (("False", "SecretConflict"), [])
-    assert hooks.secret() == before
-
-
-def test_a_secret_of_a_refused_type_is_not_adopted(hooks):
-    left_by_the_operator(hooks)
-    hooks.edit_secret(type="kubernetes.io/service-account-token")
-    answer = hooks.sync()
-    assert (answer.children, hooks.cluster.patches) == ([], [])
-    assert answer.outcome[0] == "False"
 
 
 def test_an_outage_leaves_open_whose_an_ownerless_secret_is(hooks):
@@ -76,13 +58,6 @@ def test_a_restored_secret_is_adopted_by_the_restored_item(hooks):
 def test_only_the_operators_finalizer_is_removed(hooks):
     hooks.synced(metadata={"finalizers": ["a/b", metadata_keys.OPERATOR_FINALIZER, "c/d"]})
     assert hooks.parent()["metadata"]["finalizers"] == ["a/b", "c/d"]
-
-
-def test_a_record_counts_only_on_the_secret_it_was_written_for(hooks):
-    hooks.synced()
-    assert records.read(Resource(hooks.secret())).keys == ("key",)
-    copy = Resource(merged(hooks.secret(), {"metadata": {"namespace": "other"}}))
-    assert (records.read(copy), records.is_copy(copy)) == (None, True)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from ophooks.base.metadata_keys import ITEM_PATH, RECORD
 from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Secret
-from ophooks.secrets import writers
+from ophooks.secrets import records
 from tests.quick.helpers.harness import NAMESPACE
 from tests.quick.helpers.readers import Reader
 from tests.quick.secrets.lifecycle.steps import ALLOWED, by_hand, item, password, settle
@@ -120,4 +120,4 @@ def test_the_owners_key_is_not_taken_for_a_merged_value(hooks, updates):
 def test_which_records_come_only_from_failed_syncs(hooks, record, values, awaits):
     text = json.dumps({"secret": f"{NAMESPACE}/app", "items": {}, "keys": []} | record)
     secret = Secret(hooks.put_secret(values, metadata={"annotations": {RECORD: text}}))
-    assert (len(writers.records_of(secret)), writers.awaits_values(secret)) == (1, awaits)
+    assert (len(records.read_all(secret)), records.awaits_values(secret)) == (1, awaits)

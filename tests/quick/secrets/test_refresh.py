@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ophooks.base import metadata_keys
+from ophooks.base.backoff import TokenBucket
 from ophooks.base.metadata_keys import REFRESH
-from ophooks.onepassword.freshness import BURST
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_cluster import address_of, merged
 from tests.quick.helpers.harness import manifest
@@ -64,7 +64,7 @@ def test_refreshes_are_rationed_and_one_that_must_wait_is_made_later(hooks):
     for number in range(30):
         annotate(hooks, hooks.parent(), str(number))
         answer = hooks.sync()
-    assert hooks.connect.count() == 3 * BURST
+    assert hooks.connect.count() == 3 * TokenBucket.BURST
     assert (answer.outcome, answer.resync) == (("True", "Synced"), 1)
     hooks.account.edit(item_id, {"key": "two"})
     hooks.clock.advance(answer.resync)

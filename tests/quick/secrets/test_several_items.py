@@ -137,16 +137,16 @@ def test_an_included_item_with_no_values_holds_nothing_back_unless_it_lost_them(
 
 
 def test_two_spellings_of_an_item_never_give_two_versions(hooks, monkeypatch):
-    item_id, read = hooks.store("App", {"user": "1", "password": "1"}), Catalog.item
+    item_id, read = hooks.store("App", {"user": "1", "password": "1"}), Catalog.get
 
-    def rotate_after(catalog, path, hints):
-        item = read(catalog, path, hints)
+    def rotate_after(catalog, *arguments):
+        item = read(catalog, *arguments)
         if item.ref.version == 1:
             hooks.account.edit(item_id, {"user": "2", "password": "2"})
             hooks.clock.advance(3)  # Past the age of a list, and within the call's timeout.
         return item
 
-    monkeypatch.setattr(Catalog, "item", rotate_after)
+    monkeypatch.setattr(Catalog, "get", rotate_after)
     data = {"user": "op://Prod/App/user", "password": "op://prod/app/password"}
     assert Parent(hooks, {"data": data}).sync().data == {"user": "2", "password": "2"}
 

@@ -3,7 +3,11 @@
 import pytest
 
 from ophooks.base import metadata_keys
+from ophooks.base.problems import Problem, Reason
 from ophooks.commands.demo.connect import Fault
+from ophooks.secrets import status
+from tests.quick.helpers.harness import START
+from tests.quick.helpers.plans import OUTAGE, edited, item, plan, request, secret_of, values
 from tests.support.api import encode
 
 BAD_SPECS = [
@@ -20,6 +24,44 @@ BAD_SPECS = [
 
 def states(answer):
     return [(one["type"], one["status"]) for one in answer.status["conditions"]]
+
+
+ITEM = item()
+OURS, NEWER = secret_of(ITEM), values({"key": "two"}, version=2)
+TYPO = Problem(Reason.ITEM_NOT_FOUND, "There is none.")
+ELSEWHERE = item(spec={"itemPath": "vaults/Prod/items/Typo"})
+
+
+@pytest.mark.parametrize(
+    ("parent", "live", "resolved", "ready", "synced", "reason"),
+    [
+        (ITEM, None, None, "Unknown", "Unknown", "Writing"),
+        (ITEM, None, OUTAGE, "Unknown", "False", "Unreachable"),
+        (ITEM, None, TYPO, "False", "False", "ItemNotFound"),
+        (ITEM, OURS, None, "True", "True", "Synced"),
+        (ITEM, OURS, NEWER, "True", "Unknown", "Writing"),
+        (ITEM, OURS, OUTAGE, "True", "False", "Unreachable"),
+        (ELSEWHERE, OURS, TYPO, "False", "False", "ItemNotFound"),
+        (ITEM, edited(OURS, immutable=True), None, "True", "True", "Synced"),
+        (ITEM, edited(OURS, immutable=True), NEWER, "True", "False", "SecretImmutable"),
+        (
+            ITEM,
+            edited(OURS, metadata={"deletionTimestamp": "2025"}),
+            None,
+            "False",
+            "False",
+            "SecretTerminating",
+        ),
+        (item(spec={"suspend": True}), OURS, OUTAGE, "True", "Unknown", "Suspended"),
+        (item(spec={"updates": "Once"}), OURS, NEWER, "True", "True", "LeftToOthers"),
+        (item(spec={"secret": {"onDelete": "Keep"}}), OURS, None, "False", "True", "Synced"),
+    ],
+)
+def test_the_conditions_follow_from_the_plan(parent, live, resolved, ready, synced, reason):
+    built = status.build(parent, request(parent), plan(parent, live, resolved), START)
+    first, second = built["conditions"][:2]
+    assert (first["type"], first["status"]) == ("Ready", ready)
+    assert (second["type"], second["status"], second["reason"]) == ("Synced", synced, reason)
 
 
 def test_ready_is_unknown_until_the_secret_has_been_observed(hooks):
@@ -61,11 +103,11 @@ def test_a_new_path_with_a_typo_is_not_ready_and_keeps_the_secret(hooks):
     assert (answer.outcome, answer.data) == (("False", "ItemNotFound"), {"key": "one"})
 
 
-@pytest.mark.parametrize("status", [401, 403, 404, 500])
-def test_an_outage_is_unknown_without_a_secret_and_ready_with_one(hooks, status):
+@pytest.mark.parametrize("code", [401, 403, 404, 500])
+def test_an_outage_is_unknown_without_a_secret_and_ready_with_one(hooks, code):
     hooks.synced()
     hooks.ask(name="new")
-    hooks.connect.misbehave(Fault(status))
+    hooks.connect.misbehave(Fault(code))
     hooks.age_caches()
     assert states(hooks.sync("new")) == [("Ready", "Unknown"), ("Synced", "False")]
     assert states(hooks.sync("app")) == [("Ready", "True"), ("Synced", "False")]
@@ -100,22 +142,6 @@ def test_a_spec_that_cannot_work_is_stalled_until_it_is_fixed(hooks, patch, reas
     assert states(hooks.settle()) == [("Ready", "True"), ("Synced", "True")]
 
 
-def test_an_immutable_secret_is_reported_only_when_its_data_should_change(hooks):
-    item_id = hooks.synced()
-    hooks.edit_secret(immutable=True)
-    assert hooks.sync().outcome == ("True", "Synced")
-    hooks.account.edit(item_id, {"key": "two"})
-    hooks.age_caches()
-    answer = hooks.sync()
-    assert (answer.outcome, answer.data) == (("True", "SecretImmutable"), {"key": "one"})
-
-
-def test_a_secret_that_is_being_deleted_is_not_ready(hooks):
-    hooks.synced()
-    hooks.edit_secret(metadata={"deletionTimestamp": "2025-01-01T00:00:00Z"})
-    assert hooks.sync().outcome == ("False", "SecretTerminating")
-
-
 def test_neither_time_nor_a_restart_nor_another_writer_changes_an_answer(hooks):
     hooks.synced(attach={"file": b"content"})
     before = hooks.sync().body
@@ -132,9 +158,9 @@ def test_a_transition_time_moves_only_when_its_status_flips(hooks):
         return [one["lastTransitionTime"] for one in hooks.settle().status["conditions"]]
 
     hooks.synced()
-    for status in (500, 401):
+    for code in (500, 401):
         hooks.connect.behave()
-        hooks.connect.misbehave(Fault(status))
+        hooks.connect.misbehave(Fault(code))
         hooks.clock.advance(60)
         assert times() == ["2025-01-01T00:00:00Z", "2025-01-01T00:01:00Z"]
 

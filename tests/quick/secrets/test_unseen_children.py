@@ -55,6 +55,6 @@ def test_the_controller_of_a_shared_secret_is_synced_again_soon_until_it_is_alon
 
 
 def test_many_new_parents_share_a_rate_and_delay_no_poll():
-    retries = Retries(600)
+    retries = Retries(600, lambda: 0)
     waits = [retries.until_seen(str(uid)) for uid in range(1001)]
     assert (waits[0], waits[-1], retries.poll("merged")) == (10, 100, 10)

@@ -32,7 +32,9 @@ def health(hooks):
 
 
 def sync(hooks, parent):
-    return hooks.metacontroller.sync(hooks.cluster.get(Address.of(Resource(parent)))).json
+    return hooks.metacontroller.sync(
+        hooks.cluster.get(Address.from_resource(Resource(parent)))
+    ).json
 
 
 def parents(hooks, path):

@@ -5,7 +5,7 @@ from functools import partial
 
 from ophooks.base.metadata_keys import ALLOW_MERGE, RECORD
 from ophooks.kube.objects import Secret
-from ophooks.secrets import writers
+from ophooks.secrets import records
 from tests.soak import vaults
 from tests.soak.history import Violation
 from tests.soak.parts import Part
@@ -104,7 +104,7 @@ class Soak(Part):
 
     def _has_merged(self, name):
         secret = Secret(self.call(partial(self.api.get, "Secret", SHARED)))
-        return any(name in record.keys for record in writers.others(secret))
+        return any(name in record.keys for record in records.others(secret))
 
     def _toggle_suspend(self, name):
         self.suspended ^= {name}

@@ -70,7 +70,7 @@ def doctor(
     facts = reader.facts(datetime.now(UTC), gather.probe(os.environ))
     if paths:
         facts = replace(
-            facts, previews=list(Previewer(client, Survey(facts), os.environ).of(paths))
+            facts, previews=list(Previewer(client, Survey(facts), os.environ).previews(paths))
         )
     result = report.run_checks(facts, context, report.MANIFESTS if output == "script" else "")
     if output == "script":

@@ -7,7 +7,7 @@ from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Changes, OwnerReference, Resource, Secret, section
 from ophooks.resources.requests import Mode, SecretRequest
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 MANAGED_LABEL = "reconcile.external-secrets.io/managed"
 
@@ -52,7 +52,7 @@ def handover(secret: Secret, request: SecretRequest, copying: Copying) -> Json:
         return {}
     labels, annotations = (_copied(secret, name, copying) for name in ("labels", "annotations"))
     if request.target.mode is Mode.MERGE:
-        if not writers.allows_merge(secret):
+        if not records.allows_merge(secret):
             annotations[metadata_keys.ALLOW_MERGE] = "true"
     elif not secret.annotations.keys() & {metadata_keys.RECORD, metadata_keys.ADOPT}:
         annotations[metadata_keys.ADOPT] = request.parent.reference

@@ -16,7 +16,7 @@ from ophooks.kube.cluster import Address, Cluster, ClusterError
 from ophooks.kube.objects import Resource, Secret
 from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 
 class Previewer:
@@ -33,7 +33,7 @@ class Previewer:
         for secret in survey.secrets.values():
             self._by_name.setdefault(secret.name, []).append(secret)
 
-    def of(self, paths: Sequence[str]) -> Iterator[Preview]:
+    def previews(self, paths: Sequence[str]) -> Iterator[Preview]:
         for source in files.gather(tuple(paths), (), repository=False):
             reviewed = review.review_file(source, self._vault.settings.copying, self._namespace)
             for remark in dict.fromkeys(reviewed.report.remarks):
@@ -41,9 +41,11 @@ class Previewer:
                     yield Preview(f"{source.name}:{remark.line or 1}", problem=remark.message)
             for manifest, request in reviewed.requests:
                 if kinds.kind_of(manifest.typed):
-                    yield from self._previews(f"{source.name}:{manifest.line}", manifest, request)
+                    yield from self._of_manifest(
+                        f"{source.name}:{manifest.line}", manifest, request
+                    )
 
-    def _previews(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
+    def _of_manifest(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
         try:
             for namespace in self._namespaces(manifest, request):
                 if self._namespace in ("", namespace):
@@ -65,7 +67,7 @@ class Previewer:
             secret.namespace
             for secret in self._by_name.get(request.target.name, [])
             if request.parent.name in external_secrets.writers_of(secret)
-            or request.parent.reference in (record.parent for record in writers.records_of(secret))
+            or request.parent.reference in (record.parent for record in records.read_all(secret))
         )
         if len(namespaces) != 1:
             rivals = f", and fits Secrets in {listed(namespaces)}" if namespaces else ""

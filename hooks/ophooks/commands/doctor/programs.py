@@ -11,7 +11,7 @@ from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.commands.doctor.facts import dig
 from ophooks.kube.objects import Resource, section
-from ophooks.resources import reported_status
+from ophooks.resources import requests
 
 # The last names of other programs' images.
 ESO = "external-secrets"
@@ -62,7 +62,7 @@ class Program:
 
     @property
     def available_since(self) -> datetime | None:
-        available = reported_status.read(self.workload).conditions.get("Available")
+        available = requests.reported_status(self.workload).conditions.get("Available")
         since = available.since if available and available.status == "True" else None
         return datetime.fromisoformat(since) if since else None
 

@@ -8,7 +8,7 @@ from ophooks.commands.doctor.survey import Survey, is_by_operator
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import records, writers
+from ophooks.secrets import records
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def build(survey: Survey) -> list[MapEntry]:
 
 def _origins(secret: Secret | None, requests: list[SecretRequest]) -> Iterator[_Origin]:
     """Yield an origin for each record of a Secret, or else what requests and annotations tell."""
-    if secret and (recorded := writers.records_of(secret)):
+    if secret and (recorded := records.read_all(secret)):
         for record in recorded:
             yield "ophooks", record.parent, tuple(_item(*entry) for entry in record.items.items())
         return

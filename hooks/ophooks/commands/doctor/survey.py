@@ -23,11 +23,10 @@ from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
-from ophooks.resources import kinds, reported_status, workload_spec
-from ophooks.resources.reported_status import Condition
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources import kinds, requests, workload_spec
+from ophooks.resources.requests import Condition, SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
-from ophooks.secrets import nudges, records, writers
+from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
 
 
@@ -89,7 +88,7 @@ class Survey:
         if self.controllers or self.facts.knows(*CONTROLLERS):
             return bool(self.controllers)
         has_status = any(map(has_our_status, self.facts.in_scope(ITEM)))
-        return has_status or any(map(writers.records_of, self.secrets.values()))
+        return has_status or any(map(records.read_all, self.secrets.values()))
 
     def is_served(self, namespace: str) -> bool:
         return self.is_installed and (self.service is None or self.service.serves(namespace))
@@ -209,16 +208,16 @@ class Survey:
 
 def condition(parent: Resource, name: str) -> Condition:
     """Return one condition of a status, or a blank one if it is absent."""
-    return reported_status.read(parent).conditions.get(name) or Condition(name, "", "", "")
+    return requests.reported_status(parent).conditions.get(name) or Condition(name, "", "", "")
 
 
 def has_our_status(parent: Resource) -> bool:
-    return "Synced" in reported_status.read(parent).conditions
+    return "Synced" in requests.reported_status(parent).conditions
 
 
 def is_answered(parent: Resource) -> bool:
     """Whether a hook has written a status for the present spec."""
-    observed = reported_status.read(parent).observed_generation
+    observed = requests.reported_status(parent).observed_generation
     return has_our_status(parent) and observed == parent.generation
 
 

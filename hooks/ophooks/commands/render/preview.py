@@ -1,23 +1,21 @@
 """Work out the Secret that a request would give, with the hooks' own reader and planner."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from ophooks import settings
-from ophooks.base import problems
+from ophooks.base.formats import Keyring
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, Remedy
-from ophooks.base.seals import Keyring
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.commands.render import samples, vault_files
 from ophooks.commands.validate.parse_manifest import item_body
 from ophooks.commands.validate.review import Review
-from ophooks.generate import plan_annotated, plan_values
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource
+from ophooks.generate.resolve import composed
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lists, lookup
 from ophooks.onepassword.catalog import Catalog
@@ -25,19 +23,15 @@ from ophooks.onepassword.fetcher import GIVE_UP_SECONDS
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.policy import PolicyFile
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Source, Updates
-from ophooks.secrets import plan_owned, writers
+from ophooks.secrets import reconcile, records, resolve
 from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.item_reader import ItemReader
-from ophooks.secrets.plans import Observed, Plan, Requested
+from ophooks.secrets.plans import Observed, Plan
 from ophooks.server import wiring
 from ophooks.settings import Connect, Settings, Tokens
-from ophooks.templates import recipes
 from ophooks.templates.placeholders import Template
 from ophooks.templates.recipes import ItemValues, Recipe, Renderer
-
-log = logging.getLogger(__name__)
 
 SET_CREDENTIALS = "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
 
@@ -85,49 +79,26 @@ def plan_secret(
 ) -> Plan:
     """Return what the hooks would do to `live`. A generator keeps the values of `held`, if given.
 
-    This is the commands' only call of the planner. It writes nothing, so it ignores spec.store.
+    It writes nothing, so it ignores spec.store.
     """
-    target = request.target
-    live = writers.view(live, target.writer) if live else None
-    values: ResolvedData | Problem
-    try:
+    target, now = request.target, datetime.now(UTC)
+    live = records.view(live, target.record_id) if live else None
+    observed = Observed(request.parent, vault.keyring, now, lifecycle=target, live=live)
+
+    def read() -> ResolvedData:
         reader = vault.reader(request, held or live)
-        values = reader.with_origins(_values(request, reader, held or live, vault.keyring))
+        if request.source.is_recoverable:
+            values = reader.values()
+        else:
+            randomness = SystemRandomSource(RsaKeys(), request.parent.namespace)
+            values = composed(request, held or live, reader, randomness, vault.keyring, now)
         if vault.is_snapshot and request.source.paths:
             values = replace(values, data=dict.fromkeys(values.data, vault_files.STAND_IN))
-    except Problem as problem:
-        values = problem
-    except AskAgain:
-        raise
-    except Exception as error:
-        log.exception("Fetching met a bug")
-        values = problems.internal(error)
-    observed = Observed(request.parent, live=live, lifecycle=target, writer=target.writer)
-    return plan_owned.plan(Requested(request, values), observed, vault.keyring)
+        return reader.with_origins(values)
 
-
-def _values(
-    request: SecretRequest, reader: ItemReader, held: Secret | None, keyring: Keyring
-) -> ResolvedData:
-    source, address, now = request.source, request.address, datetime.now(UTC)
-    if not isinstance(source, GeneratedSource):
-        return reader.with_items(
-            lambda items: items.with_versions(recipes.compose(source.recipe, items, address))
-        )
-    randomness = SystemRandomSource(RsaKeys(), request.parent.namespace)
-    if held and isinstance(source, AnnotatedSource):
-        return plan_annotated.values(source, held, randomness, now)
-
-    def generate(items: ItemValues) -> ResolvedData:
-        recipe = source.recipe or Recipe()
-        for reference in recipe.references:
-            if reference.paths:
-                items.value(reference)  # As in the hook, a missing field is the first fault.
-        made = plan_values.values(request, source.generator, held, randomness, keyring, now)
-        rendered = recipes.compose(recipe, items, address, made.data)
-        return items.with_versions(replace(made, data={**made.data, **rendered.data}))
-
-    return reader.with_items(generate)
+    planner = reconcile.planner_for(target)
+    plan = planner.without_values(request, observed)
+    return plan or planner.with_values(request, resolve.or_problem(read, request), observed)
 
 
 def preview(
@@ -188,7 +159,7 @@ def _for_empty_cluster(request: SecretRequest) -> SecretRequest:
         paths = source.recipe.paths if source.recipe else ()
         source = replace(source, paths=paths, generator=replace(source.generator, store=None))
     if not isinstance(request.parent, Secret):
-        target = replace(target, mode=Mode.OWN, writer="", updates=Updates.ALWAYS)
+        target = replace(target, mode=Mode.OWN, record_id="", updates=Updates.ALWAYS)
     return replace(request, source=source, target=target)
 
 

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Json
+from ophooks.base.formats import Json, present
 from ophooks.commands.inputs import trees
 from ophooks.commands.render import samples
 from ophooks.kube.objects import Secret, encoded, only
-from ophooks.resources.manifests import present
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets.desired_secrets import DesiredSecret
 
@@ -60,7 +59,7 @@ def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool
         manifest, Dumper=_SecretDumper, sort_keys=False, allow_unicode=True, width=math.inf
     )
     warning = "# Do not apply this: its generated values are samples.\n" if sample_keys else ""
-    if request.target.writer and not isinstance(request.parent, Secret):
+    if request.target.record_id and not isinstance(request.parent, Secret):
         warning += "# Do not apply this: these keys are merged into a Secret that has others.\n"
     return f"---\n{warning}{text}"
 

@@ -56,7 +56,7 @@ def drop_rivals(requests: Requests) -> tuple[Requests, list[Diagnostic]]:
         if request.parent is not last[request.parent.namespace, request.parent.reference]:
             continue
         # None is the whole Secret. Manifests that merge share the Secret, but no key.
-        claims = [*([] if request.target.writer else [None]), *sorted(request.source.named_keys)]
+        claims = [*([] if request.target.record_id else [None]), *sorted(request.source.named_keys)]
         holders = [first.setdefault((request.address, key), (manifest, request)) for key in claims]
         for key, (earlier, rival) in zip(claims, holders, strict=True):
             if rival is not request and not _may_share(request, rival):

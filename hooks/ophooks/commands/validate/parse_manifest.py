@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ophooks.base import metadata_keys, schema
-from ophooks.base.formats import Json
+from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, REFRESH, Copying
 from ophooks.base.problems import Findings, Problem, invalid, located, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
@@ -21,9 +21,8 @@ from ophooks.commands.validate.annotations import is_near, likeness
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.kube.workloads import Workload
-from ophooks.resources import item_spec, kinds, mittwald_annotations, workload_spec
+from ophooks.resources import kinds, manifests, mittwald_annotations, workload_spec
 from ophooks.resources.generators import Generator
-from ophooks.resources.manifests import present
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import ownership
 from ophooks.templates import references
@@ -104,7 +103,7 @@ def _field_hint(manifest: Node, problem: Problem) -> str:
     kind = kinds.kind_of(manifest.typed)
     if not (kind and len(problem.where) in (1, 2)):
         return ""
-    top = schema.load(schema.of_kind(kind.api_version, kind.name))["properties"]
+    top = schema.load(schema.file_name(kind.api_version, kind.name))["properties"]
     known = section(top, str(problem.where[0]), "properties") if problem.where[1:] else top
     if not known or problem.where[-1] in known:
         return ""
@@ -120,7 +119,7 @@ def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -
     for metadata in (body.at("metadata"), body.at("spec", "secret")):
         remarks += annotations.check_keys(metadata)
     try:
-        name = schema.of_kind(kind.api_version, kind.name)
+        name = schema.file_name(kind.api_version, kind.name)
         schema.check(name, {"metadata": {}} | present(manifest.value))
         requests.append(kind.parse(Resource(_as_stored(manifest.value)), copying))
     except Problem as problem:
@@ -226,12 +225,12 @@ def _parse_secret(secret: Secret) -> list[SecretRequest]:
         raise invalid("type must be text.", "type")
     secret = Secret(secret.raw | {"data": encoded(_stated_data(secret.raw))})
     if not generates:
-        return [item_spec.parse_filled(secret)]
+        return [manifests.parse_filled(secret)]
     request = mittwald_annotations.parse(secret)
     stated = {key: value for key, value in secret.data.items() if value}
     data = secret.data | samples.for_annotations(secret) | stated
     secret = Secret(secret.raw | {"data": encoded(data)})
-    return [item_spec.parse_filled(secret) if is_filled else replace(request, parent=secret)]
+    return [manifests.parse_filled(secret) if is_filled else replace(request, parent=secret)]
 
 
 def _stated_data(raw: Json) -> dict[str, bytes]:

@@ -1,96 +1,85 @@
 """The sync hook for our custom resources: OnePasswordItems and the three generators."""
 
 import logging
+import math
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from ophooks.base import problems
 from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import MERGES_INTO
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup
-from ophooks.resources import manifests, reported_status
+from ophooks.resources import manifests, requests
 from ophooks.resources.kinds import Kind
-from ophooks.resources.requests import SecretRequest, Updates
-from ophooks.secrets import apply, observe, patches, previous, reconcile, status
-from ophooks.secrets.hooks import merged
-from ophooks.secrets.plans import Handover, Observed, Plan, Unrequested
-from ophooks.secrets.resolve import Produce
+from ophooks.resources.requests import Mode, SecretRequest, Updates
+from ophooks.secrets import observe, ownership, plan_merged, plan_owned, reconcile, status
+from ophooks.secrets.hooks import plain_secrets
+from ophooks.secrets.plans import Observed, Plan
+from ophooks.secrets.records import MergedSecret
+from ophooks.secrets.resolve import Generate
+from ophooks.sync import protocol
 from ophooks.sync.context import Context
-from ophooks.sync.protocol import CompositeRequest
 
 log = logging.getLogger(__name__)
 
 _SOONEST_RENEWAL_SECONDS = 0.2
 
 
-def sync(kind: Kind, produce: Produce, context: Context, body: Any) -> Json:
-    call = CompositeRequest.parse(body, kind.api_version, kind.name)
-    parent = call.parent
+def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = None) -> Json:
+    parent, children = protocol.manifest_and_children(body, kind)
     if not context.settings.serves(parent.namespace):
         # Any answer would write a status, and the official operator may be serving this namespace.
         raise AskAgain("not in WATCH_NAMESPACE", context.settings.polling_interval)
-    apply.drop_operator_finalizer(context, parent)
+    reconcile.drop_operator_finalizer(context, parent)
     if parent.is_terminating:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)
 
-    reported, target = reported_status.read(parent), manifests.lifecycle(parent)
-    merged.label_manifest(context, parent, target)
-    if kind.has_mittwald_status:
+    reported, target = requests.reported_status(parent), manifests.lifecycle(parent)
+    is_owner = target.mode is Mode.OWN
+    if not is_owner or MERGES_INTO in parent.labels:
+        plain_secrets.label_manifest(context, parent, target)
+    if generate:
         reported = observe.with_released_secret(context, parent, reported)
-    children = {child.name: child for child in call.children}
-    observed = Observed(
-        parent, patches.composite_mark(parent), children, reported, lifecycle=target
-    )
+    mark = ownership.composite_mark(parent)
+    observed = Observed(parent, context.keyring(), context.now(), mark, children, reported, target)
     parsed = _parse(kind, context, observed)
     request = None if isinstance(parsed, Problem) else parsed
-    previous = readopt_previous(context, observed, request)
+
+    previous, backoff = _readopt_previous(context, observed, request)
     if isinstance(parsed, Problem):
         plan = Plan(problem=parsed, live=previous)
     else:
-        plan = reconcile.requested(context, parsed, replace(observed, previous=previous), produce)
-    if target.writer and plan.problem and plan.problem.reason is Reason.CONFLICT:
-        merged.free_abandoned_keys(context, parent.namespace, target.name)
-    owned = [] if target.writer else [plan]
-    others = reconcile.other_children(context, replaced_by(plan, observed), observed, owned)
-    if previous and previous.writer:
-        intent = Unrequested(_is_in_place(plan))
-        reconcile.reconcile(context, intent, replace(observed, live=previous))
+        plan = reconcile.requested(context, parsed, replace(observed, previous=previous), generate)
+    if not is_owner and plan.problem and plan.problem.reason is Reason.CONFLICT:
+        plain_secrets.free_abandoned_keys(context, parent.namespace, target.name)
+
+    # The Secrets of earlier names go once Metacontroller has seen the new one.
+    owned, is_in_place = [plan] if is_owner else [], _is_in_place(plan)
+    is_seen = not is_owner or target.name in children
+    others = reconcile.other_children(
+        context, observed, owned, is_replaced=is_in_place and is_seen, successor=plan.live
+    )
+    if isinstance(previous, MergedSecret):
+        leave = plan_merged.unrequested(observed, previous, is_replaced=is_in_place)
+        reconcile.apply(context, replace(observed, live=previous), leave)
 
     _report_change(context, observed, request, plan)
-    context.events.warn(parent, [one for one in plan.notes if one.topic == lookup.DUPLICATE_TITLE])
-    wait = _next_sync(context, parent.uid, request, plan)
-    context.unsynced.record(parent, [plan.problem], wait)
-    if any(one.desired and one.desired.name not in children for one in owned):
+    at_most = _renews_in(context, request, plan)
+    is_left_to_others = plan.paused is Updates.ONCE and not plan.live
+    if request and (is_left_to_others or not is_owner):  # No child tells of its Secret's deletion.
+        at_most = min(at_most, context.retries.poll(parent.uid))
+    wait = reconcile.next_sync(context, parent, [plan, Plan(backoff=backoff)], at_most)
+    if plan.desired and not is_seen:
         wait = min(wait, context.retries.until_seen(parent.uid))
     return {
-        "status": status.build(parent, request, plan, context.now(), previous),
-        "children": apply.children([*owned, *others]),
+        "status": status.build(parent, request, plan, context.now(), previous, bool(generate)),
+        "children": reconcile.children([*owned, *others]),
         "resyncAfterSeconds": wait,
     }
-
-
-def readopt_previous(
-    context: Context, observed: Observed, request: SecretRequest | None
-) -> Secret | None:
-    """Give the Secrets of earlier names a lost owner or label back. Return the newest."""
-    found = [
-        reconcile.reconcile(context, Handover.RENAMED, replace(observed, live=one)).live or one
-        for one in observe.previous_secrets(context, observed, request)
-    ]
-    return max(found, key=lambda one: previous.recency(observed.parent, one), default=None)
-
-
-def replaced_by(plan: Plan, observed: Observed) -> Unrequested:
-    """Return the intent for children of earlier names. They go once the new one has been seen."""
-    is_seen = plan.desired is not None and plan.desired.name in observed.children
-    is_merged = bool(plan.live and plan.live.writer)
-    return Unrequested((is_seen or is_merged) and _is_in_place(plan), successor=plan.live)
-
-
-def _is_in_place(plan: Plan) -> bool:
-    is_sound = plan.problem is None or plan.problem.reason is Reason.IGNORED
-    return is_sound and plan.is_written and plan.paused is not Updates.SUSPENDED
 
 
 def _parse(kind: Kind, context: Context, observed: Observed) -> SecretRequest | Problem:
@@ -104,28 +93,48 @@ def _parse(kind: Kind, context: Context, observed: Observed) -> SecretRequest | 
     return replace(request, reported=observed.reported)
 
 
-def _next_sync(context: Context, uid: str, request: SecretRequest | None, plan: Plan) -> float:
-    wait = context.retries.after(uid, plan.retry_for)
-    if request and (request.target.writer or (plan.paused is Updates.ONCE and not plan.live)):
-        wait = min(wait, context.retries.poll(uid))
+def _readopt_previous(
+    context: Context, observed: Observed, request: SecretRequest | None
+) -> tuple[Secret | None, float]:
+    """Give the Secrets of earlier names a lost owner or label back.
+
+    Return the newest of them, and how long the next sync should back off.
+    """
+    secrets, backoff = [], 0.0
+    for secret in observe.previous_secrets(context, observed, request):
+        plan = plan_owned.renamed(observed, secret)
+        plan = reconcile.apply(context, replace(observed, live=secret), plan)
+        secrets.append(plan.live or secret)
+        backoff = max(backoff, plan.backoff)
+    return observe.newest(observed.parent, secrets), backoff
+
+
+def _is_in_place(plan: Plan) -> bool:
+    is_sound = plan.problem is None or plan.problem.reason is Reason.IGNORED
+    return is_sound and plan.is_written and plan.paused is not Updates.SUSPENDED
+
+
+def _renews_in(context: Context, request: SecretRequest | None, plan: Plan) -> float:
     period = request.source.renews_every if request else None
     state = plan.record.generated if plan.record else None
-    if period and state and not (plan.problem or plan.paused):
-        due_in = (state.at + period - context.now()).total_seconds()
-        return min(wait, max(due_in, _SOONEST_RENEWAL_SECONDS))
-    return wait
+    if not (period and state) or plan.problem or plan.paused:
+        return math.inf
+    return max((state.at + period - context.now()).total_seconds(), _SOONEST_RENEWAL_SECONDS)
 
 
 def _report_change(
     context: Context, observed: Observed, request: SecretRequest | None, plan: Plan
 ) -> None:
-    """Send an Event for a new failure, or log that the Secret is synced again."""
+    """Send an Event for a new failure or a duplicate title, or log that the Secret is synced."""
     synced, parent = status.synced(request, plan), observed.parent
     earlier = observed.reported.conditions.get("Synced")
-    if synced.status == "Unknown" or synced == earlier:
-        return
-    if plan.problem:
+    is_new = synced.status != "Unknown" and synced != (
+        earlier and structs.replace(earlier, since=None)
+    )
+    if is_new and plan.problem:
         context.events.warn(parent, [plan.problem], occasion=(earlier and earlier.since) or "")
-    else:
+    elif is_new:
         where = {"kind": parent.kind, "parent": parent.address, "reason": synced.reason}
         log.info(synced.message, extra=where)
+    if duplicates := [note for note in plan.notes if note.topic == lookup.DUPLICATE_TITLE]:
+        context.events.warn(parent, duplicates)

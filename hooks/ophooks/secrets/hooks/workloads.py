@@ -5,6 +5,7 @@ nothing to do with us is answered without any call.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from ophooks.base.formats import Json
@@ -12,8 +13,8 @@ from ophooks.base.metadata_keys import OPERATOR_FINALIZER
 from ophooks.base.problems import AskAgain
 from ophooks.kube.workloads import Workload
 from ophooks.resources import workload_spec
-from ophooks.secrets import apply, observe, ownership, patches, reconcile
-from ophooks.secrets.plans import Action, Handover, Observed, Plan, Unrequested
+from ophooks.secrets import observe, ownership, plan_owned, reconcile
+from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
@@ -32,13 +33,14 @@ Restart = Callable[[Context, Workload, DecoratorRequest, Collection[str]], float
 def sync(context: Context, body: Any, restart: Restart) -> Json:
     call = DecoratorRequest.parse(body)
     workload = protocol.workload(call.parent.raw)
-    mark = patches.decorator_mark(call.controller)
+    mark = ownership.decorator_mark(call.controller)
     children = {child.name: child for child in call.attachments}
+    observed = Observed(workload, context.keyring(), context.now(), mark, children)
     is_served = context.settings.serves(workload.namespace)
     if is_served and workload.is_terminating and "orphan" not in workload.finalizers:
-        _transfer_secrets(context, workload, Observed(workload, mark, children))
+        _transfer_secrets(context, workload, observed)
     if is_served:
-        workload = Workload(apply.drop_operator_finalizer(context, workload).raw)
+        workload = Workload(reconcile.drop_operator_finalizer(context, workload).raw)
     if workload.is_terminating or not is_served:
         if children:
             raise AskAgain("its Secrets stay as they are", context.settings.polling_interval)
@@ -48,19 +50,21 @@ def sync(context: Context, body: Any, restart: Restart) -> Json:
     context.events.warn(workload, parsed.problems)
     waits = [restart(context, workload, call, parsed.requests)]
 
-    observed = Observed(workload, mark, children)
-    plans = [reconcile.requested(context, one, observed) for one in parsed.requests.values()]
+    observed = replace(observed, parent=workload)
+    plans = [
+        reconcile.requested(context, request, observed) for request in parsed.requests.values()
+    ]
     for name, plan in zip(parsed.requests, plans, strict=True):
         context.events.warn(workload, plan.warnings, secret=name)
     is_replaced = not parsed.problems and all(plan.exists for plan in plans)
-    others = reconcile.other_children(context, Unrequested(is_replaced), observed, plans)
+    others = reconcile.other_children(context, observed, plans, is_replaced=is_replaced)
     context.events.warn(workload, [plan.problem for plan in others if plan.problem])
     if outcomes := [*plans, *(Plan(problem=problem) for problem in parsed.problems)]:
         waits.append(_next_sync(context, workload, outcomes))
     if any(plan.desired and plan.desired.name not in children for plan in plans):
         waits.append(context.retries.until_seen(workload.uid))
 
-    answer: Json = {"attachments": apply.children([*plans, *others])}
+    answer: Json = {"attachments": reconcile.children([*plans, *others])}
     if soonest := min(filter(None, waits), default=None):
         answer["resyncAfterSeconds"] = soonest
     return answer
@@ -72,12 +76,12 @@ def _transfer_secrets(context: Context, workload: Workload, observed: Observed) 
     if OPERATOR_FINALIZER in workload.finalizers:
         names |= dict.fromkeys(workload_spec.parse(workload).requests)
     for name in names:
-        reconcile.reconcile(context, Handover.PARENT_DELETED, observe.live(context, observed, name))
+        child = observe.live(context, observed, name)
+        reconcile.apply(context, child, plan_owned.parent_deleted(child))
 
 
 def _next_sync(context: Context, workload: Workload, plans: list[Plan]) -> float:
-    waits = [context.retries.after(workload.uid, [one for plan in plans for one in plan.retry_for])]
-    context.unsynced.record(workload, [plan.problem for plan in plans], waits[0])
+    waits = [reconcile.next_sync(context, workload, plans)]
     if any(plan.action is Action.CREATE for plan in plans):
         waits.append(_AFTER_WRITE_SECONDS)
     if any(plan.action is Action.SHARE for plan in plans):

@@ -6,7 +6,7 @@ from ophooks.base import metadata_keys
 from tests.quick.helpers.doctor_cases import MITTWALD
 from tests.quick.helpers.doctor_cluster import DoctorCluster, shipped
 
-RECORD = metadata_keys.MERGED + metadata_keys.GENERATED_WRITER
+RECORD = metadata_keys.MERGED + metadata_keys.GENERATED_RECORD_ID
 
 
 def test_each_step_from_ignored_annotations_to_served_ones():

@@ -55,7 +55,7 @@ def preview(hooks, tmp_path):
             by_kind.setdefault(raw["kind"], []).append(Resource(raw))
         environment = harness.environment(hooks.connect.server.url, **variables)
         previewer = Previewer(hooks.cluster, Survey(Facts(NOW, namespace, by_kind)), environment)
-        results = list(previewer.of([str(tmp_path)]))
+        results = list(previewer.previews([str(tmp_path)]))
         assert hooks.cluster.snapshot() == before
         assert not leaks(repr(results))
         return results

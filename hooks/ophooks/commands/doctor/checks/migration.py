@@ -15,7 +15,7 @@ from ophooks.commands.doctor.survey import Survey, is_by_operator
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, section
 from ophooks.kube.workloads import Workload
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 _STOP = "Scale it to zero, and do not uninstall it: that can delete the CRD and every Secret."
 _BY_HAND = f"remove {metadata_keys.OPERATOR_FINALIZER} from metadata.finalizers with `kubectl edit`"
@@ -235,7 +235,7 @@ def check_manifests(survey: Survey) -> Iterator[Diagnostic]:
         if external_secrets.is_owner_of(secret):
             is_left = address not in owned
         else:
-            is_unasked = address not in written and not writers.records_of(secret)
+            is_unasked = address not in written and not records.read_all(secret)
             is_left = is_unasked and external_secrets.has_written(secret)
         if is_left:
             message = "External Secrets writes it, and none of these manifests takes it over."

@@ -14,7 +14,7 @@ from ophooks.kube import workloads
 from ophooks.kube.workloads import Workload
 from ophooks.restart import following, plan_restart, reloader, windows
 from ophooks.restart.baselines import read as read_baseline
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 _HOW_TO = "docs/how-to/move-from-reloader.md"
 
@@ -179,7 +179,7 @@ def _our_secrets(survey: Survey, workload: Workload) -> Iterator[str]:
     """Yield the addresses of the workload's Secrets that ophooks writes, or would."""
     for address in survey.used_by(workload):
         secret = survey.secrets.get(address)
-        is_marked = secret and (ITEM_PATH in secret.annotations or writers.records_of(secret))
+        is_marked = secret and (ITEM_PATH in secret.annotations or records.read_all(secret))
         if is_marked or address in survey.requests:
             yield address
 

@@ -27,9 +27,9 @@ from ophooks.commands.doctor.survey import (
 )
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import lookup
-from ophooks.resources import manifests, mittwald_annotations, reported_status
+from ophooks.resources import manifests, mittwald_annotations, requests
 from ophooks.resources.requests import Mode, SecretRequest, Updates
-from ophooks.secrets import ownership, records, writers
+from ophooks.secrets import ownership, records
 
 _NO_ANSWER = "No hook has answered for this spec."
 _NOT_FETCHED = Problem(Reason.ITEM_NOT_FOUND, "Only 1Password can tell whether they are one item.")
@@ -52,7 +52,7 @@ def check_items(survey: Survey) -> Iterator[Diagnostic]:
         return
     for generator in survey.facts.in_scope(*facts.GENERATORS):
         # Only our CRDs have observedGeneration, so such a generator once had our controller.
-        was_ours = reported_status.read(generator).observed_generation is not None
+        was_ours = requests.reported_status(generator).observed_generation is not None
         if was_ours and survey.lacks_controller(generator.kind) and not generator.is_terminating:
             message = "No controller serves its kind, so nothing keeps its Secret current."
             remedy = "Enable generators in the chart or your overlay, and apply it."
@@ -69,7 +69,7 @@ def _check_status(parent: Resource) -> Iterator[Diagnostic]:
             is_meant = synced.reason == Reason.IGNORED
             message = f"Not Synced. {why}"
             yield (note if is_meant else warning)("not-synced", message, SEE_DOCS, about=parent)
-    for other in reported_status.read(parent).conditions.values():
+    for other in requests.reported_status(parent).conditions.values():
         is_warning = other.type not in ("Ready", "Synced", "Stalled") and other.status == "True"
         if is_warning and other.reason not in REPORTED_ELSEWHERE:
             yield warning("condition", f"{other.reason}: {other.message}", SEE_DOCS, about=parent)
@@ -133,7 +133,7 @@ def _check_generated(survey: Survey, secret: Secret) -> Iterator[Diagnostic]:
         message = "Its annotations give no value."
         yield error("bad-annotation", message, problem.message, about=secret)
         return
-    if not records.read(writers.view(secret, metadata_keys.GENERATED_WRITER)):
+    if not records.read(records.view(secret, metadata_keys.GENERATED_RECORD_ID)):
         message = "ophooks has not looked after its values yet."
         yield error("secret-unfilled", message, FIX_OTHERS, about=secret)
     for event in survey.warnings_about(secret):
@@ -229,18 +229,18 @@ def _left_over(survey: Survey) -> Iterator[Diagnostic]:
     targeted = set()
     for parent in survey.facts.in_scope(*facts.PARENTS):
         target = manifests.lifecycle(parent)
-        targeted.add((f"{parent.namespace}/{target.name}", target.writer))
+        targeted.add((f"{parent.namespace}/{target.name}", target.record_id))
     for address, secret in survey.secrets.items():
         is_asked = _requests_to_own(survey, address) or (address, "") in targeted
         if secret.namespace_owner and records.read(secret) and not (secret.owners or is_asked):
             message = "The Secret was kept, and nothing asks for it, so it is not updated."
             remedy = "Apply its manifest again, or delete it when it is not needed."
             yield note("secret-kept", message, remedy, about=secret)
-        for view in writers.views(secret):
+        for view in records.views(secret):
             record = records.read(view)
-            if not (record and view.writer) or (address, view.writer) in targeted:
+            if not (record and records.id_of(view)) or (address, records.id_of(view)) in targeted:
                 continue
-            keys = writers.own_keys(view, record)
+            keys = records.own_keys(view, record)
             if keys and record.parent.partition("/")[0] in facts.PARENTS:
                 message = f"{record.parent} merged {listed(keys)} into it, and no longer does."
                 remedy = "Apply that manifest again, or remove the keys when they are not needed."

@@ -20,7 +20,7 @@ from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import times
-from ophooks.secrets import writers
+from ophooks.secrets import records
 
 
 def check_annotations(survey: Survey) -> Iterator[Diagnostic]:
@@ -105,7 +105,7 @@ def _missing(survey: Survey, workload: Workload) -> Iterator[Diagnostic]:
 
 def _key_names(secret: Secret) -> set[str]:
     """Return a Secret's keys as its records and managedFields show them. No data was read."""
-    current = (record for record in writers.records_of(secret) if not record.is_paused)
+    current = (record for record in records.read_all(secret) if not record.is_paused)
     return {key for record in current for key in record.keys} | {
         field.removeprefix("f:")
         for entry in secret.managed_fields

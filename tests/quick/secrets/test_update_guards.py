@@ -6,6 +6,7 @@ import pytest
 import trustme
 
 from tests.quick.helpers.custom_resources import Parent, message
+from tests.quick.helpers.plans import item, plan, reason, secret_of, values
 from tests.support import ssh
 from tests.support.api import data
 
@@ -20,6 +21,11 @@ def pair():
 
 
 FIRST, SECOND = pair(), pair()
+
+
+def after_edit(secret_type, first, edit):
+    parent = item(type=secret_type)
+    return plan(parent, secret_of(parent, resolved=values(first)), values(first | edit, version=2))
 
 
 def updated(hooks, item_id, values, **raw):
@@ -61,32 +67,31 @@ def updated(hooks, item_id, values, **raw):
     ],
     ids=range(11),
 )
-def test_valid_data_is_held_against_invalid_data(hooks, secret_type, good, bad, cause):
-    item_id = hooks.synced(good, type=secret_type)
-    answer = updated(hooks, item_id, bad)
-    assert (answer.outcome, data(hooks.secret())) == (("True", "InvalidValue"), good)
-    assert cause in message(answer)
-    assert updated(hooks, item_id, good | {"more": "1"}).outcome == ("True", "Synced")
+def test_valid_data_is_held_against_invalid_data(secret_type, good, bad, cause):
+    planned = after_edit(secret_type, good, bad)
+    assert (reason(planned), planned.desired.data) == ("InvalidValue", values(good).data)
+    assert cause in planned.problem.message
+    assert reason(after_edit(secret_type, good, {"more": "1"})) is None
 
 
 def test_a_pair_that_is_replaced_in_two_edits_arrives_whole(hooks):
     item_id = hooks.synced(FIRST, type=TLS)
-    assert updated(hooks, item_id, {"tls.crt": SECOND["tls.crt"]}).data == FIRST
+    answer = updated(hooks, item_id, {"tls.crt": SECOND["tls.crt"]})
+    assert (answer.outcome, answer.data) == (("True", "InvalidValue"), FIRST)
     assert updated(hooks, item_id, {"tls.key": SECOND["tls.key"]}).data == SECOND
 
 
-def test_a_key_in_openssh_form_replaces_one_in_pem_form(hooks, tmp_path):
-    item_id = hooks.synced({"ssh-privatekey": FIRST["tls.key"]}, type="kubernetes.io/ssh-auth")
+def test_a_key_in_openssh_form_replaces_one_in_pem_form(tmp_path):
     new = {"ssh-privatekey": ssh.new_key(tmp_path / "key", "-t", "ed25519").decode()}
-    assert updated(hooks, item_id, new).data == new
+    planned = after_edit("kubernetes.io/ssh-auth", {"ssh-privatekey": FIRST["tls.key"]}, new)
+    assert planned.desired.data == values(new).data
 
 
 @pytest.mark.parametrize(
     ("secret_type", "first"), [(TLS, dict.fromkeys(FIRST, "x")), ("Opaque", FIRST)]
 )
-def test_data_that_was_not_valid_or_has_no_type_is_not_held(hooks, secret_type, first):
-    item_id = hooks.synced(first, type=secret_type)
-    assert updated(hooks, item_id, {"tls.key": "text"}).data["tls.key"] == "text"
+def test_data_that_was_not_valid_or_has_no_type_is_not_held(secret_type, first):
+    assert after_edit(secret_type, first, {"tls.key": "text"}).desired.data["tls.key"] == b"text"
 
 
 @pytest.mark.parametrize("edit", [{"tls.key": "text"}, dict.fromkeys(FIRST)], ids=["text", "empty"])
