@@ -17,11 +17,11 @@ import psutil
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from ophooks.commands.demo.account import Account
-from ophooks.commands.demo.connect import ConnectStandIn, Fault
 from ophooks.commands.demo.loopback import free_port
 from ophooks.onepassword.lists import TICK_SECONDS
 from tests.support import files, install
+from tests.support.account import Account
+from tests.support.connect import ConnectStandIn, Fault
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 

@@ -10,9 +10,9 @@ import tempfile
 import threading
 from pathlib import Path
 
-from ophooks.commands.demo.service import ServiceProcess
 from tests.support import files
 from tests.support.api import data
+from tests.support.service import ServiceProcess
 
 
 def run_job(plane, pod):

@@ -8,13 +8,12 @@ import tempfile
 from pathlib import Path
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo import account
 from ophooks.kube.objects import Resource
 from tests.cluster.rollouts import ON
 from tests.cluster.stack import Stack
 from tests.cluster.tenant import ITEM
 from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE
-from tests.support import files, pods
+from tests.support import account, files, pods
 from tests.support.api import encode
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from ophooks.commands.demo.account import Account
-from ophooks.commands.demo.connect import ConnectStandIn
 from tests.support import install
+from tests.support.account import Account
 from tests.support.balancer import Balancer
+from tests.support.connect import ConnectStandIn
 
 # Short, so that tests need not wait. Where the speed must come from elsewhere, a test sets an hour.
 DEFAULTS = {"POLLING_INTERVAL": "2"}

@@ -6,7 +6,6 @@ import time
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Resource
 from ophooks.secrets import nudges
 from tests.cluster.rollouts import Rollouts
@@ -16,6 +15,7 @@ from tests.quick.helpers.fake_cluster import merged
 from tests.support import files, pods
 from tests.support.api import data, encode
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 FAULTS = [

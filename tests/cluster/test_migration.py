@@ -3,7 +3,6 @@
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from tests.cluster import migration_guide, official_operator, own_cluster
 from tests.cluster.sample_app import READERS, SampleApp
 from tests.cluster.stack import NO_POLLING
@@ -11,6 +10,7 @@ from tests.cluster.strategies import STRATEGIES
 from tests.cluster.tenant import ITEM, Tenant
 from tests.support import files, pods
 from tests.support.api import data
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 ONCE = {"web": 1, "first": 1, "second": 1}

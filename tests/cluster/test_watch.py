@@ -3,11 +3,11 @@
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.support.api import data
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.settings(**NO_POLLING)

@@ -6,8 +6,6 @@ import json
 import pytest
 
 from ophooks.base.metadata_keys import PUSH_TO, TAKEN_AT
-from ophooks.commands.demo.account import Account
-from ophooks.commands.demo.connect import ConnectStandIn, Fault
 from ophooks.kube.objects import Secret, encoded
 from ophooks.push import write_records
 from tests.cluster import own_cluster
@@ -15,8 +13,10 @@ from tests.cluster.stack import NO_POLLING
 from tests.cluster.strategies import dynamic_only
 from tests.cluster.tenant import Tenant
 from tests.support import files, install
+from tests.support.account import Account
 from tests.support.api import raw_data
 from tests.support.certificates import certificate
+from tests.support.connect import ConnectStandIn, Fault
 from tests.support.waiting import eventually
 
 WRITES = {"ALLOW_WRITES": "true", "MAX_READ_LAG": "1"} | NO_POLLING

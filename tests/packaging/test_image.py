@@ -9,15 +9,16 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from ophooks.commands.demo import account
-from ophooks.commands.demo.connect import ConnectStandIn
-from ophooks.commands.demo.loopback import LoopbackServer, Reply, free_port
-from ophooks.commands.demo.service import write_kubeconfig
+from ophooks.commands.demo.loopback import Reply, free_port
 from tests.packaging import dockerfile
 from tests.packaging.tools import run
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN, SYNC, environment, manifest
+from tests.support import account
 from tests.support.api import data
+from tests.support.connect import ConnectStandIn
 from tests.support.files import ROOT
+from tests.support.loopback import LoopbackServer
+from tests.support.service import write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
 BASE = re.compile(r"python:(3\.\d+)\.\d+-slim-trixie@sha256:[0-9a-f]{64}")

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from ophooks.commands.demo.connect import Fault
+from tests.support.connect import Fault
 
 # In a second. With fewer parents, each is hit more often.
 _USER_ACTIONS = 6

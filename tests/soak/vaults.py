@@ -6,7 +6,7 @@ A rotation makes a new edition. A save with equal data makes only a new version.
 import copy
 import re
 
-from ophooks.commands.demo.account import Account
+from tests.support.account import Account
 from tests.support.canary import CANARY
 
 VAULTS = ("North", "South", "West")

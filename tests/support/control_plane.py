@@ -14,9 +14,9 @@ import urllib3
 import yaml
 
 from ophooks.commands.demo.loopback import free_port
-from ophooks.commands.demo.service import write_kubeconfig
 from tests.support import files
 from tests.support.api import Api, ApiError
+from tests.support.service import write_kubeconfig
 from tests.support.waiting import eventually
 
 SERVICE_USER = "system:serviceaccount:ophooks:ophooks"

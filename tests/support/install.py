@@ -2,9 +2,9 @@
 
 import yaml
 
-from ophooks.commands.demo.service import ServiceProcess
 from tests.support import files
 from tests.support.api import encode
+from tests.support.service import ServiceProcess
 
 CONTROLLERS = ("CompositeController", "DecoratorController")
 

@@ -4,10 +4,10 @@ import subprocess
 
 import urllib3
 
-from ophooks.commands.demo.service import ServiceProcess
 from tests.cluster.stack import REPLICAS
 from tests.cluster.upgrade.scenario import HOOK_TOKEN
 from tests.support import install
+from tests.support.service import ServiceProcess
 from tests.support.waiting import eventually
 
 

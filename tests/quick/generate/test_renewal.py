@@ -8,7 +8,6 @@ from datetime import timedelta
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.generators import (
     PASSWORD,
@@ -22,6 +21,7 @@ from tests.quick.helpers.generators import (
     texts,
 )
 from tests.quick.helpers.harness import START
+from tests.support.connect import Fault
 
 FORCED, HOURLY = {"forceRegenerate": True}, {"rotateEvery": "1h"}
 

@@ -4,13 +4,13 @@ import pytest
 
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Problem
-from ophooks.commands.demo.account import Account
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import lookup
 from ophooks.onepassword.connect import replies
 from ophooks.resources import manifests
 from ophooks.templates import recipes
 from tests.quick.helpers.harness import manifest
+from tests.support.account import Account
 
 
 def parse(spec):

@@ -6,8 +6,6 @@ Nothing here acts by itself. A test makes each call, and says when an answer is 
 from datetime import UTC, datetime, timedelta
 
 from ophooks import settings
-from ophooks.commands.demo.account import Account
-from ophooks.commands.demo.connect import ConnectStandIn
 from ophooks.kube.cluster import Address
 from ophooks.onepassword import lists
 from ophooks.onepassword.catalog import Catalog
@@ -18,7 +16,9 @@ from ophooks.sync.context import Context
 from tests.quick.helpers.fake_cluster import FakeCluster, merged
 from tests.quick.helpers.fake_metacontroller import FakeMetacontroller
 from tests.support import pods
+from tests.support.account import Account
 from tests.support.api import data, encode, raw_data
+from tests.support.connect import ConnectStandIn
 from tests.support.scraping import Scrape
 from tests.support.waiting import WAIT_TIMEOUT
 

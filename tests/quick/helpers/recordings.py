@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ophooks.commands.demo import account
+from tests.support import account
 
 STRATEGIES = ("server-side-apply", "dynamic-apply")
 NAMES = ("first-sync", "steady", "migration", "deletion", "workload", "plain-secret")

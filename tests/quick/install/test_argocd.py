@@ -8,10 +8,10 @@ import yaml
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Reason, Remedy
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import Address
 from tests.quick.helpers.harness import NAMESPACE, manifest
 from tests.support import chart, clients, files
+from tests.support.connect import Fault
 
 FOLDER = files.ROOT / "examples/argocd"
 SETTINGS = yaml.safe_load((FOLDER / "argocd-cm.yaml").read_text())["data"]

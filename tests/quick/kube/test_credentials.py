@@ -12,7 +12,7 @@ import pytest
 import trustme
 from kubernetes.config import incluster_config
 
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
@@ -20,6 +20,7 @@ from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import wiring
 from ophooks.settings import SettingError, load
 from tests.support.certificates import minimal_authority
+from tests.support.loopback import LoopbackServer
 
 AUTHORITY = trustme.CA()
 CLIENT = AUTHORITY.issue_cert("client")

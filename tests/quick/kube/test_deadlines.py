@@ -6,14 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from ophooks.base.problems import AskAgain
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
-from ophooks.commands.demo.service import write_kubeconfig
+from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
 from ophooks.kube.client import ApiClient, deadline
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import app
 from tests.quick.helpers.harness import SYNC
 from tests.support import files
+from tests.support.loopback import LoopbackServer
+from tests.support.service import write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
 

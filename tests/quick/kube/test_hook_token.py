@@ -4,8 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from ophooks import cli
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
-from ophooks.commands.demo.service import write_kubeconfig
+from ophooks.commands.demo.loopback import Reply
+from tests.support.loopback import LoopbackServer
+from tests.support.service import write_kubeconfig
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 import pytest
 
 from ophooks.base.problems import AskAgain, Outdated
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
-from ophooks.commands.demo.service import write_kubeconfig
+from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import ClusterError, Forbidden
 from ophooks.kube.objects import Resource
+from tests.support.loopback import LoopbackServer
+from tests.support.service import write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT
 
 METADATA = {"name": "app", "namespace": "shop", "uid": "1", "resourceVersion": "7"}

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.onepassword import fetcher
 from ophooks.onepassword.connect.client import ConnectClient
 from ophooks.watch import hook as watcher
@@ -13,6 +12,7 @@ from tests.quick.helpers import recordings
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.watching import many, run
 from tests.support.api import data
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 

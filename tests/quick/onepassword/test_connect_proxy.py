@@ -4,8 +4,9 @@ from urllib.request import getproxies
 
 import pytest
 
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.loopback import Reply
 from tests.quick.helpers.harness import connect_client
+from tests.support.loopback import LoopbackServer
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """What syncs cost in requests to Connect."""
 
 from ophooks.base.backoff import TokenBucket
-from ophooks.commands.demo.connect import Fault
+from tests.support.connect import Fault
 
 
 def counts(hooks):

@@ -5,7 +5,6 @@ import random
 import pytest
 
 from ophooks.base.metadata_keys import REFRESH, WRITTEN
-from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers.generators import PASSWORD
 from tests.quick.helpers.writing import (
     WRITES,
@@ -16,6 +15,7 @@ from tests.quick.helpers.writing import (
     items,
     messages,
 )
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 

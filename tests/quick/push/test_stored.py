@@ -3,7 +3,6 @@
 import pytest
 
 from ophooks.base.metadata_keys import ALLOW_MERGE, IGNORE_TAG, PREFER, WRITE_TAG, WRITTEN
-from ophooks.commands.demo.connect import Fault
 from ophooks.generate.randomness import SystemRandomSource
 from ophooks.kube.objects import Secret
 from ophooks.resources.generators import KeyRule, digest
@@ -21,6 +20,7 @@ from tests.quick.helpers.writing import (
     messages,
 )
 from tests.support.api import encode
+from tests.support.connect import Fault
 
 SYNCED = ("True", "Synced")
 SPECS = {

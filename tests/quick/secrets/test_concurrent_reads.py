@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from ophooks.commands.demo.connect import Fault
 from ophooks.onepassword.connect.client import ConnectClient
 from ophooks.secrets.item_reader import MAX_CONCURRENT
 from tests.quick.helpers.custom_resources import Parent
+from tests.support.connect import Fault
 from tests.support.waiting import WAIT_TIMEOUT
 
 

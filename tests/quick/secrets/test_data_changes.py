@@ -5,12 +5,12 @@ import logging
 import pytest
 
 from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import Address
 from tests.quick.helpers.generators import made
 from tests.quick.helpers.harness import NAMESPACE
 from tests.support.api import encode
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 
 PATH = "vaults/Prod/items/App"
 ROTATED = f'"key", "new" changed in the Secret "app". "{PATH}" went from version 1 to 2.'

@@ -7,13 +7,13 @@ import pytest
 
 from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
 from ophooks.base.problems import AskAgain
-from ophooks.commands.demo.connect import Fault
 from ophooks.generate import randomness
 from ophooks.generate.randomness import RsaKeys
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import fetcher
 from ophooks.secrets import reconcile
 from tests.quick.helpers.custom_resources import Parent
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 PAIR = {ITEM_PATH: "vaults/Prod/items/App", ITEM_NAME: "app"}

@@ -7,7 +7,6 @@ import random
 import pytest
 
 from ophooks.base import schema
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import keys
 from ophooks.onepassword.connect import replies
@@ -16,6 +15,7 @@ from ophooks.server.logs import JsonFormatter
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN
 from tests.quick.helpers.mutations import mutated
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 
 
 @pytest.fixture

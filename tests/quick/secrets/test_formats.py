@@ -6,13 +6,13 @@ import pytest
 
 from ophooks.base import formats
 from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, FILLED, ITEM_NAME, ITEM_PATH, RECORD
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import Address
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.harness import NAMESPACE
 from tests.support import pods
 from tests.support.api import data, encode
+from tests.support.connect import Fault
 
 PATH = "vaults/Prod/items/App"
 NEWER = {"version": formats.VERSION + 1, "keys": {"a new": "layout"}, "items": None}

@@ -3,9 +3,9 @@
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Resource
 from tests.support.api import data, encode
+from tests.support.connect import Fault
 
 
 def left_by_the_operator(hooks, **metadata):

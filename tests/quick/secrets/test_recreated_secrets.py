@@ -5,7 +5,6 @@ import json
 import pytest
 
 from ophooks.base.metadata_keys import ITEM_PATH, RECORD
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Secret
 from ophooks.secrets import records
 from tests.quick.helpers.harness import NAMESPACE
@@ -13,6 +12,7 @@ from tests.quick.helpers.readers import Reader
 from tests.quick.secrets.lifecycle.steps import ALLOWED, by_hand, item, password, settle
 from tests.support import pods
 from tests.support.api import data
+from tests.support.connect import Fault
 
 ASKS = {"annotations": {ITEM_PATH: "vaults/Prod/items/App"}}
 

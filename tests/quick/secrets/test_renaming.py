@@ -3,10 +3,10 @@
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_cluster import merged
 from tests.support.api import encode
+from tests.support.connect import Fault
 
 APP = "vaults/Prod/items/App"
 

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.objects import Resource
 from tests.quick.helpers import recordings
 from tests.quick.helpers.mutations import mutated
 from tests.support.api import data
+from tests.support.connect import Fault
 
 pytestmark = pytest.mark.parametrize("strategy", recordings.STRATEGIES)
 

@@ -5,10 +5,10 @@ import copy
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.account import Account
-from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers.watching import run
+from tests.support.account import Account
 from tests.support.api import data
+from tests.support.connect import Fault
 
 ONE, TWO = {"key": "one"}, {"key": "two"}
 PATH = {metadata_keys.ITEM_PATH: "vaults/Prod/items/App"}

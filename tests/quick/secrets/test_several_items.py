@@ -5,12 +5,12 @@ import logging
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.onepassword import fetcher
 from ophooks.onepassword.catalog import Catalog
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.service_accounts import with_service_account
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 
 APP = "vaults/Prod/items/App"
 TWO_ITEMS = {"itemPath": APP, "data": {"a": "{{ key }}", "b": "op://Other/Mail/key"}}

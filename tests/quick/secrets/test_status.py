@@ -4,11 +4,11 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason
-from ophooks.commands.demo.connect import Fault
 from ophooks.secrets import status
 from tests.quick.helpers.harness import START
 from tests.quick.helpers.plans import OUTAGE, edited, item, plan, request, secret_of, values
 from tests.support.api import encode
+from tests.support.connect import Fault
 
 BAD_SPECS = [
     ({"spec": None}, "InvalidSpec", "spec.itemPath"),

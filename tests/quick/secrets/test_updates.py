@@ -5,8 +5,8 @@ import random
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from tests.support.api import data, encode
+from tests.support.connect import Fault
 
 
 def held(answer):

@@ -4,7 +4,6 @@ import pytest
 
 from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
 from ophooks.base.problems import invalid
-from ophooks.commands.demo.connect import Fault
 from ophooks.kube.cluster import Address
 from ophooks.kube.objects import Resource
 from ophooks.sync import retries
@@ -12,6 +11,7 @@ from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.harness import NAMESPACE
 from tests.quick.helpers.service_accounts import with_service_account
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 
 MISSING = "vaults/Prod/items/Missing"
 HEALTHY = {"api": 1, "1Password": 1, "account_data": 1, "sqlite": 1, "sync": 1}

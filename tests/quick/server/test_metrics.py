@@ -10,9 +10,7 @@ import pytest
 import urllib3
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
-from ophooks.commands.demo.service import ServiceProcess, write_kubeconfig
+from ophooks.commands.demo.loopback import Reply
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import fetcher
 from ophooks.onepassword.lists import TICK_SECONDS
@@ -21,7 +19,10 @@ from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE, SYNC, WATCH_ROLE, environment
 from tests.support import files, pods
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
+from tests.support.loopback import LoopbackServer
 from tests.support.scraping import Scrape
+from tests.support.service import ServiceProcess, write_kubeconfig
 from tests.support.waiting import eventually
 
 

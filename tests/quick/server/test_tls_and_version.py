@@ -5,8 +5,8 @@ import trustme
 import urllib3
 
 from ophooks import settings
-from ophooks.commands.demo.service import ServiceProcess, write_kubeconfig
 from ophooks.version import VERSION
+from tests.support.service import ServiceProcess, write_kubeconfig
 
 
 def issue(folder):

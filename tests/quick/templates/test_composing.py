@@ -10,13 +10,13 @@ import bcrypt
 import pytest
 import yaml
 
-from ophooks.commands.demo.connect import Fault
 from ophooks.templates import filters
 from tests.quick.helpers import watching
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.generators import PASSWORD, STRING, htpasswd_accepts, made
 from tests.support import authoring, files, sample_vault
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 
 APP, DB = "vaults/Prod/items/App", "vaults/Prod/items/Db"
 USERS = {"itemPath": APP, "data": {"auth": "ada:{{ password | bcrypt }}\n"}}

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.onepassword.items import ItemVersion
 from ophooks.watch import sweeps
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.harness import CONNECT_TOKEN
 from tests.quick.helpers.watching import many, run
+from tests.support.connect import Fault
 
 PATH = "vaults/Prod/items/App"
 ONE_WRONG_LIST = [Fault(b"[]", "vaults"), Fault(b"[]", "items"), Fault(401), Fault(403, "items")]

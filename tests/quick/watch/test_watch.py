@@ -4,11 +4,11 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import AskAgain
-from ophooks.commands.demo.connect import Fault
 from ophooks.onepassword.lists import TICK_SECONDS
 from ophooks.watch import hook as watcher
 from tests.quick.helpers.watching import many, run
 from tests.support import files
+from tests.support.connect import Fault
 
 
 def test_the_shipped_controller_ticks_as_the_code_assumes():

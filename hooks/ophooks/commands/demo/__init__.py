@@ -1,1 +1,1 @@
-"""`ophooks demo`, and the Connect stand-in that it shares with the tests."""
+"""`ophooks demo`, and the small Connect stand-in that it runs against."""

@@ -4,9 +4,8 @@ import base64
 import hashlib
 import itertools
 import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -22,11 +21,7 @@ class Account:
         self.vaults: dict[str, Json] = {}
         self.items: dict[str, Json] = {}
         self.files: dict[str, bytes] = {}
-        self.moves_content_version = True
-        self.lag = 0.0  # Seconds until reads show a write through the API.
-        self.clock: Callable[[], float] = time.monotonic
-        self.writes: list[Json] = []  # Each item as such a write left it.
-        self._unseen: list[tuple[float, Json, Json | None]] = []  # Until when, after and before.
+        self.writes: list[Json] = []  # Each item as a write through the API left it.
         self.lock = threading.RLock()
         self._serial = itertools.count()
 
@@ -75,54 +70,26 @@ class Account:
             self.items[item_id] = item | changes | {"fields": fields, "files": files} | raw
             self._changed(item["vault"]["id"])
 
-    def write(self, vault_id: str, item_id: str, content: Json) -> Json:
-        """Save an item as the API does, and return it. With no ID it is a new one."""
+    def create(self, vault_id: str, content: Json) -> Json:
+        """Add an item as the API does, and return it."""
         with self.lock:
-            before = self.items.get(item_id)
-            if before:
-                kept = ("id", "createdAt", "updatedAt", "version")
-                self.edit(item_id, **{key: content[key] for key in content if key not in kept})
-            else:
-                item_id = self.add_item(vault_id, **content)
-            self.writes.append(self.items[item_id])
-            self._unseen.append((self.clock() + self.lag, self.items[item_id], before))
-            return self.items[item_id]
+            item = self.items[self.add_item(vault_id, **content)]
+            self.writes.append(item)
+            return item
 
     def served_items(self) -> dict[str, Json]:
         """Return the items as reads show them."""
-        with self.lock:
-            earlier = {after["id"]: before for _, after, before in reversed(self._lagging())}
-            if not earlier:
-                return self.items
-            return {key: item for key, item in {**self.items, **earlier}.items() if item}
+        return self.items
 
     def served_vaults(self) -> list[Json]:
         with self.lock:
             items = self.served_items().values()
             counts = Counter(item["vault"]["id"] for item in items if "state" not in item)
-            unseen = Counter(after["vault"]["id"] for _, after, _ in self._lagging())
-            served = [{"items": counts[key]} | vault for key, vault in self.vaults.items()]
-            for vault in served:
-                if unseen[vault["id"]] and self.moves_content_version:
-                    vault["contentVersion"] -= unseen[vault["id"]]
-            return served
-
-    def _lagging(self) -> list[tuple[float, Json, Json | None]]:
-        self._unseen = [write for write in self._unseen if write[0] > self.clock()]
-        return self._unseen
-
-    def delete(self, item_id: str) -> None:
-        with self.lock:
-            self._changed(self.items.pop(item_id)["vault"]["id"])
-
-    def move_content_version(self, vault_id: str) -> None:
-        with self.lock:
-            vault = self.vaults[vault_id]
-            self.vaults[vault_id] = vault | {"contentVersion": vault["contentVersion"] + 1}
+            return [{"items": counts[key]} | vault for key, vault in self.vaults.items()]
 
     def _changed(self, vault_id: str) -> None:
-        if self.moves_content_version:
-            self.move_content_version(vault_id)
+        vault = self.vaults[vault_id]
+        self.vaults[vault_id] = vault | {"contentVersion": vault["contentVersion"] + 1}
 
     def _store(self, name: str, content: bytes) -> Json:
         file_id = self._new()["id"]
@@ -137,11 +104,10 @@ class Account:
         return {"id": new_id, "createdAt": moment, "updatedAt": moment, **fields}
 
 
-def sample() -> Account:
-    account = Account()
-    vault = account.add_vault("Demo")
+def add_sample(account: Account) -> Account:
+    """Give the account the vault and the item that the demo reads, and return it."""
     account.add_item(
-        vault,
+        account.add_vault("Demo"),
         "Postgres",
         {"username": "app", "password": "sample-password-1", "database name": "shop"},
         {"ca.crt": b"sample certificate"},

@@ -3,9 +3,8 @@
 import contextlib
 import json
 import socket
-import ssl
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -16,11 +15,13 @@ class Reply:
     status: int
     body: bytes
     headers: Mapping[str, str] = field(default_factory=dict)
-    pieces: Iterable[bytes] | None = None  # Sent in place of the body, under the body's length.
 
     @classmethod
     def json(cls, value: Any, status: int = 200) -> "Reply":
         return cls(status, json.dumps(value).encode(), {"Content-Type": "application/json"})
+
+    def send_body(self, handler: BaseHTTPRequestHandler) -> None:
+        handler.wfile.write(self.body)
 
 
 # Given the path and the Authorization header of a GET.
@@ -34,7 +35,7 @@ class _Listener(ThreadingHTTPServer):
     owner: "LoopbackServer"
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """Ignore the error: clients are expected to hang up on a stand-in with a fault."""
+        """Ignore the error: a client or `stop` may close a connection in mid-request."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -43,8 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Listener
 
     def handle(self) -> None:
-        self.server.owner.connections += 1
-        self.server.owner.open_connections.add(self.connection)
+        self.server.owner.opened(self.connection)
         try:
             super().handle()
         finally:
@@ -65,9 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**reply.headers, "Content-Length": str(len(reply.body))}.items():
             self.send_header(name, value)
         self.end_headers()
-        for piece in reply.pieces or [reply.body]:
-            self.wfile.write(piece)
-        self.close_connection |= reply.pieces is not None
+        reply.send_body(self)
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -76,34 +74,21 @@ class _Handler(BaseHTTPRequestHandler):
 class LoopbackServer:
     """A server that keeps its port when it is stopped and started again."""
 
-    def __init__(
-        self, answer: Answer, tls: ssl.SSLContext | None = None, write: Write | None = None
-    ) -> None:
+    def __init__(self, answer: Answer, write: Write) -> None:
         self.answer = answer
-        self.write = write or (lambda *_: Reply(501, b""))
-        self.connections = 0  # How many it has accepted.
+        self.write = write
         self.open_connections: set[socket.socket] = set()
-        self._tls = tls
         self._port = 0
         self._listener: _Listener | None = None
 
     @property
     def url(self) -> str:
-        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self._port}"
-
-    @property
-    def is_running(self) -> bool:
-        return self._listener is not None
+        return f"http://127.0.0.1:{self._port}"
 
     def start(self) -> None:
-        if self._listener:
-            return
-        listener = self._listener = _Listener(("127.0.0.1", self._port), _Handler)
-        listener.owner = self
-        self._port = listener.server_port
-        if self._tls:
-            listener.socket = self._tls.wrap_socket(listener.socket, server_side=True)
-        threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
+        if self._listener is None:
+            listener = self._listener = self._listen()
+            threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self) -> None:
         if self._listener is None:
@@ -114,6 +99,15 @@ class LoopbackServer:
         for connection in list(self.open_connections):
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+
+    def opened(self, connection: socket.socket) -> None:
+        self.open_connections.add(connection)
+
+    def _listen(self) -> _Listener:
+        listener = _Listener(("127.0.0.1", self._port), _Handler)
+        listener.owner = self
+        self._port = listener.server_port
+        return listener
 
 
 def free_port() -> int:

@@ -1,6 +1,5 @@
 """Run `ophooks serve` as a process of its own, with no environment but its settings."""
 
-import json
 import subprocess
 import sys
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 import urllib3
 
 import ophooks
+from ophooks.base.formats import Json
 from ophooks.commands.demo.loopback import free_port
 
 _START_SECONDS = 60
@@ -20,12 +20,12 @@ class ServiceProcess:
         self.settings = dict(settings)
         self.log = log
         self.address = f"127.0.0.1:{free_port()}"
-        self.url = f"{'https' if 'TLS_CERT_FILE' in settings else 'http'}://{self.address}"
+        self.url = f"http://{self.address}"
         self.process: subprocess.Popen[bytes] | None = None
+        self._client = urllib3.PoolManager()
 
-    def start(self, client: urllib3.PoolManager | None = None) -> None:
-        """Start it, and wait until it is ready. With TLS, give a client that trusts it."""
-        request = client.request if client else urllib3.request
+    def start(self) -> None:
+        """Start it, and wait until it is ready."""
         with self.log.open("ab") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "ophooks", "serve", "--bind", self.address],
@@ -37,7 +37,7 @@ class ServiceProcess:
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
-                request("GET", f"{self.url}/readyz", retries=False, timeout=5)
+                self._client.request("GET", f"{self.url}/readyz", retries=False, timeout=5)
             except urllib3.exceptions.HTTPError:
                 time.sleep(0.05)
             else:
@@ -52,15 +52,12 @@ class ServiceProcess:
             self.process = None
 
 
-def write_kubeconfig(path: Path, server: str, token: str, ca_file: Path | None = None) -> str:
-    trust = {"certificate-authority": str(ca_file)} if ca_file else {}
-    config = {
+def kubeconfig(server: str, token: str) -> Json:
+    return {
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "local", "cluster": {"server": server, **trust}}],
+        "clusters": [{"name": "local", "cluster": {"server": server}}],
         "users": [{"name": "local", "user": {"token": token}}],
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
         "current-context": "local",
     }
-    path.write_text(json.dumps(config))
-    return str(path)

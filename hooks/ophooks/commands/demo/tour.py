@@ -15,10 +15,10 @@ import urllib3
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import CONTROLLER_UID
-from ophooks.commands.demo import account
+from ophooks.commands.demo.account import Account, add_sample
 from ophooks.commands.demo.connect import ConnectStandIn
 from ophooks.commands.demo.loopback import LoopbackServer, Reply
-from ophooks.commands.demo.service import ServiceProcess, write_kubeconfig
+from ophooks.commands.demo.service import ServiceProcess, kubeconfig
 from ophooks.kube.objects import Resource, Secret
 from ophooks.resources import kinds
 
@@ -29,18 +29,19 @@ _STEP_SECONDS = 30
 
 def run(say: Callable[[str], None]) -> None:
     cluster = _FakeCluster()
-    connect = ConnectStandIn(account.sample(), secrets.token_hex(32))
-    api = LoopbackServer(cluster.read, write=cluster.write)
+    connect = ConnectStandIn(add_sample(Account()), secrets.token_hex(32))
+    api = LoopbackServer(cluster.read, cluster.write)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for server in (connect.server, api):
             server.start()
             stack.callback(server.stop)
+        (folder / "kubeconfig").write_text(json.dumps(kubeconfig(api.url, "demo")))
         settings = {
             "HOOK_TOKEN": cluster.hook_token,
             "OP_CONNECT_HOST": connect.server.url,
             "OP_CONNECT_TOKEN": connect.token,
-            "KUBECONFIG": write_kubeconfig(folder / "kubeconfig", api.url, "demo"),
+            "KUBECONFIG": str(folder / "kubeconfig"),
             "POLLING_INTERVAL": "2",
             "ALLOW_WRITES": "true",
             "MAX_READ_LAG": "1",

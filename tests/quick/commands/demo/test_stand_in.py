@@ -6,8 +6,8 @@ from urllib.parse import quote
 import pytest
 import urllib3
 
-from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers.harness import CONNECT_TOKEN
+from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
 

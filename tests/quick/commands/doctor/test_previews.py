@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.commands.doctor import printing
 from ophooks.commands.doctor.external_secrets import MANAGED_LABEL
 from ophooks.commands.doctor.facts import Facts, Preview
@@ -21,6 +20,7 @@ from tests.quick.helpers.doctor_cluster import NOW, DoctorCluster
 from tests.quick.helpers.generators import PASSWORD
 from tests.support.api import encode
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 from tests.support.manifest_cases import PATH, of_kind
 
 INSTANCE = "app.kubernetes.io/instance"

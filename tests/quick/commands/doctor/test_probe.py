@@ -3,12 +3,12 @@
 import onepassword as sdk
 import pytest
 
-from ophooks.commands.demo.account import Account
-from ophooks.commands.demo.connect import ConnectStandIn
 from ophooks.commands.doctor import gather
 from ophooks.commands.doctor.facts import Probe
 from tests.quick.helpers.fake_sdk import FakeSdk
+from tests.support.account import Account
 from tests.support.canary import CANARY
+from tests.support.connect import ConnectStandIn
 
 
 @pytest.fixture

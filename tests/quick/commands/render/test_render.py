@@ -9,13 +9,13 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys, ssh_keys
-from ophooks.commands.demo.connect import Fault
 from ophooks.resources import kinds
 from tests.quick.helpers.harness import CONNECT_TOKEN, NAMESPACE
 from tests.support import authoring, pods, sample_vault
 from tests.support.api import raw_data
 from tests.support.authoring import SAMPLE_VAULT, render, secrets, values
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 from tests.support.files import ROOT
 from tests.support.manifest_cases import CASES
 from tests.support.yaml_cases import HEAD

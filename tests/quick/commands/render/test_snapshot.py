@@ -5,7 +5,6 @@ import random
 
 import pytest
 
-from ophooks.commands.demo.connect import Fault
 from ophooks.commands.inputs import trees
 from ophooks.onepassword.service_account import client
 from tests.quick.helpers.fake_sdk import FakeSdk
@@ -13,6 +12,7 @@ from tests.quick.helpers.harness import CONNECT_TOKEN
 from tests.support import authoring, convert_cases, sample_vault
 from tests.support.authoring import SAMPLE_VAULT, findings, secrets
 from tests.support.canary import CANARY, leaks
+from tests.support.connect import Fault
 from tests.support.files import ROOT
 from tests.support.key_references import deployment, item, manifest, stream
 

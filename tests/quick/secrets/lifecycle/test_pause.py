@@ -3,7 +3,6 @@
 import pytest
 
 from ophooks.base.metadata_keys import NUDGE
-from ophooks.commands.demo.connect import Fault
 from tests.quick.helpers import watching
 from tests.quick.helpers.readers import Reader
 from tests.quick.secrets.lifecycle.steps import (
@@ -17,6 +16,7 @@ from tests.quick.secrets.lifecycle.steps import (
 )
 from tests.support import pods
 from tests.support.api import data
+from tests.support.connect import Fault
 
 SUSPEND, ONCE = {"suspend": True}, {"updates": "Once"}
 VALUES = {"key": "one", "other": "1"}
