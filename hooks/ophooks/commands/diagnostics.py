@@ -60,10 +60,10 @@ class CannotRun(click.ClickException):
 
 @dataclass
 class FileReport:
-    """The remarks on one file. It keeps none of the file's content."""
+    """The diagnostics on one file. It keeps none of the file's content."""
 
     name: str
-    remarks: list[Diagnostic] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
     is_stream: bool = False  # Nobody can open it, so a line number alone says little.
     checked: int = 0  # How many manifests were checked.
     # The first line of each document, and the template that Helm made it from, if any.
@@ -73,49 +73,49 @@ class FileReport:
         index = bisect.bisect(self.helm_sources, line or 0, key=itemgetter(0))
         return self.helm_sources[index - 1][1] if index else ""
 
-    def as_text(self, remark: Diagnostic) -> str:
-        helm_source = self.helm_source_at(remark.line)
-        origin = ", from ".join(filter(None, [remark.manifest, helm_source]))
+    def as_text(self, diagnostic: Diagnostic) -> str:
+        helm_source = self.helm_source_at(diagnostic.line)
+        origin = ", from ".join(filter(None, [diagnostic.manifest, helm_source]))
         is_needed = origin and (self.is_stream or helm_source)
-        return remark.as_text(self.name) + (f" [{printable(origin)}]" if is_needed else "")
+        return diagnostic.as_text(self.name) + (f" [{printable(origin)}]" if is_needed else "")
 
-    def as_github(self, remark: Diagnostic) -> str:
+    def as_github(self, diagnostic: Diagnostic) -> str:
         """Return a workflow command, which GitHub shows beside the line in a pull request."""
-        fields = {"title": f"ophooks: {printable(remark.manifest)}".removesuffix(": ")}
+        fields = {"title": f"ophooks: {printable(diagnostic.manifest)}".removesuffix(": ")}
         if not self.is_stream:
             # A name that is not UTF-8 cannot be printed as it is.
             file = self.name.encode(errors="replace").decode()
-            fields = {"file": file, "line": str(remark.line or "")} | fields
+            fields = {"file": file, "line": str(diagnostic.line or "")} | fields
         stated = (f"{key}={text.translate(_IN_PROPERTY)}" for key, text in fields.items() if text)
         # The job's log shows only the message, so that has the place too.
-        message = self.as_text(remark).translate(_IN_MESSAGE)
-        return f"::{_GITHUB_COMMANDS[remark.level]} {','.join(stated)}::{message}"
+        message = self.as_text(diagnostic).translate(_IN_MESSAGE)
+        return f"::{_GITHUB_COMMANDS[diagnostic.level]} {','.join(stated)}::{message}"
 
-    def as_json(self, remark: Diagnostic) -> dict[str, str | int | None]:
+    def as_json(self, diagnostic: Diagnostic) -> dict[str, str | int | None]:
         return {
             "file": self.name,
-            "line": remark.line,
-            "level": remark.level,
-            "message": remark.message,
-            "manifest": remark.manifest or None,
-            "source": self.helm_source_at(remark.line) or None,
+            "line": diagnostic.line,
+            "level": diagnostic.level,
+            "message": diagnostic.message,
+            "manifest": diagnostic.manifest or None,
+            "source": self.helm_source_at(diagnostic.line) or None,
         }
 
 
 @dataclass
 class Reporter:
-    """Prints the remarks on all files for a person, a script or GitHub Actions."""
+    """Prints the diagnostics on all files for a person, a script or GitHub Actions."""
 
     restore: Callable[[str], str] = str  # Puts Flux's variables back into a text.
     policies: list[FileReport] = field(default_factory=list)
     files: list[FileReport] = field(default_factory=list)
 
     def count(self, level: Level) -> int:
-        return sum(remark.level is level for _, remark in self._remarks())
+        return sum(diagnostic.level is level for _, diagnostic in self._diagnostics())
 
     def lines(self, form: str) -> Iterator[str]:
-        for file, remark in self._remarks():
-            yield file.as_github(remark) if form == "github" else file.as_text(remark)
+        for file, diagnostic in self._diagnostics():
+            yield file.as_github(diagnostic) if form == "github" else file.as_text(diagnostic)
 
     def summary(self, *, has_paths: bool) -> str:
         manifests = _counted(sum(file.checked for file in self.files), "manifest")
@@ -134,15 +134,20 @@ class Reporter:
             },
             "errors": self.count(Level.ERROR),
             "warnings": self.count(Level.WARNING),
-            "findings": [file.as_json(remark) for file, remark in self._remarks()],
+            "findings": [file.as_json(diagnostic) for file, diagnostic in self._diagnostics()],
         }
         return json.dumps(document, indent=2)
 
-    def _remarks(self) -> Iterator[tuple[FileReport, Diagnostic]]:
+    def _diagnostics(self) -> Iterator[tuple[FileReport, Diagnostic]]:
         for file in (*self.policies, *self.files):
-            for remark in sorted(dict.fromkeys(file.remarks), key=lambda remark: remark.line or 0):
-                message, manifest = self.restore(remark.message), self.restore(remark.manifest)
-                yield file, replace(remark, message=message, manifest=manifest)
+            for diagnostic in sorted(
+                dict.fromkeys(file.diagnostics), key=lambda diagnostic: diagnostic.line or 0
+            ):
+                message, manifest = (
+                    self.restore(diagnostic.message),
+                    self.restore(diagnostic.manifest),
+                )
+                yield file, replace(diagnostic, message=message, manifest=manifest)
 
 
 def _counted(number: int, noun: str) -> str:

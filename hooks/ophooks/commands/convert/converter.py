@@ -100,7 +100,7 @@ class Converter:
         if place := self._patched.get(node.text("metadata", "name")):
             message = f"{place} patches it, and would not fit the result. {PATCH_ADVICE}"
             raise DiagnosticError(None, message)
-        for diagnostic in node.all_remarks():
+        for diagnostic in node.all_diagnostics():
             if diagnostic.level is Level.ERROR:
                 raise DiagnosticError(diagnostic.line, diagnostic.message)
         if kind == "ClusterPushSecret":
@@ -122,7 +122,7 @@ class Converter:
                 eso_object, manifests, self._variables, in_place=self._in_place
             )
             self.documents.append(f"---\n{text}")
-            file.diagnostics += [*node.all_remarks(), *manifest.warnings]
+            file.diagnostics += [*node.all_diagnostics(), *manifest.warnings]
         self.converted += 1
         return edits
 
@@ -131,6 +131,6 @@ def _validate(manifest: Json) -> None:
     """Raise what `validate --strict` would find, once Flux has replaced the variables."""
     (node,) = output.read_back(json.dumps(manifest))
     parsed = parse_manifest.parse(node, Copying())
-    for diagnostic in parsed.remarks if parsed else ():
+    for diagnostic in parsed.diagnostics if parsed else ():
         if diagnostic.level is not Level.NOTE:
             raise DiagnosticError(None, f"The result would not be valid. {diagnostic.message}")

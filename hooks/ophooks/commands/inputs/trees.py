@@ -58,7 +58,7 @@ class Node:
     value: Any
     line: int
     children: dict[Any, "Node"] = field(default_factory=dict)
-    remarks: tuple[Diagnostic, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
     size: int = _VALUE_BYTES
     height: int = 0
 
@@ -126,10 +126,10 @@ class Node:
             return self.line
         return next(filter(None, (node.line_of(text) for node in self.children.values())), None)
 
-    def all_remarks(self) -> Iterator[Diagnostic]:
-        yield from self.remarks
+    def all_diagnostics(self) -> Iterator[Diagnostic]:
+        yield from self.diagnostics
         for child in self.children.values():
-            yield from child.all_remarks()
+            yield from child.all_diagnostics()
 
 
 class Builder:
@@ -181,17 +181,17 @@ class Builder:
     def _scalar(self, line: int, event: Any) -> Node:
         text, tag = event.value, event.tag
         value: Any = text
-        remarks = []
+        diagnostics = []
         if tag == f"{_STANDARD}binary":
             value = self._binary(line, text)
         elif tag in _TYPED or not (tag or event.style):
             value = (text or None) if self._all_text else resolve_scalar(text)
         elif tag and not tag.startswith(_STANDARD):
             message = 'YAML drops the word that starts with "!", as a tag. To keep it, quote it.'
-            remarks.append(Diagnostic(line, message, Level.WARNING))
+            diagnostics.append(Diagnostic(line, message, Level.WARNING))
         if isinstance(value, str) and "\ufffd" in value:
-            remarks.append(Diagnostic(line, "This text is not UTF-8. Save the file as UTF-8."))
-        return Node(value, line, remarks=tuple(remarks), size=_VALUE_BYTES + len(text))
+            diagnostics.append(Diagnostic(line, "This text is not UTF-8. Save the file as UTF-8."))
+        return Node(value, line, diagnostics=tuple(diagnostics), size=_VALUE_BYTES + len(text))
 
     def _binary(self, line: int, text: str) -> str:
         try:
@@ -212,7 +212,9 @@ class Builder:
                 for key in merged.keys() & stated.keys():
                     message = f'A later "<<" replaces {quoted(key)}. Put the "<<" first.'
                     warning = Diagnostic(stated[key], message, Level.WARNING)
-                    merged[key] = replace(merged[key], remarks=(*merged[key].remarks, warning))
+                    merged[key] = replace(
+                        merged[key], diagnostics=(*merged[key].diagnostics, warning)
+                    )
                 children |= merged
                 continue
             key = _key(key_node)
@@ -220,16 +222,18 @@ class Builder:
                 # As in {password:text}, where a message that named the key would show the value.
                 message = "A key has a colon and no value. Put a space after the colon."
                 raise DiagnosticError(line, message)
-            remarks = [*key_node.remarks, *node.remarks]
+            diagnostics = [*key_node.diagnostics, *node.diagnostics]
             if is_plain and key != event.value:
                 message = f"YAML reads the key {event.value[:60]} as {quoted(key)}."
-                remarks.append(Diagnostic(line, f"{message} Put it in quotes.", Level.WARNING))
+                diagnostics.append(Diagnostic(line, f"{message} Put it in quotes.", Level.WARNING))
             if key in stated:
                 message = f"{quoted(key)} replaces the same key of line {stated[key]}. Remove one."
-                remarks.append(Diagnostic(line, message, Level.WARNING))
+                diagnostics.append(Diagnostic(line, message, Level.WARNING))
             stated[key] = line
             size = node.size + key_node.size
-            children[key] = Node(node.value, line, node.children, tuple(remarks), size, node.height)
+            children[key] = Node(
+                node.value, line, node.children, tuple(diagnostics), size, node.height
+            )
         return children
 
 

@@ -52,8 +52,8 @@ def render(
         for source in files.gather(files.or_standard_input(paths), exclude, repository=False):
             reviewed = review.review_file(source, vault.settings.copying, namespace)
             for manifest, request in reviewed.requests:
-                secret, remarks = preview.preview(request, vault, manifest)
-                reviewed.add(manifest, remarks)
+                secret, diagnostics = preview.preview(request, vault, manifest)
+                reviewed.add(manifest, diagnostics)
                 if secret:
                     secrets.append(secret_yaml.as_yaml(request, secret, show_values=show_values))
             reporter.files.append(reviewed.report)

@@ -117,16 +117,16 @@ def preview(
     try:
         plan = plan_secret(request, vault, live, None if live else samples.held_secret(request))
         # `validate` gives a generator's other notes, with their lines.
-        remarks = [
+        diagnostics = [
             manifest.warning(note.message)
             for note in plan.notes
             if not is_generated or note.topic == lookup.DUPLICATE_TITLE
         ]
         if source.recipe and source.recipe.hashes and not (parent.namespace or is_stand_in):
             why = "The cluster will have other bcrypt hashes, since they depend on the namespace."
-            remarks.append(Diagnostic(manifest.line, f"{why} Give --namespace.", Level.NOTE))
+            diagnostics.append(Diagnostic(manifest.line, f"{why} Give --namespace.", Level.NOTE))
         if not plan.problem:
-            return plan.desired, remarks
+            return plan.desired, diagnostics
         if plan.problem.reason is Reason.POLICY_DENIED and not parent.namespace:
             advice = "Set metadata.namespace. For a selector, give --namespace."
             message = f"POLICY_FILE is set, and a policy goes by namespace. {advice}"
@@ -137,7 +137,7 @@ def preview(
         raise CannotRun(f"{error}. Try again.") from None
     errors = [_error(line, problem, is_stand_in) for line, problem in faults]
     is_located = plan.problem.args in (problem.args for _, problem in faults)
-    return None, [*errors, *([] if is_located else [first]), *remarks]
+    return None, [*errors, *([] if is_located else [first]), *diagnostics]
 
 
 def keys_of(review: Review, vault: VaultAccess) -> dict[int, frozenset[str]]:
@@ -145,8 +145,8 @@ def keys_of(review: Review, vault: VaultAccess) -> dict[int, frozenset[str]]:
     keys = {}
     for manifest, request in review.requests:
         if request.source.paths:
-            secret, remarks = preview(request, vault, manifest)
-            review.add(manifest, remarks)
+            secret, diagnostics = preview(request, vault, manifest)
+            review.add(manifest, diagnostics)
             if secret:
                 keys[id(request)] = frozenset(secret.data)
     return keys
@@ -164,7 +164,7 @@ def _for_empty_cluster(request: SecretRequest) -> SecretRequest:
 
 
 def _error(line: int, problem: Problem, is_snapshot: bool) -> Diagnostic:
-    """Return a problem as a remark. Raise if it is no fault of the manifest, and would hit all."""
+    """Describe a problem. Raise if it is no fault of this manifest, and would hit all others."""
     if problem.reason is Reason.NOT_CONFIGURED:
         raise CannotRun("Give --vault-file, or set OP_CONNECT_HOST and OP_CONNECT_TOKEN.")
     if problem.reason.remedy is Remedy.TIME:

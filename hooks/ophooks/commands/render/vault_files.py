@@ -272,17 +272,19 @@ def load(path: Path) -> SampleVault | Snapshot:
         except msgspec.ValidationError as error:
             message = f'{error}. Take the snapshot again, with this version\'s "ophooks snapshot".'
             raise _refused(path, [Diagnostic(None, message)]) from None
-    remarks = list(root.all_remarks())
+    diagnostics = list(root.all_diagnostics())
     try:
         schema.check(schema.SAMPLE_VAULT, root.value)
     except Problem as problem:
         faults = (problem, *problem.others)
-        remarks += [root.at(*fault.where).error(fault.message) for fault in faults]
-    if remarks:
-        raise _refused(path, remarks)
+        diagnostics += [root.at(*fault.where).error(fault.message) for fault in faults]
+    if diagnostics:
+        raise _refused(path, diagnostics)
     return SampleVault(section(root.value, "vaults"))
 
 
-def _refused(path: Path, remarks: list[Diagnostic]) -> CannotRun:
-    lines = (replace(remark, level=Level.ERROR).as_text(str(path)) for remark in remarks)
+def _refused(path: Path, diagnostics: list[Diagnostic]) -> CannotRun:
+    lines = (
+        replace(diagnostic, level=Level.ERROR).as_text(str(path)) for diagnostic in diagnostics
+    )
     return CannotRun("\n".join(["The vault file cannot be used.", *lines]))

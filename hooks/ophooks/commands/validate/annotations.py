@@ -188,7 +188,9 @@ def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, Dia
         for holder in metadata_holders(manifest):
             for key, entry in manifest.annotations(*holder).items():
                 if _is_operator_key(key) and (key, str(entry.value)) not in common:
-                    yield from ((manifest, remark) for remark in check_place(manifest, key, entry))
+                    yield from (
+                        (manifest, diagnostic) for diagnostic in check_place(manifest, key, entry)
+                    )
 
 
 def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:

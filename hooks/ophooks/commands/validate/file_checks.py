@@ -34,11 +34,11 @@ from ophooks.restart import following, reloader
 _PUSH_ANNOTATIONS = (PUSH_TO, PUSH_KEYS, PREFER)
 
 Requests = list[tuple[Node, SecretRequest]]  # Each with its manifest.
-_Remarks = Iterator[tuple[Node, Diagnostic]]
+_Diagnostics = Iterator[tuple[Node, Diagnostic]]
 
 
-def check(manifests: Sequence[Node]) -> _Remarks:
-    """Yield each remark with the manifest that it is about."""
+def check(manifests: Sequence[Node]) -> _Diagnostics:
+    """Yield each diagnostic with the manifest that it is about."""
     yield from _check_lifecycles(manifests)
     yield from annotations.check_operator_places(manifests)
     yield from _check_pushes(manifests)
@@ -51,7 +51,7 @@ def drop_rivals(requests: Requests) -> tuple[Requests, list[Diagnostic]]:
     parents = (request.parent for _, request in requests)
     last = {(parent.namespace, parent.reference): parent for parent in parents}
     first: dict[tuple[str, str | None], tuple[Node, SecretRequest]] = {}
-    met, remarks = [], []
+    met, diagnostics = [], []
     for manifest, request in requests:
         if request.parent is not last[request.parent.namespace, request.parent.reference]:
             continue
@@ -66,11 +66,11 @@ def drop_rivals(requests: Requests) -> tuple[Requests, list[Diagnostic]]:
                     f"{quoted(request.target.name)} too, and only one can have it. "
                     "Use another name."
                 )
-                remarks.append(Diagnostic(manifest.line, message, manifest=manifest.title))
+                diagnostics.append(Diagnostic(manifest.line, message, manifest=manifest.title))
                 break
         else:
             met.append((manifest, request))
-    return met, remarks
+    return met, diagnostics
 
 
 def _may_share(request: SecretRequest, rival: SecretRequest) -> bool:
@@ -84,7 +84,7 @@ def _may_share(request: SecretRequest, rival: SecretRequest) -> bool:
     )
 
 
-def _check_lifecycles(manifests: Sequence[Node]) -> _Remarks:
+def _check_lifecycles(manifests: Sequence[Node]) -> _Diagnostics:
     """Find lifecycle fields that cannot have the effect that was meant."""
     ours = [manifest for manifest in manifests if kinds.kind_of(manifest.typed)]
     secrets = (manifest for manifest in manifests if manifest.is_core("Secret"))
@@ -112,28 +112,28 @@ def _secret_address(manifest: Node) -> tuple[str, str]:
     return manifest.namespace, manifest.text("spec", "secret", "name") or manifest.name
 
 
-def _check_pushes(manifests: Sequence[Node]) -> _Remarks:
+def _check_pushes(manifests: Sequence[Node]) -> _Diagnostics:
     """Check the annotations that push a Secret, also where cert-manager is to copy them to one."""
     pushers: dict[tuple[ItemPath, str], str] = {}
     for manifest in manifests:
-        remarks = []
+        diagnostics = []
         if entry := manifest.annotations().get(PUSH_TO):
-            remarks += annotations.check_place(manifest, PUSH_TO, entry)
+            diagnostics += annotations.check_place(manifest, PUSH_TO, entry)
         if annotations.place_of(manifest) is Place.CERTIFICATE:
             entries = manifest.at("spec", "secretTemplate", "annotations")
-            remarks += _check_push(manifest, entries, pushers)
+            diagnostics += _check_push(manifest, entries, pushers)
         elif manifest.is_core("Secret"):
-            remarks += _check_push(manifest, manifest.at("metadata", "annotations"), pushers)
-        yield from ((manifest, remark) for remark in remarks)
+            diagnostics += _check_push(manifest, manifest.at("metadata", "annotations"), pushers)
+        yield from ((manifest, diagnostic) for diagnostic in diagnostics)
 
 
 def _check_push(
     manifest: Node, entries: Node, pushers: dict[tuple[ItemPath, str], str]
 ) -> list[Diagnostic]:
     """Check one push. `pushers` has the first manifest that pushes to each field of an item."""
-    remarks = list(_check_push_keys(entries))
-    if remarks or PUSH_TO not in entries.children:
-        return remarks
+    diagnostics = list(_check_push_keys(entries))
+    if diagnostics or PUSH_TO not in entries.children:
+        return diagnostics
     metadata = {"annotations": only(entries.value, _PUSH_ANNOTATIONS)}
     secret = Secret({"kind": "Secret", "type": manifest.text("type"), "metadata": metadata})
     try:
@@ -171,22 +171,24 @@ def has_restart_annotation(manifest: Node) -> bool:
     return any(_is_restart_key(key) for holder in holders for key in manifest.annotations(*holder))
 
 
-def _check_restarts(manifests: Sequence[Node]) -> _Remarks:
+def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
     """Check Reloader's annotations, restart windows, and a switch that a Secret's overrides."""
     namespaces = {node.name: _texts(node) for node in manifests if node.is_core("Namespace")}
     secrets = {_secret_address(node): _switch(node) for node in manifests if _writes_secret(node)}
     for manifest in manifests:
-        remarks = list(_check_restart_keys(manifest))
+        diagnostics = list(_check_restart_keys(manifest))
         problems: list[Problem] = []
         if workloads.kind_of(manifest.typed):
             workload = Workload(_outline(manifest))
             problems += reloader.problems(workload)
             namespace = namespaces.get(workload.namespace, {})
-            remarks += _check_overridden(manifest, workload, secrets, namespace)
+            diagnostics += _check_overridden(manifest, workload, secrets, namespace)
         elif manifest.is_core("Secret", "ConfigMap"):
             problems += reloader.source_problems(Resource(_outline(manifest)))
-        remarks += (manifest.at(*problem.where).warning(problem.message) for problem in problems)
-        yield from ((manifest, remark) for remark in remarks)
+        diagnostics += (
+            manifest.at(*problem.where).warning(problem.message) for problem in problems
+        )
+        yield from ((manifest, diagnostic) for diagnostic in diagnostics)
 
 
 def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:

@@ -38,7 +38,7 @@ class _FileScopes(NamedTuple):
     name: str
     folder: Path | None  # None for a stream.
     scopes: list[_Scope]  # From the narrowest.
-    remarks: list[Diagnostic]
+    diagnostics: list[Diagnostic]
 
 
 class _KeyRead(NamedTuple):
@@ -92,10 +92,10 @@ class KeyCheck:
         uses = [
             (node, use) for node in review.manifests for use in secret_references.secret_uses(node)
         ]
-        for manifest, use, remark, is_renamed in _wrong_names(made, uses):
+        for manifest, use, diagnostic, is_renamed in _wrong_names(made, uses):
             # A chart gives all its objects one prefix, with no kustomize to blame.
-            if not (is_renamed and review.report.helm_source_at(remark.line)):
-                self._wrong_names.append((file, manifest.namespace, use.secret, remark))
+            if not (is_renamed and review.report.helm_source_at(diagnostic.line)):
+                self._wrong_names.append((file, manifest.namespace, use.secret, diagnostic))
         self._made += ((file, secret) for secret in made)
         self._patched.update(secret_references.patched_objects(review) if file.folder else ())
         for manifest, use in uses:
@@ -109,27 +109,27 @@ class KeyCheck:
                 self._labels[manifest.name] = {key: label.value for key, label in labels}
 
     def finish(self) -> None:
-        """Add a remark on each missing key and wrong name to the review of its file."""
+        """Add a diagnostic on each missing key and wrong name to the review of its file."""
         merged = {(made.namespace, made.name) for _, made in self._made if made.is_merged}
         for file, made in self._made:
             namespace = made.namespace if made.selector is None else None
             is_patched = self._is_patched(file, made.kind, made.manifest_name)
             for scope in file.scopes:
                 self._makers[scope, namespace, made.name].add(file, made, is_patched=is_patched)
-        for file, namespace, secret, remark in self._wrong_names:
+        for file, namespace, secret, diagnostic in self._wrong_names:
             if not any((_ALL, space, secret) in self._makers for space in (namespace, "", None)):
-                file.remarks.append(remark)
+                file.diagnostics.append(diagnostic)
         for read in self._reads:
             is_merged = merged & {(read.namespace, read.use.secret), ("", read.use.secret)}
             if not (is_merged or self._is_patched(read.file, read.kind, read.name)):
-                read.file.remarks.extend(filter(None, [self._check(read)]))
+                read.file.diagnostics.extend(filter(None, [self._check(read)]))
 
     def _file(self, source: Input, review: Review) -> _FileScopes:
         folder = source.path.resolve().parent if source.path and source.path.is_file() else None
         home = self._folders.home(folder) if folder else None
         places = {"file": source.name, "folder": folder, "kustomization": home}
         scopes: list[_Scope] = [(name, place) for name, place in places.items() if place]
-        return _FileScopes(source.name, folder, [*scopes, _ALL], review.report.remarks)
+        return _FileScopes(source.name, folder, [*scopes, _ALL], review.report.diagnostics)
 
     def _check(self, read: _KeyRead) -> Diagnostic | None:
         secret, key = read.use.secret, read.use.key
@@ -225,8 +225,10 @@ def _wrong_names(
                     f"Nothing here makes the Secret {quoted(use.secret)}, and nothing uses "
                     f"{quoted(meant.name)}, which {meant.kind}/{name} of line {meant.line} makes."
                 )
-                remark = Diagnostic(use.line, f"{message} {advice}", Level.WARNING, manifest.title)
-                yield manifest, use, remark, name != use.secret
+                diagnostic = Diagnostic(
+                    use.line, f"{message} {advice}", Level.WARNING, manifest.title
+                )
+                yield manifest, use, diagnostic, name != use.secret
                 break
 
 

@@ -35,21 +35,21 @@ _PLACEHOLDER_NAME = re.compile(r"\{\{\s*+([^\s{}|]++)")
 @dataclass(frozen=True)
 class ParsedManifest:
     requests: list[SecretRequest] = field(default_factory=list)
-    remarks: list[Diagnostic] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
 
     @property
     def has_error(self) -> bool:
-        return any(remark.level is Level.ERROR for remark in self.remarks)
+        return any(diagnostic.level is Level.ERROR for diagnostic in self.diagnostics)
 
 
 def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
-    """Return an object's requests and remarks, or None if it is no concern of ours."""
+    """Return an object's requests and diagnostics, or None if it is no concern of ours."""
     if kind := kinds.kind_of(manifest.typed):
         return _parse_custom_resource(manifest, kind, copying)
     if workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace"):
         return _parse_annotated(manifest)
     misspelt = _misspelt_type(manifest)
-    return ParsedManifest(remarks=[misspelt]) if misspelt else None
+    return ParsedManifest(diagnostics=[misspelt]) if misspelt else None
 
 
 def is_cluster_item(manifest: Node) -> bool:
@@ -115,18 +115,18 @@ def _field_hint(manifest: Node, problem: Problem) -> str:
 
 def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -> ParsedManifest:
     body = item_body(manifest)
-    requests, remarks = [], [*manifest.all_remarks(), *_null_entries(body.at("spec"))]
+    requests, diagnostics = [], [*manifest.all_diagnostics(), *_null_entries(body.at("spec"))]
     for metadata in (body.at("metadata"), body.at("spec", "secret")):
-        remarks += annotations.check_keys(metadata)
+        diagnostics += annotations.check_keys(metadata)
     try:
         name = schema.file_name(kind.api_version, kind.name)
         schema.check(name, {"metadata": {}} | present(manifest.value))
         requests.append(kind.parse(Resource(_as_stored(manifest.value)), copying))
     except Problem as problem:
-        remarks += _errors(manifest, problem)
+        diagnostics += _errors(manifest, problem)
         if body is manifest:
-            remarks += _hidden_faults(manifest, kind, copying)
-    return _with_warnings(manifest, requests, remarks)
+            diagnostics += _hidden_faults(manifest, kind, copying)
+    return _with_warnings(manifest, requests, diagnostics)
 
 
 def _null_entries(spec: Node) -> Iterator[Diagnostic]:
@@ -158,7 +158,7 @@ def _hidden_faults(manifest: Node, kind: kinds.Kind, copying: Copying) -> Iterat
 def _parse_annotated(manifest: Node) -> ParsedManifest | None:
     """Parse a workload, a Secret or a Namespace."""
     holders = annotations.metadata_holders(manifest)
-    remarks = list(annotations.check_indentation(manifest, holders))
+    diagnostics = list(annotations.check_indentation(manifest, holders))
     is_ours = manifest.is_core("Secret") and any(
         key.startswith(metadata_keys.MITTWALD) for key in manifest.annotations()
     )
@@ -166,10 +166,12 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
         for name in ("annotations", "labels"):
             entries = annotations.operator_entries(manifest.at(*holder, "metadata", name))
             is_ours |= bool(entries)
-            remarks += (remark for entry in entries.values() for remark in entry.remarks)
-        remarks += _check_annotations(manifest, holder)
+            diagnostics += (
+                diagnostic for entry in entries.values() for diagnostic in entry.diagnostics
+            )
+        diagnostics += _check_annotations(manifest, holder)
     if not is_ours:
-        return ParsedManifest(remarks=remarks) if remarks else None
+        return ParsedManifest(diagnostics=diagnostics) if diagnostics else None
     requests: list[SecretRequest] = []
     try:
         for holder in holders:
@@ -178,19 +180,21 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
         if workloads.kind_of(raw):
             parsed = workload_spec.parse(Workload(raw))
             requests += parsed.requests.values()
-            remarks += (error for fault in parsed.problems for error in _errors(manifest, fault))
+            diagnostics += (
+                error for fault in parsed.problems for error in _errors(manifest, fault)
+            )
         elif manifest.is_core("Secret"):
             requests += _parse_secret(Secret(raw))
-            remarks += _mittwald_warnings(manifest, Secret(raw))
+            diagnostics += _mittwald_warnings(manifest, Secret(raw))
     except Problem as problem:
-        remarks += _errors(manifest, problem)
-    return _with_warnings(manifest, requests, remarks)
+        diagnostics += _errors(manifest, problem)
+    return _with_warnings(manifest, requests, diagnostics)
 
 
 def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diagnostic]:
     # A second `annotations` replaces the first, and ours with it.
     for node in manifest.along((*holder, "metadata", "annotations")):
-        yield from node.remarks
+        yield from node.diagnostics
     yield from annotations.check_keys(manifest.at(*holder, "metadata"))
     entries = manifest.annotations(*holder)
     switch = entries.get(AUTO_RESTART)
@@ -281,7 +285,7 @@ def _as_stored(raw: Json) -> Json:
 
 
 def _with_warnings(
-    manifest: Node, requests: list[SecretRequest], remarks: list[Diagnostic]
+    manifest: Node, requests: list[SecretRequest], diagnostics: list[Diagnostic]
 ) -> ParsedManifest:
     """Add each request's warnings. Refuse Helm syntax, which the hooks would take for a title."""
     for request in requests:
@@ -289,13 +293,13 @@ def _with_warnings(
         for text in (*map(str, request.source.paths), name):
             if HELM_SYNTAX.search(text):
                 line = manifest.line_of(text) or manifest.line
-                return ParsedManifest(remarks=[*remarks, Diagnostic(line, HELM)])
+                return ParsedManifest(diagnostics=[*diagnostics, Diagnostic(line, HELM)])
         if isinstance(request.source, GeneratedSource):
-            remarks += _generator_warnings(manifest.at("spec"), request.source.generator)
+            diagnostics += _generator_warnings(manifest.at("spec"), request.source.generator)
         if request.target.mode is Mode.MERGE and manifest.at("immutable").value is True:
             message = "An immutable Secret cannot be filled. Remove immutable."
-            remarks.append(manifest.at("immutable").warning(message))
-    return ParsedManifest(requests, remarks)
+            diagnostics.append(manifest.at("immutable").warning(message))
+    return ParsedManifest(requests, diagnostics)
 
 
 def _generator_warnings(spec: Node, generator: Generator) -> Iterator[Diagnostic]:

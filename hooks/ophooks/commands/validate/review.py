@@ -48,8 +48,10 @@ class Review:
     # The same for patches and encrypted objects, which are not checked.
     incomplete: list[Node] = field(default_factory=list)
 
-    def add(self, manifest: Node, remarks: Iterable[Diagnostic]) -> None:
-        self.report.remarks += (replace(remark, manifest=manifest.title) for remark in remarks)
+    def add(self, manifest: Node, diagnostics: Iterable[Diagnostic]) -> None:
+        self.report.diagnostics += (
+            replace(diagnostic, manifest=manifest.title) for diagnostic in diagnostics
+        )
 
 
 def review_file(
@@ -63,7 +65,7 @@ def review_file(
     review, builder = Review(report), Builder()
     if source.is_chosen and not source.content:
         message = "It is empty. See whether the command that wrote it failed."
-        report.remarks.append(Diagnostic(None, message))
+        report.diagnostics.append(Diagnostic(None, message))
     is_patch = cache(lambda: bool(source.path and helm_kustomize.is_patch(source.path)))
     is_resource = cache(lambda: bool(source.path and helm_kustomize.is_resource(source.path)))
     for document in documents.split(source.content):
@@ -71,7 +73,7 @@ def review_file(
         report.helm_sources.append((document.first_line, helm_source[1] if helm_source else ""))
         text = _COMMENT.sub("", document.text)
         may_be_ours = _MAY_BE_OURS.search(text.lower())
-        for stated in _manifests(source, document, text, builder, report.remarks):
+        for stated in _manifests(source, document, text, builder, report.diagnostics):
             whole = _with_quoted_annotations(stated) if may_be_ours and is_resource() else stated
             written = _in_namespace(whole, namespace)
             manifest = variables.hide_in(written) if variables and "${" in text else written
@@ -82,16 +84,16 @@ def review_file(
                 review.add(manifest, [Diagnostic(manifest.line, why, Level.NOTE)])
             elif parsed:
                 report.checked += 1
-                review.add(manifest, parsed.remarks)
+                review.add(manifest, parsed.diagnostics)
                 if not parsed.has_error:
                     if manifest is not written:
                         review.add(manifest, _needs_substitution(written, copying))
                     requests = _in_each_namespace(manifest, parsed.requests, namespace)
                     review.requests += [(manifest, request) for request in requests]
     review.requests, errors = file_checks.drop_rivals(review.requests)
-    report.remarks += errors
-    for manifest, remark in file_checks.check(review.manifests):
-        review.add(manifest, [remark])
+    report.diagnostics += errors
+    for manifest, diagnostic in file_checks.check(review.manifests):
+        review.add(manifest, [diagnostic])
     return review
 
 
@@ -102,12 +104,12 @@ def review_policy(path: Path) -> FileReport:
     try:
         roots = [(part, root) for part in parts for root in part.nodes(builder)]
     except DiagnosticError as error:
-        return replace(report, remarks=[error.diagnostic])
+        return replace(report, diagnostics=[error.diagnostic])
     if problem := _policy_problem(content):
         root = next((root for part, root in roots if _policy_problem(part.text.encode())), None)
         for fault in (problem, *problem.others):
             line = root.at(*fault.where).line if root and fault.where else None
-            report.remarks.append(Diagnostic(line, fault.message))
+            report.diagnostics.append(Diagnostic(line, fault.message))
     return report
 
 
@@ -170,7 +172,7 @@ def _with(node: Node, key: str, child: Node) -> Node:
 
 
 def _manifests(
-    source: Input, document: Document, text: str, builder: Builder, remarks: list[Diagnostic]
+    source: Input, document: Document, text: str, builder: Builder, diagnostics: list[Diagnostic]
 ) -> Iterator[Node]:
     """Yield the objects of a document that may matter. The text is without its comments."""
     lower, is_ours = text.lower(), _IS_OURS.search(text)
@@ -183,17 +185,17 @@ def _manifests(
         if is_ours:
             level = Level.ERROR if source.is_chosen else Level.NOTE
             line = document.line_at(document.text.index("{{"))
-            remarks.append(Diagnostic(line, helm_kustomize.HELM, level))
+            diagnostics.append(Diagnostic(line, helm_kustomize.HELM, level))
         return
     try:
         for root in document.nodes(builder):
             if is_ours and (fault := _not_an_object(root)):
-                remarks.append(fault)
+                diagnostics.append(fault)
             if may_matter:
                 yield from unlisted(root)
     except DiagnosticError as error:
         if is_ours or (source.is_chosen and "{{" not in text):
-            remarks.append(helm_kustomize.explain(document, error.diagnostic))
+            diagnostics.append(helm_kustomize.explain(document, error.diagnostic))
 
 
 def _not_an_object(root: Node) -> Diagnostic | None:
