@@ -29,7 +29,7 @@ lint: $(VENV)/develops
 	$(BIN)/lint-imports
 
 generate: $(VENV)/runs
-	$(BIN)/python -m ophooks.resources.crds
+	$(BIN)/python metacontroller/generate.py
 	$(BIN)/python charts/generate.py
 
 version:

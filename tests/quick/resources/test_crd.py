@@ -1,11 +1,13 @@
 """The JSON Schema, and the CRD that is made from it."""
 
+import runpy
+
 import pytest
 import yaml
 from jsonschema import Draft7Validator
 
 from ophooks.base import metadata_keys, schema
-from ophooks.resources import crds, kinds
+from ophooks.resources import kinds
 from tests.quick.helpers.fake_cluster import merged
 from tests.support.files import ROOT
 
@@ -20,7 +22,7 @@ def errors(manifest):
 
 
 def test_the_shipped_crds_and_the_cluster_items_schema_are_what_the_schemas_give():
-    generated = dict(crds.generated_files())
+    generated = dict(runpy.run_path(str(ROOT / "metacontroller/generate.py"))["generated_files"]())
     assert len(generated) == 4
     for path, text in generated.items():
         assert (ROOT / path).read_text() == text, "Run `make generate`."
