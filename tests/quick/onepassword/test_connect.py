@@ -136,7 +136,7 @@ def test_unknown_keys_nulls_garbled_tags_and_deleted_items_spoil_no_list(entry, 
 
 def test_a_null_in_an_item_is_an_empty_value():
     entry = dict.fromkeys(["label", "value", "href", "name", "size", "section"]) | {"id": "a"}
-    lists = dict.fromkeys(["fields", "urls", "files"], (entry,))
+    lists = {name: [entry] for name in ("fields", "urls", "files")}
     item = replies.item({"id": ITEM_ID, "tags": None, "sections": None} | lists, "vault", ITEM_ID)
     expected = Field("", b"", "a"), Url("", b""), File("a", "", None)
     assert (*item.fields, *item.urls, *item.files) == expected

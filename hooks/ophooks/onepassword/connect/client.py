@@ -6,7 +6,7 @@ No text of a reply or of a library's error reaches a Problem: either could quote
 import json
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -53,32 +53,27 @@ class ConnectClient:
         self._deadline = deadline
 
     def vaults(self) -> list[Vault]:
-        try:
-            return self._json("/v1/vaults", replies.vaults, MAX_LIST_BYTES)
-        except _NotFound:
-            raise _bad_reply("404 for the list of vaults") from None
+        missing = _bad_reply("404 for the list of vaults")
+        return self._json("/v1/vaults", replies.vaults, MAX_LIST_BYTES, missing)
 
     def summaries(self, vault_id: str) -> list[Summary]:
-        route = f"/v1/vaults/{vault_id}/items"
-        try:
-            return self._json(route, replies.summaries, MAX_LIST_BYTES)
-        except _NotFound:
-            message = f"Connect has no vault {quoted(vault_id)}. Check that it still exists."
-            raise Problem(Reason.VAULT_NOT_FOUND, message) from None
+        message = f"Connect has no vault {quoted(vault_id)}. Check that it still exists."
+        route, missing = f"/v1/vaults/{vault_id}/items", Problem(Reason.VAULT_NOT_FOUND, message)
+        return self._json(route, replies.summaries, MAX_LIST_BYTES, missing)
 
     def item(self, vault_id: str, item_id: str) -> Item | None:
         route = f"/v1/vaults/{vault_id}/items/{item_id}"
+        parse = partial(replies.item, vault_id=vault_id, item_id=item_id)
         try:
-            return self._json(route, lambda reply: replies.item(reply, vault_id, item_id))
+            return self._json(route, parse, MAX_ITEM_BYTES, _NotFound())
         except _NotFound:
             return None
 
     def file(self, item: Item, file: File) -> bytes:
         route = f"/v1/{item.ref.path}/files/{file.id}/content"
+        missing = _file_unavailable(file, "Connect does not have it yet.")
         try:
-            content = self._get(route, secret_rules.MAX_DATA_BYTES)
-        except _NotFound:
-            raise _file_unavailable(file, "Connect does not have it yet.") from None
+            content = self._get(route, secret_rules.MAX_DATA_BYTES, missing)
         except Problem as problem:
             if problem.reason in (Reason.UNREACHABLE, Reason.BAD_REPLY):
                 raise _file_unavailable(file, problem.message) from None
@@ -98,13 +93,10 @@ class ConnectClient:
             raise MayHaveWritten(Reason.UNREACHABLE, message)
 
     def health(self) -> dict[str, str]:
-        try:
-            return self._json("/health", replies.health)
-        except _NotFound:
-            raise _bad_reply("404 for /health") from None
+        return self._json("/health", replies.health, MAX_ITEM_BYTES, _bad_reply("404 for /health"))
 
-    def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int = MAX_ITEM_BYTES) -> T:
-        body = self._get(route, max_bytes)
+    def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int, missing: Exception) -> T:
+        body = self._get(route, max_bytes, missing)
         try:
             return parse(json.loads(body))
         except replies.MALFORMED:
@@ -120,12 +112,13 @@ class ConnectClient:
         pools = tls.use_in(urllib3.PoolManager(maxsize=_POOL_SIZE, ca_certs=ca_file))
         return pools.connection_from_url(host), urllib3.util.parse_url(host).path or ""
 
-    def _get(self, route: str, max_bytes: int) -> bytes:
+    def _get(self, route: str, max_bytes: int, missing: Exception) -> bytes:
+        """Return the body of a reply. For a 404, raise `missing`."""
         status, body = self._call("GET", route, max_bytes)
         if status == HTTPStatus.OK:
             return body
         if status == HTTPStatus.NOT_FOUND:
-            raise _NotFound
+            raise missing
         if status == HTTPStatus.UNAUTHORIZED:
             raise Problem(Reason.UNAUTHORIZED, f"Connect refuses the token (401). {_CHECK_TOKEN}")
         if status == HTTPStatus.FORBIDDEN:

@@ -2,190 +2,130 @@
 
 Unknown keys are fine, and an empty value may be null or left out. Anything of the wrong shape
 raises one of `MALFORMED`, since a garbled reply that passed for an empty item would empty a Secret.
-A field of the type `Any` is one whose shape must not spoil the rest of the reply.
 """
 
+import re
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Any, TypeVar
 
-from msgspec import Meta, Struct, ValidationError, convert
+from ophooks.base.formats import Json
+from ophooks.onepassword import items, receipts
+from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
 
-from ophooks.onepassword import receipts
-from ophooks.onepassword.items import (
-    SAFE_ID,
-    Field,
-    File,
-    Item,
-    ItemVersion,
-    Section,
-    Summary,
-    Url,
-    Vault,
-)
+T = TypeVar("T")
 
 # The text of these errors may quote a value.
-MALFORMED = (ValidationError, ValueError, RecursionError)
+MALFORMED = (ValueError, RecursionError)
 
-_Id = Annotated[str, Meta(pattern=rf"\A{SAFE_ID}\Z")]
-_Number = Annotated[int, Meta(ge=0, lt=10**18)] | bool | None
+_ID = re.compile(items.SAFE_ID)
 _UNDATED = datetime.min.replace(tzinfo=UTC)
-
-
-class _VaultJson(Struct, rename="camel"):
-    id: _Id
-    name: str | None = None
-    created_at: str | None = None
-    content_version: _Number = None
-    attribute_version: _Number = None
-    items: _Number = None
-
-
-class _Deletion(Struct, gc=False):
-    """The marks of a deleted item. They are read first, since the rest of it may have any shape."""
-
-    state: str | None = None
-    trashed: Any = None
-
-    @property
-    def is_deleted(self) -> bool:
-        return self.state == "DELETED" or self.trashed is True
-
-
-class _SummaryJson(Struct, rename="camel", gc=False):
-    """An item in a list. A long list decodes faster when the garbage collector skips these."""
-
-    id: _Id
-    title: str | None = None
-    created_at: str | None = None
-    updated_at: Any = None
-    version: _Number = None
-    state: str | None = None
-    tags: Any = None
-
-
-class _SectionJson(Struct):
-    id: str | None = None
-    label: str | None = None
-
-
-class _FieldJson(Struct):
-    id: str | None = None
-    label: str | None = None
-    value: str | None = None
-    section: Any = None
-
-
-class _UrlJson(Struct):
-    label: str | None = None
-    href: str | None = None
-    primary: Any = None
-
-
-class _FileJson(Struct):
-    id: _Id
-    name: str | None = None
-    size: _Number = None
-    section: Any = None
-
-
-class _ItemJson(Struct):
-    version: _Number = None
-    category: Any = None
-    tags: list[str] | None = None
-    sections: list[_SectionJson] | None = None
-    fields: list[_FieldJson] | None = None
-    urls: list[_UrlJson] | None = None
-    files: list[_FileJson] | None = None
-
-
-class _Dependency(Struct):
-    service: str | None = None
-    status: str | None = None
-
-
-class _Health(Struct):
-    dependencies: list[_Dependency]
 
 
 def vaults(reply: Any) -> list[Vault]:
     return [
         Vault(
-            id=vault.id,
-            title=vault.name or "",
-            created=_time(vault.created_at),
-            content_version=_int(vault.content_version),
-            attribute_version=_int(vault.attribute_version) or 0,
-            item_count=_int(vault.items),
+            id=_id(raw),
+            title=_text(raw, "name"),
+            created=_time(raw, "createdAt"),
+            content_version=_number(raw, "contentVersion"),
+            attribute_version=_number(raw, "attributeVersion") or 0,
+            item_count=_number(raw, "items"),
         )
-        for vault in convert(reply, list[_VaultJson])
+        for raw in _list_of(dict, reply)
     ]
 
 
 def summaries(reply: Any) -> list[Summary]:
-    marks = convert(reply, list[_Deletion])
-    kept = [raw for raw, mark in zip(reply, marks, strict=True) if not mark.is_deleted]
     return [
         Summary(
-            entry.id,
-            entry.title or "",
-            _time(entry.created_at),
-            _int(entry.version),
-            archived=entry.state == "ARCHIVED",
-            saved=_time(entry.updated_at) if entry.updated_at else None,
-            title_tags=receipts.title_tags(entry.tags),
+            id=_id(raw),
+            title=_text(raw, "title"),
+            created=_time(raw, "createdAt"),
+            version=_number(raw, "version"),
+            archived=raw.get("state") == "ARCHIVED",
+            saved=_time(raw, "updatedAt") if raw.get("updatedAt") else None,
+            title_tags=receipts.title_tags(raw.get("tags")),
         )
-        for entry in convert(kept, list[_SummaryJson])
+        for raw in _list_of(dict, reply)
+        if not _is_deleted(raw)
     ]
 
 
 def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
     """Return the item that was asked for, or None if it is deleted."""
-    is_deleted = convert(reply, _Deletion).is_deleted
-    if convert(reply.get("id"), _Id) != item_id:
+    if _id(_typed(dict, reply)) != item_id:
         raise ValueError("another item")
-    if is_deleted:
+    if _is_deleted(reply):
         return None
-    raw = convert(reply, _ItemJson)
-    labels = {listed.id or "": listed.label for listed in raw.sections or ()}
 
-    def section(entry: _FieldJson | _FileJson) -> Section:
-        link = convert(entry.section or {}, dict[str, Any])
-        section_id = convert(link.get("id"), str | None) or ""
-        label = labels.get(section_id) or convert(link.get("label"), str | None)
-        return Section(section_id, label or "")
+    def each(key: str, kind: type = dict) -> list[Any]:
+        return [] if reply.get(key) is None else _list_of(kind, reply[key])
+
+    labels = {_text(raw, "id"): _text(raw, "label") for raw in each("sections")}
+
+    def section(entry: Json) -> Section:
+        link = _typed(dict, entry.get("section") or {})
+        return Section(_text(link, "id"), labels.get(_text(link, "id")) or _text(link, "label"))
 
     stored = Item(
-        ref=ItemVersion(vault_id, item_id, _int(raw.version) or 0),
-        tags=frozenset(raw.tags or ()),
+        ref=ItemVersion(vault_id, item_id, _number(reply, "version") or 0),
+        tags=frozenset(each("tags", str)),
         fields=tuple(
-            Field(field.label or "", (field.value or "").encode(), field.id or "", section(field))
-            for field in raw.fields or ()
+            Field(_text(raw, "label"), _text(raw, "value").encode(), _text(raw, "id"), section(raw))
+            for raw in each("fields")
         ),
         urls=tuple(
-            Url(url.label or "", (url.href or "").encode(), url.primary is True)
-            for url in raw.urls or ()
+            Url(_text(raw, "label"), _text(raw, "href").encode(), raw.get("primary") is True)
+            for raw in each("urls")
         ),
         files=tuple(
-            File(file.id, file.name or "", _int(file.size) or None, section(file))
-            for file in raw.files or ()
+            File(_id(raw), _text(raw, "name"), _number(raw, "size") or None, section(raw))
+            for raw in each("files")
         ),
-        is_document=raw.category == "DOCUMENT",
+        is_document=reply.get("category") == "DOCUMENT",
     )
     return receipts.decoded(stored)
 
 
 def health(reply: Any) -> dict[str, str]:
     """Return the status of each part of Connect."""
-    return {part.service or "": part.status or "" for part in convert(reply, _Health).dependencies}
+    parts = _list_of(dict, _typed(dict, reply).get("dependencies"))
+    return {_text(part, "service"): _text(part, "status") for part in parts}
 
 
-def _int(number: int | None) -> int | None:
-    """Return a number, with true and false as 1 and 0."""
-    return None if number is None else int(number)
+def _typed(kind: type[T], value: Any) -> T:
+    if isinstance(value, kind):
+        return value
+    raise ValueError(f"not a {kind.__name__}")  # A TypeError would be a bug of ours.
 
 
-def _time(text: Any) -> datetime:
-    if text and not isinstance(text, str):
-        raise ValueError("not a time")
+def _list_of(kind: type[T], value: Any) -> list[T]:
+    return [_typed(kind, entry) for entry in _typed(list, value)]
+
+
+def _text(raw: Json, key: str) -> str:
+    return "" if raw.get(key) is None else _typed(str, raw[key])
+
+
+def _number(raw: Json, key: str) -> int | None:
+    if raw.get(key) is None:
+        return None
+    if not 0 <= _typed(int, raw[key]) < 10**18:
+        raise ValueError("out of range")
+    return int(raw[key])
+
+
+def _id(raw: Json) -> str:
+    if match := _ID.fullmatch(_text(raw, "id")):
+        return match[0]
+    raise ValueError("not an ID")
+
+
+def _time(raw: Json, key: str) -> datetime:
+    text = _text(raw, key)
     moment = datetime.fromisoformat(text) if text else _UNDATED
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _is_deleted(raw: Json) -> bool:
+    return _text(raw, "state") == "DELETED" or raw.get("trashed") is True
