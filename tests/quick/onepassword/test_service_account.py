@@ -13,6 +13,7 @@ from ophooks.base import metadata_keys
 from ophooks.kube.objects import timestamp
 from ophooks.onepassword.items import ItemChange
 from ophooks.onepassword.service_account.client import PHRASES, ServiceAccountClient
+from ophooks.onepassword.source import MayHaveWritten
 from ophooks.version import VERSION
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.support import files
@@ -207,7 +208,7 @@ def test_signing_in_gives_our_version_and_needs_no_installed_package(hooks, sdk,
 
 
 @pytest.mark.parametrize("bug", [AttributeError, ImportError, KeyError, TypeError])
-def test_a_bug_in_a_read_or_a_write_is_not_taken_for_an_outage(hooks, sdk, bug):
+def test_a_bug_in_a_read_or_a_write_is_not_taken_for_an_outage(hooks, sdk, bug, caplog):
     replica(hooks, sdk)
     hooks.synced()
     sdk.error = bug(CANARY)
@@ -215,7 +216,8 @@ def test_a_bug_in_a_read_or_a_write_is_not_taken_for_an_outage(hooks, sdk, bug):
     answer = hooks.sync()
     assert (answer.outcome, answer.data) == (("True", "InternalError"), {"key": "one"})
     assert not leaks(str(answer.body))
-    with pytest.raises(bug):
+    assert bug in [record.exc_info[0] for record in caplog.records if record.exc_info]
+    with pytest.raises(MayHaveWritten, match=f"met a bug .{bug.__name__}"):
         ServiceAccountClient(hooks.context.settings.source, sdk.authenticate).write(
             ItemChange(hooks.vault, "New", None, ())
         )

@@ -5,6 +5,7 @@ told apart by their text. That text is not documented, so none of it is passed o
 """
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,26 +15,19 @@ from typing import Any, TypeVar
 import onepassword as sdk
 
 from ophooks import settings
+from ophooks.base import problems
 from ophooks.base.backoff import Backoff
 from ophooks.base.problems import Problem, Reason
-from ophooks.onepassword import receipts
-from ophooks.onepassword.items import (
-    NO_SECTION,
-    Field,
-    FieldChange,
-    File,
-    Item,
-    ItemChange,
-    ItemVersion,
-    Section,
-    Summary,
-    Url,
-    Vault,
-)
+from ophooks.onepassword import items, receipts
+from ophooks.onepassword.items import NO_SECTION, Field, File, Item, ItemChange, Summary, Vault
 from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten, current_token
 from ophooks.version import VERSION
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+# A command sets up no log. Python would then print an error's text, which may quote a value.
+log.addHandler(logging.NullHandler())
 
 _INTEGRATION = {"integration_name": "ophooks", "integration_version": f"v{VERSION}"}
 
@@ -151,33 +145,24 @@ class ServiceAccountClient:
 
     def summaries(self, vault_id: str) -> list[Summary]:
         active, asked = _state_filter(archived=False), self._now()
-        return [
-            Summary(
-                id=item.id,
-                title=item.title,
-                created=_zoned(item.created_at),
-                version=None,
-                updated=_settled(item.updated_at, asked),
-                title_tags=receipts.title_tags(item.tags),
-            )
-            for item in self._call(lambda client: client.items.list(vault_id, active))
-        ]
+        listed = self._call(lambda client: client.items.list(vault_id, active))
+        return [_summary(item, _settled(item.updated_at, asked)) for item in listed]
 
     def item(self, vault_id: str, item_id: str) -> Item:
         asked = self._now()
         item = self._call(lambda client: client.items.get(vault_id, item_id))
-        sections = {section.id: Section(section.id, section.title) for section in item.sections}
+        sections = {part.id: items.Section(part.id, part.title) for part in item.sections}
         files = [
             (file.attributes, sections.get(file.section_id, NO_SECTION)) for file in item.files
         ]
         if item.document:
             files.append((item.document, NO_SECTION))
         stored = Item(
-            ref=ItemVersion(vault_id, item_id, item.version),
+            ref=items.ItemVersion(vault_id, item_id, item.version),
             tags=frozenset(item.tags),
             fields=tuple(_fields(item, sections)),
             urls=tuple(
-                Url(site.label, site.url.encode(), primary=index == 0)
+                items.Url(site.label, site.url.encode(), primary=index == 0)
                 for index, site in enumerate(item.websites)
             ),
             files=tuple(File(file.id, file.name, file.size, section) for file, section in files),
@@ -195,7 +180,7 @@ class ServiceAccountClient:
         try:
             self._call(lambda client: _write(client, change), self._writes)
         except Problem as problem:
-            if problem.reason is Reason.UNREACHABLE:
+            if problem.reason in (Reason.UNREACHABLE, Reason.INTERNAL_ERROR):
                 raise MayHaveWritten(problem.reason, problem.message) from None
             raise
 
@@ -206,8 +191,11 @@ class ServiceAccountClient:
         pause.check()
         try:
             result = _run(request(self._client()))
-        except (Problem, *_BUGS):
+        except Problem:
             raise
+        except _BUGS as error:
+            log.exception("A request to 1Password met a bug")
+            raise problems.internal(error) from None
         except Exception as error:  # noqa: BLE001 - the SDK has no narrower type.
             is_limit = isinstance(error, sdk.RateLimitExceededException)
             reason = Reason.RATE_LIMITED if is_limit else _reason_in(error, PHRASES)
@@ -234,7 +222,13 @@ def _state_filter(*, archived: bool) -> Any:
     return sdk.ItemListFilterByState(content=states)
 
 
-def _fields(item: Any, sections: dict[str, Section]) -> Iterator[Field]:
+def _summary(item: Any, updated: datetime | None = None) -> Summary:
+    is_archived, tags = item.state is sdk.ItemState.ARCHIVED, receipts.title_tags(item.tags)
+    created = _zoned(item.created_at)
+    return Summary(item.id, item.title, created, None, is_archived, updated, title_tags=tags)
+
+
+def _fields(item: Any, sections: dict[str, items.Section]) -> Iterator[Field]:
     """Yield an item's fields. As in Connect, the notes and an SSH key's parts are among them."""
     yield Field("notesPlain", item.notes.encode(), "notesPlain")
     for field in item.fields:
@@ -310,12 +304,7 @@ async def _update(client: Any, change: ItemChange) -> None:
     await client.items.put(item)
 
 
-def _summary(item: Any) -> Summary:
-    is_archived, tags = item.state is sdk.ItemState.ARCHIVED, receipts.title_tags(item.tags)
-    return Summary(item.id, item.title, item.created_at, None, is_archived, title_tags=tags)
-
-
-def _new_field(field: FieldChange) -> Any:
+def _new_field(field: items.FieldChange) -> Any:
     concealed = sdk.ItemFieldType.CONCEALED
     return sdk.ItemField(id=field.id, title=field.label, field_type=concealed, value=field.text)
 

@@ -1,6 +1,7 @@
 """`ophooks snapshot`, and `validate` and `render` with what it writes."""
 
 import json
+import logging
 import random
 
 import pytest
@@ -217,6 +218,15 @@ def test_a_service_account_pays_one_call_for_each_list_and_item_of_the_chosen_va
         False,
     )
     assert 'Did you mean "Demo"?' in from_service_account("--vault", "Dmeo").stderr
+
+
+def test_a_bug_in_the_sdk_ends_with_one_line_that_quotes_no_value(sdk, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])  # As in a command, without pytest's own.
+    sdk.error = KeyError(CANARY)
+    result = from_service_account()
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert "met a bug (KeyError)" in result.stderr
+    assert not leaks(result.stderr)
 
 
 def test_a_service_account_reads_no_large_vault_unasked(hooks, sdk):
