@@ -1,10 +1,26 @@
-"""What the hooks need from the Kubernetes API."""
+"""The calls that ophooks makes to the Kubernetes API, with plain JSON.
 
+Errors carry a status and never the server's text.
+"""
+
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+import msgspec
 
 from ophooks.base.formats import Json
+from ophooks.base.problems import Outdated
 from ophooks.kube.objects import MergePatch, Resource
+
+FIELD_MANAGER = "ophooks"
+
+_ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+_PAGE_SIZE = 500
+_SMALL_PAGE_SIZE = 50  # For whole Secrets, which can have over a megabyte each.
 
 
 class ClusterError(Exception):
@@ -29,35 +45,144 @@ class Address(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-class Cluster(Protocol):
-    """The calls that hooks make. `client.ApiClient` sends them, and no hook imports that."""
+class _PageMetadata(msgspec.Struct):
+    """A page of a list, whose objects are skipped and not decoded."""
+
+    metadata: Json
+
+
+class Cluster(ABC):
+    """Makes each request and reads its reply. `client.ApiClient` adds the connection."""
+
+    @abstractmethod
+    def _call(
+        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
+    ) -> tuple[int, bytes]:
+        """Send a request, and return the status and the body of its reply."""
 
     def get(self, address: Address) -> Json | None:
         """Read an object past every cache."""
+        status, body = self._call("GET", _url(address))
+        return None if status == HTTPStatus.NOT_FOUND else _result(status, body, "get", address)
 
     def list(self, address: Address) -> Iterator[Json]:
         """Read all objects of a kind, a page at a time. A kind that is not installed has none."""
+        return self._pages(address, {"limit": _PAGE_SIZE}, {})
 
     def select(self, address: Address, fields: str, *, only_metadata: bool) -> Iterator[Json]:
         """Read those that match a field selector. An empty one matches all."""
+        query = {"limit": _PAGE_SIZE, "fieldSelector": fields}
+        return self._pages(address, query, _ONLY_METADATA if only_metadata else {})
 
     def labelled(self, address: Address, selector: str) -> Iterator[Json]:
         """Read those that match a label selector. An empty one matches all."""
+        return self._pages(address, {"limit": _PAGE_SIZE, "labelSelector": selector}, {})
 
     def secret_metadata(self, selector: str, *, few: bool) -> Iterator[Json]:
         """Read the metadata of Secrets in all namespaces. A `few` may come from a cache."""
+        # The API server's cache is quick, but gives all matches at once.
+        query = {"resourceVersion": 0} if few else {"limit": _PAGE_SIZE}
+        selection = {"labelSelector": selector, **query}
+        return self._pages(Address("v1", "Secret"), selection, _ONLY_METADATA)
 
     def previous_metadata(self, resource: Resource) -> Json | None:
         """Read the metadata as it was before the last write, if that was in the last minutes."""
+        return self.previous_version(resource, _ONLY_METADATA)
 
-    def previous_version(self, resource: Resource) -> Json | None:
+    def previous_version(self, resource: Resource, headers: Json | None = None) -> Json | None:
         """Read the whole object in the same way."""
+        address = Address.from_resource(resource)._replace(name="")
+        query = {
+            "fieldSelector": f"metadata.name={resource.name}",
+            "resourceVersion": int(resource.metadata["resourceVersion"]) - 1,
+            "resourceVersionMatch": "Exact",
+        }
+        status, body = self._call("GET", _url(address, **query), None, headers)
+        if status == HTTPStatus.GONE:
+            return None
+        return next(iter(_result(status, body, "list", address)["items"] or []), None)
+
+    def version(self) -> str:
+        """Return the API server's version, such as v1.34.1."""
+        status, body = self._call("GET", "/version")
+        info = _result(status, body, "get", Address("v1", "Version"))
+        return str(info.get("gitVersion", "")) if isinstance(info, dict) else ""
+
+    def size(self, address: Address) -> int:
+        """Return the bytes that all objects of a kind have as JSON. None is decoded or kept."""
+        total = 0
+        query: Json = {"limit": _SMALL_PAGE_SIZE}
+        while True:
+            status, body = self._call("GET", _url(address, **query))
+            _check(status, "list", address)
+            total += len(body)
+            metadata = msgspec.json.decode(body, type=_PageMetadata).metadata
+            if not metadata.get("continue"):
+                return total
+            query["continue"] = metadata["continue"]
 
     def create(self, manifest: Json) -> bool:
         """Create an object. Return False if one of that name exists."""
+        address = Address.from_resource(Resource(manifest))
+        url = _url(address._replace(name=""), fieldManager=FIELD_MANAGER)
+        status, body = self._call("POST", url, manifest)
+        if status != HTTPStatus.CONFLICT:
+            _result(status, body, "create", address)
+        return status != HTTPStatus.CONFLICT
 
     def patch(self, target: Resource, patch: MergePatch) -> Json:
         """Merge-patch an object, or raise AskAgain if it is no longer as `target` shows it."""
+        address = Address.from_resource(target)
+        precondition = {"resourceVersion": target.metadata["resourceVersion"]}
+        status, body = self._call(
+            "PATCH",
+            _url(address, fieldManager=FIELD_MANAGER),
+            {**patch, "metadata": {**patch.get("metadata", {}), **precondition}},
+            {"Content-Type": "application/merge-patch+json"},
+        )
+        if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            raise Outdated(f"{address} changed in the meantime")
+        return _result(status, body, "patch", address)
 
     def remove(self, target: Resource) -> None:
         """Delete an object, unless it has changed or gone since it was read."""
+        address = Address.from_resource(target)
+        options = {"preconditions": {"resourceVersion": target.metadata["resourceVersion"]}}
+        status, _ = self._call("DELETE", _url(address), options)
+        if status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            _check(status, "delete", address)
+
+    def _pages(self, address: Address, query: Json, headers: Json) -> Iterator[Json]:
+        while True:
+            status, body = self._call("GET", _url(address, **query), None, headers)
+            if status == HTTPStatus.NOT_FOUND:
+                return
+            page = _result(status, body, "list", address)
+            for entry in page["items"] or []:
+                yield entry | {"apiVersion": address.api_version, "kind": address.kind}
+            if not page["metadata"].get("continue"):
+                return
+            query = query | {"continue": page["metadata"]["continue"]}
+
+
+def _url(address: Address, **query: object) -> str:
+    root = "/apis/" if "/" in address.api_version else "/api/"
+    scope = ["namespaces", address.namespace] if address.namespace else []
+    parts = [*address.api_version.split("/"), *scope, f"{address.kind.lower()}s", address.name]
+    path = root + "/".join(quote(part, safe="") for part in parts if part)
+    return f"{path}?{urlencode(query)}" if query else path
+
+
+def _result(status: int, body: bytes, verb: str, address: Address) -> Json:
+    _check(status, verb, address)
+    result: Json = json.loads(body)
+    return result
+
+
+def _check(status: int, verb: str, address: Address) -> None:
+    failed = f"The Kubernetes API answers {status} to {verb} {address}."
+    if status == HTTPStatus.FORBIDDEN:
+        role = "Role ophooks-leases" if address.kind == "Lease" else "ClusterRole ophooks"
+        raise Forbidden(f"{failed} Check the {role} and any admission policy.")
+    if status not in (HTTPStatus.OK, HTTPStatus.CREATED):
+        raise ClusterError(failed)

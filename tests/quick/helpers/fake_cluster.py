@@ -1,4 +1,4 @@
-"""An API server in a dict: the `Cluster` protocol, and the writes of everybody else."""
+"""An API server in a dict: the methods of `Cluster`, and the writes of everybody else."""
 
 import copy
 import itertools
@@ -57,29 +57,29 @@ class FakeCluster:
         return copy.deepcopy(self.objects.get(address))
 
     def list(self, address):
-        return [self.get(one) for one in self.objects if one[:3] == address[:3]]
+        return [self.get(stored) for stored in self.objects if stored[:3] == address[:3]]
 
     def select(self, address, fields, *, only_metadata):
         assert only_metadata
         assert re.fullmatch(r"(metadata\.name=[^,]+)?", fields)
-        name, kept = fields.partition("=")[2], ("apiVersion", "kind", "metadata")
+        name = fields.partition("=")[2]
         return [
-            {key: self.get(one)[key] for key in kept}
-            for one in self.objects
-            if one[:2] == address[:2]
-            and address.namespace in ("", one.namespace)
-            and name in ("", one.name)
+            _only_metadata(raw)
+            for stored, raw in self.objects.items()
+            if stored[:2] == address[:2]
+            and address.namespace in ("", stored.namespace)
+            and name in ("", stored.name)
         ]
 
     def labelled(self, address, selector):
-        return [one for one in self.list(address) if _matches(selector, Resource(one).labels)]
+        return [raw for raw in self.list(address) if _matches(selector, Resource(raw).labels)]
 
     def secret_metadata(self, selector, *, few):
         self.selectors.append(selector)
-        for address in [one for one in self.objects if one.kind == "Secret"]:
-            secret = self.get(address)
+        for address in [address for address in self.objects if address.kind == "Secret"]:
+            secret = self.objects.get(address)
             if secret and _matches(selector, Resource(secret).labels):
-                yield {key: secret[key] for key in ("apiVersion", "kind", "metadata")}
+                yield _only_metadata(secret)
 
     def previous_metadata(self, resource):
         return None
@@ -123,6 +123,10 @@ class FakeCluster:
 
 def address_of(raw):
     return Address.from_resource(Resource(raw))
+
+
+def _only_metadata(raw):
+    return copy.deepcopy({key: raw[key] for key in ("apiVersion", "kind", "metadata")})
 
 
 def _identity(raw):
