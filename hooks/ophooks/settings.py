@@ -59,10 +59,11 @@ def _read_text(path: Path, *, in_folder: bool = False) -> str:
         raise
     # File times are coarse, so two writes in quick succession may have the same one.
     load = _load if time.time() - info.st_ctime > 2 else _load.__wrapped__
-    found = load(path, stat.S_ISDIR(info.st_mode) and not in_folder, info.st_ino, info.st_ctime_ns)
-    if isinstance(found, str):
-        return found
-    return "\n".join(_read_text(file, in_folder=True) for file in found)
+    is_folder = stat.S_ISDIR(info.st_mode) and not in_folder
+    content = load(path, is_folder, info.st_ino, info.st_ctime_ns)
+    if isinstance(content, str):
+        return content
+    return "\n".join(_read_text(file, in_folder=True) for file in content)
 
 
 @lru_cache(maxsize=32)
@@ -156,13 +157,13 @@ def _source(env: Environment) -> Connect | ServiceAccount | None:
         raise SettingError(f"Set {connect.name} or {account.name}, not both.")
     if account:
         return ServiceAccount(account)
-    if connect is None and "OP_CONNECT_HOST" not in env:
-        return None
-    if connect is None:
+    if connect:
+        return Connect(_base_url(env, "OP_CONNECT_HOST"), connect, _ca_file(env))
+    if "OP_CONNECT_HOST" in env:
         raise SettingError(
             "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or else OP_SERVICE_ACCOUNT_TOKEN."
         )
-    return Connect(_base_url(env, "OP_CONNECT_HOST"), connect, _ca_file(env))
+    return None
 
 
 def _one_token(env: Environment, name: str) -> Tokens | None:

@@ -111,7 +111,7 @@ class Findings:
     """Gathers the faults of a manifest, so that its author learns of them all at once."""
 
     def __init__(self) -> None:
-        self._found: list[Problem] = []
+        self._problems: list[Problem] = []
 
     @contextlib.contextmanager
     def at(self, *where: str | int) -> Iterator[None]:
@@ -119,15 +119,15 @@ class Findings:
             yield
         except Problem as problem:
             where = (*where, *problem.where)
-            place = "".join(f"[{one}]" if isinstance(one, int) else f".{one[:80]}" for one in where)
+            place = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:80]}" for key in where)
             message = f"Invalid {place[1:]}: {problem.message}" if where else problem.message
-            self._found.append(Problem(problem.reason, message, where))
-            if len(self._found) >= _MAX_FINDINGS:
+            self._problems.append(Problem(problem.reason, message, where))
+            if len(self._problems) >= _MAX_FINDINGS:
                 self.raise_any()
 
     def raise_any(self) -> None:
-        if self._found:
-            first, *others = self._found
+        if self._problems:
+            first, *others = self._problems
             first.others = tuple(others)
             raise first from None
 
@@ -183,7 +183,7 @@ def listed(texts: Iterable[str], limit: int = 10) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that a title cannot forge a line or steer the terminal."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def did_you_mean(text: str, choices: Iterable[str]) -> str:

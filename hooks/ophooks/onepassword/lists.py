@@ -81,17 +81,13 @@ class Lists:
         self._clock = clock
 
     def vaults(self, ttl: Ttl, since: float = ANY_TIME) -> Fetched[list[Vault]]:
-        request = Request(
-            key="vaults",
-            lane="vaults",
-            load=self._source.vaults,
-            size=lambda vaults: sum(_ENTRY_BYTES + len(vault.title) for vault in vaults),
-            backoff=ttl.after_failure,
-        )
+        def size(vaults: list[Vault]) -> int:
+            return sum(_ENTRY_BYTES + len(vault.title) for vault in vaults)
 
         def accept(cached: Fetched[list[Vault]]) -> bool:
             return cached.started >= since and self._is_young(cached, ttl.vaults, ttl)
 
+        request = Request("vaults", "vaults", self._source.vaults, size, ttl.after_failure)
         return self._fetcher.get(request, accept)
 
     def latest_vaults(self, ttl: Ttl) -> Fetched[list[Vault]]:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Rule:
+class PolicyRule:
     namespaces: tuple[str, ...]
     vaults: tuple[str, ...]
     write: bool = False
@@ -63,7 +63,7 @@ class Grant:
 
 @dataclass(frozen=True)
 class Policy:
-    rules: tuple[Rule, ...]
+    rules: tuple[PolicyRule, ...]
 
     def grant(self, namespace: str, *, write: bool = False) -> Grant:
         rules = (rule for rule in self.rules if rule.write or not write)
@@ -123,12 +123,13 @@ def parse(content: bytes) -> Policy:
     return Policy(tuple(rule for document in documents for rule in _rules(document)))
 
 
-def _rules(document: Any) -> Iterator[Rule]:
+def _rules(document: Any) -> Iterator[PolicyRule]:
     if not isinstance(document, dict):
         raise invalid('It must be a map with the key "rules".')
     schema.check(schema.POLICY, document)
     for rule in document["rules"]:
-        yield Rule(tuple(rule["namespaces"]), tuple(rule["vaults"]), rule.get("write") == "true")
+        may_write = rule.get("write") == "true"
+        yield PolicyRule(tuple(rule["namespaces"]), tuple(rule["vaults"]), may_write)
 
 
 class PolicyFile:

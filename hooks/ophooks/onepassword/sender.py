@@ -9,7 +9,7 @@ from ophooks import metrics
 from ophooks.base import problems
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.onepassword.items import ItemChange
-from ophooks.onepassword.source import MayHaveWritten, VaultWriter
+from ophooks.onepassword.source import Client, MayHaveWritten
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _MAX_FAILURES = 2000
 
 
 class Sender:
-    def __init__(self, destination: VaultWriter, timeout: float = _WAIT_SECONDS) -> None:
+    def __init__(self, destination: Client, timeout: float = _WAIT_SECONDS) -> None:
         self._destination = destination
         self._timeout = timeout
         self._lock = threading.Lock()

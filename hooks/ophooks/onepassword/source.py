@@ -1,6 +1,6 @@
 """What the catalog and the sender need from a way into 1Password."""
 
-from typing import Protocol
+from typing import Any, NoReturn, Protocol
 
 from ophooks.base.problems import Problem, Reason
 from ophooks.onepassword.items import File, Item, ItemChange, Summary, Vault
@@ -25,13 +25,9 @@ class VaultReader(Protocol):
     def file(self, item: Item, file: File) -> bytes: ...
 
 
-class VaultWriter(Protocol):
+class Client(VaultReader, Protocol):
     def write(self, change: ItemChange) -> None:
         """Send a write once. Any Problem but MayHaveWritten means that nothing was written."""
-
-
-class Client(VaultReader, VaultWriter, Protocol):
-    pass
 
 
 class MayHaveWritten(Problem):
@@ -53,14 +49,7 @@ class NoSource:
     def vaults(self) -> list[Vault]:
         return []
 
-    def summaries(self, vault_id: str) -> list[Summary]:
-        return []
+    def _needs_vault(self, *_args: Any, **_kwargs: Any) -> NoReturn:
+        raise LookupError("there is no vault to read or write")
 
-    def item(self, vault_id: str, item_id: str) -> Item | None:
-        return None
-
-    def file(self, item: Item, file: File) -> bytes:
-        raise LookupError("there is no item that could have a file")
-
-    def write(self, change: ItemChange) -> None:
-        raise LookupError("there is no vault to write to")
+    summaries = item = file = write = _needs_vault

@@ -38,9 +38,8 @@ _SHORTEST_PERIOD, _LONGEST_PERIOD = timedelta(seconds=1), timedelta(days=36500)
 
 
 def parse(parent: Resource, copying: Copying) -> SecretRequest:
-    schema.check(
-        schema.file_name(parent.api_version, parent.kind), {"spec": parent.raw.get("spec")}
-    )
+    schema_name = schema.file_name(parent.api_version, parent.kind)
+    schema.check(schema_name, {"spec": parent.raw.get("spec")})
     spec = present(section(parent.raw, "spec"))
     generator = _with_common_fields(READERS[parent.kind](spec), spec)
     recipe = _recipe(spec, generator)
@@ -96,17 +95,15 @@ def _basic_auth(spec: Json) -> Generator:
 
 
 def _ssh_key_pair(spec: Json) -> Generator:
-    findings = Findings()
-    given = spec.get("privateKey", "").encode()
-    if given:
-        with findings.at("spec", "privateKey"):
-            _check_private_key(given)
-        findings.raise_any()
-        return Generator({}, {generators.PRIVATE_KEY: given}, has_public_key=True)
+    findings, generator = Findings(), Generator({}, {}, has_public_key=True)
     with findings.at("spec"):
-        rule = _key_rule(spec)
+        if given := spec.get("privateKey", "").encode():
+            _check_private_key(given)
+            generator = replace(generator, given={generators.PRIVATE_KEY: given})
+        else:
+            generator = replace(generator, rules={generators.PRIVATE_KEY: _key_rule(spec)})
     findings.raise_any()
-    return Generator({generators.PRIVATE_KEY: rule}, {}, has_public_key=True)
+    return generator
 
 
 READERS: dict[str, Callable[[Json], Generator]] = {
@@ -120,9 +117,9 @@ def _check_private_key(key: bytes) -> None:
     try:
         bits = ssh_keys.rsa_bits(key)
     except ssh_keys.Unreadable:
-        raise invalid(f"It must be {ssh_keys.READABLE}.") from None
+        raise invalid(f"It must be {ssh_keys.READABLE}.", "privateKey") from None
     if bits and bits < MIN_RSA_BITS:
-        raise invalid(f"An RSA key needs {MIN_RSA_BITS} bits, and this has {bits}.")
+        raise invalid(f"An RSA key needs {MIN_RSA_BITS} bits, and this has {bits}.", "privateKey")
 
 
 def _with_common_fields(generator: Generator, spec: Json) -> Generator:
@@ -218,7 +215,6 @@ def _characters(text: str) -> str:
     # A character that is named twice must not be drawn twice as often.
     characters = "".join(sorted(set(_RANGE.sub(spell_out, text))))
     if len(characters) < 2 or not re.fullmatch(r"[ -~]+", characters):
-        raise invalid(
-            'Give two or more printable ASCII characters, such as "a-zA-Z0-9_-".', "characters"
-        )
+        message = 'Give two or more printable ASCII characters, such as "a-zA-Z0-9_-".'
+        raise invalid(message, "characters")
     return characters

@@ -65,20 +65,15 @@ def _stated(parent: Resource, *names: str) -> Any:
 
 def target(parent: Resource, secret_type: str, copying: Copying) -> Target:
     stated = replace(lifecycle(parent), type=secret_type)
-    if not stated.record_id:
-        return replace(
-            stated, labels=labels(parent, copying), annotations=annotations(parent, copying)
-        )
-    _check_merge(parent)
-    return replace(stated, annotations=only(annotations(parent, copying), [AUTO_RESTART]))
+    if stated.record_id:
+        _check_merge(parent)
+        return replace(stated, annotations=only(_annotations(parent, copying), [AUTO_RESTART]))
+    labels = metadata_keys.inherited(parent.labels, copying.also_tracking)
+    labels |= present(section(parent.raw, "spec", "secret", "labels"))
+    return replace(stated, labels=labels, annotations=_annotations(parent, copying))
 
 
-def labels(parent: Resource, copying: Copying) -> dict[str, str]:
-    inherited = metadata_keys.inherited(parent.labels, copying.also_tracking)
-    return inherited | present(section(parent.raw, "spec", "secret", "labels"))
-
-
-def annotations(parent: Resource, copying: Copying) -> dict[str, str]:
+def _annotations(parent: Resource, copying: Copying) -> dict[str, str]:
     stated = present(section(parent.raw, "spec", "secret", "annotations"))
     _check_switch(parent.annotations, "metadata", "annotations")
     _check_switch(stated, "spec", "secret", "annotations")

@@ -10,6 +10,7 @@ from ophooks.base.metadata_keys import AUTOGENERATE, GENERATOR_TYPE, MITTWALD
 from ophooks.base.problems import Note, Problem, did_you_mean, invalid, located, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret
+from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.values import GenerationState
 from ophooks.resources import generator_spec
 from ophooks.resources.generators import Generator
@@ -25,8 +26,6 @@ _NAMES = (
     *("autogenerate", "type", "regenerate", "secure", "autogenerate-generated-at"),
     *_FIELDS.values(),
 )
-_KEY = re.compile(r"\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*")
-_MAX_KEY_LENGTH = 253
 # The values of `regenerate` that mean all keys: yes, a number or a time, but not 2fa-seed.
 _ALL_KEYS = re.compile(r"(?:yes|true|v?[0-9])[-0-9.:_+/ TZ]*", re.IGNORECASE)
 
@@ -132,7 +131,7 @@ def _keys(secret: Secret) -> list[str]:
     if not 0 < len(keys) <= MAX_KEYS:
         raise _invalid(AUTOGENERATE, f"List 1 to {MAX_KEYS} keys, with commas between them.")
     for key in keys:
-        if len(key) > _MAX_KEY_LENGTH or not _KEY.fullmatch(key):
+        if normalise(key) != key:
             advice = 'Use Latin letters, digits, "-", "_" and ".", and commas between keys.'
             raise _invalid(AUTOGENERATE, f"{quoted(key)} is not valid for a Secret. {advice}")
     return keys

@@ -16,6 +16,9 @@ _MAX_NAME_LENGTH = 253
 _DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _VALID_NAME = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 
+# The annotations of a workload and of each of its templates, by where they are.
+_Places = dict[Where, dict[str, str]]
+
 
 @dataclass(frozen=True)
 class SecretRequests:
@@ -25,8 +28,11 @@ class SecretRequests:
 
 def parse(workload: Workload) -> SecretRequests:
     parsed = SecretRequests({}, [])
-    places = [] if workload.is_passed_down else workload.annotation_places
-    matches = (ASKING_KEY.fullmatch(key) for place in places for key in place)
+    if workload.is_passed_down:
+        return parsed
+    paths = ((*path, "metadata", "annotations") for path in ((), *workload.traits.templates))
+    places: _Places = dict(zip(paths, workload.annotation_places, strict=True))
+    matches = (ASKING_KEY.fullmatch(key) for place in places.values() for key in place)
     suffixes = sorted({match[1] or "" for match in matches if match})
     if len(suffixes) > MAX_ITEMS:
         return SecretRequests({}, [invalid(f"A workload may ask for {MAX_ITEMS} items at most.")])
@@ -42,7 +48,7 @@ def parse(workload: Workload) -> SecretRequests:
                 f"Two different items ask for the Secret {quoted(name)}, and the first "
                 f"keeps it. Change {ITEM_NAME}{suffix}."
             )
-            where = _where(workload, places, ITEM_NAME + suffix)
+            where = _where(places, ITEM_NAME + suffix)
             parsed.problems.append(Problem(Reason.CONFLICT, message, where))
     return parsed
 
@@ -55,31 +61,27 @@ def secret_name(text: str) -> str | None:
     return name if _VALID_NAME.fullmatch(name) else None
 
 
-def _request(workload: Workload, places: list[dict[str, str]], suffix: str) -> SecretRequest:
+def _request(workload: Workload, places: _Places, suffix: str) -> SecretRequest:
     path_key, name_key = ITEM_PATH + suffix, ITEM_NAME + suffix
-    # Half a pair in one place is never joined with half a pair in another.
-    place = next((place for place in places if place.get(path_key) and place.get(name_key)), None)
-    if place is None:
-        if any(place.get(path_key) for place in places):
-            message = f"Add the annotation {name_key} beside {path_key}, to name the Secret."
-            raise invalid(message, *_where(workload, places, path_key))
+    with_path = [where for where, place in places.items() if place.get(path_key)]
+    if not with_path:
         message = f"Add the annotation {path_key} beside {name_key}, to name the item."
-        raise invalid(message, *_where(workload, places, name_key))
-    only_there = [other if other is place else {} for other in places]
-    name = secret_name(place[name_key])
+        raise invalid(message, *_where(places, name_key))
+    # Half a pair in one place is never joined with half a pair in another.
+    where = next((where for where in with_path if places[where].get(name_key)), None)
+    if where is None:
+        message = f"Add the annotation {name_key} beside {path_key}, to name the Secret."
+        raise invalid(message, *_where(places, path_key))
+    stated = places[where][name_key]
+    name = secret_name(stated)
     if name is None:
-        raise invalid(
-            f"{name_key} is {quoted(place[name_key])}, which gives no valid Secret name. "
-            'Use Latin letters, digits and "-".',
-            *_where(workload, only_there, name_key),
-        )
-    with located(*_where(workload, only_there, path_key)):
-        path = ItemPath.parse(place[path_key])
-    target = Target(name, annotations={ITEM_NAME: place[name_key]})
-    return SecretRequest(workload, Source((path,)), target)
+        message = f"{name_key} is {quoted(stated)}, which gives no valid Secret name."
+        raise invalid(f'{message} Use Latin letters, digits and "-".', *where, name_key)
+    with located(*where, path_key):
+        path = ItemPath.parse(places[where][path_key])
+    return SecretRequest(workload, Source((path,)), Target(name, annotations={ITEM_NAME: stated}))
 
 
-def _where(workload: Workload, places: list[dict[str, str]], key: str) -> Where:
-    templates = zip(((), *workload.traits.templates), places, strict=True)
-    template = next((template for template, place in templates if key in place), ())
-    return (*template, "metadata", "annotations", key)
+def _where(places: _Places, key: str) -> Where:
+    having = (where for where, place in places.items() if key in place)
+    return (*next(having, ("metadata", "annotations")), key)

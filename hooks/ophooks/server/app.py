@@ -59,14 +59,11 @@ HOOKS: dict[str, Hook] = {
     **{f"/v1/{kind.plural}/sync": partial(generate.sync, kind) for kind in kinds.GENERATORS},
 }
 # Seconds, each below the hook's `timeout` in metacontroller/. After that Metacontroller reports an
-# error and starts another sync, beside the one that still runs. The customize hook does no I/O.
-DEADLINES = dict.fromkeys(HOOKS, 15.0) | {
-    "/v1/reloader/customize": math.inf,
-    "/v1/cluster-items/customize": math.inf,
+# error and starts another sync, beside the one that still runs. A customize hook does no I/O.
+DEADLINES = {route: math.inf if route.endswith("/customize") else 15.0 for route in HOOKS} | {
     "/v1/generated-secrets/sync": 85.0,
     "/v1/sshkeypairs/sync": 85.0,
     "/v1/watch/sync": 8.0,
-    "/v1/workloads/customize": math.inf,
 }
 
 

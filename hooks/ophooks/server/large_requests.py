@@ -54,7 +54,7 @@ class _Parser:
             return {name: self._walk((*path, name)) for name in self._names()}
         value, size = self._value()
         if path[:-1] in _SOURCES:
-            may_count = not self._only_ours or _is_ours(value)
+            may_count = not self._only_ours or any(map(is_record, _annotations(value)))
             if may_count and self._kept_data + size <= MAX_KEPT_DATA_BYTES:
                 self._kept_data += size
             elif isinstance(value, dict):
@@ -136,10 +136,6 @@ def _annotations(secret: Any) -> dict[str, Any]:
     for name in ("metadata", "annotations"):
         secret = secret.get(name) if isinstance(secret, dict) else None
     return secret if isinstance(secret, dict) else {}
-
-
-def _is_ours(secret: Any) -> bool:
-    return any(map(is_record, _annotations(secret)))
 
 
 def _drop_data(secret: dict[str, Any]) -> None:

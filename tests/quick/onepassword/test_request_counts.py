@@ -6,9 +6,9 @@ from tests.support.connect import Fault
 
 def counts(hooks):
     """Return the requests by route since the last call."""
-    found = {route: hooks.connect.count(route) for route in ("vaults", "items", "item", "file")}
+    counts = {route: hooks.connect.count(route) for route in ("vaults", "items", "item", "file")}
     hooks.connect.requests.clear()
-    return {route: count for route, count in found.items() if count}
+    return {route: count for route, count in counts.items() if count}
 
 
 def test_a_poll_costs_two_lists_and_one_fetch_for_each_changed_item(hooks):

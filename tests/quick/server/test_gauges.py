@@ -18,17 +18,17 @@ HEALTHY = {"api": 1, "1Password": 1, "account_data": 1, "sqlite": 1, "sync": 1}
 
 
 def series(hooks, name):
-    return [one for one in hooks.scrape().samples if one.name == f"ophooks_{name}"]
+    return [sample for sample in hooks.scrape().samples if sample.name == f"ophooks_{name}"]
 
 
 def not_synced(hooks):
-    found = series(hooks, "objects_not_synced")
-    assert all((one.labels["namespace"], one.value) == (NAMESPACE, 1) for one in found)
-    return sorted((one.labels["kind"], one.labels["reason"]) for one in found)
+    samples = series(hooks, "objects_not_synced")
+    assert all((sample.labels["namespace"], sample.value) == (NAMESPACE, 1) for sample in samples)
+    return sorted((sample.labels["kind"], sample.labels["reason"]) for sample in samples)
 
 
 def health(hooks):
-    return {one.labels["part"]: one.value for one in series(hooks, "connect_healthy")}
+    return {sample.labels["part"]: sample.value for sample in series(hooks, "connect_healthy")}
 
 
 def sync(hooks, parent):
@@ -54,9 +54,9 @@ def parents(hooks, path):
 def test_each_kind_counts_once_while_it_is_retried_and_90_s_longer_at_most(hooks, path, reason):
     failing = parents(hooks, path)
     for _ in range(3):
-        waits = [sync(hooks, one)["resyncAfterSeconds"] for one in failing]
+        waits = [sync(hooks, parent)["resyncAfterSeconds"] for parent in failing]
         hooks.clock.advance(min(waits) + 1)
-        assert not_synced(hooks) == [(one["kind"], reason) for one in failing]
+        assert not_synced(hooks) == [(parent["kind"], reason) for parent in failing]
     # No further sync comes here: the parents were deleted, or another replica saw them fixed.
     hooks.clock.advance(30)
     assert max(waits) <= 60
@@ -65,13 +65,13 @@ def test_each_kind_counts_once_while_it_is_retried_and_90_s_longer_at_most(hooks
 
 def test_a_fix_leaves_the_gauge_at_once(hooks):
     failing = parents(hooks, MISSING)
-    for one in failing:
-        sync(hooks, one)
+    for parent in failing:
+        sync(hooks, parent)
     hooks.store("Missing", {"key": "one"})
     hooks.clock.advance(10)
     assert len(not_synced(hooks)) == 4
-    for one in failing:
-        sync(hooks, one)
+    for parent in failing:
+        sync(hooks, parent)
     assert not_synced(hooks) == []
 
 
@@ -88,9 +88,9 @@ def test_the_series_are_bounded_and_still_add_up(hooks):
         metadata = {"name": "app", "namespace": f"team-{number}", "uid": f"uid-{number}"}
         parent = Resource({"kind": "Job", "metadata": metadata})
         hooks.context.unsynced.record(parent, [invalid("Wrong.")], 60)
-    found = series(hooks, "objects_not_synced")
-    assert len(found) == retries.MAX_UIDS + retries.MAX_NAMESPACES + 1
-    assert sum(one.value for one in found) == 3000
+    samples = series(hooks, "objects_not_synced")
+    assert len(samples) == retries.MAX_UIDS + retries.MAX_NAMESPACES + 1
+    assert sum(sample.value for sample in samples) == 3000
 
 
 def test_a_connect_that_is_cut_off_shows_in_its_health_while_synced_stays_true(hooks):

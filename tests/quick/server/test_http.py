@@ -133,7 +133,7 @@ def test_a_body_is_accepted_up_to_the_limit_and_no_further(hooks):
 
 def test_an_unknown_route_or_method_gets_a_json_error(hooks):
     responses = [hooks.client.post("/v1/nothing"), hooks.client.get(SYNC)]
-    assert [(one.status_code, one.json) for one in responses] == [
+    assert [(reply.status_code, reply.json) for reply in responses] == [
         (404, {"error": "Not Found"}),
         (405, {"error": "Method Not Allowed"}),
     ]

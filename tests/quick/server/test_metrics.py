@@ -119,7 +119,7 @@ def test_a_warning_is_counted_at_each_sync_though_its_event_is_sent_once(hooks, 
     hooks.put_secret({}, metadata={"annotations": annotations})
     for _ in range(3):
         hooks.metacontroller.sync(hooks.secret())
-    assert len([one for one in hooks.cluster.objects if one.kind == "Event"]) == 1
+    assert len([address for address in hooks.cluster.objects if address.kind == "Event"]) == 1
     assert grown("warnings_total", reason="ItemNotFound") == grown("warnings_total") == 3
 
 
@@ -202,7 +202,7 @@ def test_no_text_of_a_user_but_a_failing_objects_namespace_makes_a_series(hooks)
         return hooks.scrape()
 
     first, second = use("private-1"), use("private-2")
-    assert [one[:2] for one in first.samples] == [one[:2] for one in second.samples]
+    assert [sample[:2] for sample in first.samples] == [sample[:2] for sample in second.samples]
     assert not leaks(second.text)
     assert [
         word for word in ("private", NAMESPACE, "Prod", hooks.vault) if word in second.text

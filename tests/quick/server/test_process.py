@@ -178,7 +178,7 @@ def test_the_demo_shows_a_secret_a_rotation_an_outage_and_a_lost_cluster():
     assert "password: sample-password-2" in outage
     assert "Ready=True Synced=True" in recovery
     stored, restored = (
-        re.findall(r"password: (\S{40})", one) for one in result.stdout.split("\n\n")[5:]
+        re.findall(r"password: (\S{40})", part) for part in result.stdout.split("\n\n")[5:]
     )
     assert stored == restored != []
 
