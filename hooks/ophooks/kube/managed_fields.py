@@ -62,6 +62,11 @@ def entries(resource: Resource, *managers: str) -> list[ManagedFieldsEntry]:
     return [entry for entry in every if not managers or entry.manager in managers]
 
 
+def entries_by_prefix(resource: Resource, prefix: str) -> list[ManagedFieldsEntry]:
+    """Return the entries of the managers whose names start with this."""
+    return [entry for entry in entries(resource) if entry.manager.startswith(prefix)]
+
+
 def owning(resource: Resource, *paths: FieldPath) -> list[ManagedFieldsEntry]:
     """Return the entries that own any of these fields."""
     return [entry for entry in entries(resource) if any(map(entry.owns, paths))]
@@ -108,7 +113,7 @@ def other_writer(secret: Resource, names: Names) -> str | None:
 
 def synced_keys(secret: Resource) -> tuple[str, ...]:
     """Return the keys that ophooks merged, or that External Secrets Operator wrote."""
-    external = [entry for entry in entries(secret) if entry.manager.startswith(EXTERNAL_SECRETS)]
+    external = entries_by_prefix(secret, EXTERNAL_SECRETS)
     return owned_names([*entries(secret, SERVICE), *external], DATA)
 
 

@@ -1,17 +1,16 @@
 """Recognise the Secrets of External Secrets Operator (ESO), and hand one over to a manifest."""
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import Copying
+from ophooks.base.formats import Json, present
+from ophooks.base.metadata_keys import Copying, is_tracking
 from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields
+from ophooks.kube.managed_fields import EXTERNAL_SECRETS
 from ophooks.kube.objects import Changes, OwnerReference, Resource, Secret, section
 from ophooks.resources.requests import Mode, SecretRequest
 from ophooks.secrets import records
 
 MANAGED_LABEL = "reconcile.external-secrets.io/managed"
-
-_MANAGER = managed_fields.EXTERNAL_SECRETS
 
 
 def is_controller(program: Program) -> bool:
@@ -30,17 +29,16 @@ def is_owner_of(secret: Resource) -> bool:
 def writers_of(secret: Resource) -> set[str]:
     """Return the names of the ExternalSecrets that own a Secret, or have written to it."""
     owners = {owner["name"] for owner in secret.owners if _is_external_secret(owner)}
-    return owners | {entry["manager"].removeprefix(_MANAGER) for entry in _entries(secret)}
+    entries = managed_fields.entries_by_prefix(secret, EXTERNAL_SECRETS)
+    return owners | {entry.manager.removeprefix(EXTERNAL_SECRETS) for entry in entries}
 
 
 def keys_of(secret: Secret, request: SecretRequest) -> set[str]:
     """Return the keys that ESO keeps current, for the ExternalSecret that a manifest replaces."""
     if is_owner_of(secret) and request.target.mode is Mode.OWN:
         return set(secret.data)
-    manager = _MANAGER + request.parent.name
-    own = (entry for entry in _entries(secret) if entry["manager"] == manager)
-    fields = {name for entry in own for name in section(entry, "fieldsV1", "f:data")}
-    return {key for key in secret.data if f"f:{key}" in fields}
+    entries = managed_fields.entries(secret, EXTERNAL_SECRETS + request.parent.name)
+    return secret.data.keys() & managed_fields.owned_names(entries, managed_fields.DATA)
 
 
 def handover(secret: Secret, request: SecretRequest, copying: Copying) -> Json:
@@ -71,8 +69,7 @@ def patched(secret: Secret, patch: Json) -> Secret:
     owners = [ref for ref in secret.metadata.get("ownerReferences") or [] if ref["uid"] not in gone]
     metadata = secret.metadata | {"ownerReferences": owners}
     for name in ("labels", "annotations"):
-        entries = section(secret.metadata, name) | section(patch, name)
-        metadata[name] = {key: value for key, value in entries.items() if value is not None}
+        metadata[name] = present(section(secret.metadata, name) | section(patch, name))
     return Secret(secret.raw | {"metadata": metadata})
 
 
@@ -81,21 +78,13 @@ def _copied(secret: Secret, name: str, copying: Copying) -> Changes:
 
     Once the Secret has no owner, Argo CD would take it for one that has left Git, and prune it.
     """
-    entries = section(secret.metadata, name)
-    tracking = {key for key in entries if metadata_keys.is_tracking(key)}
-    tracking |= entries.keys() & copying.also_tracking
+    keys = section(secret.metadata, name)
+    tracking = {key for key in keys if is_tracking(key) or key in copying.also_tracking}
     if not is_owner_of(secret):
         # It may be in Git itself. A restore from backup loses managedFields, but not the owner.
-        path = ("fieldsV1", "f:metadata", f"f:{name}")
-        written = (section(entry, *path) for entry in _entries(secret))
-        tracking &= {key.removeprefix("f:") for fields in written for key in fields}
+        entries = managed_fields.entries_by_prefix(secret, EXTERNAL_SECRETS)
+        tracking &= set(managed_fields.owned_names(entries, ("metadata", name)))
     return dict.fromkeys(sorted(tracking))
-
-
-def _entries(secret: Resource) -> list[Json]:
-    """Return the entries of managedFields that ESO wrote."""
-    entries = secret.managed_fields
-    return [entry for entry in entries if entry.get("manager", "").startswith(_MANAGER)]
 
 
 def _is_external_secret(owner: OwnerReference) -> bool:
