@@ -278,12 +278,11 @@ def test_it_lists_each_kind_once_and_keeps_no_value(doctor, tenant, monkeypatch)
         return call(method, url, *more)
 
     monkeypatch.setattr(client, "_call", counted)
-    reader = gather.Reader(client, "")
-    reader.read()
+    facts = gather.Reader(client, "").read()
     assert calls["GET", "/api/v1/secrets"] == 1
     assert {(method, count) for (method, _), count in calls.items()} == {("GET", 1)}
     assert [url for _, url in calls if tenant.namespace in url] == []
-    secrets = [one.raw for one in reader.facts(None, None).anywhere("Secret")]
+    secrets = [one.raw for one in facts.anywhere("Secret")]
     assert len(secrets) > len(names)
     assert not leaks(json.dumps(secrets))
 

@@ -2,11 +2,11 @@
 
 import json
 import re
-from datetime import UTC, datetime
 
 import yaml
 
 from ophooks.commands.doctor import gather, kubeconfig, printing, report
+from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.client import ApiClient
 from tests.support import files, pods
 from tests.support.api import encode
@@ -16,12 +16,10 @@ from tests.support.control_plane import ControlPlane
 
 def memory_finding(plane, namespace=""):
     client = ApiClient(kubeconfig.load(plane.kubeconfig("admin"), None)[1], gather.TIMEOUT_SECONDS)
-    reader = gather.Reader(client, namespace)
-    reader.read()
-    facts = reader.facts(datetime.now(UTC), None)
+    facts = gather.Reader(client, namespace).read()
     assert re.match(r"v1\.\d+", facts.version)
     assert not leaks(json.dumps([one.raw for kind in facts.objects.values() for one in kind]))
-    result = report.run_checks(facts, "test")
+    result = report.run_checks(Survey(facts), "test")
     assert not leaks(printing.as_json(result))
     return next((one for one in result.findings["metacontroller"] if "memory" in one.code), None)
 

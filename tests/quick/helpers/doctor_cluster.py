@@ -2,7 +2,6 @@
 
 import copy
 import json
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import yaml
@@ -16,10 +15,10 @@ from ophooks.commands.doctor.facts import (
     CRD,
     HOOK_TOKEN,
     ITEM,
-    KUBECTL_LAST_APPLIED,
     Facts,
     resource_name,
 )
+from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Resource, Secret
 from ophooks.resources import crds, kinds
 from tests.support import files, pods
@@ -47,7 +46,7 @@ def asking(name, path=PATH, suffix=""):
 
 
 def applied(**manifest):
-    return {KUBECTL_LAST_APPLIED: json.dumps(manifest)}
+    return {metadata_keys.KUBECTL_LAST_APPLIED: json.dumps(manifest)}
 
 
 def condition(kind, status, reason):
@@ -245,9 +244,8 @@ class DoctorCluster:
         for raw in self.objects:
             objects.setdefault(raw["kind"], []).append(Resource(raw))
         facts = Facts(NOW, self.namespace, objects, self.hook_tokens, self.gaps, self.probe)
-        return report.run_checks(
-            replace(facts, version=self.version, sizes=self.sizes, previews=self.previews), "test"
-        )
+        facts.version, facts.sizes, facts.previews = self.version, self.sizes, self.previews
+        return report.run_checks(Survey(facts), "test")
 
     def findings(self):
         return self.report().all_findings

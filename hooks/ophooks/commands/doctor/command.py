@@ -35,7 +35,7 @@ def _namespace(_context: click.Context, _option: click.Parameter, value: str | N
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
 def doctor(
-    context: str | None, namespace: str, output: str, strict: bool, paths: tuple[str, ...] = ()
+    context: str | None, namespace: str, output: str, strict: bool, paths: tuple[str, ...]
 ) -> None:
     """Check a cluster, and show which item feeds which Secret and workloads.
 
@@ -49,9 +49,6 @@ def doctor(
       2  the cluster could not be examined
       3  no error was found, but a check is incomplete
     """
-    from dataclasses import replace
-    from datetime import UTC, datetime
-
     from ophooks.commands.doctor import gather, kubeconfig, printing, report
     from ophooks.commands.doctor.previews import Previewer
     from ophooks.commands.doctor.survey import Survey
@@ -63,16 +60,14 @@ def doctor(
     try:
         context, configuration = kubeconfig.load(os.environ.get("KUBECONFIG"), context)
         client = ApiClient(configuration, gather.TIMEOUT_SECONDS)
-        reader = gather.Reader(client, namespace)
-        reader.read()
-    except (SettingError, gather.NoCluster) as error:
+        facts = gather.Reader(client, namespace).read()
+    except SettingError as error:
         raise CannotRun(str(error)) from None
-    facts = reader.facts(datetime.now(UTC), gather.probe(os.environ))
+    facts.probe = gather.probe(os.environ)
+    survey = Survey(facts)
     if paths:
-        facts = replace(
-            facts, previews=list(Previewer(client, Survey(facts), os.environ).previews(paths))
-        )
-    result = report.run_checks(facts, context, report.MANIFESTS if output == "script" else "")
+        facts.previews = list(Previewer(client, survey, os.environ).previews(paths))
+    result = report.run_checks(survey, context, report.MANIFESTS if output == "script" else "")
     if output == "script":
         click.echo(printing.as_script(facts.previews or (), context), nl=False)
         click.echo(printing.beside_script(result), nl=False, err=True)

@@ -1,16 +1,17 @@
-"""What was read of a cluster and what could not be, and readers for Events, manifests and CRDs."""
+"""What was read of a cluster and what could not be, and readers for Events, statuses and CRDs."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, section
 from ophooks.resources import kinds
+from ophooks.resources.requests import Condition, reported_status
 
 CRD = "CustomResourceDefinition"
 CONTROLLERS = ("CompositeController", "DecoratorController")
@@ -23,10 +24,6 @@ WORKLOADS = tuple(kind.name for kind in workloads.KINDS)
 HOOK_TOKEN = "hook token"
 VERSION = "version"
 SIZES = "sizes"
-# The values of an Event's source.component.
-FROM_OPHOOKS = "ophooks"
-FROM_METACONTROLLER = "metacontroller"
-KUBECTL_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 API_VERSIONS = {
     CRD: "apiextensions.k8s.io/v1",
@@ -82,18 +79,18 @@ class Preview:
     stale: tuple[str, ...] = ()  # External Secrets writes these, and the manifest does not.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Facts:
     now: datetime
     namespace: str = ""  # Empty means all.
-    objects: Mapping[str, Sequence[Resource]] = field(default_factory=dict)  # By kind.
+    objects: dict[str, list[Resource]] = field(default_factory=dict)  # By kind.
     # The only Secrets with their data, by namespace and name. None is one that does not exist.
-    hook_tokens: Mapping[str, Secret | None] = field(default_factory=dict)
-    gaps: Mapping[str, str] = field(default_factory=dict)  # Why each subject was not read.
+    hook_tokens: dict[str, Secret | None] = field(default_factory=dict)
+    gaps: dict[str, str] = field(default_factory=dict)  # Why each subject was not read.
     probe: Probe | None = None
     version: str = ""  # Of Kubernetes.
-    sizes: Mapping[str, int] = field(default_factory=dict)  # Bytes of JSON, by kind.
-    previews: Sequence[Preview] | None = None  # None if no manifests were given.
+    sizes: Counter[str] = field(default_factory=Counter)  # Bytes of JSON, by kind.
+    previews: list[Preview] | None = None  # None if no manifests were given.
 
     def knows(self, *subjects: str) -> bool:
         """Whether these were read in full, so that an absent object does not exist."""
@@ -107,55 +104,48 @@ class Facts:
         resources = self.anywhere(*kinds)
         return [resource for resource in resources if self.namespace in ("", resource.namespace)]
 
+    def crd(self, kind: str) -> Resource | None:
+        return next((crd for crd in self.anywhere(CRD) if crd.name == resource_name(kind)), None)
 
-class ClusterEvent(Resource):
+    def lacks_crd(self, kind: str) -> bool:
+        return self.knows(CRD) and self.crd(kind) is None
+
+
+class ClusterEvent:
     """An Event that was read from the cluster."""
 
-    @property
-    def source(self) -> str:
-        return str(section(self.raw, "source").get("component", ""))
+    def __init__(self, event: Resource) -> None:
+        raw, involved = event.raw, section(event.raw, "involvedObject")
+        self.source = str(section(raw, "source").get("component", ""))
+        self.is_warning = raw.get("type") == "Warning"
+        self.reason = str(raw.get("reason", ""))
+        # Show only our messages, since Metacontroller's can quote a refused Secret.
+        self.message = str(raw.get("message", ""))
+        self.summary = f"{self.reason}: {self.message}"
+        metadata = {"name": "", "uid": "", **involved}
+        self.subject = Resource({"kind": involved.get("kind", ""), "metadata": metadata})
+        # The Secret that it concerns. Events of earlier releases name none.
+        self.related_name: str | None = section(raw, "related").get("name")
+        written = raw.get("lastTimestamp") or event.metadata["creationTimestamp"]
+        self.time = datetime.fromisoformat(written)
+        # Times have whole seconds, so the resourceVersion orders the Events of one second.
+        version = str(event.metadata.get("resourceVersion", ""))
+        self.order = (self.time, len(version), version)
 
-    @property
-    def reason(self) -> str:
-        return str(self.raw.get("reason", ""))
 
-    @property
-    def message(self) -> str:
-        """The text. Show only ours, since Metacontroller's can quote a refused Secret."""
-        return str(self.raw.get("message", ""))
+def condition(parent: Resource, name: str) -> Condition:
+    """Return one condition of a status, or a blank one if it is absent."""
+    return reported_status(parent).conditions.get(name) or Condition(name)
 
-    @property
-    def summary(self) -> str:
-        return f"{self.reason}: {self.message}"
 
-    @property
-    def is_warning(self) -> bool:
-        return self.raw.get("type") == "Warning"
+def has_our_status(parent: Resource) -> bool:
+    return "Synced" in reported_status(parent).conditions
 
-    @property
-    def subject(self) -> Resource:
-        involved = section(self.raw, "involvedObject")
-        return Resource({"kind": involved.get("kind", ""), "metadata": {"name": "", **involved}})
 
-    @property
-    def subject_uid(self) -> str:
-        return str(section(self.raw, "involvedObject").get("uid", ""))
-
-    @property
-    def related_name(self) -> str | None:
-        """The Secret that it concerns. Events of earlier releases name none."""
-        return section(self.raw, "related").get("name")
-
-    @property
-    def time(self) -> datetime:
-        written = self.raw.get("lastTimestamp") or self.metadata["creationTimestamp"]
-        return datetime.fromisoformat(written)
-
-    @property
-    def order(self) -> tuple[datetime, int, str]:
-        """A sort key: the time, which has whole seconds, and then the resourceVersion."""
-        version = str(self.metadata.get("resourceVersion", ""))
-        return self.time, len(version), version
+def is_answered(parent: Resource) -> bool:
+    """Whether a hook has written a status for the present spec."""
+    observed = reported_status(parent).observed_generation
+    return has_our_status(parent) and observed == parent.generation
 
 
 def dig(value: Any, *names: str) -> Json:
@@ -167,10 +157,7 @@ def dig(value: Any, *names: str) -> Json:
 
 def last_applied(resource: Resource) -> Json:
     """Return an object's manifest, which kubectl and Argo CD note unless they apply server-side."""
-    try:
-        return dig(json.loads(resource.annotations.get(KUBECTL_LAST_APPLIED, "")))
-    except (ValueError, RecursionError):
-        return {}
+    return formats.load(resource.annotations.get(metadata_keys.KUBECTL_LAST_APPLIED, ""))
 
 
 def crd_fields(crd: Json) -> set[str]:

@@ -18,7 +18,10 @@ def load(kubeconfig: str | None, context: str | None) -> tuple[str, Configuratio
     """Return the name of the context, and its credentials."""
     source = "KUBECONFIG" if kubeconfig else DEFAULT
     try:
-        files = _files(kubeconfig or DEFAULT)
+        names = (kubeconfig or DEFAULT).split(os.pathsep)
+        paths = (Path(name).expanduser() for name in names if name)
+        parsed = {str(path): yaml.safe_load(path.read_bytes()) for path in paths if path.exists()}
+        files = {path: content for path, content in parsed.items() if content}
         if not files:
             named = f" ({quoted(kubeconfig)})" if kubeconfig else ""
             raise SettingError(f"There is no kubeconfig at {source}{named}.")
@@ -30,16 +33,9 @@ def load(kubeconfig: str | None, context: str | None) -> tuple[str, Configuratio
     except SettingError:
         raise
     except Exception as error:  # noqa: BLE001 - a damaged file raises anything, and may be quoted.
-        raise SettingError(
-            f"{source} is not a usable kubeconfig ({type(error).__name__})."
-        ) from None
+        message = f"{source} is not a usable kubeconfig ({type(error).__name__})."
+        raise SettingError(message) from None
     return context, configuration
-
-
-def _files(paths: str) -> dict[str, Json]:
-    named = (Path(path).expanduser() for path in paths.split(os.pathsep) if path)
-    parsed = {str(path): yaml.safe_load(path.read_bytes()) for path in named if path.exists()}
-    return {path: content for path, content in parsed.items() if content}
 
 
 def _context(files: list[Json], wanted: str | None, source: str) -> str:

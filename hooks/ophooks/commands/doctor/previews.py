@@ -23,10 +23,9 @@ class Previewer:
     def __init__(self, cluster: Cluster, survey: Survey, environment: Mapping[str, str]) -> None:
         # This setting decides which keys there are, so the install's value counts.
         allows_empty = survey.service.switch("ALLOW_EMPTY_VALUES") if survey.service else None
-        installed = (
-            {} if allows_empty is None else {"ALLOW_EMPTY_VALUES": str(allows_empty).lower()}
-        )
-        self._vault = VaultAccess({**environment, **installed})
+        if allows_empty is not None:
+            environment = {**environment, "ALLOW_EMPTY_VALUES": str(allows_empty).lower()}
+        self._vault = VaultAccess(environment)
         self._cluster = cluster
         self._namespace = survey.facts.namespace
         self._by_name: dict[str, list[Secret]] = {}
@@ -41,11 +40,9 @@ class Previewer:
                     yield Preview(f"{source.name}:{remark.line or 1}", problem=remark.message)
             for manifest, request in reviewed.requests:
                 if kinds.kind_of(manifest.typed):
-                    yield from self._of_manifest(
-                        f"{source.name}:{manifest.line}", manifest, request
-                    )
+                    yield from self._preview(f"{source.name}:{manifest.line}", manifest, request)
 
-    def _of_manifest(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
+    def _preview(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
         try:
             for namespace in self._namespaces(manifest, request):
                 if self._namespace in ("", namespace):

@@ -1,17 +1,14 @@
 """Find ophooks, Metacontroller and other operators, and read their settings and our controllers."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple
 
 from ophooks import version
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.commands.doctor.facts import dig
+from ophooks.commands.doctor.facts import Facts, dig
 from ophooks.kube.objects import Resource, section
-from ophooks.resources import requests
 
 # The last names of other programs' images.
 ESO = "external-secrets"
@@ -61,18 +58,8 @@ class Program:
         return bool(section(self.workload.raw, "status").get("readyReplicas"))
 
     @property
-    def available_since(self) -> datetime | None:
-        available = requests.reported_status(self.workload).conditions.get("Available")
-        since = available.since if available and available.status == "True" else None
-        return datetime.fromisoformat(since) if since else None
-
-    @property
     def memory_limit(self) -> str:
         return str(section(self.container, "resources", "limits").get("memory", ""))
-
-    @property
-    def uses_service_account(self) -> bool:
-        return self.has_variable("OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
 
     def has_variable(self, *names: str) -> bool:
         """Whether `env` names one of these. The value is not read."""
@@ -130,12 +117,12 @@ class Program:
         return None if data is None else str(data.get(key, ""))
 
 
-def find(workloads: Iterable[Resource], config_maps: Iterable[Resource] = ()) -> list[Program]:
-    """Return a Program for each container of these workloads."""
-    data = {config_map.address: section(config_map.raw, "data") for config_map in config_maps}
+def find(facts: Facts) -> list[Program]:
+    """Return a Program for each container of a Deployment or StatefulSet."""
+    data = {source.address: section(source.raw, "data") for source in facts.anywhere("ConfigMap")}
     return [
         Program(workload, container, data)
-        for workload in workloads
+        for workload in facts.anywhere("Deployment", "StatefulSet")
         for container in section(workload.raw, "spec", "template", "spec").get("containers") or []
     ]
 
@@ -161,11 +148,11 @@ def is_operator(program: Program) -> bool:
     return program.repository == "onepassword-operator" or named.startswith("onepassword")
 
 
-def config_maps(deployments: Iterable[Resource]) -> list[tuple[str, str]]:
+def config_maps(facts: Facts) -> list[tuple[str, str]]:
     """Name the ConfigMaps that hold the settings of ophooks or of the official operator."""
     names = set()
-    for program in find(deployments):
-        if is_service(program) or is_operator(program):
+    for program in find(facts):
+        if program.workload.kind == "Deployment" and (is_service(program) or is_operator(program)):
             sources = program.container.get("envFrom") or []
             references = [section(source, "configMapRef") for source in sources]
             for variable in program.container.get("env") or []:
@@ -176,30 +163,18 @@ def config_maps(deployments: Iterable[Resource]) -> list[tuple[str, str]]:
     return sorted(names)
 
 
-class TokenKey(NamedTuple):
-    """The key of a Secret from which a controller takes the hook token."""
-
-    namespace: str
-    name: str
-    key: str
-
-
 def serves_reloader(controller: Resource) -> bool:
     """Whether the component reloader has changed a controller's route."""
     webhook = dig(controller.raw, "spec", "hooks", "sync", "webhook")
     return str(webhook.get("url") or webhook.get("path")).endswith("/v1/reloader/sync")
 
 
-def token_keys(controller: Resource) -> set[TokenKey | None]:
-    """Return where each hook's token comes from. None is a hook that gets none."""
+def token_keys(controller: Resource) -> set[tuple[str, ...]]:
+    """Return the namespace, Secret and key of each hook's token. What is not set is ""."""
     hooks = section(controller.raw, "spec", "hooks").values()
     references = (dig(hook, "webhook", "authorization", "secretRef") for hook in hooks)
-    return {
-        TokenKey(*(str(reference.get(name, "")) for name in TokenKey._fields))
-        if reference.get("name")
-        else None
-        for reference in references
-    }
+    fields = ("namespace", "name", "key")
+    return {tuple(str(reference.get(field, "")) for field in fields) for reference in references}
 
 
 def parent_resources(controller: Resource) -> set[str]:

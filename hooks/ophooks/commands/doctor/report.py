@@ -2,35 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.doctor import secret_map
+from ophooks.commands.doctor import checks, facts, secret_map
 from ophooks.commands.doctor.checks import (
     install,
     metacontroller,
     migration,
-    note,
     onepassword,
     restarts,
     secrets,
-    unchecked,
     workloads,
 )
-from ophooks.commands.doctor.facts import (
-    ALL_DEPLOYMENTS,
-    ALL_PROGRAMS,
-    CLUSTER_ITEM,
-    CONTROLLERS,
-    CRD,
-    HOOK_TOKEN,
-    ITEM,
-    PARENTS,
-    SIZES,
-    VERSION,
-    WORKLOADS,
-    Facts,
-    everywhere,
-)
+from ophooks.commands.doctor.facts import ALL_DEPLOYMENTS, ALL_PROGRAMS, CONTROLLERS, CRD, SIZES
 from ophooks.commands.doctor.survey import Survey
 
 
@@ -44,22 +29,23 @@ class Check:
 
 MANIFESTS = "manifests"
 
+_ALL_EVENTS = facts.everywhere("Event")
 _SERVED = (*CONTROLLERS, ALL_DEPLOYMENTS, "ConfigMap")
-_ASKING = (*PARENTS, *WORKLOADS, "Secret")
-_SYNCS = (*CONTROLLERS, *_ASKING, everywhere("Event"))
+_ASKING = (*facts.PARENTS, *facts.WORKLOADS, "Secret")
+_SYNCS = (*CONTROLLERS, *_ASKING, _ALL_EVENTS)
 
 CHECKS = (
-    Check("kubernetes", install.check_kubernetes, (VERSION,)),
+    Check("kubernetes", install.check_kubernetes, (facts.VERSION,)),
     Check("crds", install.check_crds, (CRD, *CONTROLLERS, ALL_DEPLOYMENTS)),
     Check("metacontroller", metacontroller.check_health, (CRD, *ALL_PROGRAMS, *CONTROLLERS, SIZES)),
-    Check("controllers", install.check_controllers, (CRD, *CONTROLLERS, everywhere("Event"))),
+    Check("controllers", install.check_controllers, (CRD, *CONTROLLERS, _ALL_EVENTS)),
     Check("service", install.check_service, (ALL_DEPLOYMENTS, *_SYNCS), needs_install=True),
-    Check("hook-token", install.check_hook_token, (HOOK_TOKEN, *_SYNCS), needs_install=True),
+    Check("hook-token", install.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS), needs_install=True),
     Check("1password", onepassword.check_access, (*_ASKING, "Event", *_SERVED)),
     Check("dates", onepassword.check_dates, ALL_PROGRAMS, needs_install=True),
     Check("exposure", metacontroller.check_exposure, ("Secret", *ALL_PROGRAMS)),
-    Check("items", secrets.check_items, (*PARENTS, "Event", *_SERVED)),
-    Check("cluster-items", secrets.check_cluster_items, (CLUSTER_ITEM, *CONTROLLERS)),
+    Check("items", secrets.check_items, (*facts.PARENTS, "Event", *_SERVED)),
+    Check("cluster-items", secrets.check_cluster_items, (facts.CLUSTER_ITEM, *CONTROLLERS)),
     Check("workloads", workloads.check_annotations, (*_ASKING, "Event", *_SERVED)),
     Check("generated", secrets.check_generated, ("Secret", "Event", *_SERVED)),
     Check("readers", workloads.check_readers, (*_ASKING, "Namespace", *_SERVED)),
@@ -67,7 +53,7 @@ CHECKS = (
     Check("pushes", onepassword.check_pushes, ("Secret", "Event", *_SERVED)),
     Check("conflicts", secrets.check_conflicts, (*_ASKING, "Event", *_SERVED)),
     Check("lifecycle", secrets.check_lifecycle, (*_ASKING, *_SERVED)),
-    Check("finalizers", migration.check_finalizers, (ITEM, "Deployment", *_SERVED)),
+    Check("finalizers", migration.check_finalizers, (facts.ITEM, "Deployment", *_SERVED)),
     Check("operator", migration.check_operators, _SERVED),
     Check("move", migration.check_move, (*_ASKING, "Namespace", *_SERVED)),
     Check(MANIFESTS, migration.check_manifests, ("Secret", ALL_DEPLOYMENTS, *CONTROLLERS)),
@@ -98,29 +84,29 @@ class DoctorReport:
         return 3 if self.count(Level.UNCHECKED) else 0
 
 
-def run_checks(facts: Facts, context: str, only: str = "") -> DoctorReport:
+def run_checks(survey: Survey, context: str, only: str = "") -> DoctorReport:
     """Run all checks that apply, or only the one of that name."""
-    survey = Survey(facts)
+    read = survey.facts
     findings, verdicts = {}, {}
     for check in CHECKS:
-        if only not in ("", check.name) or (check.name == MANIFESTS and facts.previews is None):
+        if only not in ("", check.name) or (check.name == MANIFESTS and read.previews is None):
             continue
-        findings[check.name] = merged = _merged([*check.run(survey), *_incomplete(facts, check)])
+        findings[check.name] = merged = _merged([*check.run(survey), *_incomplete(read, check)])
         passed = "skipped" if check.needs_install and not survey.is_installed else "ok"
         verdicts[check.name] = merged[0].level if merged else passed
     version = survey.service.version if survey.service else ""
-    secret_entries = secret_map.build(survey)
-    return DoctorReport(context, facts.namespace, findings, verdicts, secret_entries, version)
+    entries = secret_map.build(survey)
+    return DoctorReport(context, read.namespace, findings, verdicts, entries, version)
 
 
-def _incomplete(facts: Facts, check: Check) -> Iterator[Diagnostic]:
-    if gaps := {need: facts.gaps[need] for need in check.needs if need in facts.gaps}:
+def _incomplete(read: facts.Facts, check: Check) -> Iterator[Diagnostic]:
+    if gaps := {need: read.gaps[need] for need in check.needs if need in read.gaps}:
         # A role from before ClusterOnePasswordItem is enough while that kind has made no item.
-        owners = (owner.get("kind") for item in facts.in_scope(ITEM) for owner in item.owners)
-        is_harmless = gaps.keys() == {CLUSTER_ITEM} and CLUSTER_ITEM not in owners
+        owners = (owner.get("kind") for item in read.in_scope(facts.ITEM) for owner in item.owners)
+        is_harmless = gaps.keys() == {facts.CLUSTER_ITEM} and facts.CLUSTER_ITEM not in owners
         message = f"Not checked in full: {'; '.join(dict.fromkeys(gaps.values()))}."
         remedy = "Run it again with the rights that docs/doctor.md lists."
-        yield (note if is_harmless else unchecked)("incomplete", message, remedy)
+        yield (checks.note if is_harmless else checks.unchecked)("incomplete", message, remedy)
 
 
 def _merged(findings: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -128,12 +114,6 @@ def _merged(findings: Iterable[Diagnostic]) -> list[Diagnostic]:
     objects: dict[Diagnostic, set[str]] = {}
     for finding in findings:
         objects.setdefault(replace(finding, objects=()), set()).update(finding.objects)
-    return sorted(
-        (replace(finding, objects=tuple(sorted(names))) for finding, names in objects.items()),
-        key=lambda finding: (
-            list(Level).index(finding.level),
-            finding.code,
-            finding.objects,
-            finding.message,
-        ),
-    )
+    merged = [replace(finding, objects=tuple(sorted(names))) for finding, names in objects.items()]
+    merged.sort(key=attrgetter("code", "objects", "message"))
+    return sorted(merged, key=lambda finding: list(Level).index(finding.level))

@@ -34,10 +34,9 @@ _Origin = tuple[str | None, str | None, tuple[MapItem, ...]]  # Writer, parent a
 def build(survey: Survey) -> list[MapEntry]:
     users: dict[str, set[str]] = {}
     for workload in survey.workloads:
-        pull_secrets = workload.pod_spec.get("imagePullSecrets") or []
-        pulled = (f"{workload.namespace}/{entry.get('name')}" for entry in pull_secrets)
-        for address in (*survey.used_by(workload), *pulled):
-            users.setdefault(address, set()).add(workload.reference)
+        pulled = (entry.get("name") for entry in workload.pod_spec.get("imagePullSecrets") or [])
+        for name in (*survey.used_by(workload), *pulled):
+            users.setdefault(f"{workload.namespace}/{name}", set()).add(workload.reference)
 
     entries = []
     for address in sorted(survey.secrets.keys() | survey.requests.keys()):

@@ -6,54 +6,42 @@ from functools import cached_property
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH, ITEM_VERSION, RECORD
 from ophooks.base.problems import Problem
-from ophooks.commands.doctor import programs
-from ophooks.commands.doctor.facts import (
-    CONTROLLERS,
-    CRD,
-    FROM_OPHOOKS,
-    GENERATORS,
-    ITEM,
-    PARENTS,
-    WORKLOADS,
-    ClusterEvent,
-    Facts,
-    resource_name,
-)
+from ophooks.commands.doctor import facts, programs
+from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, WORKLOADS, ClusterEvent, Facts
 from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
-from ophooks.resources import kinds, requests, workload_spec
-from ophooks.resources.requests import Condition, SecretRequest
+from ophooks.resources import kinds, workload_spec
+from ophooks.resources.requests import SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
 from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
 
 
 class Survey:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
-        self.controllers = {resource.name: resource for resource in facts.anywhere(*CONTROLLERS)}
-        self.namespaces = {resource.name: resource for resource in facts.anywhere("Namespace")}
-        self.secrets = {secret.address: Secret(secret.raw) for secret in facts.in_scope("Secret")}
+    def __init__(self, read: Facts) -> None:
+        self.facts = read
+        self.controllers = {resource.name: resource for resource in read.anywhere(*CONTROLLERS)}
+        self.namespaces = {resource.name: resource for resource in read.anywhere("Namespace")}
+        self.secrets = {secret.address: Secret(secret.raw) for secret in read.in_scope("Secret")}
 
         self.workloads: list[Workload] = []
         self.malformed: list[Workload] = []
-        for workload in (Workload(resource.raw) for resource in facts.in_scope(*WORKLOADS)):
+        for workload in (Workload(resource.raw) for resource in read.in_scope(*WORKLOADS)):
             if not workload.is_passed_down:
                 (self.workloads if _is_well_formed(workload) else self.malformed).append(workload)
         self.live_workloads = [
             workload for workload in self.workloads if not workload.is_terminating
         ]
 
-        events = (ClusterEvent(resource.raw) for resource in facts.anywhere("Event"))
+        events = map(ClusterEvent, read.anywhere("Event"))
         self.events = sorted(events, key=lambda event: event.order)
         self._events_by_uid: dict[str, list[ClusterEvent]] = {}
         for event in self.events:
-            self._events_by_uid.setdefault(event.subject_uid, []).append(event)
+            self._events_by_uid.setdefault(event.subject.uid, []).append(event)
 
-        candidates = facts.anywhere("Deployment", "StatefulSet")
-        self._programs = programs.find(candidates, facts.anywhere("ConfigMap"))
+        self._programs = programs.find(read)
         self.service = next(filter(programs.is_service, self._programs), None)
         self.operators = list(filter(programs.is_operator, self._programs))
         self.metacontrollers = [
@@ -61,6 +49,13 @@ class Survey:
             for engine in filter(programs.is_metacontroller, self._programs)
             if programs.serves_our_controllers(engine) is not False
         ]
+        self.with_operator_finalizer = [
+            resource
+            for resource in read.in_scope(ITEM, "Deployment")
+            if metadata_keys.OPERATOR_FINALIZER in resource.finalizers
+        ]
+        has_written = any(map(is_by_operator, self.secrets.values()))
+        self._had_operator = bool(self.operators or self.with_operator_finalizer or has_written)
         self.has_reloader_component = any(map(programs.serves_reloader, self.controllers.values()))
 
     def running(self, repository: str) -> list[Program]:
@@ -68,15 +63,8 @@ class Survey:
         named = (program for program in self._programs if program.repository == repository)
         return [program for program in named if program.is_running]
 
-    def crd(self, kind: str) -> Resource | None:
-        name = resource_name(kind)
-        return next((crd for crd in self.facts.anywhere(CRD) if crd.name == name), None)
-
-    def lacks_crd(self, kind: str) -> bool:
-        return self.facts.knows(CRD) and self.crd(kind) is None
-
     def controllers_of(self, kind: str) -> list[Resource]:
-        name, ours = resource_name(kind), self.controllers.values()
+        name, ours = facts.resource_name(kind), self.controllers.values()
         return [controller for controller in ours if name in programs.parent_resources(controller)]
 
     def lacks_controller(self, kind: str) -> bool:
@@ -87,16 +75,14 @@ class Survey:
         """Whether ophooks is installed. A tenant can tell only by statuses and records."""
         if self.controllers or self.facts.knows(*CONTROLLERS):
             return bool(self.controllers)
-        has_status = any(map(has_our_status, self.facts.in_scope(ITEM)))
+        has_status = any(map(facts.has_our_status, self.facts.in_scope(ITEM)))
         return has_status or any(map(records.read_all, self.secrets.values()))
 
     def is_served(self, namespace: str) -> bool:
         return self.is_installed and (self.service is None or self.service.serves(namespace))
 
     def operator_serves(self, namespace: str) -> bool:
-        return any(
-            operator.is_running and operator.serves(namespace) for operator in self.operators
-        )
+        return any(program.is_running and program.serves(namespace) for program in self.operators)
 
     def awaits_move(self, namespace: str) -> bool:
         """Whether the official operator serves a namespace, or did and ophooks does not yet."""
@@ -104,25 +90,14 @@ class Survey:
         return self.operator_serves(namespace) or is_left_behind
 
     @cached_property
-    def _had_operator(self) -> bool:
-        finalized = self.facts.in_scope(ITEM, "Deployment")
-        return (
-            bool(self.operators)
-            or any(
-                metadata_keys.OPERATOR_FINALIZER in resource.finalizers for resource in finalized
-            )
-            or any(map(is_by_operator, self.secrets.values()))
-        )
-
-    @cached_property
     def parents(self) -> list[Resource]:
         """The items, and the generators unless mittwald's operator serves them."""
-        served = [ITEM, *filter(self.controllers_of, GENERATORS)]
+        served = [ITEM, *filter(self.controllers_of, facts.GENERATORS)]
         is_unknown = not self.facts.knows(*CONTROLLERS)
         return [
             parent
-            for parent in self.facts.in_scope(*PARENTS)
-            if parent.kind in served or (is_unknown and has_our_status(parent))
+            for parent in self.facts.in_scope(*facts.PARENTS)
+            if parent.kind in served or (is_unknown and facts.has_our_status(parent))
             if not parent.is_terminating
         ]
 
@@ -157,11 +132,11 @@ class Survey:
             and broken.isdisjoint(owner["uid"] for owner in secret.owners)
         ]
 
-    def used_by(self, workload: Workload) -> list[str]:
-        """Return the address of each Secret that a workload reads or asks for."""
+    def used_by(self, workload: Workload) -> dict[str, Secret | None]:
+        """Return by name each Secret that a workload reads or asks for, or None if it is absent."""
         asked = self.asks[workload.uid].requests if workload.uid in self.asks else {}
-        names = {*workloads.secrets_read_by(workload.pod_spec), *asked}
-        return [f"{workload.namespace}/{name}" for name in sorted(names)]
+        names = sorted({*workloads.secrets_read_by(workload.pod_spec), *asked})
+        return {name: self.secrets.get(f"{workload.namespace}/{name}") for name in names}
 
     def is_granted(self, request: SecretRequest) -> bool:
         """Whether the parent is an owner of a Secret that holds what it asks for."""
@@ -178,7 +153,7 @@ class Survey:
 
     def warnings_about(self, resource: Resource) -> list[ClusterEvent]:
         events = self.events_about(resource)
-        return [event for event in events if event.source == FROM_OPHOOKS and event.is_warning]
+        return [event for event in events if event.source == "ophooks" and event.is_warning]
 
     def warning_events(self) -> Iterator[tuple[Resource, ClusterEvent]]:
         """Yield our warnings about workloads and filled Secrets, which have no status of ours.
@@ -204,21 +179,6 @@ class Survey:
             # Times have whole seconds, and one sync can both warn and write.
             if written is None or is_behind or event.time >= written:
                 yield subject, event
-
-
-def condition(parent: Resource, name: str) -> Condition:
-    """Return one condition of a status, or a blank one if it is absent."""
-    return requests.reported_status(parent).conditions.get(name) or Condition(name, "", "", "")
-
-
-def has_our_status(parent: Resource) -> bool:
-    return "Synced" in requests.reported_status(parent).conditions
-
-
-def is_answered(parent: Resource) -> bool:
-    """Whether a hook has written a status for the present spec."""
-    observed = requests.reported_status(parent).observed_generation
-    return has_our_status(parent) and observed == parent.generation
 
 
 def is_by_operator(secret: Secret) -> bool:

@@ -6,8 +6,9 @@ import re
 import pytest
 
 from ophooks.base import metadata_keys
+from ophooks.base.metadata_keys import KUBECTL_LAST_APPLIED
 from ophooks.commands.doctor import printing, report
-from ophooks.commands.doctor.facts import ITEM, KUBECTL_LAST_APPLIED, Probe, everywhere
+from ophooks.commands.doctor.facts import ITEM, Probe, everywhere
 from tests.quick.helpers.doctor_cases import ARGO, CASES, ON, on_watch, web
 from tests.quick.helpers.doctor_cluster import IDS, PATH, DoctorCluster, asking
 from tests.support import files, pods

@@ -6,8 +6,7 @@ text. It never shows the text, which can quote a Secret.
 
 import re
 from collections.abc import Iterator
-from datetime import timedelta
-from enum import Enum
+from datetime import datetime, timedelta
 
 from ophooks import version
 from ophooks.base.problems import listed, quoted
@@ -18,6 +17,7 @@ from ophooks.commands.doctor.facts import ClusterEvent, crd_fields
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Resource, Secret
 from ophooks.resources import crds, kinds
+from ophooks.resources.requests import Condition
 from ophooks.settings import STRONG_TOKEN_LENGTH
 
 # The CRDs' validation rules use optionalOldSelf, which is on by default from this version.
@@ -40,14 +40,8 @@ _APPLY_CRD = (
     "Secrets."
 )
 _RETRY = "Metacontroller tries again within 17 minutes, or at once when it is restarted."
+_WRITE_FAILED = "Metacontroller could not write the result"
 _NEW_TOKEN = "the output of `openssl rand -hex 32`"
-
-
-class _SyncFailure(Enum):
-    TOKEN = "the hook refused the token"
-    NO_ANSWER = "the hook did not answer"
-    HOOK_ERROR = "the hook answered with an error"
-    WRITE = "Metacontroller could not write the result"
 
 
 def check_kubernetes(survey: Survey) -> Iterator[Diagnostic]:
@@ -58,11 +52,11 @@ def check_kubernetes(survey: Survey) -> Iterator[Diagnostic]:
 
 
 def check_crds(survey: Survey) -> Iterator[Diagnostic]:
-    if survey.lacks_crd(facts.ITEM):
+    if survey.facts.lacks_crd(facts.ITEM):
         message = "There is no CRD for OnePasswordItem."
         yield (error if survey.is_installed else note)("crd-missing", message, "Apply the install.")
     for kind in kinds.ALL:
-        crd = survey.crd(kind.name)
+        crd = survey.facts.crd(kind.name)
         if crd and (kind.name not in facts.GENERATORS or survey.controllers_of(kind.name)):
             yield from _check_crd(survey, kind, crd)
 
@@ -116,7 +110,7 @@ def _start_failure(survey: Survey, controller: Resource) -> tuple[str, str] | No
     """Return why a controller did not start, and the remedy."""
     # For a CompositeController whose CRD is missing, Metacontroller sends no Event.
     for kind in facts.CUSTOM_KINDS:
-        if survey.lacks_crd(kind) and controller in survey.controllers_of(kind):
+        if survey.facts.lacks_crd(kind) and controller in survey.controllers_of(kind):
             remedy = "Install it, or disable its component in the chart or your overlay."
             return f"the CRD {facts.resource_name(kind)} is missing", remedy
     events = survey.events_about(controller)
@@ -140,48 +134,24 @@ def check_service(survey: Survey) -> Iterator[Diagnostic]:
         message = "No Deployment has a container named ophooks, so its settings are not known."
         remedy = "Apply the install again, unless the service runs in another way."
         yield warning("service-not-found", message, remedy)
-    ready_since = service.available_since if service else None
-    for event, failure in _recent_sync_failures(survey):
-        if failure is _SyncFailure.NO_ANSWER:
-            # Every install begins with calls to pods that are still starting.
-            may_be_over = ready_since is not None and event.time <= ready_since
-            since = " The pods have become ready since." if may_be_over else ""
-            yield (warning if may_be_over else error)(
-                "hook-unreachable",
-                f"Metacontroller got no answer from a hook {_LATELY}.{since}",
-                "Check that the pods are ready, and that the NetworkPolicy admits "
-                "Metacontroller's namespace.",
-                about=event.subject,
-            )
-        elif failure is not _SyncFailure.TOKEN:
-            message = f"A sync failed {_LATELY}: {failure.value}."
-            remedy = "Read the SyncError Event with `kubectl describe`."
-            yield warning("sync-failed", message, remedy, about=event.subject)
+    yield from (failure for failure in _sync_failures(survey) if failure.code != "token-refused")
 
 
 def check_hook_token(survey: Survey) -> Iterator[Diagnostic]:
     for controller in survey.controllers.values():
-        for key in programs.token_keys(controller):
-            if key is None:
+        for namespace, name, key in programs.token_keys(controller):
+            if not name:
                 message = "A hook of the controller has no authorization, so its calls are refused."
                 remedy = "With the CRDs of Metacontroller 4.16 or later, apply the install again."
                 yield error("token-not-sent", message, remedy, about=controller)
-            elif (address := f"{key.namespace}/{key.name}") in survey.facts.hook_tokens:
-                yield from _check_token(key, survey.facts.hook_tokens[address])
-    for event, failure in _recent_sync_failures(survey):
-        if failure is _SyncFailure.TOKEN:
-            yield error(
-                "token-refused",
-                f"The hooks refused Metacontroller's token (401) {_LATELY}.",
-                "Restart Metacontroller, which reads the token only when it starts. If that does "
-                "not help, check that the service mounts the Secret that the controllers name.",
-                about=event.subject,
-            )
+            elif (address := f"{namespace}/{name}") in survey.facts.hook_tokens:
+                yield from _check_token(address, key, survey.facts.hook_tokens[address])
+    yield from (failure for failure in _sync_failures(survey) if failure.code == "token-refused")
 
 
-def _check_token(key: programs.TokenKey, secret: Secret | None) -> Iterator[Diagnostic]:
-    where = f"the key {quoted(key.key)} of the Secret {key.namespace}/{key.name}"
-    token = secret.data.get(key.key, b"").strip() if secret else b""
+def _check_token(address: str, key: str, secret: Secret | None) -> Iterator[Diagnostic]:
+    where = f"the key {quoted(key)} of the Secret {address}"
+    token = secret.data.get(key, b"").strip() if secret else b""
     store = f"Store {_NEW_TOKEN} there, and restart Metacontroller."
     if not token:
         yield error("token-missing", f"There is no hook token in {where}.", store)
@@ -193,7 +163,7 @@ def _check_token(key: programs.TokenKey, secret: Secret | None) -> Iterator[Diag
         yield warning("token-weak", message, remedy)
 
 
-def _recent_sync_failures(survey: Survey) -> list[tuple[ClusterEvent, _SyncFailure]]:
+def _sync_failures(survey: Survey) -> list[Diagnostic]:
     """Return the latest failure of each parent of ours, unless Metacontroller started since."""
     # The watch's controller starts when Metacontroller does, which then reads the token afresh.
     watch = survey.controllers.get("ophooks-watch")
@@ -205,16 +175,38 @@ def _recent_sync_failures(survey: Survey) -> list[tuple[ClusterEvent, _SyncFailu
     latest: dict[str, ClusterEvent] = {}
     for event in survey.events:
         is_watch = (event.subject.kind, event.subject.name) == ("ClusterRole", "ophooks")
-        is_ours = is_watch or event.subject_uid in ours
-        is_failure = (event.source, event.reason) == (facts.FROM_METACONTROLLER, "SyncError")
+        is_ours = is_watch or event.subject.uid in ours
+        is_failure = (event.source, event.reason) == ("metacontroller", "SyncError")
         # A write that only lost to another one is settled by the next sync.
         is_race = re.search("the object has been modified|already exists", event.message)
         if is_ours and is_failure and event.time > since and not is_race:
-            latest[event.subject_uid] = event
-    return [(event, _classify(event.message)) for event in latest.values()]
+            latest[event.subject.uid] = event
+    return [_describe_failure(survey, event) for event in latest.values()]
 
 
-def _classify(message: str) -> _SyncFailure:
-    if status := re.search(r"unsupported status code: ([0-9]+)", message):
-        return _SyncFailure.TOKEN if status[1] == "401" else _SyncFailure.HOOK_ERROR
-    return _SyncFailure.NO_ANSWER if "http error:" in message else _SyncFailure.WRITE
+def _describe_failure(survey: Survey, event: ClusterEvent) -> Diagnostic:
+    status = re.search(r"unsupported status code: ([0-9]+)", event.message)
+    if status and status[1] == "401":
+        return error(
+            "token-refused",
+            f"The hooks refused Metacontroller's token (401) {_LATELY}.",
+            "Restart Metacontroller, which reads the token only when it starts. If that does "
+            "not help, check that the service mounts the Secret that the controllers name.",
+            about=event.subject,
+        )
+    if status or "http error:" not in event.message:
+        cause = "the hook answered with an error" if status else _WRITE_FAILED
+        message = f"A sync failed {_LATELY}: {cause}."
+        remedy = "Read the SyncError Event with `kubectl describe`."
+        return warning("sync-failed", message, remedy, about=event.subject)
+    message = f"Metacontroller got no answer from a hook {_LATELY}."
+    remedy = (
+        "Check that the pods are ready, and that the NetworkPolicy admits "
+        "Metacontroller's namespace."
+    )
+    # Every install begins with calls to pods that are still starting.
+    ready = facts.condition(survey.service.workload, "Available") if survey.service else Condition()
+    if ready.status == "True" and ready.since and event.time <= datetime.fromisoformat(ready.since):
+        message += " The pods have become ready since."
+        return warning("hook-unreachable", message, remedy, about=event.subject)
+    return error("hook-unreachable", message, remedy, about=event.subject)

@@ -28,10 +28,10 @@ _FACTORS_WITH_GOMEMLIMIT = (4, 8)
 
 
 def check_health(survey: Survey) -> Iterator[Diagnostic]:
-    if any(map(survey.lacks_crd, CONTROLLERS)):
+    if any(map(survey.facts.lacks_crd, CONTROLLERS)):
         yield error("metacontroller-missing", "Metacontroller's CRDs are not installed.", _INSTALL)
         return
-    for crd in filter(None, map(survey.crd, CONTROLLERS)):
+    for crd in filter(None, map(survey.facts.crd, CONTROLLERS)):
         if "spec.hooks.sync.webhook.authorization" not in crd_fields(crd.raw):
             yield error(
                 "metacontroller-crd-old",

@@ -58,9 +58,7 @@ def _overlaps(survey: Survey, other: Program) -> bool:
 
 def check_finalizers(survey: Survey) -> Iterator[Diagnostic]:
     is_known = survey.facts.knows(facts.ALL_DEPLOYMENTS)
-    for resource in survey.facts.in_scope(facts.ITEM, "Deployment"):
-        if metadata_keys.OPERATOR_FINALIZER not in resource.finalizers:
-            continue
+    for resource in survey.with_operator_finalizer:
         message = "It has the official operator's finalizer."
         if resource.is_terminating and is_known and not survey.operator_serves(resource.namespace):
             message = "It cannot be deleted while it has the official operator's finalizer."
@@ -154,10 +152,9 @@ def _changed_restarts(survey: Survey, workload: Workload) -> Iterator[Diagnostic
     # Each of these can hold a switch, so without all of them the outcome is not known.
     if not survey.facts.knows("Namespace", "ConfigMap", facts.ALL_DEPLOYMENTS):
         return
-    secrets = filter(None, map(survey.secrets.get, survey.used_by(workload)))
-    for secret in filter(is_by_operator, secrets):
-        before = restarts.under_operator(survey, workload, secret.address)
-        after = restarts.under_ophooks(survey, workload, secret.address)
+    for secret in filter(is_by_operator, filter(None, survey.used_by(workload).values())):
+        before = restarts.under_operator(survey, workload, secret)
+        after = restarts.under_ophooks(survey, workload, secret)
         if after and not before:
             yield warning(
                 "move-restarts-begin",

@@ -5,16 +5,10 @@ from collections.abc import Iterator
 from ophooks.base.metadata_keys import CONTROLLER_UID, PUSH_TO
 from ophooks.base.problems import Problem, Reason
 from ophooks.commands.diagnostics import Diagnostic
-from ophooks.commands.doctor.checks import (
-    MAY_HAVE_PASSED,
-    SEE_DOCS,
-    error,
-    note,
-    unchecked,
-    warning,
-)
-from ophooks.commands.doctor.facts import Probe
-from ophooks.commands.doctor.survey import Survey, condition, holds_items, is_answered
+from ophooks.commands.doctor import checks
+from ophooks.commands.doctor.checks import SEE_DOCS, error, note, unchecked, warning
+from ophooks.commands.doctor.facts import Probe, condition, is_answered
+from ophooks.commands.doctor.survey import Survey, holds_items
 from ophooks.kube.objects import Secret
 from ophooks.push import write_records
 from ophooks.resources import push_spec
@@ -31,6 +25,7 @@ _OUTAGES = (
     Reason.POLICY_UNREADABLE,
 )
 _ASK = "To ask it from here, set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
+_ACCOUNT_VARIABLES = ("OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
 _DATES = (
     "A date is 2026-01-01 with a service account and Unix seconds with Connect. "
     "A month is 01/2026 and 202601."
@@ -86,7 +81,7 @@ def _outages(survey: Survey) -> Iterator[Diagnostic]:
     for subject, event in survey.warning_events():
         if event.reason in _OUTAGES:
             message = f"Events show that ophooks could not read 1Password: {event.reason}."
-            message += f" {MAY_HAVE_PASSED}"
+            message += f" {checks.MAY_HAVE_PASSED}"
             yield warning("1password-failed", message, event.message, about=subject)
 
 
@@ -110,11 +105,12 @@ def check_dates(survey: Survey) -> Iterator[Diagnostic]:
     service = survey.service
     if service is None:
         return
-    if service.uses_service_account:
+    uses_account = service.has_variable(*_ACCOUNT_VARIABLES)
+    if uses_account:
         message = f"ophooks reads 1Password with a service account. {_DATES}"
         yield note("dates-by-service-account", message, about=service.workload)
     for operator in survey.operators:
-        if operator.uses_service_account != service.uses_service_account:
+        if operator.has_variable(*_ACCOUNT_VARIABLES) != uses_account:
             yield warning(
                 "dates-differ",
                 "Of the operator and ophooks, one uses Connect and the other a service account, "

@@ -10,10 +10,10 @@ from ophooks.commands.doctor.checks import error, note, warning
 from ophooks.commands.doctor.facts import ALL_DEPLOYMENTS, CONTROLLERS, dig, last_applied
 from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube import workloads
+from ophooks.kube import managed_fields, workloads
+from ophooks.kube.objects import Secret
 from ophooks.kube.workloads import Workload
-from ophooks.restart import following, plan_restart, reloader, windows
-from ophooks.restart.baselines import read as read_baseline
+from ophooks.restart import baselines, following, plan_restart, reloader, windows
 from ophooks.secrets import records
 
 _HOW_TO = "docs/how-to/move-from-reloader.md"
@@ -29,7 +29,7 @@ def check_restarts(survey: Survey) -> Iterator[Diagnostic]:
     for workload in survey.live_workloads:
         for problem in problems(survey, workload):
             yield _describe_problem(survey, workload, problem)
-        if deferred := read_baseline(workload).deferred:
+        if deferred := baselines.read(workload).deferred:
             message = f"{plan_restart.cause(deferred)}."
             if window := windows.for_workload(workload, _namespace_annotations(survey, workload)):
                 message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
@@ -46,10 +46,9 @@ def problems(survey: Survey, workload: Workload) -> Iterator[Problem]:
         namespace = _namespace_annotations(survey, workload)
         if (window := windows.for_workload(workload, namespace)) and window.problem:
             yield window.problem
-        for secret in filter(None, map(survey.secrets.get, _our_secrets(survey, workload))):
-            if problem := following.overridden(
-                workload, secret.name, secret.annotations, namespace
-            ):
+        for name, secret in _our_secrets(survey, workload):
+            problem = secret and following.overridden(workload, name, secret.annotations, namespace)
+            if problem:
                 yield problem
 
 
@@ -57,10 +56,8 @@ def _describe_problem(survey: Survey, workload: Workload, problem: Problem) -> D
     remedy = problem.message
     if problem.reason is Reason.ANNOTATION_IGNORED:
         message = "It has an annotation for Reloader that ophooks does not follow."
-        is_ours = _component_serves(survey, workload)
-        return (warning if is_ours else note)(
-            "reloader-annotation", message, remedy, about=workload
-        )
+        served = _component_serves(survey, workload)
+        return (warning if served else note)("reloader-annotation", message, remedy, about=workload)
     if problem.reason is Reason.AUTO_RESTART_OVERRIDDEN:
         message = "It restarts, though its own switch is off."
         return warning("restart-overridden", message, remedy, about=workload)
@@ -107,8 +104,13 @@ def check_argocd(survey: Survey) -> Iterator[Diagnostic]:
     for workload in survey.live_workloads:
         if not (BASELINE in workload.annotations or _restarting_secrets(survey, workload)):
             continue
+        is_tracked = (
+            "argocd.argoproj.io/tracking-id" in workload.annotations
+            or "argocd.argoproj.io/instance" in workload.labels
+            or managed_fields.entries_by_prefix(workload, "argocd")
+        )
         for cause, remedy in _diff_causes(workload):
-            if _is_tracked_by_argocd(workload):
+            if is_tracked:
                 message = f"Its manifest {cause}, so Argo CD shows a diff after a restart."
                 yield warning("argocd-diff", message, remedy, about=workload)
             else:
@@ -134,62 +136,51 @@ def _diff_causes(workload: Workload) -> Iterator[tuple[str, str]]:
         yield f"has `annotations: {written}` on the pod template", remedy
 
 
-def _is_tracked_by_argocd(workload: Workload) -> bool:
-    return (
-        "argocd.argoproj.io/tracking-id" in workload.annotations
-        or "argocd.argoproj.io/instance" in workload.labels
-        or any(str(entry.get("manager")).startswith("argocd") for entry in workload.managed_fields)
-    )
-
-
 def is_restarted(survey: Survey, workload: Workload) -> bool:
     """Whether ophooks restarts a workload, by its own switches or by Reloader's annotations."""
     by_component = _component_serves(survey, workload) and reloader.followed(workload)
     return bool(by_component or _restarting_secrets(survey, workload))
 
 
-def under_ophooks(survey: Survey, workload: Workload, address: str) -> bool:
+def under_ophooks(survey: Survey, workload: Workload, secret: Secret | None) -> bool:
     """Whether ophooks restarts for a Secret. Before the install, the operator's setting counts."""
     services = [survey.service] if survey.service else survey.operators
-    return workload.traits.restarts and _is_on(survey, workload, address, services)
+    return workload.traits.restarts and _is_on(survey, workload, secret, services, places=None)
 
 
-def under_operator(survey: Survey, workload: Workload, address: str) -> bool:
+def under_operator(survey: Survey, workload: Workload, secret: Secret) -> bool:
     """Whether the official operator restarts for a Secret. It reads no switch on a pod template."""
     asked = workload.annotations.get(ITEM_NAME)
-    is_used = address.partition("/")[2] in (*workloads.secrets_read_by(workload.pod_spec), asked)
+    is_used = secret.name in (*workloads.secrets_read_by(workload.pod_spec), asked)
     operators = survey.operators or ([survey.service] if survey.service else [])
-    is_on = _is_on(survey, workload, address, operators, places=1)
+    is_on = _is_on(survey, workload, secret, operators, places=1)
     return workload.kind == "Deployment" and is_used and is_on
 
 
 def _is_on(
-    survey: Survey, workload: Workload, address: str, by: list[Program], places: int | None = None
+    survey: Survey, workload: Workload, secret: Secret | None, by: list[Program], places: int | None
 ) -> bool:
     """Whether the switches ask for a restart, with AUTO_RESTART as the programs in `by` have it."""
     default = any(program.switch("AUTO_RESTART") for program in by)
     defaults = following.RestartDefaults(_namespace_annotations(survey, workload), default)
     try:
-        return following.is_switched_on(workload, survey.secrets.get(address), defaults, places)
+        return following.is_switched_on(workload, secret, defaults, places)
     except Problem:
         return False  # An invalid switch counts as false.
 
 
-def _our_secrets(survey: Survey, workload: Workload) -> Iterator[str]:
-    """Yield the addresses of the workload's Secrets that ophooks writes, or would."""
-    for address in survey.used_by(workload):
-        secret = survey.secrets.get(address)
+def _our_secrets(survey: Survey, workload: Workload) -> Iterator[tuple[str, Secret | None]]:
+    """Yield, each with its name, the workload's Secrets that ophooks writes, or would."""
+    for name, secret in survey.used_by(workload).items():
         is_marked = secret and (ITEM_PATH in secret.annotations or records.read_all(secret))
-        if is_marked or address in survey.requests:
-            yield address
+        if is_marked or f"{workload.namespace}/{name}" in survey.requests:
+            yield name, secret
 
 
 def _restarting_secrets(survey: Survey, workload: Workload) -> set[str]:
     """Return the names of the Secrets for which the switches have ophooks restart a workload."""
     ours = _our_secrets(survey, workload)
-    return {
-        address.partition("/")[2] for address in ours if under_ophooks(survey, workload, address)
-    }
+    return {name for name, secret in ours if under_ophooks(survey, workload, secret)}
 
 
 def _component_serves(survey: Survey, workload: Workload) -> bool:

@@ -8,23 +8,10 @@ from collections.abc import Iterator
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.commands.diagnostics import Diagnostic
-from ophooks.commands.doctor import facts, programs
-from ophooks.commands.doctor.checks import (
-    FIX_OTHERS,
-    MAY_HAVE_PASSED,
-    REPORTED_ELSEWHERE,
-    SEE_DOCS,
-    error,
-    note,
-    warning,
-)
-from ophooks.commands.doctor.survey import (
-    Survey,
-    condition,
-    has_our_status,
-    is_answered,
-    is_by_operator,
-)
+from ophooks.commands.doctor import checks, facts, programs
+from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, error, note, warning
+from ophooks.commands.doctor.facts import condition, has_our_status, is_answered
+from ophooks.commands.doctor.survey import Survey, is_by_operator
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import lookup
 from ophooks.resources import manifests, mittwald_annotations, requests
@@ -62,7 +49,7 @@ def check_items(survey: Survey) -> Iterator[Diagnostic]:
 def _check_status(parent: Resource) -> Iterator[Diagnostic]:
     synced = condition(parent, "Synced")
     why = f"{synced.reason}: {synced.message}"
-    if synced.reason not in REPORTED_ELSEWHERE:
+    if synced.reason not in checks.REPORTED_ELSEWHERE:
         if condition(parent, "Ready").status != "True":
             yield error("not-ready", f"Not Ready. {why}", SEE_DOCS, about=parent)
         elif synced.status != "True":
@@ -71,7 +58,7 @@ def _check_status(parent: Resource) -> Iterator[Diagnostic]:
             yield (note if is_meant else warning)("not-synced", message, SEE_DOCS, about=parent)
     for other in requests.reported_status(parent).conditions.values():
         is_warning = other.type not in ("Ready", "Synced", "Stalled") and other.status == "True"
-        if is_warning and other.reason not in REPORTED_ELSEWHERE:
+        if is_warning and other.reason not in checks.REPORTED_ELSEWHERE:
             yield warning("condition", f"{other.reason}: {other.message}", SEE_DOCS, about=parent)
 
 
@@ -137,7 +124,8 @@ def _check_generated(survey: Survey, secret: Secret) -> Iterator[Diagnostic]:
         message = "ophooks has not looked after its values yet."
         yield error("secret-unfilled", message, FIX_OTHERS, about=secret)
     for event in survey.warnings_about(secret):
-        yield warning("warning-event", event.summary, f"{SEE_DOCS} {MAY_HAVE_PASSED}", about=secret)
+        remedy = f"{SEE_DOCS} {checks.MAY_HAVE_PASSED}"
+        yield warning("warning-event", event.summary, remedy, about=secret)
 
 
 def check_conflicts(survey: Survey) -> Iterator[Diagnostic]:

@@ -6,17 +6,10 @@ from datetime import datetime
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Reason, quoted
 from ophooks.commands.diagnostics import Diagnostic
-from ophooks.commands.doctor.checks import (
-    FIX_OTHERS,
-    MAY_HAVE_PASSED,
-    REPORTED_ELSEWHERE,
-    SEE_DOCS,
-    error,
-    restarts,
-    warning,
-)
+from ophooks.commands.doctor import checks, facts
+from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, error, restarts, warning
 from ophooks.commands.doctor.survey import Survey, holds_items
-from ophooks.kube import workloads
+from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import times
@@ -36,11 +29,9 @@ def check_annotations(survey: Survey) -> Iterator[Diagnostic]:
         reported |= {(workload.uid, problem.message) for problem in problems}
         for problem in asks.problems:
             if problem.reason is not Reason.CONFLICT:
+                message, remedy = "Its annotations give no Secret.", problem.message
                 yield (error if is_served else warning)(
-                    "bad-annotation",
-                    "Its annotations give no Secret.",
-                    problem.message,
-                    about=workload,
+                    "bad-annotation", message, remedy, about=workload
                 )
         absent = {request.address for request in asks.requests.values()} - survey.secrets.keys()
         if absent and is_served and survey.facts.knows("Secret"):
@@ -52,8 +43,9 @@ def check_annotations(survey: Survey) -> Iterator[Diagnostic]:
             message = "The Secret names an item, and has not been filled."
             yield error("secret-unfilled", message, FIX_OTHERS, about=secret)
     for subject, event in survey.warning_events():
-        if event.reason not in REPORTED_ELSEWHERE and (subject.uid, event.message) not in reported:
-            remedy = f"{SEE_DOCS} {MAY_HAVE_PASSED}"
+        is_repeat = (subject.uid, event.message) in reported
+        if event.reason not in checks.REPORTED_ELSEWHERE and not is_repeat:
+            remedy = f"{SEE_DOCS} {checks.MAY_HAVE_PASSED}"
             yield warning("warning-event", event.summary, remedy, about=subject)
 
 
@@ -105,19 +97,16 @@ def _missing(survey: Survey, workload: Workload) -> Iterator[Diagnostic]:
 
 def _key_names(secret: Secret) -> set[str]:
     """Return a Secret's keys as its records and managedFields show them. No data was read."""
-    current = (record for record in records.read_all(secret) if not record.is_paused)
-    return {key for record in current for key in record.keys} | {
-        field.removeprefix("f:")
-        for entry in secret.managed_fields
-        for group in ("f:data", "f:stringData")
-        for field in section(entry, "fieldsV1", group)
-    }
+    recorded = (record.keys for record in records.read_all(secret) if not record.is_paused)
+    entries = managed_fields.entries(secret)
+    written = (managed_fields.owned_names(entries, (group,)) for group in ("data", "stringData"))
+    return {key for keys in (*recorded, *written) for key in keys}
 
 
 def _outdated(survey: Survey, workload: Workload, start: datetime) -> Iterator[Diagnostic]:
     reads = workloads.secrets_read_by(workload.pod_spec)
     optional = workloads.optional_sources(workload.pod_spec)
-    for secret in filter(None, map(survey.secrets.get, survey.used_by(workload))):
+    for secret in filter(None, survey.used_by(workload).values()):
         name = secret.name
         changed = times.changed_by_us(secret, reads.get(name), is_optional=name in optional)
         if start < changed:
@@ -151,7 +140,5 @@ def _controller_uid(resource: Resource) -> str:
 def _has_ended(workload: Workload) -> bool:
     if workload.kind == "Pod":
         return times.pod_started(workload) is None
-    return workload.kind == "Job" and any(
-        condition["type"] in ("Complete", "Failed") and condition["status"] == "True"
-        for condition in section(workload.raw, "status").get("conditions") or []
-    )
+    ends = (facts.condition(workload, name).status for name in ("Complete", "Failed"))
+    return workload.kind == "Job" and "True" in ends
