@@ -66,9 +66,21 @@ def _required(_validator: Any, names: Any, value: Any, _schema: Any) -> Iterator
         yield ValidationError("missing")
 
 
+def _additional(validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+    # In the order of the map. The library goes through a set, whose order differs by process.
+    if isinstance(value, dict):
+        names = [name for name in value if name not in schema.get("properties", ())]
+        if names and rule is False:
+            yield ValidationError("unknown")
+        else:
+            for name in names:
+                yield from validator.descend(value[name], rule, path=name)
+
+
 @cache
 def _validator(name: str) -> Any:
     keywords = {"pattern": _pattern, "required": _required, "allOf": lambda *_: ()}
+    keywords["additionalProperties"] = _additional
     strict = validators.extend(Draft7Validator, keywords)  # type: ignore[no-untyped-call]
     return strict({"properties": load(name)["properties"], "additionalProperties": False})
 
