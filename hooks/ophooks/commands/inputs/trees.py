@@ -120,6 +120,18 @@ class Node:
         *before, last = self.along(where)
         return last if len(before) == len(where) else Node(None, last.line)
 
+    def with_children(self, children: dict[Any, "Node"]) -> "Node":
+        """Return this map or list with other entries."""
+        values = {key: child.value for key, child in children.items()}
+        value = values if isinstance(self.value, dict) else list(values.values())
+        return replace(self, value=value, children=children)
+
+    def with_entries(self, entries: dict[str, "Node"], *where: str) -> "Node":
+        """Return this map, with entries added to the map at a place in it."""
+        if where:
+            entries = {where[0]: self.at(where[0]).with_entries(entries, *where[1:])}
+        return self.with_children(self.children | entries)
+
     def line_of(self, text: str) -> int | None:
         """Return the first line that has exactly this value."""
         if self.value == text:
@@ -150,9 +162,8 @@ class Builder:
         _check_depth(line, depth)
         self._values += 1
         if self._values > MAX_VALUES:
-            raise DiagnosticError(
-                line, f"A document may have {MAX_VALUES} values at most. Split it."
-            )
+            message = f"A document may have {MAX_VALUES} values at most. Split it."
+            raise DiagnosticError(line, message)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(line, str(event.anchor), depth)
         if isinstance(event, yaml.ScalarEvent):

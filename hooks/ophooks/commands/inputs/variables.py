@@ -39,17 +39,14 @@ class Variables:
                 text = _SAMPLES[name].format(text)
             return replace(node, value=text)
         if isinstance(node.value, list):
-            children = {index: self.hide_in(child) for index, child in node.children.items()}
-            values = [child.value for child in children.values()]
-            return replace(node, value=values, children=children)
+            return node.with_children(dict(enumerate(map(self.hide_in, node.children.values()))))
         if isinstance(node.value, dict):
             is_data = name in ("data", "stringData", "templates", "vars")
             children = {
                 self.hide(key): self.hide_in(child, "" if is_data else key.rpartition("/")[2])
                 for key, child in node.children.items()
             }
-            value = {key: child.value for key, child in children.items()}
-            return replace(node, value=value, children=children)
+            return node.with_children(children)
         return node
 
     def restore(self, text: str) -> str:

@@ -1,18 +1,16 @@
-"""The annotations that users write, and the checks of their spelling, place and value."""
+"""Check the spelling and the place of the annotations that users write."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from enum import Flag, auto
 
 from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, MITTWALD, REFRESH
-from ophooks.base.problems import Problem, did_you_mean, quoted
+from ophooks.base.problems import did_you_mean, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import workloads
 from ophooks.resources import kinds, workload_spec
-from ophooks.restart import windows
 
 
 class Place(Flag):
@@ -27,104 +25,51 @@ class Place(Flag):
     NAMESPACE = auto()
     CERTIFICATE = auto()  # One of cert-manager's kinds.
     BUILT_IN = auto()  # Any other kind of Kubernetes or Flux.
-    UNKNOWN = auto()  # Its operator may pass annotations on to its pods.
+    UNKNOWN = auto()  # It states no type, or its operator may pass annotations on to its pods.
 
     WORKLOAD = RESTARTABLE | JOB
     SECRET = WRITTEN_SECRET | OTHER_SECRET
 
 
-@dataclass(frozen=True)
-class Annotation:
-    read_on: Place
-    # Raises a Problem for a bad value. Without it, the parser of the whole object checks the value.
-    parse: Callable[[str], object] | None = None
-    # The warning for each place where it is surely a mistake. It may use {key} and {kind}.
-    misplaced: Mapping[Place, str] = field(default_factory=dict)
-
-
-def _parse_switch(text: str) -> None:
-    keys.auto_restart({AUTO_RESTART: text}, AUTO_RESTART)
-
-
-def _parse_window(text: str) -> None:
-    if text.strip() and (problem := windows.parse(text).problem):
-        raise Problem(problem.reason, problem.message)
-
-
 _UNREAD = "Nothing reads {key} on this {kind}."
-_ITEM = Annotation(
-    Place.WORKLOAD | Place.SECRET,
-    misplaced={
+# The warning for each place where an annotation is surely a mistake. ITEM_PATH stands for
+# ITEM_NAME too, and for both with a suffix.
+MISPLACED = {
+    ITEM_PATH: {
         Place.CUSTOM_RESOURCE: f"{_UNREAD} Name the item and the Secret in its spec.",
         Place.NAMESPACE | Place.CONFIG_MAP | Place.BUILT_IN: (
             f"{_UNREAD} Put it on a workload or a Secret, or write a OnePasswordItem."
         ),
     },
-)
-ANNOTATIONS = {
-    ITEM_PATH: _ITEM,
-    ITEM_NAME: _ITEM,
-    AUTO_RESTART: Annotation(
-        Place.RESTARTABLE | Place.NAMESPACE | Place.CUSTOM_RESOURCE | Place.WRITTEN_SECRET,
-        _parse_switch,
-        misplaced={
-            Place.JOB: (
-                f"{_UNREAD} Its pods are never restarted, and each new one reads the current "
-                "values. Remove it."
-            ),
-            Place.OTHER_SECRET: (
-                f"{_UNREAD} It counts only on a Secret that ophooks writes. Add {ITEM_PATH}, or "
-                "remove it."
-            ),
-            Place.CONFIG_MAP | Place.BUILT_IN: (
-                f"{_UNREAD} Put it on the workload, its Namespace, or the manifest that makes the "
-                "Secret."
-            ),
-        },
-    ),
-    REFRESH: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.WRITTEN_SECRET),
-    keys.ADOPT: Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
-    keys.ALLOW_MERGE: Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
-    keys.RESTART_WINDOW: Annotation(
-        Place.RESTARTABLE | Place.NAMESPACE,
-        _parse_window,
-        misplaced={
-            Place.CUSTOM_RESOURCE | Place.SECRET | Place.CONFIG_MAP: (
-                "Nothing reads {key} here. Put it on the workload or its Namespace."
-            )
-        },
-    ),
-    keys.PUSH_TO: Annotation(
-        Place.SECRET,
-        misplaced={
-            Place.CUSTOM_RESOURCE | Place.CERTIFICATE: (
-                "Only a Secret's {key} is read. Annotate the Secret, or use a Certificate's "
-                "secretTemplate or a generator's store."
-            )
-        },
-    ),
-    keys.PUSH_KEYS: Annotation(Place.SECRET),
-    keys.PREFER: Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
-    keys.AUTOGENERATE: Annotation(Place.SECRET),
-    keys.GENERATOR_TYPE: Annotation(Place.SECRET),
-    f"{MITTWALD}length": Annotation(Place.SECRET),
-    f"{MITTWALD}encoding": Annotation(Place.SECRET),
-    f"{MITTWALD}basic-auth-username": Annotation(Place.SECRET),
-    f"{MITTWALD}regenerate": Annotation(Place.SECRET),
-    "reloader.stakater.com/auto": Annotation(Place.RESTARTABLE),
-    "reloader.stakater.com/search": Annotation(Place.RESTARTABLE),
-    "reloader.stakater.com/match": Annotation(Place.SECRET | Place.CONFIG_MAP),
-    "reloader.stakater.com/ignore": Annotation(Place.SECRET | Place.CONFIG_MAP),
-    "secret.reloader.stakater.com/auto": Annotation(Place.RESTARTABLE),
-    "secret.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
-    "secrets.exclude.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
-    "configmap.reloader.stakater.com/auto": Annotation(Place.RESTARTABLE),
-    "configmap.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
-    "configmaps.exclude.reloader.stakater.com/reload": Annotation(Place.RESTARTABLE),
+    AUTO_RESTART: {
+        Place.JOB: (
+            f"{_UNREAD} Its pods are never restarted, and each new one reads the current values. "
+            "Remove it."
+        ),
+        Place.OTHER_SECRET: (
+            f"{_UNREAD} It counts only on a Secret that ophooks writes. Add {ITEM_PATH}, or "
+            "remove it."
+        ),
+        Place.CONFIG_MAP | Place.BUILT_IN: (
+            f"{_UNREAD} Put it on the workload, its Namespace, or the manifest that makes the "
+            "Secret."
+        ),
+    },
+    keys.RESTART_WINDOW: {
+        Place.CUSTOM_RESOURCE | Place.SECRET | Place.CONFIG_MAP: (
+            "Nothing reads {key} here. Put it on the workload or its Namespace."
+        )
+    },
+    keys.PUSH_TO: {
+        Place.CUSTOM_RESOURCE | Place.CERTIFICATE: (
+            "Only a Secret's {key} is read. Annotate the Secret, or use a Certificate's "
+            "secretTemplate or a generator's store."
+        )
+    },
 }
 
 _OPERATOR_DOMAIN = "operator.1password.io"
-_OPERATOR_KEYS = tuple(key for key in ANNOTATIONS if key.startswith(_OPERATOR_DOMAIN))
+_OPERATOR_KEYS = (ITEM_PATH, ITEM_NAME, AUTO_RESTART)
 # 1Password's secrets injector has the same prefix.
 _INJECTOR_KEYS = tuple(
     f"{_OPERATOR_DOMAIN}/{name}" for name in ("inject", "injector-init-first", "status", "version")
@@ -136,7 +81,7 @@ _IN_OPERATOR_DOMAIN = {
 
 
 def place_of(manifest: Node) -> Place:
-    version, kind = manifest.typed["apiVersion"], manifest.typed["kind"]
+    version, kind = manifest.typed["apiVersion"], manifest.text("kind")
     group = version.rpartition("/")[0]
     if kinds.kind_of(manifest.typed):
         return Place.CUSTOM_RESOURCE
@@ -144,7 +89,8 @@ def place_of(manifest: Node) -> Place:
         return Place.RESTARTABLE if workload.restarts else Place.JOB
     if version.startswith("cert-manager.io/"):
         return Place.CERTIFICATE
-    if version == "None" or ("." in group and not group.endswith((".k8s.io", ".fluxcd.io"))):
+    is_third_party = "." in group and not group.endswith((".k8s.io", ".fluxcd.io"))
+    if is_third_party or version == "None" or not kind:
         return Place.UNKNOWN
     if kind == "Secret":
         ours = (ITEM_PATH, "ophooks/", MITTWALD)
@@ -161,25 +107,15 @@ def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
 
 def check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
     """Return a warning if the table says that the annotation is a mistake on this object."""
-    annotation = _ITEM if workload_spec.ASKING_KEY.fullmatch(key) else ANNOTATIONS[key]
+    warnings = MISPLACED.get(ITEM_PATH if workload_spec.ASKING_KEY.fullmatch(key) else key, {})
     return [
         entry.warning(message.format(key=key, kind=manifest.typed["kind"]))
-        for places, message in annotation.misplaced.items()
+        for places, message in warnings.items()
         if place_of(manifest) in places
     ]
 
 
-def check_value(key: str, entry: Node) -> Problem | None:
-    """Return what the annotation's parser finds wrong with a text value."""
-    try:
-        if isinstance(entry.value, str) and (parse := ANNOTATIONS[key].parse):
-            parse(entry.value)
-    except Problem as problem:
-        return problem
-    return None
-
-
-def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, Diagnostic]]:
+def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, list[Diagnostic]]]:
     """Find the 1Password operator's annotations on objects where nothing reads them."""
     common = {pair for manifest in manifests for pair in _common_annotations(manifest)}
     for manifest in manifests:
@@ -188,9 +124,7 @@ def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, Dia
         for holder in metadata_holders(manifest):
             for key, entry in manifest.annotations(*holder).items():
                 if _is_operator_key(key) and (key, str(entry.value)) not in common:
-                    yield from (
-                        (manifest, diagnostic) for diagnostic in check_place(manifest, key, entry)
-                    )
+                    yield manifest, check_place(manifest, key, entry)
 
 
 def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:

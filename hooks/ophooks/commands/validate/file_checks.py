@@ -6,16 +6,9 @@ Only the manifests of one file or stream are sure to meet in one cluster.
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
+from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import (
-    ALLOW_MERGE,
-    AUTO_RESTART,
-    ITEM_PATH,
-    PREFER,
-    PUSH_KEYS,
-    PUSH_TO,
-    RESTART_WINDOW,
-)
+from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, PUSH_TO, RESTART_WINDOW
 from ophooks.base.problems import Problem, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs import helm_kustomize
@@ -29,16 +22,16 @@ from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.lookup import folded
 from ophooks.resources import kinds, push_spec
 from ophooks.resources.requests import SecretRequest
-from ophooks.restart import following, reloader
+from ophooks.restart import following, reloader, windows
 
-_PUSH_ANNOTATIONS = (PUSH_TO, PUSH_KEYS, PREFER)
+_PUSH_ANNOTATIONS = (PUSH_TO, metadata_keys.PUSH_KEYS, metadata_keys.PREFER)
 
 Requests = list[tuple[Node, SecretRequest]]  # Each with its manifest.
-_Diagnostics = Iterator[tuple[Node, Diagnostic]]
+_Diagnostics = Iterator[tuple[Node, list[Diagnostic]]]
 
 
 def check(manifests: Sequence[Node]) -> _Diagnostics:
-    """Yield each diagnostic with the manifest that it is about."""
+    """Yield the diagnostics with the manifest that they are about."""
     yield from _check_lifecycles(manifests)
     yield from annotations.check_operator_places(manifests)
     yield from _check_pushes(manifests)
@@ -97,11 +90,11 @@ def _check_lifecycles(manifests: Sequence[Node]) -> _Diagnostics:
                 f"Give the {maker.text('kind')} of line {maker.line} the annotation "
                 f'{ALLOW_MERGE}: "true".'
             )
-            yield manifest, manifest.at("spec", "secret", "mode").warning(message)
+            yield manifest, [manifest.at("spec", "secret", "mode").warning(message)]
         for name in ("rotateEvery", "forceRegenerate"):
             if manifest.text("spec", "updates") == "Once" and manifest.at("spec", name).value:
                 message = f"With updates: Once nothing is renewed, so {name} has no effect."
-                yield manifest, manifest.at("spec", name).warning(message)
+                yield manifest, [manifest.at("spec", name).warning(message)]
 
 
 def _merges(manifest: Node) -> bool:
@@ -116,15 +109,12 @@ def _check_pushes(manifests: Sequence[Node]) -> _Diagnostics:
     """Check the annotations that push a Secret, also where cert-manager is to copy them to one."""
     pushers: dict[tuple[ItemPath, str], str] = {}
     for manifest in manifests:
-        diagnostics = []
         if entry := manifest.annotations().get(PUSH_TO):
-            diagnostics += annotations.check_place(manifest, PUSH_TO, entry)
-        if annotations.place_of(manifest) is Place.CERTIFICATE:
-            entries = manifest.at("spec", "secretTemplate", "annotations")
-            diagnostics += _check_push(manifest, entries, pushers)
-        elif manifest.is_core("Secret"):
-            diagnostics += _check_push(manifest, manifest.at("metadata", "annotations"), pushers)
-        yield from ((manifest, diagnostic) for diagnostic in diagnostics)
+            yield manifest, annotations.check_place(manifest, PUSH_TO, entry)
+        is_certificate = annotations.place_of(manifest) is Place.CERTIFICATE
+        if is_certificate or manifest.is_core("Secret"):
+            where = ("spec", "secretTemplate") if is_certificate else ("metadata",)
+            yield manifest, _check_push(manifest, manifest.at(*where, "annotations"), pushers)
 
 
 def _check_push(
@@ -176,19 +166,17 @@ def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
     namespaces = {node.name: _texts(node) for node in manifests if node.is_core("Namespace")}
     secrets = {_secret_address(node): _switch(node) for node in manifests if _writes_secret(node)}
     for manifest in manifests:
-        diagnostics = list(_check_restart_keys(manifest))
-        problems: list[Problem] = []
+        yield manifest, list(_check_restart_keys(manifest))
         if workloads.kind_of(manifest.typed):
             workload = Workload(_outline(manifest))
-            problems += reloader.problems(workload)
             namespace = namespaces.get(workload.namespace, {})
-            diagnostics += _check_overridden(manifest, workload, secrets, namespace)
+            yield manifest, list(_check_overridden(manifest, workload, secrets, namespace))
+            problems = reloader.problems(workload)
         elif manifest.is_core("Secret", "ConfigMap"):
-            problems += reloader.source_problems(Resource(_outline(manifest)))
-        diagnostics += (
-            manifest.at(*problem.where).warning(problem.message) for problem in problems
-        )
-        yield from ((manifest, diagnostic) for diagnostic in diagnostics)
+            problems = reloader.source_problems(Resource(_outline(manifest)))
+        else:
+            continue
+        yield manifest, [manifest.at(*fault.where).warning(fault.message) for fault in problems]
 
 
 def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:
@@ -208,7 +196,7 @@ def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:
                     yield annotations.unknown_key(key, entry, RESTART_WINDOW)
             elif misplaced := annotations.check_place(manifest, key, entry):
                 yield from misplaced
-            elif problem := annotations.check_value(key, entry):
+            elif entry.value.strip() and (problem := windows.parse(entry.value).problem):
                 yield entry.error(problem.message)
 
 
@@ -233,7 +221,7 @@ def _check_overridden(
 
 
 def _writes_secret(manifest: Node) -> bool:
-    is_filled = manifest.is_core("Secret") and ITEM_PATH in _texts(manifest)
+    is_filled = manifest.is_core("Secret") and metadata_keys.ITEM_PATH in _texts(manifest)
     return is_filled or bool(kinds.kind_of(manifest.typed))
 
 

@@ -196,12 +196,14 @@ def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diag
     for node in manifest.along((*holder, "metadata", "annotations")):
         yield from node.diagnostics
     yield from annotations.check_keys(manifest.at(*holder, "metadata"))
-    entries = manifest.annotations(*holder)
-    switch = entries.get(AUTO_RESTART)
-    if switch and (problem := annotations.check_value(AUTO_RESTART, switch)):
+    switch = manifest.at(*holder, "metadata", "annotations", AUTO_RESTART)
+    try:
+        if isinstance(switch.value, str):
+            metadata_keys.auto_restart({AUTO_RESTART: switch.value}, AUTO_RESTART)
+    except Problem as problem:
         yield from _errors(switch, problem)
-    if holder and REFRESH in entries:
-        yield entries[REFRESH].warning(
+    if holder and (refresh := manifest.annotations(*holder).get(REFRESH)):
+        yield refresh.warning(
             f"{REFRESH} is not read in a template, where each new value replaces the pods. "
             "Put it in the workload's own annotations."
         )

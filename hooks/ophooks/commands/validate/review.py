@@ -92,8 +92,8 @@ def review_file(
                     review.requests += [(manifest, request) for request in requests]
     review.requests, errors = file_checks.drop_rivals(review.requests)
     report.diagnostics += errors
-    for manifest, diagnostic in file_checks.check(review.manifests):
-        review.add(manifest, [diagnostic])
+    for manifest, diagnostics in file_checks.check(review.manifests):
+        review.add(manifest, diagnostics)
     return review
 
 
@@ -150,25 +150,17 @@ def _in_namespace(manifest: Node, namespace: str) -> Node:
     is_missing = isinstance(metadata.value, dict) and metadata.value.get("namespace") in (None, "")
     if not (namespace and is_missing) or _CLUSTER_SCOPED.match(manifest.text("kind")):
         return manifest
-    return _with(manifest, "metadata", _with(metadata, "namespace", Node(namespace, metadata.line)))
+    return manifest.with_entries({"namespace": Node(namespace, metadata.line)}, "metadata")
 
 
 def _with_quoted_annotations(manifest: Node) -> Node:
     """Return the manifest as kustomize builds it, with text for a number or a boolean there."""
-    metadata = manifest.at("metadata")
-    annotations = stated = metadata.at("annotations")
-    for key, entry in stated.children.items() if isinstance(stated.value, dict) else ():
-        if isinstance(entry.value, int | float):
-            annotations = _with(annotations, key, replace(entry, value=trees.as_key(entry.value)))
-    if annotations is stated:
-        return manifest
-    return _with(manifest, "metadata", _with(metadata, "annotations", annotations))
-
-
-def _with(node: Node, key: str, child: Node) -> Node:
-    return replace(
-        node, value=node.value | {key: child.value}, children=node.children | {key: child}
-    )
+    quoted = {
+        key: replace(entry, value=trees.as_key(entry.value))
+        for key, entry in manifest.at("metadata", "annotations").children.items()
+        if isinstance(key, str) and isinstance(entry.value, int | float)
+    }
+    return manifest.with_entries(quoted, "metadata", "annotations") if quoted else manifest
 
 
 def _manifests(
@@ -222,8 +214,7 @@ def unlisted(node: Node) -> Iterator[Node]:
         if isinstance(entry.value, dict):
             missing = {} if any(map(entry.value.get, implied)) else implied
             typed = {key: replace(node.at(key), value=value) for key, value in missing.items()}
-            whole = replace(entry, value=entry.value | missing, children=entry.children | typed)
-            yield from unlisted(whole)
+            yield from unlisted(entry.with_entries(typed))
 
 
 def _why_not_whole(manifest: Node, is_patch: bool) -> str | None:

@@ -1,14 +1,15 @@
-"""The table of annotations agrees with the hooks' parsers and with what `validate` reports."""
+"""`validate` takes each annotation where the hooks read it, and warns where it is misplaced."""
 
 import re
 
 import pytest
 import yaml
 
+from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import MITTWALD
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.trees import Builder
-from ophooks.commands.validate.annotations import ANNOTATIONS, Place, place_of
+from ophooks.commands.validate.annotations import MISPLACED, Place, place_of
 from tests.support.authoring import findings
 
 PATH = {"operator.1password.io/item-path": "vaults/a/items/b"}
@@ -24,6 +25,31 @@ OBJECTS = {
     Place.BUILT_IN: ("networking.k8s.io/v1", "Ingress", {}),
     Place.UNKNOWN: ("example.com/v1", "Database", {}),
 }
+OURS = Place.CUSTOM_RESOURCE
+READ_ON = {
+    keys.ITEM_PATH: Place.WORKLOAD | Place.SECRET,
+    keys.ITEM_NAME: Place.WORKLOAD | Place.SECRET,
+    keys.AUTO_RESTART: Place.RESTARTABLE | Place.NAMESPACE | OURS | Place.WRITTEN_SECRET,
+    keys.REFRESH: OURS | Place.WORKLOAD | Place.WRITTEN_SECRET,
+    keys.RESTART_WINDOW: Place.RESTARTABLE | Place.NAMESPACE,
+    **dict.fromkeys([keys.ADOPT, keys.ALLOW_MERGE, keys.PREFER], Place.SECRET | OURS),
+    **dict.fromkeys([keys.PUSH_TO, keys.PUSH_KEYS], Place.SECRET),
+    **dict.fromkeys([keys.AUTOGENERATE, keys.GENERATOR_TYPE], Place.SECRET),
+    f"{MITTWALD}length": Place.SECRET,
+    f"{MITTWALD}encoding": Place.SECRET,
+    f"{MITTWALD}basic-auth-username": Place.SECRET,
+    f"{MITTWALD}regenerate": Place.SECRET,
+    "reloader.stakater.com/auto": Place.RESTARTABLE,
+    "reloader.stakater.com/search": Place.RESTARTABLE,
+    "reloader.stakater.com/match": Place.SECRET | Place.CONFIG_MAP,
+    "reloader.stakater.com/ignore": Place.SECRET | Place.CONFIG_MAP,
+    "secret.reloader.stakater.com/auto": Place.RESTARTABLE,
+    "secret.reloader.stakater.com/reload": Place.RESTARTABLE,
+    "secrets.exclude.reloader.stakater.com/reload": Place.RESTARTABLE,
+    "configmap.reloader.stakater.com/auto": Place.RESTARTABLE,
+    "configmap.reloader.stakater.com/reload": Place.RESTARTABLE,
+    "configmaps.exclude.reloader.stakater.com/reload": Place.RESTARTABLE,
+}
 UNREAD = re.compile("Nothing reads|reads no annotation|does nothing on|Only a Secret's")
 
 
@@ -35,8 +61,8 @@ def manifest(place, annotations=()):
 
 
 def is_reported_as_unread(key, place):
-    remarks = findings("-", stdin=manifest(place, {key: "true"}))
-    return any(UNREAD.search(remark["message"]) for remark in remarks)
+    reported = findings("-", stdin=manifest(place, {key: "true"}))
+    return any(UNREAD.search(finding["message"]) for finding in reported)
 
 
 @pytest.mark.parametrize("place", Place)
@@ -45,15 +71,21 @@ def test_each_object_has_its_place(place):
     assert list(map(place_of, document.nodes(Builder()))) == [place]
 
 
-@pytest.mark.parametrize("key", ANNOTATIONS)
+@pytest.mark.parametrize("key", READ_ON)
 def test_an_annotation_is_taken_where_it_is_read_and_reported_where_it_is_misplaced(key):
-    annotation = ANNOTATIONS[key]
-    for place in annotation.read_on:
+    misplaced = MISPLACED.get(keys.ITEM_PATH if key == keys.ITEM_NAME else key, ())
+    for place in READ_ON[key]:
         assert not is_reported_as_unread(key, place), place
-    for place in (place for places in annotation.misplaced for place in places):
+    for place in (place for places in misplaced for place in places):
         assert is_reported_as_unread(key, place), place
 
 
 @pytest.mark.parametrize("key", [f"{MITTWALD}other", "reloader.stakater.com/other"])
-def test_a_key_that_is_not_in_the_table_is_reported(key):
+def test_a_key_that_nothing_reads_is_reported(key):
     assert is_reported_as_unread(key, Place.OTHER_SECRET)
+
+
+@pytest.mark.parametrize("kind", [{}, {"kind": None}, {"kind": ""}])
+def test_an_annotation_is_not_called_misplaced_on_an_object_of_no_kind(kind):
+    untyped = {"apiVersion": "apps/v1", "metadata": {"name": "app", "annotations": PATH}}
+    assert findings("-", stdin=yaml.safe_dump(untyped | kind)) == []
