@@ -2,10 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError
 from ophooks.commands.inputs import documents
@@ -28,41 +26,7 @@ _QUOTE_BRACES = (
 )
 _LEADING_BRACES = re.compile(r"(?:^|[-:,\[] )\s{0,99}\{\{")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-
-
-class Folders:
-    """Tells which folders end up in one build of kustomize, and remembers each answer."""
-
-    def __init__(self) -> None:
-        self._homes: dict[Path, Path | None] = {}
-        self._included: dict[Path, set[Path | None]] = {}
-
-    def are_apart(self, folder: Path, other: Path) -> bool:
-        """Whether each is under a kustomization that leaves the other out, as two overlays are."""
-        a, b = self.home(folder), self.home(other)
-        return bool(a and b and a not in self._includes(b) and b not in self._includes(a))
-
-    def home(self, folder: Path) -> Path | None:
-        """Return the nearest folder at or above this one that has a kustomization."""
-        if folder not in self._homes:
-            if kustomization(folder):
-                self._homes[folder] = folder
-            else:
-                self._homes[folder] = self.home(folder.parent) if folder.name else None
-        return self._homes[folder]
-
-    def _includes(self, home: Path) -> set[Path | None]:
-        if home not in self._included:
-            included: set[Path | None] = {home}
-            pending = [home]
-            while pending:
-                for other in {
-                    self.home(path) for path in _listed_folders(pending.pop())
-                } - included:
-                    included.add(other)
-                    pending += filter(None, [other])
-            self._included[home] = included
-        return self._included[home]
+_FOLDER_LISTS = ("resources", "bases", "components")
 
 
 def explain(document: Document, fault: Diagnostic) -> Diagnostic:
@@ -80,18 +44,55 @@ def is_in_chart(path: Path) -> bool:
 
 
 def is_patch(path: Path) -> bool:
-    """Whether a kustomization lists the file as a patch. Only one at or above its folder can."""
-    real = Path(os.path.realpath(path))
-    return any(real in _files(folder).patches for folder in real.parents)
+    return _is_listed(path, "patchesStrategicMerge") or _is_listed(path, "patches", "path")
 
 
 def is_resource(path: Path) -> bool:
-    """Whether a kustomization at or above its folder lists the file as a resource."""
+    return _is_listed(path, "resources")
+
+
+def _is_listed(path: Path, *where: str) -> bool:
+    """Whether a kustomization lists the file there. Only one at or above its folder can."""
     real = Path(os.path.realpath(path))
-    return any(real in _files(folder).resources for folder in real.parents)
+    return any(real in _listed(folder, *where) for folder in real.parents)
 
 
-def kustomization(folder: Path) -> list[Node]:
+def are_apart(folder: Path | None, other: Path | None) -> bool:
+    """Whether each is under a kustomization that leaves the other out, as two overlays are."""
+    a, b = home(folder), home(other)
+    return bool(a and b and a not in _included(b) and b not in _included(a))
+
+
+@cache
+def home(folder: Path | None) -> Path | None:
+    """Return the nearest folder at or above this one with a kustomization. A stream has none."""
+    return next(filter(_kustomization, (folder, *folder.parents)), None) if folder else None
+
+
+@cache
+def _included(start: Path) -> set[Path]:
+    """Return the folders of all kustomizations that end up in the build of this one."""
+    included, pending = {start}, [start]
+    while pending:
+        folder = pending.pop()
+        paths = (path for name in _FOLDER_LISTS for path in _listed(folder, name))
+        # Unlike Path.is_dir, os.path.isdir takes any text.
+        homes = set(filter(None, map(home, filter(os.path.isdir, paths))))
+        pending += homes - included
+        included |= homes
+    return included
+
+
+@lru_cache(maxsize=1024)
+def _listed(folder: Path, name: str, *where: str) -> set[Path]:
+    """Return the paths in one list of a folder's kustomization. `where` leads into each entry."""
+    lists = (root.at(name) for root in _kustomization(folder))
+    texts = (entry.text(*where) for entries in lists for entry in entries.children.values())
+    return {Path(os.path.normpath(folder / text)) for text in texts if text}
+
+
+@lru_cache(maxsize=256)
+def _kustomization(folder: Path) -> list[Node]:
     """Return the documents of a folder's kustomization, if it has one that can be read."""
     files = filter(os.path.isfile, (folder / name for name in _KUSTOMIZATIONS))
     parts = (part for file in files for part in documents.split(read(file)))
@@ -99,30 +100,3 @@ def kustomization(folder: Path) -> list[Node]:
         return [root for part in parts for root in part.nodes(Builder())]
     except DiagnosticError:
         return []
-
-
-class _ListedFiles(NamedTuple):
-    resources: frozenset[Path]
-    patches: frozenset[Path]
-
-
-@lru_cache(maxsize=256)
-def _files(folder: Path) -> _ListedFiles:
-    roots = kustomization(folder)
-
-    def listed(name: str, *where: str) -> frozenset[Path]:
-        texts = (node.text(*where) for root in roots for node in root.at(name).children.values())
-        return frozenset(Path(os.path.normpath(folder / text)) for text in texts if text)
-
-    return _ListedFiles(
-        listed("resources"), listed("patchesStrategicMerge") | listed("patches", "path")
-    )
-
-
-def _listed_folders(folder: Path) -> Iterator[Path]:
-    for root in kustomization(folder):
-        for name in ("resources", "bases", "components"):
-            for entry in root.at(name).children.values():
-                path = Path(os.path.normpath(folder / entry.text()))
-                if os.path.isdir(path):  # noqa: PTH112 - unlike Path's, it takes any text.
-                    yield path

@@ -38,7 +38,8 @@ SET_CREDENTIALS = "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOU
 _CONTENT_SETTINGS = ("ALLOW_EMPTY_VALUES", "ENABLE_ANNOTATIONS", "POLICY_FILE", "TRACKING_LABELS")
 _ACCESS_SETTINGS = ("OP_", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
-_Templates = list[tuple[int, str, Template]]  # Each with its line, and its key or $name.
+_Templates = dict[tuple[str, str], Template]  # By their field of the spec, and their key.
+_Faults = Iterator[tuple[int, Problem]]
 
 
 class VaultAccess:
@@ -136,6 +137,7 @@ def preview(
     except AskAgain as error:
         raise CannotRun(f"{error}. Try again.") from None
     errors = [_error(line, problem, is_stand_in) for line, problem in faults]
+    # A fault of the Secret as a whole, such as its size, belongs to no item or template.
     is_located = plan.problem.args in (problem.args for _, problem in faults)
     return None, [*errors, *([] if is_located else [first]), *diagnostics]
 
@@ -176,9 +178,7 @@ def _error(line: int, problem: Problem, is_snapshot: bool) -> Diagnostic:
     return Diagnostic(line, problem.message + (" If it is new, renew the snapshot." * may_be_new))
 
 
-def _located_faults(
-    request: SecretRequest, vault: VaultAccess, manifest: Node
-) -> Iterator[tuple[int, Problem]]:
+def _located_faults(request: SecretRequest, vault: VaultAccess, manifest: Node) -> _Faults:
     """Yield the fault of each item and template with its line. The hooks stop at the first."""
 
     def read(*paths: ItemPath) -> ItemValues:
@@ -186,7 +186,9 @@ def _located_faults(
         return reader.with_items(lambda items: items)
 
     recipe = request.source.recipe or Recipe()
-    templates = _templates(request.source, recipe, manifest.at("spec"))
+    data = "templates" if isinstance(request.source, GeneratedSource) else "data"
+    fields = {"vars": recipe.variables, data: recipe.data, "registry": recipe.registry}
+    templates = {(name, key): fields[name][key] for name in fields for key in fields[name]}
     readable = []
     for path in request.source.paths:
         try:
@@ -201,7 +203,8 @@ def _located_faults(
         return
 
     renderer = Renderer(items.value, items.allow_empty or recipe.is_exact, request.address)
-    for line, key, template in templates:
+    for (name, key), template in templates.items():
+        line = manifest.at("spec", name, key).line
         usable = [ref for ref in template.references if ref.paths and {*ref.paths} <= {*readable}]
         has_vars = renderer.variables.keys() >= {*template.var_names}
         can_render = has_vars and usable == template.references
@@ -212,26 +215,14 @@ def _located_faults(
                 can_render = False
                 yield line, problem
         try:
-            if can_render and key.startswith("$"):
-                renderer.define(key[1:], template)
-            elif can_render:
-                renderer.render(key, template)
+            if can_render:
+                (renderer.define if name == "vars" else renderer.render)(key, template)
         except Problem as problem:
             yield line, problem
 
 
-def _templates(source: Source, recipe: Recipe, spec: Node) -> _Templates:
-    data_field = "templates" if isinstance(source, GeneratedSource) else "data"
-    fields = {"vars": recipe.variables, data_field: recipe.data, "registry": recipe.registry}
-    return [
-        (spec.at(name, key).line, f"${key}" if name == "vars" else key, template)
-        for name, templates in fields.items()
-        for key, template in templates.items()
-    ]
-
-
 def _line_of_item(manifest: Node, path: ItemPath, templates: _Templates) -> int:
     """Return the line that names an item, or else that of the first template that uses it."""
-    uses = (line for line, _, text in templates if path in (ref.path for ref in text.references))
+    uses = (at for at, text in templates.items() if path in (ref.path for ref in text.references))
     named = manifest.line_of(str(path)) or manifest.line_of(str(replace(path, vault=".")))
-    return named or next(uses, manifest.line)
+    return named or next((manifest.at("spec", *at).line for at in uses), manifest.line)

@@ -3,23 +3,16 @@
 A generator keeps what its Secret holds. So a preview gives it a Secret that holds samples.
 """
 
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 
 import bcrypt
 
 from ophooks.base import metadata_keys, ssh_keys
 from ophooks.kube.objects import Secret, encoded
-from ophooks.resources import mittwald_annotations
-from ophooks.resources.generators import (
-    PASSWORD,
-    PRIVATE_KEY,
-    PUBLIC_KEY,
-    USERNAME,
-    Generator,
-    KeyRule,
-    Rule,
-)
+from ophooks.resources import generators, mittwald_annotations
+from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USERNAME
 from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.templates.placeholders import Placeholder, Template
 from ophooks.templates.recipes import Recipe
@@ -46,12 +39,11 @@ def for_annotations(plain: Secret) -> dict[str, bytes]:
     return {**generator.given, **_data(generator)}
 
 
-def _data(generator: Generator) -> dict[str, bytes]:
+def _data(generator: generators.Generator) -> dict[str, bytes]:
     data = {key: _value(rule) for key, rule in generator.rules.items()}
     if generator.auth_key:
-        data[generator.auth_key] = (
-            generator.given[USERNAME] + b":" + bcrypt.hashpw(data[PASSWORD], _SALT)
-        )
+        password_hash = bcrypt.hashpw(data[PASSWORD], _SALT)
+        data[generator.auth_key] = generator.given[USERNAME] + b":" + password_hash
     if generator.has_public_key and PRIVATE_KEY in data:
         data[PUBLIC_KEY] = ssh_keys.public_key(data[PRIVATE_KEY]).strip() + b" " + _WORD + b"\n"
     return data
@@ -78,20 +70,15 @@ def keys(request: SecretRequest) -> set[str]:
     return made | {key for key, template in recipe.data.items() if uses_sample(template)}
 
 
-def _value(rule: Rule) -> bytes:
-    if isinstance(rule, KeyRule):
-        # Imported late, since `validate` seldom needs it.
-        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-        from cryptography.hazmat.primitives.serialization import (
-            Encoding,
-            NoEncryption,
-            PrivateFormat,
-        )
+def _value(rule: generators.Rule) -> bytes:
+    if not isinstance(rule, generators.KeyRule):
+        return _repeated(rule.size)
+    # Imported late, since `validate` seldom needs it.
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-        key = Ed25519PrivateKey.from_private_bytes(_repeated(32))
-        pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        return ssh_keys.as_openssh(pem)
-    return _repeated(rule.size)
+    key = Ed25519PrivateKey.from_private_bytes(_repeated(32))
+    return ssh_keys.as_openssh(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
 def _repeated(length: int) -> bytes:
@@ -103,30 +90,23 @@ def without_value_checks(request: SecretRequest) -> SecretRequest:
 
     A snapshot has no values, and its stand-ins would fail where only real ones can pass.
     """
-    recipe = _unchecked(request.source.recipe, {})
+    if (recipe := request.source.recipe) is None:
+        return request
+
+    @cache  # All short references share the items of spec.from.
+    def undecoded(selection: Selection) -> Selection:
+        return replace(selection, decodes=False)
+
+    def unfiltered(part: Placeholder) -> Placeholder:
+        """Drop the filters. What `default` means for a missing field is in the reference."""
+        if isinstance(source := part.source, Reference):
+            source = replace(source, as_openssh=False, among=tuple(map(undecoded, source.among)))
+        return part if isinstance(source, bytes) else Placeholder(source)
+
+    def unchecked(templates: Mapping[str, Template]) -> dict[str, Template]:
+        return {key: Template(tuple(map(unfiltered, templates[key].parts))) for key in templates}
+
+    includes = tuple(map(undecoded, recipe.includes))
+    registry, data, variables = map(unchecked, (recipe.registry, recipe.data, recipe.variables))
+    recipe = replace(recipe, includes=includes, registry=registry, data=data, variables=variables)
     return replace(request, source=replace(request.source, recipe=recipe))
-
-
-def _unchecked(part: Any, done: dict[int, Any]) -> Any:
-    """Rebuild any part of a recipe. All short references share the items of spec.from."""
-    if id(part) not in done:
-        done[id(part)] = _rebuilt(part, done)
-    return done[id(part)]
-
-
-def _rebuilt(part: Any, done: dict[int, Any]) -> Any:
-    if type(part) is tuple:
-        return tuple(_unchecked(entry, done) for entry in part)
-    if isinstance(part, dict):
-        return {key: _unchecked(entry, done) for key, entry in part.items()}
-    if not is_dataclass(part) or isinstance(part, type):
-        return part
-    changes = {field.name: _unchecked(getattr(part, field.name), done) for field in fields(part)}
-    match part:
-        case Placeholder() if not isinstance(part.source, bytes):
-            changes["filters"] = ()  # What `default` means for a missing field is in its reference.
-        case Reference():
-            changes["as_openssh"] = False
-        case Selection():
-            changes["decodes"] = False
-    return replace(part, **changes)

@@ -18,18 +18,17 @@ MASKED, SAMPLE = "<masked>", "<sample>"
 SAMPLE_KEYS = "ophooks/sample-keys"
 
 
-class _SecretDumper(yaml.SafeDumper):
+class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Represent a string, in quotes where kubectl would not read it as text."""
-        style = (
-            "|" if "\n" in text else None if isinstance(trees.resolve_scalar(text), str) else '"'
-        )
-        if not text.replace("\n", "").isprintable():
+        style = "|" if "\n" in text else None
+        is_text = style or isinstance(trees.resolve_scalar(text), str)
+        if not (is_text and text.replace("\n", "").isprintable()):
             style = '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_SecretDumper.add_representer(str, _SecretDumper.represent_text)
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool) -> str:
@@ -55,9 +54,7 @@ def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool
     masked = {key: SAMPLE if key in sample_keys else MASKED for key in sorted(data)}
     manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": present(metadata)}
     manifest |= {"type": desired.type, **(_shown(data) if show_values else {"data": masked})}
-    text = yaml.dump(
-        manifest, Dumper=_SecretDumper, sort_keys=False, allow_unicode=True, width=math.inf
-    )
+    text = yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     warning = "# Do not apply this: its generated values are samples.\n" if sample_keys else ""
     if request.target.record_id and not isinstance(request.parent, Secret):
         warning += "# Do not apply this: these keys are merged into a Secret that has others.\n"

@@ -134,14 +134,10 @@ def take_snapshot(source: VaultReader, wanted: Sequence[str], max_items: int | N
             f"The vaults have {count} items, and each costs a request, of a quota that your "
             f"clusters may share. Choose vaults with --vault, or give --max-items {count}."
         )
-    taken = [
-        _SnapshotVault(
-            vault.title,
-            vault.id,
-            [_item(source, vault, summary) for summary in _oldest_first(listed[vault.id])],
-        )
-        for vault in vaults
-    ]
+    taken = []
+    for vault in vaults:
+        items = [_item(source, vault, summary) for summary in _oldest_first(listed[vault.id])]
+        taken.append(_SnapshotVault(vault.title, vault.id, items))
     document = msgspec.to_builtins(_SnapshotFile(taken))
     text = yaml.dump(
         document,

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, listed, quoted
-from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.diagnostics import Diagnostic, FileReport, Level
 from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.commands.validate import secret_references
 from ophooks.commands.validate.review import Review
-from ophooks.commands.validate.secret_references import MadeSecret, ResolvedKeys, SecretUse
+from ophooks.commands.validate.secret_references import MadeSecret, SecretUse, secret_uses
 from ophooks.kube import workloads
 from ophooks.resources import kinds
 
@@ -35,10 +35,9 @@ _ALL = ("all", "")
 
 
 class _FileScopes(NamedTuple):
-    name: str
+    report: FileReport
     folder: Path | None  # None for a stream.
     scopes: list[_Scope]  # From the narrowest.
-    diagnostics: list[Diagnostic]
 
 
 class _KeyRead(NamedTuple):
@@ -81,21 +80,15 @@ class KeyCheck:
         self._wrong_names: list[tuple[_FileScopes, str, str, Diagnostic]] = []
         self._patched: set[tuple[str, str]] = set()
         self._labels: dict[str, Json] = {}  # Of each Namespace.
-        self._folders = helm_kustomize.Folders()
         self._makers: defaultdict[tuple[_Scope, str | None, str], _Makers] = defaultdict(_Makers)
 
-    def add(self, source: Input, review: Review, resolved: ResolvedKeys) -> None:
+    def add(self, source: Input, review: Review, resolved: secret_references.ResolvedKeys) -> None:
         if not (review.manifests or review.incomplete):
             return
-        file = self._file(source, review)
+        file = _scopes(source, review)
         made = list(secret_references.made_secrets(review, resolved))
-        uses = [
-            (node, use) for node in review.manifests for use in secret_references.secret_uses(node)
-        ]
-        for manifest, use, diagnostic, is_renamed in _wrong_names(made, uses):
-            # A chart gives all its objects one prefix, with no kustomize to blame.
-            if not (is_renamed and review.report.helm_source_at(diagnostic.line)):
-                self._wrong_names.append((file, manifest.namespace, use.secret, diagnostic))
+        uses = [(node, use) for node in review.manifests for use in secret_uses(node)]
+        self._wrong_names += _wrong_names(file, made, uses)
         self._made += ((file, secret) for secret in made)
         self._patched.update(secret_references.patched_objects(review) if file.folder else ())
         for manifest, use in uses:
@@ -118,18 +111,11 @@ class KeyCheck:
                 self._makers[scope, namespace, made.name].add(file, made, is_patched=is_patched)
         for file, namespace, secret, diagnostic in self._wrong_names:
             if not any((_ALL, space, secret) in self._makers for space in (namespace, "", None)):
-                file.diagnostics.append(diagnostic)
+                file.report.diagnostics.append(diagnostic)
         for read in self._reads:
             is_merged = merged & {(read.namespace, read.use.secret), ("", read.use.secret)}
             if not (is_merged or self._is_patched(read.file, read.kind, read.name)):
-                read.file.diagnostics.extend(filter(None, [self._check(read)]))
-
-    def _file(self, source: Input, review: Review) -> _FileScopes:
-        folder = source.path.resolve().parent if source.path and source.path.is_file() else None
-        home = self._folders.home(folder) if folder else None
-        places = {"file": source.name, "folder": folder, "kustomization": home}
-        scopes: list[_Scope] = [(name, place) for name, place in places.items() if place]
-        return _FileScopes(source.name, folder, [*scopes, _ALL], review.report.diagnostics)
+                read.file.report.diagnostics.extend(filter(None, [self._check(read)]))
 
     def _check(self, read: _KeyRead) -> Diagnostic | None:
         secret, key = read.use.secret, read.use.key
@@ -147,7 +133,7 @@ class KeyCheck:
         if any(other and other.may_have(key) for other in others):
             return None
         for file, made in makers.first:
-            if read.namespace or self._may_meet(read.file.folder, file.folder):
+            if read.namespace or not helm_kustomize.are_apart(read.file.folder, file.folder):
                 return _missing(read, makers, file, made, is_sure=False)
         return None
 
@@ -161,12 +147,16 @@ class KeyCheck:
                 return _missing(read, makers, file, made, is_sure=False)
         return None
 
-    def _may_meet(self, folder: Path | None, other: Path | None) -> bool:
-        return not (folder and other and self._folders.are_apart(folder, other))
-
     def _is_patched(self, file: _FileScopes, kind: str, name: str) -> bool:
         names = (name, secret_references.ANY_NAME)
         return file.folder is not None and any((kind, text) in self._patched for text in names)
+
+
+def _scopes(source: Input, review: Review) -> _FileScopes:
+    folder = source.path.resolve().parent if source.path and source.path.is_file() else None
+    places = {"file": source.name, "folder": folder, "kustomization": helm_kustomize.home(folder)}
+    scopes: list[_Scope] = [(name, place) for name, place in places.items() if place]
+    return _FileScopes(review.report, folder, [*scopes, _ALL])
 
 
 def _selects(selector: Json, namespace: str, labels: Json | None) -> bool:
@@ -190,7 +180,7 @@ def _missing(
     # A filled Secret is there twice: with its own keys, and with the item's.
     same = (other for home, other in makers.first if home is file and other.line == made.line)
     keys = {key for secret in same for key in secret.keys or ()}
-    place = f"line {made.line}" if file is read.file else f"{file.name}:{made.line}"
+    place = f"line {made.line}" if file is read.file else f"{file.report.name}:{made.line}"
     message = (
         f"The Secret {quoted(made.name)} has no key {quoted(read.use.key)}."
         f"{did_you_mean(read.use.key, keys)} {made.kind}/{made.manifest_name} of {place} "
@@ -200,9 +190,9 @@ def _missing(
 
 
 def _wrong_names(
-    made: Sequence[MadeSecret], uses: Sequence[tuple[Node, SecretUse]]
-) -> Iterator[tuple[Node, SecretUse, Diagnostic, bool]]:
-    """Yield each use that seems meant for one of our Secrets, and whether kustomize may be why.
+    file: _FileScopes, made: Sequence[MadeSecret], uses: Sequence[tuple[Node, SecretUse]]
+) -> Iterator[tuple[_FileScopes, str, str, Diagnostic]]:
+    """Yield a warning on each use that seems meant for one of our Secrets, but has another name.
 
     kustomize leaves no trace of a namePrefix. What shows is a Secret that nothing in the file uses,
     and a reference that nothing in it meets, whose names differ by how the reader's own name starts
@@ -225,10 +215,10 @@ def _wrong_names(
                     f"Nothing here makes the Secret {quoted(use.secret)}, and nothing uses "
                     f"{quoted(meant.name)}, which {meant.kind}/{name} of line {meant.line} makes."
                 )
-                diagnostic = Diagnostic(
-                    use.line, f"{message} {advice}", Level.WARNING, manifest.title
-                )
-                yield manifest, use, diagnostic, name != use.secret
+                warning = Diagnostic(use.line, f"{message} {advice}", Level.WARNING, manifest.title)
+                # A chart gives all its objects one prefix, with no kustomize to blame.
+                if name == use.secret or not file.report.helm_source_at(use.line):
+                    yield file, manifest.namespace, use.secret, warning
                 break
 
 

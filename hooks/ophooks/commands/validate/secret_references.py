@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
@@ -46,7 +46,7 @@ class MadeSecret:
     manifest_name: str
     is_owned: bool = False  # By one of our manifests, which then decides its keys.
     is_merged: bool = False  # It adds to a Secret of that name, wherever that is made.
-    selector: Json | None = field(default=None, compare=False)  # In place of the namespace.
+    selector: Json | None = None  # In place of the namespace.
 
 
 @dataclass(frozen=True)
@@ -83,19 +83,9 @@ def _requested(manifest: Node, request: SecretRequest, keys: frozenset[str] | No
     takes_merges = metadata_keys.ALLOW_MERGE in {*request.parent.annotations, *target.annotations}
     if is_merged or takes_merges or target.updates is not Updates.ALWAYS:
         keys = None
-    return MadeSecret(
-        namespace=request.parent.namespace,
-        name=target.name,
-        keys=keys,
-        line=manifest.line,
-        kind=manifest.text("kind"),
-        manifest_name=manifest.name,
-        is_owned=is_owned,
-        is_merged=is_merged,
-        selector=manifest.at("spec", "namespaceSelector").value
-        if is_cluster_item(manifest)
-        else None,
-    )
+    selector = manifest.at("spec", "namespaceSelector").value if is_cluster_item(manifest) else None
+    made = replace(_stated(manifest, target.name, keys), namespace=request.parent.namespace)
+    return replace(made, is_owned=is_owned, is_merged=is_merged, selector=selector)
 
 
 def _stated(manifest: Node, name: str, keys: frozenset[str] | None) -> MadeSecret:
