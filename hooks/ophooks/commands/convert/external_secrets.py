@@ -37,6 +37,7 @@ def convert(manifest: Part, inventory: Inventory) -> list[Json]:
     """Return a OnePasswordItem, or a StringSecret if the ExternalSecret has a generator."""
     metadata = _metadata(manifest["metadata"])
     manifest["metadata"]["name"].required()
+    manifest["metadata"]["namespace"].text()
     spec = _spec(manifest["spec"], metadata, inventory)
     return [_manifest(manifest, _STRING_SECRET if "fields" in spec else _ITEM, metadata, spec)]
 

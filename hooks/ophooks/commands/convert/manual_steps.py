@@ -117,6 +117,11 @@ def _patterns(expression: str) -> list[str]:
 
 def _selected(selector: Part) -> list[str] | None:
     """Return the namespaces of a selector that goes only by their names."""
+    # A part of the wrong shape is refused. If it is empty, it would seem to select all namespaces.
+    selector["matchLabels"].texts()
+    for expression in selector["matchExpressions"].entries():
+        for value in expression["values"].entries():
+            value.text()
     match selector.whole():
         case {"matchLabels": {"kubernetes.io/metadata.name": str(name), **more}, **rest}:
             return None if more or rest else [name]
@@ -126,9 +131,9 @@ def _selected(selector: Part) -> list[str] | None:
             ],
             **rest,
         }:
-            return None if rest else list(map(str, names))
+            return None if rest else names
         case whole:
-            return None if any(dict(whole).values()) else ["*"]
+            return None if any(whole.values()) else ["*"]
 
 
 def policy_yaml(rules: list[Json], pushes: list[PushSecret], variables: Variables) -> str:

@@ -365,6 +365,34 @@ def test_the_policy_allows_no_more_than_the_conditions(tmp_path, conditions, nam
     assert policy.parse(path.read_bytes()).rules[0].namespaces == tuple(namespaces)
 
 
+@pytest.mark.parametrize(
+    ("selector", "reason"),
+    [
+        ("team=a", " must be a map."),
+        (["team"], " must be a map."),
+        ("", " must be a map."),
+        ([], " must be a map."),
+        ({"matchLabels": []}, ".matchLabels must be a map."),
+        ({"matchExpressions": {}}, ".matchExpressions must be a list."),
+        ({"matchExpressions": ["a"]}, ".matchExpressions[0] must be a map."),
+        ({"matchExpressions": [BY_NAME | {"values": [["a"]]}]}, ".matchExpressions[0].values[0]"),
+    ],
+)
+def test_a_selector_of_the_wrong_shape_gives_a_warning_and_no_rule(selector, reason):
+    result = convert(store(conditions=[{"namespaceSelector": selector}]))
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert f"no rule for this store: spec.conditions[0].namespaceSelector{reason}" in result.stderr
+
+
+def test_a_namespace_that_is_not_text_leaves_its_manifest():
+    source = {"configMap": {"name": "tpl", "items": [{"key": "a"}]}}
+    target = {"template": {"templateFrom": [source]}}
+    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "tpl"}}
+    manifest = external({"namespace": ["a"]}, dataFrom=APP, target=target)
+    result = convert(store(), config_map, manifest)
+    assert (result.exit_code, "metadata.namespace must be text" in result.stderr) == (1, True)
+
+
 def test_another_policy_is_not_overwritten(tmp_path):
     (path := tmp_path / "policy.yaml").write_text("rules: []")
     assert convert(store(), options=["--write-policy", path]).exit_code == 2
