@@ -54,7 +54,7 @@ def convert(
     """
     from ophooks.commands.convert import eso_objects, manual_steps, output
     from ophooks.commands.convert.converter import Converter
-    from ophooks.commands.convert.inventory import CONNECT, SDK, Inventory
+    from ophooks.commands.convert.inventory import Inventory
 
     paths = files.or_standard_input(paths)
     if in_place and "-" in paths:
@@ -66,8 +66,7 @@ def convert(
         snapshot = vault_files.load(vault_file)
     scanned = map(eso_objects.scan, files.gather(paths, exclude, repository=False))
     relevant = [file for file in scanned if file.objects or file.diagnostics or file.config_maps]
-    providers = {"connect": CONNECT, "sdk": SDK}
-    inventory = Inventory(relevant, by_store, providers.get(provider or ""), snapshot)
+    inventory = Inventory(relevant, by_store, provider, snapshot)
     converter = Converter(relevant, inventory, in_place=in_place)
     changes = [(file.source, converter.convert(file)) for file in relevant]
     for message in converter.messages:

@@ -6,23 +6,12 @@ from dataclasses import replace
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.convert import external_secrets, manual_steps, output
-from ophooks.commands.convert.eso_objects import (
-    PATCH_ADVICE,
-    TO_CONVERT,
-    EsoObject,
-    Part,
-    ScannedFile,
-)
+from ophooks.commands.convert import eso_objects, external_secrets, manual_steps, output
+from ophooks.commands.convert.eso_objects import TO_CONVERT, EsoObject, Part, ScannedFile
 from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory
 from ophooks.commands.diagnostics import DiagnosticError, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import parse_manifest
-
-_CONVERTERS = {
-    "ExternalSecret": external_secrets.convert,
-    "ClusterExternalSecret": external_secrets.convert_cluster,
-}
 
 
 class Converter:
@@ -97,8 +86,10 @@ class Converter:
             message = f"{node.title} is skipped. Convert the Cluster{kind} that made it."
             file.report(node.line, message, Level.NOTE)
             return []
-        if place := self._patched.get(node.text("metadata", "name")):
-            message = f"{place} patches it, and would not fit the result. {PATCH_ADVICE}"
+        if place := self._patched.get(node.name):
+            message = (
+                f"{place} patches it, and would not fit the result. {eso_objects.PATCH_ADVICE}"
+            )
             raise DiagnosticError(None, message)
         for diagnostic in node.all_diagnostics():
             if diagnostic.level is Level.ERROR:
@@ -115,7 +106,7 @@ class Converter:
         elif node.text("apiVersion").endswith("alpha1"):
             raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it first.")
         else:
-            manifests = _CONVERTERS[kind](manifest, self._inventory)
+            manifests = external_secrets.convert(manifest, self._inventory)
             for converted in manifests:
                 _validate(converted)
             text, edits = output.replacement(

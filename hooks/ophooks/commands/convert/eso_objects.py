@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, quoted
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
 from ophooks.commands.inputs import documents, files, helm_kustomize
@@ -39,6 +40,11 @@ _HELM = 'This is a Helm template. Convert its output: "helm template CHART | oph
 def template_error(rest: str) -> DiagnosticError:
     """Return an error whose message lacks its subject, which `Part.as_subject` supplies."""
     return DiagnosticError(None, rest, code=_IN_TEMPLATE)
+
+
+def filled(entries: Json) -> Json:
+    """Return the fields of the output that have a value."""
+    return {key: value for key, value in entries.items() if value}
 
 
 class Key(str):
@@ -232,7 +238,7 @@ def _scan_document(
             file.report(node.line, "This is encrypted. Decrypt it first.", level)
         elif is_wanted and path and helm_kustomize.is_patch(path):
             file.report(node.line, f"This is a patch. {PATCH_ADVICE}")
-            file.patched[node.text("metadata", "name")] = node.line
+            file.patched[node.name] = node.line
         else:
             is_alone = len(roots) == 1 and node is roots[0]
             file.objects.append(EsoObject(document, node, is_alone, before))
@@ -250,7 +256,7 @@ def _scan_document(
 def _config_maps(source: Input, node: Node) -> Iterator[InputConfigMap]:
     folder = source.path.parent if source.path else None
     entries = [(entry, entry) for entry in node.at("configMapGenerator").children.values()]
-    if node.typed == {"apiVersion": "v1", "kind": "ConfigMap"}:
+    if node.is_core("ConfigMap"):
         entries.append((node, node.at("metadata")))
     for entry, metadata in entries:
         options = (metadata.value, node.at("generatorOptions").value)

@@ -8,7 +8,7 @@ from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert import sources
-from ophooks.commands.convert.eso_objects import Key, Part
+from ophooks.commands.convert.eso_objects import Key, Part, filled
 from ophooks.commands.convert.inventory import Inventory
 from ophooks.commands.convert.secret_data import SecretData
 from ophooks.commands.inputs.trees import Node
@@ -34,17 +34,18 @@ _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "for
 
 
 def convert(manifest: Part, inventory: Inventory) -> list[Json]:
-    """Return a OnePasswordItem, or a StringSecret if the ExternalSecret has a generator."""
+    """Return a OnePasswordItem, a StringSecret if there is a generator, or cluster items."""
     metadata = _metadata(manifest["metadata"])
+    if manifest["kind"].text() == "ClusterExternalSecret":
+        return _cluster_items(manifest, metadata, inventory)
     manifest["metadata"]["name"].required()
-    manifest["metadata"]["namespace"].text()
+    manifest["metadata"]["namespace"].text()  # Refuses one that is not text.
     spec = _spec(manifest["spec"], metadata, inventory)
     return [_manifest(manifest, _STRING_SECRET if "fields" in spec else _ITEM, metadata, spec)]
 
 
-def convert_cluster(manifest: Part, inventory: Inventory) -> list[Json]:
+def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list[Json]:
     """Return a ClusterOnePasswordItem for each way in which the manifest selects namespaces."""
-    metadata = _metadata(manifest["metadata"])
     outer = manifest["spec"].only(
         *("externalSecretSpec", "externalSecretName", "externalSecretMetadata", "refreshTime"),
         *("namespaces", "namespaceSelector", "namespaceSelectors"),
@@ -74,8 +75,8 @@ def convert_cluster(manifest: Part, inventory: Inventory) -> list[Json]:
     manifests = []
     for number, choice in enumerate(choices, 1):
         name = f"{own_name}-{number}" if number > 1 else own_name
-        stated = _filled(child | {"name": child["name"] or (own_name if number > 1 else "")})
-        whole = choice | {"template": _filled({"metadata": stated, "spec": spec})}
+        stated = filled(child | {"name": child["name"] or (own_name if number > 1 else "")})
+        whole = choice | {"template": filled({"metadata": stated, "spec": spec})}
         manifests.append(_manifest(manifest, _CLUSTER_ITEM, metadata | {"name": name}, whole))
     return manifests
 
@@ -96,7 +97,7 @@ def _metadata(part: Part) -> Json:
     if annotations := part["annotations"].texts():
         metadata["annotations"] = {k: text for k, text in annotations.items() if k not in _DROPPED}
     part["labels"].texts()  # Refuses a label that is not text.
-    return _filled(metadata)
+    return filled(metadata)
 
 
 def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
@@ -140,10 +141,9 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     for entry in data.unused():
         entry.warn(f"{entry.path} is left out, since no key gets its value.")
     spec["type"] = secret_type if secret_type != secret_rules.OPAQUE else None
-    spec["secret"] = _filled(secret)
-    order = {name: index for index, name in enumerate(_FIRST)}
-    ordered = sorted(spec.items(), key=lambda entry: order.get(entry[0], len(order)))
-    return _filled(dict(ordered))
+    spec["secret"] = filled(secret)
+    leading = sorted((key for key in spec if key in _FIRST), key=_FIRST.index)
+    return filled(dict.fromkeys(leading) | spec)
 
 
 def _config_map_templates(
@@ -227,7 +227,3 @@ def _refresh(spec: Part, data: SecretData) -> Json:
         when, name = ("at each change of the spec", "forceRegenerate")
     part.warn(f"As with ESO, the password is made anew {when}. To keep it, remove {name}.")
     return {name: interval if policy == "Periodic" else True}
-
-
-def _filled(entries: Json) -> Json:
-    return {key: value for key, value in entries.items() if value}

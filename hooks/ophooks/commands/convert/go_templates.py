@@ -47,9 +47,7 @@ _FILTERS = {
     "upper": ("upper",),
     "urlquery": ("urlencode", 'replace "%20" "+"'),
 }
-_ADVICE = dict.fromkeys(
-    ("bcrypt", "htpasswd"), " Our filter bcrypt gives another hash of the same password."
-)
+_OTHER_HASH = " Our filter bcrypt gives another hash of the same password."
 
 
 @dataclass(frozen=True)
@@ -309,9 +307,8 @@ def _call_function(name: str, arguments: list[Value], spec_vars: Vars) -> Value:
             return arguments
         case "dict", _ if len(arguments) % 2 == 0:
             return dict(zip(map(_literal, arguments[::2]), arguments[1::2], strict=True))
-    raise template_error(
-        f"calls {quoted(name, 60)} in a way that no filter matches exactly.{_ADVICE.get(name, '')}"
-    )
+    hint = _OTHER_HASH if name in ("bcrypt", "htpasswd") else ""
+    raise template_error(f"calls {quoted(name, 60)} in a way that no filter matches exactly.{hint}")
 
 
 def _printed(value: Value) -> Text:
@@ -350,9 +347,8 @@ def _formatted(pattern: str, values: list[Value], spec_vars: Vars) -> Iterator[T
         elif type(value) is int and piece in ("%d", "%v"):
             yield _printed(value)
         else:
-            raise template_error(
-                "calls printf with more than a plain %s, %v, %q or %d for a value."
-            )
+            message = "calls printf with more than a plain %s, %v, %q or %d for a value."
+            raise template_error(message)
     if left:
         raise template_error("gives printf more values than its format takes.")
 

@@ -24,7 +24,7 @@ CONNECT, SDK = "onepassword", "onepasswordSDK"
 class Store:
     name: str
     vaults: tuple[str, ...]  # In the order in which ESO searches them.
-    provider: str | None  # None if the store is missing and --provider is not given.
+    provider: str | None  # "connect" or "sdk". None for a missing store without --provider.
 
 
 def read_store(manifest: Part) -> Store:
@@ -33,10 +33,10 @@ def read_store(manifest: Part) -> Store:
         ranks = {key: rank.number(0) for key, rank in provider[CONNECT]["vaults"].items()}
         if not ranks or len(set(ranks.values())) < len(ranks):
             raise provider[CONNECT]["vaults"].refused("must give each vault a rank of its own.")
-        return Store(name, tuple(sorted(ranks, key=ranks.__getitem__)), CONNECT)
+        return Store(name, tuple(sorted(ranks, key=ranks.__getitem__)), "connect")
     if provider[SDK].is_set:
         provider[SDK]["environment"].refuse_if_set("is set, and ophooks reads only vaults.")
-        return Store(name, (provider[SDK]["vault"].required(),), SDK)
+        return Store(name, (provider[SDK]["vault"].required(),), "sdk")
     names = listed(key for key, _ in provider.items()) or "none"
     raise provider.refused(f"is {names}, and not 1Password.")
 
@@ -60,7 +60,7 @@ class Inventory:
         self._named: defaultdict[tuple[str, str], list[tuple[str, Node]]] = defaultdict(list)
         for file in files:
             for node in (eso_object.node for eso_object in file.objects):
-                name = self.variables.hide(node.text("metadata", "name"))
+                name = self.variables.hide(node.name)
                 self._named[node.text("kind"), name].append((file.source.name, node))
 
     def store(self, reference: Part, namespace: str) -> Store:
@@ -94,16 +94,14 @@ class Inventory:
         is_namespaced = namespace and not kind.startswith("Cluster")
         places: dict[T, str] = {}
         for file, node in self._named.get((kind, name), []):
-            stated = node.text("metadata", "namespace")
-            if is_namespaced and self.variables.hide(stated) not in ("", namespace):
+            if is_namespaced and self.variables.hide(node.namespace) not in ("", namespace):
                 continue
             try:
                 places.setdefault(read(Part(node, self.variables)), f"{file}:{node.line}")
             except DiagnosticError as error:
                 where = f"the {kind} {quoted(name)} ({file}:{error.diagnostic.line})"
-                raise reference.refused(
-                    f"names {where}, whose {error.diagnostic.message}"
-                ) from None
+                message = f"names {where}, whose {error.diagnostic.message}"
+                raise reference.refused(message) from None
         if len(places) > 1:
             raise reference.refused(
                 f"fits several of the kind {kind} that differ: {listed(places.values())}. Convert "
@@ -115,13 +113,11 @@ class Inventory:
         """Return the item's path in the first of the store's vaults that has it."""
         if len(store.vaults) == 1 or looks_like_id(title):
             return ItemPath(store.vaults[0], title)
-        choose = f"--vault {store.name}=VAULT"
+        vaults, choose = listed(store.vaults), f"--vault {store.name}=VAULT"
         if self._snapshot is None or has_variable(title):
             snapshot = 'the output of "ophooks snapshot" as --vault-file, or '
             how = choose if has_variable(title) else snapshot + choose
-            raise at.refused(
-                f"may be in any of the vaults {listed(store.vaults)}. To say which, give {how}."
-            )
+            raise at.refused(f"may be in any of the vaults {vaults}. To say which, give {how}.")
         for name in store.vaults:
             if name not in self._titles:
                 if not (vault := lookup.find_vault(self._snapshot.vaults(), name)):
@@ -132,9 +128,7 @@ class Inventory:
         spellings = {name: self._titles[name].get(lookup.folded(title)) for name in store.vaults}
         holders = [name for name in store.vaults if spellings[name]]
         if not holders:
-            raise at.refused(
-                f"is in none of {listed(store.vaults)} in --vault-file. Give {choose}."
-            )
+            raise at.refused(f"is in none of {vaults} in --vault-file. Give {choose}.")
         # Connect does not say whether letter case counts in a title.
         if len(holders) > 1 and title not in (spellings[holders[0]] or ()):
             raise at.refused(f"is in {quoted(holders[0])} in another letter case. Spell it so.")

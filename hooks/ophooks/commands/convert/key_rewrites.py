@@ -1,9 +1,10 @@
 """ESO's dataFrom[].rewrite: applied to a known key, or translated to a prefix and replacements."""
 
+import contextlib
 import re
 import string
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ophooks.commands.convert import go_templates
 from ophooks.commands.convert.eso_objects import Part, template_error
@@ -39,7 +40,6 @@ _NOT_PLAIN = (
 class Renaming:
     prefix: str = ""
     replacements: tuple[tuple[str, str], ...] = ()
-    has_underscores: bool = False  # A step put "_" for characters that a key cannot have.
     # Finds the keys to which the replacements and the rewrite may give different values.
     inexact_keys: re.Pattern[str] | None = None
 
@@ -57,7 +57,7 @@ def rewrite_key(steps: Part, key: str) -> str:
         if _is_transform(step):
             key = "".join(_applied(part, key) for part in _transformed(step))
         else:
-            key = _substituted(_pattern(step), _target(step), key)
+            key = _substituted(*_regexp(step), key)
     return key
 
 
@@ -65,32 +65,29 @@ def as_renaming(steps: Part) -> Renaming:
     """Return the prefix and replacements that do to any key what the steps do."""
     if len(steps.entries()) == 1 and (narrow := _partial_renaming(*steps.entries())):
         return narrow
-    renaming = Renaming()
+    prefix, so_far = "", []
+    has_underscores = False  # A step put "_" for characters that a key cannot have.
     for step in steps.entries():
-        prefix, replacements, is_class = _effect(step)
-        if replacements and not is_class and renaming.has_underscores:
+        added, replacements, is_class = _effect(step)
+        if replacements and not is_class and has_underscores:
             raise step.refused(_NOT_PLAIN)
-        earlier = renaming.prefix
         for old, new in replacements:
-            if earlier and (len(old) > 1 or has_variable(earlier)):
+            if prefix and (len(old) > 1 or has_variable(prefix)):
                 raise step.refused(_NOT_PLAIN)
-            earlier = earlier.replace(old, new)
-        renaming = replace(
-            renaming,
-            prefix=prefix + earlier,
-            replacements=renaming.replacements + replacements,
-            has_underscores=renaming.has_underscores or is_class,
-        )
-    if not re.fullmatch(r"[A-Za-z0-9._-]*", renaming.prefix):
+            prefix = prefix.replace(old, new)
+            so_far.append((old, new))
+        prefix = added + prefix
+        has_underscores |= is_class
+    if not re.fullmatch(r"[A-Za-z0-9._-]*", prefix):
         raise steps.refused("gives keys a prefix that no key may have.")
-    return renaming
+    return Renaming(prefix, tuple(so_far))
 
 
 def _partial_renaming(step: Part) -> Renaming | None:
     """Return a replacement for "^label$" or "(text.*)", which differs from it only on some keys."""
     if _is_transform(step):
         return None
-    pattern, target = _pattern(step), _target(step)
+    pattern, target = _regexp(step)
     if has_variable(target):
         return None
     if match := _ONE_LABEL.fullmatch(pattern.pattern):
@@ -119,7 +116,7 @@ def _effect(step: Part) -> tuple[str, tuple[tuple[str, str], ...], bool]:
                     pairs = [(call.texts[0].decode(), call.texts[1].decode()) for call in filters]
                     return "".join(map(str, parts[:-1])), tuple(pairs), False
         raise step.refused(_NOT_PLAIN)
-    pattern, target = _pattern(step), _target(step)
+    pattern, target = _regexp(step)
     source = pattern.pattern
     if source == "^" or _WHOLE_KEY.fullmatch(source):
         prefix, has_key, rest = _substituted(pattern, target, "\0").partition("\0")
@@ -168,27 +165,25 @@ def _applied(part: str | Slot, key: str) -> str:
     return value.decode()
 
 
-def _target(step: Part) -> str:
-    """Return the replacement. In it, ${name} is a group where there is one, and else Flux's."""
-    target = step["regexp"]["target"].text()
-    for name in _pattern(step).groupindex:
+def _regexp(step: Part) -> tuple[re.Pattern[str], str]:
+    """Return the pattern and its replacement, where ${name} is a group if it exists, or Flux's."""
+    regexp = step["regexp"].only("source", "target")
+    pattern, target = _pattern(regexp["source"]), regexp["target"].text()
+    for name in pattern.groupindex:
         target = target.replace(step.variables.hide(f"${{{name}}}"), f"${{{name}}}")
     if any(has_variable(group[0]) for group in _GROUP.finditer(target)):
         raise step.refused("has a variable right after a group's name.")
-    return target
+    return pattern, target
 
 
-def _pattern(step: Part) -> re.Pattern[str]:
-    part = step["regexp"].only("source", "target")["source"]
+def _pattern(part: Part) -> re.Pattern[str]:
     source = part.required()
     repeats = len(re.findall(r"[*+?]", source))
     is_small = len(source) <= _MAX_PATTERN_LENGTH and repeats <= _MAX_REPEATS
     is_odd = has_variable(source) or re.search(r"--|&&|~~|\|\|", source)
-    try:
-        if is_small and not is_odd and _PORTABLE.fullmatch(source):
+    if is_small and not is_odd and _PORTABLE.fullmatch(source):
+        with contextlib.suppress(re.error):
             return re.compile(source, re.ASCII)
-    except re.error:
-        pass
     raise part.refused("is a regular expression that convert cannot follow exactly.")
 
 

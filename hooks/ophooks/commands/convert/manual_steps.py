@@ -164,6 +164,6 @@ def as_comments(pushes: list[PushSecret], policy: str, variables: Variables) -> 
             *(f"  {line}" for line in text.splitlines()),
         ]
     if policy:
-        lines += ["The stores amount to this policy:"]
+        lines.append("The stores amount to this policy:")
         lines += [f"  {line}" for line in policy.splitlines()]
     return "".join(f"# {printable(line)}\n" for line in lines)

@@ -4,7 +4,6 @@ The YAML is written here because no emitter of PyYAML's writes comments, or a bl
 space at the end of a line. An edit of a file keeps every byte outside the replaced lines.
 """
 
-import codecs
 import contextlib
 import json
 import math
@@ -36,13 +35,9 @@ _SCHEMA_COMMENT = re.compile(r"\s*#\s*yaml-language-server:.*externalsecret", re
 _INDENT = "  "
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+# UTF-32 comes first, since its mark may start with that of UTF-16.
+_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_BYTE_ORDER_MARKS = {"\ufeff".encode(encoding): encoding for encoding in _ENCODINGS}
 
 
 @dataclass

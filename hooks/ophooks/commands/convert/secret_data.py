@@ -14,6 +14,7 @@ from ophooks.commands.inputs.variables import may_equal, may_start_with
 # What a name in a placeholder, or a part of a reference, cannot have.
 _NOT_A_NAME = re.compile(r"[?|${}\n]|^\s|\s$|://")
 _NOT_SHORT = re.compile(r"""^[."'`]|^-\s|\s-$""")
+_BAD_CHARACTER = "a character that a reference cannot have."
 
 
 class SecretData:
@@ -72,9 +73,7 @@ class SecretData:
             "include": [item.as_entry(is_written=True) for item in includes],
         }
         if any(name.startswith(tuple(self._prefixes.values())) for name in self._short_names):
-            raise DiagnosticError(
-                None, "An item's title has a character that a reference cannot have."
-            )
+            raise DiagnosticError(None, f"An item's title has {_BAD_CHARACTER}")
         if not self._data and [len(entry) for entry in spec["include"]] == [1]:
             spec = spec["include"][0]
         if self.reads_items:
@@ -87,14 +86,14 @@ class SecretData:
 
     def _choose_own_path(self) -> str | None:
         """Return the item for spec.itemPath, if short names need no other."""
-        paths = {layer.path for layer in self._layers if isinstance(layer, OneField)}
         if self.generates or len(self._items) > 1:
             return None
         if self._items:
             (item,) = self._items
             return None if item.decodes or item.renaming.replacements else str(item.path)
-        is_short = all(isinstance(layer, OneField) and _is_short(layer) for layer in self._layers)
-        return str(*paths) if is_short and len(paths) == 1 else None
+        fields = [layer for layer in self._layers if isinstance(layer, OneField)]
+        paths = {field.path for field in fields}
+        return str(*paths) if len(paths) == 1 and all(map(_is_short, fields)) else None
 
     def _evaluate(self, key: str, part: Part) -> Text:
         self._vars.key = key
@@ -136,31 +135,25 @@ class SecretData:
     def _source_name(self, field: OneField) -> str:
         """Return what a placeholder calls a field: a label, a reference, or a prefixed label."""
         if _NOT_A_NAME.search(field.label):
-            raise field.at.refused("names a field with a character that a reference cannot have.")
+            raise field.at.refused(f"names a field with {_BAD_CHARACTER}")
         if self._own_path == str(field.path) and _is_short(field):
             self._uses_own = True
             return field.label
         vault, title = field.path.vault, field.path.item
         if not any("/" in name or _NOT_A_NAME.search(name) for name in (vault, title)):
             return f"op://{vault}/{title}/{field.label}"
-        if not field.is_label:
-            raise field.at.refused("names an item with a character that a reference cannot have.")
         prefix = "_".join(re.findall("[A-Za-z0-9]+", title)) + "."
         prefix = self._prefixes.setdefault(str(field.path), prefix)
-        if list(self._prefixes.values()).count(prefix) > 1 or prefix == ".":
-            raise field.at.refused("names an item with a character that a reference cannot have.")
+        if not field.is_label or list(self._prefixes.values()).count(prefix) > 1 or prefix == ".":
+            raise field.at.refused(f"names an item with {_BAD_CHARACTER}")
         return prefix + field.label
 
     def _as_generator(self) -> Json:
         """Return a StringSecret's fields, each named after its key so that a takeover keeps it."""
         names: dict[str, str] = {}
         fields = []
-        used = {
-            part.source
-            for text in (*self._data.values(), *self._vars.texts.values())
-            for part in text
-            if isinstance(part, Slot)
-        }
+        all_texts = *self._data.values(), *self._vars.texts.values()
+        used = {part.source for text in all_texts for part in text if isinstance(part, Slot)}
         for index, layer in enumerate(self._layers):
             if isinstance(layer, Generated) and f"#{index}" in used:
                 holders = [key for key, text in self._data.items() if text == (Slot(f"#{index}"),)]
@@ -182,9 +175,8 @@ class SecretData:
             )
 
         if clashes := sorted(self._short_names & set(names.values())):
-            raise DiagnosticError(
-                None, f"{quoted(clashes[0])} would name both a password and a field."
-            )
+            message = f"{quoted(clashes[0])} would name both a password and a field."
+            raise DiagnosticError(None, message)
         texts = {key: named(text) for key, text in self._data.items() if key not in names.values()}
         # A key of data would hide a field of the same name from the templates.
         plain = {

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
 from ophooks.commands.convert import key_rewrites
-from ophooks.commands.convert.eso_objects import Key, Part
-from ophooks.commands.convert.inventory import SDK, Inventory, Store
+from ophooks.commands.convert.eso_objects import Key, Part, filled
+from ophooks.commands.convert.inventory import Inventory, Store
 from ophooks.commands.convert.key_rewrites import Renaming
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import ItemPath
@@ -37,7 +37,7 @@ class Password:
 
     def as_field(self, key: str) -> Json:
         rule = {"length": self.length, "characters": self.characters, "encoding": self.encoding}
-        return {"fieldName": key} | {name: text for name, text in rule.items() if text}
+        return {"fieldName": key} | filled(rule)
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class WholeItem:
 
     def as_entry(self, *, is_written: bool) -> Json:
         """Return the entry of spec.include, or of spec.from if its keys are not written."""
-        options = {
+        entry: Json = {
+            Key("itemPath", self.at.line): str(self.path),
             "prefix": self.renaming.prefix,
             "rename": [{"from": old, "to": new} for old, new in self.renaming.replacements],
             "decode": "Base64" if self.decodes else None,
             "exclude": ["notesPlain"] if is_written and not self.has_notes else None,
         }
-        path: Json = {Key("itemPath", self.at.line): str(self.path)}
-        return path | {name: value for name, value in options.items() if value}
+        return filled(entry)
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,8 @@ Layer = WholeItem | OneField | Generated
 
 def read_layers(spec: Part, inventory: Inventory, namespace: str) -> Iterator[Layer]:
     def store(entry: Part) -> Store:
-        own = entry["sourceRef"]["storeRef"]
-        return inventory.store(
-            (own if own else spec["secretStoreRef"]).only("name", "kind"), namespace
-        )
+        reference = entry["sourceRef"]["storeRef"] or spec["secretStoreRef"]
+        return inventory.store(reference.only("name", "kind"), namespace)
 
     for entry in spec["dataFrom"].entries():
         entry.only("extract", "find", "rewrite", "sourceRef")
@@ -111,16 +109,15 @@ def read_layers(spec: Part, inventory: Inventory, namespace: str) -> Iterator[La
 
 
 def _extract(entry: Part, store: Store, inventory: Inventory) -> Layer:
-    remote = _checked(entry["extract"])
+    remote, rewrite = _checked(entry["extract"]), entry["rewrite"]
     path = inventory.item_path(store, remote["key"].required(), remote["key"])
-    if not entry["rewrite"]:
+    if not rewrite:
         remote["conversionStrategy"].choice("Default")
     if not remote["property"]:
         decodes = remote["decodingStrategy"].choice("None", "Base64") == "Base64"
-        renaming = key_rewrites.as_renaming(entry["rewrite"])
-        return WholeItem(entry, path, renaming, decodes, has_notes=store.provider != SDK)
+        renaming = key_rewrites.as_renaming(rewrite)
+        return WholeItem(entry, path, renaming, decodes, has_notes=store.provider != "sdk")
     label, is_label = _label(remote["property"])
-    rewrite = entry["rewrite"]
     key = key_rewrites.rewrite_key(rewrite, label) if rewrite else keys.underscored(label)
     return OneField(entry, key, path, label, _decoding(remote), is_label, may_lack=True)
 
@@ -132,7 +129,7 @@ def _datum(entry: Part, store: Store, inventory: Inventory) -> OneField:
         raise remote["key"].refused(
             "is a title for Connect, and ITEM/FIELD for the SDK. Add the store, or give --provider."
         )
-    if store.provider == SDK:
+    if store.provider == "sdk":
         title, _, label = title.removeprefix("/").partition("/")
         if not (title and label):
             raise remote["key"].refused("must be ITEM/FIELD or ITEM/SECTION/FIELD for this store.")
