@@ -7,7 +7,7 @@ item only for a later list.
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
 
 _MAX_CAUSES = 20_000
-
 _MAX_SECRETS = 100_000
 
 
@@ -30,29 +29,31 @@ class NotBefore(NamedTuple):
     item: float = ANY_TIME
 
 
-class SecretState(NamedTuple):
+class KnownSecret(NamedTuple):
+    """What a Secret's record says, or else its parent's status, which outlives the Secret."""
+
     name: str = ""  # With its parent's UID.
     version: str = ""  # Each state of the Secret gets its own refetch.
+    items: Collection[ItemVersion] = ()
+    list_versions: Mapping[ItemPath, ListVersion] = {}  # By IDs.
     may_be_deleted: bool = False
     written_by: datetime | None = None  # It found its items no later than this.
     age: float = 0  # It has not been written for at least this many seconds.
 
 
-@dataclass(frozen=True)
-class KnownItem:
+class KnownItem(NamedTuple):
     """What the cluster knows of the item at one path of one Secret."""
 
     path: ItemPath
     held: ItemVersion | None = None  # What the Secret has, or had before it was deleted.
+    secret: KnownSecret = KnownSecret()
     nudge: ItemVersion | None = None  # What the watch saw last.
-    at_least: Collection[ItemVersion] = ()  # All that the Secret holds, under any path.
-    reported_version: int = 0  # By the parent's status, which outlives a deleted Secret.
-    list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)  # By IDs.
-    secret: SecretState = field(default_factory=SecretState)
+    reported_version: int = 0  # Of a deleted Secret's item, by the parent's status.
 
     def newer_than(self, ref: ItemVersion) -> frozenset[ItemVersion]:
         """Return the newer versions of the same item that the cluster knows."""
-        known = [*self.at_least, self.held, self.nudge, replace(ref, version=self.reported_version)]
+        reported = replace(ref, version=self.reported_version)
+        known = [*self.secret.items, self.held, self.nudge, reported]
         return frozenset(other for other in known if other and other.is_ahead_of(ref))
 
     def was_nudged_elsewhere(self, ref: ItemVersion) -> bool:
@@ -104,13 +105,13 @@ class Located:
             return False
         if held is None:
             # The path is new to the Secret, and may be another spelling of one that it has.
-            return ref.path not in known.list_versions and any(
+            return ref.path not in known.secret.list_versions and any(
                 ids.vault == ref.vault_id and self.list_version().is_before(version)
-                for ids, version in known.list_versions.items()
+                for ids, version in known.secret.list_versions.items()
             )
         if held.path == ref.path:
             return False
-        taken = known.list_versions.get(held.path)
+        taken = known.secret.list_versions.get(held.path)
         if held.vault_id != ref.vault_id:
             return taken is not None and self._shows_vaults_as_they_were(held, taken)
         if summary := self.listing.by_id.get(held.item_id):

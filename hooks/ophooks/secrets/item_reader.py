@@ -12,7 +12,7 @@ from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup, policy
 from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.freshness import KnownItem, NotBefore, SecretState
+from ophooks.onepassword.freshness import KnownItem, KnownSecret, NotBefore
 from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Vault
 from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
@@ -121,7 +121,9 @@ class ItemReader:
         earlier = [ref for ref in (held, written) if ref]
         summaries = filter(None, (listing.by_id.get(ref.item_id) for ref in earlier))
         # An item that is listed, or has only been renamed, must not be created a second time.
-        if absence and (listing.find(path.item) or any(not each.archived for each in summaries)):
+        if absence and (
+            listing.find(path.item) or any(not summary.archived for summary in summaries)
+        ):
             raise absence
         if item and any(ref.is_ahead_of(item.ref) for ref in earlier):
             message = f"1Password serves an older version of {quoted(str(path))} than it did."
@@ -132,7 +134,7 @@ class ItemReader:
         """Return the values with the lists that led to their items, and any duplicate titles."""
         list_versions, duplicates = {}, []
         for path, ref in values.items.items():
-            recorded = self._known[path].list_versions.get(ref.path)
+            recorded = self._known[path].secret.list_versions.get(ref.path)
             if version := recorded or self._list_version(path):
                 list_versions[ref.path] = version
             vaults = lookup.matching_vaults(self._catalog.latest_vaults(), path.vault, ref)
@@ -147,39 +149,36 @@ class ItemReader:
 
     def _from_secret(self, live: Secret) -> dict[ItemPath, KnownItem]:
         record = records.read_or_infer(live, self._request)
-        state = SecretState(self._secret, str(live.metadata.get("resourceVersion")))
-        held, versions = record.items, record.list_versions
+        version = str(live.metadata.get("resourceVersion"))
+        secret = KnownSecret(self._secret, version, record.items.values(), record.list_versions)
         return {
-            path: KnownItem(
-                path, held.get(path), nudges.read(live, path), held.values(), 0, versions, state
-            )
+            path: KnownItem(path, record.items.get(path), secret, nudges.read(live, path))
+            for path in self._request.source.paths
+        }
+
+    def _from_status(self) -> dict[ItemPath, KnownItem]:
+        status = self._request.reported
+        # A deleted Secret is made from the vault that the policy now grants for the title.
+        held = {path: ref for path, ref in status.held.items() if self._allows(ref.vault_id)}
+        secret = KnownSecret(
+            self._secret,
+            status.secret_uid or "",
+            held.values(),
+            status.list_versions,
+            status.may_have_had_secret,
+            written_by=status.missing_since and status.missing_since + _CLOCK_MARGIN,
+        )
+        return {
+            path: KnownItem(path, held.get(path), secret, None, status.versions.get(path, 0))
             for path in self._request.source.paths
         }
 
     def _get(self, known: KnownItem, not_before: NotBefore) -> Item:
         """Fetch an item. Only this needs to know when the Secret was last written."""
         if self._live and (written := managed_fields.last_written(self._live)):
-            state = known.secret._replace(
-                written_by=written + _CLOCK_MARGIN, age=_age(written, self._now)
-            )
-            known = replace(known, secret=state)
+            written_by, age = written + _CLOCK_MARGIN, _age(written, self._now)
+            known = known._replace(secret=known.secret._replace(written_by=written_by, age=age))
         return self._catalog.get(known, not_before)
-
-    def _from_status(self) -> dict[ItemPath, KnownItem]:
-        reported, known = self._request.reported, {}
-        missing_since = reported.missing_since and reported.missing_since + _CLOCK_MARGIN
-        version, may_be_deleted = reported.secret_uid or "", reported.may_have_had_secret
-        state = SecretState(self._secret, version, may_be_deleted, missing_since)
-        for path in self._request.source.paths:
-            held, at_least = reported.held.get(path), list(reported.held.values())
-            if held and not self._allows(held.vault_id):
-                # A deleted Secret is made from the vault that the policy now grants for the title.
-                held, at_least = None, []
-            number = reported.versions.get(path, 0)
-            known[path] = KnownItem(
-                path, held, None, at_least, number, reported.list_versions, state
-            )
-        return known
 
     def _fetch(self, lists_since: float) -> ItemValues:
         not_before = NotBefore(max(lists_since, self._refreshed), self._refreshed)
@@ -193,7 +192,7 @@ class ItemReader:
     def _item_since(self, path: ItemPath, written: ItemVersion | None, since: float) -> Item:
         """Fetch an item again, and also its lists unless it is the one in use already."""
         known, since = self._known[path], max(since, self._refreshed)
-        known = replace(known, nudge=known.nudge or written)
+        known = known._replace(nudge=known.nudge or written)
         # Until a generator has taken its values, a list may yet show an older item of the title.
         if in_use := written if self._request.source.is_recoverable else known.held:
             with contextlib.suppress(Problem):

@@ -9,18 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ophooks.base import metadata_keys
-from ophooks.base.metadata_keys import (
-    ADOPT,
-    ALLOW_MERGE,
-    FILLED,
-    ITEM_LABEL,
-    ITEM_NAME,
-    ITEM_PATH,
-    ITEM_VERSION,
-    NUDGE,
-    RECORD,
-    VAULT_LABEL,
-)
+from ophooks.base.metadata_keys import ADOPT, FILLED, ITEM_PATH, ITEM_VERSION, NUDGE, RECORD
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, Remedy, listed, quoted
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import CONTROLLING, MergePatch, OwnerReference, Resource, Secret
@@ -55,7 +44,9 @@ def claim(request: SecretRequest, live: Secret, values: _Values) -> Claim:
     if FILLED in live.annotations:
         raise _taken(request, live, "asks for an item by itself")
     is_decorated = metadata_keys.DECORATOR in live.annotations
-    if is_decorated and live.annotations.keys().isdisjoint({RECORD, ITEM_PATH, ITEM_NAME}):
+    if is_decorated and live.annotations.keys().isdisjoint(
+        {RECORD, ITEM_PATH, metadata_keys.ITEM_NAME}
+    ):
         raise _taken(request, live, "was made by another controller")
     if parent.controls(live):
         return Claim.OURS
@@ -260,7 +251,7 @@ def _taken(request: SecretRequest, live: Secret, why: str, *, may_adopt: bool = 
         advice += f", or have it adopted by annotating it with {ADOPT}={request.parent.reference}"
     if not workloads.kind_of(request.parent.raw):
         advice += (
-            f". To add keys to it, annotate it with {ALLOW_MERGE}=true "
+            f". To add keys to it, annotate it with {metadata_keys.ALLOW_MERGE}=true "
             "and set spec.secret.mode to Merge"
         )
     return conflict(live, why, f"{advice}.")
@@ -340,7 +331,7 @@ def release_for_good_patch(live: Secret, parent: Resource, mark: ChildMark) -> M
     patch["metadata"]["ownerReferences"] = [
         owner for owner in live.owners if not refers_to(owner, parent)
     ]
-    labels = (VAULT_LABEL, ITEM_LABEL, metadata_keys.GENERATED_FOR)
+    labels = (metadata_keys.VAULT_LABEL, metadata_keys.ITEM_LABEL, metadata_keys.GENERATED_FOR)
     annotations = (RECORD, NUDGE, metadata_keys.ADOPT, ITEM_PATH, ITEM_VERSION)
     patch["metadata"]["labels"] |= dict.fromkeys(labels)
     patch["metadata"]["annotations"] |= dict.fromkeys(annotations)

@@ -3,7 +3,7 @@
 `ownership` says who may write it, and `updates` what it should hold.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ophooks.base.formats import Json, Verdict
@@ -14,6 +14,7 @@ from ophooks.kube.objects import MergePatch, Secret, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
 from ophooks.secrets import desired_secrets, ownership, records, updates
+from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.ownership import Claim, Peer
 from ophooks.secrets.plans import Action, Observed, Offer, Plan
 from ophooks.secrets.records import MergedSecret
@@ -183,11 +184,14 @@ def without_write(plan: Plan, observed: Observed) -> Plan:
     return replace(plan, action=Action.RETAIN, desired=as_it_is)
 
 
-def child(plan: Plan) -> Json | None:
-    """Return the Secret for Metacontroller to apply. It deletes a child that is left out."""
-    live, desired = plan.live, plan.desired
-    if not (desired and live and plan.paused):
-        return desired.manifest(live) if desired else None
+def children(plans: Iterable[Plan]) -> list[Json]:
+    """Return the Secrets for Metacontroller to apply. It deletes a child that is left out."""
+    return [_child(plan, plan.desired) for plan in plans if plan.desired]
+
+
+def _child(plan: Plan, desired: DesiredSecret) -> Json:
+    if not (plan.paused and (live := plan.live)):
+        return desired.manifest(plan.live)
     # A paused Secret is answered with its data only if the patch had no effect.
     if managed_fields.has_applied_copy(live) or managed_fields.taken_from_engine(live):
         return desired_secrets.as_written(live).manifest(live)

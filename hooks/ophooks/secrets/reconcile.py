@@ -7,31 +7,23 @@ only the watch's nudges, the record of a push and the mark of a deleted manifest
 import functools
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from ophooks.base import problems
-from ophooks.base.formats import Json, Verdict
+from ophooks.base.formats import Verdict
 from ophooks.base.metadata_keys import OPERATOR_FINALIZER
 from ophooks.base.problems import AskAgain, Outdated, Problem
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target
-from ophooks.secrets import (
-    observe,
-    ownership,
-    plan_merged,
-    plan_owned,
-    records,
-    resolve,
-    status,
-    updates,
-)
+from ophooks.secrets import observe, ownership, plan_merged, plan_owned, records, resolve, updates
 from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.secrets.resolve import Generate, Resolved, Result, Results
 from ophooks.secrets.reverts import Reverts
+from ophooks.secrets.status import EXPOSED, NOT_KEPT
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
@@ -43,17 +35,11 @@ _LOGGED = {Action.ADOPT: "Adopting a Secret", Action.TRANSFER: "Transferring a S
 
 
 class Planner(Protocol):
-    """What `plan_owned` and `plan_merged` both have."""
+    """The functions that `plan_owned` and `plan_merged` both have."""
 
-    def without_values(self, request: SecretRequest, observed: Observed) -> Plan | None: ...
-
-    def readable(
-        self, request: SecretRequest, observed: Observed, /
-    ) -> Iterable[Secret | None]: ...
-
-    def with_values(
-        self, request: SecretRequest, values: ResolvedData | Problem, observed: Observed
-    ) -> Plan: ...
+    without_values: Callable[[SecretRequest, Observed], Plan | None]
+    readable: Callable[[SecretRequest, Observed], tuple[Secret | None, Secret | None]]
+    with_values: Callable[[SecretRequest, ResolvedData | Problem, Observed], Plan]
 
 
 def planner_for(target: Target) -> Planner:
@@ -77,7 +63,10 @@ def requested(
         plan = planner.without_values(request, observed)
         if plan is None:
             source = observe.in_use(request.parent, *planner.readable(request, observed))
-            resolved = _resolve(context, request, observed, source, generate)
+            if problem := _cannot_write(context, request, observed):
+                resolved = Resolved(problem)
+            else:
+                resolved = resolve.values(context, request, observed, source, generate)
             observed = replace(observed, now=context.now())
             plan = planner.with_values(request, resolved.values, observed)
 
@@ -127,19 +116,14 @@ def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
         return _send(context, observed, plan)
     try:
         raw = context.cluster.get(Address("v1", "Namespace", name=plan.live.namespace))
-        patch = ownership.with_namespace_owner(
-            plan.live, plan.patch, Resource(raw) if raw else None
-        )
+        namespace = Resource(raw) if raw else None
+        patch = ownership.with_namespace_owner(plan.live, plan.patch, namespace)
         return _send(context, observed, replace(plan, patch=patch))
     except Forbidden:
         if plan.action is Action.ADOPT:
             raise
     # An admission plugin may forbid a change of owners. That must not hold up a rotation.
-    return _send(context, observed, replace(plan, notes=(*plan.notes, status.NOT_KEPT)))
-
-
-def children(plans: Iterable[Plan]) -> list[Json]:
-    return list(filter(None, map(plan_owned.child, plans)))
+    return _send(context, observed, replace(plan, notes=(*plan.notes, NOT_KEPT)))
 
 
 def next_sync(
@@ -155,11 +139,10 @@ def next_sync(
     """
     retries, key = context.retries, key or parent.uid
     wait = retries.after(key, [problem for plan in plans for problem in plan.retry_for])
-    refreshes = (
-        max(plan.refresh_in, _SOONEST_REFRESH_SECONDS) for plan in plans if plan.refresh_in
-    )
-    wait = max([min([wait, *refreshes]), *(plan.backoff for plan in plans)])
-    wait = min(wait, retries.regular, at_most)
+    for plan in plans:
+        if plan.refresh_in:
+            wait = min(wait, max(plan.refresh_in, _SOONEST_REFRESH_SECONDS))
+    wait = min(max([wait, *(plan.backoff for plan in plans)]), retries.regular, at_most)
     context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
     return wait
 
@@ -172,22 +155,13 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
     return Resource(context.cluster.patch(parent, {"metadata": {"finalizers": others}}))
 
 
-def _resolve(
-    context: Context,
-    request: SecretRequest,
-    observed: Observed,
-    source: Secret | None,
-    generate: Generate | None,
-) -> Resolved:
-    """Return the values, unless it is clear beforehand that they could not be written."""
-    problem = records.newer_format(observed.previous) if observed.previous else None
-    if not (problem or request.source.is_recoverable):
-        problem = context.singleton(Reverts).in_backoff(request, observed)
-    return (
-        Resolved(problem)
-        if problem
-        else resolve.values(context, request, observed, source, generate)
-    )
+def _cannot_write(context: Context, request: SecretRequest, observed: Observed) -> Problem | None:
+    """Return why no values should be fetched or made, if it is clear that they would be lost."""
+    if observed.previous and (too_new := records.newer_format(observed.previous)):
+        return too_new
+    if request.source.is_recoverable:
+        return None
+    return context.singleton(Reverts).in_backoff(request, observed)
 
 
 def _apply_requested(
@@ -201,12 +175,8 @@ def _apply_requested(
     if observed.live and plan.action is Action.SHARE and not plan.problem:
         context.singleton(Results).put(observed.live.address, None)  # It has an able peer now.
     plan = context.singleton(Reverts).limit(request, resolved.values, observed, plan)
-    is_repair = observed.lifecycle and plan.desired and not plan.is_written
-    if (
-        is_repair
-        and plan.live
-        and records.check_seal(plan.live, observed.keyring) is Verdict.CHANGED
-    ):
+    live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
+    if live and records.check_seal(live, observed.keyring) is Verdict.CHANGED:
         # A hand edit must not be undone for an old spec, since the new one may suspend.
         raw = context.cluster.get(Address.from_resource(observed.parent))
         if raw and Resource(raw).generation > observed.parent.generation:
@@ -219,12 +189,8 @@ def _transfer(context: Context, observed: Observed, plan: Plan) -> Plan | None:
     """Return the plan that gives an offered Secret to other workloads, if any takes it."""
     if not (plan.offer and (live := observed.live)):
         return None
-    results, inputs, now = (
-        context.singleton(Results),
-        resolve.cluster_state(observed),
-        context.clock(),
-    )
-    last = results.get(live.address, now)
+    results, now = context.singleton(Results), context.clock()
+    inputs, last = resolve.cluster_state(observed), results.get(live.address, now)
     # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
     if last and last.inputs == inputs and plan.action is Action.RETAIN:
         return None
@@ -276,4 +242,4 @@ def _check_still_there(context: Context, parent: Resource) -> None:
 
 @functools.cache
 def _warn_of_exposed_data() -> None:
-    log.warning("%s", status.EXPOSED.message)
+    log.warning("%s", EXPOSED.message)

@@ -14,17 +14,7 @@ from msgspec.structs import replace
 
 from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json, Keyring, Moment, Verdict
-from ophooks.base.metadata_keys import (
-    ADOPT,
-    ALLOW_MERGE,
-    FILLED,
-    ITEM_LABEL,
-    ITEM_PATH,
-    ITEM_VERSION,
-    MERGED,
-    RECORD,
-    VAULT_LABEL,
-)
+from ophooks.base.metadata_keys import FILLED, ITEM_LABEL, ITEM_PATH, MERGED, RECORD, VAULT_LABEL
 from ophooks.base.problems import Problem, quoted
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Resource, Secret, encoded, only, parsed_once, section
@@ -164,7 +154,9 @@ def read_or_infer(secret: Secret, request: SecretRequest) -> Record:
         return Record(secret.address)
     if source.adopted_keys is not None:
         return Record(secret.address, keys=tuple(sorted(source.adopted_keys & secret.data.keys())))
-    if request.target.mode is Mode.MERGE or (ADOPT in secret.annotations and source.paths):
+    if request.target.mode is Mode.MERGE or (
+        metadata_keys.ADOPT in secret.annotations and source.paths
+    ):
         return Record(secret.address)  # The Secret is its author's, and so is all in it.
     ref, presumed = annotated_version(secret), () if source.recipe else source.paths
     items = as_texts(dict.fromkeys(presumed or [ref.path], ref)) if ref else {}
@@ -191,7 +183,7 @@ def generation_state(secret: Resource) -> GenerationState | None:
 
 def annotated_version(secret: Resource) -> ItemVersion | None:
     """Return the item that the official operator's two annotations name."""
-    path, version = (secret.annotations.get(key) for key in (ITEM_PATH, ITEM_VERSION))
+    path, version = (secret.annotations.get(key) for key in (ITEM_PATH, metadata_keys.ITEM_VERSION))
     return ItemVersion.parse(f"{path}@{version}")
 
 
@@ -208,7 +200,7 @@ def check_seal(secret: Secret, keyring: Keyring) -> Verdict:
 
 
 def allows_merge(secret: Resource) -> bool:
-    return secret.annotations.get(ALLOW_MERGE) == "true"
+    return secret.annotations.get(metadata_keys.ALLOW_MERGE) == "true"
 
 
 def is_active(secret: Resource) -> bool:

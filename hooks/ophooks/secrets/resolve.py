@@ -105,10 +105,8 @@ def values(
                 resolved.listed = reader.listed_as_read()
         if not generate:
             inputs = _digest(request, made.items, made.data)
-            results.put(
-                _key(request),
-                Result(inputs, resolved.listed, notes=made.notes, ignored=made.ignored),
-            )
+            result = Result(inputs, resolved.listed, notes=made.notes, ignored=made.ignored)
+            results.put(_key(request), result)
         return reader.with_origins(made)
 
     resolved.values = or_problem(read, request)
@@ -144,7 +142,7 @@ def note_failure(
 def cluster_state(observed: Observed) -> bytes:
     """Return a digest that changes with the parent's spec and metadata, and with its Secrets."""
     parent, secrets = observed.parent, (observed.live, observed.previous)
-    versions = [each and (each.uid, each.metadata.get("resourceVersion")) for each in secrets]
+    versions = [secret and secret.metadata.get("resourceVersion") for secret in secrets]
     state = parent.uid, parent.generation, parent.labels, parent.annotations, versions
     return hashlib.sha256(repr(state).encode()).digest()
 

@@ -150,8 +150,8 @@ def test_a_paused_secret_is_answered_with_no_data_once_metacontrollers_copy_is_g
     with_copy = edited(OURS, metadata={"annotations": {LAST_APPLIED: '{"data": {"key": ""}}'}})
     planned = plan(SUSPENDED, with_copy)
     assert planned.patch["metadata"]["annotations"][LAST_APPLIED] is None
-    assert plan_owned.child(planned)["data"] == OURS.raw["data"]
-    assert "data" not in plan_owned.child(plan(SUSPENDED, OURS))
+    assert plan_owned.children([planned])[0]["data"] == OURS.raw["data"]
+    assert "data" not in plan_owned.children([plan(SUSPENDED, OURS)])[0]
 
 
 @pytest.mark.parametrize(
