@@ -13,7 +13,7 @@ class Backoff:
 
     def after(self, last: float) -> float:
         """Return the seconds to wait now. `last` is the wait before, or 0 after a success."""
-        return min(max(self.first, 2 * last), self.longest)
+        return min(2 * last or self.first, self.longest)
 
 
 class TokenBucket:
