@@ -77,7 +77,7 @@ class Catalog:
             if problem.reason not in NO_SUCH_ITEM:
                 raise
             located = read(self.refetches.refetch_if_allowed(path))
-        self._note_found(known)
+        self.note_found(known)
 
         once = self.refetches.refetch_once
         if newer := known.newer_than(ref := located.item.ref):
@@ -137,8 +137,10 @@ class Catalog:
         matches = self._lists.items(vault, ttl).value.listing.matching(path.item, held)
         if not matches or (matches[0].version is None and matches[0].updated is None):
             return None
-        self._note_found(known)
-        return hash((vault.id, *matches))
+        # A blank item may be a garbled reply, which no list would show to have passed.
+        cached = self._fetcher.peek(("item", vault.id, matches[0].id))
+        is_blank = cached and cached.value and cached.value.is_blank
+        return None if is_blank else hash((vault.id, *matches))
 
     def file(self, item: Item, file: File) -> bytes:
         request = Request(
@@ -150,7 +152,7 @@ class Catalog:
         )
         return self._fetcher.get(request, lambda _: True).value
 
-    def _note_found(self, known: KnownItem) -> None:
+    def note_found(self, known: KnownItem) -> None:
         """Let the next miss of this path, and the next deletion of this Secret, refetch again."""
         self.refetches.forget(known.path)
         if known.held and not known.secret.may_be_deleted:

@@ -137,11 +137,6 @@ class Source:
     def renews_every(self) -> timedelta | None:
         return None
 
-    @property
-    def takes_time(self) -> bool:
-        """Whether making new values can be slow, as a key or a bcrypt hash is."""
-        return not self.is_recoverable or bool(self.recipe and self.recipe.hashes)
-
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedSource(Source):

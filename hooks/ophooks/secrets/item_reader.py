@@ -41,8 +41,10 @@ class ItemReader:
         live: Secret | None,
         now: datetime,
     ) -> None:
-        self.items: Mapping[ItemPath, Item] = {}
+        self._items: Mapping[ItemPath, Item] = {}
         self.refresh_in = 0.0  # Seconds until the rate limit allows a refresh that it has put off.
+        # What `listed` gives, for as long as what this reader has seen of the items is current.
+        self.last_listed: int | None = None
         self._catalog = catalog
         self._request, self._live, self._now = request, live, now
         self._allow_empty = settings.allow_empty_values
@@ -76,12 +78,13 @@ class ItemReader:
     def listed(self) -> int | None:
         """Return a hash that changes with any of the items, or None. It fetches only lists."""
         hashes = tuple(self._each(self._catalog.listed).values())
-        return None if self._refreshed != ANY_TIME or None in hashes else hash(hashes)
+        self.last_listed = None if self._refreshed != ANY_TIME or None in hashes else hash(hashes)
+        return self.last_listed
 
-    def listed_as_read(self) -> int | None:
-        """Return what `listed` gives for as long as the items that were read are current."""
-        hashes = tuple(self.items[path].listed if self.items else None for path in self._known)
-        return None if None in hashes else hash(hashes)
+    def note_unchanged(self) -> None:
+        """Tell the catalog that each item is where it was, though none has been fetched."""
+        for known in self._known.values():
+            self._catalog.note_found(known)
 
     def values(self) -> ResolvedData:
         """Return the keys that the request makes of its items."""
@@ -185,8 +188,10 @@ class ItemReader:
         items = self._each(lambda known: self._get(known, not_before))
         for path, item in items.items():
             self._check_vault(path, item.ref)
+        hashes = tuple(item.listed for item in items.values())
+        self.last_listed = None if None in hashes else hash(hashes)
         values = ItemValues(items, self._catalog.file, allow_empty=self._allow_empty)
-        self.items = values.items
+        self._items = values.items
         return values
 
     def _item_since(self, path: ItemPath, written: ItemVersion | None, since: float) -> Item:
@@ -206,7 +211,7 @@ class ItemReader:
             self._catalog.refreshes.finish(self._secret, self._request.parent.annotations[REFRESH])
 
     def _list_version(self, path: ItemPath) -> ListVersion | None:
-        version = self.items[path].list_version if path in self.items else None
+        version = self._items[path].list_version if path in self._items else None
         if version and version.left_vault and not self._allows(version.left_vault):
             # The Secret had the ID already. A denied vault must look like one that is gone.
             return version._replace(left_version=None)

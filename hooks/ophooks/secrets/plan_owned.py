@@ -47,12 +47,15 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
     return _finished(plan, observed)
 
 
-def readable(_request: SecretRequest, observed: Observed) -> tuple[Secret | None, Secret | None]:
+def readable(request: SecretRequest, observed: Observed) -> tuple[Secret | None, Secret | None]:
     """Return the live Secret and the previous one, with the values that the parent may keep."""
-    previous = observed.previous
+    live, previous = observed.live, observed.previous
+    if live is None and request.source.is_recoverable:
+        # Metacontroller's copy of a deleted Secret tells which versions must not be undercut.
+        live = observed.children.get(request.target.name)
     if isinstance(previous, MergedSecret):
         previous = records.with_own_keys(previous)
-    return observed.live, previous
+    return live, previous
 
 
 def with_values(request: SecretRequest, values: ResolvedData | Problem, observed: Observed) -> Plan:

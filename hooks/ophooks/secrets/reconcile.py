@@ -71,9 +71,8 @@ def requested(
             plan = planner.with_values(request, resolved.values, observed)
 
         # Metacontroller's apply has no precondition, so it must follow a read closely.
-        may_be_slow = request.source.takes_time and not plan.is_written
-        has_waited = may_be_slow or context.catalog.times_waited() > times_waited
-        if has_waited and is_owned and plan.desired and not plan.patch:
+        has_waited = context.catalog.times_waited() > times_waited
+        if is_owned and plan.desired and (has_waited or _may_have_been_slow(request, plan)):
             observe.check_unchanged(context, observed, target.name)
         return _apply_requested(context, request, observed, resolved, plan)
     except (AskAgain, ClusterError):
@@ -109,7 +108,7 @@ def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
     The patch has the observed resourceVersion as its precondition. So a Namespace that is read
     after the Secret is still the Secret's when the patch succeeds, and its UID is not stale.
     """
-    plan = _transfer(context, observed, plan) or plan
+    plan = _after_offer(context, observed, plan)
     if plan.exposes_data:
         _warn_of_exposed_data()
     if not (plan.live and plan.needs_namespace):
@@ -164,10 +163,18 @@ def _cannot_write(context: Context, request: SecretRequest, observed: Observed) 
     return context.singleton(Reverts).in_backoff(request, observed)
 
 
+def _may_have_been_slow(request: SecretRequest, plan: Plan) -> bool:
+    """Whether the values may have taken a bcrypt hash or a new key."""
+    recipe, is_generated = request.source.recipe, not request.source.is_recoverable
+    return bool(recipe and recipe.hashes) or (is_generated and not plan.is_written)
+
+
 def _apply_requested(
     context: Context, request: SecretRequest, observed: Observed, resolved: Resolved, plan: Plan
 ) -> Plan:
     """Apply a plan, unless another controller keeps undoing its write, or the spec has changed."""
+    # The offer comes first. A cached failure would keep it from being made again.
+    plan = _after_offer(context, observed, plan)
     if resolved.cached:
         plan = replace(plan, notes=resolved.cached.notes)
     else:
@@ -185,19 +192,19 @@ def _apply_requested(
     return replace(plan, refresh_in=resolved.refresh_in) if resolved.refresh_in else plan
 
 
-def _transfer(context: Context, observed: Observed, plan: Plan) -> Plan | None:
-    """Return the plan that gives an offered Secret to other workloads, if any takes it."""
-    if not (plan.offer and (live := observed.live)):
-        return None
-    results, now = context.singleton(Results), context.clock()
+def _after_offer(context: Context, observed: Observed, plan: Plan) -> Plan:
+    """Return the plan that gives an offered Secret to other workloads, or this one if none asks."""
+    if not ((offer := plan.offer) and (live := observed.live)):
+        return plan
+    results, now, plan = context.singleton(Results), context.clock(), replace(plan, offer=None)
     inputs, last = resolve.cluster_state(observed), results.get(live.address, now)
     # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
     if last and last.inputs == inputs and plan.action is Action.RETAIN:
-        return None
+        return plan
     peers = observe.peers(context, observed, live)
     observe.check_unchanged(context, observed, live.name)
     results.put(live.address, Result(inputs, until=now + NO_PEER_SECONDS))
-    return plan_owned.transfer(observed, live, plan.offer, peers)
+    return plan_owned.transfer(observed, live, offer, peers) or plan
 
 
 def _send(context: Context, observed: Observed, plan: Plan) -> Plan:

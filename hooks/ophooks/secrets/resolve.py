@@ -12,6 +12,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -68,8 +69,7 @@ class Results:
                 self._results.pop(key, None)
 
 
-@dataclass
-class Resolved:
+class Resolved(NamedTuple):
     values: ResolvedData | Problem
     listed: int | None = None  # What the lists showed of the items, if that is known.
     cached: Result | None = None  # Set if a failure was taken from the cache.
@@ -84,33 +84,36 @@ def values(
     generate: Generate | None = None,
 ) -> Resolved:
     """Return the request's values, or why there are none. `source` has the values in use."""
-    results, resolved = context.singleton(Results), Resolved(ResolvedData({}))
-    last = results.get(_key(request), context.clock())
+    results = context.singleton(Results)
+    reader: ItemReader | None = None
+    cached: Result | None = None
 
     def read() -> ResolvedData:
-        reader = ItemReader(
-            context.catalog, context.settings, context.policy, request, source, context.now()
-        )
-        resolved.refresh_in, resolved.listed = reader.refresh_in, reader.listed() if last else None
-        if last and last.listed is not None and last.listed == resolved.listed:
+        nonlocal reader, cached
+        catalog, settings, now = context.catalog, context.settings, context.now()
+        reader = ItemReader(catalog, settings, context.policy, request, source, now)
+        last = results.get(_key(request), context.clock())
+        # A deleted Secret has its lists fetched past the cache, so they are not asked for here.
+        listed = reader.listed() if last and (last.failure or source) else None
+        if last and listed is not None and listed == last.listed:
             if last.failure and last.inputs == cluster_state(observed):
-                resolved.cached = last
+                cached = last
                 raise Problem(*last.failure)
             if source and (held := _held_values(request, source, last, reader)):
+                reader.note_unchanged()
                 return reader.with_origins(held)
-        try:
-            made = generate(context, request, source, reader) if generate else reader.values()
-        finally:
-            if reader.items or not request.source.paths:
-                resolved.listed = reader.listed_as_read()
-        if not generate:
-            inputs = _digest(request, made.items, made.data)
-            result = Result(inputs, resolved.listed, notes=made.notes, ignored=made.ignored)
-            results.put(_key(request), result)
+        if generate:
+            return reader.with_origins(generate(context, request, source, reader))
+        made = reader.values()
+        inputs = _digest(request, made.items, made.data)
+        result = Result(inputs, reader.last_listed, notes=made.notes, ignored=made.ignored)
+        results.put(_key(request), result)
         return reader.with_origins(made)
 
-    resolved.values = or_problem(read, request)
-    return resolved
+    outcome = or_problem(read, request)
+    if reader is None:
+        return Resolved(outcome)
+    return Resolved(outcome, reader.last_listed, cached, reader.refresh_in)
 
 
 def or_problem(read: Callable[[], ResolvedData], request: SecretRequest) -> ResolvedData | Problem:

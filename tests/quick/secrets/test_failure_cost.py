@@ -71,6 +71,50 @@ def test_a_reply_that_has_lost_its_fields_is_not_remembered(hooks):
     assert hooks.settle().outcome == ("True", "Synced")
 
 
+def test_a_stored_generator_recovers_from_a_reply_that_had_lost_its_fields(hooks):
+    item_id = hooks.store("App", {"password": "1"})
+    garbled = json.dumps(hooks.account.items[item_id] | {"fields": []}).encode()
+    hooks.connect.misbehave(Fault(garbled, "item"))
+    spec = {"fields": [{"fieldName": "password"}], "store": {"itemPath": PAIR[ITEM_PATH]}}
+    parent = Parent(hooks, spec, "StringSecret")
+    assert retried(hooks, parent.sync, 5)[-1].outcome[1] == "WritesDisabled"
+    hooks.connect.behave()
+    hooks.age_caches()
+    assert parent.settle().data == {"password": "1"}
+
+
+def test_an_item_that_is_listed_and_not_served_gets_one_refetch_of_the_lists(hooks):
+    hooks.account.edit(hooks.synced(), {"key": "two"})
+    hooks.connect.misbehave(Fault(404, "item"))
+    hooks.clock.advance(11)
+    hooks.connect.requests.clear()
+    for _ in range(120):
+        assert hooks.settle().outcome[1] == "ItemNotFound"
+        hooks.clock.advance(0.5)
+    assert hooks.connect.count("items") == 3
+
+
+def test_a_deleted_secret_costs_each_list_once(hooks):
+    hooks.synced()
+    hooks.age_caches()
+    hooks.delete_secret()
+    hooks.connect.requests.clear()
+    assert hooks.sync().data == {"key": "one"}
+    assert (hooks.connect.count("vaults"), hooks.connect.count("items")) == (1, 1)
+
+
+def test_a_failure_is_cached_where_an_id_and_a_shared_title_name_one_item(hooks, monkeypatch):
+    made = counted(monkeypatch, randomness, "_private_key")
+    first, _ = (hooks.store("App", {"a": "1"}) for _ in range(2))
+    templates = {
+        "both": f"{{{{ op://Prod/App/a }}}}{{{{ op://Prod/{first}/a }}}}",
+        "fails": "{{ ssh-privatekey | base64decode }}",
+    }
+    parent = Parent(hooks, {"algorithm": "ed25519", "templates": templates}, "SSHKeyPair")
+    assert {answer.outcome[1] for answer in retried(hooks, parent.sync)} == {"InvalidValue"}
+    assert len(made) == 1
+
+
 def test_a_template_that_fails_does_not_cost_a_key_at_each_retry(hooks, monkeypatch):
     made = counted(monkeypatch, randomness, "_private_key")
     spec = {"length": "2048", "templates": {"a": "{{ ssh-privatekey | base64decode }}"}}

@@ -3,7 +3,12 @@
 import pytest
 
 from ophooks.base import formats
+from ophooks.base.backoff import TokenBucket
+from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
+from ophooks.kube.cluster import ClusterError
+from ophooks.kube.objects import Resource
 from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.templates import filters
 from tests.quick.helpers.custom_resources import Parent
 from tests.support.api import data, encode
 
@@ -67,3 +72,55 @@ def test_a_steady_sync_parses_the_record_and_the_status_once(hooks, monkeypatch)
     monkeypatch.setattr(formats, "valid_fields", lambda *given: statuses.append(1) or parse(*given))
     assert hooks.sync().outcome == ("True", "Synced")
     assert (len([text for text in texts if text]), len(statuses)) == (1, 1)
+
+
+def test_a_secret_that_is_replaced_during_a_bcrypt_hash_is_not_overwritten(hooks, monkeypatch):
+    spec = {"fields": [{"fieldName": "password"}], "templates": {"h": "{{ password | bcrypt }}"}}
+    parent, real = Parent(hooks, spec, "StringSecret"), filters.bcrypt_hash
+    parent.settle()
+
+    def overtaken(*arguments):
+        hooks.delete_secret()
+        hooks.put_secret({"password": "theirs"}, metadata={"uid": "theirs"})
+        return real(*arguments)
+
+    monkeypatch.setattr(filters, "bcrypt_hash", overtaken)
+    assert hooks.metacontroller.sync(parent.raw).status_code == 429
+    assert data(hooks.secret()) == {"password": "theirs"}
+
+
+def asking(hooks, name, secret="app", title="App"):
+    return hooks.put_deployment(name, {ITEM_PATH: f"vaults/Prod/items/{title}", ITEM_NAME: secret})
+
+
+def test_a_deleted_child_that_the_request_still_has_is_not_made_from_an_older_version(hooks):
+    engine, item_id, behind = hooks.metacontroller, hooks.store("App", {"key": "one"}), hooks.client
+    for number in range(TokenBucket.BURST + 1):  # They use up the refetches for deleted Secrets.
+        engine.sync(asking(hooks, f"other-{number}", f"other-{number}"))
+    engine.sync(asking(hooks, "web"))
+    engine.sync(hooks.deployment())
+    hooks.account.edit(item_id, {"key": "two"})
+    hooks.restart()
+    engine.sync(hooks.deployment())
+    request = engine.request(hooks.deployment())
+    hooks.delete_secret()
+    hooks.client = behind
+    engine.carry_out(request, engine.send(request))
+    assert data(hooks.secret()) == {"key": "two"}
+
+
+def test_a_transfer_whose_search_failed_is_tried_again(hooks, monkeypatch):
+    def fail(_address):
+        raise ClusterError("The Kubernetes API does not answer.")
+
+    engine = hooks.metacontroller
+    hooks.store("App", {"key": "one"})
+    hooks.store("Other", {"key": "other"})
+    for name in ("web", "peer"):
+        engine.sync(asking(hooks, name))
+    hooks.edit_secret(immutable=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(hooks.cluster, "list", fail)
+        assert engine.sync(asking(hooks, "web", title="Other")).status_code == 503
+    assert engine.sync(hooks.deployment()).status_code == 429
+    assert Resource(hooks.secret()).controller["name"] == "peer"

@@ -49,7 +49,7 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
     parsed = _parse(kind, context, observed)
     request = None if isinstance(parsed, Problem) else parsed
 
-    previous, backoff = _readopt_previous(context, observed, request)
+    previous, readopted = _readopt_previous(context, observed, request)
     if isinstance(parsed, Problem):
         plan = Plan(problem=parsed, live=previous)
     else:
@@ -72,7 +72,7 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
     is_left_to_others = plan.paused is Updates.ONCE and not plan.live
     if request and (is_left_to_others or not is_owner):  # No child tells of its Secret's deletion.
         at_most = min(at_most, context.retries.poll(parent.uid))
-    wait = reconcile.next_sync(context, parent, [plan, Plan(backoff=backoff)], at_most)
+    wait = reconcile.next_sync(context, parent, [plan, *readopted], at_most)
     if plan.desired and not is_seen:
         wait = min(wait, context.retries.until_seen(parent.uid))
     return {
@@ -95,18 +95,14 @@ def _parse(kind: Kind, context: Context, observed: Observed) -> SecretRequest | 
 
 def _readopt_previous(
     context: Context, observed: Observed, request: SecretRequest | None
-) -> tuple[Secret | None, float]:
-    """Give the Secrets of earlier names a lost owner or label back.
-
-    Return the newest of them, and how long the next sync should back off.
-    """
-    secrets, backoff = [], 0.0
+) -> tuple[Secret | None, list[Plan]]:
+    """Give the Secrets of earlier names a lost owner or label back. Return the newest too."""
+    secrets, plans = [], []
     for secret in observe.previous_secrets(context, observed, request):
         plan = plan_owned.renamed(observed, secret)
-        plan = reconcile.apply(context, replace(observed, live=secret), plan)
-        secrets.append(plan.live or secret)
-        backoff = max(backoff, plan.backoff)
-    return observe.newest(observed.parent, secrets), backoff
+        plans.append(reconcile.apply(context, replace(observed, live=secret), plan))
+        secrets.append(plans[-1].live or secret)
+    return observe.newest(observed.parent, secrets), plans
 
 
 def _is_in_place(plan: Plan) -> bool:
