@@ -25,23 +25,27 @@ class Place(Flag):
     NAMESPACE = auto()
     CERTIFICATE = auto()  # One of cert-manager's kinds.
     BUILT_IN = auto()  # Any other kind of Kubernetes or Flux.
-    UNKNOWN = auto()  # It states no type, or its operator may pass annotations on to its pods.
+    NO_KIND = auto()
+    UNKNOWN = auto()  # Its operator may pass annotations on to its pods.
 
     WORKLOAD = RESTARTABLE | JOB
     SECRET = WRITTEN_SECRET | OTHER_SECRET
 
 
 _UNREAD = "Nothing reads {key} on this {kind}."
+_NO_KIND = "Nothing reads {key} on an object with no kind. Add the kind."
 # The warning for each place where an annotation is surely a mistake. ITEM_PATH stands for
 # ITEM_NAME too, and for both with a suffix.
 MISPLACED = {
     ITEM_PATH: {
+        Place.NO_KIND: _NO_KIND,
         Place.CUSTOM_RESOURCE: f"{_UNREAD} Name the item and the Secret in its spec.",
         Place.NAMESPACE | Place.CONFIG_MAP | Place.BUILT_IN: (
             f"{_UNREAD} Put it on a workload or a Secret, or write a OnePasswordItem."
         ),
     },
     AUTO_RESTART: {
+        Place.NO_KIND: _NO_KIND,
         Place.JOB: (
             f"{_UNREAD} Its pods are never restarted, and each new one reads the current values. "
             "Remove it."
@@ -89,14 +93,14 @@ def place_of(manifest: Node) -> Place:
         return Place.RESTARTABLE if workload.restarts else Place.JOB
     if version.startswith("cert-manager.io/"):
         return Place.CERTIFICATE
-    is_third_party = "." in group and not group.endswith((".k8s.io", ".fluxcd.io"))
-    if is_third_party or version == "None" or not kind:
+    if version == "None" or ("." in group and not group.endswith((".k8s.io", ".fluxcd.io"))):
         return Place.UNKNOWN
     if kind == "Secret":
         ours = (ITEM_PATH, "ophooks/", MITTWALD)
         is_written = any(key.startswith(ours) for key in manifest.annotations())
         return Place.WRITTEN_SECRET if is_written else Place.OTHER_SECRET
-    return {"Namespace": Place.NAMESPACE, "ConfigMap": Place.CONFIG_MAP}.get(kind, Place.BUILT_IN)
+    by_kind = {"Namespace": Place.NAMESPACE, "ConfigMap": Place.CONFIG_MAP, "": Place.NO_KIND}
+    return by_kind.get(kind, Place.BUILT_IN)
 
 
 def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:

@@ -23,6 +23,7 @@ OBJECTS = {
     Place.NAMESPACE: ("v1", "Namespace", {}),
     Place.CERTIFICATE: ("cert-manager.io/v1", "Certificate", {}),
     Place.BUILT_IN: ("networking.k8s.io/v1", "Ingress", {}),
+    Place.NO_KIND: ("v1", None, {}),
     Place.UNKNOWN: ("example.com/v1", "Database", {}),
 }
 OURS = Place.CUSTOM_RESOURCE
@@ -86,6 +87,8 @@ def test_a_key_that_nothing_reads_is_reported(key):
 
 
 @pytest.mark.parametrize("kind", [{}, {"kind": None}, {"kind": ""}])
-def test_an_annotation_is_not_called_misplaced_on_an_object_of_no_kind(kind):
+def test_the_warning_on_an_object_with_no_kind_asks_for_one(kind):
     untyped = {"apiVersion": "apps/v1", "metadata": {"name": "app", "annotations": PATH}}
-    assert findings("-", stdin=yaml.safe_dump(untyped | kind)) == []
+    (finding,) = findings("-", stdin=yaml.safe_dump(untyped | kind))
+    assert finding["level"] == "warning"
+    assert finding["message"].endswith("item-path on an object with no kind. Add the kind.")
