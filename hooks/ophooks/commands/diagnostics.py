@@ -140,14 +140,9 @@ class Reporter:
 
     def _diagnostics(self) -> Iterator[tuple[FileReport, Diagnostic]]:
         for file in (*self.policies, *self.files):
-            for diagnostic in sorted(
-                dict.fromkeys(file.diagnostics), key=lambda diagnostic: diagnostic.line or 0
-            ):
-                message, manifest = (
-                    self.restore(diagnostic.message),
-                    self.restore(diagnostic.manifest),
-                )
-                yield file, replace(diagnostic, message=message, manifest=manifest)
+            for entry in sorted(dict.fromkeys(file.diagnostics), key=lambda entry: entry.line or 0):
+                message, manifest = self.restore(entry.message), self.restore(entry.manifest)
+                yield file, replace(entry, message=message, manifest=manifest)
 
 
 def _counted(number: int, noun: str) -> str:

@@ -46,11 +46,6 @@ class ShortNames:
     keys: frozenset[str] = frozenset()  # A generator's own, which win.
     are_exact: bool = False
 
-    def items_for(self, name: str) -> tuple[Selection, ...]:
-        if name in self.keys:
-            return ()
-        return tuple(item for item in self.items if name.startswith(item.prefix))
-
 
 def is_full(text: str) -> bool:
     return text[: len(SCHEME)].lower() == SCHEME
@@ -83,7 +78,9 @@ def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Referenc
         )
     section = parts[0] if len(parts) == 2 else None
     if names and not is_full(text):
-        return Reference(None, section, parts[-1], as_openssh, names.items_for(address))
+        items = () if address in names.keys else names.items
+        among = tuple(item for item in items if address.startswith(item.prefix))
+        return Reference(None, section, parts[-1], as_openssh, among)
     is_exact = bool(names and names.are_exact)
     return Reference(path, section, parts[-1], as_openssh, is_exact=is_exact)
 

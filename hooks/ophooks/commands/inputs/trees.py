@@ -223,9 +223,8 @@ class Builder:
                 for key in merged.keys() & stated.keys():
                     message = f'A later "<<" replaces {quoted(key)}. Put the "<<" first.'
                     warning = Diagnostic(stated[key], message, Level.WARNING)
-                    merged[key] = replace(
-                        merged[key], diagnostics=(*merged[key].diagnostics, warning)
-                    )
+                    child = merged[key]
+                    merged[key] = replace(child, diagnostics=(*child.diagnostics, warning))
                 children |= merged
                 continue
             key = _key(key_node)
@@ -233,18 +232,16 @@ class Builder:
                 # As in {password:text}, where a message that named the key would show the value.
                 message = "A key has a colon and no value. Put a space after the colon."
                 raise DiagnosticError(line, message)
-            diagnostics = [*key_node.diagnostics, *node.diagnostics]
+            faults = [*key_node.diagnostics, *node.diagnostics]
             if is_plain and key != event.value:
                 message = f"YAML reads the key {event.value[:60]} as {quoted(key)}."
-                diagnostics.append(Diagnostic(line, f"{message} Put it in quotes.", Level.WARNING))
+                faults.append(Diagnostic(line, f"{message} Put it in quotes.", Level.WARNING))
             if key in stated:
                 message = f"{quoted(key)} replaces the same key of line {stated[key]}. Remove one."
-                diagnostics.append(Diagnostic(line, message, Level.WARNING))
+                faults.append(Diagnostic(line, message, Level.WARNING))
             stated[key] = line
             size = node.size + key_node.size
-            children[key] = Node(
-                node.value, line, node.children, tuple(diagnostics), size, node.height
-            )
+            children[key] = Node(node.value, line, node.children, tuple(faults), size, node.height)
         return children
 
 

@@ -215,8 +215,10 @@ def _located_faults(request: SecretRequest, vault: VaultAccess, manifest: Node) 
                 can_render = False
                 yield line, problem
         try:
-            if can_render:
-                (renderer.define if name == "vars" else renderer.render)(key, template)
+            if can_render and name == "vars":
+                renderer.define(key, template)
+            elif can_render:
+                renderer.render(key, template)
         except Problem as problem:
             yield line, problem
 

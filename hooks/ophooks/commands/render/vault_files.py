@@ -280,7 +280,5 @@ def load(path: Path) -> SampleVault | Snapshot:
 
 
 def _refused(path: Path, diagnostics: list[Diagnostic]) -> CannotRun:
-    lines = (
-        replace(diagnostic, level=Level.ERROR).as_text(str(path)) for diagnostic in diagnostics
-    )
+    lines = (replace(fault, level=Level.ERROR).as_text(str(path)) for fault in diagnostics)
     return CannotRun("\n".join(["The vault file cannot be used.", *lines]))

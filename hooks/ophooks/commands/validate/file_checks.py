@@ -3,7 +3,7 @@
 Only the manifests of one file or stream are sure to meet in one cluster.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from ophooks.base import metadata_keys
@@ -167,6 +167,7 @@ def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
     secrets = {_secret_address(node): _switch(node) for node in manifests if _writes_secret(node)}
     for manifest in manifests:
         yield manifest, list(_check_restart_keys(manifest))
+        problems: Iterable[Problem] = ()
         if workloads.kind_of(manifest.typed):
             workload = Workload(_outline(manifest))
             namespace = namespaces.get(workload.namespace, {})
@@ -174,8 +175,6 @@ def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
             problems = reloader.problems(workload)
         elif manifest.is_core("Secret", "ConfigMap"):
             problems = reloader.source_problems(Resource(_outline(manifest)))
-        else:
-            continue
         yield manifest, [manifest.at(*fault.where).warning(fault.message) for fault in problems]
 
 

@@ -166,9 +166,8 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
         for name in ("annotations", "labels"):
             entries = annotations.operator_entries(manifest.at(*holder, "metadata", name))
             is_ours |= bool(entries)
-            diagnostics += (
-                diagnostic for entry in entries.values() for diagnostic in entry.diagnostics
-            )
+            for entry in entries.values():
+                diagnostics += entry.diagnostics
         diagnostics += _check_annotations(manifest, holder)
     if not is_ours:
         return ParsedManifest(diagnostics=diagnostics) if diagnostics else None
@@ -180,9 +179,8 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
         if workloads.kind_of(raw):
             parsed = workload_spec.parse(Workload(raw))
             requests += parsed.requests.values()
-            diagnostics += (
-                error for fault in parsed.problems for error in _errors(manifest, fault)
-            )
+            for fault in parsed.problems:
+                diagnostics += _errors(manifest, fault)
         elif manifest.is_core("Secret"):
             requests += _parse_secret(Secret(raw))
             diagnostics += _mittwald_warnings(manifest, Secret(raw))

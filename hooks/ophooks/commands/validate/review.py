@@ -50,7 +50,7 @@ class Review:
 
     def add(self, manifest: Node, diagnostics: Iterable[Diagnostic]) -> None:
         self.report.diagnostics += (
-            replace(diagnostic, manifest=manifest.title) for diagnostic in diagnostics
+            replace(entry, manifest=manifest.title) for entry in diagnostics
         )
 
 
