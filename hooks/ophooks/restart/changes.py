@@ -67,7 +67,6 @@ class Comparer:
     defaults: RestartDefaults
     keyring: Keyring
     now: datetime
-    may_restart: bool  # If false, the plan will not be applied, and needs no `unfilled_seal`.
 
     def compare(self, followed: Followed, source: SecretOrConfigMap | None) -> Comparison:
         """Compare a source with its entry in the baseline. None stands for an absent source."""
@@ -88,9 +87,8 @@ class Comparer:
         if not following.is_switched_on(self.workload, secret, self.defaults):
             return Comparison(followed)
         if comparison.seal is not None and self._is_remade_without_values(secret):
-            if self.may_restart:
-                seal = self.keyring.seal(self._subject(followed), _data_read(followed, secret))
-                comparison = replace(comparison, unfilled_seal=seal)
+            seal = self.keyring.seal(self._subject(followed), _data_read(followed, secret))
+            comparison = replace(comparison, unfilled_seal=seal)
         elif records.is_as_written(secret, self.keyring):
             comparison = self._compare_data(followed, secret)
         warning = following.overridden(

@@ -5,7 +5,7 @@ would not do: Metacontroller would keep its cached rules, and replicas could dis
 """
 
 import threading
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Set
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import groupby
@@ -73,7 +73,7 @@ def sync(context: Context, body: Any, with_reloader: bool = False) -> Json:
 def _restart(
     context: Context,
     workload: Workload,
-    request: DecoratorRequest,
+    call: DecoratorRequest,
     asked: Collection[str],
     with_reloader: bool,
 ) -> float | None:
@@ -84,7 +84,7 @@ def _restart(
         return None
     by_reloader = reloader.followed(workload) if with_reloader else []
     followed = [*following.by_switch(workload, asked), *by_reloader]
-    observer = _Observer(context, workload, request, followed)
+    observer = _Observer(context, workload, call, followed)
     if not (by_reloader or observer.copies or BASELINE in workload.annotations):
         return None
     memory, version = context.singleton(_RestartMemory), workload.metadata["resourceVersion"]
@@ -120,11 +120,15 @@ def _observe_and_plan(context: Context, workload: Workload, observer: "_Observer
         return RestartPlan(problems=(too_new,))
     keyring, memory = context.keyring(), context.singleton(_RestartMemory)
     debounce = memory.debounce(workload, context.now())
-    defaults, now = observer.defaults(live=False), context.now()
-    comparisons = observer.compare(Comparer(workload, defaults, keyring, now, may_restart=False))
-    plan = plan_restart.plan(workload, comparisons, defaults.namespace, now, debounce)
-
+    defaults = observer.defaults(live=False)
     read_live, settled = set(observer.unwatched), set[str]()
+
+    def make_plan(pods: RunningPods | None) -> RestartPlan:
+        now = context.now()
+        comparisons = observer.compare(Comparer(workload, defaults, keyring, now), read_live)
+        return plan_restart.plan(workload, comparisons, defaults.namespace, now, debounce, pods)
+
+    plan = make_plan(None)
     while plan.patch or plan.window_notice:
         settled |= plan.settled
         pods = observer.pods(settled) if settled else None
@@ -132,10 +136,7 @@ def _observe_and_plan(context: Context, workload: Workload, observer: "_Observer
             read_live |= plan.depends_on
         if plan.restarts_for:  # A Namespace from before its window would let a restart through.
             defaults = observer.defaults(live=True)
-        now = context.now()
-        comparer = Comparer(workload, defaults, keyring, now, may_restart=True)
-        comparisons = observer.compare(comparer, read_live)
-        plan = plan_restart.plan(workload, comparisons, defaults.namespace, now, debounce, pods)
+        plan = make_plan(pods)
         # Another turn follows only if one of the two sets grows, so the loop ends.
         if plan.settled <= settled and (not plan.patch or plan.depends_on <= read_live):
             break
@@ -170,14 +171,10 @@ class _Observer:
     """Reads what one workload's plan needs, from the request or from the API server."""
 
     def __init__(
-        self,
-        context: Context,
-        workload: Workload,
-        request: DecoratorRequest,
-        all_followed: Sequence[Followed],
+        self, context: Context, workload: Workload, call: DecoratorRequest, sources: list[Followed]
     ) -> None:
-        self._context, self._workload, self._request = context, workload, request
-        self._followed = sorted(all_followed, key=attrgetter("source"))
+        self._context, self._workload, self._call = context, workload, call
+        self._followed = sorted(sources, key=attrgetter("source"))
         # The sources that can restart the workload. Any other counts as absent.
         self.copies: dict[str, SecretOrConfigMap] = {}
         # The sources that the request may lack although they exist. They are always read live.
@@ -185,11 +182,11 @@ class _Observer:
         self.unwatched_exists = False
 
         related: dict[tuple[str, str], SecretOrConfigMap] = {
-            **{(SECRET, copy.address): copy for copy in request.related_secrets},
-            **{(CONFIG_MAP, copy.address): copy for copy in request.related_config_maps},
+            **{(SECRET, copy.address): copy for copy in call.related_secrets},
+            **{(CONFIG_MAP, copy.address): copy for copy in call.related_config_maps},
         }
         read_by_pods = secrets_read_by(workload.pod_spec)
-        for followed in all_followed:
+        for followed in sources:
             copy = related.get((followed.kind, f"{workload.namespace}/{followed.name}"))
             if followed.rule is FollowRule.SWITCH:
                 if followed.name not in read_by_pods:  # The pods read it through the API.
@@ -203,16 +200,12 @@ class _Observer:
             if copy:
                 self.copies[followed.source] = copy
 
-    def compare(self, comparer: Comparer, read_live: Set[str] = frozenset()) -> list[Comparison]:
+    def compare(self, comparer: Comparer, read_live: Set[str]) -> list[Comparison]:
         """Compare each source in turn. What is read live is not kept, since it may be large."""
         comparisons = []
         for name, ways in groupby(self._followed, attrgetter("source")):
             source = self.copies.get(name)
-            if (
-                name in read_live
-                or name in self.unwatched
-                or (source and DATA_DROPPED in source.raw)
-            ):
+            if name in read_live or (source and DATA_DROPPED in source.raw):
                 source = self._read_live(name)
             if source and name in self.unwatched:
                 self.unwatched_exists = True
@@ -221,7 +214,7 @@ class _Observer:
 
     def defaults(self, *, live: bool) -> RestartDefaults:
         name = self._workload.namespace
-        copies = [] if live else self._request.related_namespaces
+        copies = [] if live else self._call.related_namespaces
         namespace = next((copy for copy in copies if copy.name == name), None) or Resource(
             self._context.cluster.get(Address("v1", "Namespace", name=name)) or {}
         )
@@ -229,7 +222,7 @@ class _Observer:
             namespace.annotations,
             self._context.settings.auto_restart,
             times.annotated(namespace, AUTO_RESTART),
-            times.hooks_written(Resource({"metadata": self._request.controller_metadata})),
+            times.hooks_written(Resource({"metadata": self._call.controller_metadata})),
         )
 
     def pods(self, changed: Collection[str]) -> RunningPods | None:
@@ -256,9 +249,7 @@ class _Observer:
     def _read_live(self, source: str) -> SecretOrConfigMap | None:
         kind, name = following.split(source)
         raw = self._context.cluster.get(Address("v1", kind, self._workload.namespace, name))
-        if not raw:
-            return None
-        return Secret(raw) if kind == SECRET else ConfigMap(raw)
+        return (Secret if kind == SECRET else ConfigMap)(raw) if raw else None
 
 
 class _RestartMemory:

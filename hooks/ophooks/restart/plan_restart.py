@@ -1,6 +1,6 @@
 """Decide whether a workload must restart, and when."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -39,16 +39,16 @@ class RunningPods:
 
 @dataclass(frozen=True)
 class RestartPlan:
-    patch: MergePatch | None = None
-    restarts_for: frozenset[str] = frozenset()  # The sources for which the patch restarts the pods.
-    wait: float | None = None  # Until changes have settled, or the window opens.
     is_opted_in: bool = False
     problems: tuple[Problem, ...] = ()
     debounce: Debounce | None = None  # To be given to the next plan for this baseline.
+    patch: MergePatch | None = None
+    restarts_for: Set[str] = frozenset()  # The sources for which the patch restarts the pods.
+    wait: float | None = None  # Until changes have settled, or the window opens.
     window_notice: Problem | None = None  # Says that a restart waits for the window.
     occasion: str = ""  # Identifies that notice for as long as the same restart waits.
-    depends_on: frozenset[str] = frozenset()  # The sources that must be current for the patch.
-    settled: frozenset[str] = frozenset()  # Those with new data, whether or not the pods have it.
+    depends_on: Set[str] = frozenset()  # The sources that must be current for the patch.
+    settled: Set[str] = frozenset()  # Those with new data, whether or not the pods have it.
 
 
 def plan(
@@ -65,38 +65,25 @@ def plan(
     """
     stored = baselines.read(workload)
     # These maps are by the baseline's entries.
-    seals = {
-        compared.followed.entry: compared.seal
-        for compared in comparisons
-        if compared.seal is not None
-    }
-    changes = {
-        compared.followed.entry: compared.change for compared in comparisons if compared.change
-    }
-    sources = {compared.followed.entry: compared.followed.source for compared in comparisons}
+    compared = {comparison.followed.entry: comparison for comparison in comparisons}
+    seals = {entry: each.seal for entry, each in compared.items() if each.seal is not None}
+    changes = {entry: each.change for entry, each in compared.items() if each.change}
+    sources = {entry: each.followed.source for entry, each in compared.items()}
+    differing = {sources[entry] for entry in sources if seals.get(entry) != stored.seals.get(entry)}
 
     window = windows.for_workload(workload, namespace_annotations) if seals else None
     problems = [problem for comparison in comparisons for problem in comparison.problems]
     if window and window.problem:
         problems.append(window.problem)
     wait, debounce = _settle(changes.values(), debounce, now)
-    planned = RestartPlan(
-        is_opted_in=bool(seals),
-        problems=tuple(problems),
-        debounce=debounce,
-        depends_on=frozenset(
-            source
-            for entry, source in sources.items()
-            if seals.get(entry) != stored.seals.get(entry)
-        ),
-    )
+    planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
     if wait > 0:
         # A change from before the baseline is noted now, so that a later edit cannot hide it.
         noted = Baseline({**stored.seals, **_old_seals(changes)}, stored.deferred)
         patch = None if noted == stored else baselines.patch(workload, noted)
         return replace(planned, patch=patch, wait=wait)
 
-    planned = replace(planned, settled=frozenset(sources[entry] for entry in changes))
+    planned = replace(planned, settled={sources[entry] for entry in changes})
     due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
     if not due:
         return replace(planned, patch=baselines.patch(workload, Baseline(seals)))
@@ -117,19 +104,12 @@ def plan(
         )
 
     # The new pods get every source as it is now, also one that seems not to have changed.
-    seals |= {
-        compared.followed.entry: compared.unfilled_seal
-        for compared in comparisons
-        if compared.unfilled_seal
-    }
+    seals |= {entry: each.unfilled_seal for entry, each in compared.items() if each.unfilled_seal}
     if patch := baselines.patch(workload, Baseline(seals)):
         patch["spec"] = _trigger(workload, now)
-    return replace(
-        planned,
-        patch=patch,
-        restarts_for=frozenset(sources[entry] for entry in due),
-        depends_on=planned.depends_on | {sources[entry] for entry in seals},
-    )
+    depends_on = differing | {sources[entry] for entry in seals}
+    restarts_for = {sources[entry] for entry in due}
+    return replace(planned, patch=patch, restarts_for=restarts_for, depends_on=depends_on)
 
 
 def report(workload: Workload, changed: Collection[str]) -> tuple[str, str, str]:
@@ -179,8 +159,7 @@ def _trigger(workload: Workload, now: datetime) -> Json:
     if workload.kind == "Rollout":
         # A change to the template would start a canary, and leave the stable pods as they are.
         return {"restartAt": timestamp(now)}
-    annotations = {LAST_RESTARTED: timestamp(now)}
-    return {"template": {"metadata": {"annotations": annotations}}}
+    return {"template": {"metadata": {"annotations": {LAST_RESTARTED: timestamp(now)}}}}
 
 
 def _settle(

@@ -29,7 +29,7 @@ def deployment(reads):
 def plan(raw, secret, switched_on=True):
     workload, defaults = Workload(raw), following.RestartDefaults({}, switched_on)
     (followed,) = following.by_switch(workload, [])
-    comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), LATER, may_restart=True)
+    comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), LATER)
     comparison = comparer.compare(followed, Secret(secret) if secret else None)
     return plan_restart.plan(workload, [comparison], {}, LATER)
 
