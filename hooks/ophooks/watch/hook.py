@@ -26,7 +26,6 @@ from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
 from ophooks.watch import sweeps
 from ophooks.watch.staleness import CONFIRM_SECONDS, REFUSALS, StalenessCheck
-from ophooks.watch.sweeps import Sweeps
 
 log = logging.getLogger(__name__)
 
@@ -53,17 +52,15 @@ class Watcher:
     """The state of the watch in one replica."""
 
     def __init__(self, context: Context) -> None:
-        settings, catalog, clock = context.settings, context.catalog, context.clock
-        self._policy = context.policy
-        self._rules = self._policy.current()
-        self._watched = catalog.watched
-        self._clock = clock
-        self._staleness = StalenessCheck(context.cluster, catalog, clock, self._policy)
-        self._sweeps = Sweeps(context.cluster, self._staleness, settings.serves, clock)
-        self._item_lists = ItemListTracker(catalog.watched, clock)
+        self._watched, self._clock = context.catalog.watched, context.clock
+        self._policy, self._rules = context.policy, context.policy.current()
+        self._staleness = StalenessCheck(context)
+        self._sweeps = sweeps.Sweeps(context, self._staleness)
+        self._item_lists = ItemListTracker(self._watched, self._clock)
         # Another replica may still write a Secret from its older cache, so a change is swept again:
         # once that replica must have listed the vaults, and once it must have listed the items.
-        self._repeats = (0, 1.5 * settings.watch_interval, 30 + 1.5 * settings.watch_interval)
+        lag = 1.5 * context.settings.watch_interval
+        self._repeats = (0, lag, 30 + lag)
         self._lock = threading.Lock()
         self._vaults: dict[str, Vault] = {}
         self._started_over = self._discovered = self._asked_behind = self._last_good = -math.inf
@@ -139,26 +136,19 @@ class Watcher:
 
     def _follow_items(self, until: float) -> None:
         """Take each vault's list as it arrives, so that a slow one holds up no other."""
-        done: set[str] = set()
-        self._item_lists.begin_call(
-            self._staleness.recent_vaults.by_id, self._staleness.vaults_in_use
-        )
-        self._staleness.refused_vaults &= self._staleness.vaults_in_use
+        staleness, done = self._staleness, set[str]()
+        self._item_lists.begin_call(staleness.recent_vaults.by_id, staleness.vaults_in_use)
+        staleness.refused_vaults &= staleness.vaults_in_use
         # Give the lists a head start, since a long sweep would use up the whole call.
         sweep_from = self._clock() + BUDGET_SECONDS / 2
         while True:
-            wanted = self._staleness.vaults_in_use & self._vaults.keys()
-            vaults = sorted(
-                (self._vaults[vault_id] for vault_id in wanted - done),
-                key=self._item_lists.has_same_version,
-            )
+            wanted = staleness.vaults_in_use & self._vaults.keys()
+            vaults = [self._vaults[vault_id] for vault_id in wanted - done]
+            vaults.sort(key=self._item_lists.has_same_version)
             done |= {vault.id for vault in vaults if self._compare(vault)}
             is_waiting = not wanted <= done
             self._sweeps.run(until, narrow_only=is_waiting and self._clock() < sweep_from)
-            if (
-                self._staleness.vaults_in_use & self._vaults.keys() <= done
-                or self._clock() >= until
-            ):
+            if staleness.vaults_in_use & self._vaults.keys() <= done or self._clock() >= until:
                 break
             time.sleep(_POLL_SECONDS)
 
@@ -278,9 +268,8 @@ def _without_items(last: _LastList) -> _LastList:
     value = last.items.value
     if value.listing is _DROPPED:
         return last
-    return _LastList(
-        replace(last.items, value=replace(value, listing=_DROPPED)), _digest(value.listing)
-    )
+    emptied = replace(last.items, value=replace(value, listing=_DROPPED))
+    return _LastList(emptied, _digest(value.listing))
 
 
 def _digest(listing: Listing) -> int | None:

@@ -5,19 +5,17 @@ reply, and would be written to every Secret, so it waits until later lists confi
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason
-from ophooks.kube.cluster import Cluster
 from ophooks.kube.objects import MergePatch, Resource
 from ophooks.onepassword import lookup
-from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.freshness import KnownItem
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME
-from ophooks.onepassword.policy import PolicyFile
 from ophooks.secrets import nudges, records
+from ophooks.sync.context import Context
 
 # By then the other replicas have listed the vaults again too, so any of them can answer the nudge.
 CONFIRM_SECONDS = 10.0
@@ -36,6 +34,10 @@ class UnconfirmedFailure:
     since: float
     # Each replica reports it once, or a replica whose token works would undo the other's nudges.
     is_reported: bool = False
+
+    def seconds_left(self, now: float) -> float | None:
+        """Return the wait until it can be confirmed, or None once it has been reported."""
+        return None if self.is_reported else max(0, self.since + CONFIRM_SECONDS - now)
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,12 @@ class RecentVaults:
 class StalenessCheck:
     """Compares Secrets with the lists of 1Password, and remembers what needs another look."""
 
-    def __init__(
-        self, cluster: Cluster, catalog: Catalog, clock: Callable[[], float], policy: PolicyFile
-    ) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context, self._catalog, self._clock = context, context.catalog, context.clock
         self.vaults_in_use: set[str] = set()
         self.is_token_refused = False
         self.refused_vaults: set[str] = set()
-        self.recent_vaults = RecentVaults(CONFIRM_SECONDS + catalog.watched.ttl.vaults)
-        self._cluster = cluster
-        self._catalog = catalog
-        self._clock = clock
-        self._policy = policy
+        self.recent_vaults = RecentVaults(CONFIRM_SECONDS + self._catalog.watched.ttl.vaults)
         self._failures: dict[str, UnconfirmedFailure] = {}  # By record ID.
         self._unresolved: dict[str, set[str]] = {}  # Item IDs, by record ID.
         self._swept: set[str] = set()  # The records and vaults that the last full sweep has met.
@@ -124,14 +121,12 @@ class StalenessCheck:
         """Nudge a Secret for a new version, a confirmed failure, or the end of a failure."""
         latest, now = self._latest_versions(held, ANY_TIME), self._clock()
         failure = self._track_failure(secret, held, latest)
-        is_due = bool(
-            failure and not failure.is_reported and now >= failure.since + CONFIRM_SECONDS
-        )
+        is_due = failure is not None and failure.seconds_left(now) == 0
         if is_due or nudges.has_recovered(secret, latest) or _may_be_unlisted(secret, failure):
             # A recovery needs a list that is newer than another replica's first sight of the fault.
-            since = (
-                failure.since + CONFIRM_SECONDS / 2 if failure and is_due else now - CONFIRM_SECONDS
-            )
+            since = now - CONFIRM_SECONDS
+            if failure and is_due:
+                since = failure.since + CONFIRM_SECONDS / 2
             latest = self._latest_versions(held, since)
             earlier, failure = failure, self._track_failure(secret, held, latest)
             is_due &= failure is earlier
@@ -142,9 +137,7 @@ class StalenessCheck:
             failure.is_reported = True
             if all(failure.versions.values()):  # Only a nudge was wrong, and that is gone now.
                 del self._failures[_record_id(secret)]
-        if failure is None or failure.is_reported:
-            return CheckResult(None, is_paced, nudged)
-        return CheckResult(max(0, failure.since + CONFIRM_SECONDS - now), is_paced, nudged)
+        return CheckResult(failure.seconds_left(now) if failure else None, is_paced, nudged)
 
     def _track_failure(
         self, secret: Resource, held: _HeldVersions, latest: _LatestVersions
@@ -195,7 +188,7 @@ class StalenessCheck:
 
         The wait is the same for a denied vault and for one that does not exist.
         """
-        grant = self._policy.grant(namespace)
+        grant = self._context.policy.grant(namespace)
         if grant is None:
             return True
         latest = self._catalog.latest_vaults()
@@ -219,7 +212,7 @@ class StalenessCheck:
         self._unresolved.pop(record_id, None)
 
     def _nudge(self, secret: Resource, patch: MergePatch | None) -> Resource | None:
-        return Resource(self._cluster.patch(secret, patch)) if patch else None
+        return Resource(self._context.cluster.patch(secret, patch)) if patch else None
 
 
 def _may_be_unlisted(secret: Resource, failure: UnconfirmedFailure | None) -> bool:

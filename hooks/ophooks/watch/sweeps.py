@@ -4,15 +4,16 @@ A sweep may outlast a call. It then goes on in the next, after any that are newe
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import AskAgain, Problem
-from ophooks.kube.cluster import Cluster, ClusterError
+from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Resource
 from ophooks.secrets import records
+from ophooks.sync.context import Context
 from ophooks.watch.staleness import StalenessCheck
 
 log = logging.getLogger(__name__)
@@ -61,18 +62,9 @@ def other_vaults_scope(vault_ids: Iterable[str]) -> SweepScope:
 class Sweeps:
     """The sweeps that are scheduled or under way."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        staleness: StalenessCheck,
-        serves: Callable[[str], bool],
-        clock: Callable[[], float],
-    ) -> None:
+    def __init__(self, context: Context, staleness: StalenessCheck) -> None:
         self.is_failing = False  # Whether Secrets could not be listed, when that was last tried.
-        self._cluster = cluster
-        self._staleness = staleness
-        self._serves = serves
-        self._clock = clock
+        self._context, self._clock, self._staleness = context, context.clock, staleness
         self._due: set[tuple[float, SweepScope]] = set()
         self._new: set[SweepScope] = set()  # Due for the first time, and so listed alone.
         self._running: dict[SweepScope, Iterator[Json]] = {}
@@ -116,7 +108,7 @@ class Sweeps:
         ready = {(at, scope) for at, scope in self._due if at <= now and scope not in self._running}
         self._due -= ready
         for _, scope in ready:
-            secrets = self._cluster.secret_metadata(scope.selector, few=scope.is_narrow)
+            secrets = self._context.cluster.secret_metadata(scope.selector, few=scope.is_narrow)
             self._running[scope] = secrets
             if scope == EVERYTHING:
                 self._staleness.begin_full_sweep()
@@ -140,7 +132,7 @@ class Sweeps:
         """Check Secrets until the time is up, and return whether the sweep is done."""
         for raw in self._running[scope]:
             secret = Resource(raw)
-            if self._serves(secret.namespace):
+            if self._context.settings.serves(secret.namespace):
                 for record_id in map(records.id_of, records.views(secret)):
                     secret = self._check(records.view(secret, record_id), scope) or secret
             if self._clock() >= until or scope in self._paused:

@@ -54,9 +54,7 @@ def test_a_refused_nudge_is_retried_once_a_minute_without_the_other_items(
 
 
 def test_a_new_change_does_not_wait_behind_the_repeats_of_others(hooks):
-    context = hooks.context
-    staleness = StalenessCheck(hooks.cluster, context.catalog, hooks.clock, context.policy)
-    sweeps = Sweeps(hooks.cluster, staleness, bool, hooks.clock)
+    sweeps = Sweeps(hooks.context, StalenessCheck(hooks.context))
     for item_id in ("first", "second"):
         sweeps.schedule(items_scope({item_id}), after=3)
     hooks.clock.advance(3)
