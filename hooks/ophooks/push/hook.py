@@ -74,11 +74,8 @@ def _push(context: Context, secret: Secret, push: Push, writer: ItemWriter) -> N
 
 def _save_outcome(context: Context, writer: ItemWriter, problem: Problem | None) -> None:
     """Save the record with the outcome, which is where `ophooks doctor` finds it."""
-    failure, before, now = (
-        problem and WriteFailure.from_problem(problem),
-        writer.saved,
-        context.now(),
-    )
+    failure = WriteFailure.from_problem(problem) if problem else None
+    before, now = writer.saved, context.now()
     if failure != before.problem:
         since = now - before.problem_at if before.problem_at else _BETWEEN_PROBLEMS
         if writer.record == before and timedelta() <= since < _BETWEEN_PROBLEMS:

@@ -17,15 +17,7 @@ from ophooks.base.backoff import Backoff
 from ophooks.base.metadata_keys import WRITE_TAG
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.onepassword import items, keys, receipts
-from ophooks.onepassword.items import (
-    Field,
-    FieldChange,
-    Item,
-    ItemChange,
-    ItemPath,
-    Vault,
-    looks_like_id,
-)
+from ophooks.onepassword.items import Field, FieldChange, Item, ItemChange, ItemPath, Vault
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteFailure, WriteRecord
@@ -274,7 +266,7 @@ def _check_may_write(
 ) -> None:
     """Raise if the settings, the policy, the item or the size of the values forbid the write."""
     item, name = observed.item, observed.name
-    if item is None and looks_like_id(observed.path.item):
+    if item is None and items.looks_like_id(observed.path.item):
         message = f"There is no item {name}. To have one created, write a title for the ID."
         raise Problem(Reason.ITEM_NOT_FOUND, message)
     if denial := task.denial(observed.vault):

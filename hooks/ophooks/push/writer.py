@@ -11,7 +11,6 @@ import math
 import secrets
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from cachetools import TTLCache
@@ -22,23 +21,13 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import REFRESH, TAKEN_AT, WRITTEN
 from ophooks.base.problems import AskAgain, Problem, Reason, quoted
 from ophooks.kube.cluster import Address, ClusterError
-from ophooks.kube.objects import Resource, section
+from ophooks.kube.objects import MergePatch, Resource, only, section
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import ItemPath, Vault
 from ophooks.onepassword.lookup import folded
 from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push import plan_write, write_records
-from ophooks.push.plan_write import (
-    LONG_AGO,
-    DesiredFields,
-    NextStep,
-    ObservedItem,
-    ReadStep,
-    WaitStep,
-    WriteStep,
-    WriteTask,
-    WriteTiming,
-)
+from ophooks.push.plan_write import LONG_AGO, DesiredFields, ObservedItem, ReadStep, WriteTask
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.settings import ServiceAccount, Settings
@@ -52,19 +41,25 @@ _LONGEST_READ_SECONDS = 30
 _MAX_READS = 10_000
 _MAX_DELETED_LEASES = 10
 
+_Complete = Callable[[DesiredFields], DesiredFields]
 
-def write_timing(settings: Settings) -> WriteTiming:
+
+def write_timing(settings: Settings) -> plan_write.WriteTiming:
     # Each try costs a service account about seven requests of its daily quota.
     first = 60 if isinstance(settings.source, ServiceAccount) else 2
-    return WriteTiming(
-        timedelta(seconds=settings.max_read_lag), Backoff(first, longest=128 * first)
-    )
+    lag = timedelta(seconds=settings.max_read_lag)
+    return plan_write.WriteTiming(lag, Backoff(first, longest=128 * first))
 
 
-@dataclass(frozen=True)
 class ItemLease:
-    address: Address
-    live: Resource | None  # None until the first write creates it.
+    """The Lease of an item, which is read from the API server when this object is made."""
+
+    def __init__(self, context: Context, observed: ObservedItem) -> None:
+        digest = hashlib.sha256(f"{observed.vault.id}/{folded(observed.title)}".encode())
+        self._address = _lease_address(context, f"ophooks-item-{digest.hexdigest()[:32]}")
+        self._cluster = context.cluster
+        raw = context.cluster.get(self._address)
+        self.live = Resource(raw) if raw else None  # None until the first write creates it.
 
     @property
     def holder(self) -> SentWrite | None:
@@ -72,6 +67,24 @@ class ItemLease:
         if not (spec.get("holderIdentity") and spec.get("acquireTime")):
             return None
         return SentWrite(spec["holderIdentity"], datetime.fromisoformat(spec["acquireTime"]))
+
+    def take(self, sent: SentWrite) -> None:
+        """Take the Lease, or raise AskAgain if somebody else has since it was read."""
+        spec = {"holderIdentity": sent.id, "acquireTime": sent.at.strftime("%Y-%m-%dT%H:%M:%S.%fZ")}
+        labels: Json = {TAKEN_AT: _hour(sent.at)}
+        if self.live:
+            self._cluster.patch(self.live, {"metadata": {"labels": labels}, "spec": spec})
+            return
+        api_version, kind, namespace, name = self._address
+        metadata = {"name": name, "namespace": namespace, "labels": labels}
+        raw: Json = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+        if not self._cluster.create(raw):
+            raise AskAgain("another write to the item has just begun")
+
+    def release(self, sent: SentWrite) -> None:
+        """Free the Lease of a write that is sure not to arrive."""
+        if self.live and self.holder and self.holder.id == sent.id:
+            self._cluster.patch(self.live, {"metadata": {}, "spec": {"holderIdentity": None}})
 
 
 class ItemWriter:
@@ -101,7 +114,7 @@ class ItemWriter:
         reader: ItemReader,
         values: Mapping[str, bytes],
         compare: Callable[[ObservedItem, WriteRecord], DesiredFields],
-        complete: Callable[[DesiredFields], DesiredFields] = lambda desired: desired,
+        complete: _Complete = lambda desired: desired,
     ) -> ObservedItem:
         """Return the item once it has all that is desired. Until then, raise a Problem.
 
@@ -117,13 +130,13 @@ class ItemWriter:
             timing=write_timing(context.settings),
         )
         read = ReadStep(LONG_AGO)
-        step: NextStep = read
+        step: plan_write.NextStep = read
         while isinstance(step, ReadStep):
             read = ReadStep(max(read.since, step.since), read.fresh or step.fresh)
             observed = self._read(reader, read)
             self._record_send_failure(observed)
             step = self._take_step(task, observed, complete)
-        if isinstance(step, WaitStep):
+        if isinstance(step, plan_write.WaitStep):
             self.wait = (step.until - context.now()).total_seconds()
             raise step.problem
         if isinstance(step, Problem):
@@ -134,9 +147,8 @@ class ItemWriter:
         """Store the record, or raise AskAgain if the object is no longer as the request showed."""
         if self.record != self.saved:
             text = write_records.annotation(self._object, self.record)
-            raw = self._context.cluster.patch(
-                self._object, {"metadata": {"annotations": {WRITTEN: text}}}
-            )
+            patch: MergePatch = {"metadata": {"annotations": {WRITTEN: text}}}
+            raw = self._context.cluster.patch(self._object, patch)
             self._object, self.saved = Resource(raw), self.record
 
     def _read(self, reader: ItemReader, step: ReadStep) -> ObservedItem:
@@ -144,7 +156,8 @@ class ItemWriter:
         subject, now = self._object.uid, self._context.now()
         since = max(step.since, reads.begin(subject, now)) if step.fresh else step.since
         try:
-            not_before = reads.on_cache_clock(since, now)
+            age = math.inf if since == LONG_AGO else (now - since).total_seconds()
+            not_before = self._context.clock() - age  # The cache has the monotonic clock.
             vault, listing, item = reader.for_write(self._path, self.record.known, not_before)
         except Problem:
             self.record = plan_write.without_absence(self.record)
@@ -155,23 +168,21 @@ class ItemWriter:
         return ObservedItem(self._path, vault, listing, item, as_of=since, is_fresh=step.fresh)
 
     def _take_step(
-        self,
-        task: WriteTask,
-        observed: ObservedItem,
-        complete: Callable[[DesiredFields], DesiredFields],
-    ) -> NextStep:
+        self, task: WriteTask, observed: ObservedItem, complete: _Complete
+    ) -> plan_write.NextStep:
         """Return the next step. If that is a write, send it and return the step after it."""
         context, sent = self._context, self.record.sent
         step, self.record = plan_write.next_step(task, observed, self.record, context.now())
         if sent and observed.item and plan_write.shows_write(observed.item, sent):
             message = f"Wrote version {observed.item.ref.version} of {observed.name}."
             context.events.send(self._object, "Normal", "ItemWritten", message, sent.id)
-        if not (isinstance(step, WriteStep) or (isinstance(step, ReadStep) and step.fresh)):
+        if not (
+            isinstance(step, plan_write.WriteStep) or (isinstance(step, ReadStep) and step.fresh)
+        ):
             return step
-        lease = _read_lease(context, observed)
-        busy = lease.holder and plan_write.await_write(
-            lease.holder, observed, task.timing, context.now()
-        )
+        lease = ItemLease(context, observed)
+        holder = lease.holder
+        busy = holder and plan_write.await_write(holder, observed, task.timing, context.now())
         if busy or isinstance(step, ReadStep):
             return busy or step
         self._send(task, observed, complete(step.desired), lease)
@@ -183,18 +194,18 @@ class ItemWriter:
         """Take the Lease, record the write on the object, and only then send it."""
         context = self._context
         context.sender.check_room()
-        seals = {key: seal for key, seal in (desired.seals or {}).items() if key in desired.values}
+        seals = only(desired.seals or {}, desired.values)
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
         attempt = self.record.attempt or WriteAttempt()
         attempt = plan_write.after_try(attempt, task.timing.backoff, sent.at)
-        _take_lease(context, lease, sent)
+        lease.take(sent)
         try:
             self.record = replace(self.record, sent=sent, attempt=attempt)
             self.save()
             if context.now() - sent.at > plan_write.SEND_WITHIN:
                 raise AskAgain("the Kubernetes API is slow")
         except (AskAgain, ClusterError):
-            _release_lease(context, observed, sent)
+            ItemLease(context, observed).release(sent)
             raise
         context.sender.send(sent.id, plan_write.item_change(observed, desired, sent))
         self._record_send_failure(observed)
@@ -209,14 +220,13 @@ class ItemWriter:
                 self.record, problem, may_have_written=may_have_written
             )
             if not may_have_written:
-                _release_lease(self._context, observed, sent)
+                ItemLease(self._context, observed).release(sent)
 
 
 class FreshReads:
     """Remembers when each object began to read its item past the cache."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
         self._lock = threading.Lock()
         self._begun: TTLCache[str, datetime] = TTLCache(_MAX_READS, _LONGEST_READ_SECONDS, clock)
 
@@ -229,38 +239,6 @@ class FreshReads:
         with self._lock:
             self._begun.pop(subject, None)
 
-    def on_cache_clock(self, moment: datetime, now: datetime) -> float:
-        """Return a time of day as a time on the clock of the cache."""
-        return -math.inf if moment == LONG_AGO else self._clock() - (now - moment).total_seconds()
-
-
-def _read_lease(context: Context, observed: ObservedItem) -> ItemLease:
-    digest = hashlib.sha256(f"{observed.vault.id}/{folded(observed.title)}".encode()).hexdigest()
-    address = _lease_address(context, f"ophooks-item-{digest[:32]}")
-    raw = context.cluster.get(address)
-    return ItemLease(address, Resource(raw) if raw else None)
-
-
-def _take_lease(context: Context, lease: ItemLease, sent: SentWrite) -> None:
-    """Take the Lease, or raise AskAgain if somebody else has since it was read."""
-    spec = {"holderIdentity": sent.id, "acquireTime": sent.at.strftime("%Y-%m-%dT%H:%M:%S.%fZ")}
-    labels: Json = {TAKEN_AT: _hour(sent.at)}
-    if lease.live:
-        context.cluster.patch(lease.live, {"metadata": {"labels": labels}, "spec": spec})
-        return
-    api_version, kind, namespace, name = lease.address
-    metadata = {"name": name, "namespace": namespace, "labels": labels}
-    raw: Json = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
-    if not context.cluster.create(raw):
-        raise AskAgain("another write to the item has just begun")
-
-
-def _release_lease(context: Context, observed: ObservedItem, sent: SentWrite) -> None:
-    """Free the Lease of a write that is sure not to arrive."""
-    lease = _read_lease(context, observed)
-    if lease.live and lease.holder and lease.holder.id == sent.id:
-        context.cluster.patch(lease.live, {"metadata": {}, "spec": {"holderIdentity": None}})
-
 
 def _delete_unused_leases(context: Context) -> None:
     """Delete a few Leases that nobody has taken for an hour. A failure only leaves them there."""
@@ -268,10 +246,9 @@ def _delete_unused_leases(context: Context) -> None:
     # The next hour is for a replica whose clock is ahead.
     hours = range(-1, 2 + round(2 * lag / timedelta(hours=1)))
     recent = ",".join(_hour(now - timedelta(hours=n)) for n in hours)
+    selector = f"{TAKEN_AT},{TAKEN_AT} notin ({recent})"
     try:
-        unused = context.cluster.labelled(
-            _lease_address(context), f"{TAKEN_AT},{TAKEN_AT} notin ({recent})"
-        )
+        unused = context.cluster.labelled(_lease_address(context), selector)
         for raw in itertools.islice(unused, _MAX_DELETED_LEASES):
             context.cluster.remove(Resource(raw))
     except (AskAgain, ClusterError) as error:
