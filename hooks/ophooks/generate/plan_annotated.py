@@ -1,32 +1,20 @@
 """Decide the values of a Secret with mittwald's annotations: only what it lacks is made."""
 
-from collections.abc import Mapping
-from datetime import datetime
-
 from ophooks.base.problems import Event, Note, Problem, Reason, listed, quoted
-from ophooks.generate import plan_values
+from ophooks.generate.plan_values import ObservedGenerator, events_for_lost
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
 from ophooks.resources import generators, mittwald_annotations
-from ophooks.resources.generators import (
-    AUTH,
-    PASSWORD,
-    PRIVATE_KEY,
-    PUBLIC_KEY,
-    USERNAME,
-    RandomSource,
-)
+from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USERNAME
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.secrets import records
 
 MAX_REMEMBERED = 100  # Values of `regenerate`.
 
 
-def values(
-    source: AnnotatedSource, secret: Secret, randomness: RandomSource, now: datetime
-) -> ResolvedData:
+def values(observed: ObservedGenerator, source: AnnotatedSource, secret: Secret) -> ResolvedData:
     """Return the value of each key that the annotations name."""
-    generator, state = source.generator, records.generation_state(secret) or source.wiped_state
+    generator, state = source.generator, observed.state or source.wiped_state
     present = {key: value for key, value in secret.data.items() if value}
     held = only({**source.wiped, **present}, generator.keys)
     renewed, seen, notes = _renewal(source, state, has_values=bool(held.keys() & generator.rules))
@@ -40,20 +28,19 @@ def values(
                 f"The Secret has {quoted(follower)}, but not the {quoted(key)} that goes with it. "
                 f"Put that back, or remove {quoted(follower)} to get both anew.",
             )
-    data = held | {key: randomness.make(generator.rules[key]) for key in made}
-    try:
-        data |= _derived(source, secret, data, held, randomness)
-    except Problem as problem:
-        # The message names the fields of a manifest, which this Secret does not have.
-        message = problem.message.replace("change spec.revision", "remove it")
-        raise Problem(problem.reason, message.replace("spec.username", "the user")) from None
+    data = held | {key: observed.randomness.make(generator.rules[key]) for key in made}
+    data |= _derived(observed, secret, data, held)
 
     stated = mittwald_annotations.applied_keys(secret)
     placeholders = (key for key in data if not stated.get(key, True) or secret.data.get(key) == b"")
     notes += map(mittwald_annotations.placeholder_warning, sorted(placeholders))
-    at = state.at if state and not renewed else now.replace(microsecond=0)
+    at = state.at if state and not renewed else observed.now.replace(microsecond=0)
     after = GenerationState(at, secret.uid, 0, " ".join(seen), tuple(sorted(generator.rules)))
-    return ResolvedData(data, generated=after, notes=tuple(notes), events=_events(renewed, lost))
+    events = events_for_lost(lost)
+    if renewed:
+        message = f"{listed(sorted(renewed))} was made anew, because regenerate has a new value."
+        events = (Event("Normal", "Renewed", message), *events)
+    return ResolvedData(data, generated=after, notes=tuple(notes), events=events)
 
 
 def wiped_keys(secret: Secret) -> set[str]:
@@ -107,40 +94,21 @@ def _renewal(
 
 
 def _derived(
-    source: AnnotatedSource,
-    secret: Secret,
-    data: Mapping[str, bytes],
-    held: Mapping[str, bytes],
-    randomness: RandomSource,
+    observed: ObservedGenerator, secret: Secret, data: dict[str, bytes], held: dict[str, bytes]
 ) -> dict[str, bytes]:
     """Return the user name, hash or public key, where it is missing or follows a new value."""
-    generator = source.generator
+    generator = observed.generator
     if generator.has_public_key:
         is_kept = PUBLIC_KEY in held and data[PRIVATE_KEY] == held.get(PRIVATE_KEY)
-        return {} if is_kept else {PUBLIC_KEY: plan_values.public_key(data[PRIVATE_KEY])}
+        return {} if is_kept else {PUBLIC_KEY: observed.public_key(data[PRIVATE_KEY])}
     if not generator.auth_key:
         return {}
     is_new = data[PASSWORD] != held.get(PASSWORD)
     user = held.get(USERNAME) or held.get(AUTH, b"").partition(b":")[0]
-    if not user or (
-        is_new and PASSWORD in held and mittwald_annotations.USERNAME in secret.annotations
-    ):
+    names_user = mittwald_annotations.USERNAME in secret.annotations
+    if not user or (is_new and PASSWORD in held and names_user):
         user = generator.given[USERNAME]
     if AUTH in held and not is_new:
         return {USERNAME: user}
     login = {USERNAME: user, PASSWORD: data[PASSWORD]}
-    return {
-        USERNAME: user,
-        AUTH: plan_values.htpasswd_with_login(AUTH, login, held, randomness),
-    }
-
-
-def _events(renewed: set[str], lost: list[str]) -> tuple[Event, ...]:
-    events = []
-    if renewed:
-        message = f"{listed(sorted(renewed))} was made anew, because regenerate has a new value."
-        events.append(Event("Normal", "Renewed", message))
-    if lost:
-        message = f"The Secret did not have {listed(lost)}, so its value is new."
-        events.append(Event("Warning", "ValuesReplaced", message))
-    return tuple(events)
+    return {USERNAME: user, AUTH: observed.htpasswd(login, held)}

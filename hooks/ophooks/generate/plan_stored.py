@@ -4,17 +4,15 @@ New values go to the item first, and the Secret follows the item. So a value tha
 never replaced because a write failed, or because another cluster's write won.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 from msgspec import structs
 
-from ophooks.base.formats import Keyring, Verdict
+from ophooks.base.formats import Verdict
 from ophooks.base.metadata_keys import IGNORE_TAG, PREFER
 from ophooks.base.problems import Event, Problem, Reason, listed
 from ophooks.generate import plan_values
-from ophooks.kube.objects import Secret, only
+from ophooks.kube.objects import only
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Field, Item
 from ophooks.onepassword.receipts import Receipt
@@ -23,31 +21,23 @@ from ophooks.push import plan_write, write_records
 from ophooks.push.plan_write import DesiredFields, ObservedItem, WriteTiming
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import generators, push_spec
-from ophooks.resources.generators import PASSWORD, USERNAME, Generator, RandomSource
-from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import records
+from ophooks.resources.generators import PASSWORD, USERNAME
 
 _MAX_REVISIONS = 50
 
 
 @dataclass(frozen=True)
-class StoredGenerator:
+class StoredGenerator(plan_values.ObservedGenerator):
     """A generator with spec.store, as one sync finds it."""
 
-    request: SecretRequest
-    generator: Generator
-    source: Secret | None  # The live Secret, or the one before a rename.
-    randomness: RandomSource
-    keyring: Keyring
     timing: WriteTiming
-    now: datetime
 
     def compare(self, observed: ObservedItem, record: WriteRecord) -> DesiredFields:
         """Return what the item lacks, or what is due for renewal. Raise if both sides differ."""
         item, rules = observed.item, self.generator.rules
-        held, stored = self._secret_values(), self._item_values(item)
-        receipt, before = self._receipt(item), self._recorded_state()
-        state, cause = self._state(item)
+        held, stored = self.held_values(), self._item_values(item)
+        receipt, before = self._receipt(item), self.state
+        state, cause = self._state_with(item)
         is_linked = bool(item and before and before.item == item.ref.item_id)
         uploads = {key: value for key, value in held.items() if key not in stored}
         if item and (differing := [key for key in held if stored.get(key, held[key]) != held[key]]):
@@ -95,51 +85,42 @@ class StoredGenerator:
         values = {**desired.values, **{key: self.randomness.make(made[key]) for key in made}}
         if self.generator.auth_key:
             (password,) = values.values()
-            receipt = structs.replace(receipt, password_hash=self._password_hash(password))
+            receipt = structs.replace(receipt, password_hash=self._receipt_hash(password))
         fields = tuple(sorted({*receipt.fields, *values}))
         return replace(desired, values=values, receipt=structs.replace(receipt, fields=fields))
 
     def events(self, desired: DesiredFields) -> tuple[Event, ...]:
         """Return the warning for values that neither side has any more."""
-        state, was_made = self._recorded_state(), self.request.reported.generated_at
+        state, was_made = self.state, self.request.reported.generated_at
         lost = [key for key in desired.absent if (key in state.keys if state else was_made)]
         message = (
             f"Neither the Secret nor the item has {listed(lost)}, so a new value is being stored."
         )
         return (Event("Warning", "ValuesReplaced", message),) if lost else ()
 
-    def values(self, item: Item) -> ResolvedData:
+    def values_from(self, item: Item) -> ResolvedData:
         """Return the Secret's data, from an item that has every value."""
-        receipt, before = self._receipt(item), self._recorded_state()
-        state, cause = self._state(item)
+        receipt, before = self._receipt(item), self.state
+        state, cause = self._state_with(item)
         state = structs.replace(state if cause else self._up_to_date(state), item=item.ref.item_id)
         known_hash = receipt.password_hash.encode() if receipt else b""
         stored = self._item_values(item)
         try:
-            made = plan_values.completed(
-                self.request,
-                self.generator,
-                self.source,
-                stored,
-                state,
-                self.randomness,
-                self.keyring,
-                known_hash,
-            )
+            made = self.with_derived(stored, state, known_hash)
         except Problem as problem:
             message = f"With the item's values, the Secret would be invalid. {problem.message}"
             raise Problem(problem.reason, message) from None
-        if before and before.item and before.at != state.at and stored != self._secret_values():
+        if before and before.item and before.at != state.at and stored != self.held_values():
             message = f"{listed(sorted(stored))} was made anew, and is in 1Password."
             return replace(made, events=(Event("Normal", "Renewed", message),))
         return made
 
-    def _state(self, item: Item | None) -> tuple[GenerationState, str | None]:
+    def _state_with(self, item: Item | None) -> tuple[GenerationState, str | None]:
         """Return what the values are known to be for, and why they are due, if they are."""
         parent, generator, receipt = self.request.parent, self.generator, self._receipt(item)
-        state = self._recorded_state()
+        state = self.state
         if state is None:
-            taken_over = self.request.reported.revision_at_takeover if self.source else None
+            taken_over = self.request.reported.revision_at_takeover if self.secret else None
             is_own = receipt and receipt.writer == write_records.writer_of(parent)
             last = receipt.revisions[-1] if receipt and is_own and receipt.revisions else None
             now = self.now.replace(microsecond=0)
@@ -173,17 +154,10 @@ class StoredGenerator:
             revision_digest=generators.revision_after(self.generator, state),
         )
 
-    def _recorded_state(self) -> GenerationState | None:
-        return records.generation_state(self.source) if self.source else None
-
-    def _secret_values(self) -> dict[str, bytes]:
-        return plan_values.held_values(self.request, self.generator, self.source)
-
     def _fields(self, item: Item | None) -> dict[str, Field]:
         """Return each key's field. A person's "Password" counts too, or a second would be made."""
-        fields = {
-            key: field for key, field in plan_write.fields_by_key(item).items() if field.value
-        }
+        by_key = plan_write.fields_by_key(item)
+        fields = {key: field for key, field in by_key.items() if field.value}
         rules, writer = self.generator.rules, write_records.writer_of(self.request.parent)
         taken = {label for label, owner in receipts.owners(item).items() if owner.writer != writer}
         by_folded_key = {
@@ -204,24 +178,20 @@ class StoredGenerator:
 
     def _were_written_by_us(self, keys: list[str]) -> bool:
         """Whether the Secret has these values from us, and not from an edit by hand."""
-        record = records.read(self.source) if self.source else None
-        if not (self.source and record and record.generated):
-            return False
-        ours = only(self.source.data, record.keys)
-        is_edited = self.keyring.check(self.source.address, ours, record.seal) is Verdict.CHANGED
-        return not is_edited and set(keys) <= set(record.generated.keys)
+        is_recorded = self.state is not None and set(keys) <= set(self.state.keys)
+        return is_recorded and self.check_seal() is not Verdict.CHANGED
 
-    def _password_hash(self, password: bytes) -> str:
+    def _receipt_hash(self, password: bytes) -> str:
         """Return the Secret's own hash of a password, or else a new one."""
         if len(password) > generators.MAX_PASSWORD_BYTES:
             return ""
-        data: Mapping[str, bytes] = self.source.data if self.source else {}
+        data = self.secret.data if self.secret else {}
         user = self.generator.given[USERNAME] + b":"
         lines = data.get(self.generator.auth_key or "", b"").splitlines()
         own_line = next((line for line in lines if line.startswith(user)), b"")
         own = plan_values.AUTH_LINE.match(own_line)
         known = own[1] if own and data.get(PASSWORD) == password else b""
-        return plan_values.password_hash(password, known, self.randomness).decode()
+        return self.password_hash(password, known).decode()
 
     @property
     def _spec_digest(self) -> str:

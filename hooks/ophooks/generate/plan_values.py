@@ -5,7 +5,7 @@ The Secret is the only copy of its values, so what it holds stays until it is du
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from msgspec import structs
@@ -17,122 +17,228 @@ from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
 from ophooks.resources import generators
-from ophooks.resources.generators import (
-    AUTH,
-    PASSWORD,
-    PRIVATE_KEY,
-    PUBLIC_KEY,
-    USERNAME,
-    Generator,
-    RandomSource,
-    TextRule,
-)
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USERNAME
+from ophooks.resources.mittwald_annotations import AnnotatedSource
+from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.secrets import records
 
 # Checking a hash of a higher cost would hold a hook for seconds, so it is replaced.
 AUTH_LINE = re.compile(rb"[^:\n]*:(\$2[aby]\$(?:0[4-9]|1[0-2])\$[./A-Za-z0-9]{53})")
 _MAX_CHECKED_LINES = 4
 
-
-def values(
-    request: SecretRequest,
-    generator: Generator,
-    source: Secret | None,
-    randomness: RandomSource,
-    keyring: Keyring,
-    now: datetime,
-) -> ResolvedData:
-    """Return the values, kept or new. `source` is the live Secret, or the one before a rename."""
-    parent, record = request.parent, records.read(source) if source else None
-    state = record.generated if record else None
-    revision_at_takeover = request.reported.revision_at_takeover if source else None
-    cause = generators.why_due(generator, parent, state, revision_at_takeover, now)
-    held = held_values(request, generator, source, is_due=bool(cause))
-    made = [key for key in generator.rules if cause or key not in held]
-    generated = held | {key: randomness.make(generator.rules[key]) for key in made}
-    after = GenerationState(
-        at=state.at if state and not cause else now.replace(microsecond=0),
-        uid=parent.uid,
-        generation=parent.generation,
-        revision_digest=generators.revision_after(generator, state),
-    )
-    literals = _literals(generator, record)
-    return replace(
-        completed(request, generator, source, generated, after, randomness, keyring),
-        events=_events(made, cause, state, literals) if source else _events_if_lost(request, made),
-    )
+_Data = Mapping[str, bytes]
 
 
-def held_values(
-    request: SecretRequest, generator: Generator, source: Secret | None, *, is_due: bool = False
-) -> dict[str, bytes]:
-    """Return the generated values that the Secret has. Raise if they must not be built on."""
-    parent, record = request.parent, records.read(source) if source else None
-    state, held = record.generated if record else None, _held(request, generator, source)
-    if state and state.uid == parent.uid and state.generation > parent.generation:
-        raise Outdated("the Secret is from a newer spec than this request has")
-    if not (state or is_due):
-        _check_take_over(generator, held)
-    literals = _literals(generator, record)
-    return only(held, (key for key in generator.rules if key not in literals))
+@dataclass(frozen=True)
+class ObservedGenerator:
+    """A generator and its Secret, as one sync finds them."""
 
+    request: SecretRequest
+    secret: Secret | None  # The live Secret, or the one before a rename.
+    randomness: generators.RandomSource
+    keyring: Keyring
+    now: datetime
 
-def completed(
-    request: SecretRequest,
-    generator: Generator,
-    source: Secret | None,
-    generated: Mapping[str, bytes],
-    state: GenerationState,
-    randomness: RandomSource,
-    keyring: Keyring,
-    known_hash: bytes = b"",
-) -> ResolvedData:
-    """Return the generated values with all that goes with them, such as a hash or a public key."""
-    held, data = _held(request, generator, source), {**generator.given, **generated}
-    if key := generator.auth_key:
-        is_checked = source is not None and _is_hash_checked(source, key, keyring)
-        data[key] = htpasswd_with_login(key, data, held, randomness, is_checked, known_hash)
-    if generator.has_public_key:
-        data[PUBLIC_KEY] = public_key(data[PRIVATE_KEY], held.get(PUBLIC_KEY, b""))
-    carried = _carried(request, generator, source) if source else {}
-    state = structs.replace(
-        state,
-        keys=tuple(sorted(generator.rules)),
-        auth_key=generator.auth_key or "",
-        carried=tuple(sorted(carried)),
-    )
-    return ResolvedData(carried | data, generated=state, notes=_notes(generator, data))
+    @property
+    def generator(self) -> generators.Generator:
+        assert isinstance(self.request.source, GeneratedSource)
+        return self.request.source.generator
 
+    @property
+    def record(self) -> records.Record | None:
+        return records.read(self.secret) if self.secret else None
 
-def _held(request: SecretRequest, generator: Generator, source: Secret | None) -> dict[str, bytes]:
-    """Return the Secret's values that are not empty."""
-    held = {key: value for key, value in source.data.items() if value} if source else {}
-    if source and generator.auth_key:
-        held[generator.auth_key] = _htpasswd(
-            request, generator.auth_key, held, records.read(source)
+    @property
+    def state(self) -> GenerationState | None:
+        """When and for which spec the Secret's values were generated, if they were."""
+        return self.record.generated if self.record else None
+
+    def values(self) -> ResolvedData:
+        """Return the values, kept or new."""
+        parent, generator, state = self.request.parent, self.generator, self.state
+        taken_over = self.request.reported.revision_at_takeover if self.secret else None
+        cause = generators.why_due(generator, parent, state, taken_over, self.now)
+        held = self.held_values(is_due=bool(cause))
+        made = [key for key in generator.rules if cause or key not in held]
+        generated = held | {key: self.randomness.make(generator.rules[key]) for key in made}
+        at = state.at if state and not cause else self.now.replace(microsecond=0)
+        revision = generators.revision_after(generator, state)
+        after = GenerationState(at, parent.uid, parent.generation, revision)
+        return replace(self.with_derived(generated, after), events=self._events(made, cause))
+
+    def held_values(self, *, is_due: bool = False) -> dict[str, bytes]:
+        """Return the generated values that the Secret has. Raise if they must not be built on."""
+        parent, state = self.request.parent, self.state
+        held, literals = self._held(), self._literals()
+        if state and state.uid == parent.uid and state.generation > parent.generation:
+            raise Outdated("the Secret is from a newer spec than this request has")
+        if not (state or is_due):
+            _check_take_over(self.generator, held)
+        return only(held, (key for key in self.generator.rules if key not in literals))
+
+    def with_derived(
+        self, generated: _Data, state: GenerationState, known_hash: bytes = b""
+    ) -> ResolvedData:
+        """Return the generated values with all that goes with them, such as a public key."""
+        generator, held, carried = self.generator, self._held(), self._carried()
+        data = {**generator.given, **generated}
+        if key := generator.auth_key:
+            # A seal that shows that we made or checked the hash saves 60 ms at each sync.
+            has_same_key = self.state is not None and self.state.auth_key == key
+            is_checked = has_same_key and self.check_seal() is Verdict.SAME
+            data[key] = self.htpasswd(data, held, is_checked, known_hash)
+        if generator.has_public_key:
+            data[PUBLIC_KEY] = self.public_key(data[PRIVATE_KEY], held.get(PUBLIC_KEY, b""))
+        state = structs.replace(
+            state,
+            keys=tuple(sorted(generator.rules)),
+            auth_key=generator.auth_key or "",
+            carried=tuple(sorted(carried)),
         )
-    return held
+        return ResolvedData(carried | data, generated=state, notes=_notes(generator, data))
+
+    def check_seal(self) -> Verdict:
+        """Return whether the Secret still has the values that we wrote."""
+        if not (self.secret and self.record):
+            return Verdict.UNKNOWN
+        ours = only(self.secret.data, self.record.keys)
+        return self.keyring.check(self.secret.address, ours, self.record.seal)
+
+    def htpasswd(
+        self, data: _Data, held: _Data, is_checked: bool = False, known_hash: bytes = b""
+    ) -> bytes:
+        """Return the htpasswd file of `held`, with one line for the user and password of `data`."""
+        auth_key, password = self.generator.auth_key or "", data[PASSWORD]
+        if len(password) > generators.MAX_PASSWORD_BYTES:
+            raise Problem(
+                Reason.INVALID_VALUE,
+                f"The Secret's password is longer than the {generators.MAX_PASSWORD_BYTES} bytes "
+                f"that bcrypt reads. Shorten it, or {self._how_to_renew} to get a new one.",
+            )
+        # The file may have other users. An earlier user's line is ours if it has our password.
+        user, earlier_user = data[USERNAME], held.get(USERNAME)
+        lines = held.get(auth_key, b"").splitlines(keepends=True)
+        named = [(i, line) for i, line in enumerate(lines) if _user(line) in (user, earlier_user)]
+        if earlier_user is None and not named:
+            named = [(i, line) for i, line in enumerate(lines) if AUTH_LINE.match(line)]
+        hashes = {
+            index: match[1]
+            for index, line in named[:_MAX_CHECKED_LINES]
+            if PASSWORD in held and (match := AUTH_LINE.match(line))
+            if (is_checked and _user(line) == earlier_user)
+            or self.randomness.is_hash_of(held[PASSWORD], match[1])
+        }
+        kept_hash = next(iter(hashes.values()), None) if password == held.get(PASSWORD) else None
+        hashed = kept_hash or self.password_hash(password, known_hash)
+        ours = [index for index, line in enumerate(lines) if index in hashes or _user(line) == user]
+        if earlier_user not in (None, user) and set(ours) - hashes.keys():
+            who = "the user" if self._is_annotated else "spec.username"
+            raise Problem(
+                Reason.INVALID_VALUE,
+                f"{quoted(auth_key)} has a line for {who} with another password. Choose another "
+                "user name, or remove that line.",
+            )
+        if not ours:
+            return _joined(b"".join(lines), user + b":" + hashed + b"\n" * bool(lines))
+        first = lines[ours[0]]
+        lines[ours[0]] = user + b":" + hashed + first[len(first.rstrip(b"\r\n")) :]
+        return b"".join(line for index, line in enumerate(lines) if index not in ours[1:])
+
+    def password_hash(self, password: bytes, known: bytes) -> bytes:
+        """Return a known hash if it fits the password, or else a new one."""
+        fits = AUTH_LINE.fullmatch(b":" + known) and self.randomness.is_hash_of(password, known)
+        return known if fits else self.randomness.hash_password(password)
+
+    def public_key(self, private: bytes, held: bytes = b"") -> bytes:
+        """Return the public key. The held one stays if it fits, since it may have a comment."""
+        try:
+            public = ssh_keys.public_key(private)
+        except ssh_keys.Unreadable:
+            raise Problem(
+                Reason.INVALID_VALUE,
+                f"The Secret's {quoted(PRIVATE_KEY)} is not {ssh_keys.READABLE}. Put the key back, "
+                f"or {self._how_to_renew} to get a new one.",
+            ) from None
+        is_same_key = held.split()[:2] == public.split() and len(held.splitlines()) == 1
+        return held if is_same_key else public
+
+    @property
+    def _is_annotated(self) -> bool:
+        """Whether annotations ask for the values, so that a message must not name a spec."""
+        return isinstance(self.request.source, AnnotatedSource)
+
+    @property
+    def _how_to_renew(self) -> str:
+        return "remove it" if self._is_annotated else "change spec.revision"
+
+    def _held(self) -> dict[str, bytes]:
+        """Return the Secret's values that are not empty.
+
+        The htpasswd file also gets the users of the key that it was under before.
+        """
+        data = self.secret.data if self.secret else {}
+        held = {key: value for key, value in data.items() if value}
+        auth_key, record, state = self.generator.auth_key, self.record, self.state
+        if not auth_key:
+            return held
+        earlier = {AUTH}
+        if record and state:
+            # The record forgets the key when it can no longer vouch for the hash.
+            unnamed = () if auth_key in record.keys else {*record.keys} - {*state.carried, PASSWORD}
+            earlier = {state.auth_key} if state.auth_key else set(unnamed)
+        file = held.get(auth_key, b"")
+        for key in sorted(earlier & held.keys() - self.request.source.named_keys):
+            if any(map(AUTH_LINE.match, held[key].splitlines())) or not state:
+                file = _merged_users(held[key], file)
+        return held | {auth_key: file}
+
+    def _literals(self) -> set[str]:
+        """Return the fields whose value came from the manifest, and must not pass for random."""
+        if not (self.record and self.state):
+            return set()
+        rules = self.generator.rules
+        texts = {key for key in rules if isinstance(rules[key], generators.TextRule)}
+        return texts & set(self.record.keys) - {*self.state.keys, *self.state.carried}
+
+    def _carried(self) -> dict[str, bytes]:
+        """Return the keys that are not ours, and that a new name or an apply would lose."""
+        secret, record, state = self.secret, self.record, self.state
+        if secret is None:
+            return {}
+        names = set(state.carried if state else ())
+        if not (record or isinstance(secret, records.MergedSecret)):
+            names = set(managed_fields.applied_keys(secret))
+        if secret.name != self.request.target.name:
+            names |= secret.data.keys() - set(record.keys if record else ())
+        if self.generator.auth_key and not state:
+            names -= {AUTH}  # It would be wrong after the next renewal.
+        return only(secret.data, names - self.request.source.named_keys)
+
+    def _events(self, made: list[str], cause: str | None) -> tuple[Event, ...]:
+        if self.secret is None:
+            message = (
+                "The Secret was deleted, and is made anew. Its generated values are new, so "
+                "whatever knows the old ones needs an update."
+            )
+            before = self.request.reported.generated_at or self.request.reported.secret_uid
+            return (Event("Warning", "ValuesReplaced", message, before),) if before and made else ()
+        if made and cause:
+            return (Event("Normal", "Renewed", f"{listed(made)} was made anew, because {cause}."),)
+        events = []
+        if literals := sorted(self._literals()):
+            message = f"{listed(literals)} was made, in place of the text that the spec gave."
+            events.append(Event("Normal", "Renewed", message))
+        # With no record, an added field cannot be told from a lost value.
+        lost = [key for key in made if self.state is None or key in self.state.keys]
+        return (*events, *events_for_lost(lost))
 
 
-def _htpasswd(
-    request: SecretRequest, auth_key: str, held: Mapping[str, bytes], record: records.Record | None
-) -> bytes:
-    """Return the htpasswd file, with the users of the key that it was under before."""
-    state = record.generated if record else None
-    earlier = {AUTH}
-    if record and state:
-        # The record forgets the key when it can no longer vouch for the hash.
-        unnamed = () if auth_key in record.keys else set(record.keys) - {*state.carried, PASSWORD}
-        earlier = {state.auth_key} if state.auth_key else set(unnamed)
-    file = held.get(auth_key, b"")
-    for key in sorted(earlier & held.keys() - request.source.named_keys):
-        if any(map(AUTH_LINE.match, held[key].splitlines())) or not state:
-            file = _merged_users(held[key], file)
-    return file
+def events_for_lost(keys: list[str]) -> tuple[Event, ...]:
+    message = f"The Secret did not have {listed(keys)}, so its value is new."
+    return (Event("Warning", "ValuesReplaced", message),) if keys else ()
 
 
-def _check_take_over(generator: Generator, held: Mapping[str, bytes]) -> None:
+def _check_take_over(generator: generators.Generator, held: _Data) -> None:
     """Raise if a takeover would replace a value that mittwald's generator leaves alone."""
     users = (generator.given.get(USERNAME), held.get(USERNAME))
     lines = held.get(generator.auth_key or "", b"").splitlines()
@@ -151,30 +257,7 @@ def _check_take_over(generator: Generator, held: Mapping[str, bytes]) -> None:
         )
 
 
-def _literals(generator: Generator, record: records.Record | None) -> set[str]:
-    """Return the fields whose value came from the manifest, and must not pass for a random one."""
-    if not (record and record.generated):
-        return set()
-    texts = {key for key, rule in generator.rules.items() if isinstance(rule, TextRule)}
-    return texts & set(record.keys) - {*record.generated.keys, *record.generated.carried}
-
-
-def _carried(request: SecretRequest, generator: Generator, source: Secret) -> dict[str, bytes]:
-    """Return the keys that are not ours, and that a new name or an apply would lose."""
-    record = records.read(source)
-    if record and record.generated:
-        names = set(record.generated.carried)
-    else:
-        is_child = not (record or isinstance(source, records.MergedSecret))
-        names = set(managed_fields.applied_keys(source) if is_child else ())
-    if source.name != request.target.name:
-        names |= source.data.keys() - set(record.keys if record else ())
-    if generator.auth_key and not (record and record.generated):
-        names -= {AUTH}  # It would be wrong after the next renewal.
-    return only(source.data, names - request.source.named_keys)
-
-
-def _notes(generator: Generator, data: Mapping[str, bytes]) -> tuple[Note, ...]:
+def _notes(generator: generators.Generator, data: _Data) -> tuple[Note, ...]:
     notes = []
     if generator.shadowed:
         message = f"{listed(generator.shadowed)} in spec.data is not used, because it is generated."
@@ -184,91 +267,6 @@ def _notes(generator: Generator, data: Mapping[str, bytes]) -> tuple[Note, ...]:
         message = f"The RSA key has only {bits} bits. Change spec.revision to get a safe one."
         notes.append(Note("WeakKey", "ShortRsaKey", message))
     return tuple(notes)
-
-
-def _events(
-    made: list[str], cause: str | None, state: GenerationState | None, literals: set[str]
-) -> tuple[Event, ...]:
-    if made and cause:
-        return (Event("Normal", "Renewed", f"{listed(made)} was made anew, because {cause}."),)
-    events = []
-    if literals:
-        message = f"{listed(sorted(literals))} was made, in place of the text that the spec gave."
-        events.append(Event("Normal", "Renewed", message))
-    # With no record, an added field cannot be told from a lost value.
-    if lost := [key for key in made if state is None or key in state.keys]:
-        message = f"The Secret did not have {listed(lost)}, so its value is new."
-        events.append(Event("Warning", "ValuesReplaced", message))
-    return tuple(events)
-
-
-def _events_if_lost(request: SecretRequest, made: list[str]) -> tuple[Event, ...]:
-    message = (
-        "The Secret was deleted, and is made anew. Its generated values are new, so whatever "
-        "knows the old ones needs an update."
-    )
-    lost = request.reported.generated_at or request.reported.secret_uid
-    return (Event("Warning", "ValuesReplaced", message, lost),) if lost and made else ()
-
-
-def htpasswd_with_login(
-    auth_key: str,
-    data: Mapping[str, bytes],
-    held: Mapping[str, bytes],
-    randomness: RandomSource,
-    is_checked: bool = False,
-    known_hash: bytes = b"",
-) -> bytes:
-    """Return the htpasswd file of `held`, with one line for the user and password of `data`."""
-    password = data[PASSWORD]
-    if len(password) > generators.MAX_PASSWORD_BYTES:
-        raise Problem(
-            Reason.INVALID_VALUE,
-            f"The Secret's password is longer than the {generators.MAX_PASSWORD_BYTES} bytes that "
-            "bcrypt reads. Shorten it, or change spec.revision to get a new one.",
-        )
-    # The file may have other users. A line of an earlier user name is ours if it has our password.
-    user, earlier_user = data[USERNAME], held.get(USERNAME)
-    lines = held.get(auth_key, b"").splitlines(keepends=True)
-    named = [(i, line) for i, line in enumerate(lines) if _user(line) in (user, earlier_user)]
-    if earlier_user is None and not named:
-        named = [(i, line) for i, line in enumerate(lines) if AUTH_LINE.match(line)]
-    hashes = {
-        index: match[1]
-        for index, line in named[:_MAX_CHECKED_LINES]
-        if PASSWORD in held and (match := AUTH_LINE.match(line))
-        if (is_checked and _user(line) == earlier_user)
-        or randomness.is_hash_of(held[PASSWORD], match[1])
-    }
-    kept_hash = next(iter(hashes.values()), None) if password == held.get(PASSWORD) else None
-    hashed = kept_hash or password_hash(password, known_hash, randomness)
-    ours = [index for index, line in enumerate(lines) if index in hashes or _user(line) == user]
-    if earlier_user not in (None, user) and set(ours) - hashes.keys():
-        raise Problem(
-            Reason.INVALID_VALUE,
-            f"{quoted(auth_key)} has a line for spec.username with another password. Choose "
-            "another user name, or remove that line.",
-        )
-    if not ours:
-        return _joined(b"".join(lines), user + b":" + hashed + b"\n" * bool(lines))
-    first = lines[ours[0]]
-    lines[ours[0]] = user + b":" + hashed + first[len(first.rstrip(b"\r\n")) :]
-    return b"".join(line for index, line in enumerate(lines) if index not in ours[1:])
-
-
-def password_hash(password: bytes, known: bytes, randomness: RandomSource) -> bytes:
-    """Return a known hash if it fits the password, or else a new one."""
-    fits = AUTH_LINE.fullmatch(b":" + known) and randomness.is_hash_of(password, known)
-    return known if fits else randomness.hash_password(password)
-
-
-def _is_hash_checked(source: Secret, auth_key: str, keyring: Keyring) -> bool:
-    """Whether the seal shows that we made or checked the hash. That saves 60 ms at each sync."""
-    record = records.read(source)
-    if not (record and record.generated and record.generated.auth_key == auth_key):
-        return False
-    ours = only(source.data, record.keys)
-    return keyring.check(source.address, ours, record.seal) is Verdict.SAME
 
 
 def _merged_users(file: bytes, other: bytes) -> bytes:
@@ -284,17 +282,3 @@ def _user(line: bytes) -> bytes:
 
 def _joined(file: bytes, more: bytes) -> bytes:
     return file + b"\n" * bool(file and more and not file.endswith(b"\n")) + more
-
-
-def public_key(private: bytes, held: bytes = b"") -> bytes:
-    """Return the public key. The held one stays if it fits, since it may have a comment."""
-    try:
-        public = ssh_keys.public_key(private)
-    except ssh_keys.Unreadable:
-        raise Problem(
-            Reason.INVALID_VALUE,
-            f"The Secret's {quoted(PRIVATE_KEY)} is not {ssh_keys.READABLE}. Put the key back, or "
-            "change spec.revision to get a new one.",
-        ) from None
-    is_same_key = held.split()[:2] == public.split() and len(held.splitlines()) == 1
-    return held if is_same_key else public

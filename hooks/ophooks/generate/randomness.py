@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -73,20 +74,16 @@ class RsaKeys:
                 self._changed.notify_all()
 
 
+@dataclass(frozen=True)
 class SystemRandomSource:
-    def __init__(
-        self, rsa_keys: RsaKeys | None = None, namespace: str = "", *, only_ready: bool = False
-    ) -> None:
-        self._rsa_keys = rsa_keys
-        self._namespace = namespace
-        self._only_ready = only_ready
+    rsa_keys: RsaKeys | None = None
+    namespace: str = ""
+    only_ready: bool = False
 
     def make(self, rule: Rule) -> bytes:
-        if isinstance(rule, KeyRule) and rule.algorithm == "rsa" and self._rsa_keys:
+        if isinstance(rule, KeyRule) and rule.algorithm == "rsa" and self.rsa_keys:
             make = partial(_private_key, rule)
-            return self._rsa_keys.take(
-                self._namespace, rule.bits, make, only_ready=self._only_ready
-            )
+            return self.rsa_keys.take(self.namespace, rule.bits, make, only_ready=self.only_ready)
         if isinstance(rule, KeyRule):
             return _private_key(rule)
         if rule.characters:

@@ -6,14 +6,15 @@ from datetime import datetime
 
 from ophooks.base.formats import Keyring
 from ophooks.base.problems import Problem
-from ophooks.generate import plan_annotated, plan_values
+from ophooks.generate import plan_annotated
 from ophooks.generate.plan_stored import StoredGenerator
+from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push.plan_write import DesiredFields
 from ophooks.push.writer import ItemWriter, write_timing
-from ophooks.resources.generators import Generator, RandomSource
+from ophooks.resources.generators import RandomSource
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import plan_merged, records
@@ -31,11 +32,7 @@ def values(
     source = request.source
     assert isinstance(source, GeneratedSource)
     generator, keyring = source.generator, context.keyring()
-    if (
-        live
-        and generator.renews_each_generation
-        and _has_only_new_lifecycle(request, live, keyring)
-    ):
+    if generator.renews_each_generation and _has_only_new_lifecycle(request, live, keyring):
         generator = replace(generator, renews_each_generation=False)
         request = replace(request, source=replace(source, generator=generator))
     # In the seconds that an RSA key takes, another cluster may write the item that was just read.
@@ -44,7 +41,9 @@ def values(
     )
     stored = None
     if generator.store:
-        stored = _stored_values(context, request, generator, live, reader, randomness)
+        timing = write_timing(context.settings)
+        observed = StoredGenerator(request, live, randomness, keyring, context.now(), timing)
+        stored = _stored_values(context, observed, reader)
     return composed(request, live, reader, randomness, keyring, context.now(), stored)
 
 
@@ -59,9 +58,9 @@ def composed(
 ) -> ResolvedData:
     """Return the stored, kept or new values, and what templates make of them and of items."""
     source, recipe = request.source, request.source.recipe or Recipe()
-    assert isinstance(source, GeneratedSource)
+    observed = ObservedGenerator(request, live, randomness, keyring, now)
     if live and isinstance(source, AnnotatedSource):
-        return plan_annotated.values(source, live, randomness, now)
+        return plan_annotated.values(observed, source, live)
 
     def with_references(items: ItemValues) -> ItemValues:
         for reference in recipe.references:
@@ -71,37 +70,27 @@ def composed(
 
     # 1Password comes first, or each retry during an outage would make a key and throw it away.
     items = reader.with_items(with_references)
-    made = stored or plan_values.values(request, source.generator, live, randomness, keyring, now)
+    made = stored or observed.values()
     rendered = recipes.compose(recipe, items, request.address, made.data)
     together = items.with_versions(replace(made, data={**made.data, **rendered.data}))
     # The cache may have had a newer version of the stored item by the time of the templates.
     return replace(together, items={**together.items, **made.items})
 
 
-def _has_only_new_lifecycle(request: SecretRequest, live: Secret, keyring: Keyring) -> bool:
+def _has_only_new_lifecycle(request: SecretRequest, live: Secret | None, keyring: Keyring) -> bool:
     """Whether a generator uses the lifecycle fields, and nothing else in its spec has changed."""
-    target, record = request.target, records.read(live)
-    if not (record and record.generated):
+    target, record = request.target, records.read(live) if live else None
+    if not (live and record and record.generated):
         return False
     has_metadata = live.has(target.labels, target.annotations)
     is_used = record.is_paused or target.mode is Mode.MERGE or (target.on_delete and has_metadata)
     return bool(is_used) and not is_for_another_spec(request, record, keyring)
 
 
-def _stored_values(
-    context: Context,
-    request: SecretRequest,
-    generator: Generator,
-    live: Secret | None,
-    reader: ItemReader,
-    randomness: RandomSource,
-) -> ResolvedData:
+def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader) -> ResolvedData:
     """Return the item's values. Until it is sure to hold them all, raise a Problem."""
+    request, generator, live = stored.request, stored.generator, stored.secret
     assert generator.store
-    timing = write_timing(context.settings)
-    stored = StoredGenerator(
-        request, generator, live, randomness, context.keyring(), timing, context.now()
-    )
     writer = ItemWriter(context, request.parent, generator.store)
 
     def complete(desired: DesiredFields) -> DesiredFields:
@@ -117,7 +106,7 @@ def _stored_values(
         raise
     writer.save()
     assert item, "an absent item lacks a value"
-    return replace(stored.values(item), items={generator.store: item.ref})
+    return replace(stored.values_from(item), items={generator.store: item.ref})
 
 
 def _check_free(context: Context, request: SecretRequest, keys: Collection[str]) -> None:

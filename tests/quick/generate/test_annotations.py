@@ -10,8 +10,9 @@ import pytest
 from ophooks.base import metadata_keys, ssh_keys
 from ophooks.base.metadata_keys import MITTWALD
 from ophooks.generate import plan_annotated
+from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.resources import mittwald_annotations
-from tests.quick.helpers.generators import FakeRandomness, plain_secret, refusal, texts
+from tests.quick.helpers.generators import KEYRING, FakeRandomness, plain_secret, refusal, texts
 from tests.quick.helpers.harness import NAMESPACE, START
 from tests.support.api import data, encode
 
@@ -32,8 +33,9 @@ def prefixed(annotations):
 def plan(values, state=None, randomness=None, **annotations):
     """Return what the annotations make of a Secret that has these values and this history."""
     secret = plain_secret(values, prefixed(annotations))
-    source = mittwald_annotations.parse(secret, state=state).source
-    return plan_annotated.values(source, secret, randomness or FakeRandomness(), START)
+    request = mittwald_annotations.parse(secret, state=state)
+    observed = ObservedGenerator(request, secret, randomness or FakeRandomness(), KEYRING, START)
+    return plan_annotated.values(observed, request.source, secret)
 
 
 def announced(planned):
@@ -185,6 +187,7 @@ def test_a_key_pair_is_made_completed_and_renewed(hooks):
         ({"auth": "u:hash"}, {"type": "basic-auth"}, 'not the "password"'),
         ({"ssh-publickey": "x"}, {"type": "ssh-keypair"}, 'not the "ssh-privatekey"'),
         ({"ssh-privatekey": "x"}, {"type": "ssh-keypair"}, "remove it to get a new one"),
+        ({"password": "x" * 73}, {"type": "basic-auth"}, "Shorten it, or remove it to get"),
     ],
 )
 def test_bad_input_is_refused_with_advice(values, annotations, words):

@@ -74,7 +74,7 @@ def parse(spec, kind=STRING, **metadata):
 def plan(spec, kind=STRING, secret=None, randomness=None, now=START, **metadata):
     """Return what a manifest makes of its Secret."""
     request, randomness = parse(spec, kind, **metadata), randomness or FakeRandomness()
-    return plan_values.values(request, request.source.generator, secret, randomness, KEYRING, now)
+    return plan_values.ObservedGenerator(request, secret, randomness, KEYRING, now).values()
 
 
 def plain_secret(values, annotations=None, name="app", **fields):

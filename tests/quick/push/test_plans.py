@@ -78,10 +78,9 @@ def renew(key, item):
 
     def generator(secret, **spec):
         request = parse({"fields": [{"fieldName": key}]} | STORE | spec)
-        given = request.source.generator
-        return StoredGenerator(request, given, secret, FakeRandomness(), KEYRING, TIMING, START)
+        return StoredGenerator(request, secret, FakeRandomness(), KEYRING, START, TIMING)
 
-    secret = generated_secret(generator(None).values(item))
+    secret = generated_secret(generator(None).values_from(item))
     return next_step(generator(secret, revision="2").compare, item, WriteRecord(GENERATOR, PATH))
 
 
