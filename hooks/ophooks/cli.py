@@ -11,8 +11,7 @@ import click
 from ophooks import settings
 from ophooks.commands.convert.command import convert
 from ophooks.commands.doctor.command import doctor
-from ophooks.commands.render.command import render, snapshot
-from ophooks.commands.validate.command import validate
+from ophooks.commands.manifest_commands import render, snapshot, validate
 from ophooks.version import VERSION
 
 _HELP = {"help_option_names": ["-h", "--help"]}

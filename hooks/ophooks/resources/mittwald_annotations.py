@@ -22,10 +22,8 @@ MAX_KEYS = 1000
 _KINDS = {"string": "StringSecret", "basic-auth": "BasicAuth", "ssh-keypair": "SSHKeyPair"}
 # From the fields of those kinds to the annotations.
 _FIELDS = {"length": "length", "encoding": "encoding", "username": "basic-auth-username"}
-_NAMES = (
-    *("autogenerate", "type", "regenerate", "secure", "autogenerate-generated-at"),
-    *_FIELDS.values(),
-)
+STATED_NAMES = ("autogenerate", "type", "regenerate", *_FIELDS.values())
+_NAMES = (*STATED_NAMES, "secure", "autogenerate-generated-at")
 # The values of `regenerate` that mean all keys: yes, a number or a time, but not 2fa-seed.
 _ALL_KEYS = re.compile(r"(?:yes|true|v?[0-9])[-0-9.:_+/ TZ]*", re.IGNORECASE)
 

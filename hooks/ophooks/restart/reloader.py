@@ -21,8 +21,8 @@ _STRATEGY = f"{_DOMAIN}/rollout-strategy"
 
 _AUTOS = (AUTO, *_TYPED_AUTO.values())
 _LISTS = (*_NAMED.values(), *_EXCLUDED.values())
-_ON_WORKLOADS = (*_AUTOS, SEARCH, *_LISTS)
-_ON_SOURCES = (MATCH, IGNORE)
+ON_WORKLOADS = (*_AUTOS, SEARCH, *_LISTS)
+ON_SOURCES = (MATCH, IGNORE)
 _WRITTEN_BY_RELOADER = (f"{_DOMAIN}/last-reloaded-from", f"deployment.{_DOMAIN}/paused-at")
 _NOT_SERVED = {
     f"deployment.{_DOMAIN}/pause-period": "Changes close together give one rollout anyway.",
@@ -89,7 +89,7 @@ def problems(workload: Workload) -> Iterator[Problem]:
 def source_problems(source: Resource) -> Iterator[Problem]:
     """Yield the problems of a source's annotations. Kustomize may copy a workload's to it."""
     for key, text in _meant_for_reloader(source.annotations):
-        if fault := _bad_value(key, text) if key in _ON_SOURCES else _unknown(key):
+        if fault := _bad_value(key, text) if key in ON_SOURCES else _unknown(key):
             message = f"On the {source.kind} {quoted(source.name)}: {fault}"
             yield Problem(Reason.ANNOTATION_IGNORED, message, ("metadata", "annotations", key))
 
@@ -109,11 +109,11 @@ def _meant_for_reloader(annotations: Mapping[str, str]) -> list[tuple[str, str]]
 
 
 def _fault_on_workload(workload: Workload, key: str, text: str) -> str | None:
-    if key in _ON_SOURCES:
+    if key in ON_SOURCES:
         return f"{key} does nothing on a workload. Put it on the Secret or ConfigMap."
     if key in _NOT_SERVED and (key, text) != (_STRATEGY, "restart"):
         return f"ophooks does not serve {key}. {_NOT_SERVED[key]} Remove it."
-    if key not in _ON_WORKLOADS:
+    if key not in ON_WORKLOADS:
         return _unknown(key)
     if not workload.traits.restarts and text not in _FALSE:
         return (
@@ -124,7 +124,7 @@ def _fault_on_workload(workload: Workload, key: str, text: str) -> str | None:
 
 
 def _unknown(key: str) -> str | None:
-    served = (*_ON_WORKLOADS, *_ON_SOURCES)
+    served = (*ON_WORKLOADS, *ON_SOURCES)
     if key in (*served, *_NOT_SERVED, *_WRITTEN_BY_RELOADER):
         return None
     return f"ophooks reads no annotation {quoted(key)}.{did_you_mean(key, served)}"

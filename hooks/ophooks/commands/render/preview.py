@@ -11,7 +11,8 @@ from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, Remed
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
-from ophooks.commands.render import samples, vault_files
+from ophooks.commands.render import vault_files
+from ophooks.commands.validate import samples
 from ophooks.commands.validate.parse_manifest import item_body
 from ophooks.commands.validate.review import Review
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource

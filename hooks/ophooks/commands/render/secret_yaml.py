@@ -8,7 +8,7 @@ import yaml
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json, present
 from ophooks.commands.inputs import trees
-from ophooks.commands.render import samples
+from ophooks.commands.validate import samples
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets.desired_secrets import DesiredSecret

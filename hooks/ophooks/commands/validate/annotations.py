@@ -1,16 +1,18 @@
-"""Check the spelling and the place of the annotations that users write."""
+"""The table of the annotations that users write, and the checks of their place and spelling."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from enum import Flag, auto
+from typing import NamedTuple
 
 from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, MITTWALD, REFRESH
-from ophooks.base.problems import did_you_mean, quoted
+from ophooks.base.problems import Problem, did_you_mean, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import workloads
-from ophooks.resources import kinds, workload_spec
+from ophooks.resources import kinds, mittwald_annotations, workload_spec
+from ophooks.restart import reloader, windows
 
 
 class Place(Flag):
@@ -32,48 +34,83 @@ class Place(Flag):
     SECRET = WRITTEN_SECRET | OTHER_SECRET
 
 
+class Annotation(NamedTuple):
+    read_on: Place
+    # Raises a Problem for a bad value. Without it, the parser of the whole object checks the value.
+    parse: Callable[[str], object] | None = None
+    misplaced: Mapping[Place, str] = {}  # The warning for each place where it is surely a mistake.
+
+
+def _parse_window(text: str) -> None:
+    if text.strip() and (problem := windows.parse(text).problem):
+        raise problem.with_traceback(None)
+
+
 _UNREAD = "Nothing reads {key} on this {kind}."
 _NO_KIND = "Nothing reads {key} on an object with no kind. Add the kind."
-# The warning for each place where an annotation is surely a mistake. ITEM_PATH stands for
-# ITEM_NAME too, and for both with a suffix.
-MISPLACED = {
-    ITEM_PATH: {
+_ITEM = Annotation(
+    Place.WORKLOAD | Place.SECRET,
+    misplaced={
         Place.NO_KIND: _NO_KIND,
         Place.CUSTOM_RESOURCE: f"{_UNREAD} Name the item and the Secret in its spec.",
         Place.NAMESPACE | Place.CONFIG_MAP | Place.BUILT_IN: (
             f"{_UNREAD} Put it on a workload or a Secret, or write a OnePasswordItem."
         ),
     },
-    AUTO_RESTART: {
-        Place.NO_KIND: _NO_KIND,
-        Place.JOB: (
-            f"{_UNREAD} Its pods are never restarted, and each new one reads the current values. "
-            "Remove it."
-        ),
-        Place.OTHER_SECRET: (
-            f"{_UNREAD} It counts only on a Secret that ophooks writes. Add {ITEM_PATH}, or "
-            "remove it."
-        ),
-        Place.CONFIG_MAP | Place.BUILT_IN: (
-            f"{_UNREAD} Put it on the workload, its Namespace, or the manifest that makes the "
-            "Secret."
-        ),
-    },
-    keys.RESTART_WINDOW: {
-        Place.CUSTOM_RESOURCE | Place.SECRET | Place.CONFIG_MAP: (
-            "Nothing reads {key} here. Put it on the workload or its Namespace."
-        )
-    },
-    keys.PUSH_TO: {
-        Place.CUSTOM_RESOURCE | Place.CERTIFICATE: (
-            "Only a Secret's {key} is read. Annotate the Secret, or use a Certificate's "
-            "secretTemplate or a generator's store."
-        )
-    },
+)
+ANNOTATIONS = {
+    ITEM_PATH: _ITEM,  # Both may have a suffix.
+    ITEM_NAME: _ITEM,
+    AUTO_RESTART: Annotation(
+        Place.RESTARTABLE | Place.NAMESPACE | Place.CUSTOM_RESOURCE | Place.WRITTEN_SECRET,
+        lambda text: keys.auto_restart({AUTO_RESTART: text}, AUTO_RESTART),
+        misplaced={
+            Place.NO_KIND: _NO_KIND,
+            Place.JOB: (
+                f"{_UNREAD} Its pods are never restarted, and each new one reads the current "
+                "values. Remove it."
+            ),
+            Place.OTHER_SECRET: (
+                f"{_UNREAD} It counts only on a Secret that ophooks writes. Add {ITEM_PATH}, or "
+                "remove it."
+            ),
+            Place.CONFIG_MAP | Place.BUILT_IN: (
+                f"{_UNREAD} Put it on the workload, its Namespace, or the manifest that makes the "
+                "Secret."
+            ),
+        },
+    ),
+    keys.RESTART_WINDOW: Annotation(
+        Place.RESTARTABLE | Place.NAMESPACE,
+        _parse_window,
+        misplaced={
+            Place.CUSTOM_RESOURCE | Place.SECRET | Place.CONFIG_MAP: (
+                "Nothing reads {key} here. Put it on the workload or its Namespace."
+            )
+        },
+    ),
+    keys.PUSH_TO: Annotation(
+        Place.SECRET,
+        misplaced={
+            Place.CUSTOM_RESOURCE | Place.CERTIFICATE: (
+                "Only a Secret's {key} is read. Annotate the Secret, or use a Certificate's "
+                "secretTemplate or a generator's store."
+            )
+        },
+    ),
+    keys.PUSH_KEYS: Annotation(Place.SECRET),
+    REFRESH: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.WRITTEN_SECRET),
+    **dict.fromkeys(
+        (keys.ADOPT, keys.ALLOW_MERGE, keys.PREFER),
+        Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
+    ),
+    **{MITTWALD + name: Annotation(Place.SECRET) for name in mittwald_annotations.STATED_NAMES},
+    **dict.fromkeys(reloader.ON_WORKLOADS, Annotation(Place.RESTARTABLE)),
+    **dict.fromkeys(reloader.ON_SOURCES, Annotation(Place.SECRET | Place.CONFIG_MAP)),
 }
 
 _OPERATOR_DOMAIN = "operator.1password.io"
-_OPERATOR_KEYS = (ITEM_PATH, ITEM_NAME, AUTO_RESTART)
+_OPERATOR_KEYS = tuple(key for key in ANNOTATIONS if key.startswith(_OPERATOR_DOMAIN))
 # 1Password's secrets injector has the same prefix.
 _INJECTOR_KEYS = tuple(
     f"{_OPERATOR_DOMAIN}/{name}" for name in ("inject", "injector-init-first", "status", "version")
@@ -111,12 +148,21 @@ def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
 
 def check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
     """Return a warning if the table says that the annotation is a mistake on this object."""
-    warnings = MISPLACED.get(ITEM_PATH if workload_spec.ASKING_KEY.fullmatch(key) else key, {})
-    return [
-        entry.warning(message.format(key=key, kind=manifest.typed["kind"]))
-        for places, message in warnings.items()
-        if place_of(manifest) in places
-    ]
+    annotation = ANNOTATIONS[ITEM_PATH if workload_spec.ASKING_KEY.fullmatch(key) else key]
+    if (place := place_of(manifest)) in annotation.read_on:
+        return []
+    messages = (message for places, message in annotation.misplaced.items() if place in places)
+    return [entry.warning(text.format(key=key, kind=manifest.typed["kind"])) for text in messages]
+
+
+def value_problem(key: str, entry: Node) -> Problem | None:
+    """Return what the table's parser finds wrong with an annotation's text."""
+    try:
+        if (parse := ANNOTATIONS[key].parse) and isinstance(entry.value, str):
+            parse(entry.value)
+    except Problem as problem:
+        return problem
+    return None
 
 
 def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, list[Diagnostic]]]:

@@ -22,7 +22,7 @@ from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.lookup import folded
 from ophooks.resources import kinds, push_spec
 from ophooks.resources.requests import SecretRequest
-from ophooks.restart import following, reloader, windows
+from ophooks.restart import following, reloader
 
 _PUSH_ANNOTATIONS = (PUSH_TO, metadata_keys.PUSH_KEYS, metadata_keys.PREFER)
 
@@ -195,7 +195,7 @@ def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:
                     yield annotations.unknown_key(key, entry, RESTART_WINDOW)
             elif misplaced := annotations.check_place(manifest, key, entry):
                 yield from misplaced
-            elif entry.value.strip() and (problem := windows.parse(entry.value).problem):
+            elif problem := annotations.value_problem(key, entry):
                 yield entry.error(problem.message)
 
 

@@ -15,8 +15,7 @@ from ophooks.base.problems import Findings, Problem, invalid, located, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.render import samples
-from ophooks.commands.validate import annotations
+from ophooks.commands.validate import annotations, samples
 from ophooks.commands.validate.annotations import is_near, likeness
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
@@ -195,10 +194,7 @@ def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diag
         yield from node.diagnostics
     yield from annotations.check_keys(manifest.at(*holder, "metadata"))
     switch = manifest.at(*holder, "metadata", "annotations", AUTO_RESTART)
-    try:
-        if isinstance(switch.value, str):
-            metadata_keys.auto_restart({AUTO_RESTART: switch.value}, AUTO_RESTART)
-    except Problem as problem:
+    if problem := annotations.value_problem(AUTO_RESTART, switch):
         yield from _errors(switch, problem)
     if holder and (refresh := manifest.annotations(*holder).get(REFRESH)):
         yield refresh.warning(

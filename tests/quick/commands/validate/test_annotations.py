@@ -9,7 +9,7 @@ from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import MITTWALD
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.trees import Builder
-from ophooks.commands.validate.annotations import MISPLACED, Place, place_of
+from ophooks.commands.validate.annotations import ANNOTATIONS, Place, place_of
 from tests.support.authoring import findings
 
 PATH = {"operator.1password.io/item-path": "vaults/a/items/b"}
@@ -66,6 +66,10 @@ def is_reported_as_unread(key, place):
     return any(UNREAD.search(finding["message"]) for finding in reported)
 
 
+def test_the_table_has_each_annotation_and_where_it_is_read():
+    assert {key: annotation.read_on for key, annotation in ANNOTATIONS.items()} == READ_ON
+
+
 @pytest.mark.parametrize("place", Place)
 def test_each_object_has_its_place(place):
     (document,) = documents.split(manifest(place).encode())
@@ -74,7 +78,7 @@ def test_each_object_has_its_place(place):
 
 @pytest.mark.parametrize("key", READ_ON)
 def test_an_annotation_is_taken_where_it_is_read_and_reported_where_it_is_misplaced(key):
-    misplaced = MISPLACED.get(keys.ITEM_PATH if key == keys.ITEM_NAME else key, ())
+    misplaced = ANNOTATIONS[key].misplaced
     for place in READ_ON[key]:
         assert not is_reported_as_unread(key, place), place
     for place in (place for places in misplaced for place in places):
