@@ -12,6 +12,7 @@ from ophooks import settings
 from ophooks.commands.convert.command import convert
 from ophooks.commands.doctor.command import doctor
 from ophooks.commands.manifest_commands import render, snapshot, validate
+from ophooks.server import logs
 from ophooks.version import VERSION
 
 _HELP = {"help_option_names": ["-h", "--help"]}
@@ -22,6 +23,7 @@ _TOKEN_SECRET = "ophooks-hook-token"
 @click.version_option(VERSION)
 def main() -> None:
     """Metacontroller hooks that turn 1Password items into Kubernetes Secrets."""
+    logs.hide_exception_texts()
 
 
 def _host_and_port(_context: click.Context, _option: click.Parameter, value: str) -> str:
@@ -42,7 +44,7 @@ def _host_and_port(_context: click.Context, _option: click.Parameter, value: str
 )
 def serve(bind: str) -> None:
     """Serve the hooks. Settings are environment variables; see docs/settings.md."""
-    from ophooks.server import logs, runner
+    from ophooks.server import runner
 
     logging.config.dictConfig(logs.CONFIG)
     try:

@@ -68,7 +68,7 @@ class Users:
         self._delete(parent.kind, parent.name)
 
     def delete_secret(self, parent):
-        self._delete("Secret", manifests.lifecycle(parent).name)
+        self._delete("Secret", manifests.secret_name(parent))
 
     def edit_label(self, parent):
         parent.label += 1
@@ -101,7 +101,7 @@ class Users:
 
     def remove_controller_uid(self, parent):
         name, metadata = (
-            manifests.lifecycle(parent).name,
+            manifests.secret_name(parent),
             {"labels": {metadata_keys.CONTROLLER_UID: None}},
         )
         self._retry(lambda: self._api.patch("Secret", name, metadata=metadata), may_lack=True)

@@ -164,8 +164,8 @@ def internal(error: Exception) -> Problem:
     """Describe a bug by its type alone, since its text could hold a value."""
     return Problem(
         Reason.INTERNAL_ERROR,
-        f"ophooks met a bug ({type(error).__name__}) and changed no data. "
-        "Please report it, with the stack from the service's log.",
+        f"ophooks met a bug ({type(error).__name__}) and changed no Secret's data. "
+        "Please report it, with the stack from its log.",
     )
 
 

@@ -57,7 +57,7 @@ def patch(
 ) -> MergePatch | None:
     """Return the nudge that a Secret needs, if any.
 
-    Its `doubts` count only once confirmed, or one empty list would write to every Secret.
+    Its `failing_paths` count only once confirmed, or one empty list would write to every Secret.
     """
     stored = {path: text for path in holds if (text := _stored(secret).get(str(path)))}
     wanted = {path: text for path, text in stored.items() if not _has_recovered(text, seen, path)}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 import traceback
 from datetime import UTC, datetime
 
@@ -39,3 +40,12 @@ CONFIG = {
         "urllib3": {"level": "CRITICAL"},
     },
 }
+
+
+def hide_exception_texts() -> None:
+    """Have a command report a bug as the service does. Python's own report may quote a value."""
+    if logging.lastResort:
+        logging.lastResort.setFormatter(JsonFormatter())
+    sys.excepthook = lambda *info: logging.getLogger(__name__).critical(
+        "ophooks met a bug. Please report it, with this line.", exc_info=info
+    )

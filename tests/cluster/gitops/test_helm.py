@@ -43,9 +43,18 @@ def test_an_upgrade_leaves_the_secret_and_the_restart_alone(tenant, demo, tmp_pa
             env={"KUBECONFIG": str(tenant.stack.plane.kubeconfig("admin"))},
         )
 
-    # No hook is answered until Helm says that it waits for the item.
-    is_waiting = threading.Event()
-    tenant.stack.balancer.before_forwarding = lambda request: is_waiting.wait(WAIT_TIMEOUT)
+    # The item is not synced until Helm says that it waits for it, and the Deployment not until Helm
+    # is done. With no pods to wait for, its baseline would come just as Helm's wait ends, and Helm
+    # fails on a generation that is new at that moment.
+    is_waiting, is_installed = threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.get("object", {}).get("kind") == "Deployment":
+            is_installed.wait(WAIT_TIMEOUT)
+        elif request.get("parent", {}).get("kind") == ITEM:
+            is_waiting.wait(WAIT_TIMEOUT)
+
+    tenant.stack.balancer.before_forwarding = hold
     with helm("install", "--debug", launch=clients.start) as install:
         try:
             assert any("waiting for resource" in line and ITEM in line for line in install.stdout)
@@ -53,6 +62,7 @@ def test_an_upgrade_leaves_the_secret_and_the_restart_alone(tenant, demo, tmp_pa
         finally:
             is_waiting.set()
         output = install.stdout.read()
+    is_installed.set()
     assert install.returncode == 0, output
     assert data(tenant.secret("shop")) == values("sample/p@ss:word", "sample%2Fp%40ss%3Aword")
     tenant.stack.balancer.before_forwarding = None

@@ -35,9 +35,9 @@ class Previewer:
     def previews(self, paths: Sequence[str]) -> Iterator[Preview]:
         for source in files.gather(tuple(paths), (), repository=False):
             reviewed = review.review_file(source, self._vault.settings.copying, self._namespace)
-            for remark in dict.fromkeys(reviewed.report.diagnostics):
-                if remark.level is Level.ERROR:
-                    yield Preview(f"{source.name}:{remark.line or 1}", problem=remark.message)
+            for fault in dict.fromkeys(reviewed.report.diagnostics):
+                if fault.level is Level.ERROR:
+                    yield Preview(f"{source.name}:{fault.line or 1}", problem=fault.message)
             for manifest, request in reviewed.requests:
                 if kinds.kind_of(manifest.typed):
                     yield from self._preview(f"{source.name}:{manifest.line}", manifest, request)

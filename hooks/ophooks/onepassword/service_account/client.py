@@ -26,8 +26,6 @@ from ophooks.version import VERSION
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-# A command sets up no log. Python would then print an error's text, which may quote a value.
-log.addHandler(logging.NullHandler())
 
 _INTEGRATION = {"integration_name": "ophooks", "integration_version": f"v{VERSION}"}
 

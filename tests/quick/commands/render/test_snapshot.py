@@ -3,11 +3,14 @@
 import json
 import logging
 import random
+import subprocess
+import sys
 
 import pytest
 
 from ophooks.commands.inputs import trees
 from ophooks.onepassword.service_account import client
+from tests.quick.helpers import harness
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import CONNECT_TOKEN
 from tests.support import authoring, convert_cases, sample_vault
@@ -220,13 +223,34 @@ def test_a_service_account_pays_one_call_for_each_list_and_item_of_the_chosen_va
     assert 'Did you mean "Demo"?' in from_service_account("--vault", "Dmeo").stderr
 
 
-def test_a_bug_in_the_sdk_ends_with_one_line_that_quotes_no_value(sdk, monkeypatch):
+def test_a_bug_in_the_sdk_ends_with_its_stack_and_quotes_no_value(sdk, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])  # As in a command, without pytest's own.
     sdk.error = KeyError(CANARY)
     result = from_service_account()
-    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    assert "met a bug (KeyError)" in result.stderr
+    assert (result.exit_code, result.stdout) == (2, "")
+    logged, message = result.stderr.splitlines()
+    assert json.loads(logged)["stack"]
+    assert "met a bug (KeyError)" in message
     assert not leaks(result.stderr)
+
+
+@pytest.mark.parametrize("arguments", [["snapshot"], ["render", "-"]])
+def test_a_bug_in_a_command_is_reported_without_its_text(hooks, arguments):
+    hooks.store("App", {"key": CANARY})
+    program = (
+        "from ophooks import cli; from ophooks.onepassword import receipts; "
+        "receipts.decoded = lambda item: {}[item.fields[0].value]; cli.main()"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", program, *arguments],
+        env={"OP_CONNECT_HOST": hooks.connect.server.url, "OP_CONNECT_TOKEN": CONNECT_TOKEN},
+        input=json.dumps(harness.manifest()),
+        text=True,
+        capture_output=True,
+    )
+    assert result.returncode
+    assert json.loads(result.stderr.splitlines()[0])["exception"] == "KeyError"
+    assert not leaks(result.stdout + result.stderr)
 
 
 def test_a_service_account_reads_no_large_vault_unasked(hooks, sdk):
