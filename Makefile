@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 VERSION := $(shell sed -n 's/^VERSION = "\(.*\)"/\1/p' hooks/ophooks/version.py)
 PLATFORMS ?= linux/amd64,linux/arm64
 
-.PHONY: demo test soak bench lint generate tools version hashes image chart
+.PHONY: demo test e2e soak bench lint generate tools version hashes image chart
 
 demo: $(VENV)/runs
 	$(BIN)/ophooks demo
@@ -13,6 +13,10 @@ demo: $(VENV)/runs
 # Four workers suit two cores, because cluster tests mostly wait. tests/conftest.py sets the order.
 test: $(VENV)/develops
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# Takes the cluster in E2E_KUBECONFIG, and deletes any ophooks that an earlier run installed there.
+e2e: $(VENV)/develops
+	$(BIN)/pytest tests/e2e --timeout 1500 $(ARGS)
 
 # ARGS="--seed 7 --seconds 600" repeats or lengthens a run.
 soak: $(VENV)/develops
