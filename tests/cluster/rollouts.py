@@ -1,11 +1,26 @@
 """Count a workload's rollouts, by what the control plane made of them."""
 
+import json
+
 from ophooks.base import metadata_keys
 from tests.cluster import sentinels
+from tests.support.api import VERSIONS
 from tests.support.waiting import eventually
 
 ON = {metadata_keys.AUTO_RESTART: "true"}
 OFF = {metadata_keys.AUTO_RESTART: "false"}
+
+
+def replace(tenant, *manifests):
+    """Run `kubectl replace`, which writes the objects in this order."""
+    path = tenant.stack.plane.folder / f"{tenant.namespace}.json"
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}))
+    tenant.stack.plane.kubectl("replace", "--namespace", tenant.namespace, "--filename", str(path))
+
+
+def manifest(kind, name, annotations=None, labels=None, **fields):
+    metadata = {"name": name, "annotations": annotations or {}, "labels": labels or {}}
+    return {"apiVersion": VERSIONS.get(kind, "v1"), "kind": kind, "metadata": metadata, **fields}
 
 
 class Rollouts:

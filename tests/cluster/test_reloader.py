@@ -4,21 +4,26 @@ Each workload has sources of its own name, so that many cases share each wait. T
 order. No workload has a child here, so the apply strategy cannot matter.
 """
 
+import contextlib
 import hashlib
 import json
 import re
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import urllib3
 
-from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED
-from tests.cluster import own_cluster
-from tests.cluster.rollouts import OFF, ON, Rollouts
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT
+from ophooks.kube.objects import Resource, only
+from ophooks.kube.workloads import Workload
+from ophooks.restart import baselines
+from tests.cluster import own_cluster, sentinels
+from tests.cluster.rollouts import OFF, ON, Rollouts, manifest, replace
 from tests.cluster.tenant import ITEM, Tenant
 from tests.cluster.test_doctor import Doctor
 from tests.support import files, install, pods
-from tests.support.api import encode
+from tests.support.api import ApiError, encode
 from tests.support.canary import CANARY, leaks
 from tests.support.reloader import (
     AUTO,
@@ -275,6 +280,124 @@ def test_a_change_waits_for_its_window(stack):
     shop.reach(own=1, replaced=1, waits=1, db=1)
     assert "InvalidSpec" in shop.reasons("unreadable")
     assert "AutoRestartOverridden" in shop.reasons("db")
+
+
+def test_a_replace_loses_no_restart_and_adds_none(stack):
+    switch_component(stack, on=True)
+    shop = Shop(stack)
+    api, tenant = shop.api, shop.tenant
+    changed = {
+        f"{kind.lower()}-{order}": kind
+        for kind in ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
+        for order in ("first", "last")
+    }
+    same = {f"{kind.lower()}-same": kind for kind in set(changed.values())}
+    kinds = changed | same | {"switched-on": "Deployment", "down": "StatefulSet"}
+
+    def options(name):
+        # No pod is ever ready, so a rolling update would leave a pod of each template.
+        recreate = {"strategy": {"type": "Recreate"}} if name == "deployment-last" else {}
+        replicas = {} if kinds[name] == "DaemonSet" else {"replicas": 1}
+        return {"reads": of_kind(MAP, pods.volume(name)), **replicas, **recreate}
+
+    def commit(version, values):
+        """Replace workloads and their ConfigMaps. The new label moves the managers' times."""
+        manifests = []
+        for name, value in values.items():
+            labels, spec = {"version": version}, pods.spec(kinds[name], name, **options(name))
+            source = manifest(MAP, name, labels=labels, data={"key": value, "unread": "1"})
+            workload = manifest(kinds[name], name, AUTO, labels, spec=spec)
+            manifests += [workload, source] if name.endswith("first") else [source, workload]
+        replace(tenant, *manifests)
+
+    def restarts():
+        events = Counter(
+            event["involvedObject"]["name"]
+            for event in api.list("Event")
+            if event["source"].get("component") == "ophooks"
+        )
+        return dict(events)
+
+    def reach(expected):
+        eventually(lambda: restarts().items() >= expected.items())
+        sentinels.wait_for_restart(stack)
+        assert restarts() == expected
+
+    for name, kind in kinds.items():
+        shop.add(name, AUTO, kind=kind, **options(name))
+        shop.baseline(name)
+    tenant.annotate("Deployment", "switched-on", dict.fromkeys(AUTO))
+    eventually(lambda: not baselines.exists(Workload(shop.get("switched-on"))))
+    stack.kill_service()
+    commit("2", {"down": "2"})
+    stack.serve(**NO_1PASSWORD)
+    commit("2", dict.fromkeys([*changed, "switched-on"], "2") | dict.fromkeys(same, "1"))
+    expected = dict.fromkeys([*changed, "down"], 1)
+    reach(expected)
+    for name in kinds:
+        shop.baseline(name)
+
+    # Each of these replaces removes our restart from the spec. The first Deployment goes back to
+    # a pod that has the old data. The second one's new pod starts after the change.
+    commit("3", {"deployment-first": "2", "deployment-last": "3"})
+    reach(expected | {"deployment-first": 2})
+    assert set(shop.reasons("deployment-first")) == {"Restarted"}
+    tenant.settled()
+
+
+def test_an_operator_that_puts_its_pod_template_back(stack):
+    """One operator keeps the annotation of `kubectl rollout restart`, and the other keeps none."""
+    switch_component(stack, on=True)
+    shop = Shop(stack)
+    api, kept = shop.api, {"keeps": [RESTARTED_AT], "reverts": []}
+    for name in kept:
+        shop.make(MAP, name, "1")
+        owner = Resource(api.get(MAP, name)).as_owner(controller=True)
+        spec = pods.spec("StatefulSet", name, reads=of_kind(MAP, pods.env_from(name)), replicas=3)
+        spec["podManagementPolicy"] = "Parallel"
+        metadata = {"annotations": AUTO, "ownerReferences": [owner]}
+        api.create("StatefulSet", name, metadata=metadata, spec=spec)
+        shop.kinds[name] = "StatefulSet"
+        shop.baseline(name)
+
+    def operate():
+        """Do one pass of each operator, then of the kubelet. Return the UIDs of the pods."""
+        for name, keys in kept.items():
+            live = shop.get(name)
+            marks = live["spec"]["template"]["metadata"].get("annotations", {})
+            if BASELINE in live["metadata"]["annotations"] or marks.keys() - keys:
+                live["metadata"]["annotations"] = AUTO
+                live["spec"]["template"]["metadata"]["annotations"] = only(marks, keys)
+                with contextlib.suppress(ApiError):
+                    api.call("PUT", api.path("StatefulSet", name), live)
+                return None
+        uids = {name: set() for name in kept}
+        for pod in map(Resource, api.list("Pod")):
+            uids[pod.labels["app"]].add(pod.uid)
+            marks = pod.annotations.keys() - kept[pod.labels["app"]]
+            if pod.raw["status"]["phase"] != "Running" and not marks:
+                ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+                with contextlib.suppress(ApiError):
+                    api.patch("Pod", f"{pod.name}/status", status=ready)
+        return uids if all(len(each) == 3 for each in uids.values()) else None
+
+    old = eventually(operate)
+    for name in kept:
+        shop.change(MAP, name)
+
+    def is_done():
+        uids = operate()
+        is_replaced = uids and uids["keeps"].isdisjoint(old["keeps"])
+        return is_replaced and "PodsNotReplaced" in shop.reasons("reverts")
+
+    eventually(is_done)
+    eventually(lambda: not baselines.undone_restart(Workload(shop.get("reverts"))))
+    assert eventually(operate)["reverts"] & old["reverts"]
+    before = shop.tenant.settled()
+    shop.tenant.annotate(MAP, "reverts", {"note": "syncs its reader"})
+    assert shop.tenant.settled() == before
+    assert shop.reasons("keeps") == ["Restarted"]
+    assert sorted(shop.reasons("reverts")) == ["PodsNotReplaced", "Restarted"]
 
 
 def test_the_clock_opens_a_window(timed):

@@ -5,7 +5,7 @@ import time
 from ophooks.base import metadata_keys
 from ophooks.restart import times
 from tests.cluster import official_operator
-from tests.cluster.rollouts import Rollouts
+from tests.cluster.rollouts import ON, Rollouts, manifest, replace
 from tests.cluster.strategies import dynamic_only
 from tests.support import pods
 from tests.support.api import encode
@@ -86,6 +86,32 @@ def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
         kubectl("rollout", "undo", f"deployment/{name}", f"--to-revision={1 + (name == 'stuck')}")
     eventually(lambda: {name: baseline(name) for name in options} == current)
     rollouts.reach(replaced=2, rolling=2, stuck=3, empty=2)
+
+
+@dynamic_only
+def test_a_filled_secret_that_is_replaced_restarts_no_reader(tenant):
+    rollouts = Rollouts(tenant)
+    tenant.store("db", {"key": "1"})
+    asks = {metadata_keys.ITEM_PATH: tenant.path("db")} | ON
+    tenant.api.create("Secret", "db", metadata={"annotations": asks})
+    tenant.holds("db", {"key": "1"})
+    reads = pods.env_from("db")
+    for name in ("first", "last", "alone"):
+        rollouts.run(name, reads, {}, replicas=1)
+    first, last = (
+        manifest("Deployment", name, spec=pods.spec("Deployment", name, reads=reads, replicas=1))
+        for name in ("first", "last")
+    )
+    next_second()
+    replace(tenant, first, manifest("Secret", "db", asks), last)
+    tenant.holds("db", {"key": "1"})
+    rollouts.stay()
+
+    # This time the keys stay away for longer than a change takes to settle.
+    missing = {metadata_keys.ITEM_PATH: tenant.path("missing")} | ON
+    replace(tenant, manifest("Secret", "db", missing))
+    eventually(lambda: metadata_keys.FILLED in tenant.secret("db")["metadata"]["annotations"])
+    rollouts.stay()
 
 
 @dynamic_only

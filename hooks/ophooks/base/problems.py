@@ -72,6 +72,7 @@ class Reason(StrEnum):
     TERMINATING = "SecretTerminating", Remedy.WATCHED_CHANGE
     IGNORED = "UpdatesIgnored", Remedy.WATCHED_CHANGE
     RESTART_WAITING = "RestartWaiting", Remedy.WATCHED_CHANGE
+    PODS_NOT_REPLACED = "PodsNotReplaced", Remedy.WATCHED_CHANGE
     AUTO_RESTART_OVERRIDDEN = "AutoRestartOverridden", Remedy.WATCHED_CHANGE
     ANNOTATION_IGNORED = "AnnotationIgnored", Remedy.NEW_SPEC
     INVALID_SPEC = "InvalidSpec", Remedy.NEW_SPEC

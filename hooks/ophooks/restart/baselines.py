@@ -1,7 +1,9 @@
 """The baseline: an annotation outside the pod template, with a seal of what the pods have read.
 
 A restart and the new baseline are one patch, so a restart is neither lost nor doubled, wherever the
-service is stopped.
+service is stopped. That patch also puts a copy into managedFields, because a replace removes the
+annotation and keeps managedFields. The copy is the name of a field that does not exist, so no write
+removes it or conflicts with it.
 """
 
 import hashlib
@@ -13,16 +15,21 @@ from typing import Any, NamedTuple
 
 from ophooks.base import formats
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import BASELINE
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED
 from ophooks.base.problems import Problem
-from ophooks.kube.objects import MergePatch, Resource, only, parsed_once, timestamp
+from ophooks.kube import managed_fields
+from ophooks.kube.managed_fields import ANNOTATIONS
+from ophooks.kube.objects import MergePatch, MetadataPatch, Resource, only, parsed_once, timestamp
 from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, read_by
 from ophooks.restart import times
 
 # `secrets` has the seals under the switch, and `sources` those under Reloader's annotations.
 # `reads` and `configMapReads` are fingerprints of the pods' references. No struct checks the types,
 # because one damaged seal must not void the others, and a damaged fingerprint must void them all.
-_KNOWN_FIELDS = {"version", "reads", "secrets", "configMapReads", "sources", "waiting"}
+_KNOWN_FIELDS = {"version", "reads", "secrets", "configMapReads", "sources", "waiting", "restart"}
+
+COPY_MANAGER = "ophooks-baseline"
+_COPY_PREFIX = f"{BASELINE}="
 
 
 class WaitingForWindow(NamedTuple):
@@ -32,12 +39,25 @@ class WaitingForWindow(NamedTuple):
     seal: str  # Of the new data.
 
 
+class LastRestart(NamedTuple):
+    """Our last restart, which another writer may undo before it has replaced every pod."""
+
+    at: datetime
+    old_seals: Mapping[str, str]  # Of the entries that caused it.
+    is_repeat: bool = False
+
+
 @dataclass(frozen=True)
 class Baseline:
-    """Both maps are by `Followed.entry`."""
+    """All maps are by `Followed.entry`."""
 
     seals: Mapping[str, str] = field(default_factory=dict)
     deferred: Mapping[str, WaitingForWindow] = field(default_factory=dict)
+    restart: LastRestart | None = None
+
+
+def exists(workload: Workload) -> bool:
+    return BASELINE in workload.annotations or _copy(workload) is not None
 
 
 def too_new(workload: Workload) -> Problem | None:
@@ -55,7 +75,17 @@ def read(workload: Resource) -> Baseline:
         entry: WaitingForWindow(times.parse(_map(change).get("at")), str(_map(change).get("seal")))
         for entry, change in _map(stored.get("waiting")).items()
     }
-    return Baseline({entry: str(seal) for entry, seal in seals.items()}, waiting)
+    restart = None
+    if last := _map(stored.get("restart")):
+        at, is_repeat = times.parse(last.get("at")), bool(last.get("repeat"))
+        restart = LastRestart(at, _texts(last.get("from")), is_repeat)
+    return Baseline(_texts(seals), waiting, restart)
+
+
+def undone_restart(workload: Workload) -> LastRestart | None:
+    """Return our last restart, if another writer has removed it from the workload's spec."""
+    restart = read(workload).restart
+    return restart if restart and times.restarted(workload) < restart.at else None
 
 
 def has_new_references(workload: Workload) -> bool:
@@ -63,28 +93,72 @@ def has_new_references(workload: Workload) -> bool:
     return "sources" in _stored(workload) and _is_outdated(workload)
 
 
-def patch(workload: Workload, baseline: Baseline) -> MergePatch | None:
-    """Return the patch that stores a baseline, unless it is stored already."""
-    if baseline.seals and baseline == read(workload) and "reads" in _stored(workload):
-        return None
-    text = None
+def patch(workload: Workload, baseline: Baseline, now: datetime) -> MergePatch | None:
+    """Return the patch that stores a baseline and its copy, unless both are stored already."""
+    text, copy = stored_text(workload), _copy(workload)
+    if not (baseline.seals and baseline == read(workload) and "reads" in _stored(workload)):
+        text = _dump(workload, baseline)
+    metadata = MetadataPatch()
+    # An operator would remove the annotation each time that we put it back.
+    is_left_out = workload.controller and BASELINE not in workload.annotations and text == copy
+    if text != workload.annotations.get(BASELINE) and not is_left_out:
+        metadata["annotations"] = {BASELINE: text}
+    # If there are no managedFields, a webhook removes them, and would remove the copy too.
+    if text != copy and workload.managed_fields:
+        metadata["managedFields"] = _with_copy(workload, text, now)
+    return {"metadata": metadata} if metadata else None
+
+
+def _dump(workload: Workload, baseline: Baseline) -> str | None:
     if baseline.seals or _stored(workload).keys() - _KNOWN_FIELDS:
         sources = {entry: seal for entry, seal in baseline.seals.items() if "/" in entry}
         waiting = {
             entry: {"at": timestamp(change.at), "seal": change.seal}
             for entry, change in baseline.deferred.items()
         }
+        restart = None
+        if last := baseline.restart:
+            restart = {"at": timestamp(last.at), "from": last.old_seals, "repeat": last.is_repeat}
         fields = {
             "reads": _fingerprint(workload, SECRET),
             "secrets": only(baseline.seals, baseline.seals.keys() - sources),
             "configMapReads": _fingerprint(workload, CONFIG_MAP) if sources else None,
             "sources": sources or None,
             "waiting": waiting or None,
+            "restart": restart,
         }
-        text = formats.dump(_stored(workload), fields)
-    if text == workload.annotations.get(BASELINE):
+        return formats.dump(_stored(workload), fields)
+    return None
+
+
+def _with_copy(workload: Workload, text: str | None, now: datetime) -> list[Json]:
+    """Return the workload's managedFields with a new copy, or with none."""
+    others = [entry for entry in workload.managed_fields if entry.get("manager") != COPY_MANAGER]
+    entry = {
+        "manager": COPY_MANAGER,
+        "operation": "Apply",  # The API server merges Update entries once it has over ten.
+        "apiVersion": workload.api_version,
+        "time": timestamp(now),
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:metadata": {"f:annotations": {f"f:{_COPY_PREFIX}{text}": {}}}},
+    }
+    return others if text is None else [*others, entry]
+
+
+def _copy(workload: Resource) -> str | None:
+    names = managed_fields.owned_names(managed_fields.entries(workload, COPY_MANAGER), ANNOTATIONS)
+    return names[0].removeprefix(_COPY_PREFIX) if names else None
+
+
+def stored_text(workload: Resource) -> str | None:
+    """Return the annotation, or else the copy, unless the official operator has restarted since."""
+    if BASELINE in workload.annotations:
+        return workload.annotations[BASELINE]
+    text, entries = _copy(workload), managed_fields.entries(workload, COPY_MANAGER)
+    if text is None or formats.too_new(formats.load(text), BASELINE, workload.kind):
         return None
-    return {"metadata": {"annotations": {BASELINE: text}}}
+    restarted = times.parse(Workload(workload.raw).annotation_places[-1].get(LAST_RESTARTED))
+    return text if restarted <= times.parse(entries[0].time) else None
 
 
 def _is_outdated(workload: Resource) -> bool:
@@ -104,7 +178,11 @@ def _fingerprint(workload: Resource, kind: str) -> str:
 
 @parsed_once
 def _stored(workload: Resource) -> Json:
-    return formats.load(workload.annotations.get(BASELINE, ""))
+    return formats.load(stored_text(workload) or "")
+
+
+def _texts(value: Any) -> dict[str, str]:
+    return {key: str(text) for key, text in _map(value).items()}
 
 
 def _map(value: Any) -> Json:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import BASELINE
+from ophooks.base.metadata_keys import ITEM_PATH, ITEM_VERSION
 from ophooks.base.problems import Problem
 from ophooks.kube.objects import ConfigMap, Secret, only
 from ophooks.kube.workloads import Workload
@@ -42,11 +42,12 @@ class SourceChange(NamedTuple):
     is_dated: bool = True  # If false, the change may be later than `at`.
     is_waiting: bool = False  # The baseline already notes that it waits for the window.
     is_removal: bool = False  # A key has gone, for which Kubernetes may note no time.
+    is_unfilled: bool = False  # The Secret has lost our keys. That is noted, and restarts nothing.
 
     @property
     def counts_from_sight(self) -> bool:
         """Whether it settles from when a replica first sees it, and not from its time."""
-        return self.is_removal or not self.is_dated
+        return self.is_removal or self.is_unfilled or not self.is_dated
 
 
 @dataclass(frozen=True)
@@ -79,16 +80,15 @@ class Comparer:
             return Comparison(followed, problems=(problem.with_traceback(None),))
 
     def _by_switch(self, followed: Followed, secret: SecretOrConfigMap | None) -> Comparison:
-        # A Secret that is deleted, made again without our keys or edited by hand keeps its old
-        # seal. What counts is the data with which it comes back.
+        # A Secret that is deleted, has lost our keys or is edited by hand keeps its old seal.
+        # What counts is the data with which it comes back.
         comparison = Comparison(followed, self._stored_seal(followed))
         if not (isinstance(secret, Secret) and records.read_all(secret)):
             return comparison
         if not following.is_switched_on(self.workload, secret, self.defaults):
             return Comparison(followed)
-        if comparison.seal is not None and self._is_remade_without_values(secret):
-            seal = self.keyring.seal(self._subject(followed), _data_read(followed, secret))
-            comparison = replace(comparison, unfilled_seal=seal)
+        if comparison.seal is not None and _lacks_our_keys(secret):
+            comparison = self._unfilled(followed, secret)
         elif records.is_as_written(secret, self.keyring):
             comparison = self._compare_data(followed, secret)
         warning = following.overridden(
@@ -100,7 +100,20 @@ class Comparer:
         problems = tuple(reloader.source_problems(source))
         if not reloader.admits(source, followed.rule):
             return Comparison(followed, _EXCLUDED, problems=problems)
-        return replace(self._compare_data(followed, source), problems=problems)
+        is_unfilled = self._stored_seal(followed) and _lacks_our_keys(source)
+        compare = self._unfilled if is_unfilled else self._compare_data
+        return replace(compare(followed, source), problems=problems)
+
+    def _unfilled(self, followed: Followed, secret: SecretOrConfigMap) -> Comparison:
+        """Keep the old seal, unless the workload has rolled since the Secret lost our keys."""
+        compared = self._compare_data(followed, secret)
+        # A replace that removes the keys leaves no time, but our next record comes soon after.
+        emptied = max(times.created(secret), times.recorded(secret) - _SEEN_WITHIN)
+        workload = self.workload
+        has_rolled = baselines.undone_restart(workload) or times.rolled_out(workload) >= emptied
+        if compared.change and has_rolled and records.read_all(secret):
+            return replace(compared, change=compared.change._replace(is_unfilled=True))
+        return Comparison(followed, self._stored_seal(followed), unfilled_seal=compared.seal)
 
     def _absent(self, followed: Followed) -> Comparison:
         stored, subject = self._stored_seal(followed), self._subject(followed)
@@ -146,14 +159,6 @@ class Comparer:
     def _subject(self, followed: Followed) -> str:
         return f"{self.workload.namespace}/{followed.entry} read by {self.workload.uid}"
 
-    def _is_remade_without_values(self, secret: Secret) -> bool:
-        """Whether a Secret is newer than the pods, and has got no data since it was created."""
-        return (
-            records.awaits_values(secret)
-            and times.rolled_out(self.workload) < times.created(secret)
-            and not times.has_later_data(secret)
-        )
-
     def _changed_before_baseline(
         self, followed: Followed, source: SecretOrConfigMap, keys: list[str]
     ) -> bool:
@@ -183,7 +188,7 @@ class Comparer:
     def _is_new(self) -> bool:
         """Whether the workload was created with Reloader's annotations while we were away."""
         workload, created = self.workload, times.created(self.workload)
-        is_untouched = workload.generation == 1 and BASELINE not in workload.annotations
+        is_untouched = workload.generation == 1 and not baselines.exists(workload)
         if not (is_untouched and times.LONG_AGO < self.defaults.reloader_since < created):
             return False
         if workload.kind == "Deployment":  # Only its generation moves with its annotations.
@@ -191,6 +196,14 @@ class Comparer:
         keys = filter(reloader.is_meant_for_it, workload.annotations)
         annotated = max((times.annotated(workload, key) for key in keys), default=created)
         return annotated - created <= times.PRECISION and self.now - created < _NEW_FOR
+
+
+def _lacks_our_keys(source: SecretOrConfigMap) -> bool:
+    """Whether a Secret waits for its values, as after a replace, and has got no data meanwhile."""
+    asks = ITEM_PATH in source.annotations and ITEM_VERSION not in source.annotations
+    if not (isinstance(source, Secret) and (asks or records.read_all(source))):
+        return False
+    return records.awaits_values(source) and not times.has_later_data(source)
 
 
 def _data_read(followed: Followed, source: SecretOrConfigMap) -> Mapping[str, bytes]:

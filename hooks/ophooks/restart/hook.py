@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from ophooks import metrics
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE
+from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import ConfigMap, Resource, Secret, section
@@ -85,7 +85,7 @@ def _restart(
     by_reloader = reloader.followed(workload) if with_reloader else []
     followed = [*following.by_switch(workload, asked), *by_reloader]
     observer = _Observer(context, workload, call, followed)
-    if not (by_reloader or observer.copies or BASELINE in workload.annotations):
+    if not (by_reloader or observer.copies or baselines.exists(workload)):
         return None
     memory, version = context.singleton(_RestartMemory), workload.metadata["resourceVersion"]
     # A failure here must not keep the workload from getting its Secrets.
@@ -162,8 +162,8 @@ def _report_waiting(context: Context, workload: Workload, plan: RestartPlan) -> 
 def _baseline_removed(workload: Workload) -> Problem:
     return Problem(
         Reason.WRITE_REVERTED,
-        f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}, so "
-        "a change may restart nothing. Have that writer ignore the annotation.",
+        f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}. "
+        "Have that writer ignore the annotation.",
     )
 
 
@@ -180,6 +180,7 @@ class _Observer:
         # The sources that the request may lack although they exist. They are always read live.
         self.unwatched: set[str] = set()
         self.unwatched_exists = False
+        self._versions: dict[str, int] = {}  # The resourceVersion of each source, as last compared.
 
         related: dict[tuple[str, str], SecretOrConfigMap] = {
             **{(SECRET, copy.address): copy for copy in call.related_secrets},
@@ -209,6 +210,8 @@ class _Observer:
                 source = self._read_live(name)
             if source and name in self.unwatched:
                 self.unwatched_exists = True
+            if source:
+                self._versions[name] = int(source.metadata["resourceVersion"])
             comparisons += [comparer.compare(followed, source) for followed in ways]
         return comparisons
 
@@ -227,17 +230,41 @@ class _Observer:
 
     def pods(self, changed: Collection[str]) -> RunningPods | None:
         """Return when the pods read the changed sources, or None if we may not list them."""
-        workload = self._workload
+        workload, is_newer = self._workload, self._has_newer_template(changed)
         if section(workload.raw, "spec").get("replicas") == 0:
-            return RunningPods(None)
+            return RunningPods(None, is_newer)
         config_maps = [name for kind, name in map(following.split, changed) if kind == CONFIG_MAP]
         has_replica_sets = workload.kind in ("Deployment", "Rollout")
         replica_sets = self._selected("apps/v1", "ReplicaSet") if has_replica_sets else ()
         pods = self._selected("v1", "Pod")
+        if not (has_replica_sets or plan_restart.obstacle(workload)):
+            # Pods with another restart time than the template's are being replaced already.
+            mark = workload.annotation_places[-1].get(LAST_RESTARTED)
+            pods = (pod for pod in pods if pod.annotations.get(LAST_RESTARTED) == mark)
         try:
-            return RunningPods(times.first_pod_start(workload, replica_sets, pods, config_maps))
+            first_start = times.first_pod_start(workload, replica_sets, pods, config_maps)
         except Forbidden:
             return None
+        return RunningPods(first_start, is_newer)
+
+    def _has_newer_template(self, changed: Collection[str]) -> bool:
+        """Whether the pod template has changed since the last write to any of these sources.
+
+        A tool writes both within a second, so no time shows their order. The API server's history
+        does, for five minutes or more.
+        """
+        workload, own = self._workload, int(self._workload.metadata["resourceVersion"])
+        version = max(self._versions.get(name, own) for name in changed)
+        if version >= own:
+            return False
+        metadata = workload.metadata | {"resourceVersion": version + 1}
+        try:
+            then = self._context.cluster.previous_version(
+                Resource(workload.raw | {"metadata": metadata})
+            )
+        except ClusterError:
+            return False
+        return then is not None and times.template(Resource(then)) != times.template(workload)
 
     def _selected(self, api_version: str, kind: str) -> Iterator[Resource]:
         """Yield the objects with the labels of the workload's selector. Some may be another's."""
@@ -269,14 +296,14 @@ class _RestartMemory:
         """Return what was seen since the workload got its present baseline."""
         with self._lock:
             baseline, debounce = self._debounces.get(workload.uid, (None, None))
-        if not debounce or baseline != workload.annotations.get(BASELINE):
+        if not debounce or baseline != baselines.stored_text(workload):
             return None
         return debounce if now - debounce.since < _FORGET_DEBOUNCE_AFTER else None
 
     def note_debounce(self, workload: Workload, debounce: Debounce | None) -> None:
         with self._lock:
             if debounce:
-                self._debounces[workload.uid] = workload.annotations.get(BASELINE), debounce
+                self._debounces[workload.uid] = baselines.stored_text(workload), debounce
             else:
                 self._debounces.pop(workload.uid, None)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import LAST_RESTARTED
+from ophooks.base.metadata_keys import LAST_RESTARTED, RESTARTED_AT
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.kube.objects import MergePatch, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, times, windows
-from ophooks.restart.baselines import Baseline, WaitingForWindow
+from ophooks.restart.baselines import Baseline, LastRestart, WaitingForWindow
 from ophooks.restart.changes import Comparison, SourceChange
 
 # Changes that follow each other within this time give one rollout.
@@ -35,6 +35,7 @@ class Debounce:
 @dataclass(frozen=True)
 class RunningPods:
     first_start: datetime | None  # None if there is no pod to replace.
+    has_newer_template: bool = False  # The pod template is known to have changed after the sources.
 
 
 @dataclass(frozen=True)
@@ -75,18 +76,26 @@ def plan(
     problems = [problem for comparison in comparisons for problem in comparison.problems]
     if window and window.problem:
         problems.append(window.problem)
-    wait, debounce = _settle(changes.values(), debounce, now)
+    undone = baselines.undone_restart(workload)
+    restart, repeats = None if undone else stored.restart, _repeats(undone, seals)
+    wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now)
     planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
     if wait > 0:
         # A change from before the baseline is noted now, so that a later edit cannot hide it.
-        noted = Baseline({**stored.seals, **_old_seals(changes)}, stored.deferred)
-        patch = None if noted == stored else baselines.patch(workload, noted)
+        noted = replace(stored, seals={**stored.seals, **_old_seals(changes)})
+        patch = None if noted == stored else baselines.patch(workload, noted, now)
         return replace(planned, patch=patch, wait=wait)
 
-    planned = replace(planned, settled={sources[entry] for entry in changes})
+    planned = replace(planned, settled={sources[entry] for entry in changes | repeats})
     due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
+    is_repeat = not due
+    if undone and repeats and (pods is None or (pods.first_start or now) < undone.at):
+        if due or not (undone.is_repeat or workload.controller):
+            due = repeats | due
+        else:  # Whoever undid this restart would undo the next.
+            planned = replace(planned, problems=(*problems, _undone(workload, undone)))
     if not due:
-        return replace(planned, patch=baselines.patch(workload, Baseline(seals)))
+        return replace(planned, patch=baselines.patch(workload, Baseline(seals, {}, restart), now))
 
     if window and (opening := window.opening(now)) != now:
         waiting = {
@@ -97,7 +106,7 @@ def plan(
         message = f"{cause(due)}. {outlook(window, opening)}"
         return replace(
             planned,
-            patch=baselines.patch(workload, Baseline(seals | old_seals, waiting)),
+            patch=baselines.patch(workload, Baseline(seals | old_seals, waiting, restart), now),
             wait=(opening - now).total_seconds() if opening else None,
             window_notice=Problem(Reason.RESTART_WAITING, message),
             occasion=" ".join(old_seals[entry] for entry in sorted(old_seals)),
@@ -105,7 +114,8 @@ def plan(
 
     # The new pods get every source as it is now, also one that seems not to have changed.
     seals |= {entry: each.unfilled_seal for entry, each in compared.items() if each.unfilled_seal}
-    if patch := baselines.patch(workload, Baseline(seals)):
+    restart = LastRestart(now, _old_seals(due), is_repeat)
+    if patch := baselines.patch(workload, Baseline(seals, {}, restart), now):
         patch["spec"] = _trigger(workload, now)
     depends_on = differing | {sources[entry] for entry in seals}
     restarts_for = {sources[entry] for entry in due}
@@ -114,9 +124,9 @@ def plan(
 
 def report(workload: Workload, changed: Collection[str]) -> tuple[str, str, str]:
     """Return the type, reason and message of a restart's Event."""
-    if obstacle := _obstacle(workload):
-        message = f"{cause(changed)}, and a restart is set, but {obstacle}"
-        return "Warning", "PodsNotReplaced", message
+    if why := obstacle(workload):
+        message = f"{cause(changed)}, and a restart is set, but {why}"
+        return "Warning", Reason.PODS_NOT_REPLACED.value, message
     return "Normal", "Restarted", f"{cause(changed)}, so the pods are being replaced."
 
 
@@ -143,7 +153,30 @@ def _old_seals(changes: Mapping[str, SourceChange]) -> dict[str, str]:
     }
 
 
-def _obstacle(workload: Workload) -> str | None:
+def _repeats(undone: LastRestart | None, seals: Mapping[str, str]) -> dict[str, SourceChange]:
+    """Return the changes that caused a restart that is undone. No time tells when it was undone."""
+    if not undone:
+        return {}
+    return {
+        entry: SourceChange(old_seal, seals[entry], undone.at, is_dated=False)
+        for entry, old_seal in undone.old_seals.items()
+        if entry in seals
+    }
+
+
+def _undone(workload: Workload, restart: LastRestart) -> Problem:
+    owner = workload.controller
+    who = f"its {owner['kind']} {quoted(owner['name'])}" if owner else "the tool that writes it"
+    return Problem(
+        Reason.PODS_NOT_REPLACED,
+        f"{cause(restart.old_seals)}, and another writer has removed the restart of "
+        f"{timestamp(restart.at)} from this {workload.kind}. Some pods still have the old data. "
+        f"Restart them through {who}, or delete them.",
+    )
+
+
+def obstacle(workload: Workload) -> str | None:
+    """Return why a new pod template does not replace every pod, if it does not."""
     spec = section(workload.raw, "spec")
     strategy = section(spec, "updateStrategy")
     if workload.kind == "Deployment" and spec.get("paused"):
@@ -159,7 +192,9 @@ def _trigger(workload: Workload, now: datetime) -> Json:
     if workload.kind == "Rollout":
         # A change to the template would start a canary, and leave the stable pods as they are.
         return {"restartAt": timestamp(now)}
-    return {"template": {"metadata": {"annotations": {LAST_RESTARTED: timestamp(now)}}}}
+    # An operator that puts its pod template back often keeps what `kubectl rollout restart` sets.
+    keys = (LAST_RESTARTED, RESTARTED_AT) if workload.controller else (LAST_RESTARTED,)
+    return {"template": {"metadata": {"annotations": dict.fromkeys(keys, timestamp(now))}}}
 
 
 def _settle(
@@ -188,9 +223,14 @@ def _settle(
 
 
 def _predate(pods: RunningPods | None, change: SourceChange, workload: Workload) -> bool:
-    """Whether pods may have started before a change. Only an undo is presumed to bring new ones."""
+    """Whether pods may have started before a change. Only a new template brings new ones."""
+    if change.is_unfilled:
+        return False
     if pods is None or not change.is_dated or change.at == times.LONG_AGO:
         return True
+    is_rolled_back = times.is_rolled_back(workload)
+    if pods.has_newer_template and not (is_rolled_back or obstacle(workload)):
+        return pods.first_start is not None and pods.first_start < change.at
     if pods.first_start is None:
-        return not times.is_rolled_back(workload)
+        return not is_rolled_back
     return pods.first_start - change.at <= times.PRECISION

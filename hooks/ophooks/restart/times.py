@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, is_record
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT, is_record
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.managed_fields import ANNOTATIONS, SERVICE, FieldPath
 from ophooks.kube.objects import Resource, section
@@ -53,9 +53,14 @@ def keys_written(source: Resource, keys: list[str] | None) -> datetime:
     return max(_write_times(source, *_data_paths(keys), *_record_paths(source)), default=LONG_AGO)
 
 
+def recorded(secret: Resource) -> datetime:
+    """Return when a Secret last got a record, or else when it was created."""
+    return max([created(secret), *_write_times(secret, *_record_paths(secret))])
+
+
 def has_later_data(secret: Resource) -> bool:
-    """Whether any key may have been written since the Secret was created."""
-    return any(at - created(secret) > PRECISION for at in _write_times(secret, *_data_paths(None)))
+    """Whether any key may have been written since the Secret last got a record."""
+    return any(at - recorded(secret) > PRECISION for at in _write_times(secret, *_data_paths(None)))
 
 
 def shows_change_since_baseline(
@@ -65,6 +70,8 @@ def shows_change_since_baseline(
 
     A key that another writer removes leaves no time, so `keys_written` is then too early.
     """
+    if workload.controller and BASELINE not in workload.annotations:
+        return False  # Its operator has removed the annotation, and with it the time of our write.
     ours = managed_fields.owning(source, *_record_paths(source))
     owners = managed_fields.owning(source, *_data_paths(keys))
     by_others = [parse(entry.time) for entry in owners if entry not in ours]
@@ -94,8 +101,8 @@ def changed_by_us(
         return max(changes)
     has_keys = any(keys is None or key in keys for record in ours for key in record.keys)
     # An apply that changes nothing, as Metacontroller's after an adoption, is noted with no time.
-    recorded = (at for at in _write_times(secret, *_record_paths(secret)) if at != LONG_AGO)
-    is_made_by_us = min(recorded, default=created(secret)) - created(secret) <= PRECISION
+    noted = (at for at in _write_times(secret, *_record_paths(secret)) if at != LONG_AGO)
+    is_made_by_us = min(noted, default=created(secret)) - created(secret) <= PRECISION
     return created(secret) if is_optional and has_keys and is_made_by_us else LONG_AGO
 
 
@@ -103,11 +110,13 @@ def rolled_out(workload: Workload) -> datetime:
     """Return the latest time at which a workload can have asked for new pods."""
     owners = managed_fields.owning(workload, ("spec", "template"))
     edits = (entry.time for entry in owners if entry.manager != SERVICE)
-    restarts = (
-        workload.annotation_places[-1].get(LAST_RESTARTED),
-        section(workload.raw, "spec").get("restartAt"),
-    )
-    return max(created(workload), *map(parse, (*edits, *restarts)))
+    return max(created(workload), restarted(workload), *map(parse, edits))
+
+
+def restarted(workload: Workload) -> datetime:
+    """Return the time of the latest restart that a workload's spec asks for."""
+    marks = map(workload.annotation_places[-1].get, (LAST_RESTARTED, RESTARTED_AT))
+    return max(map(parse, (*marks, section(workload.raw, "spec").get("restartAt"))))
 
 
 def is_rolled_back(workload: Workload) -> bool:
@@ -130,7 +139,7 @@ def first_pod_start(
         replica_set.uid
         for replica_set in replica_sets
         if workload.controls(replica_set)
-        and (workload.kind != "Deployment" or _template(replica_set) == _template(workload))
+        and (workload.kind != "Deployment" or template(replica_set) == template(workload))
     }
     owned = (pod for pod in pods if pod.controller and pod.controller["uid"] in owners)
     return min(filter(None, (pod_started(pod, config_maps) for pod in owned)), default=None)
@@ -158,10 +167,11 @@ def pod_started(pod: Resource, config_maps: Collection[str] = ()) -> datetime | 
     return min(starts, default=created(pod))
 
 
-def _template(resource: Resource) -> tuple[Json, Json, Json]:
-    template = section(resource.raw, "spec", "template")
-    labels = section(template, "metadata", "labels") | {"pod-template-hash": ""}
-    return labels, section(template, "metadata", "annotations"), section(template, "spec")
+def template(resource: Resource) -> tuple[Json, Json, Json]:
+    """Return the pod template, in a form that is equal for a Deployment and its ReplicaSet."""
+    pod = section(resource.raw, "spec", "template")
+    labels = section(pod, "metadata", "labels") | {"pod-template-hash": ""}
+    return labels, section(pod, "metadata", "annotations"), section(pod, "spec")
 
 
 def _data_paths(keys: list[str] | None) -> list[FieldPath]:

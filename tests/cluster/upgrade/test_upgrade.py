@@ -6,7 +6,9 @@ from functools import partial
 import pytest
 
 from ophooks.base import metadata_keys
+from ophooks.kube import managed_fields
 from ophooks.kube.objects import Resource
+from ophooks.restart.baselines import COPY_MANAGER
 from tests.cluster import sentinels
 from tests.cluster.tenant import GENERATORS, ITEM
 from tests.cluster.upgrade import recording
@@ -231,7 +233,10 @@ def assert_all_synced(scenario):
 
 
 def assert_untouched(scenario, secrets):
-    """Check that nothing was written since `secrets` were listed, except to the newly kept."""
+    """Check that nothing was written since `secrets` were listed, except to the newly kept.
+
+    Each baseline also gets its copy in managedFields, by one patch.
+    """
     tenant, newly_kept = scenario.tenant, scenario.newly_kept
     assert_as_recorded(scenario)
     changed = [secret for secret in tenant.api.list("Secret") if secret not in secrets]
@@ -242,7 +247,11 @@ def assert_untouched(scenario, secrets):
 
     writes = [write for write in tenant.writes() if not write[2].endswith("/status")]
     ours = [(SERVICE_USER, "patch", tenant.api.path("Secret", name)) for name in newly_kept]
-    assert sorted(write for write in writes if write[0] == SERVICE_USER) == ours
+    for workload in map(Resource, scenario.objects()):
+        if metadata_keys.BASELINE in workload.annotations:
+            assert managed_fields.entries(workload, COPY_MANAGER)
+            ours.append((SERVICE_USER, "patch", tenant.api.path(workload.kind, workload.name)))
+    assert sorted(write for write in writes if write[0] == SERVICE_USER) == sorted(ours)
     # After its own start, Metacontroller repeats each server-side apply once. That stores nothing.
     # It may do so once more after a patch of ours.
     children = [tenant.api.path("Secret", name_of(secret)) for secret in secrets]

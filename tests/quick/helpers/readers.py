@@ -3,7 +3,9 @@
 import copy
 
 from ophooks.base import metadata_keys
+from ophooks.kube import managed_fields
 from ophooks.kube.objects import Resource, timestamp
+from ophooks.restart.baselines import COPY_MANAGER
 from tests.quick.helpers.fake_cluster import address_of, merged
 from tests.quick.helpers.harness import NAMESPACE
 from tests.support import pods
@@ -37,8 +39,10 @@ class Reader:
     def edit(self, patch, *path, manager="kubectl"):
         """Patch the workload as a user, who becomes the manager of the field at this path."""
         entry = {"manager": manager, "time": self.now(), "fieldsV1": fields(*path)}
+        copies = managed_fields.entries(Resource(self.get()), COPY_MANAGER)
+        entries = [entry, *(each.raw for each in copies)]
         self.cluster.put(
-            merged(merged(self.get(), patch), {"metadata": {"managedFields": [entry]}})
+            merged(merged(self.get(), patch), {"metadata": {"managedFields": entries}})
         )
 
     def undo(self, earlier):
@@ -50,6 +54,7 @@ class Reader:
     def add_pod(self, name, metadata=None, **status):
         """Make a pod of the present template, and its ReplicaSet where the kind has them."""
         owner, template = self.get(), copy.deepcopy(self.get()["spec"]["template"])
+        metadata = {"annotations": template["metadata"].get("annotations", {})} | (metadata or {})
         if owner["kind"] in ("Deployment", "Rollout"):
             template["metadata"]["labels"]["pod-template-hash"] = name
             owner = self._add(owner, "apps/v1", "ReplicaSet", name, spec={"template": template})

@@ -1,16 +1,17 @@
 """The plan of a restart, as a table from what was observed to what is done."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED
+from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT
 from ophooks.base.problems import Reason
 from ophooks.kube.objects import timestamp
 from ophooks.kube.workloads import SECRET, Workload
 from ophooks.restart import baselines, plan_restart
-from ophooks.restart.baselines import Baseline, WaitingForWindow
+from ophooks.restart.baselines import Baseline, LastRestart, WaitingForWindow
 from ophooks.restart.changes import Comparison, SourceChange
 from ophooks.restart.following import Followed, FollowRule
 from ophooks.restart.plan_restart import Debounce, RunningPods
@@ -44,7 +45,7 @@ def workload(stored=OLD, own=None, on_template=None, kind="Deployment"):
         "spec": pods.spec(kind, "web", reads=pods.env_from("app", "other")),
     }
     raw = merged(raw, {"spec": {"template": {"metadata": {"annotations": on_template or {}}}}})
-    return Workload(merged(raw, baselines.patch(Workload(raw), stored) or {}))
+    return Workload(merged(raw, baselines.patch(Workload(raw), stored, NOW) or {}))
 
 
 def outcome(comparisons, stored=OLD, namespace=None, **observed):
@@ -56,7 +57,8 @@ def outcome(comparisons, stored=OLD, namespace=None, **observed):
     return restarts, plan.patch and baselines.read(Workload(merged(web.raw, plan.patch))), plan.wait
 
 
-NOTHING, RESTART, ONLY_RECORDED = (False, None, None), (True, NEW, None), (False, NEW, None)
+RESTARTED = replace(NEW, restart=LastRestart(NOW, OLD.seals))
+NOTHING, RESTART, ONLY_RECORDED = (False, None, None), (True, RESTARTED, None), (False, NEW, None)
 UNDATED = changed(is_dated=False)
 SEEN = Debounce(ago(6), {"new": ago(6)})
 UNFILLED = Comparison(OTHER, "full", unfilled_seal="empty")
@@ -120,7 +122,32 @@ CASES = {
     "until another source restarts the pods": (
         [changed(), UNFILLED],
         {"stored": WITH_OTHER},
-        (True, Baseline({"app": "new", "other": "empty"}), None),
+        (True, replace(RESTARTED, seals={"app": "new", "other": "empty"}), None),
+    ),
+    "a Secret that has lost our keys is noted, and restarts nothing": (
+        [changed(is_unfilled=True)],
+        {"debounce": SEEN},
+        ONLY_RECORDED,
+    ),
+    "but not before its keys have had time to come back": (
+        [changed(is_unfilled=True)],
+        {},
+        (False, None, 0.5),
+    ),
+    "pods of a newer template are spared in the second of the change": (
+        [changed(60)],
+        {"pods": RunningPods(ago(60), has_newer_template=True)},
+        ONLY_RECORDED,
+    ),
+    "so are those that it has yet to make": (
+        [changed(60)],
+        {"pods": RunningPods(None, has_newer_template=True)},
+        ONLY_RECORDED,
+    ),
+    "but not those of an earlier ReplicaSet that it goes back to": (
+        [changed(60)],
+        {"pods": RunningPods(ago(61), has_newer_template=True)},
+        RESTART,
     ),
 }
 
@@ -150,6 +177,78 @@ def test_a_baseline_depends_on_what_differs_and_a_restart_on_every_source(app, s
 )
 def test_the_field_that_restarts_each_kind(kind, spec):
     assert plan_restart.plan(workload(kind=kind), [changed()], {}, NOW).patch["spec"] == spec
+
+
+OWNER = {"apiVersion": "v1", "kind": "Kafka", "name": "main", "uid": "main", "controller": True}
+
+
+def owned(web):
+    return Workload(merged(web.raw, {"metadata": {"ownerReferences": [OWNER]}}))
+
+
+def test_a_workload_with_a_controller_also_gets_the_annotation_of_kubectl():
+    plan = plan_restart.plan(owned(workload(kind="StatefulSet")), [changed()], {}, NOW)
+    marks = dict.fromkeys((LAST_RESTARTED, RESTARTED_AT), timestamp(NOW))
+    assert plan.patch["spec"] == {"template": {"metadata": {"annotations": marks}}}
+
+
+def test_a_newer_template_spares_no_pod_that_it_cannot_replace():
+    paused = Workload(merged(workload().raw, {"spec": {"paused": True}}))
+    pods = RunningPods(None, has_newer_template=True)
+    assert plan_restart.plan(paused, [changed()], {}, NOW, pods=pods).restarts_for == {"app"}
+
+
+ONCE, TWICE = (
+    replace(NEW, restart=LastRestart(ago(30), OLD.seals, each)) for each in (False, True)
+)
+REPEATED = replace(NEW, restart=LastRestart(NOW, OLD.seals, is_repeat=True))
+WARNING = [Reason.PODS_NOT_REPLACED]
+
+# What is given differs from: no time of a restart in the template, and a pod from before ours.
+UNDONE = {
+    "our time is still there": ({"marks": {LAST_RESTARTED: 30}}, (False, None, [])),
+    "an operator has kept kubectl's": (
+        {"marks": {RESTARTED_AT: 30}, "is_owned": True},
+        (False, None, []),
+    ),
+    "somebody has restarted it since": ({"marks": {RESTARTED_AT: 9}}, (False, None, [])),
+    "an undone restart is repeated": ({}, (True, REPEATED, [])),
+    "also from an earlier time": ({"marks": {LAST_RESTARTED: 99}}, (True, REPEATED, [])),
+    "also if pods cannot be listed": ({"pods": None}, (True, REPEATED, [])),
+    "not before it has settled": ({"debounce": None}, (False, None, [])),
+    "not outside the window": ({"namespace": NEVER}, (False, waiting(NOW), [])),
+    "not if it had replaced every pod": ({"pods": RunningPods(ago(30))}, (False, NEW, [])),
+    "not if the template has no pod yet": ({"pods": RunningPods(None)}, (False, NEW, [])),
+    "not twice": ({"stored": TWICE}, (False, NEW, WARNING)),
+    "not against an operator": ({"is_owned": True}, (False, NEW, WARNING)),
+    "which gets no Warning for new pods": (
+        {"is_owned": True, "pods": RunningPods(ago(29))},
+        (False, NEW, []),
+    ),
+    "not once restarts are off": ({"app": Comparison(APP)}, (False, Baseline(), [])),
+    "a further change restarts as ever": (
+        {"stored": TWICE, "app": changed(20)},
+        (True, RESTARTED, []),
+    ),
+}
+
+
+@pytest.mark.parametrize(("given", "wanted"), UNDONE.values(), ids=UNDONE)
+def test_a_restart_that_another_writer_removes(given, wanted):
+    marks = {key: timestamp(ago(seconds)) for key, seconds in given.get("marks", {}).items()}
+    web = workload(given.get("stored", ONCE), on_template=marks)
+    web = owned(web) if given.get("is_owned") else web
+    plan = plan_restart.plan(
+        web,
+        [given.get("app", Comparison(APP, "new"))],
+        given.get("namespace", {}),
+        NOW,
+        given.get("debounce", SEEN),
+        given.get("pods", RunningPods(ago(31))),
+    )
+    written = plan.patch and baselines.read(Workload(merged(web.raw, plan.patch)))
+    reasons = [problem.reason for problem in plan.problems]
+    assert ("spec" in (plan.patch or {}), written, reasons) == wanted
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def _watches(program: Program, workload: Workload) -> bool:
 def check_argocd(survey: Survey) -> Iterator[Diagnostic]:
     """Report the workloads that a restart leaves OutOfSync in Argo CD."""
     for workload in survey.live_workloads:
-        if not (BASELINE in workload.annotations or _restarting_secrets(survey, workload)):
+        if not (baselines.exists(workload) or _restarting_secrets(survey, workload)):
             continue
         is_tracked = (
             "argocd.argoproj.io/tracking-id" in workload.annotations

@@ -1,0 +1,187 @@
+"""A replace removes all that we have written to an object, and keeps its managedFields."""
+
+import pytest
+
+from ophooks.base.metadata_keys import BASELINE, ITEM_PATH, LAST_RESTARTED
+from ophooks.kube.cluster import ClusterError
+from ophooks.kube.objects import Resource
+from ophooks.kube.workloads import Workload
+from ophooks.restart import baselines
+from tests.quick.helpers.fake_cluster import address_of, merged
+from tests.quick.helpers.readers import ON, Reader
+from tests.quick.helpers.reloading import events, switch_component, write
+from tests.support import pods
+from tests.support.reloader import AUTO, of_kind
+
+KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
+CONFIG = of_kind("ConfigMap", pods.volume("app"))
+
+
+class Replaced(Reader):
+    """A workload that has its baseline, and whose one pod started a while ago."""
+
+    def __init__(self, hooks, reads=CONFIG, annotations=AUTO, kind="Deployment"):
+        super().__init__(hooks, reads, annotations, kind)
+        self.manifest = self.get()
+        self.edit({}, "spec", "template")
+        self.pod = self.add_pod("first")
+        assert self.settle() == 0
+        hooks.clock.advance(600)
+
+    def replace(self, annotations=None):
+        """Write the manifest. Its manager gets a new time, as for a new label."""
+        live = self.get()
+        if annotations is None:
+            annotations = self.manifest["metadata"]["annotations"]
+        metadata = live["metadata"] | {"annotations": annotations}
+        self.cluster.put(live | {"metadata": metadata, "spec": self.manifest["spec"]})
+        self.edit({}, "spec", "template")
+
+    def replace_pod(self, name):
+        self.cluster.delete(address_of(self.pod))
+        self.pod = self.add_pod(name)
+
+
+@pytest.fixture(autouse=True)
+def _installed(hooks):
+    switch_component(hooks)
+    write(hooks, "ConfigMap", values={"key": "1"})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("is_seen_between", [False, True])
+@pytest.mark.parametrize(("value", "restarts"), [("1", 0), ("2", 1)])
+def test_a_replace_restarts_once_if_the_data_differs(hooks, kind, is_seen_between, value, restarts):
+    web = Replaced(hooks, kind=kind)
+    web.replace()
+    if is_seen_between:
+        web.sync()
+    write(hooks, "ConfigMap", values={"key": value})
+    hooks.restart()
+    assert web.settle() == restarts
+    assert BASELINE in web.get()["metadata"]["annotations"]
+
+
+def test_switching_restarts_off_and_on_by_replaces_restarts_nothing(hooks):
+    web = Replaced(hooks)
+    web.replace({})
+    assert (web.settle(), baselines.exists(Workload(web.get()))) == (0, False)
+    write(hooks, "ConfigMap", values={"key": "2"})
+    web.replace()
+    assert web.settle() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("is_finished", "restarts"), [(True, [0, 0]), (False, [1, 0])])
+def test_a_replace_that_stops_a_restart_has_it_repeated_once(hooks, kind, is_finished, restarts):
+    web = Replaced(hooks, kind=kind)
+    write(hooks, "ConfigMap", values={"key": "2"})
+    assert web.settle() == 1
+    if is_finished:
+        web.replace_pod("second")
+    for wanted in restarts:
+        web.replace()
+        assert web.settle() == wanted
+    warnings = [reason for event_type, reason, _ in events(hooks) if event_type == "Warning"]
+    assert warnings == ([] if is_finished else ["PodsNotReplaced"])
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize(
+    ("history", "restarts"), [("old template", 0), ("new template", 1), ("gone", 1), ("fails", 1)]
+)
+def test_the_rollout_of_a_replace_counts_if_the_source_came_first(
+    hooks, monkeypatch, kind, history, restarts
+):
+    web = Replaced(hooks, kind=kind)
+    write(hooks, "ConfigMap", values={"key": "2"})
+    assert web.settle() == 1
+    web.replace_pod("second")
+    hooks.clock.advance(600)
+    versions = {"old template": web.get(), "new template": web.manifest, "gone": None}
+    write(hooks, "ConfigMap", values={"key": "3"})
+    web.replace()
+    web.add_pod("third")  # In the same second. The second pod is still there.
+
+    def previous_version(_):
+        if history == "fails":
+            raise ClusterError("No.")
+        return versions[history]
+
+    monkeypatch.setattr(hooks.cluster, "previous_version", previous_version)
+    assert web.settle() == restarts
+
+
+def test_an_operator_that_removes_the_annotation_gets_no_further_write_and_hides_no_change(hooks):
+    web = Replaced(hooks, kind="StatefulSet")
+    owner = Resource(web.pod).as_owner(controller=True)
+    web.cluster.put(merged(web.get(), {"metadata": {"ownerReferences": [owner]}}))
+    web.replace()
+    assert (web.settle(), len(web.patches())) == (0, 1)
+    write(hooks, "ConfigMap", values={"key": "2"})
+    assert web.settle() == 1
+
+
+def test_a_baseline_of_an_earlier_release_gets_its_copy_and_stays_as_it_is(hooks):
+    web = Replaced(hooks)
+    before = web.get()
+    del before["metadata"]["managedFields"][1:]
+    web.cluster.put(before)
+    assert web.settle() == 0
+    assert [list(patch["metadata"]) for patch in web.patches()[1:]] == [["managedFields"]]
+
+
+def test_the_copy_is_void_once_the_official_operator_has_restarted_the_workload(hooks):
+    web = Replaced(hooks)
+    web.replace()
+    write(hooks, "ConfigMap", values={"key": "2"})
+    marked = {"metadata": {"annotations": {LAST_RESTARTED: web.now()}}}
+    web.edit({"spec": {"template": marked}}, "spec", "template")
+    assert web.settle() == 0
+
+
+def wipe(hooks, title):
+    """Create or replace a filled Secret, whose manifest has no data."""
+    annotations = {ITEM_PATH: f"vaults/{hooks.vault}/items/{title}"}
+    if live := hooks.secret():
+        metadata = live["metadata"] | {"annotations": annotations, "labels": {}}
+        hooks.cluster.put(live | {"metadata": metadata, "data": {}})
+    else:
+        hooks.put_secret({}, metadata={"annotations": annotations})
+
+
+def fill(hooks):
+    for _ in range(2):
+        hooks.metacontroller.sync(hooks.secret())
+
+
+@pytest.mark.parametrize("annotations", [ON, AUTO], ids=["auto-restart", "reloader"])
+@pytest.mark.parametrize(
+    ("meanwhile", "is_workload_replaced", "restarts"),
+    [
+        ("filled", False, 0),
+        ("filled", True, 0),
+        ("not synced", False, 0),
+        ("not synced", True, 0),
+        ("failing", False, 0),
+        ("failing", True, 1),  # New pods may have started without the keys.
+    ],
+)
+def test_a_filled_secret_that_is_replaced(
+    hooks, annotations, meanwhile, is_workload_replaced, restarts
+):
+    hooks.store("App", {"key": "one"})
+    wipe(hooks, "App")
+    fill(hooks)
+    hooks.let_data_settle()
+    web, data = Replaced(hooks, pods.env_from("app"), annotations), hooks.secret()["data"]
+    wipe(hooks, "Missing" if meanwhile == "failing" else "App")
+    if is_workload_replaced:
+        web.replace()
+    hooks.clock.advance(2)
+    if meanwhile != "not synced":
+        fill(hooks)
+    assert web.settle() == 0
+    wipe(hooks, "App")
+    fill(hooks)
+    assert (hooks.secret()["data"], web.settle()) == (data, restarts)
