@@ -147,7 +147,7 @@ def test_a_secret_that_is_deleted_during_a_paused_sync_restarts_nothing(tenant, 
     monkeypatch.setattr(tenant.stack.balancer, "before_answering", delete_once)
     api.patch("Secret", "app", metadata={"labels": {"edited": "true"}})
     eventually(deleted.is_set)
-    tenant.status("app", "Unknown", "Suspended")
+    tenant.status("app", "False", "Suspended")
     rollouts.stay(web=0)
     # A server-side apply has no precondition, so it brings the Secret back with no data.
     assert not data(tenant.secret("app") or {})

@@ -143,10 +143,14 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
     elif (
         not stalled and request and (plan.paused is Updates.ONCE or _has_secret_for(request, plan))
     ):
-        ready = Condition("Ready", "True", "SecretAvailable", "The Secret exists.")
+        # Argo CD's own health check shows only this message.
+        stale = f", but is stale. {cause.message}" if cause.status == "False" else "."
+        ready = Condition("Ready", "True", "SecretAvailable", f"The Secret exists{stale}")
     else:
-        # Argo CD fails a sync on False, so that is kept for when a person must act.
-        verdict = "Unknown" if remedy is Remedy.TIME else "False"
+        # Argo CD fails a sync on False, so that is kept for when a person must act. On Unknown it
+        # waits, and does not apply the commit that would resume a suspended manifest.
+        is_pending = remedy is Remedy.TIME and plan.paused is not Updates.SUSPENDED
+        verdict = "Unknown" if is_pending else "False"
         ready = Condition("Ready", verdict, cause.reason, cause.message)
     return [
         ready,

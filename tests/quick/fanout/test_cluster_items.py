@@ -212,7 +212,7 @@ def test_junk_in_a_request_meets_no_bug(hooks, fanout):
             assert hooks.post(body, route=route).status_code in (200, 400, 429), place
 
 
-def test_argo_cd_waits_for_an_outage_and_fails_for_a_fault(hooks, fanout, tmp_path):
+def test_argo_cd_goes_on_in_an_outage_and_fails_for_a_missing_secret(hooks, fanout, tmp_path):
     def health():
         check = SETTINGS[f"{HEALTH}onepassword.com_{KIND}"]
         script = f"local obj, check = {as_lua(fanout.raw)}, {as_lua(check)}{SANDBOX}"
@@ -227,7 +227,7 @@ def test_argo_cd_waits_for_an_outage_and_fails_for_a_fault(hooks, fanout, tmp_pa
     assert (fanout.sync().outcome, health()) == (("True", "Suspended"), "Healthy")
     hooks.connect.server.stop()
     hooks.age_caches()
-    assert (fanout.settle().outcome, health()) == (("True", "Unreachable"), "Progressing")
+    assert (fanout.settle().outcome, health()) == (("True", "Unreachable"), "Healthy")
     put_stranger(fanout, "z")
     assert (fanout.settle().outcome, health()) == (("False", "ItemConflict"), "Degraded")
     hooks.connect.server.start()

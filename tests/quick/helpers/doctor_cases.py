@@ -600,6 +600,19 @@ cases(
         web(ON | ARGO | in_git({}), kind="Rollout"),
         "warning restart-downtime",
     ),
+    null_data=(lambda c: c.secret("filled", annotations=applied(data=None)), "warning placeholder"),
+    placeholder=(
+        lambda c: c.secret("filled", annotations=applied(stringData={"password": CANARY})),
+        "warning placeholder",
+    ),
+    placeholder_for_the_type=(
+        lambda c: c.secret(
+            "filled", annotations=applied(type="kubernetes.io/basic-auth", data={"password": ""})
+        ),
+        "note placeholder",
+    ),
+    own_keys=(lambda c: c.secret("filled", annotations=applied(data={"own": "", "b": "eA=="})),),
+    empty_data_elsewhere=(lambda c: c.add("Secret", "theirs", annotations=applied(data={})),),
     jobs_never_restart=(web(ON | ARGO | in_git({}), kind="Job"),),
 )
 

@@ -1,4 +1,4 @@
-"""The settings for Argo CD, against what the hooks answer. Argo CD itself does not run here."""
+"""The settings for Argo CD, against what the hooks answer. tests/e2e runs Argo CD itself."""
 
 import json
 import re
@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.base.problems import Reason, Remedy
+from ophooks.base.problems import Reason
 from ophooks.kube.cluster import Address
+from tests.quick.helpers import writing
 from tests.quick.helpers.harness import NAMESPACE, manifest
 from tests.support import chart, clients, files
 from tests.support.connect import Fault
@@ -49,12 +50,11 @@ def health(hooks, tmp_path):
         verdict, _, message = output.partition(" ")
         if message == WAITING:
             return verdict, None
-        (synced,) = [
-            condition
-            for condition in parent["status"]["conditions"]
-            if condition["type"] == "Synced"
-        ]
-        assert message == synced["message"]
+        ready, synced = parent["status"]["conditions"][:2]
+        is_stale = (ready["status"], synced["status"]) == ("True", "False")
+        assert message == ("The Secret is stale. " if is_stale else "") + synced["message"]
+        # Argo CD's own check, Flux and kubectl show the message of Ready.
+        assert (f"is stale. {synced['message']}" in ready["message"]) == is_stale
         return verdict, synced["reason"]
 
     return health
@@ -117,37 +117,59 @@ def test_a_generator_has_the_health_of_an_item(hooks, health, monkeypatch, kind,
     assert health() == ("Degraded", "InvalidSpec")
 
 
-def test_a_rotation_progresses_while_it_is_written(hooks, health):
+def test_a_rotation_that_is_being_written_blocks_no_wave(hooks, health):
     hooks.account.edit(hooks.synced(), {"key": "two"})
     hooks.age_caches()
     hooks.save(hooks.sync())
-    assert health() == ("Progressing", "Writing")
+    assert health() == ("Healthy", "Writing")
 
 
 @pytest.mark.parametrize(
-    ("status", "reason", "with_secret"),
+    ("status", "reason", "with_none"),
     [
         (500, "Unreachable", "Progressing"),
-        (401, "Unauthorized", "Degraded"),
+        (401, "Unauthorized", "Progressing"),
         (403, "Forbidden", "Degraded"),
     ],
 )
-def test_a_secret_that_may_be_stale_is_not_healthy(hooks, health, status, reason, with_secret):
+def test_a_failure_blocks_a_wave_only_if_there_is_no_secret(
+    hooks, health, status, reason, with_none
+):
     hooks.synced()
     hooks.ask(name="new")
     hooks.connect.misbehave(Fault(status))
     hooks.age_caches()
     assert hooks.settle().outcome == ("True", reason)
-    assert health() == (with_secret, reason)
+    assert health() == ("Healthy", reason)
     hooks.settle("new")
-    assert health("new") == ("Progressing", reason)
+    assert health("new") == (with_none, reason)
 
 
-def test_a_lost_item_is_degraded_though_its_secret_is_ready(hooks, health):
+def test_a_lost_item_blocks_no_wave(hooks, health):
     hooks.account.delete(hooks.synced())
     hooks.age_caches()
     assert hooks.settle().outcome == ("True", "ItemNotFound")
-    assert health() == ("Degraded", "ItemNotFound")
+    assert health() == ("Healthy", "ItemNotFound")
+
+
+def test_a_renamed_field_blocks_no_wave(hooks, health):
+    item_id = hooks.synced({"password": "one"}, spec={"data": {"P": "{{ password }}"}})
+    hooks.account.edit(item_id, {"password": None, "renamed": "one"})
+    hooks.age_caches()
+    hooks.settle()
+    assert health() == ("Healthy", "FieldNotFound")
+
+
+def test_a_stored_generator_holds_the_wave_until_its_new_value_is_written(
+    hooks, health, monkeypatch
+):
+    generator = writing.Stored(writing.allow_writes(hooks))
+    monkeypatch.setattr(hooks, "parent", lambda name: generator.raw)
+    generator.settle()
+    assert generator.edit(revision="2").sync().outcome == ("Unknown", "WritePending")
+    assert health() == ("Progressing", "WritePending")
+    generator.settle()
+    assert health() == ("Healthy", "Synced")
 
 
 def test_a_stalled_spec_is_degraded(hooks, health):
@@ -171,9 +193,10 @@ def test_the_operators_status_is_not_taken_for_ours(hooks, health):
     assert health() == ("Progressing", None)
 
 
-def test_each_outage_of_the_check_is_a_reason_that_passes_with_time():
-    outages = re.findall(r"(\w+) = true", CHECK)
-    assert {Reason(word).remedy for word in outages} == {Remedy.TIME}
+def test_the_check_names_only_reasons_that_exist():
+    named = set(re.findall(r"(\w+) = true", CHECK))
+    assert named
+    assert named <= set(Reason)
 
 
 def test_every_kind_has_the_same_check():
@@ -181,6 +204,7 @@ def test_every_kind_has_the_same_check():
     generators = ("StringSecret", "BasicAuth", "SSHKeyPair")
     kinds = [f"secretgenerator.mittwald.de_{kind}" for kind in generators]
     items = ["onepassword.com_OnePasswordItem", "onepassword.com_ClusterOnePasswordItem"]
+    del checks["Secret"]
     assert checks == dict.fromkeys([*items, *kinds], CHECK)
 
 

@@ -15,9 +15,9 @@ from ophooks.base.problems import Findings, Problem, invalid, located, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.validate import annotations, samples
+from ophooks.commands.validate import annotations, placeholders, samples
 from ophooks.commands.validate.annotations import is_near, likeness
-from ophooks.kube import workloads
+from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds, manifests, mittwald_annotations, workload_spec
@@ -28,6 +28,11 @@ from ophooks.templates import references
 
 _TEMPLATES = (("spec", "data"), ("spec", "registry"), ("spec", "templates"), ("spec", "vars"))
 _MAPS_OF_TEXT = ("data", "templates", "vars", "secret.labels", "secret.annotations")
+_NEVER_EMPTY = {  # The keys whose placeholder needs a value, and their Secret's type.
+    ".dockerconfigjson": secret_rules.DOCKER_CONFIG,
+    ".dockercfg": secret_rules.DOCKER_CFG,
+    "ssh-privatekey": secret_rules.SSH_AUTH,
+}
 _PLACEHOLDER_NAME = re.compile(r"\{\{\s*+([^\s{}|]++)")
 
 
@@ -169,6 +174,8 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
                 diagnostics += entry.diagnostics
         diagnostics += _check_annotations(manifest, holder)
     if not is_ours:
+        if manifest.is_core("Secret"):
+            diagnostics += _placeholders(manifest, [])
         return ParsedManifest(diagnostics=diagnostics) if diagnostics else None
     requests: list[SecretRequest] = []
     try:
@@ -183,6 +190,7 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
         elif manifest.is_core("Secret"):
             requests += _parse_secret(Secret(raw))
             diagnostics += _mittwald_warnings(manifest, Secret(raw))
+            diagnostics += _placeholders(manifest, requests)
     except Problem as problem:
         diagnostics += _errors(manifest, problem)
     return _with_warnings(manifest, requests, diagnostics)
@@ -266,10 +274,18 @@ def _mittwald_warnings(manifest: Node, secret: Secret) -> Iterator[Diagnostic]:
         mittwald_annotations.keys_to_renew(source)
     except Problem as problem:
         yield manifest.at(*problem.where).warning(problem.message)
-    for part in ("data", "stringData"):
-        for key, entry in manifest.at(part).children.items():
-            if key in source.generator.keys and not entry.value:
-                yield entry.warning(mittwald_annotations.placeholder_warning(key).message)
+
+
+def _placeholders(manifest: Node, requests: list[SecretRequest]) -> Iterator[Diagnostic]:
+    """Yield the placeholders of a Secret that asks for keys, or allows merging."""
+    is_filled = any(request.source.paths for request in requests)
+    allows_merge = manifest.text("metadata", "annotations", metadata_keys.ALLOW_MERGE) == "true"
+    if not (requests or allows_merge):
+        return
+    ours = None if is_filled or allows_merge else requests[0].source.named_keys
+    replaced = _NEVER_EMPTY if is_filled and manifest.text("type") in _NEVER_EMPTY.values() else ()
+    for where, level, message, remedy in placeholders.find(manifest.value, ours, replaced):
+        yield Diagnostic(manifest.at(*where).line, f"{message} {remedy}", level)
 
 
 def _as_stored(raw: Json) -> Json:

@@ -23,7 +23,7 @@ from ophooks.resources.requests import SecretRequest
 # Loose enough for a misspelling. It only saves parsing, and comments do not count.
 _MAY_BE_OURS = re.compile(
     r"(?:1|one)pas|secretgen|mittwald|stringsec|basicauth|sshkey|item-?(?:path|name)|auto-?restart"
-    r"|reloader|stakater|restart.?window"
+    r"|reloader|stakater|restart.?window|allow-merge"
 )
 # A Namespace's labels say whether it gets a ClusterOnePasswordItem's Secret.
 _MAY_USE_SECRETS = re.compile(r"secret|kind\W{1,9}namespace")

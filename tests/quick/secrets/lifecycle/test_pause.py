@@ -114,17 +114,17 @@ def test_after_resuming_the_watch_follows_and_a_dropped_key_goes(hooks, app, ite
 
 def test_a_suspended_manifest_makes_renames_and_deletes_nothing(hooks):
     app = item(hooks, **SUSPEND)
-    assert (settle(app).outcome, app.secrets()) == (("Unknown", "Suspended"), {})
+    assert (settle(app).outcome, app.secrets()) == (("False", "Suspended"), {})
     settle(app.edit(suspend=False))
     answer = settle(app.edit(**SUSPEND, secret={"name": "new"}))
     by_hand(hooks, key="edited")
     settle(app)
-    assert (answer.outcome, list(app.secrets())) == (("Unknown", "Suspended"), ["app"])
+    assert (answer.outcome, list(app.secrets())) == (("False", "Suspended"), ["app"])
     assert data(hooks.secret())["key"] == "edited"
 
 
 def test_a_suspended_status_is_not_ready_for_another_spec(app):
-    assert settle(app.edit(**SUSPEND, data={"a": "b"})).outcome == ("Unknown", "Suspended")
+    assert settle(app.edit(**SUSPEND, data={"a": "b"})).outcome == ("False", "Suspended")
 
 
 @pytest.mark.parametrize("pause", [SUSPEND, ONCE])
@@ -218,7 +218,7 @@ def deleted_during_a_sync(hooks, kind, pause):
 @pytest.mark.parametrize("kind", [item, password])
 def test_a_suspended_secret_that_comes_back_empty_is_not_ready_and_restarts_nothing(hooks, kind):
     app, reader = deleted_during_a_sync(hooks, kind, SUSPEND)
-    assert (settle(app).outcome, reader.settle()) == (("Unknown", "Suspended"), 0)
+    assert (settle(app).outcome, reader.settle()) == (("False", "Suspended"), 0)
     assert (settle(app.edit(suspend=False)).outcome, bool(app.data())) == (("True", "Synced"), True)
 
 

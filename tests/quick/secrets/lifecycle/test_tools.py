@@ -80,11 +80,11 @@ def test_the_policy_holds(hooks, tmp_path, spec):
     assert not data(hooks.secret() or {})
 
 
-def test_a_pause_holds_no_sync_of_argo_cd_unless_there_is_no_secret(hooks, health):  # noqa: F811
+def test_a_pause_never_makes_argo_cd_wait(hooks, health):  # noqa: F811
     hooks.store("App", {"key": "one"})
     app = item(hooks)
     for change, expected in [
-        ({"suspend": True}, ("Suspended", "Suspended")),
+        ({"suspend": True}, ("Degraded", "Suspended")),
         ({"suspend": False, "updates": "Once"}, ("Healthy", "LeftToOthers")),
         ({"suspend": True}, ("Healthy", "Suspended")),
         (

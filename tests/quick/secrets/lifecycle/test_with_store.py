@@ -56,4 +56,4 @@ def test_a_lost_secret_gets_the_stored_value_back(hooks, spec, updates):
 
 def test_a_suspended_generator_makes_no_item(hooks, spec):
     answer = writing.Stored(hooks, spec | {"suspend": True}).settle()
-    assert (answer.outcome, writing.items(hooks)) == (("Unknown", "Suspended"), [])
+    assert (answer.outcome, writing.items(hooks)) == (("False", "Suspended"), [])

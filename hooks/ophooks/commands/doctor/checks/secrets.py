@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason, listed, quoted
-from ophooks.commands.diagnostics import Diagnostic
+from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.doctor import checks, facts, programs
 from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, error, note, warning
 from ophooks.commands.doctor.facts import condition, has_our_status, is_answered
 from ophooks.commands.doctor.survey import Survey, is_by_operator
+from ophooks.commands.validate import placeholders
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import lookup
 from ophooks.resources import manifests, mittwald_annotations, requests
@@ -126,6 +127,24 @@ def _check_generated(survey: Survey, secret: Secret) -> Iterator[Diagnostic]:
     for event in survey.warnings_about(secret):
         remedy = f"{SEE_DOCS} {checks.MAY_HAVE_PASSED}"
         yield warning("warning-event", event.summary, remedy, about=secret)
+
+
+def check_placeholders(survey: Survey) -> Iterator[Diagnostic]:
+    """Find the Secrets whose last-applied manifest undoes the keys that ophooks adds."""
+    for secret in survey.secrets.values():
+        active = filter(records.is_active, records.views(secret))
+        if not (written := list(filter(None, map(records.read, active)))):
+            continue
+        ours = {key for record in written for key in record.keys}
+        # A value in the manifest takes the place of one that an annotation would generate.
+        generated = records.read(records.view(secret, metadata_keys.GENERATED_RECORD_ID))
+        replaced = ours.difference(generated.keys if generated else ())
+        for _, level, message, remedy in placeholders.find(
+            facts.last_applied(secret), ours, replaced
+        ):
+            yield (note if level is Level.NOTE else warning)(
+                "placeholder", message, remedy, about=secret
+            )
 
 
 def check_conflicts(survey: Survey) -> Iterator[Diagnostic]:
