@@ -60,6 +60,7 @@ class Comparison:
     problems: tuple[Problem, ...] = ()
     # Replaces `seal` if another source restarts the pods while this Secret lacks our keys.
     unfilled_seal: str | None = None
+    lacks_data: bool = False  # It is absent, unfilled or about to be repaired.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Comparer:
     def _by_switch(self, followed: Followed, secret: SecretOrConfigMap | None) -> Comparison:
         # A Secret that is deleted, has lost our keys or is edited by hand keeps its old seal.
         # What counts is the data with which it comes back.
-        comparison = Comparison(followed, self._stored_seal(followed))
+        comparison = Comparison(followed, self._stored_seal(followed), lacks_data=True)
         if not (isinstance(secret, Secret) and records.read_all(secret)):
             return comparison
         if not following.is_switched_on(self.workload, secret, self.defaults):
@@ -106,19 +107,20 @@ class Comparer:
 
     def _unfilled(self, followed: Followed, secret: SecretOrConfigMap) -> Comparison:
         """Keep the old seal, unless the workload has rolled since the Secret lost our keys."""
-        compared = self._compare_data(followed, secret)
+        compared = replace(self._compare_data(followed, secret), lacks_data=True)
         # A replace that removes the keys leaves no time, but our next record comes soon after.
         emptied = max(times.created(secret), times.recorded(secret) - _SEEN_WITHIN)
         workload = self.workload
         has_rolled = baselines.undone_restart(workload) or times.rolled_out(workload) >= emptied
         if compared.change and has_rolled and records.read_all(secret):
             return replace(compared, change=compared.change._replace(is_unfilled=True))
-        return Comparison(followed, self._stored_seal(followed), unfilled_seal=compared.seal)
+        stored = self._stored_seal(followed)
+        return replace(compared, seal=stored, change=None, unfilled_seal=compared.seal)
 
     def _absent(self, followed: Followed) -> Comparison:
         stored, subject = self._stored_seal(followed), self._subject(followed)
         if stored and self.keyring.check(subject, {}, stored) is not Verdict.SAME:
-            return Comparison(followed, stored)
+            return Comparison(followed, stored, lacks_data=True)
         if stored or followed.is_optional:
             # The pods have started without it, so it is a change when it appears.
             return Comparison(followed, self.keyring.seal(subject, {}, stored or ""))

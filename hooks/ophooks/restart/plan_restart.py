@@ -90,7 +90,9 @@ def plan(
     due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
     is_repeat = not due
     if undone and repeats and (pods is None or (pods.first_start or now) < undone.at):
-        if due or not (undone.is_repeat or workload.controller):
+        if any(compared[entry].lacks_data for entry in repeats):
+            seals |= _old_seals(repeats)  # So the restart comes when the data is back.
+        elif due or not (undone.is_repeat or workload.controller):
             due = repeats | due
         else:  # Whoever undid this restart would undo the next.
             planned = replace(planned, problems=(*problems, _undone(workload, undone)))

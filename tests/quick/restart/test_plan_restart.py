@@ -219,6 +219,10 @@ UNDONE = {
     "not outside the window": ({"namespace": NEVER}, (False, waiting(NOW), [])),
     "not if it had replaced every pod": ({"pods": RunningPods(ago(30))}, (False, NEW, [])),
     "not if the template has no pod yet": ({"pods": RunningPods(None)}, (False, NEW, [])),
+    "not until the Secret has its keys again": (
+        {"app": Comparison(APP, "new", lacks_data=True)},
+        (False, OLD, []),
+    ),
     "not twice": ({"stored": TWICE}, (False, NEW, WARNING)),
     "not against an operator": ({"is_owned": True}, (False, NEW, WARNING)),
     "which gets no Warning for new pods": (

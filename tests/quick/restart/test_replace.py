@@ -185,3 +185,24 @@ def test_a_filled_secret_that_is_replaced(
     wipe(hooks, "App")
     fill(hooks)
     assert (hooks.secret()["data"], web.settle()) == (data, restarts)
+
+
+@pytest.mark.parametrize("annotations", [ON, AUTO], ids=["auto-restart", "reloader"])
+@pytest.mark.parametrize("is_synced", [False, True])
+def test_a_restart_is_not_repeated_into_a_secret_that_lacks_its_keys(hooks, annotations, is_synced):
+    item_id = hooks.store("App", {"key": "one"})
+    wipe(hooks, "App")
+    fill(hooks)
+    web = Replaced(hooks, pods.env_from("app"), annotations)
+    hooks.account.edit(item_id, {"key": "two"})
+    hooks.restart()
+    fill(hooks)
+    assert web.settle() == 1
+    wipe(hooks, "Missing")
+    web.replace()
+    if is_synced:
+        fill(hooks)
+    assert web.settle() == 0
+    wipe(hooks, "App")
+    fill(hooks)
+    assert web.settle() == 1
