@@ -32,7 +32,7 @@ rules:
     verbs: [get, list]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [list, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

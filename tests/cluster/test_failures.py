@@ -13,7 +13,7 @@ from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.quick.helpers.fake_cluster import merged
 from tests.support import files, pods
-from tests.support.api import data, encode
+from tests.support.api import ApiError, data, encode
 from tests.support.canary import CANARY, leaks
 from tests.support.connect import Fault
 from tests.support.waiting import eventually
@@ -190,16 +190,71 @@ def test_an_immutable_secret_is_reported_and_made_again_once_deleted(tenant):
     tenant.holds("app", {"key": "2"})
 
 
-def test_a_write_that_the_api_server_refuses_is_never_called_ready(tenant):
+def test_a_secret_that_a_quota_refuses_is_not_ready_and_says_why(tenant):
     quota = {"hard": {"secrets": "0"}}
     created = tenant.api.create("ResourceQuota", "none", spec=quota)
     created["status"] = quota | {"used": {"secrets": "0"}}
     tenant.api.call("PUT", tenant.api.path("ResourceQuota", "none") + "/status", created)
     tenant.store("app", {"key": CANARY})
     tenant.ask("app", "app")
-    eventually(lambda: any("quota" in event["message"] for event in tenant.api.list("Event")))
-    tenant.status("app", "Unknown", "Writing")
+    ready = tenant.status("app", "False", "SecretRefused")["Ready"]
+    assert 'secrets "app" is forbidden: exceeded quota: none' in ready["message"]
     assert_no_leak(tenant)
+    tenant.api.delete("ResourceQuota", "none")
+    tenant.status("app", "True", "Synced")
+
+
+@server_side_only
+def test_an_admission_policy_that_quotes_the_value_is_reported_without_it(tenant):
+    api, name = tenant.stack.plane.api, tenant.namespace
+    secrets = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}
+    here = {"matchLabels": {"kubernetes.io/metadata.name": name}}
+    rules = [secrets | {"operations": ["CREATE"]}]
+    denial = {"expression": "false", "messageExpression": "'weak key ' + object.data.key"}
+    specs = {
+        "Policy": {
+            "matchConstraints": {"resourceRules": rules, "namespaceSelector": here},
+            "validations": [denial],
+        },
+        "PolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+    }
+    paths = {
+        "Policy": "validatingadmissionpolicies",
+        "PolicyBinding": "validatingadmissionpolicybindings",
+    }
+    group = "admissionregistration.k8s.io/v1"
+    for kind, spec in specs.items():
+        manifest = {"apiVersion": group, "kind": f"ValidatingAdmission{kind}", "spec": spec}
+        api.call("POST", f"/apis/{group}/{paths[kind]}", manifest | {"metadata": {"name": name}})
+
+    def is_refused():
+        try:
+            tenant.api.call(
+                "POST", tenant.api.path("Secret") + "?dryRun=All", {"metadata": {"name": "probe"}}
+            )
+        except ApiError as error:
+            return "denied request" in str(error)
+
+    eventually(is_refused)
+    tenant.store("app", {"key": "only-in-this-test"})
+    tenant.ask("app", "app")
+    ready = tenant.status("app", "False", "SecretRefused")["Ready"]
+    assert ready["message"].endswith("denied request: weak key [redacted]")
+    for path in paths.values():
+        api.call("DELETE", f"/apis/{group}/{path}/{name}")
+
+
+@server_side_only
+def test_no_secret_is_asked_for_in_a_namespace_that_is_being_deleted(tenant):
+    """The manifest outlasts its Secret here because the namespace controller waits five seconds."""
+    tenant.synced("app", {"key": "1"})
+    tenant.resynced("app")
+    before = len(tenant.calls("app"))
+    tenant.stack.plane.api.delete("Namespace", tenant.namespace)
+    tenant.api.delete("Secret", "app")
+    eventually(lambda: any(call.status == 429 for call in tenant.calls("app")[before:]))
+    eventually(lambda: tenant.stack.plane.api.get("Namespace", tenant.namespace) is None)
+    assert tenant.calls("app")[-1].status == 429
 
 
 def test_the_default_apply_strategy_is_warned_about(tenant):
@@ -216,7 +271,7 @@ def test_the_default_apply_strategy_is_warned_about(tenant):
     tenant.store("new", {"key": large})
     tenant.ask("new", "new")
     if is_default:
-        for name, ready, reason in [("app", "True", "TooLarge"), ("new", "Unknown", "Writing")]:
+        for name, ready, reason in [("app", "True", "TooLarge"), ("new", "False", "SecretRefused")]:
             assert "--apply-strategy" in tenant.status(name, ready, reason)["Synced"]["message"]
         assert data(tenant.secret("app")) == {"key": CANARY}
     else:

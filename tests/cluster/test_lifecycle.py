@@ -79,6 +79,41 @@ def test_merged_keys_are_rotated_and_repaired_without_waiting_for_a_poll(tenant)
     tenant.settled()
 
 
+def test_merged_values_survive_a_replace_and_the_manifests_are_not_written(tenant):
+    api, into = tenant.api, {"secret": {"name": "shared", "mode": "Merge"}}
+    manifest = {"metadata": ALLOWED | {"name": "shared"}, "data": encode({"theirs": "1"})}
+    api.create("Secret", "shared", **manifest)
+    tenant.store("a", {"a": "1"})
+    tenant.ask("a", "a", spec=into)
+    api.create("StringSecret", "generated", spec=PASSWORD | into)
+    tenant.status("a", "True", "Synced")
+    tenant.status("generated", "True", "Synced", "StringSecret")
+    tenant.settled()
+    values = data(tenant.secret("shared"))
+    (backup,) = (one for one in api.list("Secret") if one["metadata"]["name"] != "shared")
+    assert data(backup) == {"password": values["password"]}
+
+    def nudges():
+        parents = api.get(ITEM, "a"), api.get("StringSecret", "generated")
+        return [parent["metadata"].get("annotations") for parent in parents]
+
+    before = nudges()
+    api.call("PUT", api.path("Secret", "shared"), manifest)
+    tenant.holds("shared", values)
+    api.patch("Secret", "shared", data=None)
+    tenant.holds("shared", {"a": "1", "password": values["password"]})
+    assert nudges() == before
+
+    api.delete("StringSecret", "generated")
+    eventually(lambda: owners(tenant, backup["metadata"]["name"]) == ["Namespace"])
+    api.delete("Secret", "shared")
+    api.create("Secret", "shared", **manifest)
+    api.create("StringSecret", "generated", spec=PASSWORD | into)
+    tenant.holds("shared", values)
+    tenant.settled()
+    assert [reason for _, reason, _ in tenant.events("generated")] in ([], ["SecretNotFound"])
+
+
 def test_own_to_merge_and_back_never_deletes_the_secret(tenant):
     tenant.synced("app", {"key": "1"}, metadata=ALLOWED)
     tenant.store("more", {"more": "1"})

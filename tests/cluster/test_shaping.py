@@ -42,7 +42,7 @@ def test_the_old_secret_goes_only_after_the_new_one_exists(tenant):
     full = {"secrets": "1"}
     tenant.api.patch("ResourceQuota", "one/status", status={"hard": full, "used": full})
     tenant.api.patch(ITEM, "app", spec={"secret": {"name": "new"}})
-    tenant.status("app", "Unknown", "Writing")
+    tenant.status("app", "False", "SecretRefused")
     tenant.resynced("app")
     assert (data(tenant.secret("app")), tenant.secret("new")) == ({"key": "1"}, None)
 

@@ -1070,7 +1070,7 @@ serviceRules:
   verbs: [get, list]
 - apiGroups: ['']
   resources: [events]
-  verbs: [create]
+  verbs: [list, create]
 metacontrollerRules:
 - apiGroups: ['']
   resources: [secrets]

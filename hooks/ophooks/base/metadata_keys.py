@@ -29,6 +29,7 @@ VAULT_LABEL = "ophooks/vault"  # By these two the watch selects Secrets.
 ITEM_LABEL = "ophooks/item"
 SEVERAL = "several"  # Their value on a Secret that draws on more than one.
 GENERATED_FOR = "ophooks/generated-for"  # A label that finds generated values by their manifest.
+BACKUP_LABEL = "ophooks/backup"  # On the copy of the values that a generator merges.
 ADOPT = "ophooks/adopt"  # KIND/NAME, by which a Secret's keeper gives it to a parent.
 REFRESH = "ophooks/refresh"  # On a parent. Each new value has its items read past the cache.
 RESTART_WINDOW = "ophooks/restart-window"  # On a workload or its Namespace.

@@ -63,6 +63,7 @@ class Reason(StrEnum):
     INVALID_VALUE = "InvalidValue", Remedy.OUTSIDE_CHANGE
     TOO_LARGE = "TooLarge", Remedy.OUTSIDE_CHANGE
     CONFLICT = "SecretConflict", Remedy.OUTSIDE_CHANGE
+    SECRET_REFUSED = "SecretRefused", Remedy.OUTSIDE_CHANGE
     SECRET_NOT_FOUND = "SecretNotFound", Remedy.OUTSIDE_CHANGE
     ITEM_CONFLICT = "ItemConflict", Remedy.OUTSIDE_CHANGE
     NOT_SERVED = "NotServed", Remedy.OUTSIDE_CHANGE

@@ -12,7 +12,7 @@ from ophooks.resources import mittwald_annotations
 from ophooks.resources.kinds import Kind
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import reconcile, records
-from ophooks.secrets.hooks import manifests
+from ophooks.secrets.hooks import manifests, plain_secrets
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
@@ -23,6 +23,11 @@ _MAX_VERSIONS_BACK = 3
 def sync(kind: Kind, context: Context, body: Any) -> Json:
     """Sync a StringSecret, BasicAuth or SSHKeyPair."""
     return manifests.sync(kind, context, body, resolve.values)
+
+
+def sync_merged(context: Context, body: Any) -> Json:
+    """Sync a Secret that allows merging, into which generators may merge."""
+    return plain_secrets.sync_merged(context, body, resolve.values)
 
 
 def sync_annotated(context: Context, body: Any) -> Json:

@@ -17,7 +17,7 @@ from ophooks.push.writer import ItemWriter, write_timing
 from ophooks.resources.generators import RandomSource
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
-from ophooks.secrets import plan_merged, records
+from ophooks.secrets import backups, plan_merged, records
 from ophooks.secrets.desired_secrets import is_for_another_spec
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.sync.context import Context
@@ -32,6 +32,8 @@ def values(
     source = request.source
     assert isinstance(source, GeneratedSource)
     generator, keyring = source.generator, context.keyring()
+    if request.target.record_id and not isinstance(source, AnnotatedSource):
+        live = backups.restored(context, request, live)
     if generator.renews_each_generation and _has_only_new_lifecycle(request, live, keyring):
         generator = replace(generator, renews_each_generation=False)
         request = replace(request, source=replace(source, generator=generator))

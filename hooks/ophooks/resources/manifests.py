@@ -43,6 +43,11 @@ def record_id(parent: Resource) -> str:
     return generators.digest(parent.reference)
 
 
+def backup_name(parent: Resource) -> str:
+    """Return the name of the Secret in which a generator that merges keeps its values."""
+    return f"{parent.name[:200].rstrip('-.')}-backup-{record_id(parent)[:8]}"
+
+
 def _check_merge(parent: Resource) -> None:
     """Raise if a manifest that merges asks for more than keys, which is all that is allowed."""
     findings = Findings()

@@ -28,6 +28,12 @@ class Condition(msgspec.Struct, frozen=True):
     message: str = ""
     since: str | None = msgspec.field(name="lastTransitionTime", default=None)
 
+    @property
+    def changed_at(self) -> datetime | None:
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(self.since or "", "%Y-%m-%dT%H:%M:%S%z")
+        return None
+
 
 class _StatusEntry(msgspec.Struct):
     """An entry of `items` or of `origins`."""
@@ -76,10 +82,7 @@ class ReportedStatus:
     def missing_since(self) -> datetime | None:
         """When the status began to say that there is no Secret for the spec."""
         ready = self.conditions.get("Ready")
-        if ready and ready.since and ready.status != "True":
-            with contextlib.suppress(ValueError):
-                return datetime.strptime(ready.since, "%Y-%m-%dT%H:%M:%S%z")
-        return None
+        return ready.changed_at if ready and ready.status != "True" else None
 
 
 @parsed_once

@@ -40,6 +40,8 @@ def previous_secrets(
     """Yield a custom resource's Secrets under other names than the one that it asks for."""
     parent, names = observed.parent, dict.fromkeys(_previous_names(context, observed, request))
     names.pop(request.target.name if request else "", None)
+    if observed.lifecycle and observed.lifecycle.record_id:
+        names.pop(manifests.backup_name(parent), None)
     for secret in filter(None, (context.live_secret(parent.namespace, name) for name in names)):
         if records.read(merged := records.view(secret, manifests.record_id(parent))):
             yield merged

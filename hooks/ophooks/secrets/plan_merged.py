@@ -167,6 +167,19 @@ def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
     )
 
 
+def is_wiped(manifest: Resource, secret: Secret) -> bool:
+    """Whether the Secret has lost keys that the manifest's status says it has, for this spec."""
+    live, reported = (
+        records.view(secret, manifests.record_id(manifest)),
+        requests.reported_status(manifest),
+    )
+    record, synced = records.read(live), reported.conditions.get("Synced")
+    was_synced = synced and synced.status == "True" and reported.secret_name == secret.name
+    is_current = reported.observed_generation == manifest.generation and not manifest.is_terminating
+    has_keys = record and all(map(live.data.get, record.keys))
+    return bool(was_synced and is_current and not has_keys and not nudges.is_pending(live))
+
+
 def _refusal(target: Target, live: Secret) -> Problem | None:
     if live.type in secret_rules.REFUSED_TYPES:
         why, advice = "grants access to the cluster", "Use another Secret."

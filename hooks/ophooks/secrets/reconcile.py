@@ -19,7 +19,16 @@ from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target
-from ophooks.secrets import observe, ownership, plan_merged, plan_owned, records, resolve, updates
+from ophooks.secrets import (
+    observe,
+    ownership,
+    plan_merged,
+    plan_owned,
+    records,
+    refusals,
+    resolve,
+    updates,
+)
 from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.secrets.resolve import Generate, Resolved, Result, Results
 from ophooks.secrets.reverts import Reverts
@@ -69,6 +78,8 @@ def requested(
                 resolved = resolve.values(context, request, observed, source, generate)
             observed = replace(observed, now=context.now())
             plan = planner.with_values(request, resolved.values, observed)
+        if plan.action is Action.CREATE:
+            refusals.check_namespace(context, observed)
 
         # Metacontroller's apply has no precondition, so it must follow a read closely.
         has_waited = context.catalog.times_waited() > times_waited

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from ophooks.base import ssh_keys
 from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import IGNORE_TAG, LAST_APPLIED
+from ophooks.base.metadata_keys import BACKUP_LABEL, IGNORE_TAG, LAST_APPLIED
 from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Changes, Secret, only, timestamp
@@ -158,7 +158,8 @@ def _updated(
             f"The Secret {quoted(live.name)} is immutable, so the new data cannot be written. "
             f"To get it, {_how_to_recreate(request)}.",
         )
-    if change := _data_change(live, before, values, observed.now):
+    is_backup = BACKUP_LABEL in request.target.labels  # The merged Secret tells of each change.
+    if not is_backup and (change := _data_change(live, before, values, observed.now)):
         before = structs.replace(before, changed=change)
     desired = desired_secrets.from_values(request, values, before, keyring, live)
     if LAST_APPLIED in live.annotations and not fits_default_strategy(desired):

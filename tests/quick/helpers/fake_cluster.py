@@ -60,6 +60,9 @@ class FakeCluster:
         return [self.get(stored) for stored in self.objects if stored[:3] == address[:3]]
 
     def select(self, address, fields, *, only_metadata):
+        if address.kind == "Event":
+            assert (fields, only_metadata) == ("source=metacontroller,reason=SyncError", False)
+            return [raw for raw in self.list(address) if raw["reason"] == "SyncError"]
         assert only_metadata
         assert re.fullmatch(r"(metadata\.name=[^,]+)?", fields)
         name = fields.partition("=")[2]

@@ -164,7 +164,7 @@ def test_a_bug_does_not_make_an_item_degraded(hooks, item_id, monkeypatch, modul
 
 
 def test_a_bug_in_a_requests_thread_keeps_the_secret(hooks, item_id, caplog, monkeypatch):
-    def bug(*_):
+    def bug(*_, **__):
         raise KeyError(CANARY)
 
     before = hooks.sync()

@@ -4,7 +4,8 @@ import itertools
 from functools import partial
 
 from ophooks.base.metadata_keys import ALLOW_MERGE, RECORD
-from ophooks.kube.objects import Secret
+from ophooks.kube.objects import Resource, Secret
+from ophooks.resources.manifests import backup_name
 from ophooks.secrets import records
 from tests.soak import vaults
 from tests.soak.history import Violation
@@ -18,7 +19,10 @@ class Soak(Part):
     """An object's role is the start of its name."""
 
     def create(self):
-        roles, titles = ("kept", "merged", "suspended", "once"), list(self.vaults.editions)
+        roles, titles = (
+            ("kept", "merged", "backed", "suspended", "once"),
+            list(self.vaults.editions),
+        )
         names = (f"{role}-{n}" for role in roles for n in range(max(2, self.size // 4)))
         self.titles = {name: self.rng.choice(titles) for name in names}
         self.deleted, self.suspended, self.edits = set(), set(), itertools.count()
@@ -34,6 +38,7 @@ class Soak(Part):
         choices = {
             "kept": [self._delete],
             "merged": [self._delete, self._edit_secret],
+            "backed": [self._delete_if_backed_up, self._wipe, self._wipe],
             "suspended": [self._toggle_suspend, self._edit_secret, self._edit_secret],
             "once": [self._delete_secret, self._edit_secret, self._edit_secret],
         }
@@ -51,6 +56,9 @@ class Soak(Part):
         for before, after in _steps(history):
             for what in faults(before, after):
                 yield Violation("lifecycle", after.name, what, after.revision)
+        for name in (name for name in self.titles if _role(name) == "backed"):
+            if len(_values_of(history, name)) > 1:
+                yield Violation("lifecycle", name, "its generated value changed")
 
     def unmet(self, history):
         latest = {(one.kind, one.name): one for one in history.latest()}
@@ -71,17 +79,15 @@ class Soak(Part):
         return {"changes of kept, merged and paused Secrets": len(list(_steps(history)))}
 
     def generated_values(self, history):
-        kept = (
-            one for one in history.changes if one.kind == "Secret" and _role(one.name) == "kept"
-        )
-        return {value for one in kept for value in one.data.values()}
+        names = (name for name in self.titles if _kind(name) != ITEM)
+        return {value for name in names for value in _values_of(history, name)}
 
     def _create(self, name):
         role = _role(name)
         spec = {"itemPath": vaults.path(self.titles[name]), "data": {name: "{{ password }}"}}
-        if role == "kept":
+        if _kind(name) != ITEM:
             spec = {"fields": [{"fieldName": name}], "secret": {"onDelete": "Keep"}}
-        spec |= {"secret": {"name": SHARED, "mode": "Merge"}} if role == "merged" else {}
+        spec |= {"secret": {"name": SHARED, "mode": "Merge"}} if _secret_of(name) == SHARED else {}
         spec |= {"updates": "Once"} if role == "once" else {}
         self.call(partial(self.api.create, _kind(name), name, spec=spec))
         self.deleted.discard(name)
@@ -92,6 +98,19 @@ class Soak(Part):
             self.call(partial(self.api.patch, "Secret", SHARED, data={name: ""}))
         self.call(partial(self.api.delete, _kind(name), name))
         self.deleted.add(name)
+
+    def _delete_if_backed_up(self, name):
+        if self._is_backed_up(name):
+            self._delete(name)
+
+    def _wipe(self, name):
+        if self._is_backed_up(name):
+            self.call(partial(self.api.patch, "Secret", SHARED, data={name: None}))
+
+    def _is_backed_up(self, name):
+        backup = backup_name(Resource({"kind": _kind(name), "metadata": {"name": name}}))
+        raw = self.call(partial(self.api.get, "Secret", backup))
+        return raw and Secret(raw).namespace_owner
 
     def _delete_secret(self, name):
         self.call(partial(self.api.delete, "Secret", name))
@@ -128,6 +147,10 @@ def faults(before, after):
             yield "its data was written while it was paused"
 
 
+def _values_of(history, key):
+    return {one.data.get(key) for one in history.changes if one.kind == "Secret"} - {None, ""}
+
+
 def _steps(history):
     last = {}
     for change in (one for one in history.changes if one.kind == "Secret"):
@@ -150,8 +173,8 @@ def _role(name):
 
 
 def _kind(name):
-    return "StringSecret" if _role(name) == "kept" else ITEM
+    return "StringSecret" if _role(name) in ("kept", "backed") else ITEM
 
 
 def _secret_of(name):
-    return SHARED if _role(name) == "merged" else name
+    return SHARED if _role(name) in ("merged", "backed") else name

@@ -16,7 +16,16 @@ from ophooks.onepassword import lookup
 from ophooks.resources import manifests, requests
 from ophooks.resources.kinds import Kind
 from ophooks.resources.requests import Mode, SecretRequest, Updates
-from ophooks.secrets import observe, ownership, plan_merged, plan_owned, reconcile, status
+from ophooks.secrets import (
+    backups,
+    observe,
+    ownership,
+    plan_merged,
+    plan_owned,
+    reconcile,
+    refusals,
+    status,
+)
 from ophooks.secrets.hooks import plain_secrets
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.secrets.records import MergedSecret
@@ -56,9 +65,14 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
         plan = reconcile.requested(context, parsed, replace(observed, previous=previous), generate)
     if not is_owner and plan.problem and plan.problem.reason is Reason.CONFLICT:
         plain_secrets.free_abandoned_keys(context, parent.namespace, target.name)
+    owned, is_in_place = [], _is_in_place(plan)
+    if is_owner:
+        owned.append(plan := refusals.explained(context, observed, plan))
+    elif generate:
+        owned.append(backups.sync(context, observed, request, plan))
+        plan = backups.with_outcome(context, observed, plan, owned[0])
 
     # The Secrets of earlier names go once Metacontroller has seen the new one.
-    owned, is_in_place = [plan] if is_owner else [], _is_in_place(plan)
     is_seen = not is_owner or target.name in children
     others = reconcile.other_children(
         context, observed, owned, is_replaced=is_in_place and is_seen, successor=plan.live

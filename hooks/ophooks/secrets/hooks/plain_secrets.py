@@ -8,6 +8,7 @@ synced by an annotation.
 
 import contextlib
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ophooks.base.formats import Json
@@ -15,10 +16,11 @@ from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, RECORD
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Address, Forbidden
 from ophooks.kube.objects import Resource, Secret
-from ophooks.resources import kinds, manifests
+from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Mode, Target
 from ophooks.secrets import ownership, plan_merged, plan_owned, reconcile, records
 from ophooks.secrets.plans import Observed, Plan
+from ophooks.secrets.resolve import Generate
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 
@@ -48,7 +50,7 @@ def sync_filled(context: Context, body: Any) -> Json:
     return {"resyncAfterSeconds": reconcile.next_sync(context, secret, [plan])}
 
 
-def sync_merged(context: Context, body: Any) -> Json:
+def sync_merged(context: Context, body: Any, generate: Generate) -> Json:
     """Have the manifests that merge into a Secret synced, once for each version that needs it."""
     secret = protocol.plain_secret(body)
     if not context.settings.serves(secret.namespace):
@@ -58,7 +60,8 @@ def sync_merged(context: Context, body: Any) -> Json:
     for manifest in manifests:
         is_nudged = manifest.annotations.get(NUDGE) == version
         try:
-            if not is_nudged and plan_merged.needs_sync(manifest, secret, keyring):
+            is_due = not is_nudged and plan_merged.needs_sync(manifest, secret, keyring)
+            if is_due and not _put_back(context, manifest, secret, generate):
                 context.cluster.patch(manifest, {"metadata": {"annotations": {NUDGE: version}}})
         except AskAgain:
             answer = {"resyncAfterSeconds": _AFTER_CONFLICT_SECONDS}
@@ -80,6 +83,31 @@ def free_abandoned_keys(context: Context, namespace: str, name: str) -> None:
     secret = context.live_secret(namespace, name)
     if secret and records.allows_merge(secret) and _mark_abandoned(context, secret):
         raise AskAgain("the keys of a deleted manifest are free now")
+
+
+def _put_back(context: Context, manifest: Resource, secret: Secret, generate: Generate) -> bool:
+    """Write a manifest's keys again if the Secret has just lost them. Return whether it has them.
+
+    A tool that replaces the Secret replaces the manifest next, and a nudge would make that fail.
+    """
+    if not plan_merged.is_wiped(manifest, secret):
+        return False
+    kind = _KINDS[manifest.kind]
+    try:
+        request = kind.parse(manifest, context.settings.copying)
+    except Problem:
+        return False
+    reported, now = requests.reported_status(manifest), context.now()
+    observed = Observed(
+        manifest, context.keyring(), now, reported=reported, lifecycle=request.target
+    )
+    plan = reconcile.requested(
+        context,
+        replace(request, reported=reported),
+        observed,
+        None if kind is kinds.ITEM else generate,
+    )
+    return plan.is_written and not (plan.problem or plan.paused)
 
 
 def _manifests_of(context: Context, secret: Secret) -> Iterator[Resource]:

@@ -1,0 +1,144 @@
+"""A Secret that the API server refuses, or would refuse since its namespace is being deleted."""
+
+import base64
+from datetime import timedelta
+
+import pytest
+
+from ophooks.kube.cluster import Forbidden
+from ophooks.kube.objects import timestamp
+from ophooks.secrets import refusals
+from tests.quick.helpers.custom_resources import Parent, message
+from tests.quick.helpers.fake_cluster import merged
+from tests.quick.helpers.generators import PASSWORD, STRING
+from tests.quick.helpers.harness import NAMESPACE
+from tests.support.canary import CANARY, leaks
+
+QUOTA = 'secrets "app" is forbidden: exceeded quota: few, requested: secrets=1, limited: secrets=0'
+ITEM = {"itemPath": "vaults/Prod/items/App"}
+ASKING = {
+    "operator.1password.io/item-path": ITEM["itemPath"],
+    "operator.1password.io/item-name": "app",
+}
+
+
+@pytest.fixture
+def refusing(hooks, monkeypatch):
+    """Metacontroller's writes of Secrets have no effect until this is undone."""
+    monkeypatch.setattr(hooks.cluster, "apply", lambda *_: None)
+    return monkeypatch
+
+
+def sync_error(hooks, parent, cause=QUOTA, age=0, what="can't reconcile children for Kind a/b"):
+    event = {"apiVersion": "v1", "kind": "Event", "type": "Warning", "reason": "SyncError"}
+    event |= {"message": f"Sync error: {what}: {cause}", "involvedObject": parent.raw["metadata"]}
+    event["lastTimestamp"] = timestamp(hooks.clock.now() - timedelta(seconds=age))
+    hooks.cluster.put(event | {"metadata": {"name": f"error-{age}", "namespace": NAMESPACE}})
+
+
+def later(hooks, parent):
+    hooks.clock.advance(3)
+    return parent.sync()
+
+
+@pytest.mark.parametrize(("kind", "spec"), [("OnePasswordItem", ITEM), (STRING, PASSWORD)])
+def test_a_refused_secret_is_not_ready_and_is_still_asked_for(hooks, refusing, kind, spec):
+    hooks.store("App", {"key": "one"})
+    parent = Parent(hooks, spec, kind)
+    assert parent.sync().outcome == ("Unknown", "Writing")
+    sync_error(hooks, parent, "an earlier cause", age=1)
+    sync_error(hooks, parent)
+    for _ in range(3):
+        answer = later(hooks, parent)
+        assert (answer.outcome, len(answer.children)) == (("False", "SecretRefused"), 1)
+        assert (message(answer).endswith(QUOTA), answer.resync) == (True, 10)
+    assert parent.events().count(("Warning", "SecretRefused")) == 1
+    refusing.undo()
+    assert parent.settle().outcome == ("True", "Synced")
+
+
+def test_a_refused_update_is_ready_and_not_synced(hooks, monkeypatch):
+    item = hooks.store("App", {"key": CANARY})
+    parent = Parent(hooks, ITEM)
+    parent.settle()
+    monkeypatch.setattr(hooks.cluster, "apply", lambda *_: None)
+    hooks.account.edit(item, {"key": "the-new-one"})
+    hooks.age_caches()
+    assert parent.sync().outcome == ("True", "Writing")
+    sync_error(hooks, parent, f"denied: {CANARY} may not become the-new-one")
+    answer = later(hooks, parent)
+    assert answer.outcome == ("True", "SecretRefused")
+    assert message(answer).endswith("denied: [redacted] may not become [redacted]")
+    assert not leaks(str(answer.status))
+
+
+@pytest.mark.parametrize("event", [{"age": 400}, {"what": "sync hook failed"}])
+def test_an_old_refusal_or_another_error_is_no_refusal(hooks, refusing, event):
+    parent = Parent(hooks, PASSWORD, STRING)
+    parent.sync()
+    sync_error(hooks, parent, **event)
+    assert later(hooks, parent).outcome == ("Unknown", "Writing")
+
+
+def test_a_role_that_may_not_list_events_changes_nothing_else(hooks, refusing):
+    def forbidden(*_, **__):
+        raise Forbidden
+
+    parent = Parent(hooks, PASSWORD, STRING)
+    parent.sync()
+    refusing.setattr(hooks.cluster, "select", forbidden)
+    assert later(hooks, parent).outcome == ("Unknown", "Writing")
+
+
+def test_a_refused_backup_is_a_condition(hooks, refusing):
+    hooks.put_secret({}, metadata={"annotations": {"ophooks/allow-merge": "true"}})
+    parent = Parent(hooks, PASSWORD | {"secret": {"mode": "Merge"}}, STRING)
+    assert "NotKept" not in parent.sync().conditions
+    sync_error(hooks, parent)
+    assert later(hooks, parent).conditions["NotKept"]["reason"] == "SecretRefused"
+
+
+@pytest.mark.parametrize(
+    ("cause", "wanted"),
+    [
+        (QUOTA, QUOTA),
+        (policy := "ValidatingAdmissionPolicy 'labels' with binding 'all' denied request", policy),
+        (size := "metadata.annotations: Too long: may not be more than 262144 bytes", size),
+        ("value hunter2 is weak", "value [redacted] is weak"),
+        ("bad: AAECAwT/", "bad: [redacted]"),
+        (f"bad: {base64.b64encode(b'db://old:other@host').decode()}.", "bad: [redacted]."),
+        ('denied: {"data":{"a":"b"}}', "denied:"),
+        ("denied: map[a:b]", "denied:"),
+        ("a\nb", "a\\nb"),
+        ("a " * 1000, ("a " * 250).strip()),
+    ],
+)
+def test_a_cause_quotes_no_value(cause, wanted):
+    assert refusals.redacted(cause, [b"hunter2\n", b"\0\1\2\3\4\xff", b"a", b""]) == wanted
+
+
+@pytest.mark.parametrize("kind", ["OnePasswordItem", STRING, "Deployment"])
+def test_no_secret_is_asked_for_in_a_namespace_that_is_being_deleted(hooks, kind):
+    hooks.store("App", {"key": "one"})
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
+    hooks.cluster.put(namespace)
+    if kind == "Deployment":
+        hooks.put_deployment(annotations=ASKING)
+    else:
+        parent = Parent(hooks, ITEM if kind == "OnePasswordItem" else PASSWORD, kind)
+
+    def sync():
+        return hooks.metacontroller.sync(hooks.deployment() if kind == "Deployment" else parent.raw)
+
+    assert (sync().status_code, sync().status_code) == (200, 200)
+    hooks.cluster.put(
+        merged(namespace, {"metadata": {"deletionTimestamp": "2025-01-01T00:00:00Z"}})
+    )
+    hooks.clock.advance(5)
+    assert (sync().status_code, bool(hooks.secret())) == (200, True)
+    hooks.delete_secret()
+    response = sync()
+    assert (response.status_code, response.headers["Retry-After"]) == (429, "10")
+    assert hooks.secret() is None
+    hooks.cluster.put(namespace)
+    assert (sync().status_code, bool(hooks.secret())) == (200, True)
