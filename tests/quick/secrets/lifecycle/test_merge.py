@@ -45,10 +45,11 @@ def notified(hooks):
     return [address.name for address, _ in hooks.cluster.patches if address.kind != "Secret"]
 
 
-def test_several_manifests_add_keys_and_own_nothing(hooks):
+def test_several_manifests_add_keys_and_none_owns_the_secret(hooks):
     a, b, generated = merging(hooks, "a"), merging(hooks, "b"), password(hooks, secret=MERGE)
     answers = [settle(one) for one in (generated, a, b)]
-    assert [(one.outcome, one.children) for one in answers] == [(SYNCED, [])] * 3
+    assert [one.outcome for one in answers] == [SYNCED] * 3
+    assert [len(one.children) for one in answers] == [1, 0, 0]  # The generator's backup.
     assert all(one.status.keys().isdisjoint({"secretUID", "secret"}) for one in answers)
     assert (data(hooks.secret()).keys(), owners(hooks)) == ({"theirs", "a", "b", "password"}, [])
     assert not [key for key in hooks.secret()["metadata"]["annotations"] if "1password" in key]
