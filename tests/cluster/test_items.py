@@ -1,8 +1,8 @@
 """A OnePasswordItem becomes a Secret, and the Secret stays current."""
 
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from ophooks.base import metadata_keys
 from ophooks.kube.objects import Resource
