@@ -77,7 +77,8 @@ data:
 
   # For a Secret that ophooks adds keys to, with a placeholder or an empty `data` in Git. Argo CD applies
   # each jq rule to the manifest, the last-applied one and the live Secret, one at a time.
-  resource.customizations.ignoreDifferences.Secret: |
+  # Without the underscore, it would not find managedFieldsManagers.
+  resource.customizations.ignoreDifferences._Secret: |
     managedFieldsManagers:
       - ophooks
     jqPathExpressions:

@@ -125,7 +125,7 @@ def test_a_failed_push_shows_and_blocks_no_wave(hooks, health):
 
 def is_out_of_sync(applied, in_git, written, tmp_path):
     """Return what Argo CD's three-way diff says of `data`, once ophooks has written these keys."""
-    rule = yaml.safe_load(SETTINGS["resource.customizations.ignoreDifferences.Secret"])
+    rule = yaml.safe_load(SETTINGS["resource.customizations.ignoreDifferences._Secret"])
     assert rule["managedFieldsManagers"] == ["ophooks"]
     fields = {"f:data": {".": {}} | {f"f:{key}": {} for key in written}}
     metadata = {
