@@ -1,6 +1,5 @@
 """A OnePasswordItem becomes a Secret, and the Secret stays current."""
 
-
 import pytest
 from msgspec.structs import replace
 

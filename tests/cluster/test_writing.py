@@ -154,3 +154,15 @@ def test_a_write_deletes_an_unused_lease_and_no_other(tenant):
     pushed(tenant, "plain", 1)
     left = kubectl("get", "leases", "-n", "ophooks", "-o", "name").stdout
     assert [name in left for name in ("unused", "foreign", "ophooks-item-")] == [False, True, True]
+
+
+@dynamic_only
+@pytest.mark.settings(**WRITES)
+def test_a_secret_that_is_replaced_with_a_new_value_is_pushed(tenant):
+    tenant.store("Something else", {"key": "value"})
+    metadata = {"name": "plain", "annotations": {PUSH_TO: tenant.path(tenant.namespace)}}
+    tenant.api.create("Secret", "plain", metadata=metadata, data=encoded({"key": b"one"}))
+    pushed(tenant, "plain", 1)
+    replacement = {"metadata": metadata, "data": encoded({"key": b"two"})}
+    tenant.api.call("PUT", tenant.api.path("Secret", "plain"), replacement)
+    pushed(tenant, "plain", 2)

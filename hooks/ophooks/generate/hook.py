@@ -1,6 +1,5 @@
 """The hooks for generated values."""
 
-from dataclasses import replace
 from typing import Any
 
 from ophooks.base import metadata_keys
@@ -11,13 +10,11 @@ from ophooks.kube.objects import Secret
 from ophooks.resources import mittwald_annotations
 from ophooks.resources.kinds import Kind
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import reconcile, records
+from ophooks.secrets import observe, reconcile, records
 from ophooks.secrets.hooks import manifests, plain_secrets
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
-
-_MAX_VERSIONS_BACK = 3
 
 
 def sync(kind: Kind, context: Context, body: Any) -> Json:
@@ -64,11 +61,7 @@ def _request(context: Context, secret: Secret) -> SecretRequest:
 
 def _before_wipe(context: Context, secret: Secret) -> Secret | None:
     """Return the version that had the missing values, if the API server has kept one."""
-    version = secret
-    for _ in range(_MAX_VERSIONS_BACK if plan_annotated.wiped_keys(secret) else 0):
-        if not (raw := context.cluster.previous_version(version)):
-            break
-        version = replace(secret, raw=raw | {"apiVersion": "v1", "kind": "Secret"})
-        if version.uid == secret.uid and plan_annotated.is_before_wipe(secret, version):
-            return version
-    return None
+    versions = (
+        observe.earlier_versions(context, secret) if plan_annotated.wiped_keys(secret) else ()
+    )
+    return next((each for each in versions if plan_annotated.is_before_wipe(secret, each)), None)

@@ -6,17 +6,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import PUSH_TO
+from ophooks.base.metadata_keys import PUSH_TO, WRITTEN
 from ophooks.base.problems import Problem, Reason
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
-from ophooks.push import plan_push
+from ophooks.push import plan_push, write_records
 from ophooks.push.plan_write import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteFailure, WriteRecord
 from ophooks.push.writer import ItemWriter
 from ophooks.resources import push_spec
 from ophooks.resources.push_spec import Push
 from ophooks.resources.requests import SecretRequest, Source, Target
+from ophooks.secrets import observe
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
@@ -36,6 +37,11 @@ def sync(context: Context, body: Any) -> Json:
     try:
         push = push_spec.parse(secret)
         writer = ItemWriter(context, secret, push.path)
+        if WRITTEN not in secret.annotations:
+            # Replacing the Secret removes the record, without which a new value is a conflict.
+            versions = observe.earlier_versions(context, secret)
+            if earlier := next((each for each in versions if WRITTEN in each.annotations), None):
+                writer.record = write_records.read(earlier, push.path)
         _push(context, secret, push, writer)
     except Problem as error:
         problem = error

@@ -16,6 +16,8 @@ from ophooks.secrets.ownership import Peer
 from ophooks.secrets.plans import Observed
 from ophooks.sync.context import Context
 
+_MAX_VERSIONS_BACK = 3
+
 
 def live(context: Context, observed: Observed, name: str, record_id: str = "") -> Observed:
     """Read a Secret from the API server.
@@ -32,6 +34,16 @@ def check_unchanged(context: Context, observed: Observed, name: str) -> None:
     secret, before = context.live_secret(observed.parent.namespace, name), observed.live
     if (secret and secret.metadata) != (before and before.metadata):
         raise Outdated(f"the Secret {name} changed in the meantime")
+
+
+def earlier_versions(context: Context, secret: Secret) -> Iterator[Secret]:
+    """Yield a Secret's last versions, newest first. The API server keeps them for some minutes."""
+    version = secret
+    for _ in range(_MAX_VERSIONS_BACK):
+        raw = context.cluster.previous_version(version)
+        if not raw or Resource(raw).uid != secret.uid:
+            return
+        yield (version := replace(secret, raw=raw | {"apiVersion": "v1", "kind": "Secret"}))
 
 
 def previous_secrets(

@@ -237,3 +237,17 @@ def test_an_empty_vault_is_believed_at_once_only_if_it_is_new(either, content_ve
     secret.sync()
     assert len(either.account.writes) == writes
     assert secret.settle() == "Pushed"
+
+
+@pytest.mark.parametrize(("in_item", "wanted"), [("one", "Pushed"), ("edited", "WriteConflict")])
+def test_a_replace_that_brings_a_new_value_is_pushed_like_any_change(
+    hooks, monkeypatch, in_item, wanted
+):
+    pushed = Pushed(hooks, {"key": "one"})
+    assert pushed.settle() == "Pushed"
+    edit_item(hooks, {"key": in_item})
+    earlier = hooks.secret()
+    monkeypatch.setattr(hooks.cluster, "previous_version", lambda _: earlier)
+    Pushed(hooks, {"key": "two"})
+    assert pushed.settle() == wanted
+    assert fields(hooks) == {"key": "two" if wanted == "Pushed" else "edited"}
