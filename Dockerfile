@@ -7,14 +7,14 @@ WORKDIR /src
 COPY requirements-image.txt ./
 RUN python -m venv /opt/ophooks \
     && pip install --no-cache-dir --only-binary :all: --no-deps \
-        --require-hashes --requirement requirements-image.txt
+        --require-hashes --requirement requirements-image.txt \
+    && pip check
 COPY pyproject.toml README.md ./
 COPY schemas schemas
 COPY hooks hooks
 # The pinned setuptools builds the package, so nothing is downloaded without a hash.
 RUN pip install --no-cache-dir --no-deps --no-index --no-build-isolation . \
-    && pip uninstall --yes setuptools \
-    && pip check
+    && pip uninstall --yes setuptools
 
 FROM base
 COPY --from=build /opt/ophooks /opt/ophooks

@@ -40,8 +40,11 @@ version:
 	@echo $(VERSION)
 
 # The pins of requirements.txt and the build backend, with the hashes of all their files.
+# A pod reads no kubeconfig, so `kubernetes` and all that only it needs are left out.
 hashes: $(VENV)/develops
-	{ cat requirements.txt; echo setuptools; } | $(BIN)/uv pip compile - --quiet --no-deps --generate-hashes \
+	mkdir -p build && echo kubernetes >build/excludes.txt
+	echo setuptools | $(BIN)/uv pip compile - pyproject.toml --quiet --generate-hashes \
+		--constraints requirements.txt --excludes build/excludes.txt \
 		--python-version 3.13 --no-annotate --custom-compile-command "make hashes" --output-file requirements-image.txt
 
 # Builds the image with its SBOM and pushes it. Without a tag, IMAGE gets the version.

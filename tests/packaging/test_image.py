@@ -2,12 +2,18 @@
 
 import json
 import re
+import ssl
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
+import trustme
 import urllib3
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from ophooks.commands.demo.loopback import Reply, free_port
 from tests.packaging import dockerfile
@@ -18,7 +24,6 @@ from tests.support.api import data
 from tests.support.connect import ConnectStandIn
 from tests.support.files import ROOT
 from tests.support.loopback import LoopbackServer
-from tests.support.service import write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
 BASE = re.compile(r"python:(3\.\d+)\.\d+-slim-trixie@sha256:[0-9a-f]{64}")
@@ -29,15 +34,38 @@ def base():
     return BASE.match(next(text for word, text in dockerfile.instructions() if word == "FROM"))
 
 
+def with_dependencies(lines):
+    """Return the names of these requirements, and of all that they need in the image."""
+    names, python = set(), {"python_version": base()[1], "python_full_version": f"{base()[1]}.0"}
+    for requirement in map(Requirement, lines):
+        if not requirement.marker or requirement.marker.evaluate(python):
+            names.add(canonicalize_name(requirement.name))
+            names |= with_dependencies(requires(requirement.name) or [])
+    return names
+
+
 @pytest.fixture
 def surroundings(tmp_path):
-    """Return the settings for a Connect stand-in and an empty cluster."""
+    """Return a pod's variables, for a Connect stand-in and an empty cluster."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
     connect = ConnectStandIn(account.sample(), CONNECT_TOKEN).server
-    api = LoopbackServer(lambda *_: Reply.json({}, 404))
+    api = LoopbackServer(lambda *_: Reply.json({}, 404), tls)
     connect.start()
     api.start()
-    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", api.url, "token")
-    yield environment(connect.url, KUBECONFIG=kubeconfig)
+    (pod := tmp_path / "pod").mkdir()
+    authority.cert_pem.write_to_path(pod / "ca.crt")
+    (pod / "token").write_text("token")
+    (pod / "sitecustomize.py").write_text(
+        "from ophooks.kube import credentials\n"
+        f"credentials.POD_FOLDER = credentials.Path({str(pod)!r})\n"
+    )
+    yield environment(
+        connect.url,
+        PYTHONPATH=str(pod),
+        KUBERNETES_SERVICE_HOST="127.0.0.1",
+        KUBERNETES_SERVICE_PORT=api.url.rpartition(":")[2],
+    )
     connect.stop()
     api.stop()
 
@@ -72,7 +100,11 @@ def test_the_image_installs_those_pins_by_hash_and_names_no_index():
     assert re.fullmatch(r"(#.*\n)*(\S+==\S+( \\\n    --hash=sha256:[0-9a-f]{64})+\n)+", text)
     hashed = pins(text)
     assert hashed.pop("setuptools")
-    assert hashed == pins((ROOT / "requirements.txt").read_text()), "Run: make hashes"
+    direct = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needed = with_dependencies(line for line in direct if not line.startswith("kubernetes"))
+    pinned = pins((ROOT / "requirements.txt").read_text())
+    assert hashed == {name: pinned[name] for name in needed}, "Run: make hashes"
+    assert "kubernetes" not in hashed
     steps = (text for word, text in dockerfile.instructions() if word == "RUN")
     installs = re.findall(r"pip install[^&]*", "&".join(steps))
     assert [("--require-hashes" in one, "--no-index" in one) for one in installs] == [
@@ -125,3 +157,5 @@ def test_the_steps_install_a_command_that_turns_an_item_into_a_secret(surroundin
             process.terminate()
     assert [data(child)["username"] for child in body["children"]] == ["app"], body["status"]
     assert process.returncode == 0
+    doctor = subprocess.run(["ophooks", "doctor"], env=env, capture_output=True, text=True)
+    assert (doctor.returncode, "pip install kubernetes" in doctor.stderr) == (2, True), doctor

@@ -33,7 +33,7 @@ class ApiClient(Cluster):
     ) -> None:
         self._configuration = configuration
         self._seconds = seconds
-        self._pool: urllib3.PoolManager | urllib3.HTTPSConnectionPool
+        self._pool: urllib3.PoolManager | urllib3.HTTPConnectionPool
         if isinstance(configuration, InCluster):
             self._pool, self._base_url = configuration.pool(_POOL_SIZE), ""
         else:

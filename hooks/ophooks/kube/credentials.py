@@ -1,5 +1,8 @@
 """Find the cluster: KUBECONFIG when it is set, and else the pod's own service account."""
 
+import contextlib
+import importlib.util
+import ipaddress
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +22,7 @@ _NOT_IN_A_POD = "There is no service account for the cluster. Outside a pod, set
 
 
 class InCluster:
-    """The pod's service account, read without the `kubernetes` package, which takes 15 MiB."""
+    """The pod's service account, read without the `kubernetes` package, which the image lacks."""
 
     def __init__(self) -> None:
         self.token = Tokens("The service account's token file", path=POD_FOLDER / "token")
@@ -33,8 +36,26 @@ class InCluster:
             pass
         raise SettingError(_NOT_IN_A_POD)
 
-    def pool(self, size: int) -> urllib3.HTTPSConnectionPool:
-        return tls.Pool(self.host, self.port, maxsize=size, ca_certs=self.ca)
+    def pool(self, size: int) -> urllib3.HTTPConnectionPool:
+        """Return connections to the API server, through the environment's proxy if it applies."""
+        proxies = getproxies()
+        proxy = proxies.get("https") or proxies.get("all")
+        if not proxy or any(map(self._is_named_by, proxies.get("no", "").split(","))):
+            return tls.Pool(self.host, self.port, maxsize=size, ca_certs=self.ca)
+        try:
+            manager = tls.use_in(urllib3.ProxyManager(proxy, maxsize=size, ca_certs=self.ca))
+            return manager.connection_from_host(self.host, self.port, "https")
+        except (urllib3.exceptions.HTTPError, ValueError):
+            # The error quotes the URL, which may hold a password.
+            raise SettingError("HTTPS_PROXY or ALL_PROXY is not an http or https URL.") from None
+
+    def _is_named_by(self, entry: str) -> bool:
+        """Whether an entry of NO_PROXY covers the API server: a network, a domain, or `*`."""
+        entry, host = entry.strip().lower().lstrip("."), self.host.lower()
+        with contextlib.suppress(ValueError):
+            return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+        address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+        return entry == "*" or any(f".{name}".endswith(f".{entry}") for name in (host, address))
 
     def auth_settings(self) -> dict[str, dict[str, str]]:
         """Return the current token, in the form that the package's `Configuration` gives."""
@@ -42,8 +63,17 @@ class InCluster:
 
 
 def for_service(kubeconfig: str | None) -> "Configuration | InCluster":
-    """Return the service's credentials. Only a kubeconfig or a proxy needs the package."""
-    return _load(kubeconfig) if kubeconfig or getproxies().keys() - {"no"} else InCluster()
+    """Return the service's credentials. Only a kubeconfig needs the package."""
+    return _load(kubeconfig) if kubeconfig else InCluster()
+
+
+def require_package() -> None:
+    """Raise SettingError unless the package that reads a kubeconfig is installed."""
+    if importlib.util.find_spec("kubernetes") is None:
+        raise SettingError(
+            "Reading a kubeconfig needs the Python package kubernetes, which the image leaves out. "
+            "Run: pip install kubernetes"
+        )
 
 
 def pod_namespace() -> str:
@@ -54,16 +84,14 @@ def pod_namespace() -> str:
         return ""
 
 
-def _load(kubeconfig: str | None) -> "Configuration":
+def _load(kubeconfig: str) -> "Configuration":
+    require_package()
     from kubernetes import client, config
 
     configuration = client.Configuration()
     try:
-        if kubeconfig:
-            config.load_kube_config(kubeconfig, None, configuration, persist_config=False)
-        else:
-            config.load_incluster_config(configuration)
+        config.load_kube_config(kubeconfig, None, configuration, persist_config=False)
     except Exception as error:  # noqa: BLE001 - a damaged file raises anything, and may be quoted.
-        unusable = f"KUBECONFIG does not name a usable kubeconfig ({type(error).__name__})."
-        raise SettingError(unusable if kubeconfig else _NOT_IN_A_POD) from None
+        message = f"KUBECONFIG does not name a usable kubeconfig ({type(error).__name__})."
+        raise SettingError(message) from None
     return configuration

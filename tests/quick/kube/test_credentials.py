@@ -6,11 +6,11 @@ import os
 import ssl
 import subprocess
 import sys
+from types import SimpleNamespace
 from urllib.request import getproxies
 
 import pytest
 import trustme
-from kubernetes.config import incluster_config
 
 from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
@@ -19,6 +19,7 @@ from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import wiring
 from ophooks.settings import SettingError, load
+from tests.cluster.pod_runner import ServiceProxy
 from tests.support.certificates import minimal_authority
 from tests.support.loopback import LoopbackServer
 
@@ -38,14 +39,17 @@ def pod(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("first\n")
     AUTHORITY.cert_pem.write_to_path(tmp_path / "ca.crt")
     monkeypatch.setattr(credentials, "POD_FOLDER", tmp_path)
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.delenv("KUBERNETES_SERVICE_PORT", raising=False)
     for scheme in getproxies():
         for name in (f"{scheme}_proxy", f"{scheme}_proxy".upper()):
             monkeypatch.delenv(name, raising=False)
     return tmp_path
+
+
+@pytest.fixture
+def without_the_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "kubernetes", None)
 
 
 @pytest.fixture
@@ -159,14 +163,62 @@ def test_outside_a_pod_the_start_asks_for_a_kubeconfig():
         credentials.for_service(None)
 
 
-def test_a_pod_uses_the_proxy_of_its_environment_unless_the_api_is_exempt(serve, monkeypatch):
-    proxy = serve(tls=False)
+@pytest.mark.usefixtures("tls_as_in_the_image", "without_the_package")
+@pytest.mark.parametrize("variable", ["HTTPS_PROXY", "all_proxy"])
+def test_a_pod_reaches_the_api_through_its_proxy_and_checks_it(serve, pod, monkeypatch, variable):
+    authority = minimal_authority()
+    authority.cert_pem.write_to_path(pod / "ca.crt")
+    url = serve("api.example", authority=authority)
+    address = url.removeprefix("https://")
+    with ServiceProxy(".example:443") as proxy:  # Only the proxy knows where these names lead.
+        proxy.replica = SimpleNamespace(address=address, stop=lambda: None)
+        monkeypatch.setenv(variable, proxy.env["HTTPS_PROXY"])
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "api.example")
+        assert ApiClient(credentials.for_service(None)).get(SECRET) == {
+            "path": "/api/v1/namespaces/shop/secrets/app",
+            "as": "Bearer first",
+        }
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "other.example")
+        with pytest.raises(ClusterError):
+            ApiClient(credentials.for_service(None)).get(SECRET)
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "is_direct"),
+    [
+        ("10.96.0.1", "", False),
+        ("10.96.0.1", "localhost, 10.96.0.1", True),
+        ("10.96.0.1", "10.96.0.1:443", True),
+        ("10.96.0.1", "10.96.0.1:80,10.97.0.0/16,fd00::/8,", False),
+        ("10.96.0.1", "10.96.5.0/12", True),
+        ("10.96.0.1", "localhost,*", True),
+        ("fd00::1", "fd00::/8", True),
+        ("fd00::1", "[fd00::1]:443", True),
+        ("api.cluster.example", ".Cluster.example", True),
+        ("api.cluster.example", "luster.example", False),
+    ],
+)
+def test_no_proxy_exempts_the_api_server(host, no_proxy, is_direct, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert (credentials.InCluster().pool(1).proxy is None) == is_direct
+
+
+@pytest.mark.parametrize("url", ["socks5://user:word@proxy", "proxy:3128", "http://user:word@[::"])
+def test_a_proxy_that_cannot_work_stops_the_start_and_is_not_quoted(url, serve, monkeypatch):
     serve()
-    monkeypatch.setenv("HTTPS_PROXY", proxy)
-    with pytest.raises(ClusterError):  # This proxy makes no tunnels.
-        ApiClient(credentials.for_service(None)).get(SECRET)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.0/8")
-    assert ApiClient(credentials.for_service(None)).get(SECRET)["as"] == "bearer first"
+    monkeypatch.setenv("HTTPS_PROXY", url)
+    with pytest.raises(SettingError, match=r"^HTTPS_PROXY or ALL_PROXY is not an http.* URL\.$"):
+        ApiClient(credentials.for_service(None))
+
+
+@pytest.mark.usefixtures("without_the_package")
+def test_a_kubeconfig_in_the_image_asks_for_the_package(connect):
+    with pytest.raises(SettingError, match="pip install kubernetes"):
+        connect("https://127.0.0.1", {"token": "a"})
 
 
 def test_the_service_imports_no_large_package_that_a_pod_does_not_need():

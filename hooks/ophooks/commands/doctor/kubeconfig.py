@@ -2,20 +2,26 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import yaml
-from kubernetes import config
-from kubernetes.client import Configuration
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
+from ophooks.kube import credentials
 from ophooks.settings import SettingError
+
+if TYPE_CHECKING:
+    from kubernetes.client import Configuration
 
 DEFAULT = "~/.kube/config"
 
 
-def load(kubeconfig: str | None, context: str | None) -> tuple[str, Configuration]:
+def load(kubeconfig: str | None, context: str | None) -> tuple[str, "Configuration"]:
     """Return the name of the context, and its credentials."""
+    credentials.require_package()
+    from kubernetes import client, config
+
     source = "KUBECONFIG" if kubeconfig else DEFAULT
     try:
         names = (kubeconfig or DEFAULT).split(os.pathsep)
@@ -26,7 +32,7 @@ def load(kubeconfig: str | None, context: str | None) -> tuple[str, Configuratio
             named = f" ({quoted(kubeconfig)})" if kubeconfig else ""
             raise SettingError(f"There is no kubeconfig at {source}{named}.")
         context = _context(list(files.values()), context, source)
-        configuration = Configuration(host="")
+        configuration = client.Configuration(host="")
         config.load_kube_config(os.pathsep.join(files), context, configuration, False)
         if not configuration.host:
             raise SettingError(f"The context {quoted(context)} names no server.")

@@ -4,8 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 
-from kubernetes.utils import parse_quantity
-
 from ophooks.base.metadata_keys import LAST_APPLIED, RECORD
 from ophooks.commands.diagnostics import Diagnostic
 from ophooks.commands.doctor.checks import error, note, warning
@@ -80,6 +78,8 @@ def _check_version(engine: Program) -> Diagnostic:
 
 def _check_memory(survey: Survey, engine: Program) -> Iterator[Diagnostic]:
     """Compare Metacontroller's memory limit with the size of the objects that it caches."""
+    from kubernetes.utils import parse_quantity  # Without the package, doctor must get to say so.
+
     sizes = dict(survey.facts.sizes)
     if "Secret" not in sizes or not engine.memory_limit:
         return
