@@ -122,8 +122,16 @@ def on_watch(reason, message="", seconds=10):
     return lambda c: c.engine_event(c.get(DECORATOR, "ophooks-watch"), reason, message, seconds)
 
 
-def watch_fails(message, seconds=10):
-    return lambda c: c.engine_event(WATCH, "SyncError", message, seconds)
+def watch_fails(message, seconds=10, count=25):
+    return lambda c: c.engine_event(WATCH, "SyncError", message, seconds, count)
+
+
+def sync_fails(kind, name, message, seconds, count):
+    return lambda c: c.engine_event(c.get(kind, name), "SyncError", message, seconds, count)
+
+
+def hook_sent_an_event(seconds):
+    return lambda c: c.event(c.get("Deployment", "web"), "Restarted", seconds=seconds)
 
 
 def available(seconds):
@@ -326,9 +334,34 @@ cases(
     ),
     no_service=(lambda c: c.remove("Deployment", "ophooks"), "warning service-not-found"),
     no_answer=(steps(watch_fails(NO_ANSWER), available(60)), "error hook-unreachable"),
-    no_answer_while_starting=(
-        steps(watch_fails(NO_ANSWER), available(5)),
-        "warning hook-unreachable",
+    no_answer_while_starting=(steps(watch_fails(NO_ANSWER), available(5)),),
+    no_answer_until_the_service_had_a_route=(steps(watch_fails(NO_ANSWER), available(11)),),
+    no_answer_after_starting_either=(
+        steps(
+            watch_fails(NO_ANSWER, seconds=90),
+            available(60),
+            sync_fails("Deployment", "ophooks", NO_ANSWER, seconds=40, count=14),
+        ),
+        "error hook-unreachable",
+    ),
+    no_answer_and_then_one=(steps(watch_fails(NO_ANSWER), hook_sent_an_event(5)),),
+    an_answer_and_then_none=(
+        steps(hook_sent_an_event(20), watch_fails(NO_ANSWER)),
+        "error hook-unreachable",
+    ),
+    no_answer_for_a_moment=(watch_fails(NO_ANSWER, seconds=40, count=24),),
+    no_answer_and_no_events_left=(watch_fails(NO_ANSWER, seconds=40), "error hook-unreachable"),
+    no_answer_and_few_events_allowed=(
+        steps(
+            lambda c: c.engine(ENGINE_IMAGE, SSA, "--events-burst=5"),
+            watch_fails(NO_ANSWER, seconds=40, count=5),
+        ),
+        "error hook-unreachable",
+    ),
+    failed_and_retried=(sync_fails(ITEM, "db", "exceeded quota", seconds=100, count=14),),
+    failed_and_not_yet_retried=(
+        sync_fails(ITEM, "db", "exceeded quota", seconds=100, count=15),
+        "warning sync-failed",
     ),
     refused_write=(
         lambda c: c.engine_event(c.get(ITEM, "db"), "SyncError", "exceeded quota"),

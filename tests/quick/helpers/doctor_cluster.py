@@ -211,7 +211,7 @@ class DoctorCluster:
         references = [Resource(owner).as_owner(controller=False) for owner in owners]
         return self.add("Secret", name, "app", written, {"ownerReferences": references})
 
-    def event(self, about, reason, message="Fix it.", seconds=10, source="ophooks"):
+    def event(self, about, reason, message="Fix it.", seconds=10, source="ophooks", count=1):
         number = len(self.objects) + 90
         self.add(
             "Event",
@@ -223,10 +223,11 @@ class DoctorCluster:
             message=message,
             source={"component": source},
             lastTimestamp=ago(seconds),
+            count=count,
         )
 
-    def engine_event(self, about, reason, message="", seconds=10):
-        self.event(about, reason, f"{message} {CANARY}", seconds, "metacontroller")
+    def engine_event(self, about, reason, message="", seconds=10, count=1):
+        self.event(about, reason, f"{message} {CANARY}", seconds, "metacontroller", count)
 
     def deny(self, subject):
         self.gaps[subject] = f"you may not read {subject}"

@@ -126,6 +126,7 @@ class ClusterEvent:
         self.subject = Resource({"kind": involved.get("kind", ""), "metadata": metadata})
         # The Secret that it concerns. Events of earlier releases name none.
         self.related_name: str | None = section(raw, "related").get("name")
+        self.count = int(raw.get("count") or 1)
         written = raw.get("lastTimestamp") or event.metadata["creationTimestamp"]
         self.time = datetime.fromisoformat(written)
         # Times have whole seconds, so the resourceVersion orders the Events of one second.

@@ -15,6 +15,7 @@ from ophooks.base.problems import AskAgain, Problem, quoted
 from ophooks.commands.diagnostics import CannotRun
 from ophooks.commands.doctor import facts, programs
 from ophooks.commands.doctor.facts import API_VERSIONS, CRD, Facts, Probe, resource_name
+from ophooks.commands.validate import placeholders
 from ophooks.kube import workloads
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
@@ -124,7 +125,7 @@ class Reader:
             return resource if source in ("ophooks", "metacontroller") else None
         if resource.kind == "Secret":
             for key in resource.annotations.keys() & _COPIES:
-                resource.annotations[key] = ""
+                resource.annotations[key] = placeholders.without_values(resource.annotations[key])
         return resource
 
     def _measure_secrets(self) -> None:

@@ -32,14 +32,14 @@ MANIFESTS = "manifests"
 _ALL_EVENTS = facts.everywhere("Event")
 _SERVED = (*CONTROLLERS, ALL_DEPLOYMENTS, "ConfigMap")
 _ASKING = (*facts.PARENTS, *facts.WORKLOADS, "Secret")
-_SYNCS = (*CONTROLLERS, *_ASKING, _ALL_EVENTS)
+_SYNCS = (*CONTROLLERS, *_ASKING, _ALL_EVENTS, *ALL_PROGRAMS)
 
 CHECKS = (
     Check("kubernetes", install.check_kubernetes, (facts.VERSION,)),
     Check("crds", install.check_crds, (CRD, *CONTROLLERS, ALL_DEPLOYMENTS)),
     Check("metacontroller", metacontroller.check_health, (CRD, *ALL_PROGRAMS, *CONTROLLERS, SIZES)),
     Check("controllers", install.check_controllers, (CRD, *CONTROLLERS, _ALL_EVENTS)),
-    Check("service", install.check_service, (ALL_DEPLOYMENTS, *_SYNCS), needs_install=True),
+    Check("service", install.check_service, _SYNCS, needs_install=True),
     Check("hook-token", install.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS), needs_install=True),
     Check("1password", onepassword.check_access, (*_ASKING, "Event", *_SERVED)),
     Check("dates", onepassword.check_dates, ALL_PROGRAMS, needs_install=True),

@@ -32,9 +32,12 @@ _REQUIRED_CONTROLLERS = {
     "ophooks-secrets": "no plain Secret is filled",
     "ophooks-watch": "a rotation waits for POLLING_INTERVAL",
 }
-# Metacontroller repeats the Event of a lasting failure only every five minutes.
+# After this many Events about an object, Metacontroller sends one only every five minutes.
+_EVENT_BURST = 25
 _RECENT = timedelta(minutes=6)
 _LATELY = "in the last six minutes"
+_LONGEST_SYNC = timedelta(seconds=30)  # The hooks' timeouts, and some more.
+_ROUTING_DELAY = timedelta(seconds=2)  # From a pod's readiness until the Service leads to it.
 _APPLY_CRD = (
     "Apply the install's CRD over it. Never delete a CRD: that deletes its objects and their "
     "Secrets."
@@ -132,7 +135,10 @@ def check_service(survey: Survey) -> Iterator[Diagnostic]:
         yield error("service-down", message, remedy, about=service.workload)
     if survey.controllers and not service and survey.facts.knows(facts.ALL_DEPLOYMENTS):
         message = "No Deployment has a container named ophooks, so its settings are not known."
-        remedy = "Apply the install again, unless the service runs in another way."
+        remedy = (
+            "Apply the install again, unless the service runs in another way. If you deleted "
+            "its namespace to remove it, follow docs/how-to/uninstall.md."
+        )
         yield warning("service-not-found", message, remedy)
     yield from (failure for failure in _sync_failures(survey) if failure.code != "token-refused")
 
@@ -164,7 +170,7 @@ def _check_token(address: str, key: str, secret: Secret | None) -> Iterator[Diag
 
 
 def _sync_failures(survey: Survey) -> list[Diagnostic]:
-    """Return the latest failure of each parent of ours, unless Metacontroller started since."""
+    """Return the latest failure of each parent of ours, unless it has passed."""
     # The watch's controller starts when Metacontroller does, which then reads the token afresh.
     watch = survey.controllers.get("ophooks-watch")
     watch_events = survey.events_about(watch) if watch else []
@@ -172,19 +178,51 @@ def _sync_failures(survey: Survey) -> list[Diagnostic]:
     since = max([survey.facts.now - _RECENT, *starts])
     ours = {uid for uid, asks in survey.asks.items() if asks.requests}
     ours |= {parent.uid for parent in (*survey.parents, *survey.unclaimed)}
+    # An install syncs our Deployment too, which has Events left when the watch has used up its own.
+    ours |= {survey.service.workload.uid} if survey.service else set()
     latest: dict[str, ClusterEvent] = {}
     for event in survey.events:
-        is_watch = (event.subject.kind, event.subject.name) == ("ClusterRole", "ophooks")
-        is_ours = is_watch or event.subject.uid in ours
+        is_ours = _is_about_watch(event) or event.subject.uid in ours
         is_failure = (event.source, event.reason) == ("metacontroller", "SyncError")
         # A write that only lost to another one is settled by the next sync.
         is_race = re.search("the object has been modified|already exists", event.message)
         if is_ours and is_failure and event.time > since and not is_race:
             latest[event.subject.uid] = event
-    return [_describe_failure(survey, event) for event in latest.values()]
+    up_at = _hooks_up_at(survey, since)
+    return [
+        _describe_failure(event)
+        for event in latest.values()
+        if not ("http error:" in event.message and event.time < up_at)
+        if not _was_retried_with_success(survey, event)
+    ]
 
 
-def _describe_failure(survey: Survey, event: ClusterEvent) -> Diagnostic:
+def _is_about_watch(event: ClusterEvent) -> bool:
+    return (event.subject.kind, event.subject.name) == ("ClusterRole", "ophooks")
+
+
+def _was_retried_with_success(survey: Survey, failure: ClusterEvent) -> bool:
+    """Whether the retry of an object's latest failure is overdue. Only a success has no Event."""
+    about = survey.events_about(failure.subject)
+    count = sum(event.count for event in about if event.source == "metacontroller")
+    bursts = (engine.flag("events-burst") or "" for engine in survey.metacontrollers)
+    if count >= min((int(text) for text in bursts if text.isdecimal()), default=_EVENT_BURST):
+        return False
+    # Metacontroller doubles its wait from 5 ms, and calls the watch every two seconds.
+    wait = timedelta(seconds=2 if _is_about_watch(failure) else 0.005 * 2 ** min(count - 1, 18))
+    return failure.time + wait + _LONGEST_SYNC < survey.facts.now
+
+
+def _hooks_up_at(survey: Survey, earliest: datetime) -> datetime:
+    """Return when the pods last became ready or a hook last sent an Event, whichever is later."""
+    times = [earliest, *(event.time for event in survey.events if event.source == "ophooks")]
+    ready = facts.condition(survey.service.workload, "Available") if survey.service else Condition()
+    if ready.status == "True" and ready.since:
+        times.append(datetime.fromisoformat(ready.since) + _ROUTING_DELAY)
+    return max(times)
+
+
+def _describe_failure(event: ClusterEvent) -> Diagnostic:
     status = re.search(r"unsupported status code: ([0-9]+)", event.message)
     if status and status[1] == "401":
         return error(
@@ -204,9 +242,4 @@ def _describe_failure(survey: Survey, event: ClusterEvent) -> Diagnostic:
         "Check that the pods are ready, and that the NetworkPolicy admits "
         "Metacontroller's namespace."
     )
-    # Every install begins with calls to pods that are still starting.
-    ready = facts.condition(survey.service.workload, "Available") if survey.service else Condition()
-    if ready.status == "True" and ready.since and event.time <= datetime.fromisoformat(ready.since):
-        message += " The pods have become ready since."
-        return warning("hook-unreachable", message, remedy, about=event.subject)
     return error("hook-unreachable", message, remedy, about=event.subject)
