@@ -22,6 +22,8 @@ spec:
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -115,3 +117,5 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: ophooks
+    matchExpressions: # Only the Deployment's pods.
+      - {key: pod-template-hash, operator: Exists}

@@ -157,6 +157,7 @@ metacontroller:
   podSecurityContext:
     runAsNonRoot: true
     runAsUser: 65532
+    runAsGroup: 65532
     seccompProfile:
       type: RuntimeDefault
   securityContext:

@@ -10,7 +10,7 @@ import urllib3
 
 from ophooks.resources import crds, kinds
 from ophooks.version import LABEL, VERSION
-from tests.cluster import own_cluster, pod_runner
+from tests.cluster import migration_guide, own_cluster, pod_runner
 from tests.cluster.rollouts import ON, Rollouts
 from tests.cluster.tenant import Tenant
 from tests.support import chart, clients, files, install, pods
@@ -33,11 +33,14 @@ def bare(tmp_path):
 def helm(plane, namespace, *arguments):
     """Run Helm, and meanwhile the pod of any Job that it waits for. Return the pods' output."""
     env, printed, seen = {"KUBECONFIG": plane.kubeconfig("admin")}, [], set()
+    api = plane.api.within(namespace)
 
     def has_ended():
-        for pod in plane.api.within(namespace).list("Pod"):
+        for pod in api.list("Pod"):
             if "job-name" in pod["metadata"]["labels"] and pod["metadata"]["uid"] not in seen:
                 seen.add(pod["metadata"]["uid"])
+                if api.get("ReplicaSet", "ophooks-starting"):
+                    printed.append(eventually(lambda: starting_command(api)))
                 printed.append(pod_runner.run_job(plane, pod))
         return process.poll() is not None
 
@@ -49,6 +52,13 @@ def helm(plane, namespace, *arguments):
             process.kill()
         assert process.returncode == 0, process.stdout.read()
     return "".join(printed)
+
+
+def starting_command(api):
+    """Return the arguments of the pod that answers for the Service at a first install."""
+    selected = api.call("GET", f"{api.path('Pod')}?labelSelector=app.kubernetes.io/name=ophooks")
+    containers = (pod["spec"]["containers"][0] for pod in selected["items"])
+    return "".join(" ".join([one["name"], *one.get("args", [])]) for one in containers)
 
 
 def deploy(plane, namespace, folder, values, *options):
@@ -109,7 +119,10 @@ def test_install_upgrade_rollback_and_uninstall(bare, tmp_path):
         "settings": {"watchNamespace": [tenant.namespace]},
     }
 
-    assert "was created" in deploy(plane, namespace, earlier_release(current), values)
+    printed = deploy(plane, namespace, earlier_release(current), values)
+    assert "was created" in printed
+    assert "starting 0.0.0.0 8080 /run/ophooks/tls/tls.crt /run/ophooks/tls/tls.key" in printed
+    assert ours.get("ReplicaSet", "ophooks-starting") is None
     assert len(data(ours.get("Secret", TOKEN))["token"]) == 64
     eventually(lambda: len(ours.list("Pod")) == 2)
     service, engine = (f"{namespace}:{name}" for name in ("ophooks", "ophooks-metacontroller"))
@@ -160,6 +173,15 @@ def test_install_upgrade_rollback_and_uninstall(bare, tmp_path):
     assert identities(tenant.api, "auth", "db") == before
     assert identities(ours, TOKEN, "onepassword-token") == tokens
 
+    kinds_left = "compositecontrollers,decoratorcontrollers,clusterroles,clusterrolebindings"
+    everything = ("get", f"{kinds_left},roles,rolebindings", "--all-namespaces", "--output=name")
+    plane.kubectl("delete", "namespace", namespace)
+    assert "/ophooks" in plane.kubectl(*everything).stdout
+    migration_guide.follow(plane, "uninstall", "After the namespace was deleted")
+    left = plane.kubectl(*everything).stdout
+    assert ("/ophooks" in left, "/stand-in" in left) == (False, False)
+    assert identities(tenant.api, "auth", "db") == before
+
 
 def test_a_move_from_the_kustomize_release_and_to_a_second_metacontroller(bare):
     plane, ours, tenant = bare.plane, bare.plane.api.within("ophooks"), Tenant(bare)
@@ -186,7 +208,8 @@ def test_a_move_from_the_kustomize_release_and_to_a_second_metacontroller(bare):
             "existingMetacontroller": {"namespace": "ophooks", "serviceAccount": "second"},
         }
         move = ("--take-ownership", "--server-side=false")
-        assert "exists already" in deploy(plane, "ophooks", chart.FOLDER, values, *move)
+        printed = deploy(plane, "ophooks", chart.FOLDER, values, *move)
+        assert ("exists already" in printed, "starting" in printed) == (True, False)
         assert ours.get("Deployment", "ophooks")["metadata"]["uid"] == uid
         assert (
             plane.api.get(CRD, ITEMS)["spec"]["versions"]

@@ -153,7 +153,11 @@ def test_it_lints_and_renders_the_same_bytes_twice_with_no_lookup(tmp_path):
     first, second = (chart.template(tmp_path, values, chart.IMAGE).stdout for _ in range(2))
     assert first == second
     clients.run("helm", "lint", "--strict", chart.FOLDER, chart.IMAGE, home=tmp_path)
-    source = "".join(path.read_text() for path in (chart.FOLDER / "templates").iterdir())
+    # Only Helm itself may see that hook, because no other tool would delete it.
+    assert "ophooks-starting" not in first
+    templates = set((chart.FOLDER / "templates").iterdir())
+    templates.remove(chart.FOLDER / "templates/starting.yaml")
+    source = "".join(path.read_text() for path in templates)
     assert not re.search(r"\b(lookup|rand[A-Z]\w+|uuidv4|now|gen[A-Z]\w+|Release\.Is\w+)\b", source)
 
 
@@ -176,6 +180,9 @@ def test_it_lints_and_renders_the_same_bytes_twice_with_no_lookup(tmp_path):
         ({"policy": {"rules": [{"namespaces": ["a"]}]} | ON}, "vaults"),
         ({"policy": {"rules": [{"namespaces": ["a"], "vaults": ["A"]}]}}, "policy.enabled"),
         ({"metacontroller": ON}, "helm dependency update"),
+        ({"metacontroller": ON}, "ignore: /charts/ophooks/charts/"),
+        # On these words Argo CD runs `helm dependency build`, and renders again.
+        ({"metacontroller": ON}, "found in Chart.yaml, but missing in charts/ directory"),
     ],
 )
 def test_a_wrong_value_is_named(values, message, tmp_path):
@@ -280,6 +287,20 @@ def test_scheduling_labels_and_images_reach_the_pods(tmp_path):
     assert environment(objects)["HTTPS_PROXY"] == "proxy"
     data, credentials = server["volumes"]
     assert (data["emptyDir"]["sizeLimit"], credentials["secret"]["secretName"]) == ("5Gi", "mine")
+
+
+def test_each_pod_has_a_user_and_a_group_unless_openshift_chooses_them(tmp_path):
+    def ids(context):
+        return context.get("runAsUser"), context.get("runAsGroup")
+
+    ours = (("Deployment", "ophooks"), ("Job", "ophooks-hook-token"))
+    objects = chart.render(tmp_path)
+    contexts = [pod(objects, *name)["securityContext"] for name in ours]
+    contexts.append(DEFAULTS["metacontroller"]["podSecurityContext"])
+    assert list(map(ids, contexts)) == [(65532, 65532)] * 3
+    text = chart.template(tmp_path, {}, chart.IMAGE, "--api-versions=security.openshift.io/v1")
+    objects = chart.by_name(filter(None, yaml.load_all(text.stdout, yaml.CSafeLoader)))
+    assert [ids(pod(objects, *name)["securityContext"]) for name in ours] == [(None, None)] * 2
 
 
 def test_what_is_turned_off_is_left_out(tmp_path):

@@ -22,12 +22,16 @@ _STAND_IN = {
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: stand-in}
+metadata:
+  name: stand-in
+  labels: {app.kubernetes.io/name: metacontroller, app.kubernetes.io/instance: {{ .Release.Name }} }
 rules: {{ toJson .Values.clusterRole.rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: stand-in}
+metadata:
+  name: stand-in
+  labels: {app.kubernetes.io/name: metacontroller, app.kubernetes.io/instance: {{ .Release.Name }} }
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stand-in}
 subjects:
   - kind: ServiceAccount

@@ -69,6 +69,11 @@ metadata:
 {{- define "ophooks.podSecurityContext" -}}
 securityContext:
   runAsNonRoot: true
+  {{- /* OpenShift chooses the IDs, and refuses a pod that names others. */}}
+  {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  runAsUser: 65532
+  runAsGroup: 65532
+  {{- end }}
   seccompProfile:
     type: RuntimeDefault
 {{- end -}}
@@ -98,7 +103,11 @@ subjects:
 {{- if not .Values.metacontroller.enabled -}}
   {{- toJson .Values.existingMetacontroller -}}
 {{- else if not .Subcharts.metacontroller -}}
-  {{- fail "metacontroller.enabled needs Metacontroller's chart, which a checkout lacks. Run: helm dependency update charts/ophooks" -}}
+  {{- /* Argo CD downloads the dependencies when an error has Helm's words for a missing one. */ -}}
+  {{- fail (print
+    "metacontroller.enabled needs Metacontroller's chart, which is found in Chart.yaml, but missing in charts/ directory. "
+    "Run: helm dependency update charts/ophooks. With Flux, give the GitRepository `ignore: /charts/ophooks/charts/`."
+  ) -}}
 {{- else -}}
   {{- $chart := .Subcharts.metacontroller -}}
   {{- dict

@@ -130,3 +130,5 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: ophooks
+    matchExpressions: # Only the Deployment's pods.
+      - {key: pod-template-hash, operator: Exists}
