@@ -47,9 +47,56 @@ jobs:
         # The script installs Debian packages.
         run: sudo --preserve-env env "PATH=$PATH" .ci/run
 
+  e2e:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    env:
+      E2E_IMAGE: localhost/ophooks:current
+      E2E_PREVIOUS_IMAGE: localhost/ophooks:previous
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          fetch-depth: 0 # The upgrade test starts from an earlier commit.
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.13"
+      - uses: actions/setup-go@b7ad1dad31e06c5925ef5d2fc7ad053ef454303e # v7.0.0
+        with:
+          go-version: stable
+          cache: false
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
+      - name: Install the clients and kind
+        run: |
+          make tools
+          GOBIN="$PWD/.tools/bin" go install sigs.k8s.io/kind@v0.30.0
+          echo "$PWD/.tools/bin" >>"$GITHUB_PATH"
+          echo "E2E_KUBECONFIG=$RUNNER_TEMP/kubeconfig" >>"$GITHUB_ENV"
+      - name: Start a cluster with both images
+        run: |
+          docker build --tag "$E2E_IMAGE" .
+          git archive "$(cat tests/e2e/previous-release)" | docker build --tag "$E2E_PREVIOUS_IMAGE" -
+          kind create cluster --kubeconfig "$E2E_KUBECONFIG" --wait 5m
+          kind load docker-image "$E2E_IMAGE" "$E2E_PREVIOUS_IMAGE"
+      - name: Install Argo CD and Flux, from their makers' releases
+        env:
+          ARGOCD: v3.5.1
+        run: |
+          export KUBECONFIG="$E2E_KUBECONFIG"
+          kubectl create namespace argocd
+          kubectl apply --namespace argocd --server-side \
+            --filename "https://raw.githubusercontent.com/argoproj/argo-cd/$ARGOCD/manifests/install.yaml"
+          flux install
+          kubectl rollout status deployments,statefulsets --namespace argocd --timeout 10m
+      - name: Test
+        run: make e2e ARGS=-rs
+      - name: Show the cluster
+        if: failure()
+        run: kubectl --kubeconfig "$E2E_KUBECONFIG" get pods,events --all-namespaces
+
   release:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: test
+    needs: [test, e2e]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     permissions:

@@ -19,6 +19,7 @@ eventually = partial(waiting.eventually, timeout=TIMEOUT)
 
 CONNECT_NAMESPACE = "ophooks-e2e"
 CONNECT_HOST = f"http://connect.{CONNECT_NAMESPACE}:8080"
+RESTARTS = {"annotations": {"operator.1password.io/auto-restart": "true"}}
 
 
 class KubeconfigApi(Api):

@@ -1,8 +1,6 @@
 """What a pod sees of a Secret."""
 
-from tests.e2e.cluster import deployment_spec, eventually
-
-RESTARTS = {"annotations": {"operator.1password.io/auto-restart": "true"}}
+from tests.e2e.cluster import RESTARTS, deployment_spec, eventually
 
 
 def test_a_pod_gets_a_first_secret_and_a_new_pod_sees_its_rotation(ophooks, tenant):
