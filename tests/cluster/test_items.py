@@ -245,7 +245,7 @@ class TestWithoutPolling:
             exact = annotations - {metadata_keys.RECORD, metadata_keys.LAST_APPLIED}
             return (
                 secret.get("data"),
-                record and replace(record, changed=None),
+                record and replace(record, changed=None, stored={}),
                 {key: key in exact and metadata["annotations"][key] for key in annotations},
                 [metadata.get(field) for field in ("uid", "labels", "ownerReferences")],
             )
