@@ -1,0 +1,288 @@
+"""Argo CD's application controller, with self-heal, prune and the shipped settings."""
+
+import json
+
+import pytest
+
+from ophooks.base.metadata_keys import (
+    ALLOW_MERGE,
+    AUTO_RESTART,
+    AUTOGENERATE,
+    BASELINE,
+    ITEM_PATH,
+    MITTWALD,
+    PUSH_TO,
+)
+from tests.e2e.cluster import eventually
+from tests.e2e.gitops import features
+from tests.e2e.gitops.features import applied_marker, events, secrets, value
+from tests.e2e.gitops.manifests import TLS, deployment, generator, item, manifest, marker
+from tests.support import files
+
+APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
+REFRESH = "argocd.argoproj.io/refresh"
+NEXT_WAVE = {"argocd.argoproj.io/sync-wave": "1"}
+SERVER_SIDE = "ServerSideApply=true"
+RESTARTS = {AUTO_RESTART: "true"}
+MERGED = {"name": "target", "mode": "Merge"}
+
+
+class Application:
+    def __init__(self, tenant, repository):
+        self.tenant, self.repository, self.api = tenant, repository, tenant.cluster.api
+        self.path = f"{APPLICATIONS}/{tenant.name}"
+        self.options, self.annotations = [], {}
+
+    @property
+    def status(self):
+        return self.api.call("GET", self.path).get("status", {})
+
+    @property
+    def operation(self):
+        return self.status.get("operationState", {})
+
+    def commit(self, objects):
+        """Commit these objects. The first commit creates the Application."""
+        named = {f"{it['kind']}-{it['metadata']['name']}.json": json.dumps(it) for it in objects}
+        self.revision = self.repository.commit(named)
+        if not self.api.call("GET", self.path):
+            self._create()
+        self.refresh()
+
+    def deploy(self, objects):
+        self.commit(objects)
+        self.wait_for_sync("Succeeded")
+
+    def wait_for_sync(self, phase):
+        def has_ended():
+            operation = self.operation
+            assert operation.get("syncResult", {}).get("revision") == self.revision, self.status
+            assert operation["phase"] in ("Succeeded", "Failed", "Error"), operation
+            return operation
+
+        operation = eventually(has_ended)
+        assert operation["phase"] == phase, operation["message"]
+
+    def refresh(self):
+        """Have Git and the cluster compared now, and wait for the result."""
+        patch = {"metadata": {"annotations": {REFRESH: "normal"}}}
+        self.api.call("PATCH", self.path, patch, "application/merge-patch+json")
+        eventually(
+            lambda: (
+                REFRESH not in self.api.call("GET", self.path)["metadata"].get("annotations", {})
+            )
+        )
+
+    def check_in_sync(self):
+        eventually(lambda: self.status["health"]["status"] == "Healthy")
+        self.refresh()
+        status = self.status
+        assert [it["name"] for it in status["resources"] if it["status"] != "Synced"] == []
+        assert (status["sync"]["status"], status.get("conditions")) == ("Synced", None)
+
+    def corrections(self):
+        """Return what changes with each sync. With self-heal, any diff starts one."""
+        eventually(lambda: "operation" not in self.api.call("GET", self.path))
+        return self.operation["startedAt"], self.operation["operation"]
+
+    def _create(self):
+        spec = {
+            "project": "default",
+            "source": {"repoURL": self.repository.url, "targetRevision": "main", "path": "."},
+            "destination": {
+                "server": "https://kubernetes.default.svc",
+                "namespace": self.tenant.name,
+            },
+            "syncPolicy": {
+                "automated": {"prune": True, "selfHeal": True},
+                "syncOptions": self.options,
+                "retry": {"limit": 0},  # A retry would hide a sync that fails.
+            },
+        }
+        metadata = {"name": self.tenant.name, "annotations": self.annotations}
+        body = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata}
+        self.api.call("POST", APPLICATIONS, body | {"spec": spec})
+
+
+def configure(cluster, **settings):
+    cluster.api.within("argocd").patch("ConfigMap", "argocd-cm", data=settings)
+
+
+@pytest.fixture(scope="module")
+def argocd(cluster):
+    if not cluster.api.get("CustomResourceDefinition", "applications.argoproj.io"):
+        pytest.skip("Argo CD does not run in this cluster.")
+    patch = files.ROOT / "examples/argocd/argocd-cm.yaml"
+    cluster.kubectl("--namespace=argocd", "patch", "configmap", "argocd-cm", "--patch-file", patch)
+
+
+@pytest.fixture
+def app(argocd, ophooks, tenant, repository):
+    app = Application(tenant, repository)
+    yield app
+    app.api.call("DELETE", app.path)
+    app.api.delete("ClusterOnePasswordItem", tenant.name)
+
+
+@pytest.mark.parametrize("options", [[], [SERVER_SIDE]], ids=["client-side", "server-side"])
+@pytest.mark.parametrize("tracking", ["label", "annotation"])
+def test_every_feature_stays_synced(app, cluster, tenant, tracking, options):
+    configure(cluster, **{"application.resourceTrackingMethod": tracking})
+    app.options = options
+    features.check_every_feature(tenant, app)
+    metadata = tenant.api.get("OnePasswordItem", "whole")["metadata"]
+    assert ("app.kubernetes.io/instance" in metadata.get("labels", {})) == (tracking == "label")
+
+
+@pytest.mark.parametrize(
+    ("options", "compare"),
+    [([], ""), ([SERVER_SIDE], ""), ([SERVER_SIDE], "ServerSideDiff=true")],
+    ids=["client-side", "server-side", "server-side-diff"],
+)
+def test_placeholders_cause_no_diff_and_the_users_own_keys_still_do(app, tenant, options, compare):
+    app.options = [*options, "ApplyOutOfSyncOnly=true"]
+    app.annotations = {"argocd.argoproj.io/compare-options": compare}
+    logins = '{"auths": {"registry.example.com": {"auth": "eDp5"}}}'
+    values = {"password": "first", "tls.crt": "a", "tls.key": "b", ".dockerconfigjson": logins}
+    filled = {ITEM_PATH: tenant.add_item("Postgres", **values)}
+    pull = {"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": "{}"}}
+    objects = [
+        manifest("Secret", "tls", filled, type=TLS, data={"tls.crt": "", "tls.key": ""}),
+        manifest("Secret", "pull", filled, **pull),
+        manifest("Secret", "text", filled, data={"password": "Y2hhbmdlIG1l"}),
+        manifest("Secret", "mixed", filled, data={"password": "", "own": "eA=="}),
+        manifest("Secret", "plain", data={"own": "eA=="}),
+    ]
+    for name, data in {"empty": {}, "null": None, "blank": {"password": ""}}.items():
+        objects += [
+            manifest("Secret", f"filled-{name}", filled, data=data),
+            manifest("Secret", f"mittwald-{name}", {AUTOGENERATE: "password"}, data=data),
+            manifest("Secret", f"target-{name}", {ALLOW_MERGE: "true"}, data=data),
+            generator(name, "password", secret={"name": f"target-{name}", "mode": "Merge"}),
+        ]
+    app.deploy([*objects, marker("1")])
+    names = [it["metadata"]["name"] for it in objects if it["kind"] == "Secret"]
+    eventually(lambda: all(value(tenant, name, "password") for name in set(names) - {"plain"}))
+    app.check_in_sync()
+    assert not app.operation["operation"]["sync"].get("autoHealAttemptsCount")
+
+    versions = {
+        name: tenant.api.get("Secret", name)["metadata"]["resourceVersion"] for name in names
+    }
+    app.deploy([*objects, marker("2")])
+    app.check_in_sync()
+    for name, version in versions.items():
+        assert tenant.api.get("Secret", name)["metadata"]["resourceVersion"] == version, name
+
+    for name in ("plain", "mixed"):
+        tenant.api.patch("Secret", name, data={"own": "eQ=="})
+    eventually(lambda: value(tenant, "plain", "own") == value(tenant, "mixed", "own") == "x")
+    eventually(lambda: value(tenant, "mixed", "password") == "first")
+
+
+def test_a_renamed_field_does_not_block_a_later_wave(app, tenant):
+    path = tenant.add_item("Postgres", password="first")
+    template = item("db", path, data={"P": "{{ password }}"})
+    app.deploy([template, marker("1", NEXT_WAVE)])
+    tenant.edit_item("Postgres", password=None, renamed="first")
+    eventually(lambda: events(tenant, "FieldNotFound"))
+
+    app.deploy([template, marker("hotfix", NEXT_WAVE)])
+    assert applied_marker(tenant) == "hotfix"
+    assert result(app, "db").startswith("The Secret is stale. ")
+
+
+def result(app, name):
+    """Return the message with which an object ended its wave."""
+    (found,) = (it for it in app.operation["syncResult"]["resources"] if it["name"] == name)
+    return found["message"]
+
+
+def test_an_application_that_is_created_suspended_can_be_resumed(app, tenant):
+    path = tenant.add_item("Postgres", password="first")
+    app.commit([item("db", path, suspend=True), marker("1", NEXT_WAVE)])
+    app.wait_for_sync("Failed")
+    assert ("spec.suspend is true" in result(app, "db"), applied_marker(tenant)) == (True, None)
+
+    app.deploy([item("db", path, suspend=False), marker("1", NEXT_WAVE)])
+    assert (value(tenant, "db", "password"), applied_marker(tenant)) == ("first", "1")
+
+
+def test_a_secret_that_was_never_filled_holds_the_next_wave_until_it_is_fixed(app, tenant):
+    path = tenant.add_item("Postgres", password="first")
+
+    def objects(path, length):
+        generated = {AUTOGENERATE: "password", f"{MITTWALD}length": length}
+        filled = manifest("Secret", "filled", {ITEM_PATH: path})
+        return [filled, manifest("Secret", "mittwald", generated), marker("1", NEXT_WAVE)]
+
+    app.commit(objects(f"{path}-typo", "abc"))
+    eventually(lambda: app.status["health"]["status"] == "Progressing")
+    # Left alone, Argo CD would look again only at its next refresh.
+    eventually(lambda: app.refresh() or app.operation["phase"] == "Failed")
+    assert applied_marker(tenant) is None
+    assert "does not have" in result(app, "filled") + result(app, "mittwald")
+
+    app.deploy(objects(path, "20"))
+    assert (value(tenant, "filled", "password"), applied_marker(tenant)) == ("first", "1")
+    assert len(value(tenant, "mittwald", "password")) == 20
+
+
+def test_a_failed_push_shows_and_blocks_no_wave(app, tenant):
+    pushed = manifest("Secret", "pushed", {PUSH_TO: "vaults/Typo/items/a"}, stringData={"a": "b"})
+    app.deploy([pushed, marker("1", NEXT_WAVE)])
+    eventually(lambda: events(tenant, "VaultNotFound"))
+    app.deploy([pushed, marker("2", NEXT_WAVE)])
+    assert applied_marker(tenant) == "2"
+    assert result(app, "pushed").startswith("Not pushed. VaultNotFound: ")
+
+
+@pytest.mark.parametrize(
+    ("options", "fields"),
+    [(["Replace=true"], {"stringData": {"own": "x"}}), ([], {"data": None})],
+    ids=["replace", "null-data"],
+)
+def test_a_sync_that_wipes_secrets_costs_no_value_and_no_restart(app, tenant, options, fields):
+    app.options = options
+    path = tenant.add_item("Postgres", password="first")
+    objects = [
+        manifest("Secret", "filled", {ITEM_PATH: path}, **fields),
+        manifest("Secret", "mittwald", {AUTOGENERATE: "own-key"}, **fields),
+        manifest("Secret", "target", {ALLOW_MERGE: "true"}, **fields),
+        generator("merging", secret=MERGED),
+        item("merging", path, data={"merged": "{{ password }}"}, secret=MERGED),
+        deployment(tenant, "reader", RESTARTS | NEXT_WAVE, "filled", "mittwald", "target"),
+    ]
+    app.deploy([*objects, marker("0")])
+    eventually(lambda: tenant.variable("reader", "merged") == ["first"])
+    before, (pod,) = secrets(tenant), tenant.pods("reader")
+    assert before["target"][1].keys() >= {"generated", "merged"}
+
+    for text in "123":
+        app.deploy([*objects, marker(text)])
+        eventually(lambda: secrets(tenant) == before)
+        app.check_in_sync()
+    assert [it["metadata"]["uid"] for it in tenant.pods("reader")] == [pod["metadata"]["uid"]]
+
+    # This restart comes after any that the syncs have caused.
+    tenant.edit_item("Postgres", password="second")
+    eventually(lambda: tenant.variable("reader", "merged") == ["second"])
+    assert len(tenant.api.list("ReplicaSet")) == 2
+    assert tenant.variable("reader", "generated") == [before["target"][1]["generated"]]
+
+
+def test_a_workload_that_is_replaced_with_its_config_map_restarts_once(app, tenant):
+    app.options = ["Replace=true"]
+    reader = deployment(tenant, "reader", {"reloader.stakater.com/auto": "true"})
+    container = reader["spec"]["template"]["spec"]["containers"][0]
+    container["envFrom"] = [{"configMapRef": {"name": "marker"}}]
+    app.deploy([reader, marker("1")])
+    eventually(lambda: tenant.variable("reader", "text") == ["1"])
+    eventually(
+        lambda: BASELINE in tenant.api.get("Deployment", "reader")["metadata"]["annotations"]
+    )
+
+    app.deploy([reader, marker("2")])
+    eventually(lambda: tenant.variable("reader", "text") == ["2"])
+    app.check_in_sync()
+    assert len(tenant.api.list("ReplicaSet")) == 2
