@@ -85,6 +85,9 @@ ROWS = {
     "first downloads": ("Downloads of each failing item's file, at first", "{:.1f}".format),
     "later downloads": ("Downloads in 30 s after that", str),
     "other key": ("Another namespace's RSA key, median and worst", _spread),
+    "namespace gone": ("Until a deleted namespace is gone", "{:.1f} s".format),
+    "refused creates": ("Attempts to write its Secrets meanwhile", str),
+    "other rotation": ("Another namespace's rotation meanwhile", "{:.1f} s".format),
     "all pushed": ("Until each has its item", "{:.1f} s".format),
     "change to item": ("A Secret's change to its item, median and worst", _spread),
     "extra writes": ("Writes to 1Password beyond one for each change", str),
@@ -241,7 +244,8 @@ def main(operator, stakater, count, parts, idle, runs):
         click.echo(validation.table(count // 10))
     if "mistakes" in parts:
         keys = measure(mistakes.large_keys, folder=WITH_GENERATORS)
-        print_table({"One tenant's mistake": measure(mistakes.failing_items) | keys})
+        deletion = measure(mistakes.deleted_namespace, count)
+        print_table({"One tenant's mistake": measure(mistakes.failing_items) | keys | deletion})
 
 
 main()

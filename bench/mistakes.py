@@ -2,7 +2,9 @@
 
 import time
 
-from bench.rig import Arrivals
+from bench import scenarios
+from bench.rig import NAMESPACE, Arrivals
+from tests.support.api import data
 from tests.support.waiting import eventually
 
 FAILING_ITEMS, FILE_BYTES = 40, 900_000
@@ -40,6 +42,32 @@ def large_keys(rig):
         eventually(lambda name=name: other.get("Secret", name))
         waits.append(time.monotonic() - began)
     return {"other key": (sorted(waits)[2], max(waits))}
+
+
+def deleted_namespace(rig, count):
+    """A namespace of many items is deleted, its Secrets first, while another's item rotates."""
+    rig.plane.api.create("Namespace", "other")
+    other, item_id = (
+        rig.plane.api.within("other"),
+        rig.account.add_item(rig.vault, "other", {"key": "1"}),
+    )
+    other.create("OnePasswordItem", "other", spec={"itemPath": "vaults/Bench/items/other"})
+    scenarios.first_sync(rig, count)
+    rig.wait_until_idle()
+    before, began = len(rig.plane.writes(NAMESPACE)), time.monotonic()
+    rig.plane.api.delete("Namespace", NAMESPACE)
+    rig.api.delete("Secret")
+    edited = time.monotonic()
+    rig.account.edit(item_id, {"key": "2"})
+    eventually(lambda: data(other.get("Secret", "other")) == {"key": "2"}, timeout=900)
+    rotation = time.monotonic() - edited
+    eventually(lambda: rig.plane.api.get("Namespace", NAMESPACE) is None, timeout=900)
+    creates = [path for _, _, path in rig.plane.writes(NAMESPACE)[before:] if "/secrets" in path]
+    return {
+        "namespace gone": time.monotonic() - began,
+        "refused creates": len(creates),
+        "other rotation": rotation,
+    }
 
 
 def _reason(item):
