@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ophooks.base.formats import Keyring
+from ophooks.base.metadata_keys import BACKUP_LABEL
 from ophooks.base.problems import Problem
 from ophooks.generate import plan_annotated
 from ophooks.generate.plan_stored import StoredGenerator
@@ -84,6 +85,8 @@ def _has_only_new_lifecycle(request: SecretRequest, live: Secret | None, keyring
     target, record = request.target, records.read(live) if live else None
     if not (live and record and record.generated):
         return False
+    if BACKUP_LABEL in live.labels:  # Its record has the spec's seal under its own name.
+        request = replace(request, target=replace(target, name=live.name))
     has_metadata = live.has(target.labels, target.annotations)
     is_used = record.is_paused or target.mode is Mode.MERGE or (target.on_delete and has_metadata)
     return bool(is_used) and not is_for_another_spec(request, record, keyring)

@@ -57,18 +57,15 @@ def sync(context: Context, observed: Observed, request: SecretRequest | None, me
     values = _values(request, merged) if request else None
     if not (request and values):
         return plan_owned.retain(observe.live(context, observed, target.name)) if child else Plan()
-    if child is None:
-        observed = observe.live(context, observed, target.name)
-    source = replace(request.source, paths=(), recipe=None, spec=b"")
+    spec = b"" if merged.is_outdated else request.source.spec
+    source = replace(request.source, paths=(), recipe=None, spec=spec)
     request = SecretRequest(parent, source, target, reported)
-    plan = plan_owned.without_values(request, observed)
-    plan = plan or plan_owned.with_values(request, values, observed)
-    return reconcile.apply(context, observed, plan)
+    return reconcile.requested(context, request, observed, lambda *_: values)
 
 
 def with_outcome(context: Context, observed: Observed, merged: Plan, backup: Plan) -> Plan:
     """Return the merged Secret's plan, with a condition if its backup cannot be written."""
-    if "Synced" in observed.reported.conditions:  # A first sync has had no write refused.
+    if observed.reported.conditions and not backup.live:  # A first sync has had nothing refused.
         backup = refusals.with_cause(context, observed, backup)
     notes = [Note("NotKept", str(note.reason), note.message) for note in backup.warnings[:1]]
     return replace(merged, notes=(*merged.notes, *notes))
@@ -78,7 +75,7 @@ def _values(request: SecretRequest, merged: Plan) -> ResolvedData | None:
     """Return the merged values that no template or item can give again, if all are in place."""
     assert isinstance(request.source, GeneratedSource)
     live, record = merged.live, merged.record
-    if merged.problem or not (live and record and (state := record.generated)):
+    if not (live and record and (state := record.generated)):
         return None
     keys = {*request.source.generator.keys, *state.keys, *state.carried}
     data = only(_with_values(records.with_own_keys(live)), keys)

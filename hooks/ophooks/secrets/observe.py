@@ -66,9 +66,13 @@ def previous_secrets(
 def newest(parent: Resource, secrets: Iterable[Secret]) -> Secret | None:
     """Return the Secret whose generated values are the most recent."""
 
-    def recency(secret: Secret) -> tuple[int, float]:
+    def recency(secret: Secret) -> tuple[int, float, bool]:
         state = records.generation_state(secret)
-        return _generation(parent, secret), state.at.timestamp() if state else 0
+        at, is_backup = (
+            state.at.timestamp() if state else 0,
+            metadata_keys.BACKUP_LABEL in secret.labels,
+        )
+        return _generation(parent, secret), at, not is_backup
 
     return max(secrets, key=recency, default=None)
 

@@ -167,16 +167,16 @@ def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
     )
 
 
-def is_wiped(manifest: Resource, secret: Secret) -> bool:
+def is_wiped(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
     """Whether the Secret has lost keys that the manifest's status says it has, for this spec."""
     live, reported = (
         records.view(secret, manifests.record_id(manifest)),
         requests.reported_status(manifest),
     )
-    record, synced = records.read(live), reported.conditions.get("Synced")
+    synced = reported.conditions.get("Synced")
     was_synced = synced and synced.status == "True" and reported.secret_name == secret.name
     is_current = reported.observed_generation == manifest.generation and not manifest.is_terminating
-    has_keys = record and all(map(live.data.get, record.keys))
+    has_keys = records.read(live) and not records.has_lost_keys(live, keyring)
     return bool(was_synced and is_current and not has_keys and not nudges.is_pending(live))
 
 
@@ -195,7 +195,7 @@ def _refusal(target: Target, live: Secret) -> Problem | None:
 def _is_paused(target: Target, live: Secret) -> bool:
     """Whether nothing is to be read or written. Once writes again when all its keys are gone."""
     record = records.read(live)
-    has_keys = bool(record and live.data.keys() & record.keys) and not live.is_terminating
+    has_keys = bool(record and any(map(live.data.get, record.keys))) and not live.is_terminating
     return target.updates is Updates.SUSPENDED or (target.updates is Updates.ONCE and has_keys)
 
 

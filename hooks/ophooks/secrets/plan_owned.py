@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ophooks.base.formats import Json, Verdict
-from ophooks.base.metadata_keys import ADOPT, LAST_APPLIED
+from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED
 from ophooks.base.problems import Event, Problem, listed, quoted
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import MergePatch, Secret, only
@@ -260,6 +260,8 @@ def _with_deletion_policy(plan: Plan, observed: Observed) -> Plan:
 
 def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Plan:
     """Return the plan that deletes a replaced child, unless it is kept or holds others' values."""
+    if BACKUP_LABEL in live.labels:
+        return Plan(Action.DELETE)  # Kept, it could bring back values that have since changed.
     parent, target = observed.parent, observed.lifecycle
     on_delete = target.on_delete if target else None
     stays = f"The Secret {quoted(live.name)} is no longer updated, but stays"

@@ -60,7 +60,7 @@ class Plan:
     live: Secret | None = None
     record: Record | None = None
     notes: tuple[Note, ...] = ()
-    is_outdated: bool = False  # An earlier spec made the live Secret.
+    is_outdated: bool = False  # An earlier spec made the live Secret, or it has lost keys.
     patch: MergePatch | None = None  # For the observed Secret, where Metacontroller cannot write.
     events: tuple[Event, ...] = ()  # To send after the patch.
     paused: Updates | None = None  # Why the Secret's data is left as it is, if the parent says so.

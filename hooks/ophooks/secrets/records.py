@@ -199,6 +199,13 @@ def check_seal(secret: Secret, keyring: Keyring) -> Verdict:
     return keyring.check(secret.address, only(secret.data, record.keys), record.seal)
 
 
+def has_lost_keys(secret: Secret, keyring: Keyring) -> bool:
+    """Whether a key of the selected record is gone, or is empty and was not written so."""
+    record = read(secret)
+    is_whole = record is None or all(map(secret.data.get, own_keys(secret, record)))
+    return not is_whole and check_seal(secret, keyring) is Verdict.CHANGED
+
+
 def allows_merge(secret: Resource) -> bool:
     return secret.annotations.get(metadata_keys.ALLOW_MERGE) == "true"
 

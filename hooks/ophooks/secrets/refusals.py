@@ -31,7 +31,7 @@ _EVENT_REPEATS = timedelta(minutes=6)
 _SYNC_ERRORS = "source=metacontroller,reason=SyncError"
 _FAILED_WRITE = re.compile(r"can't reconcile children for \S+ \S+: (.*)", re.DOTALL)
 _MAX_CAUSE_LENGTH = 500
-_MIN_REDACTED_LENGTH = 4
+_MIN_VALUE_LENGTH, _PART_LENGTH = 4, 7
 
 
 class _Namespaces:
@@ -88,13 +88,18 @@ def with_cause(context: Context, observed: Observed, plan: Plan) -> Plan:
 def redacted(cause: str, values: Iterable[bytes]) -> str:
     """Return an error's text without what it may quote of a Secret, as an admission webhook can.
 
-    That is these values, anything after the start of a dumped object, and any text in base64.
+    That is any longer part of these values, a dumped object, and any text in base64.
     """
-    forms = {form for value in values for form in (value.strip(), base64.b64encode(value))}
-    for form in sorted(forms, key=len, reverse=True):
-        if len(form) >= _MIN_REDACTED_LENGTH:
-            cause = cause.replace(form.decode(errors="replace"), "[redacted]")
-    cause = re.split(r"\{|map\[", cause)[0]
+    cause = re.split(r"\{|map\[", cause[: 2 * _MAX_CAUSE_LENGTH])[0]
+    hidden: set[int] = set()
+    for value in values:
+        for form in (value.decode(errors="replace").strip(), base64.b64encode(value).decode()):
+            size = min(len(form), _PART_LENGTH)
+            starts = range(len(cause) - size + 1) if size >= _MIN_VALUE_LENGTH else ()
+            hidden.update(*(range(at, at + size) for at in starts if cause[at : at + size] in form))
+    marked = "".join("\0" if at in hidden else char for at, char in enumerate(cause))
+    # The rest of a word may be a short part of the value, beside an escaped character.
+    cause = re.sub(r"\S*\0\S*", "[redacted]", marked)
     cause = re.sub(r"[A-Za-z0-9+/]{6,}={0,2}", _redact_base64, cause)
     return printable(cause[:_MAX_CAUSE_LENGTH].strip())
 

@@ -62,6 +62,7 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
         if not (live and before):
             return replace(plan, problem=problem)
         desired = desired_secrets.last_good(request, live, before, keyring)
+        plan = replace(plan, is_outdated=is_outdated or records.has_lost_keys(live, keyring))
         return replace(plan, action=Action.RETAIN, desired=desired, problem=problem)
 
 

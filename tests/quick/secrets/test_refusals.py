@@ -105,8 +105,11 @@ def test_a_refused_backup_is_a_condition(hooks, refusing):
         (policy := "ValidatingAdmissionPolicy 'labels' with binding 'all' denied request", policy),
         (size := "metadata.annotations: Too long: may not be more than 262144 bytes", size),
         ("value hunter2 is weak", "value [redacted] is weak"),
+        (r'bad: "pa\"ss-w0rd!" here', "bad: [redacted] here"),
+        (r'bad: "first-line\nsecond-line\nend"', "bad: [redacted]"),
+        ("the password in-a-url, for one", "the password [redacted] for one"),
         ("bad: AAECAwT/", "bad: [redacted]"),
-        (f"bad: {base64.b64encode(b'db://old:other@host').decode()}.", "bad: [redacted]."),
+        (f"bad: {base64.b64encode(b'an earlier value').decode()}.", "bad: [redacted]."),
         ('denied: {"data":{"a":"b"}}', "denied:"),
         ("denied: map[a:b]", "denied:"),
         ("a\nb", "a\\nb"),
@@ -114,7 +117,8 @@ def test_a_refused_backup_is_a_condition(hooks, refusing):
     ],
 )
 def test_a_cause_quotes_no_value(cause, wanted):
-    assert refusals.redacted(cause, [b"hunter2\n", b"\0\1\2\3\4\xff", b"a", b""]) == wanted
+    values = [b"hunter2\n", b"\0\1\2\3\4\xff", b"a", b"", b'pa"ss-w0rd!', b"db://a:in-a-url@b"]
+    assert refusals.redacted(cause, [*values, b"first-line\nsecond-line\nend"]) == wanted
 
 
 @pytest.mark.parametrize("kind", ["OnePasswordItem", STRING, "Deployment"])

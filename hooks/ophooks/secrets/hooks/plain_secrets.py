@@ -90,7 +90,7 @@ def _put_back(context: Context, manifest: Resource, secret: Secret, generate: Ge
 
     A tool that replaces the Secret replaces the manifest next, and a nudge would make that fail.
     """
-    if not plan_merged.is_wiped(manifest, secret):
+    if not plan_merged.is_wiped(manifest, secret, context.keyring()):
         return False
     kind = _KINDS[manifest.kind]
     try:
@@ -107,7 +107,9 @@ def _put_back(context: Context, manifest: Resource, secret: Secret, generate: Ge
         observed,
         None if kind is kinds.ITEM else generate,
     )
-    return plan.is_written and not (plan.problem or plan.paused)
+    # A new value needs the manifest's own sync, which backs it up.
+    is_renewed = any(event.reason != "DataChanged" for event in plan.events)
+    return plan.is_written and not (plan.problem or plan.paused or is_renewed)
 
 
 def _manifests_of(context: Context, secret: Secret) -> Iterator[Resource]:

@@ -132,7 +132,7 @@ def test_the_backup_is_kept_and_has_no_value_of_an_item_or_of_the_secrets_owner(
     [{"rotateEvery": "soon"}, {"suspend": True}, {"templates": {"a": "{{ op://No/Such/x }}"}}],
 )
 def test_the_backup_outlasts_a_wipe_during_a_mistake_or_a_suspension(hooks, spec):
-    parent = merging(hooks)
+    parent = merging(hooks, forceRegenerate="suspend" in spec)
     before = data(hooks.secret())
     settle(parent.edit(**spec))
     replaced(hooks)
@@ -151,11 +151,32 @@ def test_a_strangers_secret_of_the_backups_name_is_neither_read_nor_written(hook
     assert data(hooks.secret())["password"] != "theirs"
 
 
-def test_the_backup_goes_when_the_generator_owns_its_secret(hooks):
+def test_the_backup_follows_an_edit_while_an_item_cannot_be_read(hooks):
+    parent = merging(hooks)
+    settle(parent.edit(templates={"a": "{{ op://No/Such/x }}"}))
+    by_hand(hooks, password="edited")
+    assert settle(parent).outcome == ("False", "VaultNotFound")
+    replaced(hooks)
+    settle(parent.edit(templates=None))
+    assert data(hooks.secret())["password"] == "edited"
+
+
+@pytest.mark.parametrize("wipe", WIPES)
+def test_a_secret_that_has_lost_its_keys_in_an_outage_is_not_ready(hooks, wipe):
+    hooks.store("a", {"a": "one"})
+    settle(parent := item(hooks, "a", "a", secret=MERGE))
+    hooks.restart(OP_CONNECT_TOKEN="refused")
+    assert settle(parent).outcome == ("True", "Unauthorized")
+    wipe(hooks)
+    assert settle(parent).outcome == ("Unknown", "Unauthorized")
+
+
+@pytest.mark.parametrize("on_delete", [None, "Keep"])
+def test_the_backup_goes_when_the_generator_owns_its_secret(hooks, on_delete):
     parent = merging(hooks)
     before = data(hooks.secret())
     hooks.edit_secret(metadata={"annotations": {ADOPT: "StringSecret/generator"}})
-    assert settle(parent.edit(secret={"mode": "Own"})).outcome == SYNCED
+    assert settle(parent.edit(secret={"mode": "Own", "onDelete": on_delete})).outcome == SYNCED
     assert (parent.secrets().keys(), data(hooks.secret())) == ({"app"}, before)
 
 
@@ -167,7 +188,7 @@ def test_only_a_renewal_or_an_edit_changes_the_value(hooks, seed):
         hooks.clock.advance(20)
         match chance.choice(["wipe", "wipe", "edit", "renew", "replace", "lose", "restart"]):
             case "wipe":
-                chance.choice(WIPES[: 3 if seed == 0 else 4])(hooks)
+                chance.choice(WIPES)(hooks)
             case "edit":
                 by_hand(hooks, password=(expected := f"edit-{step}"))
             case "renew" if seed:
