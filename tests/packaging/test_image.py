@@ -157,5 +157,7 @@ def test_the_steps_install_a_command_that_turns_an_item_into_a_secret(surroundin
             process.terminate()
     assert [data(child)["username"] for child in body["children"]] == ["app"], body["status"]
     assert process.returncode == 0
-    doctor = subprocess.run(["ophooks", "doctor"], env=env, capture_output=True, text=True)
-    assert (doctor.returncode, "pip install kubernetes" in doctor.stderr) == (2, True), doctor
+    for name in ("doctor", "demo"):
+        ran = subprocess.run(["ophooks", name], env=env, capture_output=True, text=True)
+        assert ran.returncode
+        assert ran.stderr.endswith("Run: pip install kubernetes\n")

@@ -130,6 +130,15 @@ def sync_fails(kind, name, message, seconds, count):
     return lambda c: c.engine_event(c.get(kind, name), "SyncError", message, seconds, count)
 
 
+def undiscovered_crd(seconds):
+    def change(cluster):
+        cluster.set_metadata(CRD, ITEM_CRD, creationTimestamp=ago(seconds))
+        controller = cluster.get("CompositeController", "ophooks-items")
+        cluster.engine_event(controller, "CreateError", "discovery: can't find resource")
+
+    return change
+
+
 def hook_sent_an_event(seconds):
     return lambda c: c.event(c.get("Deployment", "web"), "Restarted", seconds=seconds)
 
@@ -326,6 +335,8 @@ cases(
         lambda c: (c.crd("Rollout"), c.keep(shipped("components/rollouts/controller.yaml"))),
     ),
     failed_start=(steps(on_watch("Started"), on_watch("CreateError")), "error controller-failed"),
+    new_crd=(undiscovered_crd(30), "note controller-starting"),
+    crd_never_discovered=(undiscovered_crd(130), "error controller-failed"),
     started_in_the_same_second=(steps(on_watch("CreateError"), on_watch("Started")),),
     service_down=(
         lambda c: c.get("Deployment", "ophooks").update(status={}),

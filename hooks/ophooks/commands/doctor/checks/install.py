@@ -38,6 +38,8 @@ _RECENT = timedelta(minutes=6)
 _LATELY = "in the last six minutes"
 _LONGEST_SYNC = timedelta(seconds=30)  # The hooks' timeouts, and some more.
 _ROUTING_DELAY = timedelta(seconds=2)  # From a pod's readiness until the Service leads to it.
+_DISCOVERY = timedelta(minutes=2)  # Metacontroller's discovery interval, and its next retry.
+_UNKNOWN_KIND = "a kind that it serves is not installed"
 _APPLY_CRD = (
     "Apply the install's CRD over it. Never delete a CRD: that deletes its objects and their "
     "Secrets."
@@ -105,8 +107,22 @@ def check_controllers(survey: Survey) -> Iterator[Diagnostic]:
     for controller in survey.controllers.values():
         if failure := _start_failure(survey, controller):
             why, remedy = failure
+            if why == _UNKNOWN_KIND and _has_new_crd(survey, controller):
+                message = "The controller starts once Metacontroller has discovered its new CRD."
+                yield note("controller-starting", message, about=controller)
+                continue
             message = f"The controller did not start: {why}."
             yield error("controller-failed", message, f"{remedy} {_RETRY}", about=controller)
+
+
+def _has_new_crd(survey: Survey, controller: Resource) -> bool:
+    served = programs.parent_resources(controller)
+    times = (
+        crd.metadata.get("creationTimestamp")
+        for crd in survey.facts.anywhere(facts.CRD)
+        if crd.name in served
+    )
+    return any(survey.facts.now - datetime.fromisoformat(at) < _DISCOVERY for at in times if at)
 
 
 def _start_failure(survey: Survey, controller: Resource) -> tuple[str, str] | None:
@@ -123,7 +139,7 @@ def _start_failure(survey: Survey, controller: Resource) -> tuple[str, str] | No
     if "authorization secret" in attempts[-1].message:
         return "its hook token cannot be read", "Create the token's Secret and key."
     if "can't find" in attempts[-1].message:
-        return "a kind that it serves is not installed", "Install that kind's CRD."
+        return _UNKNOWN_KIND, "Install that kind's CRD."
     return "Metacontroller refuses it", "Read its Event with `kubectl describe`."
 
 
