@@ -2,13 +2,15 @@
 
 import time
 
+import pytest
+
 from ophooks.base import metadata_keys
 from ophooks.restart import times
 from tests.cluster import official_operator
 from tests.cluster.rollouts import ON, Rollouts, manifest, replace
 from tests.cluster.strategies import dynamic_only
 from tests.support import pods
-from tests.support.api import encode
+from tests.support.api import data, encode
 from tests.support.waiting import eventually
 
 
@@ -89,13 +91,17 @@ def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
 
 
 @dynamic_only
-def test_a_filled_secret_that_is_replaced_restarts_no_reader(tenant):
+@pytest.mark.usefixtures("generators")
+def test_a_filled_or_generated_secret_that_is_replaced_restarts_no_reader(tenant):
     rollouts = Rollouts(tenant)
     tenant.store("db", {"key": "1"})
     asks = {metadata_keys.ITEM_PATH: tenant.path("db")} | ON
     tenant.api.create("Secret", "db", metadata={"annotations": asks})
     tenant.holds("db", {"key": "1"})
-    reads = pods.env_from("db")
+    generates = {metadata_keys.AUTOGENERATE: "password"} | ON
+    tenant.api.create("Secret", "login", metadata={"annotations": generates})
+    password = eventually(lambda: data(tenant.secret("login")))
+    reads = pods.env_from("db", "login")
     for name in ("first", "last", "alone"):
         rollouts.run(name, reads, {}, replicas=1)
     first, last = (
@@ -103,7 +109,10 @@ def test_a_filled_secret_that_is_replaced_restarts_no_reader(tenant):
         for name in ("first", "last")
     )
     next_second()
-    replace(tenant, first, manifest("Secret", "db", asks), last)
+    replace(
+        tenant, first, manifest("Secret", "db", asks), manifest("Secret", "login", generates), last
+    )
+    tenant.holds("login", password)
     tenant.holds("db", {"key": "1"})
     rollouts.stay()
 
