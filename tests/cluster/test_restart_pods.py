@@ -5,7 +5,8 @@ import time
 import pytest
 
 from ophooks.base import metadata_keys
-from ophooks.restart import times
+from ophooks.kube.objects import Resource
+from ophooks.restart import baselines, times
 from tests.cluster import official_operator
 from tests.cluster.rollouts import ON, Rollouts, manifest, replace
 from tests.cluster.strategies import dynamic_only
@@ -55,7 +56,7 @@ def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
         tenant.stack.plane.kubectl("--namespace", tenant.namespace, *arguments)
 
     def baseline(name):
-        return rollouts.get(name)["metadata"]["annotations"][metadata_keys.BASELINE]
+        return baselines.read(Resource(rollouts.get(name))).seals
 
     def have_pods(*expected):
         """Wait until each Deployment with pods has exactly these images, as the next step needs."""

@@ -91,10 +91,16 @@ class Cluster(ABC):
 
     def previous_version(self, resource: Resource, headers: Json | None = None) -> Json | None:
         """Read the whole object in the same way."""
+        return self.at_version(resource, resource.version - 1, headers)
+
+    def at_version(
+        self, resource: Resource, version: int, headers: Json | None = None
+    ) -> Json | None:
+        """Read an object as it was when this or another object got a recent resourceVersion."""
         address = Address.from_resource(resource)._replace(name="")
         query = {
             "fieldSelector": f"metadata.name={resource.name}",
-            "resourceVersion": int(resource.metadata["resourceVersion"]) - 1,
+            "resourceVersion": version,
             "resourceVersionMatch": "Exact",
         }
         status, body = self._call("GET", _url(address, **query), None, headers)

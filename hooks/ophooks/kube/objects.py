@@ -83,6 +83,10 @@ class Resource:
         return str(self.metadata["uid"])
 
     @property
+    def version(self) -> int:
+        return int(self.metadata["resourceVersion"])
+
+    @property
     def generation(self) -> int:
         return int(self.metadata.get("generation", 0))
 

@@ -69,6 +69,8 @@ class Comparer:
     defaults: RestartDefaults
     keyring: Keyring
     now: datetime
+    # The source as a running pod read it, if that was while it lacked our keys.
+    as_read: Secret | None = None
 
     def compare(self, followed: Followed, source: SecretOrConfigMap | None) -> Comparison:
         """Compare a source with its entry in the baseline. None stands for an absent source."""
@@ -88,7 +90,7 @@ class Comparer:
             return comparison
         if not following.is_switched_on(self.workload, secret, self.defaults):
             return Comparison(followed)
-        if comparison.seal is not None and _lacks_our_keys(secret):
+        if comparison.seal is not None and self._lacks_our_keys(followed, secret):
             comparison = self._unfilled(followed, secret)
         elif records.is_as_written(secret, self.keyring):
             comparison = self._compare_data(followed, secret)
@@ -101,7 +103,7 @@ class Comparer:
         problems = tuple(reloader.source_problems(source))
         if not reloader.admits(source, followed.rule):
             return Comparison(followed, _EXCLUDED, problems=problems)
-        is_unfilled = self._stored_seal(followed) and _lacks_our_keys(source)
+        is_unfilled = self._stored_seal(followed) and self._lacks_our_keys(followed, source)
         compare = self._unfilled if is_unfilled else self._compare_data
         return replace(compare(followed, source), problems=problems)
 
@@ -120,7 +122,7 @@ class Comparer:
     def _absent(self, followed: Followed) -> Comparison:
         stored, subject = self._stored_seal(followed), self._subject(followed)
         if stored and self.keyring.check(subject, {}, stored) is not Verdict.SAME:
-            return Comparison(followed, stored, lacks_data=True)
+            return Comparison(followed, stored, lacks_data=not followed.is_optional)
         if stored or followed.is_optional:
             # The pods have started without it, so it is a change when it appears.
             return Comparison(followed, self.keyring.seal(subject, {}, stored or ""))
@@ -131,13 +133,15 @@ class Comparer:
         old_seal = self._stored_seal(followed)
         if not old_seal and self._changed_before_baseline(followed, source, list(data)):
             old_seal = keyring.seal(subject, _UNKNOWN_DATA)
+        if old_seal and self.as_read and data.keys() - self.as_read.data.keys():
+            old_seal = keyring.seal(subject, _UNKNOWN_DATA)
         verdict = keyring.check(subject, data, old_seal or "")
         # A change that waits outlasts the hook token under which it was found.
         all_waiting = baselines.read(self.workload).deferred
         waiting = None if verdict is Verdict.SAME else all_waiting.get(followed.entry)
         last_seal = waiting.seal if waiting else old_seal or ""
         seal = keyring.seal(subject, data, last_seal)
-        if followed.rule is not FollowRule.SWITCH and seal != last_seal:
+        if seal != last_seal:
             seal += f"{_COUNT}{len(data)}"
 
         if not waiting and verdict is not Verdict.CHANGED:
@@ -149,11 +153,28 @@ class Comparer:
         is_dated = keyring.check(subject, _UNKNOWN_DATA, old_seal or "") is Verdict.SAME or (
             times.shows_change_since_baseline(source, followed.keys, self.workload)
         )
-        is_removal = len(data) < _key_count(last_seal) and not times.is_rolled_back(self.workload)
+        has_fewer = followed.rule is not FollowRule.SWITCH and len(data) < _key_count(last_seal)
+        is_removal = has_fewer and not times.is_rolled_back(self.workload)
         if is_removal and self.now - at > _SEEN_WITHIN:
             is_dated = False  # That time is of an earlier write.
         change = SourceChange(old_seal, seal, at, is_dated, is_removal=is_removal)
         return Comparison(followed, seal, change)
+
+    def _lacks_our_keys(self, followed: Followed, source: SecretOrConfigMap) -> bool:
+        """Whether a Secret waits for values, as after a replace, and has got no data meanwhile.
+
+        If only one of its writers waits, keys must have gone. Otherwise a manifest that has never
+        worked would hold back the restarts for all others.
+        """
+        asks = ITEM_PATH in source.annotations and ITEM_VERSION not in source.annotations
+        if not (isinstance(source, Secret) and (asks or records.read_all(source))):
+            return False
+        count = _key_count(self._stored_seal(followed) or "")
+        lacks_keys = records.awaits_values(source) or (
+            (asks or records.any_awaits_values(source))
+            and len(_data_read(followed, source)) < count
+        )
+        return lacks_keys and not times.has_later_data(source)
 
     def _stored_seal(self, followed: Followed) -> str | None:
         return baselines.read(self.workload).seals.get(followed.entry)
@@ -200,12 +221,8 @@ class Comparer:
         return annotated - created <= times.PRECISION and self.now - created < _NEW_FOR
 
 
-def _lacks_our_keys(source: SecretOrConfigMap) -> bool:
-    """Whether a Secret waits for its values, as after a replace, and has got no data meanwhile."""
-    asks = ITEM_PATH in source.annotations and ITEM_VERSION not in source.annotations
-    if not (isinstance(source, Secret) and (asks or records.read_all(source))):
-        return False
-    return records.awaits_values(source) and not times.has_later_data(source)
+def is_same_seal(first: str, second: str) -> bool:
+    return first.partition(_COUNT)[0] == second.partition(_COUNT)[0]
 
 
 def _data_read(followed: Followed, source: SecretOrConfigMap) -> Mapping[str, bytes]:

@@ -4,8 +4,10 @@ The component reloader has the controllers call these under other routes, `with_
 would not do: Metacontroller would keep its cached rules, and replicas could disagree.
 """
 
+import contextlib
 import threading
 from collections.abc import Collection, Iterator, Set
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import groupby
@@ -16,7 +18,7 @@ from cachetools import LRUCache
 
 from ophooks import metrics
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED
+from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED, RECORD
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import ConfigMap, Resource, Secret, section
@@ -36,6 +38,9 @@ _AFTER_REFUSAL_SECONDS = 5.0
 # For what Metacontroller does not watch. It is less than changes take to settle, so adds no time.
 _POLL_SECONDS = 5.0
 _POLL_IF_ABSENT_SECONDS = 30.0
+
+# Less than a restart and its undoing take to settle, so that one fill gives one restart at most.
+_JUST_FILLED = timedelta(seconds=10)
 
 _MAX_WORKLOADS = 10_000
 # By then a debounce has ended, even if it was another replica that saw it end.
@@ -159,6 +164,10 @@ def _report_waiting(context: Context, workload: Workload, plan: RestartPlan) -> 
     return wait
 
 
+def _is_running(pod: Resource) -> bool:
+    return section(pod.raw, "status").get("phase") == "Running" and not pod.is_terminating
+
+
 def _baseline_removed(workload: Workload) -> Problem:
     return Problem(
         Reason.WRITE_REVERTED,
@@ -211,8 +220,9 @@ class _Observer:
             if source and name in self.unwatched:
                 self.unwatched_exists = True
             if source:
-                self._versions[name] = int(source.metadata["resourceVersion"])
-            comparisons += [comparer.compare(followed, source) for followed in ways]
+                self._versions[name] = source.version
+            as_read = self._as_read_unfilled(source, comparer.now) if source else None
+            comparisons += [replace(comparer, as_read=as_read).compare(way, source) for way in ways]
         return comparisons
 
     def defaults(self, *, live: bool) -> RestartDefaults:
@@ -234,6 +244,14 @@ class _Observer:
         if section(workload.raw, "spec").get("replicas") == 0:
             return RunningPods(None, is_newer)
         config_maps = [name for kind, name in map(following.split, changed) if kind == CONFIG_MAP]
+        try:
+            starts = [at for pod in self._pods() if (at := times.pod_started(pod, config_maps))]
+        except Forbidden:
+            return None
+        return RunningPods(min(starts, default=None), is_newer, starts)
+
+    def _pods(self) -> Iterator[Resource]:
+        workload = self._workload
         has_replica_sets = workload.kind in ("Deployment", "Rollout")
         replica_sets = self._selected("apps/v1", "ReplicaSet") if has_replica_sets else ()
         pods = self._selected("v1", "Pod")
@@ -241,11 +259,7 @@ class _Observer:
             # Pods with another restart time than the template's are being replaced already.
             mark = workload.annotation_places[-1].get(LAST_RESTARTED)
             pods = (pod for pod in pods if pod.annotations.get(LAST_RESTARTED) == mark)
-        try:
-            first_start = times.first_pod_start(workload, replica_sets, pods, config_maps)
-        except Forbidden:
-            return None
-        return RunningPods(first_start, is_newer)
+        return times.own_pods(workload, replica_sets, pods)
 
     def _has_newer_template(self, changed: Collection[str]) -> bool:
         """Whether the pod template has changed since the last write to any of these sources.
@@ -253,18 +267,32 @@ class _Observer:
         A tool writes both within a second, so no time shows their order. The API server's history
         does, for five minutes or more.
         """
-        workload, own = self._workload, int(self._workload.metadata["resourceVersion"])
-        version = max(self._versions.get(name, own) for name in changed)
-        if version >= own:
-            return False
-        metadata = workload.metadata | {"resourceVersion": version + 1}
-        try:
-            then = self._context.cluster.previous_version(
-                Resource(workload.raw | {"metadata": metadata})
-            )
-        except ClusterError:
-            return False
+        workload, then = self._workload, None
+        version = max(self._versions.get(name, workload.version) for name in changed)
+        if version < workload.version:
+            with contextlib.suppress(ClusterError):
+                then = self._context.cluster.at_version(workload, version)
         return then is not None and times.template(Resource(then)) != times.template(workload)
+
+    def _as_read_unfilled(self, source: SecretOrConfigMap, now: datetime) -> Secret | None:
+        """Return a Secret that was just filled again as it was before, if a pod started with that.
+
+        A replace that removes keys leaves no time. So this takes the running pod that changed last
+        before the Secret did, and reads the Secret as it was then.
+        """
+        written, restart = times.recorded(source), baselines.read(self._workload).restart
+        is_filled = records.read_all(source) and RECORD not in source.annotations
+        if not is_filled or now - written > _JUST_FILLED or (restart and restart.at >= written):
+            return None
+        with contextlib.suppress(ClusterError):
+            running = (pod for pod in self._pods() if _is_running(pod))
+            version = max(
+                (pod.version for pod in running if pod.version < source.version), default=0
+            )
+            raw = self._context.cluster.at_version(source, version) if version else None
+            if raw and records.awaits_values(Secret(raw)):
+                return Secret(raw)
+        return None
 
     def _selected(self, api_version: str, kind: str) -> Iterator[Resource]:
         """Yield the objects with the labels of the workload's selector. Some may be another's."""

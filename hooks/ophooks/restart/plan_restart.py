@@ -11,7 +11,7 @@ from ophooks.kube.objects import MergePatch, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, times, windows
 from ophooks.restart.baselines import Baseline, LastRestart, WaitingForWindow
-from ophooks.restart.changes import Comparison, SourceChange
+from ophooks.restart.changes import Comparison, SourceChange, is_same_seal
 
 # Changes that follow each other within this time give one rollout.
 SETTLE_SECONDS = 6
@@ -36,6 +36,7 @@ class Debounce:
 class RunningPods:
     first_start: datetime | None  # None if there is no pod to replace.
     has_newer_template: bool = False  # The pod template is known to have changed after the sources.
+    starts: Collection[datetime] = ()  # Of every pod.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ def plan(
     if window and window.problem:
         problems.append(window.problem)
     undone = baselines.undone_restart(workload)
+    may_repeat = undone and not (undone.is_repeat or workload.controller)
+    if may_repeat and any(compared[entry].lacks_data for entry in seals):
+        undone = None  # It stays in the baseline, to be repeated when the data is back.
     restart, repeats = None if undone else stored.restart, _repeats(undone, seals)
     wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now)
     planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
@@ -88,11 +92,13 @@ def plan(
 
     planned = replace(planned, settled={sources[entry] for entry in changes | repeats})
     due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
+    for entry in changes.keys() & repeats.keys():
+        if pods and _is_reverted(pods, changes[entry], repeats[entry], workload):
+            del repeats[entry]
+            due.pop(entry, None)
     is_repeat = not due
     if undone and repeats and (pods is None or (pods.first_start or now) < undone.at):
-        if any(compared[entry].lacks_data for entry in repeats):
-            seals |= _old_seals(repeats)  # So the restart comes when the data is back.
-        elif due or not (undone.is_repeat or workload.controller):
+        if due or may_repeat:
             due = repeats | due
         else:  # Whoever undid this restart would undo the next.
             planned = replace(planned, problems=(*problems, _undone(workload, undone)))
@@ -164,6 +170,17 @@ def _repeats(undone: LastRestart | None, seals: Mapping[str, str]) -> dict[str, 
         for entry, old_seal in undone.old_seals.items()
         if entry in seals
     }
+
+
+def _is_reverted(
+    pods: RunningPods, change: SourceChange, undone: SourceChange, workload: Workload
+) -> bool:
+    """Whether a source is back at its data from before a restart, and no pod has read the other."""
+    if not is_same_seal(change.new_seal, undone.old_seal or ""):
+        return False
+    since = undone.at - timedelta(seconds=MAX_WAIT_SECONDS)
+    first = min((start for start in pods.starts if start >= since), default=None)
+    return first is None or not _predate(replace(pods, first_start=first), change, workload)
 
 
 def _undone(workload: Workload, restart: LastRestart) -> Problem:

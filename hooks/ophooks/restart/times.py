@@ -3,7 +3,7 @@
 The times come from managedFields, from our records and from the status of the pods.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -125,13 +125,10 @@ def is_rolled_back(workload: Workload) -> bool:
     return bool(owners) and all(entry.manager != SERVICE for entry in owners)
 
 
-def first_pod_start(
-    workload: Workload,
-    replica_sets: Iterable[Resource],
-    pods: Iterable[Resource],
-    config_maps: Collection[str],
-) -> datetime | None:
-    """Return when the first of a workload's pods read its data, or None if it has no pod.
+def own_pods(
+    workload: Workload, replica_sets: Iterable[Resource], pods: Iterable[Resource]
+) -> Iterator[Resource]:
+    """Return those of these pods that are the workload's.
 
     A Deployment's pods of an earlier template do not count: they are being replaced already.
     """
@@ -141,8 +138,7 @@ def first_pod_start(
         if workload.controls(replica_set)
         and (workload.kind != "Deployment" or template(replica_set) == template(workload))
     }
-    owned = (pod for pod in pods if pod.controller and pod.controller["uid"] in owners)
-    return min(filter(None, (pod_started(pod, config_maps) for pod in owned)), default=None)
+    return (pod for pod in pods if pod.controller and pod.controller["uid"] in owners)
 
 
 def pod_started(pod: Resource, config_maps: Collection[str] = ()) -> datetime | None:

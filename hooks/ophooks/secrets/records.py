@@ -265,6 +265,12 @@ def awaits_values(secret: Secret) -> bool:
     return not any(record.keys or record.items for record in read_all(secret))
 
 
+def any_awaits_values(secret: Secret) -> bool:
+    """Whether at least one active writer has its record only from failed syncs."""
+    active = filter(None, map(read, filter(is_active, views(secret))))
+    return any(not (record.keys or record.items or record.is_paused) for record in active)
+
+
 def _needs_repair(secret: Secret, keyring: Keyring) -> bool:
     """Whether the selected writer looks after its keys, and they are not known to be its own."""
     record = read(secret)

@@ -90,6 +90,9 @@ class FakeCluster:
     def previous_version(self, resource):
         return None
 
+    def at_version(self, resource, version):
+        return None
+
     def create(self, manifest):
         is_new = address_of(manifest) not in self.objects
         if is_new:

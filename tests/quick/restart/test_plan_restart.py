@@ -202,6 +202,10 @@ ONCE, TWICE = (
     replace(NEW, restart=LastRestart(ago(30), OLD.seals, each)) for each in (False, True)
 )
 REPEATED = replace(NEW, restart=LastRestart(NOW, OLD.seals, is_repeat=True))
+REVERTED = {
+    "app": Comparison(APP, "old", SourceChange("new", "old", ago(10))),
+    "debounce": Debounce(ago(6), {"old": ago(6)}),
+}
 WARNING = [Reason.PODS_NOT_REPLACED]
 
 # What is given differs from: no time of a restart in the template, and a pod from before ours.
@@ -221,7 +225,15 @@ UNDONE = {
     "not if the template has no pod yet": ({"pods": RunningPods(None)}, (False, NEW, [])),
     "not until the Secret has its keys again": (
         {"app": Comparison(APP, "new", lacks_data=True)},
+        (False, None, []),
+    ),
+    "a source that goes back to the pods' data restarts nothing": (
+        REVERTED | {"pods": RunningPods(ago(99), starts=[ago(99), ago(8)])},
         (False, OLD, []),
+    ),
+    "unless a pod started in between": (
+        REVERTED | {"pods": RunningPods(ago(99), starts=[ago(99), ago(20)])},
+        (True, replace(OLD, restart=LastRestart(NOW, NEW.seals)), []),
     ),
     "not twice": ({"stored": TWICE}, (False, NEW, WARNING)),
     "not against an operator": ({"is_owned": True}, (False, NEW, WARNING)),

@@ -10,6 +10,8 @@ from ophooks.restart import baselines
 from tests.quick.helpers.fake_cluster import address_of, merged
 from tests.quick.helpers.readers import ON, Reader
 from tests.quick.helpers.reloading import events, switch_component, write
+from tests.quick.secrets.lifecycle.steps import item, settle
+from tests.quick.secrets.lifecycle.test_backups import MERGE, merging, replaced, secret_hook
 from tests.support import pods
 from tests.support.reloader import AUTO, of_kind
 
@@ -103,12 +105,12 @@ def test_the_rollout_of_a_replace_counts_if_the_source_came_first(
     web.replace()
     web.add_pod("third")  # In the same second. The second pod is still there.
 
-    def previous_version(_):
+    def at_version(*_):
         if history == "fails":
             raise ClusterError("No.")
         return versions[history]
 
-    monkeypatch.setattr(hooks.cluster, "previous_version", previous_version)
+    monkeypatch.setattr(hooks.cluster, "at_version", at_version)
     assert web.settle() == restarts
 
 
@@ -205,4 +207,87 @@ def test_a_restart_is_not_repeated_into_a_secret_that_lacks_its_keys(hooks, anno
     assert web.settle() == 0
     wipe(hooks, "App")
     fill(hooks)
+    assert web.settle() == 1
+
+
+def test_nor_is_a_restart_for_another_source(hooks):
+    hooks.store("App", {"key": "one"})
+    wipe(hooks, "App")
+    fill(hooks)
+    web = Replaced(hooks, pods.env_from("app") | CONFIG)
+    write(hooks, "ConfigMap", values={"key": "2"})
+    assert web.settle() == 1
+    for title, restarts in (("Missing", 0), ("App", 1)):
+        wipe(hooks, title)
+        web.replace()
+        fill(hooks)
+        assert web.settle() == restarts
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_replace_back_to_the_data_of_the_old_pods_restarts_nothing(hooks, kind):
+    web = Replaced(hooks, kind=kind)
+    write(hooks, "ConfigMap", values={"key": "2"})
+    assert web.settle() == 1
+    write(hooks, "ConfigMap", values={"key": "1"})
+    web.replace()
+    assert web.settle() == 0
+
+
+@pytest.mark.parametrize("annotations", [ON, AUTO], ids=["auto-restart", "reloader"])
+@pytest.mark.parametrize(
+    ("phase", "is_in_gap", "restarts"),
+    [("Running", True, 1), ("Pending", True, 0), ("Running", False, 0)],
+)
+def test_a_pod_that_starts_before_the_keys_are_back_is_restarted(
+    hooks, monkeypatch, annotations, phase, is_in_gap, restarts
+):
+    hooks.store("App", {"key": "one"})
+    wipe(hooks, "App")
+    fill(hooks)
+    web, full = Replaced(hooks, pods.env_from("app"), annotations), hooks.secret()
+    if not is_in_gap:
+        web.add_pod("new", phase=phase)
+    wipe(hooks, "App")
+    empty = hooks.secret()
+    if is_in_gap:
+        web.add_pod("new", phase=phase)
+    hooks.clock.advance(300)
+    fill(hooks)
+
+    def at_version(resource, version):
+        if resource.kind == "Secret":
+            return empty if version >= Resource(empty).version else full
+        return None
+
+    monkeypatch.setattr(hooks.cluster, "at_version", at_version)
+    assert (web.settle(), web.settle()) == (restarts, 0)
+
+
+@pytest.mark.parametrize("annotations", [ON, AUTO], ids=["auto-restart", "reloader"])
+def test_a_secret_of_two_writers_restarts_nothing_while_one_cannot_put_its_keys_back(
+    hooks, annotations
+):
+    replaced(hooks)
+    hooks.store("App", {"key": "one"})
+    writers = merging(hooks), item(hooks, "it", secret=MERGE)
+    settle(writers[1])
+    hooks.let_data_settle()
+    web, before = Replaced(hooks, pods.env_from("app"), annotations), hooks.secret()["data"]
+    replaced(hooks)
+    for settings in ({"OP_CONNECT_TOKEN": "wrong"}, {}):
+        hooks.restart(**settings)
+        secret_hook(hooks)
+        for writer in writers:
+            settle(writer)
+        assert (hooks.secret()["data"] == before, web.settle()) == (not settings, 0)
+
+
+def test_a_writer_that_has_never_worked_holds_back_no_restart(hooks):
+    replaced(hooks)
+    generator = merging(hooks)
+    hooks.let_data_settle()
+    web = Replaced(hooks, pods.env_from("app"), ON)
+    settle(item(hooks, "it", secret=MERGE))  # Its item does not exist.
+    settle(generator.edit(revision="2"))
     assert web.settle() == 1
