@@ -115,13 +115,21 @@ def test_a_filled_or_generated_secret_that_is_replaced_restarts_no_reader(tenant
     )
     tenant.holds("login", password)
     tenant.holds("db", {"key": "1"})
-    rollouts.stay()
+    tenant.settled()
+
+    # One pod starts while the keys are away.
+    tenant.stack.kill_service()
+    replace(tenant, manifest("Secret", "db", asks))
+    (pod,) = (each for each in map(Resource, tenant.api.list("Pod")) if "alone" in each.name)
+    tenant.api.patch("Pod", f"{pod.name}/status", status={"phase": "Running"})
+    tenant.stack.serve()
+    rollouts.reach(alone=1)
 
     # This time the keys stay away for longer than a change takes to settle.
     missing = {metadata_keys.ITEM_PATH: tenant.path("missing")} | ON
     replace(tenant, manifest("Secret", "db", missing))
     eventually(lambda: metadata_keys.FILLED in tenant.secret("db")["metadata"]["annotations"])
-    rollouts.stay()
+    rollouts.stay(alone=1)
 
 
 @dynamic_only
