@@ -47,7 +47,8 @@ data:
     local path, record = annotations["operator.1password.io/item-path"], annotations["ophooks/filled"]
     -- With a version and no such record, the Secret is written by an owner or another tool.
     if path and (record or not annotations["operator.1password.io/item-version"]) then
-      local inJson = '"' .. path:gsub('["\\]', "\\%0") .. '":'
+      local escapes = {['"'] = '\\"', ["\\"] = "\\\\", ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t"}
+      local inJson = '"' .. path:gsub(".", escapes) .. '":'
       if not (hasValue and record and record:find(inJson, 1, true)) then
         awaited = "the keys of " .. path
       end

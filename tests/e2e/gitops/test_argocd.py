@@ -23,6 +23,7 @@ APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications"
 REFRESH = "argocd.argoproj.io/refresh"
 NEXT_WAVE = {"argocd.argoproj.io/sync-wave": "1"}
 SERVER_SIDE = "ServerSideApply=true"
+RESPECT = "RespectIgnoreDifferences=true"
 RESTARTS = {AUTO_RESTART: "true"}
 MERGED = {"name": "target", "mode": "Merge"}
 
@@ -39,7 +40,8 @@ class Application:
 
     @property
     def operation(self):
-        return self.status.get("operationState", {})
+        """The last sync. Argo CD clears it for a moment when it starts the next."""
+        return eventually(lambda: self.status.get("operationState"))
 
     def commit(self, objects):
         """Commit these objects. The first commit creates the Application."""
@@ -136,8 +138,13 @@ def test_every_feature_stays_synced(app, cluster, tenant, tracking, options):
 
 @pytest.mark.parametrize(
     ("options", "compare"),
-    [([], ""), ([SERVER_SIDE], ""), ([SERVER_SIDE], "ServerSideDiff=true")],
-    ids=["client-side", "server-side", "server-side-diff"],
+    [
+        ([], ""),
+        ([RESPECT], ""),
+        ([SERVER_SIDE], ""),
+        ([SERVER_SIDE], "ServerSideDiff=true"),
+    ],
+    ids=["client-side", "respected", "server-side", "server-side-diff"],
 )
 def test_placeholders_cause_no_diff_and_the_users_own_keys_still_do(app, tenant, options, compare):
     app.options = [*options, "ApplyOutOfSyncOnly=true"]
@@ -173,6 +180,19 @@ def test_placeholders_cause_no_diff_and_the_users_own_keys_still_do(app, tenant,
     app.check_in_sync()
     for name, version in versions.items():
         assert tenant.api.get("Secret", name)["metadata"]["resourceVersion"] == version, name
+
+    # An edit of each Secret has it applied, which must not fail or start a fight.
+    for secret in (it for it in objects if it["kind"] == "Secret"):
+        secret["metadata"]["labels"] = {"edited": "yes"}
+    app.deploy([*objects, marker("2")])
+    if RESPECT in options:
+        # Argo CD has applied all live keys of this Secret, and takes one self-heal to drop them.
+        healed = eventually(lambda: app.operation["operation"]["sync"].get("resources"))
+        assert [it["name"] for it in healed] == ["text"]
+        app.wait_for_sync("Succeeded")
+        eventually(lambda: value(tenant, "text", "tls.key"))
+    eventually(lambda: all(value(tenant, name, "password") for name in set(names) - {"plain"}))
+    app.check_in_sync()
 
     for name in ("plain", "mixed"):
         tenant.api.patch("Secret", name, data={"own": "eQ=="})

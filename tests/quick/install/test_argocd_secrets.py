@@ -54,6 +54,7 @@ def sync(hooks):
     [
         FILLED,
         {ITEM_PATH: 'vaults/Prod/items/"Ключ" \\ 100%'},
+        {ITEM_PATH: "vaults/Prod/items/App\n"},
         GENERATED,
         {GENERATOR_TYPE: "basic-auth"},
         FILLED | {AUTOGENERATE: "other"},
