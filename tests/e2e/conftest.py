@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.cluster import CONNECT_NAMESPACE, Cluster, Connect, Release, Tenant
+from tests.e2e.cluster import CONNECT_HOST, Cluster, Connect, Release, Tenant
 
 
 def required(variable):
@@ -17,10 +17,20 @@ def required(variable):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    path = str(Path(required("E2E_KUBECONFIG")).resolve())
-    cluster = Cluster(path, tmp_path_factory.mktemp("home"))
+    path, home = str(Path(required("E2E_KUBECONFIG")).resolve()), tmp_path_factory.mktemp("home")
+    # A copy, so that a change of context during the run leads no command to another cluster.
+    view = Cluster(path, home).kubectl("config", "view", "--minify", "--flatten")
+    (home / "kubeconfig").write_text(view.stdout)
+    cluster = Cluster(str(home / "kubeconfig"), home)
     has_items = cluster.api.get("CustomResourceDefinition", "onepassworditems.onepassword.com")
-    if has_items and not cluster.api.get("Namespace", CONNECT_NAMESPACE):
+    settings = cluster.api.within("ophooks").get("ConfigMap", "ophooks") or {"data": {}}
+    is_from_tests = settings["data"].get("OP_CONNECT_HOST") == CONNECT_HOST
+    # The CRD that an uninstall leaves may be deleted, as long as it has no objects.
+    if (
+        has_items
+        and not is_from_tests
+        and (settings["data"] or cluster.api.list("OnePasswordItem"))
+    ):
         message = "This cluster has a OnePasswordItem CRD of its own, which the tests would delete."
         pytest.exit(message, returncode=2)
     return cluster

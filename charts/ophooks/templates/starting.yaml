@@ -25,6 +25,10 @@ spec:
     metadata:
       labels:
         {{- include "ophooks.labels" (list . (merge (dict) $labels (.Values.podLabels | default dict))) | nindent 8 }}
+      {{- with .Values.hookTokenJob.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 120

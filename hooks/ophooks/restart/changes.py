@@ -60,7 +60,7 @@ class Comparison:
     problems: tuple[Problem, ...] = ()
     # Replaces `seal` if another source restarts the pods while this Secret lacks our keys.
     unfilled_seal: str | None = None
-    lacks_data: bool = False  # It is absent, unfilled or about to be repaired.
+    lacks_data: bool = False  # It is required and absent, or has lost keys.
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,11 @@ class Comparer:
     def _by_switch(self, followed: Followed, secret: SecretOrConfigMap | None) -> Comparison:
         # A Secret that is deleted, has lost our keys or is edited by hand keeps its old seal.
         # What counts is the data with which it comes back.
-        comparison = Comparison(followed, self._stored_seal(followed), lacks_data=True)
+        stored, lacks_data = self._stored_seal(followed), not followed.is_optional
+        if secret:
+            has_fewer = len(_data_read(followed, secret)) < _key_count(stored or "")
+            lacks_data = has_fewer or not secret.data
+        comparison = Comparison(followed, stored, lacks_data=lacks_data)
         if not (isinstance(secret, Secret) and records.read_all(secret)):
             return comparison
         if not following.is_switched_on(self.workload, secret, self.defaults):

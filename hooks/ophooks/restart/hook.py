@@ -285,13 +285,19 @@ class _Observer:
         if not is_filled or now - written > _JUST_FILLED or (restart and restart.at >= written):
             return None
         with contextlib.suppress(ClusterError):
-            running = (pod for pod in self._pods() if _is_running(pod))
-            version = max(
-                (pod.version for pod in running if pod.version < source.version), default=0
+            at_version = self._context.cluster.at_version
+            running = (
+                pod for pod in self._pods() if _is_running(pod) and pod.version < source.version
             )
-            raw = self._context.cluster.at_version(source, version) if version else None
-            if raw and records.awaits_values(Secret(raw)):
-                return Secret(raw)
+            pod = max(running, key=lambda each: each.version, default=None)
+            if (
+                pod
+                and (raw := at_version(source, pod.version))
+                and records.awaits_values(Secret(raw))
+            ):
+                # A pod that ran before may only have had a change of status.
+                before = at_version(pod, Secret(raw).version)
+                return None if before and _is_running(Resource(before)) else Secret(raw)
         return None
 
     def _selected(self, api_version: str, kind: str) -> Iterator[Resource]:

@@ -90,7 +90,7 @@ def redacted(cause: str, values: Iterable[bytes]) -> str:
 
     That is any longer part of these values, a dumped object, and any text in base64.
     """
-    cause = re.split(r"\{|map\[", cause[: 2 * _MAX_CAUSE_LENGTH])[0]
+    cause = cause[: 2 * _MAX_CAUSE_LENGTH]
     hidden: set[int] = set()
     for value in values:
         for form in (value.decode(errors="replace").strip(), base64.b64encode(value).decode()):
@@ -100,6 +100,7 @@ def redacted(cause: str, values: Iterable[bytes]) -> str:
     marked = "".join("\0" if at in hidden else char for at, char in enumerate(cause))
     # The rest of a word may be a short part of the value, beside an escaped character.
     cause = re.sub(r"\S*\0\S*", "[redacted]", marked)
+    cause = re.split(r"\{|map\[", cause)[0]
     cause = re.sub(r"[A-Za-z0-9+/]{6,}={0,2}", _redact_base64, cause)
     return printable(cause[:_MAX_CAUSE_LENGTH].strip())
 

@@ -355,9 +355,12 @@ cases(
         ),
         "error hook-unreachable",
     ),
-    no_answer_and_then_one=(steps(watch_fails(NO_ANSWER), hook_sent_an_event(5)),),
-    an_answer_and_then_none=(
-        steps(hook_sent_an_event(20), watch_fails(NO_ANSWER)),
+    no_answer_while_another_hook_works=(
+        steps(watch_fails(NO_ANSWER), hook_sent_an_event(5)),
+        "error hook-unreachable",
+    ),
+    a_wrong_ca_before_the_pods_were_replaced=(
+        steps(watch_fails("http error: tls: failed to verify certificate"), available(5)),
         "error hook-unreachable",
     ),
     no_answer_for_a_moment=(watch_fails(NO_ANSWER, seconds=40, count=24),),

@@ -237,7 +237,7 @@ def test_a_replace_back_to_the_data_of_the_old_pods_restarts_nothing(hooks, kind
 @pytest.mark.parametrize("annotations", [ON, AUTO], ids=["auto-restart", "reloader"])
 @pytest.mark.parametrize(
     ("phase", "is_in_gap", "restarts"),
-    [("Running", True, 1), ("Pending", True, 0), ("Running", False, 0)],
+    [("Running", True, 1), ("Pending", True, 0), ("Running", False, 0), ("Running", "status", 0)],
 )
 def test_a_pod_that_starts_before_the_keys_are_back_is_restarted(
     hooks, monkeypatch, annotations, phase, is_in_gap, restarts
@@ -246,11 +246,12 @@ def test_a_pod_that_starts_before_the_keys_are_back_is_restarted(
     wipe(hooks, "App")
     fill(hooks)
     web, full = Replaced(hooks, pods.env_from("app"), annotations), hooks.secret()
-    if not is_in_gap:
-        web.add_pod("new", phase=phase)
+    before = None if is_in_gap is True else web.add_pod("new", phase=phase)
     wipe(hooks, "App")
     empty = hooks.secret()
-    if is_in_gap:
+    if is_in_gap == "status":
+        web.cluster.put(merged(before, {"status": {"reason": "Changed"}}))
+    elif is_in_gap:
         web.add_pod("new", phase=phase)
     hooks.clock.advance(300)
     fill(hooks)
@@ -258,7 +259,7 @@ def test_a_pod_that_starts_before_the_keys_are_back_is_restarted(
     def at_version(resource, version):
         if resource.kind == "Secret":
             return empty if version >= Resource(empty).version else full
-        return None
+        return before if resource.kind == "Pod" else None
 
     monkeypatch.setattr(hooks.cluster, "at_version", at_version)
     assert (web.settle(), web.settle()) == (restarts, 0)
@@ -290,4 +291,18 @@ def test_a_writer_that_has_never_worked_holds_back_no_restart(hooks):
     web = Replaced(hooks, pods.env_from("app"), ON)
     settle(item(hooks, "it", secret=MERGE))  # Its item does not exist.
     settle(generator.edit(revision="2"))
+    assert web.settle() == 1
+
+
+def test_an_optional_secret_that_was_deleted_holds_no_repeat_back(hooks):
+    hooks.store("App", {"key": "one"})
+    wipe(hooks, "App")
+    fill(hooks)
+    reads = pods.env_from("app")
+    reads["containers"][0]["envFrom"][0]["secretRef"]["optional"] = True
+    web = Replaced(hooks, reads | CONFIG, ON | AUTO)
+    hooks.delete_secret()
+    write(hooks, "ConfigMap", values={"key": "2"})
+    assert web.settle() == 1
+    web.replace()
     assert web.settle() == 1

@@ -108,6 +108,7 @@ def test_a_refused_backup_is_a_condition(hooks, refusing):
         (r'bad: "pa\"ss-w0rd!" here', "bad: [redacted] here"),
         (r'bad: "first-line\nsecond-line\nend"', "bad: [redacted]"),
         ("the password in-a-url, for one", "the password [redacted] for one"),
+        ("value s3cr3t{Xy is weak", "value [redacted] is weak"),
         ("bad: AAECAwT/", "bad: [redacted]"),
         (f"bad: {base64.b64encode(b'an earlier value').decode()}.", "bad: [redacted]."),
         ('denied: {"data":{"a":"b"}}', "denied:"),
@@ -118,7 +119,9 @@ def test_a_refused_backup_is_a_condition(hooks, refusing):
 )
 def test_a_cause_quotes_no_value(cause, wanted):
     values = [b"hunter2\n", b"\0\1\2\3\4\xff", b"a", b"", b'pa"ss-w0rd!', b"db://a:in-a-url@b"]
-    assert refusals.redacted(cause, [*values, b"first-line\nsecond-line\nend"]) == wanted
+    assert (
+        refusals.redacted(cause, [*values, b"s3cr3t{Xy", b"first-line\nsecond-line\nend"]) == wanted
+    )
 
 
 @pytest.mark.parametrize("kind", ["OnePasswordItem", STRING, "Deployment"])

@@ -204,12 +204,10 @@ def _sync_failures(survey: Survey) -> list[Diagnostic]:
         is_race = re.search("the object has been modified|already exists", event.message)
         if is_ours and is_failure and event.time > since and not is_race:
             latest[event.subject.uid] = event
-    up_at = _hooks_up_at(survey, since)
     return [
         _describe_failure(event)
         for event in latest.values()
-        if not ("http error:" in event.message and event.time < up_at)
-        if not _was_retried_with_success(survey, event)
+        if not (_was_while_starting(survey, event) or _was_retried_with_success(survey, event))
     ]
 
 
@@ -229,13 +227,12 @@ def _was_retried_with_success(survey: Survey, failure: ClusterEvent) -> bool:
     return failure.time + wait + _LONGEST_SYNC < survey.facts.now
 
 
-def _hooks_up_at(survey: Survey, earliest: datetime) -> datetime:
-    """Return when the pods last became ready or a hook last sent an Event, whichever is later."""
-    times = [earliest, *(event.time for event in survey.events if event.source == "ophooks")]
+def _was_while_starting(survey: Survey, failure: ClusterEvent) -> bool:
+    """Whether a call got no answer before the pods became ready. A TLS error was an answer."""
     ready = facts.condition(survey.service.workload, "Available") if survey.service else Condition()
-    if ready.status == "True" and ready.since:
-        times.append(datetime.fromisoformat(ready.since) + _ROUTING_DELAY)
-    return max(times)
+    since = ready.changed_at if ready.status == "True" else None
+    is_unanswered = "http error:" in failure.message and "tls:" not in failure.message
+    return bool(since and is_unanswered and failure.time < since + _ROUTING_DELAY)
 
 
 def _describe_failure(event: ClusterEvent) -> Diagnostic:
