@@ -114,6 +114,9 @@ def configure(cluster, **settings):
 def argocd(cluster):
     if not cluster.api.get("CustomResourceDefinition", "applications.argoproj.io"):
         pytest.skip("Argo CD does not run in this cluster.")
+    names = [app["metadata"]["name"] for app in cluster.api.call("GET", APPLICATIONS)["items"]]
+    if others := [name for name in names if not name.startswith("e2e-")]:
+        pytest.exit(f"The tests would change the settings of Argo CD, which serves {others[0]}.", 2)
     patch = files.ROOT / "examples/argocd/argocd-cm.yaml"
     cluster.kubectl("--namespace=argocd", "patch", "configmap", "argocd-cm", "--patch-file", patch)
 
