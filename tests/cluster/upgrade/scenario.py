@@ -53,6 +53,8 @@ class Format1:
     past_restarts: ClassVar = {"reads-nudged": 1}
     # These hold another writer's keys, so the upgrade makes the Namespace their second owner.
     newly_kept = ("moved-to", "plain", "revised")
+    # The Secrets that the upgrade adds, each with the one whose generated password it copies.
+    backups: ClassVar = {}
 
     def __init__(self, stack):
         """Make the namespace and the vault. IDs are fixed, since the recording has them."""
@@ -83,6 +85,7 @@ class Format1:
             {"apiVersion": listed["apiVersion"], "kind": kind} | resource
             for kind, listed in zip(self.kinds, lists, strict=True)
             for resource in listed["items"]
+            if resource["metadata"]["name"] not in self.backups
         ]
 
     def save(self):
@@ -110,6 +113,7 @@ class Format1:
         return {
             secret["metadata"]["name"]: (secret["metadata"]["uid"], data(secret))
             for secret in self.tenant.api.list("Secret")
+            if secret["metadata"]["name"] not in self.backups
         }
 
     def rotate(self, password):
@@ -229,6 +233,7 @@ class Format2(Format1):
     annotated_secrets = ("filled", "merged", "pushed", "mittwald", "mittwald-login")
     past_restarts = Format1.past_restarts | {"reloads-both": 1}
     newly_kept = ()
+    backups: ClassVar = {"merges-generator-backup-652cb873": "merged"}
 
     def create(self):
         self._create_merged()

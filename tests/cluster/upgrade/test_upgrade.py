@@ -100,6 +100,7 @@ def test_the_objects_of_each_release_are_left_as_they_are_and_stay_current(stack
     second.rollouts.reach(**second.past_restarts, **restarts)
     for scenario in scenarios:
         assert_secrets(scenario, expected[scenario])
+        assert_backed_up(scenario)
         calls = scenario.tenant.calls()
         assert [call.answer for call in calls if call.status not in (200, 429)] == []
     assert sorted(item["title"] for item in item_writes) == ["pushed", "stored"]
@@ -240,13 +241,17 @@ def assert_untouched(scenario, secrets):
     tenant, newly_kept = scenario.tenant, scenario.newly_kept
     assert_as_recorded(scenario)
     changed = [secret for secret in tenant.api.list("Secret") if secret not in secrets]
-    assert tuple(map(name_of, changed)) == newly_kept
+    assert sorted(map(name_of, changed)) == sorted([*newly_kept, *scenario.backups])
+    assert_backed_up(scenario)
     assert all(Resource(secret).namespace_owner for secret in changed)
     assert verdicts(scenario.objects()) == verdicts(scenario.recorded())
     assert tenant.sync_errors() == []
 
     writes = [write for write in tenant.writes() if not write[2].endswith("/status")]
-    ours = [(SERVICE_USER, "patch", tenant.api.path("Secret", name)) for name in newly_kept]
+    # Metacontroller creates a backup, and a patch makes it kept.
+    writes = [write for write in writes if not is_create_of_backup(scenario, write)]
+    kept = (*newly_kept, *scenario.backups)
+    ours = [(SERVICE_USER, "patch", tenant.api.path("Secret", name)) for name in kept]
     for workload in map(Resource, scenario.objects()):
         if metadata_keys.BASELINE in workload.annotations and workload.kind != "ReplicaSet":
             assert managed_fields.entries(workload, COPY_MANAGER)
@@ -263,6 +268,17 @@ def assert_untouched(scenario, secrets):
     assert set(writes) <= (repeats if tenant.stack.strategy == "server-side-apply" else set())
     patched = {path for _, _, path in ours}
     assert all(writes.count(write) <= 1 + (write[2] in patched) for write in writes)
+
+
+def is_create_of_backup(scenario, write):
+    api, (user, verb, path) = scenario.tenant.api, write
+    paths = [api.path("Secret", name if verb == "patch" else "") for name in scenario.backups]
+    return user == "metacontroller" and verb in ("create", "patch") and path in paths
+
+
+def assert_backed_up(scenario):
+    for name, merged in scenario.backups.items():
+        assert data(scenario.tenant.secret(name)) == {"password": scenario.password_in(merged)}
 
 
 def assert_secrets(scenario, expected):
