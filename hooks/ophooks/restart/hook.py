@@ -280,9 +280,10 @@ class _Observer:
         A replace that removes keys leaves no time. So this takes the running pod that changed last
         before the Secret did, and reads the Secret as it was then.
         """
+        if RECORD in source.annotations or not records.read_all(source):
+            return None
         written, restart = times.recorded(source), baselines.read(self._workload).restart
-        is_filled = records.read_all(source) and RECORD not in source.annotations
-        if not is_filled or now - written > _JUST_FILLED or (restart and restart.at >= written):
+        if now - written > _JUST_FILLED or (restart and restart.at >= written):
             return None
         with contextlib.suppress(ClusterError):
             at_version = self._context.cluster.at_version

@@ -169,10 +169,8 @@ def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
 
 def is_wiped(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
     """Whether the Secret has lost keys that the manifest's status says it has, for this spec."""
-    live, reported = (
-        records.view(secret, manifests.record_id(manifest)),
-        requests.reported_status(manifest),
-    )
+    live = records.view(secret, manifests.record_id(manifest))
+    reported = requests.reported_status(manifest)
     synced = reported.conditions.get("Synced")
     was_synced = synced and synced.status == "True" and reported.secret_name == secret.name
     is_current = reported.observed_generation == manifest.generation and not manifest.is_terminating

@@ -220,6 +220,11 @@ def is_active(secret: Resource) -> bool:
     return not id_of(secret) or allows_merge(secret)
 
 
+def read_active(secret: Resource) -> list[Record]:
+    """Return the records of all writers that still have a claim to their keys."""
+    return list(filter(None, map(read, filter(is_active, views(secret)))))
+
+
 def others(secret: Resource) -> list[Record]:
     """Return the records of all active writers but the selected one."""
     rest = (other for other in views(secret) if id_of(other) != id_of(secret) and is_active(other))
@@ -267,8 +272,7 @@ def awaits_values(secret: Secret) -> bool:
 
 def any_awaits_values(secret: Secret) -> bool:
     """Whether at least one active writer has its record only from failed syncs."""
-    active = filter(None, map(read, filter(is_active, views(secret))))
-    return any(not (record.keys or record.items or record.is_paused) for record in active)
+    return any(not (each.keys or each.items or each.is_paused) for each in read_active(secret))
 
 
 def _needs_repair(secret: Secret, keyring: Keyring) -> bool:

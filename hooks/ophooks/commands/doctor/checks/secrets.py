@@ -132,8 +132,7 @@ def _check_generated(survey: Survey, secret: Secret) -> Iterator[Diagnostic]:
 def check_placeholders(survey: Survey) -> Iterator[Diagnostic]:
     """Find the Secrets whose last-applied manifest undoes the keys that ophooks adds."""
     for secret in survey.secrets.values():
-        active = filter(records.is_active, records.views(secret))
-        if not (written := list(filter(None, map(records.read, active)))):
+        if not (written := records.read_active(secret)):
             continue
         ours = {key for record in written for key in record.keys}
         # A value in the manifest takes the place of one that an annotation would generate.
