@@ -1,8 +1,11 @@
 """Read and convert private keys. The library is imported late, since few installs need it."""
 
 import base64
+import codecs
 import hashlib
 from typing import Any
+
+from ophooks.base import pem
 
 READABLE = "an RSA, ECDSA or Ed25519 private key with no passphrase, in PEM or OpenSSH form"
 
@@ -20,6 +23,21 @@ class Unreadable(Exception):
 def public_key(private: bytes) -> bytes:
     """Return a line for authorized_keys, with no comment."""
     return _public_line(_load(private)) + b"\n"
+
+
+def fault(private: bytes) -> str | None:
+    """Return why OpenSSH would refuse a key, as the end of a sentence that begins with its name."""
+    try:
+        _load(private)
+    except Unreadable:
+        return f"is not {READABLE}"
+    text = private.removeprefix(codecs.BOM_UTF8)
+    if not any(block.is_private_key for block in pem.blocks(text)):
+        return pem.damage(text)
+    is_framed = private.startswith(_OPENSSH_BEGIN + b"\n") and _OPENSSH_END + b"\n" in private
+    if _OPENSSH_BEGIN in private and not is_framed:
+        return "has text before its first line, Windows line ends, or no line break at its end"
+    return None
 
 
 def rsa_bits(private: bytes) -> int | None:
