@@ -213,6 +213,7 @@ class Rig:
                 "HOOK_TOKEN_FILE": self._mount("hook-token", token=token),
                 "OP_CONNECT_HOST": self.connect.server.url,
                 "OP_CONNECT_TOKEN_FILE": self._mount("connect", token=self.connect.token) / "token",
+                "POLICY_FILE": str(files.ALLOW_ALL_POLICY),
                 **self._settings,
             },
         )

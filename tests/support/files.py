@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
+ALLOW_ALL_POLICY = ROOT / "tests/support/allow_all_policy.yaml"
 SHARED = ROOT.parent / "shared"
 
 METACONTROLLER_CRDS = Path(

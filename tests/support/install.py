@@ -44,5 +44,6 @@ def replica(plane, connect, name, **settings):
         "KUBECONFIG": plane.service_kubeconfig(),
         "OP_CONNECT_HOST": connect.server.url,
         "OP_CONNECT_TOKEN": connect.token,
+        "POLICY_FILE": str(files.ALLOW_ALL_POLICY),
     }
     return ServiceProcess(base | settings, plane.folder / f"{name}.log")

@@ -1,6 +1,7 @@
 """Which namespaces may read or write which vaults. All that no rule allows is denied.
 
-The rules are in POLICY_FILE, which is read at each use. A file that cannot be used denies all.
+The rules are in POLICY_FILE, which is read at each use. With no file, or with one that cannot be
+used, every vault is denied.
 """
 
 import logging
@@ -19,6 +20,12 @@ from ophooks.onepassword.items import ItemVersion, Vault
 
 MAX_BYTES = 1024 * 1024
 ALL_VAULTS = "*"
+ALLOW_ALL = b'rules: [{namespaces: ["*"], vaults: ["*"], write: true}]'
+_DENY_ALL = b"rules: []"
+_NO_RULES = (
+    "ophooks has no policy rules, so it denies every vault. Whoever runs it must give it some: "
+    '"ophooks doctor --output policy" prints those that this cluster needs. See docs/security.md.'
+)
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +46,13 @@ class Grant:
 
     vaults: frozenset[str]
 
+    @property
+    def allows_all(self) -> bool:
+        return ALL_VAULTS in self.vaults
+
     def allows(self, part: str, listed: Sequence[Vault], held: ItemVersion | None = None) -> bool:
         """Whether a path may name this vault. A denial does not show whether the vault exists."""
-        if ALL_VAULTS in self.vaults:
+        if self.allows_all:
             return True
         if vault := lookup.find_vault(listed, part, held):
             return self._grants(vault, listed)
@@ -77,6 +88,10 @@ def denied(namespace: str, vault: str) -> Problem:
         f"The policy does not let the namespace {quoted(namespace)} read a vault {quoted(vault)}. "
         "Check the title or ID, or ask whoever runs ophooks for a rule.",
     )
+
+
+def no_rules() -> Problem:
+    return Problem(Reason.POLICY_DENIED, _NO_RULES)
 
 
 def write_denied(namespace: str, vault: str) -> Problem:
@@ -133,15 +148,14 @@ def _rules(document: Any) -> Iterator[PolicyRule]:
 
 
 class PolicyFile:
-    def __init__(self, path: Path | None) -> None:
-        self.is_set = path is not None
-        self._path = path
+    """The policy as its file has it now. `unset` is the text that counts if there is no path."""
+
+    def __init__(self, path: Path | None, unset: bytes = _DENY_ALL) -> None:
+        self._path, self._unset = path, unset
         self._last: tuple[bytes | str, Policy | None] | None = None
 
-    def grant(self, namespace: str, *, write: bool = False) -> Grant | None:
-        """Return the vaults that a namespace may read or write, or None if there is no policy."""
-        if self._path is None:
-            return None
+    def grant(self, namespace: str, *, write: bool = False) -> Grant:
+        """Return the vaults that a namespace may read or write."""
         if (current := self.current()) is None:
             # The cause goes to the log alone, since it may name another tenant's vault.
             message = "The policy cannot be read, so no vault is. The log of ophooks says why."
@@ -149,14 +163,16 @@ class PolicyFile:
         return current.grant(namespace, write=write)
 
     def current(self) -> Policy | None:
-        """Return the policy that the file has now, or None if it is unset or cannot be used."""
-        if self._path is None:
-            return None
-        content = _read_file(self._path)
+        """Return the policy that the file has now, or None if it cannot be used."""
+        content = _read_file(self._path) if self._path else self._unset
         last = self._last
         if last is None or last[0] != content:
             self._last = last = content, _parse_or_log(content)
         return last[1]
+
+    @property
+    def has_no_rules(self) -> bool:
+        return self.current() == Policy(())
 
 
 def _read_file(path: Path) -> bytes | str:

@@ -50,7 +50,7 @@ class ItemReader:
         self._allow_empty = settings.allow_empty_values
         self._secret = f"{request.parent.uid}/{request.target.name}"
         self._known: dict[ItemPath, KnownItem] = {}
-        self._grant: Grant | None = None
+        self._grant = Grant(frozenset())
         self._refreshed = ANY_TIME
         if not request.source.paths:
             return
@@ -61,8 +61,10 @@ class ItemReader:
                 "OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN.",
             )
         self._grant = policy_file.grant(request.parent.namespace)
+        if not self._grant.vaults and policy_file.has_no_rules:
+            raise policy.no_rules()
         self._known = self._from_secret(live) if live else self._from_status()
-        if self._grant:
+        if not self._grant.allows_all:
             self._check_paths(self._grant)
         if value := request.parent.annotations.get(REFRESH):
             age = _age(managed_fields.last_annotated(request.parent, REFRESH), now)
@@ -264,7 +266,8 @@ class ItemReader:
             raise policy.denied(self._request.parent.namespace, path.vault)
 
     def _allows(self, vault_id: str) -> bool:
-        return not self._grant or self._grant.allows_id(vault_id, self._catalog.latest_vaults())
+        grant = self._grant
+        return grant.allows_all or grant.allows_id(vault_id, self._catalog.latest_vaults())
 
     def _allowed(self, vaults: list[Vault]) -> list[Vault]:
         return [vault for vault in vaults if self._allows(vault.id)]

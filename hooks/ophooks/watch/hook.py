@@ -16,7 +16,7 @@ from typing import Any
 from ophooks import metrics
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Problem
-from ophooks.onepassword import fetcher
+from ophooks.onepassword import fetcher, policy
 from ophooks.onepassword.fetcher import Fetched
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lists import TICK_SECONDS, VaultItems
@@ -54,6 +54,8 @@ class Watcher:
     def __init__(self, context: Context) -> None:
         self._watched, self._clock = context.catalog.watched, context.clock
         self._policy, self._rules = context.policy, context.policy.current()
+        self._needs_rules = context.settings.source is not None
+        self._log_missing_rules()
         self._staleness = StalenessCheck(context)
         self._sweeps = sweeps.Sweeps(context, self._staleness)
         self._item_lists = ItemListTracker(self._watched, self._clock)
@@ -112,11 +114,20 @@ class Watcher:
         """Whether Connect refuses. With a service account, the resync notices that as soon."""
         return self._watched.ttl.confirms and problem.reason in REFUSALS
 
+    def _lacks_rules(self) -> bool:
+        return self._needs_rules and self._policy.has_no_rules
+
+    def _log_missing_rules(self) -> None:
+        if self._lacks_rules():
+            log.error("%s", policy.no_rules().message)
+
     def _follow_vaults(self, listed: list[Vault]) -> None:
         """Schedule the sweeps that a new list of vaults, a new policy or the time calls for."""
         before, self._vaults = self._vaults, {vault.id: vault for vault in listed}
         rules, self._rules = self._rules, self._policy.current()
-        self._has_failed |= self._policy.is_set and self._rules is None
+        self._has_failed |= self._rules is None or self._lacks_rules()
+        if rules != self._rules:
+            self._log_missing_rules()
         now, in_use = self._clock(), self._staleness.vaults_in_use
         self._staleness.recent_vaults.add(self._vaults, now)
         if now - self._asked_behind >= DISCOVER_SECONDS and (items := self._watched.take_behind()):

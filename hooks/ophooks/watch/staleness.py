@@ -189,7 +189,7 @@ class StalenessCheck:
         The wait is the same for a denied vault and for one that does not exist.
         """
         grant = self._context.policy.grant(namespace)
-        if grant is None:
+        if grant.allows_all:
             return True
         latest = self._catalog.latest_vaults()
         recent = list((self.recent_vaults.by_id | {vault.id: vault for vault in latest}).values())

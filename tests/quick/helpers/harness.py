@@ -15,7 +15,7 @@ from ophooks.server import app
 from ophooks.sync.context import Context
 from tests.quick.helpers.fake_cluster import FakeCluster, merged
 from tests.quick.helpers.fake_metacontroller import FakeMetacontroller
-from tests.support import pods
+from tests.support import files, pods
 from tests.support.account import Account
 from tests.support.api import data, encode, raw_data
 from tests.support.connect import ConnectStandIn
@@ -54,6 +54,7 @@ class Clock:
 def environment(host, **variables):
     """Return working settings. A variable that is given as "" is unset."""
     base = {"HOOK_TOKEN": HOOK_TOKEN, "OP_CONNECT_HOST": host, "OP_CONNECT_TOKEN": CONNECT_TOKEN}
+    base["POLICY_FILE"] = str(files.ALLOW_ALL_POLICY)
     return base | {name: str(value) for name, value in variables.items()}
 
 

@@ -11,6 +11,7 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import Vault
+from ophooks.onepassword.source import NoSource
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.harness import START
 from tests.support import files
@@ -307,3 +308,46 @@ def test_the_watch_does_not_count_as_good_while_the_file_is_broken(hooks, file):
     file.unlink()
     watch(hooks, 100)
     assert hooks.scrape()("watch_age_seconds") > 99
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+def test_with_no_rules_every_vault_is_denied_and_the_data_stays(hooks, file, caplog, has_file):
+    step = "ophooks doctor --output policy"
+    parent = ask(hooks, "Prod")
+    parent.settle()
+    file.write_text("rules: []")
+    hooks.restart(POLICY_FILE=file if has_file else "")
+    (logged,) = errors(caplog)
+    assert step in logged
+
+    hooks.account.edit(hooks.app, {"key": "new"})
+    watch(hooks, 20)
+    answer = parent.settle()
+    assert (answer.outcome, answer.data) == (("True", "PolicyDenied"), {"key": "open"})
+    assert step in message(answer)
+    new = ask(hooks, "Prod").sync()
+    assert (new.outcome, new.children) == (("False", "PolicyDenied"), [])
+    assert hooks.scrape()("watch_age_seconds") > 600
+    assert Parent(hooks, {}, "BasicAuth").settle().outcome == ("True", "Synced")
+
+    file.write_text(RULES)
+    hooks.restart(POLICY_FILE=file)
+    assert parent.settle().data == {"key": "new"}
+
+
+def test_with_no_rules_nothing_is_written_to_a_vault(hooks):
+    hooks.restart(POLICY_FILE="", ALLOW_WRITES="true")
+    stored = Parent(hooks, {"store": {"itemPath": "vaults/Prod/items/New"}}, "BasicAuth")
+    for _ in range(20):
+        answer = stored.sync()
+        hooks.clock.advance(2)
+    assert (answer.outcome, answer.children) == (("False", "PolicyDenied"), [])
+    assert hooks.connect.requests == []
+
+
+def test_an_install_without_1password_needs_no_rules(hooks, caplog):
+    hooks.restart(
+        source=lambda _: NoSource(), POLICY_FILE="", OP_CONNECT_HOST="", OP_CONNECT_TOKEN=""
+    )
+    watch(hooks)
+    assert (errors(caplog), hooks.scrape()("watch_age_seconds") < 5) == ([], True)

@@ -22,7 +22,7 @@ from ophooks.onepassword import lists, lookup
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.fetcher import GIVE_UP_SECONDS
 from ophooks.onepassword.items import ItemPath
-from ophooks.onepassword.policy import PolicyFile
+from ophooks.onepassword.policy import ALLOW_ALL, PolicyFile
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Source, Updates
 from ophooks.secrets import reconcile, records, resolve
@@ -57,7 +57,8 @@ class VaultAccess:
             self.settings = replace(self.settings, source=connect)
         self.keyring = Keyring(self.settings.hook_tokens.read())
         self._catalog = Catalog(source, lists.ttls_for(self.settings), timeout=GIVE_UP_SECONDS)
-        self._policy = PolicyFile(self.settings.policy_file)
+        # Whoever runs a command holds the token, so only a policy that they name applies.
+        self._policy = PolicyFile(self.settings.policy_file, unset=ALLOW_ALL)
         self._policy.current()  # Logs a broken file at the start.
 
     def reader(self, request: SecretRequest, live: Secret | None) -> ItemReader:
