@@ -20,6 +20,7 @@ from ophooks.commands.demo.connect import ConnectStandIn
 from ophooks.commands.demo.loopback import LoopbackServer, Reply
 from ophooks.commands.demo.service import ServiceProcess, kubeconfig
 from ophooks.kube.objects import Resource, Secret
+from ophooks.onepassword import policy
 from ophooks.resources import kinds
 
 _ITEM_PATH = "vaults/Demo/items/Postgres"
@@ -37,11 +38,13 @@ def run(say: Callable[[str], None]) -> None:
             server.start()
             stack.callback(server.stop)
         (folder / "kubeconfig").write_text(json.dumps(kubeconfig(api.url, "demo")))
+        (folder / "policy.yaml").write_bytes(policy.ALLOW_ALL)
         settings = {
             "HOOK_TOKEN": cluster.hook_token,
             "OP_CONNECT_HOST": connect.server.url,
             "OP_CONNECT_TOKEN": connect.token,
             "KUBECONFIG": str(folder / "kubeconfig"),
+            "POLICY_FILE": str(folder / "policy.yaml"),
             "POLLING_INTERVAL": "2",
             "ALLOW_WRITES": "true",
             "MAX_READ_LAG": "1",
