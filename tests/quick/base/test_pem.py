@@ -84,4 +84,4 @@ def test_no_edit_raises():
         value = bytes(value)
         assert pem.damage(value) is None or not pem.is_readable(value)
         assert (pem.expires_at(value) is None) == (not pem.certificates(value))
-        assert pem.key_pair_fault(value, value) is None or pem.certificates(value)
+        assert pem.key_pair_fault(value, value) or pem.certificates(value)
