@@ -1,7 +1,7 @@
-"""Write ClusterOnePasswordItem's JSON Schema, and the CRDs of all kinds.
+"""Write the JSON Schemas of ClusterOnePasswordItem and OnePasswordPush, and all the CRDs.
 
-That schema repeats OnePasswordItem's as its template, since editors and kubeconform need a file
-that stands alone. `make generate` runs this, and a test fails when its output is not what is
+Those schemas repeat parts of OnePasswordItem's, since editors and kubeconform need a file that
+stands alone. `make generate` runs this, and a test fails when its output is not what is
 committed.
 """
 
@@ -14,6 +14,7 @@ import yaml
 from ophooks.base import schema
 from ophooks.base.formats import Json
 from ophooks.kube.objects import only
+from ophooks.onepassword.items import MAX_WRITTEN_FIELDS
 from ophooks.resources import crds, kinds
 from ophooks.resources.cluster_item_spec import ONE_SELECTION
 
@@ -23,6 +24,7 @@ _CRD_FILES = {
     "metacontroller/crd.yaml": (kinds.ITEM,),
     "metacontroller/components/generators/crds.yaml": kinds.GENERATORS,
     "metacontroller/cluster-item-crd.yaml": (kinds.CLUSTER_ITEM,),
+    "metacontroller/push-crd.yaml": (kinds.PUSH,),
 }
 
 _MAX_NAMESPACES = 2000
@@ -30,33 +32,98 @@ _MAX_ENTRIES = 200
 
 
 def generated_files() -> Iterator[tuple[str, str]]:
-    """Yield each file's path and text. The schema comes first, as a CRD is made from its file."""
-    cluster_item = _cluster_item_schema(schema.load(schema.ITEM))
-    name = schema.file_name(kinds.CLUSTER_ITEM.api_version, kinds.CLUSTER_ITEM.name)
-    yield f"schemas/{name}", json.dumps(cluster_item, indent=2) + "\n"
+    """Yield each file's path and text. Schemas come first, as a CRD is made from its file."""
+    item = schema.load(schema.ITEM)
+    for kind, make in (kinds.CLUSTER_ITEM, _cluster_item_schema), (kinds.PUSH, _push_schema):
+        name = schema.file_name(kind.api_version, kind.name)
+        yield f"schemas/{name}", json.dumps(make(item), indent=2) + "\n"
     header = "# Made from schemas/ by `make generate`. Do not edit.\n"
     for path, of_kinds in _CRD_FILES.items():
         text = yaml.safe_dump_all(map(crds.crd, of_kinds), sort_keys=False, width=100)
         yield path, header + text
 
 
-def _cluster_item_schema(item: Json) -> Json:
-    """Return ClusterOnePasswordItem's JSON Schema, given OnePasswordItem's."""
-    top = item["properties"]
-    about = "Keeps a OnePasswordItem in each selected namespace. Deleting it deletes them."
+def _schema(item: Json, kind: kinds.Kind, about: str, **parts: Json) -> Json:
+    """Return a kind's JSON Schema, given OnePasswordItem's and the parts that differ."""
     properties = {
-        "apiVersion": top["apiVersion"],
-        "kind": {"type": "string", "enum": ["ClusterOnePasswordItem"]},
-        "metadata": top["metadata"],
-        "spec": _cluster_item_spec(item),
-        "status": _cluster_item_status(top["status"]),
+        "apiVersion": item["properties"]["apiVersion"],
+        "kind": {"type": "string", "enum": [kind.name]},
+        "metadata": item["properties"]["metadata"],
+        **parts,
     }
     return {
         "$schema": item["$schema"],
         "$comment": "Made from OnePasswordItem's schema by `make generate`. Do not edit.",
-        "title": "ClusterOnePasswordItem",
+        "title": kind.name,
         **_object(about, properties, *item["required"], "spec"),
     }
+
+
+def _push_schema(item: Json) -> Json:
+    top = item["properties"]
+    about = "Copies a Secret of the same namespace to an item in 1Password. Deleting it keeps both."
+    conditions = (
+        "Ready, always first, is True once the item has had the values for this spec, also during "
+        "an outage. Synced is True while it has the Secret's current values. Stalled is present "
+        "when the manifest cannot work. DuplicateTitle and ItemNotWritable are warnings."
+    )
+    status = only(top["status"]["properties"], ["observedGeneration"]) | {
+        "itemVersion": {
+            "description": "The version of the item that last had the Secret's values.",
+            "type": "integer",
+            "format": "int64",
+        },
+        "conditions": top["status"]["properties"]["conditions"] | {"description": conditions},
+    }
+    return _schema(
+        item,
+        kinds.PUSH,
+        about,
+        metadata=top["metadata"] | {"description": "The namespace is that of the Secret."},
+        spec=_push_spec(top["spec"]["properties"]),
+        status=top["status"] | {"properties": status},
+    )
+
+
+def _push_spec(of_item: Json) -> Json:
+    name = r"\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*"
+    properties = {
+        "secretName": of_item["secret"]["properties"]["name"]
+        | {
+            "description": 'The Secret. It needs the annotation ophooks/allow-push: "true", or a '
+            "rule of the policy that names it in pushSecrets.",
+            "type": "string",
+            "minLength": 1,
+        },
+        "itemPath": of_item["from"]["items"]["properties"]["itemPath"]
+        | {"description": "The item, as vaults/VAULT/items/ITEM. A missing one is created."},
+        "keys": {
+            "description": "The keys to copy, each as KEY or KEY=FIELD. The default is all keys.",
+            "type": ["array", "null"],
+            "examples": [["tls.crt", "tls.key=private-key"]],
+            "minItems": 1,
+            "maxItems": MAX_WRITTEN_FIELDS,
+            "items": {
+                "type": "string",
+                "maxLength": 507,
+                "pattern": f"^{name}(={name})?$",
+                "patternErrorMessage": 'is not KEY or KEY=FIELD. Use Latin letters, digits, "-", '
+                '"_" and "." in both names.',
+            },
+        },
+        "encode": {
+            "description": "Base64 stores each value in base64, for readers that decode it.",
+            "type": ["string", "null"],
+            "enum": ["Base64", None],
+        },
+    }
+    return _object("The Secret, and where its keys go.", properties, "secretName", "itemPath")
+
+
+def _cluster_item_schema(item: Json) -> Json:
+    about = "Keeps a OnePasswordItem in each selected namespace. Deleting it deletes them."
+    status = _cluster_item_status(item["properties"]["status"])
+    return _schema(item, kinds.CLUSTER_ITEM, about, spec=_cluster_item_spec(item), status=status)
 
 
 def _cluster_item_spec(item: Json) -> Json:

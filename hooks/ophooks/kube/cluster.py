@@ -14,7 +14,7 @@ import msgspec
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import Outdated
-from ophooks.kube.objects import MergePatch, Resource
+from ophooks.kube.objects import MergePatch, Resource, plural
 
 FIELD_MANAGER = "ophooks"
 
@@ -174,7 +174,7 @@ class Cluster(ABC):
 def _url(address: Address, **query: object) -> str:
     root = "/apis/" if "/" in address.api_version else "/api/"
     scope = ["namespaces", address.namespace] if address.namespace else []
-    parts = [*address.api_version.split("/"), *scope, f"{address.kind.lower()}s", address.name]
+    parts = [*address.api_version.split("/"), *scope, plural(address.kind), address.name]
     path = root + "/".join(quote(part, safe="") for part in parts if part)
     return f"{path}?{urlencode(query)}" if query else path
 

@@ -178,6 +178,11 @@ def _is_namespace(owner: OwnerReference) -> bool:
     return is_namespace and not owner.get("controller")
 
 
+def plural(kind: str) -> str:
+    """Return the name of a kind's resource in the API."""
+    return kind.lower() + ("es" if kind.endswith("sh") else "s")
+
+
 def section(parent: Json, *names: str) -> Json:
     """Return a nested object, or an empty one where it is absent or null."""
     for name in names:

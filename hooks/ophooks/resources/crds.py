@@ -30,6 +30,7 @@ _OWN_COLUMNS = {
         ("Selected", "integer", ".status.selected"),
         ("Failed", "integer", ".status.failed"),
     ],
+    kinds.PUSH: [("Secret", "string", ".spec.secretName")],
     **{kind: [("Generated", "date", ".status.generatedAt")] for kind in kinds.GENERATORS},
 }
 _SHORT_NAMES = {kinds.ITEM: "opi", kinds.CLUSTER_ITEM: "copi"}

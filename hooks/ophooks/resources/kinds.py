@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
-from ophooks.kube.objects import Resource
-from ophooks.resources import cluster_item_spec, generator_spec, manifests
+from ophooks.kube.objects import Resource, plural
+from ophooks.resources import cluster_item_spec, generator_spec, manifests, push_spec
 from ophooks.resources.requests import SecretRequest
 
 
@@ -18,7 +18,7 @@ class Kind:
 
     @property
     def plural(self) -> str:
-        return f"{self.name.lower()}s"
+        return plural(self.name)
 
 
 ITEM = Kind("onepassword.com/v1", "OnePasswordItem", manifests.parse_item)
@@ -27,7 +27,10 @@ GENERATORS = tuple(
     for name in ("StringSecret", "BasicAuth", "SSHKeyPair")
 )
 CLUSTER_ITEM = Kind("onepassword.com/v1", "ClusterOnePasswordItem", cluster_item_spec.parse)
-ALL = (ITEM, *GENERATORS, CLUSTER_ITEM)
+ALL = (ITEM, *GENERATORS, CLUSTER_ITEM)  # Those that make Secrets.
+PUSH = Kind(
+    "onepassword.com/v1", "OnePasswordPush", lambda parent, _: push_spec.parse(parent).request
+)
 
 
 def kind_of(typed: Json) -> Kind | None:

@@ -1,22 +1,47 @@
-"""Parse the annotations that push a Secret to 1Password, and the one that ends a conflict."""
+"""Parse a push to 1Password, and the annotation that ends a conflict.
 
+A push is asked for by a Secret's own annotations, or by a OnePasswordPush that names the Secret.
+"""
+
+import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ophooks.base import schema
 from ophooks.base.metadata_keys import PREFER, PUSH_KEYS, PUSH_TO
 from ophooks.base.problems import Findings, Problem, Reason, invalid, listed, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import items, keys
 from ophooks.onepassword.items import ItemPath
+from ophooks.resources.requests import SecretRequest, Source, Target
+
+_PUSHERS = ("Secret", "OnePasswordPush")
 
 
 @dataclass(frozen=True)
 class Push:
+    parent: Resource  # The Secret itself, or the OnePasswordPush.
     path: ItemPath
     keys: Mapping[str, str] | None  # From each field's label to its key. None is all keys.
+    is_base64: bool = False
+
+    @property
+    def request(self) -> SecretRequest:
+        """The item and the Secret, in the form that reading the item needs."""
+        name = self.parent.name if self._is_annotation else self.parent.raw["spec"]["secretName"]
+        return SecretRequest(self.parent, Source((self.path,)), Target(name))
+
+    @property
+    def keys_setting(self) -> str:
+        """Where the keys are chosen, for messages."""
+        return PUSH_KEYS if self._is_annotation else "spec.keys"
+
+    @property
+    def _is_annotation(self) -> bool:
+        return self.parent.kind == "Secret"
 
 
 class Preference(NamedTuple):
@@ -26,29 +51,51 @@ class Preference(NamedTuple):
     version: int = -1
 
 
-def parse(secret: Secret) -> Push:
-    if secret.type in secret_rules.REFUSED_TYPES:
-        raise Problem(
-            Reason.TYPE_REFUSED,
-            f"A Secret of type {quoted(secret.type)} grants access to the cluster, so ophooks "
-            f"never copies one to 1Password. Remove {PUSH_TO}.",
-            ("type",),
-        )
+def parse(parent: Resource) -> Push:
+    """Return the push of an annotated Secret or of a OnePasswordPush."""
+    push = _from_annotations(parent) if isinstance(parent, Secret) else _from_spec(parent)
+    preference(parent)
+    return push
+
+
+def _from_annotations(secret: Secret) -> Push:
+    _check_type(secret, f"Remove {PUSH_TO}.")
     findings, text = Findings(), secret.annotations.get(PUSH_KEYS)
     with findings.at("metadata", "annotations", PUSH_TO):
         path = ItemPath.parse(secret.annotations.get(PUSH_TO, ""))
     with findings.at("metadata", "annotations", PUSH_KEYS):
-        chosen = None if text is None else _keys(text)
+        chosen = None if text is None else _keys(re.split(r"[,\n]", text))
     findings.raise_any()
-    preference(secret)
-    return Push(path, chosen)
+    return Push(secret, path, chosen)
+
+
+def _from_spec(parent: Resource) -> Push:
+    spec = parent.raw.get("spec") or {}
+    schema.check(schema.file_name(parent.api_version, parent.kind), {"spec": spec})
+    findings = Findings()
+    with findings.at("spec", "itemPath"):
+        path = ItemPath.parse(spec["itemPath"])
+    with findings.at("spec", "keys"):
+        chosen = _keys(spec["keys"]) if spec.get("keys") else None
+    findings.raise_any()
+    return Push(parent, path, chosen, is_base64=bool(spec.get("encode")))
+
+
+def _check_type(secret: Secret, advice: str) -> None:
+    if secret.type in secret_rules.REFUSED_TYPES:
+        raise Problem(
+            Reason.TYPE_REFUSED,
+            f"A Secret of type {quoted(secret.type)} grants access to the cluster, so ophooks "
+            f"never copies one to 1Password. {advice}",
+            ("type",),
+        )
 
 
 def preference(resource: Resource) -> Preference:
     text = resource.annotations.get(PREFER)
     if not text:
         return Preference()
-    sides = ("secret",) if resource.kind == "Secret" else ("secret", "item")
+    sides = ("secret",) if resource.kind in _PUSHERS else ("secret", "item")
     match = re.fullmatch(r"([a-z]+)@([0-9]{1,18})", text)
     if not match or match[1] not in sides:
         forms = " or ".join(f"{side}@VERSION" for side in sides)
@@ -58,26 +105,24 @@ def preference(resource: Resource) -> Preference:
 
 
 def values(push: Push, secret: Secret) -> dict[str, bytes]:
-    """Return the values to push, by the label of their field."""
+    """Return the values as the item is to have them, by the label of their field."""
+    _check_type(secret, "Name another Secret.")
     chosen = push.keys or {key: key for key in secret.data}
     if missing := sorted(set(chosen.values()) - secret.data.keys()):
-        message = (
-            f"The Secret has no key {listed(missing)}, so nothing is pushed. Check {PUSH_KEYS}."
-        )
-        raise Problem(Reason.MISSING_KEY, message)
+        message = f"The Secret has no key {listed(missing)}, so nothing is pushed."
+        raise Problem(Reason.MISSING_KEY, f"{message} Check {push.keys_setting}.")
     if not chosen:
         raise Problem(Reason.MISSING_KEY, "The Secret has no keys yet, so nothing is pushed.")
     if len(chosen) > items.MAX_WRITTEN_FIELDS:
-        raise Problem(
-            Reason.TOO_LARGE,
-            f"A Secret may push {items.MAX_WRITTEN_FIELDS} keys. Choose some with {PUSH_KEYS}.",
-        )
-    return {label: secret.data[key] for label, key in chosen.items()}
+        message = f"A Secret may push {items.MAX_WRITTEN_FIELDS} keys."
+        raise Problem(Reason.TOO_LARGE, f"{message} Choose some with {push.keys_setting}.")
+    encode = base64.b64encode if push.is_base64 else bytes
+    return {label: encode(secret.data[key]) for label, key in chosen.items()}
 
 
-def _keys(text: str) -> dict[str, str]:
+def _keys(entries: Sequence[str]) -> dict[str, str]:
     chosen: dict[str, str] = {}
-    for entry in filter(None, map(str.strip, re.split(r"[,\n]", text))):
+    for entry in filter(None, map(str.strip, entries)):
         names = [name.strip() for name in entry.split("=", 1)]
         if any(keys.normalise(name) != name for name in names):
             raise invalid(
