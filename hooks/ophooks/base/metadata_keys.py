@@ -38,6 +38,7 @@ BASELINE = "ophooks/baseline"  # On a workload that restarts.
 
 PUSH_TO = "ophooks/push-to"  # On any Secret: the item that its keys are copied to.
 PUSH_KEYS = "ophooks/push-keys"
+ALLOW_PUSH = "ophooks/allow-push"  # "true" lets a OnePasswordPush copy a Secret.
 PREFER = "ophooks/prefer"  # secret@VERSION or item@VERSION, which ends a conflict with an item.
 WRITTEN = "ophooks/written"  # Our record of writes to 1Password, on the object that asks for them.
 TAKEN_AT = "ophooks/taken-at"  # A label on a Lease: the hour of its item's last write.
@@ -86,7 +87,7 @@ def is_applied(key: str) -> bool:
     """Whether this is a reserved label or annotation that our answers to Metacontroller hold."""
     others = (PUSH_TO, PUSH_KEYS, PREFER, WRITTEN, NUDGE, ADOPT, REFRESH, MERGED, ALLOW_MERGE)
     return key in (ITEM_PATH, ITEM_VERSION) or (
-        key.startswith("ophooks/") and not key.startswith(others)
+        key.startswith("ophooks/") and not key.startswith((*others, ALLOW_PUSH))
     )
 
 
