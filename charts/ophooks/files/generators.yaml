@@ -26,8 +26,8 @@ crds:
       schema:
         openAPIV3Schema:
           description: Keeps a Secret with random strings. A value is made once, and changes only when
-            the spec asks for that. Deleting the StringSecret deletes the Secret, unless spec.secret.onDelete
-            is Keep.
+            the spec asks for that. The Secret outlives the StringSecret while it has the only copy of
+            a value, unless spec.secret.onDelete is Delete.
           type: object
           properties:
             apiVersion: {type: string}
@@ -60,6 +60,28 @@ crds:
                       characters: {description: 'The characters to draw from, in place of an encoding.
                           Ranges of letters and of digits are spelled out.', type: string, maxLength: 1000,
                         nullable: true}
+                      mustContain:
+                        description: Characters that the value is sure to have, at random places. The
+                          rest is drawn from characters, by default letters and digits.
+                        type: array
+                        maxItems: 16
+                        items:
+                          type: object
+                          required: [characters]
+                          properties:
+                            characters: {description: The characters to draw from., type: string, maxLength: 1000}
+                            count: {description: How many to draw. The default is 1., type: integer, nullable: true}
+                        nullable: true
+                      previousKey:
+                        description: A key that gets the old value at each renewal, in the same write.
+                          Until the first renewal it has the present value.
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - {rule: 'self.matches(r''^(\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*)?$'')', message: 'It
+                            is not valid for a Secret. Use Latin letters, digits, "-", "_" and ".", and
+                            no ".." at the start.'}
+                        nullable: true
                   nullable: true
                 data:
                   description: More keys, as plain text. A generated key wins over one of these.
@@ -179,8 +201,8 @@ crds:
                       nullable: true
                     onDelete:
                       description: Whether the Secret goes with this object (Delete) or stays (Keep).
-                        The default is Delete, but Keep for a Secret that has ophooks/adopt or another
-                        writer's keys.
+                        The default is Keep for a Secret that has the only copy of a generated value,
+                        ophooks/adopt or another writer's keys, and otherwise Delete.
                       type: string
                       x-kubernetes-validations:
                       - {rule: 'self in [''Delete'', ''Keep'']', message: Write Delete or Keep.}
@@ -338,8 +360,8 @@ crds:
       schema:
         openAPIV3Schema:
           description: Keeps a Secret with a user name, a random password and an htpasswd line for them.
-            A value is made once, and changes only when the spec asks for that. Deleting the BasicAuth
-            deletes the Secret, unless spec.secret.onDelete is Keep.
+            A value is made once, and changes only when the spec asks for that. The Secret outlives the
+            BasicAuth while it has the only copy of a value, unless spec.secret.onDelete is Delete.
           type: object
           properties:
             apiVersion: {type: string}
@@ -356,6 +378,18 @@ crds:
                   type: string, nullable: true}
                 characters: {description: 'The characters to draw from, in place of an encoding. Ranges
                     of letters and of digits are spelled out.', type: string, maxLength: 1000, nullable: true}
+                mustContain:
+                  description: Characters that the value is sure to have, at random places. The rest is
+                    drawn from characters, by default letters and digits.
+                  type: array
+                  maxItems: 16
+                  items:
+                    type: object
+                    required: [characters]
+                    properties:
+                      characters: {description: The characters to draw from., type: string, maxLength: 1000}
+                      count: {description: How many to draw. The default is 1., type: integer, nullable: true}
+                  nullable: true
                 authKey:
                   description: The key for the htpasswd line. The default is auth.
                   type: string
@@ -483,8 +517,8 @@ crds:
                       nullable: true
                     onDelete:
                       description: Whether the Secret goes with this object (Delete) or stays (Keep).
-                        The default is Delete, but Keep for a Secret that has ophooks/adopt or another
-                        writer's keys.
+                        The default is Keep for a Secret that has the only copy of a generated value,
+                        ophooks/adopt or another writer's keys, and otherwise Delete.
                       type: string
                       x-kubernetes-validations:
                       - {rule: 'self in [''Delete'', ''Keep'']', message: Write Delete or Keep.}
@@ -642,8 +676,8 @@ crds:
       schema:
         openAPIV3Schema:
           description: Keeps a Secret with an SSH key pair. A value is made once, and changes only when
-            the spec asks for that. Deleting the SSHKeyPair deletes the Secret, unless spec.secret.onDelete
-            is Keep.
+            the spec asks for that. The Secret outlives the SSHKeyPair while it has the only copy of a
+            value, unless spec.secret.onDelete is Delete.
           type: object
           properties:
             apiVersion: {type: string}
@@ -777,8 +811,8 @@ crds:
                       nullable: true
                     onDelete:
                       description: Whether the Secret goes with this object (Delete) or stays (Keep).
-                        The default is Delete, but Keep for a Secret that has ophooks/adopt or another
-                        writer's keys.
+                        The default is Keep for a Secret that has the only copy of a generated value,
+                        ophooks/adopt or another writer's keys, and otherwise Delete.
                       type: string
                       x-kubernetes-validations:
                       - {rule: 'self in [''Delete'', ''Keep'']', message: Write Delete or Keep.}

@@ -40,7 +40,8 @@ def values(observed: ObservedGenerator, source: AnnotatedSource, secret: Secret)
     if renewed:
         message = f"{listed(sorted(renewed))} was made anew, because regenerate has a new value."
         events = (Event("Normal", "Renewed", message), *events)
-    return ResolvedData(data, generated=after, notes=tuple(notes), events=events)
+    unasked = tuple(key for key in made if key not in renewed)
+    return ResolvedData(data, generated=after, notes=tuple(notes), unasked=unasked, events=events)
 
 
 def wiped_keys(secret: Secret) -> set[str]:

@@ -64,7 +64,9 @@ class ObservedGenerator:
         at = state.at if state and not cause else self.now.replace(microsecond=0)
         revision = generators.revision_after(generator, state)
         after = GenerationState(at, parent.uid, parent.generation, revision)
-        return replace(self.with_derived(generated, after), events=self._events(made, cause))
+        unasked = () if cause else tuple(sorted(set(made) - self._literals()))
+        events = self._events(made, cause)
+        return replace(self.with_derived(generated, after), unasked=unasked, events=events)
 
     def held_values(self, *, is_due: bool = False) -> dict[str, bytes]:
         """Return the generated values that the Secret has. Raise if they must not be built on."""
@@ -81,7 +83,7 @@ class ObservedGenerator:
     ) -> ResolvedData:
         """Return the generated values with all that goes with them, such as a public key."""
         generator, held, carried = self.generator, self._held(), self._carried()
-        data = {**generator.given, **generated}
+        data = {**generator.given, **generated, **self._previous_values(generated, held)}
         if key := generator.auth_key:
             # A seal that shows that we made or checked the hash saves 60 ms at each sync.
             has_same_key = self.state is not None and self.state.auth_key == key
@@ -94,6 +96,7 @@ class ObservedGenerator:
             keys=tuple(sorted(generator.rules)),
             auth_key=generator.auth_key or "",
             carried=tuple(sorted(carried)),
+            previous=dict(generator.previous_keys),
         )
         return ResolvedData(carried | data, generated=state, notes=_notes(generator, data))
 
@@ -192,6 +195,18 @@ class ObservedGenerator:
                 file = _merged_users(held[key], file)
         return held | {auth_key: file}
 
+    def _previous_values(self, generated: _Data, held: _Data) -> dict[str, bytes]:
+        """Return the value of each previousKey. Before any renewal it is the present one.
+
+        So the key always exists, for the pods and templates that name it.
+        """
+        earlier_keys, values = self.state.previous if self.state else {}, {}
+        for field, key in self.generator.previous_keys.items():
+            old = held.get(field, generated[field])
+            is_replaced = old != generated[field]
+            values[key] = old if is_replaced else held.get(earlier_keys.get(field, key), old)
+        return values
+
     def _literals(self) -> set[str]:
         """Return the fields whose value came from the manifest, and must not pass for random."""
         if not (self.record and self.state):
@@ -215,6 +230,8 @@ class ObservedGenerator:
         return only(secret.data, names - self.request.source.named_keys)
 
     def _events(self, made: list[str], cause: str | None) -> tuple[Event, ...]:
+        if self.request.target.record_id and not (self.state or self.request.reported.generated_at):
+            return ()  # These are the first values that it merges.
         if self.secret is None:
             message = (
                 "The Secret was deleted, and is made anew. Its generated values are new, so "

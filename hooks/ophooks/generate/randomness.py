@@ -87,7 +87,10 @@ class SystemRandomSource:
         if isinstance(rule, KeyRule):
             return _private_key(rule)
         if rule.characters:
-            return "".join(secrets.choice(rule.characters) for _ in range(rule.length)).encode()
+            sets = [characters for characters, count in rule.must_contain for _ in range(count)]
+            sets += [rule.characters] * (rule.length - len(sets))
+            secrets.SystemRandom().shuffle(sets)
+            return "".join(map(secrets.choice, sets)).encode()
         if rule.is_password and rule.encoding == "raw":
             return bytes(secrets.choice(_PASSWORD_BYTES) for _ in range(rule.length))
         return rule.encode(secrets.token_bytes(rule.length))

@@ -7,11 +7,12 @@ from datetime import datetime
 from ophooks.base.formats import Keyring
 from ophooks.base.metadata_keys import BACKUP_LABEL
 from ophooks.base.problems import Problem
-from ophooks.generate import plan_annotated
+from ophooks.generate import plan_annotated, plan_lost
 from ophooks.generate.plan_stored import StoredGenerator
 from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource
-from ophooks.kube.objects import Secret
+from ophooks.kube.cluster import Address, Forbidden
+from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push.plan_write import DesiredFields
 from ophooks.push.writer import ItemWriter, write_timing
@@ -47,7 +48,9 @@ def values(
         timing = write_timing(context.settings)
         observed = StoredGenerator(request, live, randomness, keyring, context.now(), timing)
         stored = _stored_values(context, observed, reader)
-    return composed(request, live, reader, randomness, keyring, context.now(), stored)
+    made = composed(request, live, reader, randomness, keyring, context.now(), stored)
+    before = ObservedGenerator(request, live, randomness, keyring, context.now())
+    return plan_lost.with_history(before, made, _lost_keys(context, before, made))
 
 
 def composed(
@@ -78,6 +81,24 @@ def composed(
     together = items.with_versions(replace(made, data={**made.data, **rendered.data}))
     # The cache may have had a newer version of the stored item by the time of the templates.
     return replace(together, items={**together.items, **made.items})
+
+
+def _lost_keys(context: Context, before: ObservedGenerator, made: ResolvedData) -> set[str]:
+    """Return the keys whose new value stands in for a lost one.
+
+    After a manifest or an annotated Secret was deleted and made again, only the pods show that.
+    """
+    new, known = set(made.unasked), plan_lost.known_keys(before)
+    if new <= known:
+        return new
+    namespace, name = before.request.parent.namespace, before.request.target.name
+    try:
+        pods = map(Resource, context.cluster.list(Address("v1", "Pod", namespace)))
+        readers = list(plan_lost.readers(pods, name))
+    except Forbidden:
+        readers = []
+    secret = context.live_secret(namespace, name) if readers else None
+    return new & known | plan_lost.held_by_pods(before, made, readers, secret)
 
 
 def _has_only_new_lifecycle(request: SecretRequest, live: Secret | None, keyring: Keyring) -> bool:
@@ -111,7 +132,8 @@ def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader
         raise
     writer.save()
     assert item, "an absent item lacks a value"
-    return replace(stored.values_from(item), items={generator.store: item.ref})
+    made = replace(stored.values_from(item), items={generator.store: item.ref})
+    return replace(made, unasked=plan_lost.new_in_item(stored, made, item))
 
 
 def _check_free(context: Context, request: SecretRequest, keys: Collection[str]) -> None:

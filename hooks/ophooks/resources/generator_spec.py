@@ -59,16 +59,24 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
 def _string_secret(spec: Json) -> Generator:
     findings = Findings()
     rules: dict[str, TextRule] = {}
-    for index, entry in enumerate(spec.get("fields", [])):
+    previous_keys: dict[str, str] = {}
+    entries = spec.get("fields", [])
+    taken = {entry.get("fieldName") for entry in entries}
+    for index, entry in enumerate(entries):
         with findings.at("spec", "fields", index):
             if not entry.get("fieldName"):
                 raise invalid("Set fieldName to the key that the value goes in.")
             rules[entry["fieldName"]] = _text_rule(entry)
+            if (key := entry.get("previousKey")) and key in taken:
+                raise invalid(f"The key {quoted(key)} is taken. Choose another.", "previousKey")
+            if key:
+                previous_keys[entry["fieldName"]] = key
+                taken.add(key)
     findings.raise_any()
-    if sum(rule.size for rule in rules.values()) > secret_rules.MAX_DATA_BYTES:
+    if sum(rules[key].size for key in (*rules, *previous_keys)) > secret_rules.MAX_DATA_BYTES:
         message = f"The fields add up to more than a Secret's {secret_rules.MAX_DATA_BYTES} bytes."
         raise invalid(message, "spec", "fields")
-    return Generator(rules, {})
+    return Generator(rules, {}, previous_keys=previous_keys)
 
 
 def _basic_auth(spec: Json) -> Generator:
@@ -178,11 +186,26 @@ def _text_rule(fields: Json) -> TextRule:
         )
     encoding = fields.get("encoding") or "base64"
     _check_choice("encoding", encoding, generators.ENCODINGS)
-    if not fields.get("characters"):
+    if not (fields.get("characters") or fields.get("mustContain")):
         return TextRule(int(match[1]), encoding, counts_bytes=bool(match[2]))
     if fields.get("encoding") or match[2]:
-        raise invalid("With characters, give no encoding and no length in bytes.", "characters")
-    return TextRule(int(match[1]), characters=_characters(fields["characters"]))
+        name = "characters" if fields.get("characters") else "mustContain"
+        raise invalid(f"With {name}, give no encoding and no length in bytes.", name)
+    length, characters = int(match[1]), _characters(fields.get("characters") or "a-zA-Z0-9", 2)
+    must_contain = _must_contain(fields.get("mustContain") or [], length)
+    return TextRule(length, characters=characters, must_contain=must_contain)
+
+
+def _must_contain(entries: list[Json], length: int) -> tuple[tuple[str, int], ...]:
+    sets = []
+    for index, entry in enumerate(entries):
+        count, where = int(present(entry).get("count", 1)), ("mustContain", index)
+        if count < 1:
+            raise invalid("Write a count of 1 or more, or remove the entry.", *where, "count")
+        sets.append((_characters(entry["characters"], 1, *where), count))
+    if (total := sum(count for _, count in sets)) > length:
+        raise invalid(f"The counts add up to {total}, and the length is {length}.", "mustContain")
+    return tuple(sets)
 
 
 def _key_rule(fields: Json) -> KeyRule:
@@ -205,16 +228,16 @@ def _check_choice(field: str, text: str, choices: Collection[str]) -> None:
         raise invalid(f"{message} The {field}s are {', '.join(choices)}.", field)
 
 
-def _characters(text: str) -> str:
+def _characters(text: str, at_least: int, *where: str | int) -> str:
     def spell_out(match: re.Match[str]) -> str:
         first, last = ord(match[0][0]), ord(match[0][2])
         if first > last:
-            raise invalid(f"The range {quoted(match[0])} runs backwards.", "characters")
+            raise invalid(f"The range {quoted(match[0])} runs backwards.", *where, "characters")
         return "".join(map(chr, range(first, last + 1)))
 
     # A character that is named twice must not be drawn twice as often.
     characters = "".join(sorted(set(_RANGE.sub(spell_out, text))))
-    if len(characters) < 2 or not re.fullmatch(r"[ -~]+", characters):
-        message = 'Give two or more printable ASCII characters, such as "a-zA-Z0-9_-".'
-        raise invalid(message, "characters")
+    if len(characters) < at_least or not re.fullmatch(r"[ -~]+", characters):
+        message = f'Give {at_least} or more printable ASCII characters, such as "a-zA-Z0-9_-".'
+        raise invalid(message, *where, "characters")
     return characters

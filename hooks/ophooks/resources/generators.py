@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Protocol
 
+from ophooks.base.problems import quoted
 from ophooks.kube.objects import Resource
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import GenerationState
@@ -17,6 +18,11 @@ PRIVATE_KEY, PUBLIC_KEY = "ssh-privatekey", "ssh-publickey"
 MAX_PASSWORD_BYTES = 72  # All that bcrypt reads.
 MIN_RSA_BITS = 2048
 MAX_LENGTH = 65536
+
+LOST_VALUE_REMEDY = (
+    "Put the old value back into the Secret, from a backup or from a running pod. Or tell "
+    "whatever checks it the new one, and then run `kubectl rollout restart`."
+)
 
 ENCODINGS: dict[str, Callable[[bytes], bytes]] = {
     "base64": base64.b64encode,
@@ -33,6 +39,7 @@ class TextRule:
     encoding: str = "base64"
     counts_bytes: bool = False  # The length is that of the random bytes, not of their encoding.
     characters: str = ""  # In place of an encoding.
+    must_contain: tuple[tuple[str, int], ...] = ()  # More characters, and how many of each set.
     is_password: bool = False  # No program could be given one with a NUL or a line break.
 
     def encode(self, raw: bytes) -> bytes:
@@ -67,6 +74,7 @@ class Generator:
     given: Mapping[str, bytes] = field(repr=False)
     auth_key: str | None = None  # Where the hash of the password goes.
     has_public_key: bool = False
+    previous_keys: Mapping[str, str] = field(default_factory=dict)  # By the key that is renewed.
     shadowed: tuple[str, ...] = ()  # Keys of spec.data that give way to generated ones.
     revision: str = ""
     renews_each_generation: bool = False
@@ -76,7 +84,15 @@ class Generator:
     @property
     def keys(self) -> set[str]:
         derived = (self.auth_key, PUBLIC_KEY if self.has_public_key else None)
-        return {*self.rules, *self.given, *filter(None, derived)}
+        return {*self.rules, *self.given, *self.previous_keys.values(), *filter(None, derived)}
+
+
+def lost_value_warning(secret_name: str) -> str:
+    """Return the warning for a workload whose pods have a value that the Secret has lost."""
+    return (
+        f"The Secret {quoted(secret_name)} lost a generated value and got a new one. The pods "
+        f"still have the old one, so they are not restarted. {LOST_VALUE_REMEDY}"
+    )
 
 
 def tag_of(parent: Resource) -> str:

@@ -63,13 +63,11 @@ def keys_to_renew(source: AnnotatedSource) -> set[str]:
     """Return the keys that `regenerate` names. Raise for a typo, which must not renew them all."""
     generator = source.generator
     keys, entries = set(generator.rules), _entries(source.regenerate)
-    if generator.auth_key or generator.has_public_key:
-        return keys
-    for entry in entries:
+    for entry in entries or filter(None, [source.regenerate]):
         if entry not in keys and not _ALL_KEYS.fullmatch(entry):
             raise _invalid(
                 REGENERATE,
-                f"{quoted(entry)} is not a key of autogenerate, so nothing is renewed."
+                f"{quoted(entry)} is not a generated key, so nothing is renewed."
                 f'{did_you_mean(entry, keys)} For all keys, write "yes", a number or a date.',
             )
     return keys.intersection(entries) or (keys if entries else set())

@@ -23,7 +23,7 @@ CONTROLLER = {
     "metadata": {"name": "c", "uid": "c"},
 }
 RECORD = metadata_keys.MERGED + metadata_keys.GENERATED_RECORD_ID
-TYPOS = ("own", "a,typo", "2fa-seed", "v2-token", "true-client-key")
+TYPOS = ("own", "a,typo", ",", "2fa-seed", "v2-token", "true-client-key")
 
 
 def prefixed(annotations):
@@ -156,10 +156,19 @@ def test_basic_auth_changes_its_user_only_with_a_renewal(hooks):
     made = put(hooks, type="basic-auth")
     assert is_login(made, "admin")
     assert edit(hooks, basic_auth_username="bob") == made
-    renewed = edit(hooks, regenerate="anything")
+    renewed = edit(hooks, regenerate="password,2")
     assert (is_login(renewed, "bob"), changed(made, renewed)) == (True, made.keys())
     typed = edit(hooks, {"password": "typed", "auth": None})
     assert (is_login(typed, "bob"), typed["password"]) == (True, "typed")
+
+
+@pytest.mark.parametrize("kind", ["string", "basic-auth", "ssh-keypair"])
+@pytest.mark.parametrize("value", ["never", "off", "auth", "yes,please", ","])
+def test_a_regenerate_that_is_not_understood_renews_nothing_and_says_so(kind, value):
+    randomness, asked = FakeRandomness(), {"type": kind, "autogenerate": "a"}
+    first = plan({}, None, randomness, **asked)
+    planned = plan(first.data, first.generated, randomness, regenerate=value, **asked)
+    assert (planned.data, announced(planned)) == (first.data, ["NotRenewed"])
 
 
 def test_a_key_pair_is_made_completed_and_renewed(hooks):

@@ -67,7 +67,7 @@ def test_each_chosen_character_is_drawn_equally_often():
         ),
         (STRING, {"fields": [{"fieldName": "a", "encoding": "Hex"}]}, 'Did you mean "hex"'),
         (STRING, {"fields": [{}]}, "Set fieldName"),
-        (STRING, {"fields": [{"fieldName": "a", "characters": "aa"}]}, "two or more"),
+        (STRING, {"fields": [{"fieldName": "a", "characters": "aa"}]}, "2 or more"),
         (STRING, {"fields": [{"fieldName": "a", "characters": "z-a"}]}, "backwards"),
         (STRING, {"fields": [{"fieldName": f"k{n}", "length": "65536"} for n in range(17)]}, "add"),
         (STRING, {"rotateEvery": "monthly"}, "720h"),

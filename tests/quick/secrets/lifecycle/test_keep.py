@@ -65,7 +65,7 @@ def test_a_manifest_that_comes_back_adopts_the_same_values(hooks, name):
     again = password(hooks, secret=KEEP | {"name": name}, forceRegenerate=True)
     assert settle(again).outcome == ("True", "Synced")
     assert (again.data(name), owners(hooks, name)) == (values, ["StringSecret", "Namespace"])
-    assert again.events() == []
+    assert again.events() == [("Normal", "ValuesReused")]
 
 
 @pytest.mark.parametrize("is_controlled", [True, False])
