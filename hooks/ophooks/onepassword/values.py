@@ -22,6 +22,9 @@ class GenerationState(msgspec.Struct, frozen=True, rename="camel"):
     auth_key: str = ""  # Where a hash stands that has been checked against the password.
     carried: tuple[str, ...] = ()  # Keys that came along from a Secret of another name.
     item: str = ""  # With spec.store: the ID of the item that the values are known to agree with.
+    previous: dict[str, str] = {}  # By field, the key that has its value from before the renewal.
+    replaced: dict[str, Moment] = {}  # When each key changed because a lost value was made anew.
+    replacement_seals: dict[str, str] = {}  # Of each value that stands in for a lost one.
 
 
 @dataclass(frozen=True)
@@ -32,5 +35,6 @@ class ResolvedData:
     blank: frozenset[ItemPath] = frozenset()  # Items that came with no value at all.
     notes: tuple[Note, ...] = ()
     generated: GenerationState | None = None
+    unasked: tuple[str, ...] = ()  # Generated keys that are new, though no renewal was due.
     events: tuple[Event, ...] = ()  # To send once the data is written.
     list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)  # By IDs.

@@ -220,11 +220,7 @@ def _checked(
     """Return the values, or the conflict if one of them would replace somebody else's."""
     if isinstance(values, Problem):
         return values
-    if problem := clash(request, live, values.data, keyring):
-        return problem
-    if records.generation_state(live) or request.reported.generated_at:
-        return values
-    return replace(values, events=())  # No generated value was lost: these are the first.
+    return clash(request, live, values.data, keyring) or values
 
 
 def _leave(live: Secret, keyring: Keyring) -> Plan:

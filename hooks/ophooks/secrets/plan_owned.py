@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from ophooks.base.formats import Json, Verdict
 from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED
-from ophooks.base.problems import Event, Problem, listed, quoted
+from ophooks.base.problems import Event, Problem, Remedy, listed, quoted
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import MergePatch, Secret, only
 from ophooks.onepassword.values import ResolvedData
+from ophooks.resources import kinds
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
 from ophooks.secrets import desired_secrets, ownership, records, updates
 from ophooks.secrets.desired_secrets import DesiredSecret
@@ -251,11 +252,26 @@ def _with_deletion_policy(plan: Plan, observed: Observed) -> Plan:
         # With Merge, the manifest has turned to that mode, and cannot let go of this Secret yet.
         is_kept = target.mode is Mode.MERGE or ADOPT in live.annotations
         is_kept |= not live.data.keys() <= ours
+        is_kept |= _is_only_copy(observed, live, plan.problem)
     if not is_kept:
         return replace(plan, patch=ownership.with_namespace_owner(live, plan.patch, None))
     # The reference may be from before a restore gave out new UIDs.
     is_known = live.namespace_owner and is_controller and live.uid == observed.reported.secret_uid
     return replace(plan, needs_namespace=not is_known)
+
+
+def _is_only_copy(observed: Observed, live: Secret, problem: Problem | None) -> bool:
+    """Whether a manifest's Secret may have a generated value that exists nowhere else."""
+    if kinds.kind_of(observed.parent.raw) not in kinds.GENERATORS:
+        return False
+    if not (state := records.generation_state(live)):
+        return True  # It is being taken over, so any key may be one.
+    if not state.item:
+        return bool(state.keys)
+    # The item of spec.store has no previous value, no edit by hand, and nothing once it is gone.
+    is_in_doubt = problem is not None and problem.reason.remedy is not Remedy.TIME
+    is_edited = records.check_seal(live, observed.keyring) is Verdict.CHANGED
+    return bool(state.previous) or is_in_doubt or is_edited
 
 
 def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Plan:

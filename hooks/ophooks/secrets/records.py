@@ -5,8 +5,9 @@ another writer's, the data from a hand edit, and one version of an item from the
 at most one record of its own, and one more for each manifest that merges keys into it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 import msgspec
@@ -91,7 +92,9 @@ class Record(msgspec.Struct, frozen=True, dict=True):
             fields["changed"] = section(self.stored, "changed") | fields["changed"]
         if state := self.generated:
             generated = section(self.stored, "generated") | fields["generated"]
-            generated |= {"at": state.at.isoformat(), "item": state.item or None}
+            optional = ("item", "previous", "replaced", "replacementSeals")
+            generated |= {name: generated[name] or None for name in optional}
+            generated["at"] = state.at.isoformat()
             fields["generated"] = formats.present(generated)
         return formats.dump(self.stored, fields)
 
@@ -179,6 +182,16 @@ def generation_state(secret: Resource) -> GenerationState | None:
     """Return when and why a Secret's values were generated, if they were."""
     record = read(secret)
     return record.generated if record else None
+
+
+def replaced_at(source: Resource, keys: Collection[str] | None) -> datetime | None:
+    """Return when one of these keys changed because a lost value was made anew. None is all keys.
+
+    Pods from before then may have the last copy. A renewal, or the old value, ends that.
+    """
+    states = (record.generated for record in read_all(source) if record.generated)
+    times = (at for state in states for key, at in state.replaced.items() if key in (keys or [key]))
+    return max(times, default=None)
 
 
 def annotated_version(secret: Resource) -> ItemVersion | None:
