@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector, CollectorRegistry
 from ophooks import metrics
 from ophooks.settings import Connect
 from ophooks.sync.context import Context
+from ophooks.sync.expiries import Expiries
 from ophooks.sync.retries import Labels
 from ophooks.watch.hook import Watcher
 
@@ -49,10 +50,15 @@ class _Gauges(Collector):
             "Secrets with ophooks/push-to whose item lacks their values. Count each uid once.",
             labels=("uid", "namespace", "reason"),
         )
-        return unsynced, health, waiting, unpushed
+        expiry = GaugeMetricFamily(
+            "ophooks_expiry_timestamp_seconds",
+            "When the first certificate or item in an object's Secrets expires, in Unix time.",
+            labels=("uid", "namespace", "kind"),
+        )
+        return unsynced, health, waiting, unpushed, expiry
 
     def collect(self) -> Iterator[Metric]:
-        unsynced, health, waiting, unpushed = self.describe()
+        unsynced, health, waiting, unpushed, expiry = self.describe()
         for labels, number in self.context.unsynced.counts().items():
             unsynced.add_metric(labels, number)
         yield unsynced
@@ -65,6 +71,9 @@ class _Gauges(Collector):
         for labels, number in self.context.unpushed.counts().items():
             unpushed.add_metric((labels.uid, labels.namespace, labels.reason), number)
         yield unpushed
+        for names, at in self.context.singleton(Expiries, self.context).soonest().items():
+            expiry.add_metric(names, at.timestamp())
+        yield expiry
 
 
 def _connect_health(context: Context) -> dict[str, bool]:

@@ -67,7 +67,7 @@ groups:
       - alert: OphooksWorkloadWarnings
         expr: |
           sum by (reason) (
-            increase(ophooks_warnings_total{reason!~"AnnotationIgnored|AutoRestartOverridden|DuplicateKeys|DuplicateTitle|UnusableLabels|PodsNotReplaced"}[15m])
+            increase(ophooks_warnings_total{reason!~"AnnotationIgnored|AutoRestartOverridden|DuplicateKeys|DuplicateTitle|Expired|Expiring|UnusableLabels|PodsNotReplaced"}[15m])
           ) > 0
         for: 30m
         labels: {severity: warning}
@@ -84,6 +84,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} Secret(s) in {{ $labels.namespace }} are not backed up to 1Password: {{ $labels.reason }}."
+          description: Find them with `ophooks doctor --namespace {{ $labels.namespace }}`.
+
+      # After a renewal, the other replica reports the old time for up to POLLING_INTERVAL.
+      - alert: OphooksSecretsExpiring
+        expr: |
+          count by (namespace) (
+            max by (namespace, uid) (max_over_time(ophooks_expiry_timestamp_seconds[15m])) - time() < 14 * 86400
+          )
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} object(s) in {{ $labels.namespace }} have a certificate or an item that expires within 14 days, or has expired."
           description: Find them with `ophooks doctor --namespace {{ $labels.namespace }}`.
 
       - alert: OphooksSlowSyncs

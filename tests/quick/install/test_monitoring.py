@@ -32,6 +32,7 @@ QUERIES = [
 ]
 AGE = "ophooks_watch_age_seconds"
 MINUTES = 60
+DAY = 86400
 
 
 def promtool(*arguments):
@@ -83,6 +84,10 @@ def unsynced(reason, replica="a", uid="1"):
     return f"ophooks_objects_not_synced{{{labels}}}"
 
 
+def expiry(replica):
+    return f'ophooks_expiry_timestamp_seconds{{namespace="shop",uid="1",instance="{replica}"}}'
+
+
 def durations(within_limit):
     bucket = 'ophooks_sync_duration_seconds_bucket{{route="/v1/items/sync",le="{}"}}'.format
     return {bucket("2.5"): within_limit, bucket("5.0"): STEADY, bucket("+Inf"): STEADY}
@@ -91,6 +96,7 @@ def durations(within_limit):
 A, B = f'{AGE}{{instance="a"}}', f'{AGE}{{instance="b"}}'
 NEVER = " ".join(["Inf"] * 61)
 STEADY = "0+100x60"
+EXPIRES = {"key": "one", "expires": "2030-01-01"}
 ONCE = "0x9 50x50"
 HEALTH = 'ophooks_connect_healthy{part="sync"}'
 
@@ -119,6 +125,11 @@ FIRING = {
     ),
     "Connect is cut off": ({HEALTH: "1x9 0x50"}, 25, "ConnectUnhealthy"),
     "restarts fail": ({warnings("RestartFailed"): STEADY}, 31, "WorkloadWarnings"),
+    "a certificate comes within 14 days": (
+        {expiry("a"): f"{14 * DAY + 570}x60"},
+        30,
+        "SecretsExpiring",
+    ),
     "slow calls": (durations("0+80x60"), 16, "SlowSyncs"),
 }
 QUIET = {
@@ -138,6 +149,10 @@ QUIET = {
         syncs("pending", "Writing"): STEADY,
         unsynced("UpdatesIgnored"): "1x60",
         warnings("DuplicateKeys"): STEADY,
+    },
+    "a renewal that one replica has seen": {
+        expiry("a"): f"{DAY}x60",
+        expiry("b"): f"{90 * DAY}x60",
     },
     "a few slow calls": durations("0+95x60"),
 }
@@ -222,7 +237,7 @@ def test_a_real_outage_raises_alerts_and_fills_every_panel(hooks, tmp_path):
             pushed.sync()
             hooks.post({}, token="wrong")
 
-    web = waiting_for_its_window(hooks, hooks.synced())
+    web = waiting_for_its_window(hooks, hooks.synced(EXPIRES))
     annotations = {metadata_keys.ITEM_PATH: "vaults/Prod/items/App"}
     hooks.put_secret({}, "plain", metadata={"annotations": annotations})
     pushed = Pushed(hooks, {"key": "one"}, "pushed")
@@ -240,7 +255,7 @@ def test_the_metrics_that_are_served_are_those_in_use_and_in_the_docs(hooks):
     def families(names):
         return {re.sub(r"_(bucket|count|sum)$", "", name) for name in names}
 
-    waiting_for_its_window(hooks, hooks.synced())
+    waiting_for_its_window(hooks, hooks.synced(EXPIRES))
     hooks.ask("Typo", "typo")
     hooks.sync("typo")
     Pushed(hooks, {"key": "one"}, "pushed").sync()

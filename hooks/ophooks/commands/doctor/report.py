@@ -49,6 +49,7 @@ CHECKS = (
     Check("workloads", workloads.check_annotations, (*_ASKING, "Event", *_SERVED)),
     Check("generated", secrets.check_generated, ("Secret", "Event", *_SERVED)),
     Check("placeholders", secrets.check_placeholders, ("Secret",)),
+    Check("expiry", secrets.check_expiry, ("Secret",)),
     Check("readers", workloads.check_readers, (*_ASKING, "Namespace", *_SERVED)),
     Check("restarts", restarts.check_restarts, (*_ASKING, "Namespace", *_SERVED)),
     Check("pushes", onepassword.check_pushes, ("Secret", "Event", *_SERVED)),

@@ -5,6 +5,7 @@ Scripts match on a diagnostic's code, so a code never changes. `report.CHECKS` l
 
 from functools import partial
 
+from ophooks.base.expiry import EXPIRED, EXPIRING
 from ophooks.base.problems import Reason
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.kube.objects import Resource
@@ -12,8 +13,8 @@ from ophooks.kube.objects import Resource
 SEE_DOCS = "See this reason in docs/troubleshooting.md."
 FIX_OTHERS = "Fix the other findings first. Then see its Events with `kubectl describe`."
 MAY_HAVE_PASSED = "An Event stays for an hour, so it may have passed."
-# These reasons have checks of their own: conflicts, exposure and lifecycle.
-REPORTED_ELSEWHERE = (Reason.CONFLICT, "DefaultApplyStrategy", "Suspended")
+# These reasons have checks of their own: conflicts, exposure, lifecycle and expiry.
+REPORTED_ELSEWHERE = (Reason.CONFLICT, "DefaultApplyStrategy", "Suspended", EXPIRING, EXPIRED)
 
 
 def _diagnostic(

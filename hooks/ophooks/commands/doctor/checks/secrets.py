@@ -5,7 +5,7 @@ A reason from a status or an Event is passed on whatever it is, since the servic
 
 from collections.abc import Iterator
 
-from ophooks.base import metadata_keys
+from ophooks.base import expiry, metadata_keys
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.doctor import checks, facts, programs
@@ -34,7 +34,7 @@ def check_items(survey: Survey) -> Iterator[Diagnostic]:
             yield from _check_status(parent)
         # These Events tell of what happened once, which a status does not keep.
         for event in survey.warnings_about(parent):
-            if event.reason not in {*Reason, lookup.DUPLICATE_TITLE}:
+            if event.reason not in {*Reason, lookup.DUPLICATE_TITLE, *checks.REPORTED_ELSEWHERE}:
                 yield warning("warning-event", event.summary, SEE_DOCS, about=parent)
     if not survey.is_installed or survey.running(programs.MITTWALD):
         return
@@ -144,6 +144,15 @@ def check_placeholders(survey: Survey) -> Iterator[Diagnostic]:
             yield (note if level is Level.NOTE else warning)(
                 "placeholder", message, remedy, about=secret
             )
+
+
+def check_expiry(survey: Survey) -> Iterator[Diagnostic]:
+    """Report the certificates and items that expire, as the Secrets' records have them."""
+    for secret in survey.secrets.values():
+        for record in records.read_active(secret):
+            if record.expires and (due := record.expires.note(secret.name, survey.facts.now)):
+                level = error if due.reason == expiry.EXPIRED else warning
+                yield level(due.reason.lower(), due.message, about=secret)
 
 
 def check_conflicts(survey: Survey) -> Iterator[Diagnostic]:
