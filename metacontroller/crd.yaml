@@ -39,6 +39,9 @@ spec:
     - name: Version
       type: integer
       jsonPath: .status.itemVersion
+    - name: Expires
+      type: string
+      jsonPath: .status.expiresAt
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -397,6 +400,11 @@ spec:
               secretName:
                 description: The name of the Secret, once it exists.
                 type: string
+              expiresAt:
+                description: The earliest end of a certificate in the Secret, or expiry date of one of
+                  its items.
+                type: string
+                format: date-time
               dataChangedAt:
                 description: When ophooks last changed the data of the Secret, after making it.
                 type: string

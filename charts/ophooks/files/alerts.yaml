@@ -49,7 +49,7 @@ groups:
     annotations: {summary: '{{ $value }} object(s) in {{ $labels.namespace }} are not synced: {{ $labels.reason
         }}.', description: 'Find them with `ophooks doctor --namespace {{ $labels.namespace }}`.'}
   - alert: OphooksWorkloadWarnings
-    expr: "sum by (reason) (\n  increase(ophooks_warnings_total{reason!~\"AnnotationIgnored|AutoRestartOverridden|DuplicateKeys|DuplicateTitle|UnusableLabels|PodsNotReplaced\"\
+    expr: "sum by (reason) (\n  increase(ophooks_warnings_total{reason!~\"AnnotationIgnored|AutoRestartOverridden|DuplicateKeys|DuplicateTitle|Expired|Expiring|UnusableLabels|PodsNotReplaced\"\
       }[15m])\n) > 0\n"
     for: 30m
     labels: {severity: warning}
@@ -64,6 +64,14 @@ groups:
     annotations: {summary: '{{ $value }} Secret(s) in {{ $labels.namespace }} are not backed up to 1Password:
         {{ $labels.reason }}.', description: 'Find them with `ophooks doctor --namespace {{ $labels.namespace
         }}`.'}
+  - alert: OphooksSecretsExpiring
+    expr: "count by (namespace) (\n  max by (namespace, uid) (max_over_time(ophooks_expiry_timestamp_seconds[15m]))\
+      \ - time() < 14 * 86400\n)\n"
+    for: 20m
+    labels: {severity: warning}
+    annotations: {summary: '{{ $value }} object(s) in {{ $labels.namespace }} have a certificate or an
+        item that expires within 14 days, or has expired.', description: 'Find them with `ophooks doctor
+        --namespace {{ $labels.namespace }}`.'}
   - alert: OphooksSlowSyncs
     expr: histogram_quantile(0.9, sum by (route, le) (rate(ophooks_sync_duration_seconds_bucket[10m])))
       > 2.5

@@ -22,6 +22,7 @@ crds:
       - {name: Synced, type: string, jsonPath: '.status.conditions[?(@.type=="Synced")].status'}
       - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Synced")].reason'}
       - {name: Generated, type: date, jsonPath: .status.generatedAt}
+      - {name: Expires, type: string, jsonPath: .status.expiresAt}
       - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -277,6 +278,8 @@ crds:
                 observedGeneration: {description: 'The metadata.generation that this status describes,
                     or -1 before the first sync.', type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
+                expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
+                    of one of its items.', type: string, format: date-time}
                 dataChangedAt: {description: 'When ophooks last changed the data of the Secret, after
                     making it.', type: string, format: date-time}
                 secretUID: {description: 'The UID of the Secret, by which it is known even after its metadata
@@ -356,6 +359,7 @@ crds:
       - {name: Synced, type: string, jsonPath: '.status.conditions[?(@.type=="Synced")].status'}
       - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Synced")].reason'}
       - {name: Generated, type: date, jsonPath: .status.generatedAt}
+      - {name: Expires, type: string, jsonPath: .status.expiresAt}
       - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -593,6 +597,8 @@ crds:
                 observedGeneration: {description: 'The metadata.generation that this status describes,
                     or -1 before the first sync.', type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
+                expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
+                    of one of its items.', type: string, format: date-time}
                 dataChangedAt: {description: 'When ophooks last changed the data of the Secret, after
                     making it.', type: string, format: date-time}
                 secretUID: {description: 'The UID of the Secret, by which it is known even after its metadata
@@ -672,6 +678,7 @@ crds:
       - {name: Synced, type: string, jsonPath: '.status.conditions[?(@.type=="Synced")].status'}
       - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Synced")].reason'}
       - {name: Generated, type: date, jsonPath: .status.generatedAt}
+      - {name: Expires, type: string, jsonPath: .status.expiresAt}
       - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -887,6 +894,8 @@ crds:
                 observedGeneration: {description: 'The metadata.generation that this status describes,
                     or -1 before the first sync.', type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
+                expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
+                    of one of its items.', type: string, format: date-time}
                 dataChangedAt: {description: 'When ophooks last changed the data of the Secret, after
                     making it.', type: string, format: date-time}
                 secretUID: {description: 'The UID of the Secret, by which it is known even after its metadata

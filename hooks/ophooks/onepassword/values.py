@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Moment
 from ophooks.base.problems import Event, Note
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
@@ -38,3 +39,4 @@ class ResolvedData:
     unasked: tuple[str, ...] = ()  # Generated keys that are new, though no renewal was due.
     events: tuple[Event, ...] = ()  # To send once the data is written.
     list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)  # By IDs.
+    expires: Expiry | None = None  # The earliest date that one of the items has.

@@ -24,14 +24,19 @@ _CONDITION_COLUMNS = (
     ("Synced", "string", '.status.conditions[?(@.type=="Synced")].status'),
     ("Reason", "string", '.status.conditions[?(@.type=="Synced")].reason'),
 )
+# kubectl shows a date as an age, which a time in the future does not have.
+_EXPIRES_COLUMN = ("Expires", "string", ".status.expiresAt")
 _OWN_COLUMNS = {
-    kinds.ITEM: [("Version", "integer", ".status.itemVersion")],
+    kinds.ITEM: [("Version", "integer", ".status.itemVersion"), _EXPIRES_COLUMN],
     kinds.CLUSTER_ITEM: [
         ("Selected", "integer", ".status.selected"),
         ("Failed", "integer", ".status.failed"),
     ],
     kinds.PUSH: [("Secret", "string", ".spec.secretName")],
-    **{kind: [("Generated", "date", ".status.generatedAt")] for kind in kinds.GENERATORS},
+    **{
+        kind: [("Generated", "date", ".status.generatedAt"), _EXPIRES_COLUMN]
+        for kind in kinds.GENERATORS
+    },
 }
 _SHORT_NAMES = {kinds.ITEM: "opi", kinds.CLUSTER_ITEM: "copi"}
 _AGE_COLUMN = ("Age", "date", ".metadata.creationTimestamp")

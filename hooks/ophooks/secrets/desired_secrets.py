@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ophooks.base import metadata_keys
+from ophooks.base import expiry, metadata_keys
 from ophooks.base.formats import Json, Keyring, Verdict
 from ophooks.base.metadata_keys import ITEM_LABEL, ITEM_PATH, ITEM_VERSION, RECORD, VAULT_LABEL
 from ophooks.kube import managed_fields, secret_rules
@@ -81,6 +81,7 @@ def from_values(
         seal=keyring.seal(request.address, values.data, before.seal),
         spec_seal=keyring.seal(*_spec(request), before.spec_seal) if has_spec else "",
         generated=values.generated,
+        expires=values.expires,
         blank=tuple(sorted(map(str, values.blank))) if has_spec else (),
     )
     return _build(request, values.data, record, request.source.paths, live)
@@ -138,6 +139,10 @@ def as_written(live: Secret) -> DesiredSecret:
     return DesiredSecret(live.namespace, live.name, live.type, labels, annotations, data)
 
 
+def with_expiry(record: Record, data: Mapping[str, bytes]) -> Record:
+    return replace(record, expires=expiry.of_data(data, record.expires))
+
+
 def _spec(request: SecretRequest) -> tuple[str, dict[str, bytes]]:
     return f"the spec of {request.address}", {"spec": request.source.spec}
 
@@ -152,7 +157,7 @@ def _build(
     parent, target = request.parent, request.target
     refs = [record.items[path] for path in order]
     record = replace(
-        record,
+        with_expiry(record, data),
         secret=request.address,
         parent=parent.reference,
         labels=tuple(sorted(target.labels)),

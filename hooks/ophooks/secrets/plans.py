@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
+from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Keyring
 from ophooks.base.metadata_keys import LAST_APPLIED
 from ophooks.base.problems import Event, Note, Problem, Reason
@@ -94,6 +95,10 @@ class Plan:
     @property
     def exposes_data(self) -> bool:
         return self.live is not None and LAST_APPLIED in self.live.annotations
+
+    @property
+    def expires(self) -> Expiry | None:
+        return self.record.expires if self.record else None
 
     @property
     def is_written(self) -> bool:

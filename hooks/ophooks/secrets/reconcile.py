@@ -34,6 +34,7 @@ from ophooks.secrets.resolve import Generate, Resolved, Result, Results
 from ophooks.secrets.reverts import Reverts
 from ophooks.secrets.status import EXPOSED, NOT_KEPT
 from ophooks.sync.context import Context
+from ophooks.sync.expiries import Expiries
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +144,7 @@ def next_sync(
     at_most: float = math.inf,
     key: str = "",
 ) -> float:
-    """Return the seconds until the parent's next sync, and note any problem for /metrics.
+    """Return the seconds until the parent's next sync, and report its problems and expiries.
 
     `key` tells apart two hooks that have the same parent.
     """
@@ -154,6 +155,8 @@ def next_sync(
             wait = min(wait, max(plan.refresh_in, _SOONEST_REFRESH_SECONDS))
     wait = min(max([wait, *(plan.backoff for plan in plans)]), retries.regular, at_most)
     context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
+    expiries = {plan.live.name: plan.expires for plan in plans if plan.live and plan.expires}
+    context.singleton(Expiries, context).report(parent, expiries, key)
     return wait
 
 

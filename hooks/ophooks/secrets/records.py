@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ophooks.base import formats, metadata_keys
+from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Json, Keyring, Moment, Verdict
 from ophooks.base.metadata_keys import FILLED, ITEM_LABEL, ITEM_PATH, MERGED, RECORD, VAULT_LABEL
 from ophooks.base.problems import Problem, quoted
@@ -25,6 +26,8 @@ from ophooks.resources.requests import Mode, SecretRequest, Updates
 
 _DAMAGE = (ValueError, TypeError, AttributeError, RecursionError, Problem)
 _SANE_YEARS = range(2, 9001)  # Adding a period to another year could overflow.
+_MAX_GONE_KEYS = 20
+ANY_KEY = "*"  # No key can have this name.
 _LEFT_OUT_IF_EMPTY = ("shape", "blank", "lists", "abandoned")
 
 
@@ -43,6 +46,25 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
     # By path: the version before, if the Secret had the item, and the version after.
     versions: dict[str, tuple[int | None, int]] = {}
     has_event: bool = False  # The Event of a renewal tells of it.
+    times: dict[str, Moment] = {}  # Read it by `key_times`.
+
+    @property
+    def key_times(self) -> dict[str, datetime]:
+        """When each key last changed. A change up to the time of ANY_KEY may be missing.
+
+        An earlier release notes no times, so only its last change is known.
+        """
+        last = dict.fromkeys(self.keys, self.at)
+        is_whole = last.items() <= self.times.items()
+        return self.times if is_whole else self.times | last | {ANY_KEY: self.at}
+
+    def after(self, earlier: "DataChange | None", keys: Iterable[str]) -> "DataChange":
+        """Return this change with the times of the present `keys`, and of some that are gone."""
+        times = (earlier.key_times if earlier else {}) | dict.fromkeys(self.keys, self.at)
+        gone = sorted(times.keys() - {*keys, *self.keys, ANY_KEY}, key=lambda key: times[key])
+        for key in gone[:-_MAX_GONE_KEYS]:
+            times[ANY_KEY] = max(times.get(ANY_KEY, times[key]), times.pop(key))
+        return replace(self, times=times)
 
 
 class Record(msgspec.Struct, frozen=True, dict=True):
@@ -61,6 +83,7 @@ class Record(msgspec.Struct, frozen=True, dict=True):
     generated: GenerationState | None = None
     blank: tuple[str, ...] = ()  # Of several items, the paths of those that had no value.
     changed: DataChange | None = None
+    expires: Expiry | None = None
     updates: Updates = Updates.ALWAYS
     # The manifest that merged these keys is gone.
     is_abandoned: bool = msgspec.field(name="abandoned", default=False)
@@ -90,6 +113,8 @@ class Record(msgspec.Struct, frozen=True, dict=True):
         fields["updates"] = None if self.updates is Updates.ALWAYS else fields["updates"]
         if self.changed:
             fields["changed"] = section(self.stored, "changed") | fields["changed"]
+            if not self.changed.times:
+                del fields["changed"]["times"]
         if state := self.generated:
             generated = section(self.stored, "generated") | fields["generated"]
             optional = ("item", "previous", "replaced", "replacementSeals")

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from ophooks.base import formats, problems
+from ophooks.base.expiry import Expiry
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
@@ -49,6 +50,7 @@ class Result:
     failure: tuple[Reason, str] | None = None
     notes: tuple[Note, ...] = ()
     ignored: frozenset[ItemPath] = frozenset()
+    expires: Expiry | None = None
 
 
 class Results:
@@ -106,7 +108,9 @@ def values(
             return reader.with_origins(generate(context, request, source, reader))
         made = reader.values()
         inputs = _digest(request, made.items, made.data)
-        result = Result(inputs, reader.last_listed, notes=made.notes, ignored=made.ignored)
+        result = Result(
+            inputs, reader.last_listed, notes=made.notes, ignored=made.ignored, expires=made.expires
+        )
         results.put(_key(request), result)
         return reader.with_origins(made)
 
@@ -159,7 +163,8 @@ def _held_values(
         return None
     items, data = only(record.items, request.source.paths), only(source.data, record.keys)
     is_same = last.inputs == _digest(request, items, data)
-    return ResolvedData(data, items, last.ignored, notes=last.notes) if is_same else None
+    held = ResolvedData(data, items, last.ignored, notes=last.notes, expires=last.expires)
+    return held if is_same else None
 
 
 def _digest(

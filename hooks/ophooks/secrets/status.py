@@ -26,6 +26,7 @@ class Status(TypedDict, total=False):
     itemVersion: int
     items: list[dict[str, str | int]]
     dataChangedAt: str
+    expiresAt: str
     origins: list[dict[str, str]]
     secret: Json
     generatedAt: str
@@ -77,6 +78,11 @@ def build(
     change = record.changed if record else None
     if at := timestamp(change.at) if change else requests.reported_status(parent).data_changed_at:
         status["dataChangedAt"] = at
+    if live and record and record.expires:
+        status["expiresAt"] = timestamp(record.expires.at)
+        if note := record.expires.note(live.name, now):
+            expiring = Condition(note.topic, "True", note.reason, note.message)
+            conditions.append(dated(parent, expiring, now))
     if origins := _origins(parent, record):
         status["origins"] = origins
     if is_generator:

@@ -72,6 +72,7 @@ def pause(request: SecretRequest, live: Secret, keyring: Keyring) -> Plan:
     record = structs.replace(
         before, parent=request.parent.reference, updates=target.updates, is_abandoned=False
     )
+    record = desired_secrets.with_expiry(record, only(live.data, record.keys))
     annotations: Changes = {}
     # An apply that crosses a deletion brings the Secret back empty. With a record, that would
     # restart its readers.
@@ -136,7 +137,7 @@ def _after_rename(
             or keyring.check(previous.address, held, before.seal) is Verdict.CHANGED
         ):
             raise
-        return ResolvedData(held, before.items, generated=before.generated)
+        return ResolvedData(held, before.items, generated=before.generated, expires=before.expires)
     return values
 
 
@@ -161,7 +162,7 @@ def _updated(
         )
     is_backup = BACKUP_LABEL in request.target.labels  # The merged Secret tells of each change.
     if not is_backup and (change := _data_change(live, before, values, observed.now)):
-        before = structs.replace(before, changed=change)
+        before = structs.replace(before, changed=change.after(before.changed, values.data))
     desired = desired_secrets.from_values(request, values, before, keyring, live)
     if LAST_APPLIED in live.annotations and not fits_default_strategy(desired):
         message = "The Secret is too large for Metacontroller's default apply strategy."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from ophooks.base import expiry
 from ophooks.base.metadata_keys import IGNORE_TAG
 from ophooks.base.problems import Note, Problem, Reason, quoted
 from ophooks.kube import secret_rules
@@ -119,6 +120,12 @@ class ItemValues:
             items={path: item.ref for path, item in items},
             ignored=frozenset(path for path, item in items if IGNORE_TAG in item.tags),
             blank=frozenset(path for path, item in items if item.is_blank),
+            expires=expiry.of_fields(
+                (str(path), name, entry.value)
+                for path, item in items
+                for entry in item.fields
+                for name in (entry.id, entry.label)
+            ),
         )
 
     def _fields_of(self, selection: Selection) -> Fields:

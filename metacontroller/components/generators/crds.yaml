@@ -37,6 +37,9 @@ spec:
     - name: Generated
       type: date
       jsonPath: .status.generatedAt
+    - name: Expires
+      type: string
+      jsonPath: .status.expiresAt
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -363,6 +366,11 @@ spec:
               secretName:
                 description: The name of the Secret, once it exists.
                 type: string
+              expiresAt:
+                description: The earliest end of a certificate in the Secret, or expiry date of one of
+                  its items.
+                type: string
+                format: date-time
               dataChangedAt:
                 description: When ophooks last changed the data of the Secret, after making it.
                 type: string
@@ -499,6 +507,9 @@ spec:
     - name: Generated
       type: date
       jsonPath: .status.generatedAt
+    - name: Expires
+      type: string
+      jsonPath: .status.expiresAt
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -811,6 +822,11 @@ spec:
               secretName:
                 description: The name of the Secret, once it exists.
                 type: string
+              expiresAt:
+                description: The earliest end of a certificate in the Secret, or expiry date of one of
+                  its items.
+                type: string
+                format: date-time
               dataChangedAt:
                 description: When ophooks last changed the data of the Secret, after making it.
                 type: string
@@ -947,6 +963,9 @@ spec:
     - name: Generated
       type: date
       jsonPath: .status.generatedAt
+    - name: Expires
+      type: string
+      jsonPath: .status.expiresAt
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -1227,6 +1246,11 @@ spec:
               secretName:
                 description: The name of the Secret, once it exists.
                 type: string
+              expiresAt:
+                description: The earliest end of a certificate in the Secret, or expiry date of one of
+                  its items.
+                type: string
+                format: date-time
               dataChangedAt:
                 description: When ophooks last changed the data of the Secret, after making it.
                 type: string
