@@ -95,13 +95,10 @@ class Comparer:
         if not following.is_switched_on(self.workload, secret, self.defaults):
             return Comparison(followed)
         if comparison.seal is not None and self._lacks_our_keys(followed, secret):
-            comparison = self._unfilled(followed, secret)
-        elif records.is_as_written(secret, self.keyring):
-            comparison = self._compare_data(followed, secret)
-        warning = following.overridden(
-            self.workload, secret.name, secret.annotations, self.defaults.namespace
-        )
-        return replace(comparison, problems=(warning,)) if warning else comparison
+            return self._unfilled(followed, secret)
+        if records.is_as_written(secret, self.keyring):
+            return self._compare_data(followed, secret)
+        return comparison
 
     def _by_reloader(self, followed: Followed, source: SecretOrConfigMap) -> Comparison:
         problems = tuple(reloader.source_problems(source))

@@ -11,8 +11,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ophooks.base import metadata_keys
-from ophooks.base.metadata_keys import AUTO_RESTART, RESTART_WINDOW
-from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.base.metadata_keys import AUTO_RESTART
+from ophooks.base.problems import quoted
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import SECRET, Workload
@@ -94,19 +94,24 @@ def is_switched_on(
 ) -> bool:
     """Whether a change to a Secret restarts a workload. Raise if the switch is not a boolean.
 
-    `places` limits how many of the workload's annotation places are read.
+    A workload's "false" always wins. With `places`, the answer is the official operator's, which
+    reads that many of the workload's annotation places and lets the Secret win.
     """
-    chain = [
-        *([(f"the Secret {quoted(secret.name)}", secret.annotations)] if secret else []),
-        *((f"this {workload.kind}", place) for place in workload.annotation_places[:places]),
-        ("the Namespace", defaults.namespace),
-    ]
-    for where, annotations in chain:
+    own = [(f"this {workload.kind}", place) for place in workload.annotation_places[:places]]
+    if places is None and _first_switch(own) is False:
+        return False
+    of_secret = [(f"the Secret {quoted(secret.name)}", secret.annotations)] if secret else []
+    switch = _first_switch([*of_secret, *own, ("the Namespace", defaults.namespace)])
+    return defaults.auto_restart if switch is None else switch
+
+
+def _first_switch(places: Iterable[tuple[str, Mapping[str, str]]]) -> bool | None:
+    for where, annotations in places:
         subject = f"{AUTO_RESTART} on {where}"
         switch = metadata_keys.auto_restart(annotations, subject, ", which counts as false")
         if switch is not None:
             return switch
-    return defaults.auto_restart
+    return None
 
 
 def on_since(
@@ -114,27 +119,9 @@ def on_since(
 ) -> datetime:
     """Return a time since which the switch that decides has been as it is."""
     if secret.annotations.get(AUTO_RESTART):
-        return times.annotated(secret, AUTO_RESTART)
+        return max(times.annotated(secret, AUTO_RESTART), times.annotated(workload, AUTO_RESTART))
     if any(place.get(AUTO_RESTART) for place in workload.annotation_places):
         return times.annotated(workload, AUTO_RESTART)
     if defaults.namespace.get(AUTO_RESTART):
         return defaults.namespace_since
     return now - _SETTING_PRESUMED_ON
-
-
-def overridden(
-    workload: Workload, name: str, of_secret: Mapping[str, str], namespace: Mapping[str, str]
-) -> Problem | None:
-    """Return a problem if a Secret's "true" beats the workload's "false", and no window is set."""
-    places = workload.annotation_places
-    own = next(filter(None, (place.get(AUTO_RESTART) for place in places)), "")
-    switches = [metadata_keys.parse_switch(text) for text in (of_secret.get(AUTO_RESTART, ""), own)]
-    has_window = any(place.get(RESTART_WINDOW, "").strip() for place in (*places, namespace))
-    if switches != [True, False] or has_window:
-        return None
-    return Problem(
-        Reason.AUTO_RESTART_OVERRIDDEN,
-        f'{AUTO_RESTART} is "false" on this {workload.kind}, but "true" on the Secret '
-        f"{quoted(name)} or its manifest, and that wins: a change restarts the pods. To prevent "
-        f"it, give the {workload.kind} the annotation {RESTART_WINDOW}: never.",
-    )

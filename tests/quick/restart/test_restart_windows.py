@@ -147,7 +147,7 @@ def test_a_window_that_passed_while_we_were_down_is_not_made_up_for(hooks, web):
 def test_a_window_wins_over_every_switch(hooks, of_namespace, restarts):
     item_id = hooks.synced(metadata={"annotations": ON})
     annotate_namespace(hooks, of_namespace)
-    web = Follower(hooks, WHOLE, OFF)
+    web = Follower(hooks, WHOLE, {})
     web.rotate(item_id, key="two")
     assert web.settle() == restarts
     assert reasons(hooks) == ["Restarted" if restarts else "RestartWaiting"]
@@ -184,11 +184,11 @@ def test_a_workload_that_only_asks_for_a_secret_is_told_of_its_namespace(hooks):
     assert list(hooks.metacontroller.request(web.get())["related"]) == ["Namespace.v1"]
 
 
-def test_a_secrets_switch_that_beats_the_workloads_gets_one_warning(hooks):
+@pytest.mark.parametrize("on_template", [False, True])
+def test_a_workloads_no_beats_the_secrets_yes(hooks, on_template):
     item_id = hooks.synced(metadata={"annotations": ON})
-    web = Follower(hooks, WHOLE, OFF, "StatefulSet")
-    ((event_type, reason, message),) = events(hooks)
-    assert (event_type, reason) == ("Warning", "AutoRestartOverridden")
-    assert "ophooks/restart-window: never" in message
+    web = Follower(hooks, WHOLE, {} if on_template else OFF, "StatefulSet")
+    if on_template:
+        web.edit({"spec": {"template": {"metadata": {"annotations": OFF}}}}, "spec", "template")
     web.rotate(item_id, key="two")
-    assert (web.settle(), reasons(hooks)) == (1, [reason, "Restarted"])
+    assert (web.settle(), events(hooks)) == (0, [])
