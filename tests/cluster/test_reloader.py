@@ -19,7 +19,7 @@ from ophooks.kube.objects import Resource, only
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines
 from tests.cluster import own_cluster, sentinels
-from tests.cluster.rollouts import OFF, ON, Rollouts, manifest, replace
+from tests.cluster.rollouts import ON, Rollouts, manifest, replace
 from tests.cluster.tenant import ITEM, Tenant
 from tests.cluster.test_doctor import Doctor
 from tests.support import files, install, pods
@@ -246,7 +246,7 @@ def test_a_change_waits_for_its_window(stack):
         shop.change(MAP, name)
     api.create(ITEM, "db", metadata={"annotations": ON}, spec={"data": {"key": "1"}})
     tenant.holds("db", {"key": "1"})
-    shop.run("db", pods.env_from("db"), OFF)
+    shop.run("db", pods.env_from("db"), {})
     api.patch(ITEM, "db", spec={"data": {"key": "2"}})
     waiting = shop.kinds.keys() - {"own"}
     for name in waiting:
@@ -279,7 +279,6 @@ def test_a_change_waits_for_its_window(stack):
     set_namespaces(None)
     shop.reach(own=1, replaced=1, waits=1, db=1)
     assert "InvalidSpec" in shop.reasons("unreadable")
-    assert "AutoRestartOverridden" in shop.reasons("db")
 
 
 def test_a_replace_loses_no_restart_and_adds_none(stack):

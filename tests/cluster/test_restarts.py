@@ -75,7 +75,8 @@ def test_the_switch_is_read_from_the_secret_the_workload_and_the_namespace(tenan
     for name, annotations in {"on": ON, "off": OFF, "unset": {}}.items():
         tenant.ask(name, "db", metadata={"annotations": annotations})
         tenant.holds(name, {"key": "1"})
-    rollouts.run("item-on", pods.env_from("on"), OFF)
+    rollouts.run("item-on", pods.env_from("on"), {})
+    rollouts.run("own-off", pods.env_from("on"), OFF, follows=False)
     rollouts.run("item-off", pods.env_from("off"), ON, follows=False)
     rollouts.run("template-on", pods.env_from("unset"), {}, template_annotations=ON)
     rollouts.run("object-off", pods.env_from("unset"), OFF, template_annotations=ON, follows=False)

@@ -1,31 +1,16 @@
-"""What `ophooks validate` says of Reloader's annotations, windows and overridden switches."""
+"""What `ophooks validate` says of Reloader's annotations and of restart windows."""
 
 import pytest
 import yaml
 
-from ophooks.base.metadata_keys import AUTO_RESTART
 from tests.quick.commands.validate.test_validate import only_remark, workload
-from tests.support import pods
 from tests.support.authoring import remarks, validate
-from tests.support.manifest_cases import PATH
 from tests.support.reloader import AUTO, DOMAIN, MATCH, named, window
-
-OFF = {AUTO_RESTART: "false"}
 
 
 def plain(kind, annotations, **metadata):
     metadata |= {"name": "app", "annotations": annotations}
     return yaml.safe_dump({"apiVersion": "v1", "kind": kind, "metadata": metadata})
-
-
-def database(own, switch="true", pod=None):
-    """Return an item, and a StatefulSet that reads its Secret."""
-    metadata = {"name": "item", "annotations": {AUTO_RESTART: switch}}
-    item = {"apiVersion": "onepassword.com/v1", "kind": "OnePasswordItem", "metadata": metadata}
-    item["spec"] = {"itemPath": PATH, "secret": {"name": "db"}}
-    reader = yaml.safe_load(workload(own, kind="StatefulSet"))
-    reader["spec"]["template"]["spec"] = pod or pods.env_from("db")
-    return yaml.safe_dump_all([item, reader])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +28,6 @@ def database(own, switch="true", pod=None):
         (plain("Namespace", window("nightly")), "error", "nightly", "cannot be read"),
         (plain("Secret", window("never")), "warning", "never", "Nothing reads"),
         (workload({"ophooks/restart-windows": "never"}), "error", "never", "Did you mean"),
-        (database(OFF), "warning", "'false'", '"true" on the Secret "db"'),
     ],
     ids=lambda text: text[-30:] if "\n" not in text else "",
 )
@@ -56,11 +40,8 @@ def test_each_fault_is_told_once_on_its_line(text, level, marker, words):
     [
         workload(AUTO | named("Secret", "a, b.c") | window("Sat,Sun 22:00-06:00 Asia/Tokyo")),
         plain("ConfigMap", MATCH | AUTO),
-        database(OFF | window("never")),
-        database(OFF, switch="false"),
-        database(OFF, pod={"containers": [1]}),
     ],
-    ids=range(5),
+    ids=range(2),
 )
 def test_what_is_fine_is_counted_and_gets_no_remark(text):
     result = validate(text)
