@@ -49,7 +49,7 @@ groups:
     annotations: {summary: '{{ $value }} object(s) in {{ $labels.namespace }} are not synced: {{ $labels.reason
         }}.', description: 'Find them with `ophooks doctor --namespace {{ $labels.namespace }}`.'}
   - alert: OphooksWorkloadWarnings
-    expr: "sum by (reason) (\n  increase(ophooks_warnings_total{reason!~\"AnnotationIgnored|AutoRestartOverridden|DuplicateKeys|DuplicateTitle|Expired|Expiring|UnusableLabels|PodsNotReplaced\"\
+    expr: "sum by (reason) (\n  increase(ophooks_warnings_total{reason!~\"AnnotationIgnored|DuplicateKeys|DuplicateTitle|Expired|Expiring|UnusableLabels|PodsNotReplaced\"\
       }[15m])\n) > 0\n"
     for: 30m
     labels: {severity: warning}

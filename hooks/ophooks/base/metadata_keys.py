@@ -33,6 +33,8 @@ BACKUP_LABEL = "ophooks/backup"  # On the copy of the values that a generator me
 ADOPT = "ophooks/adopt"  # KIND/NAME, by which a Secret's keeper gives it to a parent.
 REFRESH = "ophooks/refresh"  # On a parent. Each new value has its items read past the cache.
 RESTART_WINDOW = "ophooks/restart-window"  # On a workload or its Namespace.
+STAGED_RESTART = "ophooks/staged-restart"  # On those, a manifest, a Secret or a ConfigMap.
+RESTART_GROUP = "ophooks/restart-group"  # On a Lease: its state, and as a label its last day.
 TEMPLATE_FIELDS = "ophooks/template-fields"  # On an item: what its ClusterOnePasswordItem set.
 BASELINE = "ophooks/baseline"  # On a workload that restarts.
 

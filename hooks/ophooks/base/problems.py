@@ -75,7 +75,7 @@ class Reason(StrEnum):
     IGNORED = "UpdatesIgnored", Remedy.WATCHED_CHANGE
     RESTART_WAITING = "RestartWaiting", Remedy.WATCHED_CHANGE
     PODS_NOT_REPLACED = "PodsNotReplaced", Remedy.WATCHED_CHANGE
-    AUTO_RESTART_OVERRIDDEN = "AutoRestartOverridden", Remedy.WATCHED_CHANGE
+    RESTART_FAILED = "RestartFailed", Remedy.OUTSIDE_CHANGE
     ANNOTATION_IGNORED = "AnnotationIgnored", Remedy.NEW_SPEC
     INVALID_SPEC = "InvalidSpec", Remedy.NEW_SPEC
     TYPE_REFUSED = "TypeRefused", Remedy.NEW_SPEC

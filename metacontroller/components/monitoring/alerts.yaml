@@ -67,7 +67,7 @@ groups:
       - alert: OphooksWorkloadWarnings
         expr: |
           sum by (reason) (
-            increase(ophooks_warnings_total{reason!~"AnnotationIgnored|AutoRestartOverridden|DuplicateKeys|DuplicateTitle|Expired|Expiring|UnusableLabels|PodsNotReplaced"}[15m])
+            increase(ophooks_warnings_total{reason!~"AnnotationIgnored|DuplicateKeys|DuplicateTitle|Expired|Expiring|UnusableLabels|PodsNotReplaced"}[15m])
           ) > 0
         for: 30m
         labels: {severity: warning}

@@ -811,9 +811,9 @@ cases(
         steps(web({}, OFF), lambda c: c.set_metadata("Namespace", "app", annotations=ON)),
         "warning move-restarts-end",
     ),
-    secret_overrules_template=(
+    template_overrules_secret=(
         steps(web({}, OFF), lambda c: c.operators_secret("db", c.get(ITEM, "db"), annotations=ON)),
-        "warning restart-overridden",
+        "warning move-restarts-end",
     ),
     plain_secret=(
         lambda c: c.add("Secret", "x", "app", {metadata_keys.ITEM_PATH: PATH}),
@@ -853,10 +853,6 @@ def waiting(text):
     return web(ON | reloader.window(text) | {metadata_keys.BASELINE: json.dumps(baseline)})
 
 
-def overriding(cluster):
-    cluster.secret("db", cluster.get(ITEM, "db"), annotations=ON)
-
-
 AUTO, PATTERN = web(reloader.AUTO), web(reloader.named("Secret", "db-.*"))
 TWICE = "warning reloader-overlaps"
 
@@ -864,8 +860,6 @@ cases(
     DoctorCluster.healthy,
     restart_waits=(waiting("02:00-04:00"), "note restart-waiting"),
     unreadable_window=(waiting("2-4"), "note restart-waiting", "error bad-restart-window"),
-    switch_overridden=(steps(overriding, web(OFF)), "warning restart-overridden"),
-    window_beats_switch=(steps(overriding, web(OFF | reloader.window("never"))),),
     nothing_serves_reloader=(AUTO, "note reloader-not-served"),
     component_serves_reloader=(steps(AUTO, reloader_component),),
     only_reloader_restarts=(steps(AUTO, real_reloader()),),

@@ -3,12 +3,12 @@
 Only the manifests of one file or stream are sure to meet in one cluster.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, PUSH_TO, RESTART_WINDOW
+from ophooks.base.metadata_keys import ALLOW_MERGE, PUSH_TO, RESTART_WINDOW
 from ophooks.base.problems import Problem, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs import helm_kustomize
@@ -22,7 +22,7 @@ from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.lookup import folded
 from ophooks.resources import kinds, push_spec
 from ophooks.resources.requests import SecretRequest
-from ophooks.restart import following, reloader
+from ophooks.restart import reloader
 
 _PUSH_ANNOTATIONS = (PUSH_TO, metadata_keys.PUSH_KEYS, metadata_keys.PREFER)
 
@@ -162,17 +162,12 @@ def has_restart_annotation(manifest: Node) -> bool:
 
 
 def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
-    """Check Reloader's annotations, restart windows, and a switch that a Secret's overrides."""
-    namespaces = {node.name: _texts(node) for node in manifests if node.is_core("Namespace")}
-    secrets = {_secret_address(node): _switch(node) for node in manifests if _writes_secret(node)}
+    """Check Reloader's annotations and restart windows."""
     for manifest in manifests:
         yield manifest, list(_check_restart_keys(manifest))
         problems: Iterable[Problem] = ()
         if workloads.kind_of(manifest.typed):
-            workload = Workload(_outline(manifest))
-            namespace = namespaces.get(workload.namespace, {})
-            yield manifest, list(_check_overridden(manifest, workload, secrets, namespace))
-            problems = reloader.problems(workload)
+            problems = reloader.problems(Workload(_outline(manifest)))
         elif manifest.is_core("Secret", "ConfigMap"):
             problems = reloader.source_problems(Resource(_outline(manifest)))
         yield manifest, [manifest.at(*fault.where).warning(fault.message) for fault in problems]
@@ -197,37 +192,6 @@ def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:
                 yield from misplaced
             elif problem := annotations.value_problem(key, entry):
                 yield entry.error(problem.message)
-
-
-def _check_overridden(
-    manifest: Node,
-    workload: Workload,
-    secrets: Mapping[tuple[str, str], Mapping[str, str]],
-    namespace: Mapping[str, str],
-) -> Iterator[Diagnostic]:
-    stated = (manifest.annotations(*path).get(AUTO_RESTART) for path in _restart_holders(manifest))
-    switch = next((entry for entry in stated if entry and entry.value), None)
-    if not (switch and workload.traits.restarts):
-        return
-    try:
-        names = sorted(workloads.secrets_read_by(Workload(manifest.value).pod_spec))
-    except (AttributeError, TypeError):
-        return  # The API server will refuse this pod template.
-    for name in names:
-        of_secret = secrets.get((workload.namespace, name), {})
-        if problem := following.overridden(workload, name, of_secret, namespace):
-            yield switch.warning(problem.message)
-
-
-def _writes_secret(manifest: Node) -> bool:
-    is_filled = manifest.is_core("Secret") and metadata_keys.ITEM_PATH in _texts(manifest)
-    return is_filled or bool(kinds.kind_of(manifest.typed))
-
-
-def _switch(manifest: Node) -> dict[str, str]:
-    """Return the auto-restart annotation that a manifest's Secret gets."""
-    in_spec = manifest.text("spec", "secret", "annotations", AUTO_RESTART)
-    return {AUTO_RESTART: in_spec or manifest.text("metadata", "annotations", AUTO_RESTART)}
 
 
 def _outline(manifest: Node) -> Json:

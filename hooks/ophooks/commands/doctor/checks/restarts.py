@@ -46,10 +46,6 @@ def problems(survey: Survey, workload: Workload) -> Iterator[Problem]:
         namespace = _namespace_annotations(survey, workload)
         if (window := windows.for_workload(workload, namespace)) and window.problem:
             yield window.problem
-        for name, secret in _our_secrets(survey, workload):
-            problem = secret and following.overridden(workload, name, secret.annotations, namespace)
-            if problem:
-                yield problem
 
 
 def _describe_problem(survey: Survey, workload: Workload, problem: Problem) -> Diagnostic:
@@ -58,9 +54,6 @@ def _describe_problem(survey: Survey, workload: Workload, problem: Problem) -> D
         message = "It has an annotation for Reloader that ophooks does not follow."
         served = _component_serves(survey, workload)
         return (warning if served else note)("reloader-annotation", message, remedy, about=workload)
-    if problem.reason is Reason.AUTO_RESTART_OVERRIDDEN:
-        message = "It restarts, though its own switch is off."
-        return warning("restart-overridden", message, remedy, about=workload)
     return error("bad-restart-window", "Its restart window cannot be read.", remedy, about=workload)
 
 
