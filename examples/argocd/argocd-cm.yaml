@@ -20,7 +20,8 @@ data:
 
     -- Any health but Healthy holds up the later waves, so a Secret that exists for this spec is Healthy.
     if ready.status == "True" then
-      local stale = synced.status == "False" and "The Secret is stale. " or ""
+      local copy = obj.kind == "OnePasswordPush" and "item" or "Secret"
+      local stale = synced.status == "False" and "The " .. copy .. " is stale. " or ""
       return {status = "Healthy", message = stale .. synced.message}
     end
 
@@ -29,6 +30,7 @@ data:
     local hasFailed = ready.status == "False" or needsPerson[ready.reason]
     return {status = hasFailed and "Degraded" or "Progressing", message = ready.message}
   resource.customizations.health.onepassword.com_ClusterOnePasswordItem: *health
+  resource.customizations.health.onepassword.com_OnePasswordPush: *health
   resource.customizations.health.secretgenerator.mittwald.de_StringSecret: *health
   resource.customizations.health.secretgenerator.mittwald.de_BasicAuth: *health
   resource.customizations.health.secretgenerator.mittwald.de_SSHKeyPair: *health

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ophooks.base.metadata_keys import PUSH_TO, TAKEN_AT
+from ophooks.base.metadata_keys import ALLOW_PUSH, PUSH_TO, TAKEN_AT
 from ophooks.kube.objects import Secret, encoded
 from ophooks.push import write_records
 from tests.cluster import own_cluster
@@ -166,3 +166,30 @@ def test_a_secret_that_is_replaced_with_a_new_value_is_pushed(tenant):
     replacement = {"metadata": metadata, "data": encoded({"key": b"two"})}
     tenant.api.call("PUT", tenant.api.path("Secret", "plain"), replacement)
     pushed(tenant, "plain", 2)
+
+
+@pytest.mark.settings(**WRITES)
+def test_a_onepasswordpush_waits_for_consent_follows_its_secret_and_leaves_it_alone(tenant):
+    tenant.store("Something else", {"key": "value"})
+    (example,) = files.documents(EXAMPLES / "push.yaml")
+    kind, name, title = example["kind"], example["spec"]["secretName"], tenant.namespace
+    tenant.api.create(kind, "login", spec=example["spec"] | {"itemPath": tenant.path(title)})
+    spec = {"secretName": name, "itemPath": tenant.path(f"{title} 2"), "encode": "Base64"}
+    tenant.api.create(kind, "all", spec=spec)
+    refusal = tenant.status("login", "False", "PushNotAllowed", kind)
+    data = {"username": b"app", "password": b"one", "uri": b"db"}
+    tenant.api.create("Secret", name, data=encoded(data))
+    assert tenant.status("login", "False", "PushNotAllowed", kind) == refusal
+
+    tenant.annotate("Secret", name, {ALLOW_PUSH: "true"})
+    for push in "login", "all":
+        tenant.status(push, "True", "Synced", kind)
+    changed = tenant.api.patch("Secret", name, data=encoded({"password": b"two"}))
+    eventually(lambda: item_values(tenant.account, title)["password"] == "two")
+    eventually(lambda: item_values(tenant.account, f"{title} 2")["password"] == "dHdv")
+    for push in "login", "all":
+        eventually(lambda push=push: tenant.api.get(kind, push)["status"]["itemVersion"] == 2)
+    tenant.settled()
+    tenant.api.delete(kind, "login")
+    assert (tenant.secret(name), tenant.sync_errors()) == (changed, [])
+    assert item_values(tenant.account, title)["url"] == "db"

@@ -6,6 +6,7 @@ import secrets
 
 import urllib3
 
+from ophooks.kube.objects import plural
 from tests.support import pods
 from tests.support.waiting import WAIT_TIMEOUT
 
@@ -22,6 +23,7 @@ VERSIONS = {
     "Deployment": "apps/v1",
     "Job": "batch/v1",
     "OnePasswordItem": "onepassword.com/v1",
+    "OnePasswordPush": "onepassword.com/v1",
     "ReplicaSet": "apps/v1",
     "Rollout": "argoproj.io/v1alpha1",
     "SSHKeyPair": "secretgenerator.mittwald.de/v1alpha1",
@@ -57,7 +59,7 @@ class Api:
         version = VERSIONS.get(kind, "v1")
         root = f"/apis/{version}" if "/" in version else "/api/v1"
         scope = f"/namespaces/{self.namespace}" if self.namespace else ""
-        return f"{root}{scope}/{kind.lower()}s/{name}".rstrip("/")
+        return f"{root}{scope}/{plural(kind)}/{name}".rstrip("/")
 
     def get(self, kind, name):
         return self.call("GET", self.path(kind, name))

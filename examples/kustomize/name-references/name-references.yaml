@@ -76,11 +76,12 @@ nameReference:
       # A spec.secret.name that repeats a manifest's name is renamed with the references to it.
       - &item {group: onepassword.com, path: spec/secret/name}
       - &generator {group: secretgenerator.mittwald.de, path: spec/secret/name}
+      - &push {kind: OnePasswordPush, path: spec/secretName}
       - {kind: ClusterOnePasswordItem, path: spec/template/metadata/name}
       - {kind: ClusterOnePasswordItem, path: spec/template/spec/secret/name}
   - {group: onepassword.com, kind: ClusterOnePasswordItem, fieldSpecs: *references}
   - {group: secretgenerator.mittwald.de, kind: StringSecret, fieldSpecs: *references}
   - {group: secretgenerator.mittwald.de, kind: BasicAuth, fieldSpecs: *references}
   - {group: secretgenerator.mittwald.de, kind: SSHKeyPair, fieldSpecs: *references}
-  # A manifest that merges into a Secret of the same build follows that Secret.
-  - {version: v1, kind: Secret, fieldSpecs: [*item, *generator]}
+  # A manifest that merges into or pushes a Secret of the same build follows that Secret.
+  - {version: v1, kind: Secret, fieldSpecs: [*item, *generator, *push]}

@@ -1,11 +1,14 @@
 """Compare a Secret with the item that it is pushed to. Only our own last value is replaced."""
 
-from collections.abc import Mapping
+import base64
+import contextlib
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
+from ophooks.base import pem
 from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import PREFER, PUSH_KEYS
-from ophooks.base.problems import Problem, Reason, listed, quoted
+from ophooks.base.metadata_keys import PREFER
+from ophooks.base.problems import Note, Problem, Reason, listed, quoted
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.items import Item
 from ophooks.onepassword.receipts import Receipt
@@ -28,15 +31,17 @@ def compare(
     own = [label for label in values if label not in echoes]
     plan_write.check_no_other_writer(observed, record.writer, own)
 
-    differing = {label: values[label] for label in own if held.get(label) != values[label]}
-    if item and push_spec.preference(secret) != ("secret", item.ref.version):
+    # In base64 an empty value is an empty field, since readers could not decode our own form.
+    current = (dict.fromkeys(fields, b"") if push.is_base64 else {}) | held
+    differing = {label: values[label] for label in own if current.get(label) != values[label]}
+    if item and push_spec.preference(push.parent) != ("secret", item.ref.version):
         replaced = only(held, differing)
         others = [
             label for label in replaced if not _is_ours(label, held[label], item, record, keyring)
         ]
         if others:
             raise _conflict(push, item, f"a value for {listed(others)} that this Secret never had")
-        if worse := [label for label in replaced if _is_worse(differing[label], held[label])]:
+        if worse := [label for label in replaced if _is_worse(push, differing[label], held[label])]:
             why = f"a newer certificate for {listed(worse)}, or a value where the Secret has none"
             raise _conflict(push, item, why)
     seals = {
@@ -44,7 +49,18 @@ def compare(
         for label, value in values.items()
         if label in differing or held.get(label) == value
     }
-    return DesiredFields(Receipt(record.writer, fields=tuple(sorted(own))), differing, seals=seals)
+    receipt = Receipt(record.writer, fields=tuple(sorted(own)))
+    return DesiredFields(receipt, differing, seals=seals, is_base64=push.is_base64)
+
+
+def warnings(observed: ObservedItem, desired: DesiredFields) -> Iterator[Note]:
+    """Yield a warning if the item has the values, but could not take the next change."""
+    if observed.item and desired.receipt.fields and not desired.labels:
+        try:
+            plan_write.check_writable(observed, desired.receipt.fields)
+        except Problem as problem:
+            message = f"The next change of the Secret cannot be pushed. {problem.message}"
+            yield Note(Reason.ITEM_NOT_WRITABLE.value, problem.reason.value, message)
 
 
 def _is_ours(label: str, value: bytes, item: Item, record: WriteRecord, keyring: Keyring) -> bool:
@@ -82,14 +98,17 @@ def _labels_read_from(
             raise Problem(
                 Reason.WRITE_CONFLICT,
                 f"The Secret makes {listed(made)} from {quoted(str(push.path))}, so that is not "
-                f"pushed back. Leave it out with {PUSH_KEYS}, or push to another item.",
+                f"pushed back. Leave it out with {push.keys_setting}, or push to another item.",
             )
         labels |= read_labels
     return labels
 
 
-def _is_worse(new: bytes, old: bytes) -> bool:
+def _is_worse(push: Push, new: bytes, old: bytes) -> bool:
     """Whether a value looks like a placeholder, or like a certificate from an old backup."""
+    if push.is_base64:
+        with contextlib.suppress(ValueError):
+            new, old = base64.b64decode(new), base64.b64decode(old)
     if not new.strip():
         return bool(old.strip())
     before = _issued(old)
@@ -98,19 +117,13 @@ def _is_worse(new: bytes, old: bytes) -> bool:
 
 def _issued(value: bytes) -> datetime | None:
     """Return when the newest certificate of a chain or bundle became valid."""
-    if b"-----BEGIN CERTIFICATE-----" not in value:
-        return None
-    from cryptography import x509  # Imported late, since few installs need it.
-
-    try:
-        return max(cert.not_valid_before_utc for cert in x509.load_pem_x509_certificates(value))
-    except (ValueError, x509.InvalidVersion):
-        return None
+    return max((cert.not_valid_before_utc for cert in pem.certificates(value)), default=None)
 
 
 def _conflict(push: Push, item: Item, what: str) -> Problem:
     return Problem(
         Reason.WRITE_CONFLICT,
         f"{quoted(str(push.path))} has {what}, so nothing is pushed. To overwrite it, annotate the "
-        f"Secret with {PREFER}=secret@{item.ref.version}. To keep it, copy it to the Secret.",
+        f"{push.parent.kind} with {PREFER}=secret@{item.ref.version}. To keep it, copy it to the "
+        "Secret.",
     )

@@ -71,6 +71,7 @@ class DesiredFields:
     renewed: tuple[str, ...] = ()  # To be generated in place of the item's.
     seals: Mapping[str, str] | None = None  # Of all values, if the record is to keep them.
     settled_at: datetime = LONG_AGO  # An earlier read may show values that do not last.
+    is_base64: bool = False  # The values are in base64 already, so each is stored as it is.
 
     @property
     def labels(self) -> list[str]:
@@ -273,25 +274,33 @@ def _check_may_write(
         raise denial
     if item is None and desired.absent:
         receipts.check_never_stored(observed.title, observed.listing.by_id.values())
-    if item and WRITE_TAG not in item.tags:
-        raise Problem(
-            Reason.ITEM_NOT_WRITABLE,
-            f"{name} does not have the tag {WRITE_TAG}, so ophooks does not change it. Add the "
-            "tag in 1Password, or name another item.",
-        )
+    check_writable(observed, desired.labels)
     check_no_other_writer(observed, writer, desired.labels)
-    others = {keys.normalise(entry.label) for entry in item.files + item.urls} if item else set()
-    if hidden := min((label for label in desired.labels if label in others), default=None):
-        raise Problem(
-            Reason.WRITE_CONFLICT,
-            f"{name} has a file or URL {quoted(hidden)}, which a field would hide. Rename it in "
-            "1Password, or move its value to a field.",
-        )
     if sum(map(len, desired.values.values())) > items.MAX_WRITTEN_BYTES:
         raise Problem(
             Reason.TOO_LARGE,
             f"The values are larger than the {items.MAX_WRITTEN_BYTES} bytes that ophooks writes "
             "to an item. Write fewer or smaller ones.",
+        )
+
+
+def check_writable(observed: ObservedItem, labels: Collection[str]) -> None:
+    """Raise if an existing item cannot take these fields."""
+    item, name = observed.item, observed.name
+    if item is None:
+        return
+    if WRITE_TAG not in item.tags:
+        raise Problem(
+            Reason.ITEM_NOT_WRITABLE,
+            f"{name} does not have the tag {WRITE_TAG}, so ophooks does not change it. Add the "
+            "tag in 1Password, or name another item.",
+        )
+    others = {keys.normalise(entry.label) for entry in item.files + item.urls}
+    if hidden := min((label for label in labels if label in others), default=None):
+        raise Problem(
+            Reason.WRITE_CONFLICT,
+            f"{name} has a file or URL {quoted(hidden)}, which a field would hide. Rename it in "
+            "1Password, or move its value to a field.",
         )
 
 
@@ -328,8 +337,9 @@ def item_change(observed: ObservedItem, desired: DesiredFields, sent: SentWrite)
             new_id = receipts.field_id(new_id)
         return FieldChange(new_id, label, text, is_new=True)
 
+    as_text = bytes.decode if desired.is_base64 else receipts.encode
     changes = (
-        *(change(label, receipts.encode(values[label])) for label in sorted(values)),
+        *(change(label, as_text(values[label])) for label in sorted(values)),
         change(receipts.LABEL + receipt.writer, msgspec.json.encode(receipt).decode()),
     )
     # Only a generator's item must be found again after a rename.

@@ -24,6 +24,7 @@ _PUSHERS = ("Secret", "OnePasswordPush")
 @dataclass(frozen=True)
 class Push:
     parent: Resource  # The Secret itself, or the OnePasswordPush.
+    secret_name: str
     path: ItemPath
     keys: Mapping[str, str] | None  # From each field's label to its key. None is all keys.
     is_base64: bool = False
@@ -31,17 +32,12 @@ class Push:
     @property
     def request(self) -> SecretRequest:
         """The item and the Secret, in the form that reading the item needs."""
-        name = self.parent.name if self._is_annotation else self.parent.raw["spec"]["secretName"]
-        return SecretRequest(self.parent, Source((self.path,)), Target(name))
+        return SecretRequest(self.parent, Source((self.path,)), Target(self.secret_name))
 
     @property
     def keys_setting(self) -> str:
         """Where the keys are chosen, for messages."""
-        return PUSH_KEYS if self._is_annotation else "spec.keys"
-
-    @property
-    def _is_annotation(self) -> bool:
-        return self.parent.kind == "Secret"
+        return PUSH_KEYS if isinstance(self.parent, Secret) else "spec.keys"
 
 
 class Preference(NamedTuple):
@@ -66,7 +62,7 @@ def _from_annotations(secret: Secret) -> Push:
     with findings.at("metadata", "annotations", PUSH_KEYS):
         chosen = None if text is None else _keys(re.split(r"[,\n]", text))
     findings.raise_any()
-    return Push(secret, path, chosen)
+    return Push(secret, str(secret.metadata.get("name", "")), path, chosen)
 
 
 def _from_spec(parent: Resource) -> Push:
@@ -78,7 +74,7 @@ def _from_spec(parent: Resource) -> Push:
     with findings.at("spec", "keys"):
         chosen = _keys(spec["keys"]) if spec.get("keys") else None
     findings.raise_any()
-    return Push(parent, path, chosen, is_base64=bool(spec.get("encode")))
+    return Push(parent, spec["secretName"], path, chosen, is_base64=bool(spec.get("encode")))
 
 
 def _check_type(secret: Secret, advice: str) -> None:

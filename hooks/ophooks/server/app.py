@@ -49,6 +49,8 @@ HOOKS: dict[str, Hook] = {
     "/v1/generated-secrets/sync": generate.sync_annotated,
     "/v1/items/sync": partial(manifests.sync, kinds.ITEM),
     "/v1/merges/sync": generate.sync_merged,
+    "/v1/push-manifests/customize": push.customize,
+    "/v1/push-manifests/sync": push.sync_manifest,
     "/v1/pushes/sync": push.sync,
     "/v1/reloader/customize": partial(restart.customize, with_reloader=True),
     "/v1/reloader/sync": partial(restart.sync, with_reloader=True),

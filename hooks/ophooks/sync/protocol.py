@@ -82,6 +82,10 @@ class _CompositeBody(_CustomizeBody):
     children: _Groups
 
 
+class _RelatedBody(TypedDict):
+    related: _Groups
+
+
 class _DecoratorBody(TypedDict):
     controller: _Object
     object: _Secret  # Or a workload, which has none of a Secret's own fields.
@@ -124,6 +128,14 @@ def manifest_and_children(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[s
     if parent.finalizers and "resourceVersion" not in parent.metadata:
         raise MalformedRequest("parent needs a resourceVersion")
     return parent, {child.name: child for child in _group(Secret, body["children"])}
+
+
+def manifest_and_related(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[str, Secret]]:
+    """Return the parent of such a request, and the related Secrets of its namespace by name."""
+    parent, _ = manifest_and_children(body, kind)
+    _check(body, _RelatedBody)
+    related = _group(Secret, body["related"])
+    return parent, {each.name: each for each in related if each.namespace == parent.namespace}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _UIDS = (f"uid-{number}" for number in itertools.count())
 class Parent:
     def __init__(self, hooks, spec, kind="OnePasswordItem", name="app", namespace=NAMESPACE):
         self.cluster, self.metacontroller = hooks.cluster, hooks.metacontroller
-        traits = next(one for one in kinds.ALL if one.name == kind)
+        traits = next(one for one in (*kinds.ALL, kinds.PUSH) if one.name == kind)
         self.address = Address(traits.api_version, kind, namespace, name)
         metadata = {"name": name, "namespace": namespace, "uid": next(_UIDS), "generation": 1}
         self.cluster.put(

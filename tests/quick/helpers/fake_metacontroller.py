@@ -8,6 +8,7 @@ import copy
 import functools
 import json
 
+from ophooks.kube.objects import plural
 from tests.quick.helpers import managed_fields
 from tests.quick.helpers.fake_cluster import address_of, merged
 from tests.support import files
@@ -236,7 +237,7 @@ def _is_terminating(raw):
 
 
 def _resource(raw):
-    return raw["kind"].lower() + "s"
+    return plural(raw["kind"])
 
 
 def _name(raw):

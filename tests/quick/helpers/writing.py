@@ -119,3 +119,12 @@ class Stored(Parent):
     def _is_due(self):
         """Whether one more sync starts a write. The real engine syncs after each change."""
         return self.sync().outcome[1] in ("WritePending", "Writing")
+
+
+class PushManifest(Stored):
+    """A OnePasswordPush of the Secret app."""
+
+    def __init__(self, hooks, name="push", namespace=NAMESPACE, **spec):
+        spec = {"secretName": "app", "itemPath": PATH} | spec
+        Parent.__init__(self, hooks, spec, "OnePasswordPush", name, namespace)
+        self.hooks = hooks

@@ -204,6 +204,7 @@ def test_every_kind_has_the_same_check():
     generators = ("StringSecret", "BasicAuth", "SSHKeyPair")
     kinds = [f"secretgenerator.mittwald.de_{kind}" for kind in generators]
     items = ["onepassword.com_OnePasswordItem", "onepassword.com_ClusterOnePasswordItem"]
+    items += ["onepassword.com_OnePasswordPush"]
     del checks["Secret"]
     assert checks == dict.fromkeys([*items, *kinds], CHECK)
 

@@ -23,7 +23,7 @@ def errors(manifest):
 
 def test_the_shipped_crds_and_the_cluster_items_schema_are_what_the_schemas_give():
     generated = dict(runpy.run_path(str(ROOT / "metacontroller/generate.py"))["generated_files"]())
-    assert len(generated) == 4
+    assert len(generated) == 6
     for path, text in generated.items():
         assert (ROOT / path).read_text() == text, "Run `make generate`."
 
