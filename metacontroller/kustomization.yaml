@@ -5,6 +5,7 @@ resources:
   - namespace.yaml
   - crd.yaml
   - cluster-item-crd.yaml
+  - push-crd.yaml
   - rbac.yaml
   - service.yaml
   - network-policy.yaml
@@ -13,6 +14,7 @@ resources:
   - controllers/secrets.yaml
   - controllers/merges.yaml
   - controllers/pushes.yaml
+  - controllers/push-manifests.yaml
   - controllers/workloads.yaml
   - controllers/jobs.yaml
   - controllers/pods.yaml

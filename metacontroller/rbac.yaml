@@ -16,7 +16,7 @@ rules:
     resources: [secrets]
     verbs: [get, list, patch]
   - apiGroups: [onepassword.com]
-    resources: [onepassworditems]
+    resources: [onepassworditems, onepasswordpushes]
     verbs: [get, list, patch]
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]

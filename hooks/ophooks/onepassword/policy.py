@@ -35,9 +35,13 @@ class PolicyRule:
     namespaces: tuple[str, ...]
     vaults: tuple[str, ...]
     write: bool = False
+    push_secrets: tuple[str, ...] = ()
 
     def covers(self, namespace: str) -> bool:
         return any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
+
+    def lets_push(self, secret: str) -> bool:
+        return any(fnmatchcase(secret, pattern) for pattern in self.push_secrets)
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,9 @@ class Grant:
 class Policy:
     rules: tuple[PolicyRule, ...]
 
-    def grant(self, namespace: str, *, write: bool = False) -> Grant:
+    def grant(self, namespace: str, *, write: bool = False, secret: str = "") -> Grant:
         rules = (rule for rule in self.rules if rule.write or not write)
+        rules = (rule for rule in rules if not secret or rule.lets_push(secret))
         covering = (rule for rule in rules if rule.covers(namespace))
         return Grant(frozenset(vault for rule in covering for vault in rule.vaults))
 
@@ -143,8 +148,8 @@ def _rules(document: Any) -> Iterator[PolicyRule]:
         raise invalid('It must be a map with the key "rules".')
     schema.check(schema.POLICY, document)
     for rule in document["rules"]:
-        may_write = rule.get("write") == "true"
-        yield PolicyRule(tuple(rule["namespaces"]), tuple(rule["vaults"]), may_write)
+        may_write, secrets = rule.get("write") == "true", tuple(rule.get("pushSecrets", ()))
+        yield PolicyRule(tuple(rule["namespaces"]), tuple(rule["vaults"]), may_write, secrets)
 
 
 class PolicyFile:
@@ -154,13 +159,13 @@ class PolicyFile:
         self._path, self._unset = path, unset
         self._last: tuple[bytes | str, Policy | None] | None = None
 
-    def grant(self, namespace: str, *, write: bool = False) -> Grant:
-        """Return the vaults that a namespace may read or write."""
+    def grant(self, namespace: str, *, write: bool = False, secret: str = "") -> Grant:
+        """Return the vaults that a namespace may read or write, or push the named Secret to."""
         if (current := self.current()) is None:
             # The cause goes to the log alone, since it may name another tenant's vault.
             message = "The policy cannot be read, so no vault is. The log of ophooks says why."
             raise Problem(Reason.POLICY_UNREADABLE, message)
-        return current.grant(namespace, write=write)
+        return current.grant(namespace, write=write, secret=secret)
 
     def current(self) -> Policy | None:
         """Return the policy that the file has now, or None if it cannot be used."""
