@@ -4,7 +4,5 @@ kind: BasicAuth
 metadata:
   name: dashboard
 spec:
-  secret:
-    onDelete: Keep
   username: admin
   rotateEvery: 90d

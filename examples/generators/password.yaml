@@ -4,8 +4,6 @@ kind: StringSecret
 metadata:
   name: cache
 spec:
-  secret:
-    onDelete: Keep
   revision: "1"
   fields:
     - fieldName: password

@@ -4,8 +4,6 @@ kind: SSHKeyPair
 metadata:
   name: deploy-key
 spec:
-  secret:
-    onDelete: Keep
   revision: "1"
   algorithm: ed25519
   type: kubernetes.io/ssh-auth

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from ophooks.kube.objects import Resource
 from tests.soak import manifests
 from tests.support import api
 
@@ -55,7 +56,8 @@ class Change:
 
     @property
     def owners(self):
-        return {owner["uid"] for owner in self.metadata.get("ownerReferences", [])}
+        """The UIDs of its owners, but for the Namespace, which only keeps a Secret alive."""
+        return {owner["uid"] for owner in Resource(self.raw).owners}
 
     @cached_property
     def data(self):

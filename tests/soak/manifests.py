@@ -19,6 +19,7 @@ LABEL = "example.com/edit"
 DOCKER_CONFIG = ".dockerconfigjson"
 
 GENERATORS = {"string": "StringSecret", "basic": "BasicAuth", "ssh": "SSHKeyPair"}
+KEPT = "string"  # The other generators say onDelete: Delete.
 COMPOSITES = dict.fromkeys(("plain", "shaped", "registry"), "OnePasswordItem") | GENERATORS
 RESTARTING = ("Deployment", "StatefulSet", "DaemonSet")
 WORKLOADS = (*RESTARTING, "CronJob")
@@ -109,8 +110,9 @@ def manifest(parent):
     metadata = {"labels": {LABEL: str(parent.label)}}
     if group.variant in COMPOSITES and parent.asks:
         spec = _generator(parent) if group.random_key else _item(parent)
-        secret = {"secret": {"name": secret_name(parent)}} if parent.alias else {}
-        return {"metadata": metadata, "spec": spec | secret}
+        secret = {"name": secret_name(parent)} if parent.alias else {}
+        secret |= {"onDelete": "Delete"} if group.random_key and group.variant != KEPT else {}
+        return {"metadata": metadata, "spec": spec | ({"secret": secret} if secret else {})}
     annotations = metadata["annotations"] = {}
     if parent.asks:
         good = vaults.path(group.items[0])

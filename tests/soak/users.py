@@ -41,7 +41,9 @@ class Users:
         if not parent.asks:
             # A reader must live for a while to be restarted.
             return [self.edit_label] * 9 + [self.delete_parent]
-        actions = [self.edit_label, self.delete_parent]
+        # parts/lifecycle.py deletes the manifests of kept Secrets.
+        is_kept = parent.group.variant == manifests.KEPT
+        actions = [self.edit_label] if is_kept else [self.edit_label, self.delete_parent]
         if parent.has_left:
             return actions
         variant = parent.group.variant

@@ -20,6 +20,7 @@ HOOK_TOKEN = "sample-hook-token-of-the-recording"
 
 CLUSTER_ITEM = "ClusterOnePasswordItem"
 
+_GENERATED = ("string", "scheduled", "forced", "template", "login", "key-pair")
 # The workloads that restart for the item "db", and for the generator "revised".
 DB_READERS = (
     *("reads-plain", "reads-key", "reads-shaped", "reads-filled", "reads-template"),
@@ -51,8 +52,8 @@ class Format1:
     # The Secrets that a hook is called for, because of their annotations.
     annotated_secrets = ("filled",)
     past_restarts: ClassVar = {"reads-nudged": 1}
-    # These hold another writer's keys, so the upgrade makes the Namespace their second owner.
-    newly_kept = ("moved-to", "plain", "revised")
+    # The upgrade makes the Namespace a second owner of generated values and others' keys.
+    newly_kept = (*_GENERATED, "moved-to", "plain", "revised")
     # The Secrets that the upgrade adds, each with the one whose generated password it copies.
     backups: ClassVar = {}
 
@@ -232,7 +233,7 @@ class Format2(Format1):
     kinds = (*Format1.kinds, "ConfigMap")
     annotated_secrets = ("filled", "merged", "pushed", "mittwald", "mittwald-login")
     past_restarts = Format1.past_restarts | {"reloads-both": 1}
-    newly_kept = ()
+    newly_kept = _GENERATED
     backups: ClassVar = {"merges-generator-backup-652cb873": "merged"}
 
     def create(self):

@@ -309,3 +309,74 @@ def test_a_workload_that_is_replaced_with_its_config_map_restarts_once(app, tena
     eventually(lambda: tenant.variable("reader", "text") == ["2"])
     app.check_in_sync()
     assert len(tenant.api.list("ReplicaSet")) == 2
+
+
+def only_pod(tenant, name):
+    (pod,) = eventually(lambda: tenant.pods(name))
+    return pod["metadata"]["uid"]
+
+
+def restart_witness(app, tenant, objects):
+    """Restart another workload by a renewal, which comes after any earlier restart."""
+    before = tenant.variable("witness", "generated")
+    app.deploy([*objects, *witness(tenant, "2")])
+    eventually(
+        lambda: (
+            tenant.variable("witness", "generated") == [value(tenant, "w", "generated")] != before
+        )
+    )
+
+
+def witness(tenant, revision):
+    return [
+        generator("w", revision=revision),
+        deployment(tenant, "witness", RESTARTS | NEXT_WAVE, "w"),
+    ]
+
+
+def test_manifests_that_are_pruned_and_come_back_cost_no_pod(app, tenant):
+    """A move to another Application is a prune by one, and a create by the other."""
+    stays = [deployment(tenant, name, RESTARTS | NEXT_WAVE, name) for name in ("kept", "plain")]
+    stays += witness(tenant, "1")
+    moved = [generator("kept"), manifest("Secret", "plain", {AUTOGENERATE: "generated"})]
+    app.deploy([*moved, *stays])
+    pods = {name: only_pod(tenant, name) for name in ("kept", "plain")}
+    before = secrets(tenant)
+
+    app.deploy(stays)
+    eventually(lambda: not tenant.api.get("StringSecret", "kept"))
+    eventually(lambda: not tenant.api.get("Secret", "plain"))
+    app.deploy([*moved, *stays])
+    eventually(lambda: events(tenant, "ValuesReused") and events(tenant, "ValuesReplaced"))
+    restart_witness(app, tenant, [*moved, *stays[:2]])
+    assert secrets(tenant)["kept"] == before["kept"]
+    assert {name: only_pod(tenant, name) for name in pods} == pods
+    assert tenant.variable("plain", "generated") == [before["plain"][1]["generated"]]
+
+
+def test_a_generator_that_is_a_presync_hook_has_one_value(app, tenant):
+    hook = generator("hook")
+    hook["metadata"]["annotations"] = {"argocd.argoproj.io/hook": "PreSync"}
+    objects = [hook, deployment(tenant, "reader", RESTARTS, "hook")]
+    app.deploy([*objects, marker("1")])
+    before, pod = secrets(tenant), only_pod(tenant, "reader")
+    for text in "23":
+        app.deploy([*objects, marker(text)])
+        assert secrets(tenant) == before
+    assert (len(events(tenant, "ValuesReused")), only_pod(tenant, "reader")) == (2, pod)
+
+
+def test_only_a_stored_value_outlives_its_namespace(app, tenant):
+    stored = generator("stored", store={"itemPath": f"vaults/{tenant.name}/items/Stored"})
+    objects = [manifest("Namespace", tenant.name), generator("kept"), stored]
+    app.deploy(objects)
+    before = {name: value(tenant, name, "generated") for name in ("kept", "stored")}
+    assert all(before.values())
+
+    cascade = {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}
+    app.api.call("PATCH", app.path, cascade, "application/merge-patch+json")
+    app.api.call("DELETE", app.path)
+    eventually(lambda: not (app.api.call("GET", app.path) or app.api.get("Namespace", tenant.name)))
+    app.deploy([*objects, marker("again")])
+    assert value(tenant, "stored", "generated") == before["stored"]
+    assert value(tenant, "kept", "generated") not in (None, before["kept"])

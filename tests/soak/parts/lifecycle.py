@@ -72,7 +72,9 @@ class Soak(Part):
                 yield Violation("not converged", name, "it is not Ready and Synced")
             elif not value or (role in ("merged", "suspended") and value != wanted):
                 yield Violation("not converged", name, "its Secret lacks the last value")
-            elif role == "kept" and len(secret.owners - {manifest.uid}) != 1:
+            elif role == "kept" and not (
+                secret.owners == {manifest.uid} and Secret(secret.raw).namespace_owner
+            ):
                 yield Violation("not converged", name, "its Secret has the wrong owners")
 
     def checked(self, history):
@@ -86,7 +88,7 @@ class Soak(Part):
         role = _role(name)
         spec = {"itemPath": vaults.path(self.titles[name]), "data": {name: "{{ password }}"}}
         if _kind(name) != ITEM:
-            spec = {"fields": [{"fieldName": name}], "secret": {"onDelete": "Keep"}}
+            spec = {"fields": [{"fieldName": name}]}
         spec |= {"secret": {"name": SHARED, "mode": "Merge"}} if _secret_of(name) == SHARED else {}
         spec |= {"updates": "Once"} if role == "once" else {}
         self.call(partial(self.api.create, _kind(name), name, spec=spec))

@@ -1,0 +1,163 @@
+"""A value that exists nowhere else is kept. One that is lost all the same restarts nothing."""
+
+import pytest
+
+from ophooks.base.metadata_keys import AUTOGENERATE, CONTROLLER_UID, MITTWALD
+from ophooks.kube.objects import Secret
+from ophooks.secrets import records
+from tests.quick.generate import test_annotations as annotated
+from tests.quick.helpers.custom_resources import Parent
+from tests.quick.helpers.generators import AUTH, KEYS, PASSWORD, STRING, taken_over
+from tests.quick.helpers.harness import NAMESPACE
+from tests.quick.helpers.readers import ON, Reader
+from tests.quick.helpers.writing import Stored, allow_writes, items
+from tests.quick.secrets.lifecycle.steps import ALLOWED, by_hand, delete, owners, password, settle
+from tests.support import pods
+
+DELETE = {"onDelete": "Delete"}
+WITH_URL = {"data": {"user": "app"}, "templates": {"url": "db://{{ password }}", "host": "db"}}
+WARNING = ("Warning", "ValuesReplaced")
+
+
+@pytest.fixture(autouse=True)
+def namespace(hooks):
+    hooks.cluster.put({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+
+
+def running(hooks, reads, annotations=ON):
+    """Return a workload with its baseline, and a pod that has been running for a while."""
+    hooks.clock.advance(5)
+    reader = Reader(hooks, reads, annotations)
+    state = {"running": {"startedAt": reader.now()}}
+    reader.add_pod("web-1", phase="Running", containerStatuses=[{"state": state}])
+    assert reader.settle() == 0
+    return reader
+
+
+def replaced(hooks):
+    secret = Secret(hooks.secret())
+    return {key for key in secret.data if records.replaced_at(secret, [key])}
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "is_kept"),
+    [
+        (STRING, PASSWORD, True),
+        (AUTH, {}, True),
+        (KEYS, {"algorithm": "ed25519"}, True),
+        (STRING, PASSWORD | {"updates": "Once"}, True),
+        (STRING, PASSWORD | {"secret": DELETE}, False),
+        (STRING, {"data": {"nothing": "random"}}, False),
+    ],
+)
+def test_a_secret_with_a_random_value_outlives_its_manifest(hooks, kind, spec, is_kept):
+    parent = Parent(hooks, spec, kind)
+    settle(parent)
+    delete(parent)
+    assert ("app" in parent.secrets()) == is_kept
+
+
+def test_a_secret_is_kept_while_its_takeover_fails(hooks):
+    parent = taken_over(hooks, {"auth": "admin:hash"}, {}, AUTH)
+    assert settle(parent).outcome[1] == "InvalidValue"
+    hooks.edit_secret(metadata={"annotations": {"ophooks/adopt": None}})
+    settle(parent)
+    assert owners(hooks) == [AUTH, "Namespace"]
+
+
+def test_a_stored_value_is_kept_only_while_the_item_may_lack_it(hooks):
+    allow_writes(hooks)
+    parent = Stored(hooks).edit(store=None)
+    parent.settle()
+    assert owners(hooks) == [STRING, "Namespace"]
+    parent = Stored(hooks)
+    parent.settle()
+    settle(parent)
+    assert owners(hooks) == [STRING]
+    by_hand(hooks, password="only here")
+    assert parent.settle().outcome[1] == "WriteConflict"
+    assert owners(hooks) == [STRING, "Namespace"]
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_a_new_name_leaves_no_copy_behind(hooks, is_released):
+    parent = password(hooks)
+    settle(parent)
+    values = parent.data()
+    if is_released:
+        namespace = [Secret(hooks.secret()).namespace_owner]
+        hooks.edit_secret(metadata={"ownerReferences": namespace, "labels": {CONTROLLER_UID: None}})
+    settle(parent.edit(secret={"name": "new"}))
+    assert (list(parent.secrets()), parent.data("new")) == (["new"], values)
+
+
+@pytest.mark.parametrize("secret", [{}, {"name": "shared", "mode": "Merge"}], ids=["own", "merge"])
+def test_a_new_manifest_says_once_that_it_takes_old_values(hooks, secret):
+    name, shared = secret.get("name", "app"), {"name": "shared", "metadata": ALLOWED}
+    hooks.put_secret({}, **shared)
+    first = password(hooks, secret=secret)
+    settle(first)
+    values = first.data(name)
+    delete(first)
+    hooks.delete_secret("shared")
+    hooks.put_secret({}, **shared)
+    again = password(hooks, secret=secret)
+    settle(again)
+    assert (again.data(name), again.events().count(("Normal", "ValuesReused"))) == (values, 1)
+
+
+def lose_key(hooks, parent):
+    hooks.edit_secret(data={"password": None})
+    return parent
+
+
+def lose_secret(_hooks, parent):
+    parent.delete_secret()
+    return parent
+
+
+def lose_manifest(hooks, parent):
+    delete(parent)
+    return password(hooks, secret=DELETE, **WITH_URL)
+
+
+@pytest.mark.parametrize(
+    ("values", "reads"),
+    [({"own": "x"}, pods.env_from("app")), ({"password": ""}, pods.env("app", "password"))],
+)
+def test_a_first_value_is_no_loss_to_a_pod_that_started_without_it(hooks, values, reads):
+    hooks.put_secret(values)
+    running(hooks, reads)
+    hooks.edit_secret(
+        metadata={"annotations": {AUTOGENERATE: "password", f"{MITTWALD}length": "9"}}
+    )
+    assert len(annotated.settle(hooks)["password"]) == 9
+    assert (replaced(hooks), "ValuesReplaced" in annotated.reasons(hooks)) == (set(), False)
+
+
+def test_an_added_field_restarts_its_readers(hooks):
+    parent = password(hooks)
+    settle(parent)
+    reader = running(hooks, pods.env_from("app"))
+    settle(parent.edit(fields=[*PASSWORD["fields"], {"fieldName": "more"}]))
+    assert (replaced(hooks), reader.settle()) == (set(), 1)
+
+
+@pytest.mark.parametrize("loses_item", [False, True])
+@pytest.mark.parametrize("lost", ["key", "secret", "manifest"])
+def test_a_stored_value_is_lost_only_with_its_item(hooks, lost, loses_item):
+    allow_writes(hooks)
+    parent = Stored(hooks)
+    parent.settle()
+    settle(parent)
+    running(hooks, pods.env_from("app"))
+    if loses_item:
+        hooks.account.delete(items(hooks)[0]["id"])
+    if lost == "manifest":
+        delete(parent)
+        parent = Stored(hooks)
+    else:
+        (lose_key if lost == "key" else lose_secret)(hooks, parent)
+    hooks.age_caches()
+    assert parent.settle().outcome == ("True", "Synced")
+    assert (bool(replaced(hooks)), WARNING in parent.events()) == (loses_item, loses_item)
