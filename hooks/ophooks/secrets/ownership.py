@@ -15,7 +15,7 @@ from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import CONTROLLING, MergePatch, OwnerReference, Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import manifests
-from ophooks.resources.requests import ReportedStatus, SecretRequest
+from ophooks.resources.requests import OnDelete, ReportedStatus, SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
 from ophooks.secrets import records
 
@@ -182,7 +182,8 @@ def will_be_released(parent: Resource, reported: ReportedStatus, live: Secret) -
 
 
 def _goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
-    if live.namespace_owner or records.id_of(live):
+    is_kept = manifests.lifecycle(parent).on_delete is OnDelete.KEEP or ADOPT in live.annotations
+    if (live.namespace_owner and is_kept) or records.id_of(live):
         return False  # It is meant to stay.
     is_own = live.uid == reported.secret_uid or is_recorded_for(parent, live)
     return is_own and records.read(live) is not None

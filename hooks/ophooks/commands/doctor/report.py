@@ -8,6 +8,7 @@ from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.doctor import checks, facts, secret_map
 from ophooks.commands.doctor.checks import (
     install,
+    lost_values,
     metacontroller,
     migration,
     onepassword,
@@ -51,6 +52,7 @@ CHECKS = (
     Check("placeholders", secrets.check_placeholders, ("Secret",)),
     Check("expiry", secrets.check_expiry, ("Secret",)),
     Check("readers", workloads.check_readers, (*_ASKING, "Namespace", *_SERVED)),
+    Check("lost-values", lost_values.check_lost_values, _ASKING),
     Check("restarts", restarts.check_restarts, (*_ASKING, "Namespace", *_SERVED)),
     Check("pushes", onepassword.check_pushes, ("Secret", "Event", *_SERVED)),
     Check("conflicts", secrets.check_conflicts, (*_ASKING, "Event", *_SERVED)),

@@ -59,6 +59,7 @@ def test_every_finding_is_tested_and_described():
     )
     written = set(re.findall(r'(?:error|warning|note|unchecked)\)?\(\s*"([\w-]+)",', source))
     tested = {*HEALTHY, *BEFORE_THE_MOVE, "unchecked incomplete"}
+    tested.add("error value-lost")  # In test_lost_values.py.
     tested |= {code for _, _, codes in CASES.values() for code in codes}
     assert written == {code.split()[1] for code in tested}
     page = (files.ROOT / "docs/doctor.md").read_text()

@@ -58,7 +58,7 @@ def check_map(survey: Survey) -> Iterator[Diagnostic]:
 
 def check_readers(survey: Survey) -> Iterator[Diagnostic]:
     """Check that pods get what they read of Secrets, and have its present data."""
-    starts = _first_starts(survey)
+    starts = first_starts(survey)
     # Other checks tell of the service's own Secrets.
     service_uid = survey.service.workload.uid if survey.service else None
     for workload in survey.live_workloads:
@@ -109,7 +109,8 @@ def _outdated(survey: Survey, workload: Workload, start: datetime) -> Iterator[D
     for secret in filter(None, survey.used_by(workload).values()):
         name = secret.name
         changed = times.changed_by_us(secret, reads.get(name), is_optional=name in optional)
-        if start < changed:
+        lost_at = records.replaced_at(secret, reads.get(name))
+        if start < changed and not (lost_at and start <= lost_at):  # A restart would lose it.
             yield warning(
                 "pods-outdated",
                 f"It has pods from before {timestamp(changed)}, when what they read of the "
@@ -120,7 +121,7 @@ def _outdated(survey: Survey, workload: Workload, start: datetime) -> Iterator[D
             )
 
 
-def _first_starts(survey: Survey) -> dict[str, datetime]:
+def first_starts(survey: Survey) -> dict[str, datetime]:
     """Return, by a workload's UID, when the first of its present pods read its Secrets."""
     replica_sets = survey.facts.in_scope("ReplicaSet")
     deployments = {replica_set.uid: _controller_uid(replica_set) for replica_set in replica_sets}
