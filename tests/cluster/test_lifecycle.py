@@ -111,7 +111,8 @@ def test_merged_values_survive_a_replace_and_the_manifests_are_not_written(tenan
     api.create("StringSecret", "generated", spec=PASSWORD | into)
     tenant.holds("shared", values)
     tenant.settled()
-    assert [reason for _, reason, _ in tenant.events("generated")] in ([], ["SecretNotFound"])
+    reasons = {reason for _, reason, _ in tenant.events("generated")}
+    assert reasons - {"SecretNotFound"} == {"ValuesReused"}
 
 
 def test_own_to_merge_and_back_never_deletes_the_secret(tenant):
