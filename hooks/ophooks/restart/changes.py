@@ -3,19 +3,22 @@
 The result holds seals and times but no data, so a source need not stay in memory for the plan.
 """
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import ITEM_PATH, ITEM_VERSION
-from ophooks.base.problems import Problem
+from ophooks.base.metadata_keys import ITEM_PATH, ITEM_VERSION, asks_to_generate
+from ophooks.base.problems import Problem, quoted
 from ophooks.kube.objects import ConfigMap, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, reloader, times
+from ophooks.restart.baselines import Versions, WaitingChange
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
 from ophooks.secrets import records
+from ophooks.secrets.records import Record
 
 SecretOrConfigMap = Secret | ConfigMap
 
@@ -31,6 +34,8 @@ _COUNT = ",keys:"
 _SEEN_WITHIN = timedelta(minutes=1)
 # After this, a missing baseline has more likely been removed by a tool than never written.
 _NEW_FOR = timedelta(days=1)
+# Readers may date one change differently, since a later write moves its time.
+_DATED_WITHIN_SECONDS = 30
 
 
 class SourceChange(NamedTuple):
@@ -40,9 +45,13 @@ class SourceChange(NamedTuple):
     new_seal: str
     at: datetime
     is_dated: bool = True  # If false, the change may be later than `at`.
-    is_waiting: bool = False  # The baseline already notes that it waits for the window.
+    is_waiting: bool = False  # The baseline already notes that it waits.
     is_removal: bool = False  # A key has gone, for which Kubernetes may note no time.
     is_unfilled: bool = False  # The Secret has lost our keys. That is noted, and restarts nothing.
+    # The groups that it is staged in, each with the versions that the pods lack.
+    groups: Mapping[str, Versions] = {}
+    is_generated: bool = False
+    replaced_at: datetime | None = None  # When a lost generated value was made anew.
 
     @property
     def counts_from_sight(self) -> bool:
@@ -106,7 +115,8 @@ class Comparer:
             return Comparison(followed, _EXCLUDED, problems=problems)
         is_unfilled = self._stored_seal(followed) and self._lacks_our_keys(followed, source)
         compare = self._unfilled if is_unfilled else self._compare_data
-        return replace(compare(followed, source), problems=problems)
+        compared = compare(followed, source)
+        return replace(compared, problems=(*problems, *compared.problems))
 
     def _unfilled(self, followed: Followed, secret: SecretOrConfigMap) -> Comparison:
         """Keep the old seal, unless the workload has rolled since the Secret lost our keys."""
@@ -149,7 +159,7 @@ class Comparer:
             return Comparison(followed, seal)
         if waiting and keyring.check(subject, data, last_seal) is not Verdict.CHANGED:
             change = SourceChange(old_seal, seal, waiting.at, is_waiting=True)
-            return Comparison(followed, seal, change)
+            return self._staged(followed, source, change, waiting)
         at = times.keys_written(source, followed.keys)
         is_dated = keyring.check(subject, _UNKNOWN_DATA, old_seal or "") is Verdict.SAME or (
             times.shows_change_since_baseline(source, followed.keys, self.workload)
@@ -159,7 +169,48 @@ class Comparer:
         if is_removal and self.now - at > _SEEN_WITHIN:
             is_dated = False  # That time is of an earlier write.
         change = SourceChange(old_seal, seal, at, is_dated, is_removal=is_removal)
-        return Comparison(followed, seal, change)
+        return self._staged(followed, source, change, waiting)
+
+    def _staged(
+        self,
+        followed: Followed,
+        source: SecretOrConfigMap,
+        change: SourceChange,
+        waiting: WaitingChange | None,
+    ) -> Comparison:
+        """Return the comparison for a change, with the groups whose readers have it too."""
+        record = self._changing_record(source, followed.keys)
+        keys = record.changed.keys if record and record.changed else None
+        state = record.generated if record else None
+        is_generated = state is not None and (keys is None or not set(keys).isdisjoint(state.keys))
+        groups = dict(waiting.groups) if waiting else {}
+        if not (is_generated or (groups and change.is_waiting)):
+            at = int((self.now if change.counts_from_sight else change.at).timestamp())
+            own = _group_name("source", f"{source.namespace}/{followed.source}")
+            new = _item_groups(record) or {own: Versions(at - _DATED_WITHIN_SECONDS, at)}
+            for name, (first, last) in new.items():
+                groups[name] = Versions(min(first, groups.get(name, new[name]).first), last)
+        change = change._replace(
+            groups=groups if following.is_staged(source.annotations) else {},
+            is_generated=is_generated,
+            replaced_at=records.replaced_at(source, followed.keys),
+        )
+        where = f"the {source.kind} {quoted(source.name)}"
+        problems = tuple(following.staging_problems(where, source.annotations))
+        return Comparison(followed, change.new_seal, change, problems)
+
+    def _changing_record(self, source: SecretOrConfigMap, keys: list[str] | None) -> Record | None:
+        """Return the record of the last change to a Secret of ours, if that change is ours."""
+        if not (isinstance(source, Secret) and records.is_as_written(source, self.keyring)):
+            return None
+
+        def changed(record: Record) -> datetime:
+            return record.changed.at if record.changed else times.recorded(source)
+
+        read = (each for each in records.read_all(source) if not keys or set(keys) & set(each.keys))
+        record = max((each for each in read if not each.is_paused), key=changed, default=None)
+        is_ours = record and times.written_by_others(source, keys) <= changed(record)
+        return record if is_ours else None
 
     def _lacks_our_keys(self, followed: Followed, source: SecretOrConfigMap) -> bool:
         """Whether a Secret waits for values, as after a replace, and has got no data meanwhile.
@@ -168,6 +219,9 @@ class Comparer:
         worked would hold back the restarts for all others.
         """
         asks = ITEM_PATH in source.annotations and ITEM_VERSION not in source.annotations
+        asks |= asks_to_generate(source.annotations) and not (
+            source.data or records.read_all(source)
+        )
         if not (isinstance(source, Secret) and (asks or records.read_all(source))):
             return False
         count = _key_count(self._stored_seal(followed) or "")
@@ -224,6 +278,27 @@ class Comparer:
 
 def is_same_seal(first: str, second: str) -> bool:
     return first.partition(_COUNT)[0] == second.partition(_COUNT)[0]
+
+
+def counts_in_seconds(group: str) -> bool:
+    """Whether a group is of one Secret or ConfigMap, which has times in place of versions."""
+    return group.startswith("source-")
+
+
+def _group_name(kind: str, identity: str) -> str:
+    return f"{kind}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+
+
+def _item_groups(record: Record | None) -> dict[str, Versions]:
+    """Return a group for each item whose new version made a Secret's last change."""
+    if not (record and record.changed):
+        return {}
+    ids = {str(path): ref.item_id for path, ref in record.items.items()}
+    return {
+        _group_name("item", ids[path]): Versions(min((old or new) + 1, new), new)
+        for path, (old, new) in record.changed.versions.items()
+        if old != new and path in ids
+    }
 
 
 def _data_read(followed: Followed, source: SecretOrConfigMap) -> Mapping[str, bytes]:

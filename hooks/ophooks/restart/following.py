@@ -4,15 +4,15 @@ The switch is read from the Secret, the workload and the Namespace. Reloader's a
 other way to follow a source, and `reloader` parses them into the same type.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ophooks.base import metadata_keys
-from ophooks.base.metadata_keys import AUTO_RESTART
-from ophooks.base.problems import quoted
+from ophooks.base.metadata_keys import AUTO_RESTART, STAGED_RESTART
+from ophooks.base.problems import Problem, invalid, listed, quoted
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import SECRET, Workload
@@ -58,6 +58,14 @@ def split(name: str) -> tuple[str, str]:
     """Return the kind and the name that a source or an entry stands for."""
     kind, _, rest = name.partition("/")
     return (kind, rest.removesuffix("/*")) if rest else (SECRET, name)
+
+
+def describe(sources: Iterable[str]) -> str:
+    """Name these sources, or these entries of a baseline, for a message."""
+    by_kind: dict[str, list[str]] = {}
+    for kind, name in sorted(set(map(split, sources))):
+        by_kind.setdefault(kind, []).append(name)
+    return " and ".join(f"{kind} {listed(names)}" for kind, names in by_kind.items())
 
 
 def read_by_pods(workload: Workload, kind: str, rule: FollowRule) -> list[Followed]:
@@ -125,3 +133,16 @@ def on_since(
     if defaults.namespace.get(AUTO_RESTART):
         return defaults.namespace_since
     return now - _SETTING_PRESUMED_ON
+
+
+def is_staged(*places: Mapping[str, str]) -> bool:
+    """Whether none of these objects' annotations turns staged restarts off."""
+    switches = (metadata_keys.parse_switch(place.get(STAGED_RESTART, "")) for place in places)
+    return False not in switches
+
+
+def staging_problems(where: str, *places: Mapping[str, str]) -> Iterator[Problem]:
+    for place in places:
+        if (text := place.get(STAGED_RESTART)) and metadata_keys.parse_switch(text) is None:
+            subject = f"{STAGED_RESTART} on {where} is {quoted(text)}"
+            yield invalid(f'{subject}, which counts as true. Write "true" or "false".')

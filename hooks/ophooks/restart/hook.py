@@ -9,7 +9,7 @@ import threading
 from collections.abc import Collection, Iterator, Set
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -21,13 +21,16 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED, RECORD
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
-from ophooks.kube.objects import ConfigMap, Resource, Secret, section
+from ophooks.kube.objects import ConfigMap, Resource, Secret, section, timestamp
 from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, secrets_read_by
 from ophooks.resources import workload_spec
-from ophooks.restart import baselines, following, plan_restart, reloader, times
+from ophooks.restart import baselines, following, health, plan_restart, reloader, times
+from ophooks.restart.baselines import WaitReason
 from ophooks.restart.changes import Comparer, Comparison, SecretOrConfigMap
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
-from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods
+from ophooks.restart.groups import GroupLeases, GroupMemory
+from ophooks.restart.health import PodState
+from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods, Staging
 from ophooks.secrets import records
 from ophooks.secrets.hooks import workloads
 from ophooks.sync import protocol
@@ -95,8 +98,10 @@ def _restart(
     memory, version = context.singleton(_RestartMemory), workload.metadata["resourceVersion"]
     # A failure here must not keep the workload from getting its Secrets.
     try:
-        plan = _observe_and_plan(context, workload, observer)
+        leases = GroupLeases(context, workload)
+        plan = _observe_and_plan(context, workload, observer, leases)
         context.events.warn(workload, plan.problems)
+        leases.write(plan.group_writes)
         if plan.patch:
             if not plan.restarts_for and (pause := memory.pause(workload, context.now())):
                 context.events.warn(workload, [_baseline_removed(workload)])
@@ -107,19 +112,23 @@ def _restart(
         return context.retries.backoff(workload.uid, version)
     except ClusterError as error:
         message = f"Restarts are held up, and will be tried again. {error}"
-        context.events.send(workload, "Warning", "RestartFailed", message)
+        context.events.send(workload, "Warning", Reason.RESTART_FAILED.value, message)
         return _AFTER_REFUSAL_SECONDS
     if plan.restarts_for:
         metrics.RESTARTS.inc()
-        context.events.send(workload, *plan_restart.report(workload, plan.restarts_for), version)
-    waits = [plan.wait, context.retries.regular if plan.is_opted_in else None]
+    if event := plan.event:
+        context.events.send(workload, event.type, str(event.reason), event.message, event.occasion)
+    _report_failure(context, workload, plan)
+    waits = [plan.wait, plan.next_check, context.retries.regular if plan.is_opted_in else None]
     if observer.unwatched:
         waits.append(_POLL_SECONDS if observer.unwatched_exists else _POLL_IF_ABSENT_SECONDS)
     waits.append(_report_waiting(context, workload, plan))
     return min(filter(None, waits), default=None)
 
 
-def _observe_and_plan(context: Context, workload: Workload, observer: "_Observer") -> RestartPlan:
+def _observe_and_plan(
+    context: Context, workload: Workload, observer: "_Observer", leases: GroupLeases
+) -> RestartPlan:
     """Plan from Metacontroller's copies, and again from the API server if something is due."""
     if too_new := baselines.too_new(workload):
         return RestartPlan(problems=(too_new,))
@@ -128,20 +137,25 @@ def _observe_and_plan(context: Context, workload: Workload, observer: "_Observer
     defaults = observer.defaults(live=False)
     read_live, settled = set(observer.unwatched), set[str]()
 
-    def make_plan(pods: RunningPods | None) -> RestartPlan:
-        now = context.now()
+    def make_plan(pods: RunningPods | None, *, may_restart: bool = False) -> RestartPlan:
+        now, namespace = context.now(), defaults.namespace
         comparisons = observer.compare(Comparer(workload, defaults, keyring, now), read_live)
-        return plan_restart.plan(workload, comparisons, defaults.namespace, now, debounce, pods)
+        needs_states = plan_restart.needs_pod_states(workload, comparisons, now)
+        states = observer.pod_states if needs_states else []
+        names = plan_restart.needed_groups(workload, comparisons, namespace, states)
+        # Other readers write the Leases too, so a late read makes for fewer conflicts.
+        staging = Staging(states, leases.read(names, again=may_restart))
+        return plan_restart.plan(workload, comparisons, namespace, now, debounce, pods, staging)
 
     plan = make_plan(None)
-    while plan.patch or plan.window_notice:
+    while plan.patch or plan.settled:
         settled |= plan.settled
         pods = observer.pods(settled) if settled else None
         if plan.patch:  # The copies may lag, and a seal from one would cost a needless restart.
             read_live |= plan.depends_on
         if plan.restarts_for:  # A Namespace from before its window would let a restart through.
             defaults = observer.defaults(live=True)
-        plan = make_plan(pods)
+        plan = make_plan(pods, may_restart=bool(plan.patch))
         # Another turn follows only if one of the two sets grows, so the loop ends.
         if plan.settled <= settled and (not plan.patch or plan.depends_on <= read_live):
             break
@@ -150,18 +164,35 @@ def _observe_and_plan(context: Context, workload: Workload, observer: "_Observer
 
 
 def _report_waiting(context: Context, workload: Workload, plan: RestartPlan) -> float | None:
-    """Send the Event and set the gauge of a restart that waits. Return when to look at it again."""
-    if not (notice := plan.window_notice):
+    """Set the gauge of a restart that waits. Return when to look at it again."""
+    if not (plan.is_waiting and plan.event):
         if not plan.wait:  # While a further change settles, the gauge stays as it is.
             context.deferred_restarts.record(workload, [], 0)
+            context.singleton(GroupMemory, context.clock).forget(workload.uid)
         return None
-    context.events.send(workload, "Normal", notice.reason.value, notice.message, plan.occasion)
-    paced = context.retries.after(f"{workload.uid} restart", [notice])
-    # No sync tells of new pods, so look for those of somebody else's rollout while it is young.
-    age = (context.now() - times.rolled_out(workload)).total_seconds()
-    wait = min(paced, max(age, _POLL_SECONDS), plan.wait or paced)
+    notice = Problem(Reason.RESTART_WAITING, plan.event.message)
+    if plan.hold:
+        memory = context.singleton(GroupMemory, context.clock)
+        wait = memory.wait(workload.uid, is_long=plan.hold is not WaitReason.TURN)
+    else:
+        # No sync tells of new pods, so look for those of somebody else's rollout while it is young.
+        age = (context.now() - times.rolled_out(workload)).total_seconds()
+        paced = context.retries.after(f"{workload.uid} restart", [notice])
+        wait = min(paced, max(age, _POLL_SECONDS))
+    wait = min(wait, plan.wait or wait)
     context.deferred_restarts.record(workload, [notice], wait)
     return wait
+
+
+def _report_failure(context: Context, workload: Workload, plan: RestartPlan) -> None:
+    """Send the Warning and set the gauge of a restart that has failed."""
+    problem = plan.restart and health.describe_failure(workload, plan.restart)
+    if plan.restart and problem and not plan.restarts_for:
+        context.events.warn(workload, [problem], occasion=timestamp(plan.restart.at))
+    failed = [Problem(Reason.RESTART_FAILED, problem.message)] if problem else []
+    context.deferred_restarts.record(
+        workload, failed, plan.next_check or 0, f"{workload.uid} failed"
+    )
 
 
 def _is_running(pod: Resource) -> bool:
@@ -250,13 +281,29 @@ class _Observer:
             return None
         return RunningPods(min(starts, default=None), is_newer, starts)
 
+    @cached_property
+    def pod_states(self) -> list[PodState]:
+        """The pods of every revision, or none if we may not list them."""
+        config_maps = [each.name for each in self._followed if each.kind == CONFIG_MAP]
+        try:
+            pods = times.own_pods(self._workload, self._replica_sets, self._selected("v1", "Pod"))
+            return list(filter(None, (health.pod_state(pod, config_maps) for pod in pods)))
+        except Forbidden:
+            return []
+
+    @cached_property
+    def _replica_sets(self) -> list[Resource]:
+        has_some = self._workload.kind in ("Deployment", "Rollout")
+        return list(self._selected("apps/v1", "ReplicaSet")) if has_some else []
+
     def _pods(self) -> Iterator[Resource]:
-        workload = self._workload
-        has_replica_sets = workload.kind in ("Deployment", "Rollout")
-        replica_sets = self._selected("apps/v1", "ReplicaSet") if has_replica_sets else ()
+        """Return the workload's pods, without those that a rollout is replacing already."""
+        workload, replica_sets = self._workload, self._replica_sets
         pods = self._selected("v1", "Pod")
-        if not (has_replica_sets or plan_restart.obstacle(workload)):
-            # Pods with another restart time than the template's are being replaced already.
+        if workload.kind == "Deployment":
+            template = times.template(workload)
+            replica_sets = [each for each in replica_sets if times.template(each) == template]
+        elif workload.kind != "Rollout" and not plan_restart.obstacle(workload):
             mark = workload.annotation_places[-1].get(LAST_RESTARTED)
             pods = (pod for pod in pods if pod.annotations.get(LAST_RESTARTED) == mark)
         return times.own_pods(workload, replica_sets, pods)

@@ -1,17 +1,28 @@
 """Decide whether a workload must restart, and when."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import LAST_RESTARTED, RESTARTED_AT
-from ophooks.base.problems import Problem, Reason, listed, quoted
-from ophooks.kube.objects import MergePatch, section, timestamp
+from ophooks.base.problems import Event, Problem, Reason, quoted
+from ophooks.kube.objects import MergePatch, only, section, timestamp
 from ophooks.kube.workloads import Workload
-from ophooks.restart import baselines, following, times, windows
-from ophooks.restart.baselines import Baseline, LastRestart, WaitingForWindow
+from ophooks.resources import generators
+from ophooks.restart import baselines, following, health, plan_stages, times, windows
+from ophooks.restart.baselines import (
+    Baseline,
+    Hold,
+    LastRestart,
+    RestartState,
+    Versions,
+    WaitingChange,
+    WaitReason,
+)
 from ophooks.restart.changes import Comparison, SourceChange, is_same_seal
+from ophooks.restart.health import PodState
+from ophooks.restart.plan_stages import Decision, Group, Reader
 
 # Changes that follow each other within this time give one rollout.
 SETTLE_SECONDS = 6
@@ -22,6 +33,12 @@ MAX_WAIT_SECONDS = 20
 _MAX_CLOCK_SKEW_SECONDS = 60
 # Each replica counts from when it first sees a change that has no time, so all must see it soon.
 _WHILE_UNDATED_SECONDS = 0.5
+_WHILE_NEXT_SECONDS = 1.0
+
+# After three restarts for one source within the period, each further one waits twice as long.
+_BACKOFF_PERIOD = timedelta(minutes=10)
+_BACKOFF_AFTER = 3
+_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 60, 600
 
 
 @dataclass(frozen=True)
@@ -40,17 +57,54 @@ class RunningPods:
 
 
 @dataclass(frozen=True)
+class Staging:
+    """What `needs_pod_states` and `needed_groups` ask for."""
+
+    pods: Sequence[PodState] = ()  # Of every revision.
+    groups: Mapping[str, Group] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class RestartPlan:
     is_opted_in: bool = False
     problems: tuple[Problem, ...] = ()
     debounce: Debounce | None = None  # To be given to the next plan for this baseline.
+    group_writes: Mapping[str, Group] = field(default_factory=dict)  # They come before the patch.
     patch: MergePatch | None = None
     restarts_for: Set[str] = frozenset()  # The sources for which the patch restarts the pods.
-    wait: float | None = None  # Until changes have settled, or the window opens.
-    window_notice: Problem | None = None  # Says that a restart waits for the window.
-    occasion: str = ""  # Identifies that notice for as long as the same restart waits.
+    event: Event | None = None  # Tells of that restart, or of why there is none.
+    wait: float | None = None  # Until changes have settled, or a restart that waits may come.
+    is_waiting: bool = False  # The baseline notes a restart that waits.
+    hold: WaitReason | None = None  # For what, unless it is the window.
+    restart: LastRestart | None = None  # The last one, in its present state.
+    next_check: float | None = None  # Until its pods should be looked at again.
     depends_on: Set[str] = frozenset()  # The sources that must be current for the patch.
     settled: Set[str] = frozenset()  # Those with new data, whether or not the pods have it.
+
+
+def needs_pod_states(workload: Workload, comparisons: Sequence[Comparison], now: datetime) -> bool:
+    """Whether the plan depends on the health of the pods. That of a steady workload never does."""
+    restart = baselines.read(workload).restart
+    if health.is_watched(restart, now):
+        return True
+    may_matter = health.ready_count(workload) or workload.kind == "StatefulSet"
+    has_change = any(comparison.change for comparison in comparisons)
+    return has_change and bool(may_matter or (restart and restart.backoff))
+
+
+def needed_groups(
+    workload: Workload,
+    comparisons: Sequence[Comparison],
+    namespace_annotations: Mapping[str, str],
+    pods: Sequence[PodState],
+) -> set[str]:
+    """Return the names of the groups in which the workload may wait, or have a turn."""
+    stored = baselines.read(workload)
+    has_failed = stored.restart and stored.restart.state is not RestartState.HEALTHY
+    if not (has_failed or stored.hold or any(pod.ready_since for pod in pods)):
+        return set()
+    changes = (comparison.change for comparison in comparisons if comparison.change)
+    return set(_versions(workload, changes, namespace_annotations))
 
 
 def plan(
@@ -60,12 +114,13 @@ def plan(
     now: datetime,
     debounce: Debounce | None = None,
     pods: RunningPods | None = None,
+    staging: Staging | None = None,
 ) -> RestartPlan:
     """Return the restart or the new baseline that is due.
 
-    Without `pods`, all pods are taken to have the old data.
+    Without `pods`, all pods are taken to have the old data. Without `staging`, none is ready.
     """
-    stored = baselines.read(workload)
+    stored, staging = baselines.read(workload), staging or Staging()
     # These maps are by the baseline's entries.
     compared = {comparison.followed.entry: comparison for comparison in comparisons}
     seals = {entry: each.seal for entry, each in compared.items() if each.seal is not None}
@@ -77,18 +132,31 @@ def plan(
     problems = [problem for comparison in comparisons for problem in comparison.problems]
     if window and window.problem:
         problems.append(window.problem)
-    undone = baselines.undone_restart(workload)
-    may_repeat = undone and not (undone.is_repeat or workload.controller)
+    if seals:
+        problems += following.staging_problems(f"this {workload.kind}", *workload.annotation_places)
+        problems += following.staging_problems("the Namespace", namespace_annotations)
+    restart, undone, next_check = _last_restart(workload, staging.pods, now)
+    is_undo = undone is not None and baselines.is_rollout_undo(workload, undone)
+    may_repeat = undone and not (undone.is_repeat or workload.controller or is_undo)
     if may_repeat and any(compared[entry].lacks_data for entry in seals):
-        undone = None  # It stays in the baseline, to be repeated when the data is back.
-    restart, repeats = None if undone else stored.restart, _repeats(undone, seals)
+        restart, undone = undone, None  # It is repeated when the data is back.
+    repeats = _repeats(undone, seals)
     wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now)
     planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
-    if wait > 0:
+    planned = replace(planned, restart=restart if seals else None, next_check=next_check)
+    timing = _Timing(workload, namespace_annotations, staging, restart or undone, now)
+    opening = window.opening(now) if window and (changes or repeats) else now
+
+    def look_again(wait: float, decision: Decision) -> RestartPlan:
         # A change from before the baseline is noted now, so that a later edit cannot hide it.
-        noted = replace(stored, seals={**stored.seals, **_old_seals(changes)})
+        old_seals = {**stored.seals, **_old_seals(changes)}
+        noted = replace(stored, seals=old_seals, restart=restart or undone)
         patch = None if noted == stored else baselines.patch(workload, noted, now)
-        return replace(planned, patch=patch, wait=wait)
+        return replace(planned, group_writes=decision.writes, patch=patch, wait=wait)
+
+    if wait > 0:
+        is_open = changes and opening == now
+        return look_again(wait, timing.decide(changes, is_due=False) if is_open else Decision())
 
     planned = replace(planned, settled={sources[entry] for entry in changes | repeats})
     due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
@@ -101,50 +169,187 @@ def plan(
         if due or may_repeat:
             due = repeats | due
         else:  # Whoever undid this restart would undo the next.
-            planned = replace(planned, problems=(*problems, _undone(workload, undone)))
+            planned = replace(planned, problems=(*problems, _undone(workload, undone, is_undo)))
     if not due:
         return replace(planned, patch=baselines.patch(workload, Baseline(seals, {}, restart), now))
 
-    if window and (opening := window.opening(now)) != now:
+    old_seals = _old_seals(due)
+    if lost := _lost_value(due, pods):
+        patch = baselines.patch(workload, Baseline(seals | old_seals, {}, restart), now)
+        return replace(planned, patch=patch, event=lost)
+
+    def defer(message: str, wait: float | None, hold: Hold | None) -> RestartPlan:
         waiting = {
-            entry: WaitingForWindow(change.at if change.is_dated else now, change.new_seal)
-            for entry, change in due.items()
+            entry: WaitingChange(each.at if each.is_dated else now, each.new_seal, each.groups)
+            for entry, each in due.items()
         }
-        old_seals = _old_seals(due)
-        message = f"{cause(due)}. {outlook(window, opening)}"
-        return replace(
-            planned,
-            patch=baselines.patch(workload, Baseline(seals | old_seals, waiting, restart), now),
-            wait=(opening - now).total_seconds() if opening else None,
-            window_notice=Problem(Reason.RESTART_WAITING, message),
-            occasion=" ".join(old_seals[entry] for entry in sorted(old_seals)),
-        )
+        patch = baselines.patch(workload, Baseline(seals | old_seals, waiting, restart, hold), now)
+        occasion = " ".join(old_seals[entry] for entry in sorted(old_seals))
+        event = Event("Normal", Reason.RESTART_WAITING, f"{cause(due)}. {message}", occasion)
+        return replace(planned, patch=patch, event=event, wait=wait, is_waiting=True)
+
+    if window and opening != now:
+        until_open = (opening - now).total_seconds() if opening else None
+        return defer(outlook(window, opening), until_open, stored.hold)
+
+    decision = timing.decide(due, is_due=True)
+    planned = replace(planned, group_writes=decision.writes, hold=decision.reason)
+    if decision.reason:
+        hold = Hold(decision.reason, stored.hold.since if stored.hold else now)
+        return defer(decision.message, _WHILE_NEXT_SECONDS if decision.is_next else None, hold)
+    if not decision.may_restart:
+        return look_again(_WHILE_UNDATED_SECONDS, decision)
 
     # The new pods get every source as it is now, also one that seems not to have changed.
     seals |= {entry: each.unfilled_seal for entry, each in compared.items() if each.unfilled_seal}
-    restart = LastRestart(now, _old_seals(due), is_repeat)
+    restart = timing.restart(due, is_repeat)
     if patch := baselines.patch(workload, Baseline(seals, {}, restart), now):
         patch["spec"] = _trigger(workload, now)
-    depends_on = differing | {sources[entry] for entry in seals}
-    restarts_for = {sources[entry] for entry in due}
-    return replace(planned, patch=patch, restarts_for=restarts_for, depends_on=depends_on)
+    return replace(
+        planned,
+        patch=patch,
+        restarts_for={sources[entry] for entry in due},
+        event=_report(workload, restart, due),
+        restart=restart,
+        next_check=_WHILE_NEXT_SECONDS if health.is_watched(restart, now) else None,
+        depends_on=differing | {sources[entry] for entry in seals},
+    )
 
 
-def report(workload: Workload, changed: Collection[str]) -> tuple[str, str, str]:
-    """Return the type, reason and message of a restart's Event."""
+@dataclass(frozen=True)
+class _Timing:
+    """Decides whether a restart waits for other readers or backs off, and notes what that needs."""
+
+    workload: Workload
+    namespace_annotations: Mapping[str, str]
+    staging: Staging
+    last: LastRestart | None
+    now: datetime
+
+    def decide(self, changes: Mapping[str, SourceChange], *, is_due: bool) -> Decision:
+        workload, now, pods, groups = (
+            self.workload,
+            self.now,
+            self.staging.pods,
+            self.staging.groups,
+        )
+        stored, last = baselines.read(workload), self._last_for(changes)
+        has_failed = last is not None and (last.state.is_failure or bool(last.pod))
+        is_down = any(pod.is_failing(now) for pod in pods) and not any(p.ready_since for p in pods)
+        if last and not (has_failed or is_down) and self._backs_off(last, changes):
+            return Decision(
+                reason=WaitReason.BACKOFF, message=plan_stages.outlook(WaitReason.BACKOFF)
+            )
+
+        versions = _versions(workload, changes.values(), self.namespace_annotations)
+        changed = max(now if each.counts_from_sight else each.at for each in changes.values())
+        since = stored.hold.since if stored.hold else now
+        reader = Reader(workload, only(versions, groups), changed, since)
+        has_ready_pod = any(
+            pod.ready_since and pod.started - changed <= times.PRECISION for pod in pods
+        )
+        has_had_window = stored.deferred and not stored.hold
+        if has_ready_pod and not (has_failed or has_had_window):
+            return plan_stages.plan(reader, groups, now, is_due=is_due)
+        if not is_due:
+            return Decision()
+        return plan_stages.without_waiting(reader, groups, now, has_ready_pod=has_ready_pod)
+
+    def restart(self, due: Mapping[str, SourceChange], is_repeat: bool) -> LastRestart:
+        """Return the note of a restart at this moment."""
+        workload, now, pods = self.workload, self.now, self.staging.pods
+        restart = LastRestart(now, _old_seals(due), is_repeat)
+        was_watched = self.last and self.last.state is not RestartState.HEALTHY
+        if _replaces_pods(workload):
+            if stuck := health.stuck_pod(workload, pods, now):
+                restart = restart._replace(state=RestartState.STUCK, pod=stuck)
+            elif was_watched or any(pod.ready_since for pod in pods):
+                restart = restart._replace(state=RestartState.STARTING)
+        if not (last := self._last_for(due)):
+            return restart
+        if is_repeat:
+            return restart._replace(earlier=last.earlier, backoff=last.backoff)
+        recent = [at for at in (*last.earlier, last.at) if now - at < _BACKOFF_PERIOD]
+        backoff = _FIRST_BACKOFF_SECONDS if len(recent) + 1 >= _BACKOFF_AFTER else 0
+        has_waited = (now - last.at).total_seconds() < last.backoff + _FIRST_BACKOFF_SECONDS
+        if len(recent) >= _BACKOFF_AFTER or has_waited:
+            backoff = min(max(backoff, 2 * last.backoff), _LONGEST_BACKOFF_SECONDS)
+        return restart._replace(earlier=tuple(recent[-_BACKOFF_AFTER:]), backoff=backoff)
+
+    def _last_for(self, changes: Mapping[str, SourceChange]) -> LastRestart | None:
+        """Return the last restart, if it was for any of these entries."""
+        return self.last if self.last and changes.keys() & self.last.old_seals.keys() else None
+
+    def _backs_off(self, last: LastRestart, changes: Mapping[str, SourceChange]) -> bool:
+        """Whether it is too soon after the last restart, and only its sources have new data."""
+        is_soon = (self.now - last.at).total_seconds() < last.backoff
+        return is_soon and all(
+            entry in last.old_seals and not change.is_generated for entry, change in changes.items()
+        )
+
+
+def _last_restart(
+    workload: Workload, pods: Sequence[PodState], now: datetime
+) -> tuple[LastRestart | None, LastRestart | None, float | None]:
+    """Return the last restart as the first if it stands, or as the second if it has been removed.
+
+    The third is the seconds until its pods should be checked again.
+    """
+    restart, undone = baselines.read(workload).restart, baselines.undone_restart(workload)
+    if undone:
+        is_undo = health.is_watched(undone, now) and baselines.is_rollout_undo(workload, undone)
+        if not (is_undo or undone.state.is_failure):
+            return None, undone, None
+        restart = undone._replace(state=RestartState.UNDONE)
+    if not (restart and health.is_watched(restart, now)):
+        return restart, None, None
+    restart, next_check = health.check(workload, restart, pods, now)
+    # Nothing is left to repeat or to report, once new pods work in spite of a rollback.
+    is_over = restart.state is RestartState.HEALTHY and times.restarted(workload) < restart.at
+    return None if is_over else restart, None, next_check
+
+
+def _versions(
+    workload: Workload, changes: Iterable[SourceChange], namespace_annotations: Mapping[str, str]
+) -> dict[str, Versions]:
+    """Return the workload's groups, each with the versions that its pods lack."""
+    is_staged = following.is_staged(*workload.annotation_places, namespace_annotations)
+    versions: dict[str, Versions] = {}
+    for change in changes if is_staged and _replaces_pods(workload) else ():
+        for name, (first, last) in change.groups.items():
+            other = versions.get(name, change.groups[name])
+            versions[name] = Versions(min(first, other.first), max(last, other.last))
+    return versions
+
+
+def _lost_value(due: Mapping[str, SourceChange], pods: RunningPods | None) -> Event | None:
+    """Return a Warning if a restart would destroy the last copy of a generated value."""
+    for entry, change in due.items():
+        if (at := change.replaced_at) and (
+            not pods or (pods.first_start and pods.first_start <= at)
+        ):
+            message = generators.lost_value_warning(following.split(entry)[1])
+            return Event("Warning", "ValuesReplaced", message, timestamp(at))
+    return None
+
+
+def _report(workload: Workload, restart: LastRestart, changed: Collection[str]) -> Event:
+    """Return the Event of a restart."""
+    version = workload.metadata.get("resourceVersion", "")
+    if stuck := health.describe_failure(workload, restart):
+        return Event("Warning", stuck.reason, stuck.message, timestamp(restart.at))
     if why := obstacle(workload):
         message = f"{cause(changed)}, and a restart is set, but {why}"
-        return "Warning", Reason.PODS_NOT_REPLACED.value, message
-    return "Normal", "Restarted", f"{cause(changed)}, so the pods are being replaced."
+        return Event("Warning", Reason.PODS_NOT_REPLACED, message, version)
+    return Event(
+        "Normal", "Restarted", f"{cause(changed)}, so the pods are being replaced.", version
+    )
 
 
-def cause(sources: Iterable[str]) -> str:
+def cause(sources: Collection[str]) -> str:
     """Return a clause that names the sources, or the baseline's entries, that have changed."""
-    by_kind: dict[str, list[str]] = {}
-    for kind, name in sorted(set(map(following.split, sources))):
-        by_kind.setdefault(kind, []).append(name)
-    names = " and ".join(f"{kind} {listed(names)}" for kind, names in by_kind.items())
-    return f"{names} {'have' if len(by_kind) > 1 else 'has'} other data than the pods started with"
+    verb = "have" if len({following.split(source)[0] for source in sources}) > 1 else "has"
+    return f"{following.describe(sources)} {verb} other data than the pods started with"
 
 
 def outlook(window: windows.Window, opening: datetime | None) -> str:
@@ -183,7 +388,13 @@ def _is_reverted(
     return first is None or not _predate(replace(pods, first_start=first), change, workload)
 
 
-def _undone(workload: Workload, restart: LastRestart) -> Problem:
+def _undone(workload: Workload, restart: LastRestart, is_undo: bool) -> Problem:
+    if is_undo:
+        return Problem(
+            Reason.PODS_NOT_REPLACED,
+            f"{cause(restart.old_seals)}. The restart of {timestamp(restart.at)} was rolled back, "
+            "and is not repeated until the data changes again.",
+        )
     owner = workload.controller
     who = f"its {owner['kind']} {quoted(owner['name'])}" if owner else "the tool that writes it"
     return Problem(
@@ -205,6 +416,12 @@ def obstacle(workload: Workload) -> str | None:
     if partition := section(strategy, "rollingUpdate").get("partition"):
         return f"pods below the partition ({partition}) keep the old data until you lower it."
     return None
+
+
+def _replaces_pods(workload: Workload) -> bool:
+    """Whether a restart replaces any pod. With a partition it replaces some."""
+    strategy = section(workload.raw, "spec", "updateStrategy")
+    return not obstacle(workload) or bool(section(strategy, "rollingUpdate").get("partition"))
 
 
 def _trigger(workload: Workload, now: datetime) -> Json:

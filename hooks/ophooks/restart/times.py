@@ -72,15 +72,20 @@ def shows_change_since_baseline(
     """
     if workload.controller and BASELINE not in workload.annotations:
         return False  # Its operator has removed the annotation, and with it the time of our write.
-    ours = managed_fields.owning(source, *_record_paths(source))
-    owners = managed_fields.owning(source, *_data_paths(keys))
-    by_others = [parse(entry.time) for entry in owners if entry not in ours]
-    latest = max(created(source), changed_by_us(source, keys, is_optional=False), *by_others)
+    by_us = changed_by_us(source, keys, is_optional=False)
+    latest = max(created(source), by_us, written_by_others(source, keys))
     baselines = managed_fields.owning(workload, (*ANNOTATIONS, BASELINE))
     written = max(
         (parse(entry.time) for entry in baselines if entry.manager == SERVICE), default=LONG_AGO
     )
     return written == LONG_AGO or written < latest
+
+
+def written_by_others(source: Resource, keys: list[str] | None) -> datetime:
+    """Return the latest time at which a writer other than us can have changed these keys."""
+    ours = managed_fields.owning(source, *_record_paths(source))
+    owners = managed_fields.owning(source, *_data_paths(keys))
+    return max((parse(entry.time) for entry in owners if entry not in ours), default=LONG_AGO)
 
 
 def changed_by_us(
@@ -128,16 +133,8 @@ def is_rolled_back(workload: Workload) -> bool:
 def own_pods(
     workload: Workload, replica_sets: Iterable[Resource], pods: Iterable[Resource]
 ) -> Iterator[Resource]:
-    """Return those of these pods that are the workload's.
-
-    A Deployment's pods of an earlier template do not count: they are being replaced already.
-    """
-    owners = {workload.uid} | {
-        replica_set.uid
-        for replica_set in replica_sets
-        if workload.controls(replica_set)
-        and (workload.kind != "Deployment" or template(replica_set) == template(workload))
-    }
+    """Return those of these pods that are the workload's, or belong to one of its ReplicaSets."""
+    owners = {workload.uid} | {each.uid for each in replica_sets if workload.controls(each)}
     return (pod for pod in pods if pod.controller and pod.controller["uid"] in owners)
 
 

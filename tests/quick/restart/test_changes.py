@@ -26,12 +26,12 @@ def deployment(reads):
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
-def plan(raw, secret, switched_on=True):
+def plan(raw, secret, switched_on=True, now=LATER):
     workload, defaults = Workload(raw), following.RestartDefaults({}, switched_on)
     (followed,) = following.by_switch(workload, [])
-    comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), LATER)
+    comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), now)
     comparison = comparer.compare(followed, Secret(secret) if secret else None)
-    return plan_restart.plan(workload, [comparison], {}, LATER)
+    return plan_restart.plan(workload, [comparison], {}, now)
 
 
 def rotated(hooks, item_id, values):
@@ -50,7 +50,8 @@ def test_a_restart_comes_exactly_when_the_pods_have_other_data(hooks, seed):
     workload = merged(workload, plan(workload, hooks.secret()).patch)
     in_pods = in_item = "0"
     restarted = 0
-    for _ in range(60):
+    for hour in range(60):
+        now = LATER + timedelta(hours=hour)
         step, value = rng.choice(["read", "unread", "edit", "absent"]), rng.choice("012")
         if step == "edit":
             secret = merged(hooks.secret(), {"data": encode({"read": "by hand"})})
@@ -59,12 +60,12 @@ def test_a_restart_comes_exactly_when_the_pods_have_other_data(hooks, seed):
         in_item = value if step == "read" else in_item
         if rng.random() < 0.3:
             continue  # The service was down.
-        planned = plan(workload, secret)
+        planned = plan(workload, secret, now=now)
         is_due = step in ("read", "unread") and in_item != in_pods
         assert ("spec" in (planned.patch or {})) == is_due
         if is_due:
             workload, in_pods, restarted = merged(workload, planned.patch), in_item, restarted + 1
-        assert plan(workload, secret).patch is None
+        assert plan(workload, secret, now=now).patch is None
     assert restarted > 2
 
 

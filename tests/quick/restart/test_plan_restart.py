@@ -11,7 +11,7 @@ from ophooks.base.problems import Reason
 from ophooks.kube.objects import timestamp
 from ophooks.kube.workloads import SECRET, Workload
 from ophooks.restart import baselines, plan_restart
-from ophooks.restart.baselines import Baseline, LastRestart, WaitingForWindow
+from ophooks.restart.baselines import Baseline, LastRestart, WaitingChange
 from ophooks.restart.changes import Comparison, SourceChange
 from ophooks.restart.following import Followed, FollowRule
 from ophooks.restart.plan_restart import Debounce, RunningPods
@@ -34,7 +34,7 @@ def changed(seconds_ago=60, **details):
 
 
 def waiting(since):
-    return Baseline(OLD.seals, {"app": WaitingForWindow(since, "new")})
+    return Baseline(OLD.seals, {"app": WaitingChange(since, "new")})
 
 
 def workload(stored=OLD, own=None, on_template=None, kind="Deployment"):
@@ -233,7 +233,7 @@ UNDONE = {
     ),
     "unless a pod started in between": (
         REVERTED | {"pods": RunningPods(ago(99), starts=[ago(99), ago(20)])},
-        (True, replace(OLD, restart=LastRestart(NOW, NEW.seals)), []),
+        (True, replace(OLD, restart=LastRestart(NOW, NEW.seals, earlier=(ago(30),))), []),
     ),
     "not twice": ({"stored": TWICE}, (False, NEW, WARNING)),
     "not against an operator": ({"is_owned": True}, (False, NEW, WARNING)),
@@ -244,7 +244,7 @@ UNDONE = {
     "not once restarts are off": ({"app": Comparison(APP)}, (False, Baseline(), [])),
     "a further change restarts as ever": (
         {"stored": TWICE, "app": changed(20)},
-        (True, RESTARTED, []),
+        (True, replace(NEW, restart=LastRestart(NOW, OLD.seals, earlier=(ago(30),))), []),
     ),
 }
 
@@ -282,8 +282,7 @@ def test_a_restart_that_another_writer_removes(given, wanted):
 def test_the_nearest_window_wins(own, on_template, of_namespace, restarts):
     plan = plan_restart.plan(workload(OLD, own, on_template), [changed()], of_namespace, NOW)
     assert ("spec" in plan.patch, plan.problems) == (restarts, ())
-    notice = plan.window_notice and plan.window_notice.reason
-    assert notice == (None if restarts else Reason.RESTART_WAITING)
+    assert plan.event.reason == ("Restarted" if restarts else Reason.RESTART_WAITING)
 
 
 @pytest.mark.parametrize(

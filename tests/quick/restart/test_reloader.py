@@ -267,6 +267,7 @@ def test_only_a_change_to_what_is_followed_at_the_time_restarts(hooks, seed):
         is_read = (what == "key" and "auto" in on) or (what in ("key", "unread") and "named" in on)
         is_due = is_read and not blocking
         assert web.settle() == is_due, (step, what, on)
+        hooks.clock.advance(600 * is_due)  # So that restarts do not back off.
         restarted += is_due
     assert restarted
 

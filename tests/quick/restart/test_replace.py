@@ -37,7 +37,7 @@ class Replaced(Reader):
             annotations = self.manifest["metadata"]["annotations"]
         metadata = live["metadata"] | {"annotations": annotations}
         self.cluster.put(live | {"metadata": metadata, "spec": self.manifest["spec"]})
-        self.edit({}, "spec", "template")
+        self.edit({}, "spec", "template", manager="kubectl-replace")
 
     def replace_pod(self, name):
         self.cluster.delete(address_of(self.pod))

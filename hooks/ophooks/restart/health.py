@@ -1,0 +1,193 @@
+"""What a restart does to a workload's pods: how safe it is to try, and how it has turned out."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from enum import IntEnum
+from typing import NamedTuple
+
+from ophooks.base.metadata_keys import LAST_RESTARTED, STAGED_RESTART
+from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.kube.objects import Resource, section, timestamp
+from ophooks.kube.workloads import Workload
+from ophooks.restart import baselines, following, times
+from ophooks.restart.baselines import LastRestart, RestartState
+
+UP_SECONDS, READY_WITHIN_SECONDS = 10, 120
+
+_UP_FOR = timedelta(seconds=UP_SECONDS) + times.PRECISION
+_READY_WITHIN = timedelta(seconds=READY_WITHIN_SECONDS)
+# A pod may be unschedulable for a moment, while the one that it replaces ends.
+_BLOCKED_FOR = timedelta(seconds=10)
+_WATCH_BLOCKED_FOR = timedelta(hours=1)
+
+_NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_CRASHES = {"CrashLoopBackOff", "CreateContainerConfigError", "CreateContainerError"}
+
+
+class Risk(IntEnum):
+    """What a workload loses if its new pods do not work. The lowest restarts first."""
+
+    SAFE = 0  # It keeps an old pod until a new one passes its readiness probe.
+    ROLLING = 1
+    STATEFUL = 2  # One of several pods stops before its successor starts.
+    DOWNTIME = 3
+
+
+class PodState(NamedTuple):
+    name: str
+    created: datetime
+    started: datetime  # The earliest time at which it can have read its data.
+    ready_since: datetime | None = None
+    has_crashed: bool = False
+    is_blocked: bool = False  # It has no node or no image, which says nothing about its data.
+    restart_mark: str = ""
+
+    def is_failing(self, now: datetime) -> bool:
+        is_late = now - self.created > _READY_WITHIN and not self.is_blocked
+        return not self.ready_since and (self.has_crashed or is_late)
+
+
+def pod_state(pod: Resource, config_maps: Sequence[str] = ()) -> PodState | None:
+    """Return what staging needs to know of a pod, or None if the pod has ended."""
+    if not (started := times.pod_started(pod, config_maps)):
+        return None
+    status = section(pod.raw, "status")
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or []}
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    reasons = {section(container, "state", "waiting").get("reason") for container in containers}
+    ready_since = None
+    if section(conditions, "Ready").get("status") == "True":
+        starts = (section(each, "state", "running").get("startedAt") for each in containers)
+        ready_since = max(
+            map(times.parse, (conditions["Ready"].get("lastTransitionTime"), *starts))
+        )
+    has_crashed = bool(reasons & _CRASHES) or any(
+        container.get("restartCount") or section(container, "state", "terminated").get("exitCode")
+        for container in containers
+    )
+    has_node = section(pod.raw, "spec").get("nodeName") or status.get("phase") == "Running"
+    is_blocked = bool(reasons & _NO_IMAGE) or not (has_node or containers or ready_since)
+    mark = pod.annotations.get(LAST_RESTARTED, "")
+    return PodState(
+        pod.name, times.created(pod), started, ready_since, has_crashed, is_blocked, mark
+    )
+
+
+def risk(workload: Workload) -> Risk:
+    strategy, replicas = section(workload.raw, "spec", "strategy"), _replicas(workload)
+    if workload.kind == "StatefulSet":
+        return Risk.STATEFUL if replicas > 1 else Risk.DOWNTIME
+    if workload.kind != "Deployment":
+        return Risk.ROLLING if replicas > 1 else Risk.DOWNTIME
+    rolling = section(strategy, "rollingUpdate")
+    unavailable = _pod_count(rolling.get("maxUnavailable", "25%"), replicas)
+    if not _pod_count(rolling.get("maxSurge", "25%"), 100):
+        unavailable = max(unavailable, 1)  # With no surge, Kubernetes stops at least one pod.
+    if strategy.get("type") == "Recreate" or unavailable >= replicas:
+        return Risk.DOWNTIME
+    has_probe = any("readinessProbe" in each for each in workload.pod_spec.get("containers") or [])
+    return Risk.SAFE if has_probe else Risk.ROLLING
+
+
+def ready_count(workload: Workload) -> int:
+    status = section(workload.raw, "status")
+    return int(status.get("readyReplicas") or status.get("numberReady") or 0)
+
+
+def is_rolled_out(workload: Workload) -> bool:
+    """Whether the workload's status says that all its pods are new and ready."""
+    status = section(workload.raw, "status")
+    updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled") or 0
+    counts = {updated, ready_count(workload), status.get("replicas", updated), _replicas(workload)}
+    return status.get("observedGeneration") == workload.generation and len(counts) == 1
+
+
+def is_watched(restart: LastRestart | None, now: datetime) -> bool:
+    """Whether the pods can still change the state of a restart."""
+    if restart and restart.state is RestartState.BLOCKED:
+        return now - restart.at < _WATCH_BLOCKED_FOR
+    return restart is not None and restart.state is not RestartState.HEALTHY
+
+
+def check(
+    workload: Workload, restart: LastRestart, pods: Sequence[PodState], now: datetime
+) -> tuple[LastRestart, float | None]:
+    """Return a restart with the state that the pods show, and the seconds until the next check.
+
+    A failure ends only when new pods work, so scaling to zero lets no bad value through.
+    """
+    mark, age = timestamp(restart.at), now - restart.at
+    new = [pod for pod in pods if pod.restart_mark == mark or pod.created > restart.at]
+    ready = [pod.ready_since for pod in new if pod.ready_since]
+    not_up = [pod for pod in new if not pod.ready_since or now - pod.ready_since < _UP_FOR]
+    bad = next((pod for pod in not_up if pod.has_crashed or pod.is_failing(now)), None)
+    is_blocked = bool(not_up) and all(
+        pod.is_blocked and now - pod.created > _BLOCKED_FOR for pod in not_up
+    )
+    # A rollout of many pods may take longer, and those that are up by then are proof enough.
+    is_late = age > _READY_WITHIN and restart.state is not RestartState.UNDONE
+    up = len(new) - len(not_up)
+    if up and not bad and (up >= _replicas(workload) or is_blocked or is_late):
+        return restart._replace(state=RestartState.HEALTHY, pod=""), None
+    if not restart.state.is_failure:
+        if bad:
+            state = RestartState.CRASHED if bad.has_crashed else RestartState.NOT_READY
+            restart = restart._replace(state=state, pod=bad.name)
+        elif stuck := stuck_pod(workload, (pod for pod in pods if pod not in new), now):
+            restart = restart._replace(state=RestartState.STUCK, pod=stuck)
+        elif is_blocked or (is_late and not new) or restart.state is RestartState.STUCK:
+            restart = restart._replace(state=RestartState.BLOCKED, pod="")
+    if len(ready) >= max(1, _replicas(workload)):
+        return restart, max(1, (max(ready) + _UP_FOR - now).total_seconds())
+    longest = 5 if restart.state is RestartState.STARTING else 30
+    return restart, min(max(1, age.total_seconds() / 5), longest)
+
+
+def stuck_pod(workload: Workload, old_pods: Iterable[PodState], now: datetime) -> str:
+    """Return the name of a pod that keeps a StatefulSet from replacing any, or ""."""
+    policy = section(workload.raw, "spec").get("podManagementPolicy")
+    if workload.kind != "StatefulSet" or policy == "Parallel":
+        return ""
+    return next((pod.name for pod in old_pods if pod.is_failing(now)), "")
+
+
+def failure(workload: Workload) -> Problem | None:
+    """Return what went wrong with the workload's last restart, and what to do about it."""
+    restart = baselines.read(workload).restart
+    return describe_failure(workload, restart) if restart else None
+
+
+def describe_failure(workload: Workload, restart: LastRestart) -> Problem | None:
+    pod, state = quoted(restart.pod), restart.state
+    what = f"The restart for {following.describe(restart.old_seals)}"
+    delete = f"`kubectl delete pod {restart.pod} --namespace {workload.namespace}`"
+    if state is RestartState.STUCK:
+        message = f"{what} is set, but a StatefulSet replaces no pod while {pod} is not ready."
+        return Problem(Reason.PODS_NOT_REPLACED, f"{message} Run {delete}.")
+    if not state.is_failure:
+        return None
+    how = {
+        RestartState.CRASHED: f"has failed: the new pod {pod} crashes",
+        RestartState.NOT_READY: (
+            f"has failed: the new pod {pod} is not ready after {READY_WITHIN_SECONDS} s"
+        ),
+        RestartState.UNDONE: "was rolled back, and is not repeated until the data changes again",
+    }[state]
+    then = f", then run {delete}" if workload.kind == "StatefulSet" and restart.pod else ""
+    return Problem(
+        Reason.RESTART_FAILED,
+        f"{what} {how}. Keep the pods that still work. If the new value is wrong, correct it or "
+        f"restore the old one{then}. If it is right, and a server that reads it too must restart "
+        f'first, give that server the annotation {STAGED_RESTART}: "false".',
+    )
+
+
+def _replicas(workload: Workload) -> int:
+    if workload.kind == "DaemonSet":
+        return int(section(workload.raw, "status").get("desiredNumberScheduled", 0))
+    return int(section(workload.raw, "spec").get("replicas", 1))
+
+
+def _pod_count(amount: int | str, replicas: int) -> int:
+    """Return a number of pods, or a percentage of the replicas rounded down."""
+    return int(amount.rstrip("%")) * replicas // 100 if isinstance(amount, str) else amount

@@ -1,0 +1,277 @@
+"""Decide whose turn it is to restart, among the workloads that read one change.
+
+Those readers are a group. The safest goes first, as a trial. Once a trial is healthy, the rest
+follow ten at a time. A group holds only its trials, the restarts that are under way and the next
+few in line, so its size does not grow with its readers.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from ophooks.base.formats import Moment
+from ophooks.base.metadata_keys import STAGED_RESTART
+from ophooks.base.problems import quoted
+from ophooks.kube.workloads import Workload
+from ophooks.restart import baselines, changes, health
+from ophooks.restart.baselines import RestartState, Versions, WaitReason
+from ophooks.restart.health import Risk
+
+AT_A_TIME = 10
+
+# A reader that may not be the safest gives others this long to join the queue.
+_GATHER = timedelta(seconds=3)
+# A place in the queue lapses unless it is renewed, since its workload may be gone.
+_RENEW_AFTER, _LAPSES_AFTER = timedelta(seconds=10), timedelta(seconds=20)
+# A turn is written before its restart, and the service may be stopped in between.
+_RESTARTS_WITHIN = timedelta(seconds=30)
+# A workload's own syncs end its turn sooner, unless its namespace is no longer served.
+_LONGEST_TURN = timedelta(minutes=5)
+# After a new value, those that failed have this long to restart before another reader tries it.
+_FAILED_GO_FIRST_FOR = timedelta(seconds=30)
+# After this a reader waits only for its own namespace, so no tenant holds up another for ever.
+# It covers a weekend, since the value may well be wrong.
+OTHER_NAMESPACES_HOLD_FOR = timedelta(days=3)
+_MAX_TRIALS = 30
+
+
+class Turn(msgspec.Struct, frozen=True):
+    """A restart that a group has allowed."""
+
+    uid: str
+    kind: str
+    namespace: str
+    name: str
+    at: Moment
+    versions: Versions  # Those that the restart brings to the pods.
+    is_trial: bool = msgspec.field(name="trial")
+    state: RestartState = RestartState.STARTING
+
+
+class Place(msgspec.Struct, frozen=True):
+    """A place in a group's queue. It only makes readers of a higher order wait."""
+
+    uid: str
+    namespace: str
+    order: tuple[int, bool]  # The risk, and whether the namespace has had a trial.
+    since: Moment
+    renewed: Moment
+
+
+class Group(msgspec.Struct, frozen=True):
+    turns: tuple[Turn, ...] = ()
+    queue: tuple[Place, ...] = ()
+
+
+class Reader(NamedTuple):
+    """A workload that wants to restart."""
+
+    workload: Workload
+    versions: Mapping[str, Versions]  # By group: those that its pods lack.
+    changed: datetime  # When what it reads last changed.
+    waits_since: datetime
+
+
+@dataclass(frozen=True)
+class Decision:
+    writes: Mapping[str, Group] = field(default_factory=dict)  # They come before the restart.
+    may_restart: bool = False
+    reason: WaitReason | None = None  # None if the wait is too short to tell of.
+    message: str = ""
+    is_next: bool = False  # It has a place in a queue, and should ask again soon.
+
+
+class _Opening(NamedTuple):
+    """What one group offers a reader."""
+
+    free: int
+    is_trial: bool
+    trials: Sequence[Turn]  # Of other readers, with the versions that this one lacks.
+    failure: Turn | None = None  # Holds the reader until something changes.
+
+
+def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: bool) -> Decision:
+    """Give a reader its turn in all its groups, or else a place in their queues.
+
+    It takes no turn while any group makes it wait, and has the same order in every queue. So
+    readers of several groups never wait for each other in a circle. One that is not due yet only
+    queues, so that the safest is known by the time that the change has settled.
+    """
+    workload = reader.workload
+    openings = {name: _opening(reader, name, groups[name], now) for name in reader.versions}
+    if failure := next((each.failure for each in openings.values() if each.failure), None):
+        left = {name: _with_place(groups[name], workload.uid, None, now) for name in openings}
+        message = outlook(WaitReason.FAILURE, _name(failure, workload))
+        return Decision(_changed(left, groups), reason=WaitReason.FAILURE, message=message)
+
+    trials = [trial for opening in openings.values() for trial in opening.trials]
+    has_tried = any(trial.namespace == workload.namespace for trial in trials)
+    place = Place(workload.uid, workload.namespace, (health.risk(workload), has_tried), now, now)
+    queued = {name: _with_place(groups[name], workload.uid, place, now) for name in openings}
+    message, is_gathering = "", False
+    for name, opening in openings.items():
+        if opening.is_trial and _own_trial(workload, groups[name]):
+            continue
+        queue = [each for each in queued[name].queue if _counts(each.namespace, reader, now)]
+        if sum(each.order < place.order for each in queue) >= opening.free:
+            message = _turn_message(opening, workload)
+        elif opening.is_trial and place.order != (Risk.SAFE, False):
+            is_gathering |= any(now - each.since < _GATHER for each in queue)
+    if is_due and not (message or is_gathering):
+        writes = {
+            name: _with_turn(reader, name, groups[name], now, is_trial=opening.is_trial)
+            for name, opening in openings.items()
+        }
+        return Decision(writes, may_restart=True)
+    is_next = any(each.uid == workload.uid for group in queued.values() for each in group.queue)
+    reason = WaitReason.TURN if message else None
+    return Decision(_changed(queued, groups), reason=reason, message=message, is_next=is_next)
+
+
+def without_waiting(
+    reader: Reader, groups: Mapping[str, Group], now: datetime, *, has_ready_pod: bool
+) -> Decision:
+    """Let a reader restart at once, whose last restart has failed or that has no ready pod.
+
+    If it was a trial, it is the trial of the new value. With no ready pod, it holds nobody up.
+    """
+    uid, writes = reader.workload.uid, {}
+    for name in reader.versions.keys() & groups.keys():
+        group = groups[name]
+        if has_ready_pod and _own_trial(reader.workload, group):
+            writes[name] = _with_turn(reader, name, group, now, is_trial=True)
+        else:
+            turns = tuple(turn for turn in group.turns if turn.uid != uid)
+            writes[name] = _with_place(replace(group, turns=turns), uid, None, now)
+    return Decision(_changed(writes, groups), may_restart=True)
+
+
+def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None:
+    """Return a turn with the state that its workload has noted, or None if it is over."""
+    if workload is None or workload.uid != turn.uid:
+        return None
+    restart = baselines.read(workload).restart
+    if restart is None or restart.at < turn.at:
+        return turn if now - turn.at < _RESTARTS_WITHIN else None
+    state = restart.state
+    if state is RestartState.STARTING and now - restart.at > _LONGEST_TURN:
+        state = RestartState.BLOCKED
+    if turn.is_trial:
+        return replace(turn, state=state)
+    return turn if state is RestartState.STARTING and not health.is_rolled_out(workload) else None
+
+
+def outlook(reason: WaitReason, other: str = "another workload") -> str:
+    """Return a sentence on what a restart waits for."""
+    if reason is WaitReason.BACKOFF:
+        return "The data keeps changing, so the restart waits for up to ten minutes."
+    if reason is WaitReason.TURN:
+        return (
+            f"The restart waits until {other} with the same change has restarted and stayed up "
+            f"for {health.UP_SECONDS} s."
+        )
+    return (
+        f"The restart waits, because that of {other} with the same change has failed. Keep the "
+        "running pods, and correct the value or restore the old one. If the value is right, set "
+        f'the annotation {STAGED_RESTART}: "false" to restart now.'
+    )
+
+
+def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening:
+    workload, lacks = reader.workload, reader.versions[name]
+    others = [
+        turn
+        for turn in group.turns
+        if turn.uid != workload.uid
+        and turn.versions.last >= lacks.first
+        and (turn.state is RestartState.HEALTHY or _counts(turn.namespace, reader, now))
+    ]
+    trials = [turn for turn in others if turn.is_trial]
+    starting = [turn for turn in others if turn.state is RestartState.STARTING]
+    failed = [turn for turn in trials if turn.state.is_failure]
+    running = [turn for turn in starting if turn.is_trial]
+    # A reader of only a later change, to another key, does not clear the value that failed.
+    if any(
+        trial.state is RestartState.HEALTHY
+        and trial.versions.last >= lacks.last
+        and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
+        for trial in trials
+    ):
+        return _Opening(AT_A_TIME - len(starting), False, ())
+
+    is_recent = now - reader.changed < _FAILED_GO_FIRST_FOR
+    where = [turn.namespace for turn in failed if turn.versions.last >= lacks.last or is_recent]
+    # Failures in one namespace alone do not stop a safe reader in another from trying.
+    is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
+    if failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
+        nearest = max(failed, key=lambda turn: turn.namespace == workload.namespace)
+        return _Opening(0, True, trials, nearest)
+    return _Opening(0 if running else 1, True, trials)
+
+
+def _counts(namespace: str, reader: Reader, now: datetime) -> bool:
+    """Whether a workload of this namespace may still make the reader wait."""
+    is_patient = now - reader.waits_since < OTHER_NAMESPACES_HOLD_FOR
+    return is_patient or namespace == reader.workload.namespace
+
+
+def _own_trial(workload: Workload, group: Group) -> Turn | None:
+    """Return the workload's trial, if that is under way or has failed."""
+    own = (turn for turn in group.turns if turn.uid == workload.uid and turn.is_trial)
+    return next((t for t in own if t.state is RestartState.STARTING or t.state.is_failure), None)
+
+
+def _with_turn(reader: Reader, name: str, group: Group, now: datetime, *, is_trial: bool) -> Group:
+    workload, (first, last) = reader.workload, reader.versions[name]
+    if earlier := _own_trial(workload, group):
+        first = min(first, earlier.versions.first)
+    if changes.counts_in_seconds(name):
+        last = max(last, int(now.timestamp()))
+    identity = workload.uid, workload.kind, workload.namespace, workload.name
+    turn = Turn(*identity, now.replace(microsecond=0), Versions(first, last), is_trial)
+    others = [
+        other
+        for other in group.turns
+        if other.uid != workload.uid
+        and not (is_trial and other.state is RestartState.HEALTHY and other.versions.last < first)
+    ]
+    # Trials that gave no evidence are the first to be forgotten, and then the oldest.
+    others.sort(key=lambda other: (other.state is not RestartState.BLOCKED, other.at))
+    turns = (*others[-(_MAX_TRIALS + AT_A_TIME) :], turn)
+    return _with_place(replace(group, turns=turns), workload.uid, None, now)
+
+
+def _with_place(group: Group, uid: str, place: Place | None, now: datetime) -> Group:
+    """Return a group in which a workload has this place, if that is among the first, or none."""
+    queue = {each.uid: each for each in group.queue if now - each.renewed < _LAPSES_AFTER}
+    own = queue.get(uid)
+    if place is None:
+        queue.pop(uid, None)
+    elif own is None or own.order != place.order:
+        queue[uid] = place
+    elif now - own.renewed >= _RENEW_AFTER:
+        queue[uid] = replace(own, renewed=now)
+    first = sorted(queue.values(), key=lambda each: each.order)[:AT_A_TIME]
+    return replace(group, queue=tuple(first))
+
+
+def _changed(new: Mapping[str, Group], old: Mapping[str, Group]) -> dict[str, Group]:
+    return {name: group for name, group in new.items() if group != old[name]}
+
+
+def _turn_message(opening: _Opening, workload: Workload) -> str:
+    if not opening.is_trial:
+        return f"The restart waits for its turn, since {AT_A_TIME} workloads restart at a time."
+    running = (trial for trial in opening.trials if trial.state is RestartState.STARTING)
+    return outlook(WaitReason.TURN, _name(next(running, None), workload))
+
+
+def _name(turn: Turn | None, about: Workload) -> str:
+    """Name a workload in an Event about another, without revealing one of another namespace."""
+    if turn and turn.namespace == about.namespace:
+        return f"the {turn.kind} {quoted(turn.name)}"
+    return "another workload"
