@@ -73,12 +73,13 @@ def _item(parent: Resource, copying: Copying) -> Resource:
     """Return the template as a OnePasswordItem, less what would let a deployment tool prune it."""
     template = _without_nulls(section(parent.raw, "spec", "template"))
     stated = Resource(template)
+    passed_on = metadata_keys.REFRESH, metadata_keys.ALLOW_MERGE, metadata_keys.STAGED_RESTART
     metadata = {
         "name": stated.metadata.get("name") or parent.name,
         "uid": parent.uid,
         "labels": metadata_keys.inherited(stated.labels, copying.also_tracking),
         "annotations": metadata_keys.inherited(stated.annotations, copying.also_tracking)
-        | only(stated.annotations, [metadata_keys.REFRESH, metadata_keys.ALLOW_MERGE]),
+        | only(stated.annotations, passed_on),
     }
     typed = {"apiVersion": parent.api_version, "kind": "OnePasswordItem"}
     return Resource(template | typed | {"metadata": metadata})

@@ -10,7 +10,7 @@ from typing import Any
 
 from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json, present
-from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, ITEM_PATH, Copying
+from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, ITEM_PATH, STAGED_RESTART, Copying
 from ophooks.base.problems import Findings, invalid, located, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, only, section
@@ -72,7 +72,8 @@ def target(parent: Resource, secret_type: str, copying: Copying) -> Target:
     stated = replace(lifecycle(parent), type=secret_type)
     if stated.record_id:
         _check_merge(parent)
-        return replace(stated, annotations=only(_annotations(parent, copying), [AUTO_RESTART]))
+        switches = only(_annotations(parent, copying), [AUTO_RESTART, STAGED_RESTART])
+        return replace(stated, annotations=switches)
     labels = metadata_keys.inherited(parent.labels, copying.also_tracking)
     labels |= present(section(parent.raw, "spec", "secret", "labels"))
     return replace(stated, labels=labels, annotations=_annotations(parent, copying))
@@ -85,7 +86,7 @@ def _annotations(parent: Resource, copying: Copying) -> dict[str, str]:
     if sum(len(f"{key}{text}".encode()) for key, text in stated.items()) > _MAX_STATED_BYTES:
         message = f"spec.secret.annotations may have {_MAX_STATED_BYTES} bytes in all."
         raise invalid(message, "spec", "secret", "annotations")
-    stated |= only(parent.annotations, [ALLOW_MERGE])
+    stated |= only(parent.annotations, [ALLOW_MERGE, STAGED_RESTART])
     if copying.annotations:
         return metadata_keys.inherited(parent.annotations, copying.also_tracking) | stated
     switch = parent.annotations.get(AUTO_RESTART)
