@@ -6,6 +6,7 @@ from ophooks.base.metadata_keys import AUTOGENERATE, CONTROLLER_UID, MITTWALD
 from ophooks.kube.objects import Secret
 from ophooks.secrets import records
 from tests.quick.generate import test_annotations as annotated
+from tests.quick.helpers import reloading
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.generators import AUTH, KEYS, PASSWORD, STRING, taken_over
 from tests.quick.helpers.harness import NAMESPACE
@@ -13,6 +14,7 @@ from tests.quick.helpers.readers import ON, Reader
 from tests.quick.helpers.writing import Stored, allow_writes, items
 from tests.quick.secrets.lifecycle.steps import ALLOWED, by_hand, delete, owners, password, settle
 from tests.support import pods
+from tests.support.api import data
 
 DELETE = {"onDelete": "Delete"}
 WITH_URL = {"data": {"user": "app"}, "templates": {"url": "db://{{ password }}", "host": "db"}}
@@ -119,6 +121,37 @@ def lose_secret(_hooks, parent):
 def lose_manifest(hooks, parent):
     delete(parent)
     return password(hooks, secret=DELETE, **WITH_URL)
+
+
+@pytest.mark.parametrize("annotations", [ON, {"reloader.stakater.com/auto": "true"}])
+@pytest.mark.parametrize("lose", [lose_key, lose_secret, lose_manifest])
+@pytest.mark.parametrize("ending", ["put back", "renewed"])
+def test_a_lost_value_restarts_nothing_until_it_is_renewed(hooks, annotations, lose, ending):
+    reloading.switch_component(hooks)
+    parent = password(hooks, secret=DELETE, **WITH_URL)
+    settle(parent)
+    old, reader = data(hooks.secret()), running(hooks, pods.env_from("app"), annotations)
+    parent = lose(hooks, parent)
+    settle(parent)
+    assert parent.events().count(WARNING) == 1
+    assert replaced(hooks) - {"host"} == {"password", "url"}
+    assert reader.settle() == 0
+    if ending == "put back":
+        by_hand(hooks, password=old["password"])
+    settle(parent if ending == "put back" else parent.edit(revision="2"))
+    assert (replaced(hooks), reader.settle()) == (set(), ending == "renewed")
+    assert (data(hooks.secret()) == old) == (ending == "put back")
+
+
+def test_an_annotated_secret_that_is_made_again_restarts_nothing(hooks):
+    annotated.put(hooks, autogenerate="password")
+    reader = running(hooks, pods.env_from("app"))
+    hooks.delete_secret()
+    annotated.put(hooks, autogenerate="password")
+    assert (annotated.reasons(hooks), replaced(hooks)) == (["ValuesReplaced"], {"password"})
+    assert reader.settle() == 0
+    annotated.edit(hooks, regenerate="yes")
+    assert (replaced(hooks), reader.settle()) == (set(), 1)
 
 
 @pytest.mark.parametrize(
