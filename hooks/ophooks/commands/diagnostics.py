@@ -2,6 +2,7 @@
 
 import bisect
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
@@ -22,8 +23,14 @@ class Level(StrEnum):
 
 
 _GITHUB_COMMANDS = {Level.ERROR: "error", Level.WARNING: "warning", Level.NOTE: "notice"}
+_COMMAND_START = re.compile(r"^:(?=:)|(?<=##)\[")
 _IN_MESSAGE = str.maketrans({"%": "%25"})  # No line break is left after `printable`.
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({"\r": "%0D", "\n": "%0A", ":": "%3A", ",": "%2C"})
+
+
+def log_line(text: str) -> str:
+    """Return the text as one line that GitHub Actions does not take for a command."""
+    return _COMMAND_START.sub(lambda start: f"\\x{ord(start[0]):02x}", printable(text).lstrip())
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Diagnostic:
     def as_text(self, file: str) -> str:
         """Return one line, whatever characters a name holds."""
         place = f"{file}:{self.line}" if self.line else file
-        return printable(f"{place}: {self.level}: {self.message}")
+        return log_line(f"{place}: {self.level}: {self.message}")
 
 
 class DiagnosticError(Exception):
@@ -56,6 +63,11 @@ class CannotRun(click.ClickException):
     """The fault is in the command's arguments or settings, and not in a manifest."""
 
     exit_code = 2
+
+    @classmethod
+    def about(cls, path: object, rest: str) -> "CannotRun":
+        """Return an error that starts with a path, which may hold any character."""
+        return cls(log_line(f"{path} {rest}"))
 
 
 @dataclass
@@ -77,7 +89,7 @@ class FileReport:
         helm_source = self.helm_source_at(diagnostic.line)
         origin = ", from ".join(filter(None, [diagnostic.manifest, helm_source]))
         is_needed = origin and (self.is_stream or helm_source)
-        return diagnostic.as_text(self.name) + (f" [{printable(origin)}]" if is_needed else "")
+        return diagnostic.as_text(self.name) + (f" [{log_line(origin)}]" if is_needed else "")
 
     def as_github(self, diagnostic: Diagnostic) -> str:
         """Return a workflow command, which GitHub shows beside the line in a pull request."""
@@ -118,11 +130,11 @@ class Reporter:
             yield file.as_github(diagnostic) if form == "github" else file.as_text(diagnostic)
 
     def summary(self, *, has_paths: bool) -> str:
-        manifests = _counted(sum(file.checked for file in self.files), "manifest")
-        subjects = [f"{manifests} in {_counted(len(self.files), 'file')}"] if has_paths else []
+        manifests = counted(sum(file.checked for file in self.files), "manifest")
+        subjects = [f"{manifests} in {counted(len(self.files), 'file')}"] if has_paths else []
         if self.policies:
-            subjects.append(_counted(len(self.policies), "policy file"))
-        levels = (_counted(self.count(level), level) for level in (Level.ERROR, Level.WARNING))
+            subjects.append(counted(len(self.policies), "policy file"))
+        levels = (counted(self.count(level), level) for level in (Level.ERROR, Level.WARNING))
         return f"Checked {' and '.join(subjects)}: {', '.join(levels)}."
 
     def as_json(self) -> str:
@@ -136,7 +148,7 @@ class Reporter:
             "warnings": self.count(Level.WARNING),
             "findings": [file.as_json(diagnostic) for file, diagnostic in self._diagnostics()],
         }
-        return json.dumps(document, indent=2)
+        return json.dumps(document, indent=2).replace("##[", "##\\u005b")
 
     def _diagnostics(self) -> Iterator[tuple[FileReport, Diagnostic]]:
         for file in (*self.policies, *self.files):
@@ -145,5 +157,5 @@ class Reporter:
                 yield file, replace(entry, message=message, manifest=manifest)
 
 
-def _counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

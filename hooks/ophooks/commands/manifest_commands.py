@@ -9,9 +9,8 @@ import click
 
 from ophooks.commands.diagnostics import CannotRun, Level, Reporter
 from ophooks.commands.inputs import files
+from ophooks.commands.inputs.files import FILE
 from ophooks.settings import Connect
-
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 # What a small cluster leaves of the smallest quota, which is 1,000 requests a day.
 _QUOTA_ITEMS = 300
@@ -188,7 +187,7 @@ def snapshot(vault: tuple[str, ...], output: Path | None, max_items: int | None)
     if max_items is None and not isinstance(settings.source, Connect):
         max_items = _QUOTA_ITEMS
     if output and not output.parent.is_dir():
-        raise CannotRun(f"There is no folder {output.parent}. Create it first.")
+        raise CannotRun(printable(f"There is no folder {output.parent}. Create it first."))
     try:
         content = vault_files.take_snapshot(source, vault, max_items)
         if output:

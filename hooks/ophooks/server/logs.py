@@ -5,6 +5,7 @@ import logging
 import sys
 import traceback
 from datetime import UTC, datetime
+from typing import Any
 
 _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 
@@ -46,6 +47,13 @@ def hide_exception_texts() -> None:
     """Have a command report a bug as the service does. Python's own report may quote a value."""
     if logging.lastResort:
         logging.lastResort.setFormatter(JsonFormatter())
-    sys.excepthook = lambda *info: logging.getLogger(__name__).critical(
-        "ophooks met a bug. Please report it, with this line.", exc_info=info
-    )
+    sys.excepthook = _report_bug
+
+
+def _report_bug(*info: Any) -> None:
+    """Log an uncaught exception, and exit with 70. Python's own code, 1, means findings here."""
+    try:
+        message = "ophooks met a bug. Please report it, with this line."
+        logging.getLogger(__name__).critical(message, exc_info=info)
+    finally:
+        sys.exit(70)

@@ -7,8 +7,6 @@ import click
 
 from ophooks.commands.inputs import files
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
 @files.paths_argument
@@ -28,10 +26,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @click.option(
     "--vault-file",
-    type=_FILE,
+    type=files.FILE,
     help="A snapshot, which tells in which of a store's vaults each item is.",
 )
-@click.option("--write-policy", type=_FILE, help="Write the policy to this file.")
+@click.option("--write-policy", type=files.FILE, help="Write the policy to this file.")
 def convert(
     paths: tuple[str, ...],
     exclude: tuple[str, ...],
@@ -43,8 +41,8 @@ def convert(
 ) -> None:
     """Convert the manifests of External Secrets Operator, with no cluster or account.
 
-    A PATH is a file, a folder, or - for standard input. Include the stores and generators. See
-    docs/convert.md.
+    A PATH is a file, a folder, or - for standard input. Give the whole repository, to learn
+    whether External Secrets can then be removed. See docs/convert.md.
 
     \b
     Exit codes:
@@ -52,7 +50,7 @@ def convert(
       1  something was left as it is
       2  a path could not be read or written
     """
-    from ophooks.commands.convert import eso_objects, manual_steps, output
+    from ophooks.commands.convert import eso_objects, output, policy_rules, removal
     from ophooks.commands.convert.converter import Converter
     from ophooks.commands.convert.inventory import Inventory
 
@@ -64,25 +62,29 @@ def convert(
         from ophooks.commands.render import vault_files
 
         snapshot = vault_files.load(vault_file)
-    scanned = map(eso_objects.scan, files.gather(paths, exclude, repository=False))
-    relevant = [file for file in scanned if file.objects or file.diagnostics or file.config_maps]
+    scanned = map(eso_objects.scan, files.gather(paths, exclude, repository=False, scripts=True))
+    relevant = [file for file in scanned if file.is_relevant]
+    removal.report(relevant)
     inventory = Inventory(relevant, by_store, provider, snapshot)
     converter = Converter(relevant, inventory, in_place=in_place)
     changes = [(file.source, converter.convert(file)) for file in relevant]
     for message in converter.messages:
         click.echo(message, err=True)
 
-    policy = manual_steps.policy_yaml(converter.rules, converter.pushes, inventory.variables)
+    policy = policy_rules.as_policy(converter.rules, inventory.variables.restore)
     if write_policy:
         output.write_policy(write_policy, policy)
-        policy = ""
     for source, edits in changes:
         if in_place and edits and source.path:
             output.edit_file(source.path, source.content, edits)
     manifests = "" if in_place else "".join(converter.documents)
-    comments = manual_steps.as_comments(converter.pushes, policy, inventory.variables)
+    comments = "" if write_policy else policy_rules.as_comments(policy)
     click.echo((manifests + comments).encode(), nl=False)
+    if converter.converted:
+        place = "that --write-policy wrote" if write_policy else "that ends the output"
+        click.echo(policy_rules.advice(policy, place), err=True)
     click.echo(converter.summary(), err=True)
+    click.echo(removal.verdict(relevant, converter.left), err=True)
     sys.exit(1 if converter.left else 0)
 
 

@@ -6,10 +6,16 @@ from dataclasses import replace
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.convert import eso_objects, external_secrets, manual_steps, output
+from ophooks.commands.convert import (
+    eso_objects,
+    external_secrets,
+    output,
+    policy_rules,
+    push_secrets,
+)
 from ophooks.commands.convert.eso_objects import TO_CONVERT, EsoObject, Part, ScannedFile
-from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory
-from ophooks.commands.diagnostics import DiagnosticError, Level
+from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory, read_store
+from ophooks.commands.diagnostics import DiagnosticError, Level, counted
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import parse_manifest
 
@@ -19,7 +25,6 @@ class Converter:
         self.documents: list[str] = []
         self.messages: list[str] = []
         self.rules: list[Json] = []
-        self.pushes: list[manual_steps.PushSecret] = []
         self.converted = self.left = 0
         self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
         self._patched = {
@@ -35,28 +40,31 @@ class Converter:
         for eso_object in file.objects:
             node, kind = eso_object.node, eso_object.node.text("kind")
             try:
+                if kind in TO_CONVERT:
+                    edits += self._convert_object(eso_object, file)
+                    continue
                 if kind in STORE_KINDS:
                     self._add_rule(node, file)
-                elif kind in TO_CONVERT:
-                    edits += self._convert_object(eso_object, file)
                 elif not node.text("apiVersion").startswith("generators."):
                     hint = did_you_mean(kind, (*TO_CONVERT, *STORE_KINDS))
                     raise DiagnosticError(None, f"ESO has no kind {quoted(kind)}.{hint}")
+                file.report(node.line, f"Delete {node.title} when you remove ESO.", Level.NOTE)
             except DiagnosticError as error:
                 message = f"{node.title} is left as it is: {error.diagnostic.message}"
                 file.report(error.diagnostic.line or node.line, message)
         for name, line in list(self._inventory.assumed.items())[already_noted:]:
-            message = f"The store {quoted(name)} is not in the input, so --vault stands in for it."
+            message = (
+                f"The store {quoted(name)} is not in the input, so --vault stands in for it. Add "
+                "the namespaces that may use it to the policy."
+            )
             file.report(line, message, Level.NOTE)
         self._add_messages(file)
         return edits
 
     def summary(self) -> str:
-        total, pushes = self.converted + self.left, len(self.pushes)
-        if not total:
-            return "There is no ExternalSecret, ClusterExternalSecret or PushSecret."
-        by_hand = f" Add the annotations for {pushes} of them by hand." if pushes else ""
-        return f"Converted {self.converted} of {total} manifest{'s' * (total > 1)}.{by_hand}"
+        if total := self.converted + self.left:
+            return f"Converted {self.converted} of {counted(total, 'manifest')}."
+        return "There is no ExternalSecret, ClusterExternalSecret or PushSecret."
 
     def _add_messages(self, file: ScannedFile) -> None:
         """Count a file's errors, and add each distinct diagnostic to the messages, by line."""
@@ -72,8 +80,10 @@ class Converter:
         if not {CONNECT, SDK} & store.at("spec", "provider").children.keys():
             return
         try:
-            manifest = Part(store, self._variables, warnings=file.diagnostics)
-            if rule := manual_steps.policy_rule(manifest):
+            manifest = replace(Part.root(store, self._variables), warnings=file.diagnostics)
+            stated = read_store(manifest)
+            vaults = dict.fromkeys((*stated.vaults, *self._inventory.chosen_vault(stated.name)))
+            if rule := policy_rules.store_rule(manifest, list(vaults)):
                 self.rules.append(rule)
         except DiagnosticError as error:
             message = f"The policy has no rule for this store: {error.diagnostic.message}"
@@ -95,25 +105,29 @@ class Converter:
             if diagnostic.level is Level.ERROR:
                 raise DiagnosticError(diagnostic.line, diagnostic.message)
         if kind == "ClusterPushSecret":
-            message = "It has no equivalent. Annotate each Secret with ophooks/push-to."
+            message = "It has no equivalent. Write a OnePasswordPush for each namespace."
+            raise DiagnosticError(None, message)
+        if self._in_place and not file.is_editable:
+            message = "Its file has an incomplete character. See whether it was cut short."
             raise DiagnosticError(None, message)
 
-        manifest = Part(node, self._variables)
-        edits: list[output.Edit] = []
-        if kind == "PushSecret":
-            push = manual_steps.read_push_secret(manifest, self._inventory, file.source.name)
-            self.pushes.append(push)
-        elif node.text("apiVersion").endswith("alpha1"):
-            raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it first.")
-        else:
-            manifests = external_secrets.convert(manifest, self._inventory)
-            for converted in manifests:
-                _validate(converted)
-            text, edits = output.replacement(
-                eso_object, manifests, self._variables, in_place=self._in_place
-            )
-            self.documents.append(f"---\n{text}")
-            file.diagnostics += [*node.all_diagnostics(), *manifest.warnings]
+        manifest = Part.root(node, self._variables)
+        rules: list[Json] = []
+        with manifest["spec"].as_subject():
+            if kind == "PushSecret":
+                manifests, rules = push_secrets.convert(manifest, self._inventory)
+            elif node.text("apiVersion").endswith("alpha1"):
+                raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it.")
+            else:
+                manifests = external_secrets.convert(manifest, self._inventory)
+        for converted in manifests:
+            _validate(converted)
+        text, edits = output.replacement(
+            eso_object, manifests, self._variables, in_place=self._in_place
+        )
+        self.documents.append(f"---\n{text}")
+        self.rules += rules
+        file.diagnostics += [*node.all_diagnostics(), *manifest.warnings]
         self.converted += 1
         return edits
 

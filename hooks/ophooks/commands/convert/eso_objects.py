@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -22,17 +23,20 @@ from ophooks.commands.inputs.variables import Variables
 from ophooks.commands.validate import review
 
 TO_CONVERT = ("ExternalSecret", "ClusterExternalSecret", "PushSecret", "ClusterPushSecret")
+NEEDS_ESO = "needs-eso"  # The code of a warning about something that breaks without ESO.
+GROUP = re.compile(r"(?:generators\.)?external-secrets\.io/")
 PATCH_ADVICE = 'Convert the result: "kustomize build FOLDER | ophooks convert -".'
 
+_MAX_BUDGET = 8 * 1024 * 1024
 _IN_TEMPLATE = "in-template"
-_GROUP = re.compile(r"(?:generators\.)?external-secrets\.io/")
-_KIND = r"""\bkind["']?:\s*+["']?((?:Cluster)?(?:External|Push)Secret)\b"""
+_KIND = r"""\bkind["']?\s*+:\s*+["']?((?:Cluster)?(?:External|Push)Secret)\b"""
 _MAY_MATTER = re.compile(
     rf"external-secrets\.io/|{_KIND}|\bkind\W++(?:ConfigMap|\w*SecretStore)|configMapGenerator"
+    r"|toolkit\.fluxcd\.io/"
 )
-_MENTION = re.compile(rf"^[^#\n]{{0,200}}?{_KIND}", re.MULTILINE)
-_OWN_KIND = re.compile(rf"""^\W{{0,4}}{_KIND}""", re.MULTILINE)
-_OWN_GROUP = re.compile(r"^apiVersion:.*external-secrets\.io/", re.MULTILINE)
+_MENTION = re.compile(r"external-?secret|secretstore|pushsecret", re.IGNORECASE)
+_OWN_KIND = re.compile(rf"""(?:^\W{{0,4}}|["']|[{{,]\s*+){_KIND}""", re.MULTILINE)
+_OWN_GROUP = re.compile(rf"""\bapiVersion\W++{GROUP.pattern}""")
 _PATCHED = re.compile(r"""^kind: (\w+)\nmetadata:\n(?:  .*\n)*?  name: ["']?([^\s"']+)""", re.M)
 _HELM = 'This is a Helm template. Convert its output: "helm template CHART | ophooks convert -".'
 
@@ -58,14 +62,38 @@ class Key(str):
         return key
 
 
+class Budget:
+    """Limits the bytes that one manifest's rewrites and templates read and build.
+
+    It grows with the manifest, so that many small ones cannot exhaust the memory either.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size  # Of the manifest, and of the templates that it reads from ConfigMaps.
+        self._spent = 0
+
+    def spend(self, size: int) -> None:
+        self._spent += size
+        if self._spent > (limit := min(2**16 + 16 * self.size, _MAX_BUDGET)):
+            raise template_error(
+                f"builds more text than the {limit >> 10} KiB that this manifest's rewrites and "
+                "templates may have together."
+            )
+
+
 @dataclass(frozen=True)
 class Part:
     """A field of a manifest, which may be absent. In its texts, Flux's variables are hidden."""
 
     node: Node
     variables: Variables
+    budget: Budget  # A manifest's parts share this and the warnings.
+    warnings: list[Diagnostic] = field(default_factory=list)
     path: str = ""
-    warnings: list[Diagnostic] = field(default_factory=list)  # Shared by a manifest's parts.
+
+    @classmethod
+    def root(cls, manifest: Node, variables: Variables) -> "Part":
+        return cls(manifest, variables, Budget(manifest.size))
 
     def __getitem__(self, key: str) -> "Part":
         self._expect(dict, "a map")
@@ -103,6 +131,10 @@ class Part:
         self._expect(int, "a whole number")
         return int(self.node.value) if self.is_set else default
 
+    def flag(self) -> bool:
+        self._expect(bool, "true or false")
+        return bool(self.node.value)
+
     def choice(self, default: str, *others: str) -> str:
         """Return the text or the default, and refuse any that is not among these."""
         text = self.text() or default
@@ -117,17 +149,23 @@ class Part:
         return [replace(self, node=node, path=f"{self.path}[{index}]") for index, node in children]
 
     def items(self) -> Iterator[tuple[Key, "Part"]]:
+        """Yield the entries of a map. Kubernetes drops one with no value, and so does this."""
         self._expect(dict, "a map")
         for key, node in self.node.children.items():
-            yield Key(self.variables.hide(key), node.line), self[key]
+            if (part := self[key]).is_set:
+                yield Key(self.variables.hide(key), node.line), part
+            else:
+                part.warn(
+                    f'{part.path} has no value, so it is left out. For an empty one write "".'
+                )
 
     def texts(self) -> dict[str, str]:
-        return {key: part.text() for key, part in self.items() if part.is_set}
+        return {key: part.text() for key, part in self.items()}
 
     def whole(self) -> Any:
         """Return the value, to be carried over as it is."""
         if isinstance(self.node.value, dict):
-            return {key: part.whole() for key, part in self.items() if part.is_set}
+            return {key: part.whole() for key, part in self.items()}
         if isinstance(self.node.value, list):
             return [part.whole() for part in self.entries()]
         return self.text()
@@ -198,42 +236,67 @@ class ScannedFile:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     config_maps: list[InputConfigMap] = field(default_factory=list)
     patched: dict[str, int] = field(default_factory=dict)  # The line that patches each name.
+    flux_objects: list[Node] = field(default_factory=list)
+    mentions: list[Document] = field(default_factory=list)  # Other documents that name ESO.
 
-    def report(self, line: int | None, message: str, level: Level = Level.ERROR) -> None:
-        self.diagnostics.append(Diagnostic(line, message, level))
+    @property
+    def is_relevant(self) -> bool:
+        parts = (self.objects, self.diagnostics, self.config_maps, self.flux_objects, self.mentions)
+        return any(parts)
+
+    @cached_property
+    def is_editable(self) -> bool:
+        """Whether the file can be decoded, and encoded again to the same bytes."""
+        try:
+            documents.decode_exactly(self.source.content)
+        except UnicodeDecodeError:
+            return False
+        return True
+
+    def report(
+        self, line: int | None, message: str, level: Level = Level.ERROR, code: str = ""
+    ) -> None:
+        self.diagnostics.append(Diagnostic(line, message, level, code=code))
 
 
 def scan(source: Input) -> ScannedFile:
-    """Return ESO's objects and the ConfigMaps in a file, and note what else refers to them."""
+    """Return ESO's objects and the ConfigMaps in a file, and what else may refer to ESO."""
     file, builder, before = ScannedFile(source), Builder(), None
     for document in documents.split(source.content):
-        if _MAY_MATTER.search(document.text):
-            _scan_document(file, document, before, builder)
+        may_matter = not source.is_script and _MAY_MATTER.search(document.text)
+        is_eso = may_matter and _scan_document(file, document, before, builder)
+        if not is_eso and _MENTION.search(document.text):
+            file.mentions.append(document)
         before = document
     return file
 
 
 def _scan_document(
     file: ScannedFile, document: Document, before: Document | None, builder: Builder
-) -> None:
+) -> bool:
+    """Add a document's objects to the file. Return whether it is one of ESO's own, or a CRD."""
     path, own_kind = file.source.path, _OWN_KIND.search(document.text)
     if "{{" in document.text and path and helm_kustomize.is_in_chart(path):
         if own_kind:
             file.report(document.line_at(own_kind.end()), _HELM)
-        return
+        return bool(own_kind)
     try:
         roots = document.nodes(builder)
     except DiagnosticError as error:
-        if own_kind or _OWN_GROUP.search(document.text):
-            level = Level.ERROR if own_kind else Level.WARNING
-            file.report(error.diagnostic.line, error.diagnostic.message, level)
-        return
+        line, message = error.diagnostic.line, error.diagnostic.message
+        if own_kind:
+            file.report(line, message)
+        elif _OWN_GROUP.search(document.text):
+            file.report(line, message, Level.WARNING, NEEDS_ESO)
+        return bool(own_kind)
     nodes = [node for root in roots for node in review.unlisted(root)]
-    file.config_maps += [entry for node in nodes for entry in _config_maps(file.source, node)]
-    eso_nodes = [node for node in nodes if _GROUP.match(node.text("apiVersion"))]
-    for node in eso_nodes:
+    for node in nodes:
+        file.config_maps += _config_maps(file.source, node)
         is_wanted = node.text("kind") in TO_CONVERT
-        if node.at("sops", "mac").value:
+        if not GROUP.match(node.text("apiVersion")):
+            _note_patches(file, node)
+            file.flux_objects += [node] if ".toolkit.fluxcd.io/" in node.text("apiVersion") else []
+        elif node.at("sops", "mac").value:
             level = Level.ERROR if is_wanted else Level.WARNING
             file.report(node.line, "This is encrypted. Decrypt it first.", level)
         elif is_wanted and path and helm_kustomize.is_patch(path):
@@ -242,15 +305,10 @@ def _scan_document(
         else:
             is_alone = len(roots) == 1 and node is roots[0]
             file.objects.append(EsoObject(document, node, is_alone, before))
-    if not eso_nodes and all(node.text("kind") != "CustomResourceDefinition" for node in nodes):
-        for node in nodes:
-            _note_patches(file, node)
-        line, position = document.first_line, 0
-        for mention in _MENTION.finditer(document.text):
-            line += document.text.count("\n", position, mention.end())
-            position = mention.end()
-            message = f"This names the kind {mention[1]}. Change it by hand if that is converted."
-            file.report(line, message, Level.WARNING)
+    return any(
+        GROUP.match(node.text("apiVersion")) or node.text("kind") == "CustomResourceDefinition"
+        for node in nodes
+    )
 
 
 def _config_maps(source: Input, node: Node) -> Iterator[InputConfigMap]:

@@ -14,6 +14,8 @@ from ophooks.commands.convert.secret_data import SecretData
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import secret_rules
 
+TEMPLATE_FIELDS = ("type", "engineVersion", "metadata", "mergePolicy", "data", "templateFrom")
+
 _ITEM = {"apiVersion": "onepassword.com/v1", "kind": "OnePasswordItem"}
 _CLUSTER_ITEM = _ITEM | {"kind": "ClusterOnePasswordItem"}
 _STRING_SECRET = {"apiVersion": "secretgenerator.mittwald.de/v1alpha1", "kind": "StringSecret"}
@@ -35,13 +37,13 @@ _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "for
 
 def convert(manifest: Part, inventory: Inventory) -> list[Json]:
     """Return a OnePasswordItem, a StringSecret if there is a generator, or cluster items."""
-    metadata = _metadata(manifest["metadata"])
+    metadata = read_metadata(manifest["metadata"])
     if manifest["kind"].text() == "ClusterExternalSecret":
         return _cluster_items(manifest, metadata, inventory)
     manifest["metadata"]["name"].required()
     manifest["metadata"]["namespace"].text()  # Refuses one that is not text.
     spec = _spec(manifest["spec"], metadata, inventory)
-    return [_manifest(manifest, _STRING_SECRET if "fields" in spec else _ITEM, metadata, spec)]
+    return [as_manifest(manifest, _STRING_SECRET if "fields" in spec else _ITEM, metadata, spec)]
 
 
 def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list[Json]:
@@ -53,7 +55,7 @@ def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list
     metadata.pop("namespace", None)
     own_name = manifest["metadata"]["name"].required()
     child: Json = {"name": outer["externalSecretName"].text()}
-    child |= _metadata(outer["externalSecretMetadata"].only("labels", "annotations"))
+    child |= read_metadata(outer["externalSecretMetadata"].only("labels", "annotations"))
     inner = outer["externalSecretSpec"]
     spec = _spec(inner, child, inventory)
     if "fields" in spec:
@@ -77,21 +79,22 @@ def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list
         name = f"{own_name}-{number}" if number > 1 else own_name
         stated = filled(child | {"name": child["name"] or (own_name if number > 1 else "")})
         whole = choice | {"template": filled({"metadata": stated, "spec": spec})}
-        manifests.append(_manifest(manifest, _CLUSTER_ITEM, metadata | {"name": name}, whole))
+        manifests.append(as_manifest(manifest, _CLUSTER_ITEM, metadata | {"name": name}, whole))
     return manifests
 
 
-def _manifest(manifest: Part, kind: Json, metadata: Json, spec: Json) -> Json:
+def as_manifest(manifest: Part, kind: Json, metadata: Json, spec: Json) -> Json:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
     parts = kind | {"metadata": metadata, "spec": spec}
     return {Key(name, manifest[name].line): value for name, value in parts.items()}
 
 
-def _metadata(part: Part) -> Json:
+def read_metadata(part: Part) -> Json:
     """Return what a person writes of the metadata, and nothing that a cluster adds."""
     kept = ("name", "namespace", "labels", "annotations", "finalizers")
     part.only(*kept, *_SET_BY_CLUSTER)
-    metadata: Json = {key: value.whole() for key, value in part.items() if key in kept}
+    stated = (key for key in part.node.children if key in kept and part[key].is_set)
+    metadata: Json = {Key(key, part[key].line): part[key].whole() for key in stated}
     finalizers = (entry.text() for entry in part["finalizers"].entries())
     metadata["finalizers"] = [name for name in finalizers if "external-secrets.io/" not in name]
     if annotations := part["annotations"].texts():
@@ -109,12 +112,9 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     target = part["target"].only(
         "name", "creationPolicy", "deletionPolicy", "template", "immutable", "manifest"
     )
-    target["immutable"].refuse_if_set("has no equivalent. See whether updates: Once will do.")
     target["manifest"].refuse_if_set("has no equivalent: ophooks writes only Secrets.")
     target["deletionPolicy"].choice("Retain", "Delete", "Merge")
-    template = target["template"].only(
-        "type", "engineVersion", "metadata", "mergePolicy", "data", "templateFrom"
-    )
+    template = target["template"].only(*TEMPLATE_FIELDS)
     template["engineVersion"].choice("v2")
     namespace = metadata.get("namespace", "")
     layers = list(sources.read_layers(part, inventory, namespace))
@@ -124,7 +124,7 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     if texts:
         message = "The manifest now holds the text of the ConfigMap, which it no longer reads."
         template["templateFrom"].warn(message)
-    texts |= {key: text for key, text in template["data"].items() if text.is_set}
+    texts |= dict(template["data"].items())
     merges = template["mergePolicy"].choice("Replace", "Merge") == "Merge"
 
     has_templates = texts or template["templateFrom"]
@@ -176,6 +176,7 @@ def _config_map_templates(
             was_substituted = all(source.is_substituted for source in fitting)
             if ("${" in text or "$$" in text) and not was_substituted:
                 raise item.refused('has a "$" that Flux would replace once it is in the manifest.')
+            entries.budget.size += len(text)
             yield Key(key, item.line), replace(item, node=Node(text, item.line))
 
 
@@ -199,7 +200,7 @@ def _secret_metadata(template: Part, own: Json, data: SecretData) -> Json:
     part = template["metadata"].only("labels", "annotations", "finalizers")
     part["finalizers"].refuse_if_set("has no equivalent.")
     stated = {
-        name: {key: data.fixed_text(value) for key, value in part[name].items() if value.is_set}
+        name: {key: data.fixed_text(value) for key, value in part[name].items()}
         for name in ("labels", "annotations")
     }
     copied = metadata_keys.inherited(own.get("labels", {}), frozenset())
@@ -209,8 +210,13 @@ def _secret_metadata(template: Part, own: Json, data: SecretData) -> Json:
 
 
 def _refresh(spec: Part, data: SecretData) -> Json:
-    """Return the fields that stand for refreshPolicy and refreshInterval."""
+    """Return the fields that stand for refreshPolicy, refreshInterval and target.immutable."""
     policy = spec["refreshPolicy"].choice("Periodic", "OnChange", "CreatedOnce")
+    if (immutable := spec["target"]["immutable"]).flag():
+        if not data.generates:
+            raise immutable.refused("has no equivalent. See whether updates: Once will do.")
+        immutable.warn("The password is made once, but a new Secret is not marked as immutable.")
+        policy = "CreatedOnce"
     part = spec["refreshInterval"]
     interval = "0" if part.node.value == 0 else part.text() or "1h"
     if policy == "Periodic" and not _DURATION.fullmatch(interval):

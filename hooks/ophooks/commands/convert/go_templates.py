@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ophooks.base.problems import quoted
-from ophooks.commands.convert.eso_objects import template_error
+from ophooks.commands.convert.eso_objects import Budget, template_error
 from ophooks.commands.inputs.variables import has_variable
-from ophooks.kube import secret_rules
 from ophooks.templates import placeholders, references
 from ophooks.templates.filters import Filter
 
@@ -73,15 +72,22 @@ class TextOrNumber:
 Value: TypeAlias = Text | TextOrNumber | int | bool | list["Value"] | dict[str, "Value"]
 
 
-def _joined(texts: Iterable[Text]) -> Text:
-    """Concatenate texts, within the limits of a Secret."""
+def _size(value: object) -> int:
+    """Return what it costs to read a value. The entries of a list or a map count once printed."""
+    if isinstance(value, Slot):
+        return _size((value.source, *value.filters))
+    if isinstance(value, TextOrNumber):
+        return _size(value.text)
+    if isinstance(value, tuple):
+        return 1 + sum(map(_size, value))
+    return len(value) if isinstance(value, str | list | dict) else 1
+
+
+def _joined(texts: Iterable[Text], budget: Budget) -> Text:
+    """Concatenate texts, within the budget."""
     parts: list[str | Slot] = []
-    size = slots = 0
     for part in (part for text in texts for part in text if part):
-        size += len(part if isinstance(part, str) else part.source)
-        slots += isinstance(part, Slot)
-        if size > secret_rules.MAX_DATA_BYTES or slots > placeholders.MAX_PLACEHOLDERS:
-            raise template_error("gives more text or placeholders than a Secret may have.")
+        budget.spend(_size(part))
         last = parts[-1] if parts else None
         is_open = isinstance(last, str) and (len(last) - len(last.rstrip("$"))) % 2
         if isinstance(last, str) and is_open and (isinstance(part, Slot) or part[0] in "{$"):
@@ -122,7 +128,8 @@ def _template_piece(part: str | Slot) -> str:
 class Vars:
     """The spec.vars of one manifest. A filter takes one value, so a longer text becomes a var."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
         self.texts: dict[str, Text] = {}
         self.key = ""  # The key that is being converted, after which its vars are named.
 
@@ -169,7 +176,7 @@ def evaluate(template: str, lookup: Lookup, spec_vars: Vars) -> Text:
         text = text.lstrip(_SPACE) if trims else text
         pieces.append((text.rstrip(_SPACE) if opening and opening[1] else text,))
         if not opening:
-            return _joined(pieces)
+            return _joined(pieces, spec_vars.budget)
         comment = _COMMENT.match(template, opening.end())
         tokens, position = [], (comment or opening).end()
         while not (closing := _CLOSING.match(template, position)):
@@ -215,6 +222,7 @@ class _Evaluator:
         arguments = []
         while self._tokens and self._tokens[-1] not in ("|", ")"):
             arguments.append(self._operand(depth))
+        self._vars.budget.spend(sum(map(_size, (*arguments, *piped))))
         if name:
             return self._call(name, [*arguments, *piped])
         if piped or len(arguments) != 1:
@@ -225,7 +233,8 @@ class _Evaluator:
         match name, arguments:
             case "index", [_Dot(), key]:
                 return self._lookup(_literal(_known(key)), True)
-        return _call_function(name, list(map(_known, arguments)), self._vars)
+        result = _call_function(name, list(map(_known, arguments)), self._vars)
+        return _joined(result, self._vars.budget) if isinstance(result, Iterator) else result
 
     def _operand(self, depth: int) -> Value | _Dot:
         token = self._tokens.pop()
@@ -240,7 +249,7 @@ class _Evaluator:
         if token[0] in '"`':
             inner = token[1:-1]
             text = inner.replace("\r", "") if token[0] == "`" else _ESCAPE.sub(_unescaped, inner)
-            return _joined([(text,)])
+            return (text,) if text else ()
         if key := re.fullmatch(r"\$?\.([^\W\d]\w*)", token):
             return self._lookup(key[1], False)
         if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", token):
@@ -271,7 +280,8 @@ def _unescaped(match: re.Match[str]) -> str:
     return chr(code)
 
 
-def _call_function(name: str, arguments: list[Value], spec_vars: Vars) -> Value:
+def _call_function(name: str, arguments: list[Value], spec_vars: Vars) -> Value | Iterator[Text]:
+    """Return a function's result, or the texts that it joins."""
     match name, arguments:
         case _, [tuple() as text] if name in _FILTERS:
             return spec_vars.filtered(text, *_FILTERS[name])
@@ -280,9 +290,9 @@ def _call_function(name: str, arguments: list[Value], spec_vars: Vars) -> Value:
         case "toString", [value]:
             return _printed(value)
         case "squote", [value]:
-            return _joined([("'",), _printed(value), ("'",)])
+            return iter([("'",), _printed(value), ("'",)])
         case "toJson" | "mustToJson", [value]:
-            return _joined(_json(value, spec_vars, 0))
+            return _json(value, spec_vars, 0)
         case "default", [tuple() as fallback, ()]:
             return fallback
         case "default", [tuple() | int() as fallback, tuple() as text]:
@@ -294,15 +304,15 @@ def _call_function(name: str, arguments: list[Value], spec_vars: Vars) -> Value:
             # Sprig also indents an empty text and what follows a last line break. Our indent won't.
             line = "\n" + " " * width
             lines = spec_vars.filtered(text, _replace("\n", line))
-            return _joined([(line if name == "nindent" else line[1:],), lines])
+            return iter([(line if name == "nindent" else line[1:],), lines])
         case "printf", [pattern, *values]:
-            return _joined(_formatted(_literal(pattern), values, spec_vars))
+            return _formatted(_literal(pattern), values, spec_vars)
         case "print", _ if all(isinstance(argument, tuple) for argument in arguments):
-            return _joined(map(_printed, arguments))
+            return map(_printed, arguments)
         case "cat", _:
-            return _joined(_between((" ",), arguments))
+            return _between((" ",), arguments)
         case "join", [tuple() as separator, list() as values]:
-            return _joined(_between(separator, values))
+            return _between(separator, values)
         case "list", _:
             return arguments
         case "dict", _ if len(arguments) % 2 == 0:

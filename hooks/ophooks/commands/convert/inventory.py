@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ophooks.base.problems import listed, quoted
@@ -37,7 +37,7 @@ def read_store(manifest: Part) -> Store:
     if provider[SDK].is_set:
         provider[SDK]["environment"].refuse_if_set("is set, and ophooks reads only vaults.")
         return Store(name, (provider[SDK]["vault"].required(),), "sdk")
-    names = listed(key for key, _ in provider.items()) or "none"
+    names = listed(provider.node.children) or "none"
     raise provider.refused(f"is {names}, and not 1Password.")
 
 
@@ -66,22 +66,25 @@ class Inventory:
     def store(self, reference: Part, namespace: str) -> Store:
         """Return the store that a reference names. --vault overrides it, or stands in for it."""
         kind, name = reference["kind"].choice(*STORE_KINDS), reference["name"].required()
-        chosen = self._vaults.get(reference.variables.restore(name))
 
         def as_chosen(manifest: Part) -> Store:
             store = read_store(manifest)
-            return Store(name, (chosen,), store.provider) if chosen else store
+            return replace(store, vaults=self.chosen_vault(name) or store.vaults)
 
         if store := self.find(reference, kind, namespace, as_chosen):
             return store
-        if vault := chosen or self._vaults.get(""):
-            if not chosen:
-                self.assumed.setdefault(name, reference.line)
+        if vault := next(iter(self.chosen_vault(name)), self._vaults.get("")):
+            self.assumed.setdefault(name, reference.line)
             return Store(name, (vault,), self._provider)
         raise reference.refused(
             f"names the {kind} {quoted(name)}, which is not in the input. Add its file, or name "
             "its vault with --vault."
         )
+
+    def chosen_vault(self, store: str) -> tuple[str, ...]:
+        """Return the vault that --vault STORE=VAULT gives a store, if any."""
+        vault = self._vaults.get(self.variables.restore(store)) if store else None
+        return (vault,) if vault else ()
 
     def find(
         self, reference: Part, kind: str, namespace: str, read: Callable[[Part], T]
@@ -97,7 +100,7 @@ class Inventory:
             if is_namespaced and self.variables.hide(node.namespace) not in ("", namespace):
                 continue
             try:
-                places.setdefault(read(Part(node, self.variables)), f"{file}:{node.line}")
+                places.setdefault(read(Part.root(node, self.variables)), f"{file}:{node.line}")
             except DiagnosticError as error:
                 where = f"the {kind} {quoted(name)} ({file}:{error.diagnostic.line})"
                 message = f"names {where}, whose {error.diagnostic.message}"

@@ -1,33 +1,28 @@
 """ESO's dataFrom[].rewrite: applied to a known key, or translated to a prefix and replacements."""
 
-import contextlib
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
+
+import re2
 
 from ophooks.commands.convert import go_templates
-from ophooks.commands.convert.eso_objects import Part, template_error
+from ophooks.commands.convert.eso_objects import Budget, Part, template_error
 from ophooks.commands.convert.go_templates import Slot, Text, Vars
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.templates.filters import Filter
 
-_MAX_PATTERN_LENGTH = 200
-_MAX_KEY_LENGTH = 253
-_MAX_REPEATS = 3
+_MAX_PATTERN_BYTES = 2**19  # Of RE2's compiled form.
 _CLASS = r"\[\^?(?:[^][\\]|\\[-.\\/wWsSdD])+\]"
-# What RE2 and Python read alike. No group may be repeated, to limit Python's backtracking.
-_PORTABLE = re.compile(
-    rf"(?:(?:{_CLASS}|\\[-.\\/wWsSdD]|[^][\\(){{}}*+?|^$])[*+?]?\??"
-    r"|\((?:\?:|\?P<\w+>)?|\)\??|[|^$])*"
-)
 _WHOLE_KEY = re.compile(r"\^?(?:\.[*+]|\((?:\?P<\w+>)?\.[*+]\))\$?")
 _LITERAL = re.compile(r"(?:[^][\\(){}*+?|^$.]|\\[-./])+")
 _ONE_LABEL = re.compile(r"\^(\w+)\$", re.ASCII)
 _TEXT_AND_REST = re.compile(r"\((\w+)\.\*\)", re.ASCII)
 _ONE_CHARACTER = re.compile(rf"{_CLASS}|\\[Ws]")
 # A manifest that Flux substitutes in has "$${1}" for "${1}".
-_GROUP = re.compile(r"\$\$?\{(\w+)\}|\$(\w+)|\$\$", re.ASCII)
+_GROUP = re.compile(r"\$\$?\{(\w+)\}|\$(\w+)|\$\$")
 _ALPHANUMERIC = string.ascii_letters + string.digits
 _KEY = Slot("value")
 _NOT_PLAIN = (
@@ -40,24 +35,27 @@ _NOT_PLAIN = (
 class Renaming:
     prefix: str = ""
     replacements: tuple[tuple[str, str], ...] = ()
-    # Finds the keys to which the replacements and the rewrite may give different values.
-    inexact_keys: re.Pattern[str] | None = None
+    # Whether the replacements and the rewrite may give a key different values.
+    is_inexact: Callable[[str], bool] | None = None
 
     def check(self, steps: Part, keys: Iterable[str] | None) -> None:
         """Raise unless it is exact for these keys, or with None for any key."""
-        inexact = self.inexact_keys
-        if inexact and (keys is None or any(has_variable(k) or inexact.search(k) for k in keys)):
+        is_inexact = self.is_inexact
+        if is_inexact and (keys is None or any(has_variable(k) or is_inexact(k) for k in keys)):
             raise steps.entries()[0].refused(_NOT_PLAIN)
 
 
 def rewrite_key(steps: Part, key: str) -> str:
     for step in steps.entries():
-        if has_variable(key) or len(key) > _MAX_KEY_LENGTH:
-            raise step.refused("rewrites a key that has a variable, or is too long.")
+        if has_variable(key):
+            raise step.refused("rewrites a key that has a variable.")
         if _is_transform(step):
-            key = "".join(_applied(part, key) for part in _transformed(step))
+            key = "".join(_applied(part, key, step.budget) for part in _transformed(step))
+        elif "\\B" in step["regexp"]["source"].text() and not key.isascii():
+            # The library also matches it between the bytes of one character, and Go does not.
+            raise step.refused("has \\B, which convert can follow only in ASCII.")
         else:
-            key = _substituted(*_regexp(step), key)
+            key = _substituted(*_regexp(step), key, step.budget)
     return key
 
 
@@ -74,6 +72,7 @@ def as_renaming(steps: Part) -> Renaming:
         for old, new in replacements:
             if prefix and (len(old) > 1 or has_variable(prefix)):
                 raise step.refused(_NOT_PLAIN)
+            step.budget.spend(len(prefix) + prefix.count(old) * len(new))
             prefix = prefix.replace(old, new)
             so_far.append((old, new))
         prefix = added + prefix
@@ -91,19 +90,20 @@ def _partial_renaming(step: Part) -> Renaming | None:
     if has_variable(target):
         return None
     if match := _ONE_LABEL.fullmatch(pattern.pattern):
-        old, new = match[1], _substituted(pattern, target, match[1])
-        # The replacement also changes a longer label that has the text.
-        inexact = f"{old}|.{re.escape(new)}|{re.escape(new)}."
-    elif match := _TEXT_AND_REST.fullmatch(pattern.pattern):
+        old, new = match[1], _substituted(pattern, target, match[1], step.budget)
+
+        def is_inexact(key: str) -> bool:
+            # The replacement also changes a longer label that has the text.
+            return old in key or new in key[1:] or new in key[:-1]
+
+        return Renaming("", ((old, new),), is_inexact) if new else None
+    if match := _TEXT_AND_REST.fullmatch(pattern.pattern):
         old = match[1]
-        new, end, rest = _substituted(pattern, target, f"{old}\0").partition("\0")
-        if rest or not (end and new.endswith(old)):
-            return None
-        # The rewrite changes only the first place where a label has the text.
-        inexact = f"{old}.*{old}"
-    else:
-        return None
-    return Renaming(replacements=((old, new),), inexact_keys=re.compile(inexact)) if new else None
+        new, end, rest = _substituted(pattern, target, f"{old}\0", step.budget).partition("\0")
+        if end and not rest and new.endswith(old):
+            # The rewrite changes only the first place where a label has the text.
+            return Renaming("", ((old, new),), lambda key: key.count(old) > 1)
+    return None
 
 
 def _effect(step: Part) -> tuple[str, tuple[tuple[str, str], ...], bool]:
@@ -119,7 +119,7 @@ def _effect(step: Part) -> tuple[str, tuple[tuple[str, str], ...], bool]:
     pattern, target = _regexp(step)
     source = pattern.pattern
     if source == "^" or _WHOLE_KEY.fullmatch(source):
-        prefix, has_key, rest = _substituted(pattern, target, "\0").partition("\0")
+        prefix, has_key, rest = _substituted(pattern, target, "\0", step.budget).partition("\0")
         if has_key and not rest:
             return prefix, (), False
     elif "$" in target:
@@ -148,7 +148,7 @@ def _transformed(step: Part) -> Text:
 
     template = step["transform"].only("template")["template"]
     with template.as_subject():
-        parts = go_templates.evaluate(template.required(), lookup, Vars())
+        parts = go_templates.evaluate(template.required(), lookup, Vars(step.budget))
     for slot in (part for part in parts if isinstance(part, Slot)):
         is_plain = all(name.startswith(("replace", "upper", "lower")) for name in slot.filters)
         if slot.source != _KEY.source or not is_plain:
@@ -156,19 +156,34 @@ def _transformed(step: Part) -> Text:
     return parts
 
 
-def _applied(part: str | Slot, key: str) -> str:
-    if isinstance(part, str):
-        return part
-    value = key.encode()
-    for written in part.filters:
-        value = Filter.parse(written).apply(value)
+def _applied(part: str | Slot, key: str, budget: Budget) -> str:
+    value = (part if isinstance(part, str) else key).encode()
+    budget.spend(len(value))
+    for call in map(Filter.parse, part.filters if isinstance(part, Slot) else ()):
+        # Filter.apply has a limit of its own, a Secret's size, which is not meant for a key.
+        if call.name == "replace":
+            old, new = call.texts
+            budget.spend(len(value) + value.count(old) * len(new))
+            value = value.replace(old, new)
+        else:
+            value = call.apply(value)
     return value.decode()
 
 
-def _regexp(step: Part) -> tuple[re.Pattern[str], str]:
+def _regexp(step: Part) -> tuple[Any, str]:
     """Return the pattern and its replacement, where ${name} is a group if it exists, or Flux's."""
     regexp = step["regexp"].only("source", "target")
-    pattern, target = _pattern(regexp["source"]), regexp["target"].text()
+    source, target = regexp["source"].required(), regexp["target"].text()
+    if has_variable(source):
+        raise regexp["source"].refused("has a variable, so convert cannot tell what it matches.")
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, _MAX_PATTERN_BYTES
+    try:
+        pattern = re2.compile(source, options)
+    except re2.error as error:
+        why = error.args[0].decode(errors="replace").partition(":")[0]
+        raise regexp["source"].refused(f"is no regular expression that RE2 takes: {why}.") from None
+    step.budget.spend(pattern.programsize + len(target) * pattern.groups)
     for name in pattern.groupindex:
         target = target.replace(step.variables.hide(f"${{{name}}}"), f"${{{name}}}")
     if any(has_variable(group[0]) for group in _GROUP.finditer(target)):
@@ -176,34 +191,28 @@ def _regexp(step: Part) -> tuple[re.Pattern[str], str]:
     return pattern, target
 
 
-def _pattern(part: Part) -> re.Pattern[str]:
-    source = part.required()
-    repeats = len(re.findall(r"[*+?]", source))
-    is_small = len(source) <= _MAX_PATTERN_LENGTH and repeats <= _MAX_REPEATS
-    is_odd = has_variable(source) or re.search(r"--|&&|~~|\|\|", source)
-    if is_small and not is_odd and _PORTABLE.fullmatch(source):
-        with contextlib.suppress(re.error):
-            return re.compile(source, re.ASCII)
-    raise part.refused("is a regular expression that convert cannot follow exactly.")
-
-
-def _substituted(pattern: re.Pattern[str], target: str, key: str) -> str:
+def _substituted(pattern: Any, target: str, key: str, budget: Budget) -> str:
     """Replace as Go does, which skips an empty match that follows another match."""
-    result, done, position, last_end = "", 0, 0, -1
-    while position <= len(key) and (match := pattern.search(key, position)):
+    result, done, last_end = "", 0, -1
+    # A search may run each of the pattern's instructions on each character.
+    search_cost = len(key) * (1 + pattern.programsize // 64) + pattern.groups + len(target)
+    budget.spend(search_cost)
+    for match in pattern.finditer(key):
+        budget.spend(search_cost)
         if match.end() != last_end:
-            result += key[done : match.start()] + _expanded(match, target)
+            result += key[done : match.start()] + _expanded(match, target, budget)
             done = last_end = match.end()
-        position = max(match.end(), position + 1)
     return result + key[done:]
 
 
-def _expanded(match: re.Match[str], target: str) -> str:
+def _expanded(match: Any, target: str, budget: Budget) -> str:
     groups = {str(number): text for number, text in enumerate((match[0], *match.groups()))}
     groups |= match.groupdict()
 
     def group(reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]
-        return (groups.get(name) or "") if name else "$"
+        text = (groups.get(name) or "") if name else "$"
+        budget.spend(len(text))
+        return text
 
     return _GROUP.sub(group, target)

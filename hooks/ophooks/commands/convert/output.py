@@ -10,6 +10,7 @@ import math
 import os
 import re
 import shutil
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -31,13 +32,13 @@ _NO_CONTENT = re.compile(r"[ \t]*+(?:#.*)?|\.\.\.(?:[ \t].*)?")
 _OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")
 _GO_COMMENT = re.compile(r"\{\{(?:-\s)?/\*(.*?)(?:\*/|\Z)", re.DOTALL)
 # An editor would check our manifest against ESO's schema.
-_SCHEMA_COMMENT = re.compile(r"\s*#\s*yaml-language-server:.*externalsecret", re.IGNORECASE)
+_SCHEMA_COMMENT = re.compile(
+    r"\s*#\s*yaml-language-server:.*(?:external|push)secret", re.IGNORECASE
+)
 _INDENT = "  "
+_ENDING_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")  # Windows lacks some.
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-# UTF-32 comes first, since its mark may start with that of UTF-16.
-_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
-_BYTE_ORDER_MARKS = {"\ufeff".encode(encoding): encoding for encoding in _ENCODINGS}
 
 
 @dataclass
@@ -254,18 +255,33 @@ def _dumped(text: str, style: str | None) -> str:
 
 def _edited(content: bytes, edits: list[Edit]) -> bytes:
     """Return the content with the edits, each with the line ending of the line that it replaces."""
-    mark = next((bom for bom in _BYTE_ORDER_MARKS if content.startswith(bom)), b"")
-    encoding = _BYTE_ORDER_MARKS.get(mark) or json.detect_encoding(content)
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-    lines = _LINE.findall(content.removeprefix(mark).decode(encoding, errors))
+    text, encoding, errors = documents.decode_exactly(content)
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    lines = _LINE.findall(text.removeprefix(mark))
     for edit in edits:
         old = lines[edit.first - 1]
         ending = old[len(old.rstrip("\r\n")) :] or "\n"
         blanks = [""] * (edit.last - edit.first)
         lines[edit.first - 1 : edit.last] = [edit.text.replace("\n", ending), *blanks]
-    return mark + "".join(lines).encode(encoding, errors)
+    return (mark + "".join(lines)).encode(encoding, errors)
 
 
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Let the block finish before a signal ends the process."""
+    received: list[int] = []
+    numbers = [number for number in signal.Signals if number.name in _ENDING_SIGNALS]
+    handlers = [signal.signal(number, lambda got, _: received.append(got)) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, handlers, strict=True):
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+@_signals_deferred()
 def edit_file(path: Path, before: bytes, edits: list[Edit]) -> None:
     """Replace a file in one step, with the same mode and owner. A link stays a link."""
     real, temporary = Path(os.path.realpath(path)), None
@@ -279,10 +295,10 @@ def edit_file(path: Path, before: bytes, edits: list[Edit]) -> None:
             os.chown(temporary, real.stat().st_uid, real.stat().st_gid)
         shutil.copymode(real, temporary)
         if real.read_bytes() != before:
-            raise CannotRun(f"{path} has changed since it was read. Run the command again.")
+            raise CannotRun.about(path, "has changed since it was read. Run the command again.")
         temporary.replace(real)
     except OSError as error:
-        raise CannotRun(f"{path} cannot be written: {error.strerror}.") from None
+        raise CannotRun.about(path, f"cannot be written: {error.strerror}.") from None
     finally:
         if temporary:
             temporary.unlink(missing_ok=True)
@@ -296,4 +312,4 @@ def write_policy(path: Path, policy: str) -> None:
             with path.open("xb") as file:
                 file.write(policy.encode())
     except OSError as error:
-        raise CannotRun(f"{path} cannot be written: {error.strerror}.") from None
+        raise CannotRun.about(path, f"cannot be written: {error.strerror}.") from None

@@ -27,7 +27,8 @@ class SecretData:
         self._items = [layer for layer in layers if isinstance(layer, WholeItem)]
         self.generates = any(isinstance(layer, Generated) for layer in layers)
         self.reads_items = any(not isinstance(layer, Generated) for layer in layers)
-        self._vars = Vars()
+        self._budget = layers[0].at.budget
+        self._vars = Vars(self._budget)
         self._short_names: set[str] = set()  # Those that are looked up in whole items.
         self._prefixes: dict[str, str] = {}  # For the paths of items that no reference can name.
         self._read: set[int] = set()  # The index of each field or password that gives a value.
@@ -102,6 +103,7 @@ class SecretData:
 
     def _lookup(self, name: str, may_lack: bool) -> Text:
         """Return the value of one of ESO's keys: that of the last layer that has it."""
+        self._budget.spend(len(self._layers))
         default = ('default ""',) if may_lack else ()
         rival: WholeItem | None = None  # A later whole item that may have the key too.
         for index, layer in reversed(list(enumerate(self._layers))):

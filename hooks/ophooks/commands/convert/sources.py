@@ -34,10 +34,12 @@ class Password:
     length: str
     characters: str = ""
     encoding: str = ""
+    counts: tuple[tuple[str, int], ...] = ()  # How many it has of its digits, and of its symbols.
 
     def as_field(self, key: str) -> Json:
         rule = {"length": self.length, "characters": self.characters, "encoding": self.encoding}
-        return {"fieldName": key} | filled(rule)
+        counts = [{"characters": text, "count": count} for text, count in self.counts if count]
+        return {"fieldName": key} | filled(rule | {"mustContain": counts})
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,10 @@ def read_layers(spec: Part, inventory: Inventory, namespace: str) -> Iterator[La
             raise entry.refused("must have one of extract and a generator.")
         if generator:
             password = _find_password(generator, inventory, namespace)
-            renamed = [key_rewrites.rewrite_key(entry["rewrite"], key) for key in password.keys]
+            with (rewrite := entry["rewrite"]).as_subject():
+                renamed = [key_rewrites.rewrite_key(rewrite, key) for key in password.keys]
             if len(set(renamed)) < len(renamed):
-                raise entry["rewrite"].refused("gives two passwords the same key.")
+                raise rewrite.refused("gives two passwords the same key.")
             yield from (Generated(entry, key, password) for key in renamed)
         else:
             yield _extract(entry, store(entry), inventory)
@@ -115,10 +118,12 @@ def _extract(entry: Part, store: Store, inventory: Inventory) -> Layer:
         remote["conversionStrategy"].choice("Default")
     if not remote["property"]:
         decodes = remote["decodingStrategy"].choice("None", "Base64") == "Base64"
-        renaming = key_rewrites.as_renaming(rewrite)
+        with rewrite.as_subject():
+            renaming = key_rewrites.as_renaming(rewrite)
         return WholeItem(entry, path, renaming, decodes, has_notes=store.provider != "sdk")
     label, is_label = _label(remote["property"])
-    key = key_rewrites.rewrite_key(rewrite, label) if rewrite else keys.underscored(label)
+    with rewrite.as_subject():
+        key = key_rewrites.rewrite_key(rewrite, label) if rewrite else keys.underscored(label)
     return OneField(entry, key, path, label, _decoding(remote), is_label, may_lack=True)
 
 
@@ -145,6 +150,12 @@ def _datum(entry: Part, store: Store, inventory: Inventory) -> OneField:
 def _checked(remote: Part) -> Part:
     remote.only(*_REMOTE)["version"].refuse_if_set("is an error with 1Password.")
     remote["nullBytePolicy"].choice("Ignore", "Fail")
+    if remote["decodingStrategy"].text() == "Auto":
+        raise remote["decodingStrategy"].refused(
+            "is Auto, which decodes any value that happens to be base64. Write Base64 if the value "
+            "in 1Password is encoded, and None if it is not. If an item has both, give each key "
+            "its own entry in spec.data."
+        )
     return remote
 
 
@@ -188,11 +199,9 @@ def _read_password(manifest: Part) -> Password:
     encoding = spec["encoding"].choice("raw", "base64", "base64url", "base32", "hex")
     if encoding != "raw":
         return Password(keys, f"{length}B", encoding=encoding)
-    letters = "a-z" if spec["noUpper"] else "a-zA-Z"
-    characters = (letters if digits + symbols < length else "") + ("0-9" if digits else "")
-    if symbols:
-        stated = spec.variables.restore(spec["symbolCharacters"].text() or _SYMBOLS)
-        # At the end, "-" makes no range, and "$" starts no variable of Flux's.
-        characters += "".join(dict.fromkeys(re.sub("[$-]", "", stated)))
-        characters += "".join(symbol for symbol in "$-" if symbol in stated)
-    return Password(keys, str(length), characters)
+    stated = spec.variables.restore(spec["symbolCharacters"].text() or _SYMBOLS)
+    # At the end, "-" makes no range, and "$" starts no variable of Flux's.
+    signs = "".join(dict.fromkeys(re.sub("[$-]", "", stated)))
+    signs += "".join(sign for sign in "$-" if sign in stated)
+    letters = "a-z" if spec["noUpper"].flag() else "a-zA-Z"
+    return Password(keys, str(length), letters, counts=(("0-9", digits), (signs, symbols)))

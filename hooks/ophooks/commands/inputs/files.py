@@ -1,6 +1,7 @@
 """The PATH arguments of the commands, and the files that they lead to."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,12 @@ from ophooks.commands.diagnostics import CannotRun
 MAX_BYTES = 32 * 1024 * 1024
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+# Scripts, task files and templates. Those with no suffix include Makefile and .justfile.
+_SCRIPT = re.compile(r"|\.(?:(?:ba|z|fi)?sh|ps1|py|just|mk|tf|nix|j2|(?:go)?tm?pl|cue|\w+sonnet)")
+_MAX_SCRIPT_BYTES = 1024 * 1024
 _NEVER_SEARCHED = (".git", ".terraform", ".venv", "node_modules")
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 paths_argument = click.argument("paths", nargs=-1, metavar="PATH...")
 exclude_option = click.option(
     "--exclude",
@@ -33,8 +38,15 @@ class Input:
     path: Path | None = None
     is_chosen: bool = True  # Somebody named it as a manifest. A repository has all sorts of files.
 
+    @property
+    def is_script(self) -> bool:
+        return bool(self.path and not self.is_chosen and not _is_manifest(self.path))
 
-def gather(paths: Sequence[str], excluded: Sequence[str], *, repository: bool) -> Iterator[Input]:
+
+def gather(
+    paths: Sequence[str], excluded: Sequence[str], *, repository: bool, scripts: bool = False
+) -> Iterator[Input]:
+    """Yield each file once. With `scripts`, folders are also searched for those."""
     seen = set()
     for name in dict.fromkeys(paths):
         if name == "-":
@@ -42,7 +54,7 @@ def gather(paths: Sequence[str], excluded: Sequence[str], *, repository: bool) -
             continue
         try:
             is_folder = Path(name).is_dir()
-            for path in _search(Path(name), excluded) if is_folder else [Path(name)]:
+            for path in _search(Path(name), excluded, scripts) if is_folder else [Path(name)]:
                 real = os.path.realpath(path)
                 if real not in seen and not _is_excluded(path, excluded):
                     seen.add(real)
@@ -68,19 +80,30 @@ def _standard_input() -> Input:
 
 def _within_limit(name: str, content: bytes) -> bytes:
     if len(content) > MAX_BYTES:
-        raise CannotRun(f"{name} is larger than {MAX_BYTES >> 20} MiB. Split it, or exclude it.")
+        raise CannotRun.about(
+            name, f"is larger than {MAX_BYTES >> 20} MiB. Split it, or exclude it."
+        )
     return content
 
 
-def _search(root: Path, excluded: Sequence[str]) -> Iterator[Path]:
+def _search(root: Path, excluded: Sequence[str], scripts: bool) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=_stop):
         folders[:] = [
             name
             for name in sorted(folders)
             if name not in _NEVER_SEARCHED and not _is_excluded(Path(folder, name), excluded)
         ]
-        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES))
-        yield from filter(Path.is_file, paths)
+        paths = filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
+        yield from (path for path in paths if _is_manifest(path) or (scripts and _is_script(path)))
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def _is_script(path: Path) -> bool:
+    is_readable = _SCRIPT.fullmatch(path.suffix) and os.access(path, os.R_OK)
+    return bool(is_readable) and path.stat().st_size <= _MAX_SCRIPT_BYTES
 
 
 def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:
@@ -108,7 +131,7 @@ def _starts_with(names: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _stop(error: OSError) -> NoReturn:
-    raise CannotRun(f"{error.filename} cannot be read: {error.strerror}.") from None
+    raise CannotRun.about(error.filename, f"cannot be read: {error.strerror}.") from None
 
 
 def or_standard_input(paths: tuple[str, ...]) -> tuple[str, ...]:

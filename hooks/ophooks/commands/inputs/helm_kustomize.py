@@ -53,8 +53,28 @@ def is_resource(path: Path) -> bool:
 
 def _is_listed(path: Path, *where: str) -> bool:
     """Whether a kustomization lists the file there. Only one at or above its folder can."""
-    real = Path(os.path.realpath(path))
+    real = _real(path)
     return any(real in _listed(folder, *where) for folder in real.parents)
+
+
+def find_folder(file: Path, from_root: str) -> Path | None:
+    """Return the folder that a path from the root of a file's repository names, if it exists."""
+    roots = _real(file).parents if from_root.strip("./") else ()
+    folders = (root / from_root.lstrip("/") for root in roots)
+    return next(map(_real, filter(os.path.isdir, folders)), None)
+
+
+def is_built(path: Path, folder: Path) -> bool:
+    """Whether Flux applies a file for a folder. With no kustomization there, it takes all below."""
+    if _kustomization(folder):
+        return any(_real(path) in _listed(included, "resources") for included in _included(folder))
+    below = [parent for parent in _real(path).parents if parent.is_relative_to(folder)]
+    nested = next(filter(_kustomization, reversed(below)), None)
+    return is_built(path, nested) if nested else bool(below)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def are_apart(folder: Path | None, other: Path | None) -> bool:

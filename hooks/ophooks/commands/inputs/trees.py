@@ -61,6 +61,7 @@ class Node:
     diagnostics: tuple[Diagnostic, ...] = ()
     size: int = _VALUE_BYTES
     height: int = 0
+    is_block: bool = False  # Text written after "|", whose lines are those of the file.
 
     @property
     def typed(self) -> dict[str, str]:
@@ -202,7 +203,8 @@ class Builder:
             diagnostics.append(Diagnostic(line, message, Level.WARNING))
         if isinstance(value, str) and "\ufffd" in value:
             diagnostics.append(Diagnostic(line, "This text is not UTF-8. Save the file as UTF-8."))
-        return Node(value, line, diagnostics=tuple(diagnostics), size=_VALUE_BYTES + len(text))
+        size, is_block = _VALUE_BYTES + len(text), event.style == "|"
+        return Node(value, line, {}, tuple(diagnostics), size, 0, is_block)
 
     def _binary(self, line: int, text: str) -> str:
         try:
@@ -241,7 +243,9 @@ class Builder:
                 faults.append(Diagnostic(line, message, Level.WARNING))
             stated[key] = line
             size = node.size + key_node.size
-            children[key] = Node(node.value, line, node.children, tuple(faults), size, node.height)
+            children[key] = Node(
+                node.value, line, node.children, tuple(faults), size, node.height, node.is_block
+            )
         return children
 
 

@@ -16,6 +16,8 @@ _VARIABLE = re.compile(
 _SAMPLES = {
     **dict.fromkeys(("itemPath", "item-path", "push-to"), "vaults/{0}/items/{0}"),
     **dict.fromkeys(("auto-restart", "auto", "search", "match", "ignore"), "true"),
+    **dict.fromkeys(("allow-merge", "allow-push", "staged-restart"), "true"),
+    "encode": "Base64",
     "encoding": "hex",
     "length": "2048",
     "restart-window": "never",

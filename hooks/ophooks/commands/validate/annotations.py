@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, MITTWALD, REFRESH
-from ophooks.base.problems import Problem, did_you_mean, quoted
+from ophooks.base.problems import Problem, did_you_mean, invalid, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import workloads
 from ophooks.resources import kinds, mittwald_annotations, workload_spec
 from ophooks.restart import reloader, windows
+
+OWN_KINDS = (*kinds.ALL, kinds.PUSH)
+NOT_TEXT = "not-text"  # The code of an error that the schema may report too.
 
 
 class Place(Flag):
@@ -41,6 +45,16 @@ class Annotation(NamedTuple):
     misplaced: Mapping[Place, str] = {}  # The warning for each place where it is surely a mistake.
 
 
+def _parse_consent(text: str) -> None:
+    if text not in ("true", "false"):
+        raise invalid(f'{quoted(text)} counts as false. Write "true" or "false".')
+
+
+def _parse_switch(text: str) -> None:
+    if text and keys.parse_switch(text) is None:
+        raise invalid(f'{quoted(text)} is neither true nor false. Write "true" or "false".')
+
+
 def _parse_window(text: str) -> None:
     if text.strip() and (problem := windows.parse(text).problem):
         raise problem.with_traceback(None)
@@ -48,6 +62,8 @@ def _parse_window(text: str) -> None:
 
 _UNREAD = "Nothing reads {key} on this {kind}."
 _NO_KIND = "Nothing reads {key} on an object with no kind. Add the kind."
+_OF_A_SECRET = Place.WORKLOAD | Place.NAMESPACE | Place.CONFIG_MAP | Place.CERTIFICATE
+_ON_THE_SECRET = f"{_UNREAD} Put it on the Secret, or in a Certificate's secretTemplate."
 _ITEM = Annotation(
     Place.WORKLOAD | Place.SECRET,
     misplaced={
@@ -100,15 +116,32 @@ ANNOTATIONS = {
     ),
     keys.PUSH_KEYS: Annotation(Place.SECRET),
     REFRESH: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.WRITTEN_SECRET),
-    **dict.fromkeys(
-        (keys.ADOPT, keys.ALLOW_MERGE, keys.PREFER),
-        Annotation(Place.SECRET | Place.CUSTOM_RESOURCE),
+    keys.STAGED_RESTART: Annotation(
+        Place.RESTARTABLE
+        | Place.NAMESPACE
+        | Place.CUSTOM_RESOURCE
+        | Place.SECRET
+        | Place.CONFIG_MAP,
+        _parse_switch,
     ),
+    keys.ALLOW_PUSH: Annotation(
+        Place.SECRET, _parse_consent, {_OF_A_SECRET | Place.CUSTOM_RESOURCE: _ON_THE_SECRET}
+    ),
+    keys.ALLOW_MERGE: Annotation(
+        Place.SECRET | Place.CUSTOM_RESOURCE, _parse_consent, {_OF_A_SECRET: _ON_THE_SECRET}
+    ),
+    **dict.fromkeys((keys.ADOPT, keys.PREFER), Annotation(Place.SECRET | Place.CUSTOM_RESOURCE)),
     **{MITTWALD + name: Annotation(Place.SECRET) for name in mittwald_annotations.STATED_NAMES},
     **dict.fromkeys(reloader.ON_WORKLOADS, Annotation(Place.RESTARTABLE)),
     **dict.fromkeys(reloader.ON_SOURCES, Annotation(Place.SECRET | Place.CONFIG_MAP)),
 }
 
+_OWN_KEYS = tuple(key for key in ANNOTATIONS if key.startswith("ophooks/"))
+# An object that was read from a cluster, or that `render` printed, has these too.
+_WRITTEN_BY_US = (
+    *(key for key in vars(keys).values() if isinstance(key, str) and key.startswith("ophooks/")),
+    "ophooks/sample-keys",
+)
 _OPERATOR_DOMAIN = "operator.1password.io"
 _OPERATOR_KEYS = tuple(key for key in ANNOTATIONS if key.startswith(_OPERATOR_DOMAIN))
 # 1Password's secrets injector has the same prefix.
@@ -121,10 +154,15 @@ _IN_OPERATOR_DOMAIN = {
 }
 
 
+def own_kind(manifest: Node) -> kinds.Kind | None:
+    typed = (manifest.text("apiVersion"), manifest.text("kind"))
+    return next((kind for kind in OWN_KINDS if (kind.api_version, kind.name) == typed), None)
+
+
 def place_of(manifest: Node) -> Place:
     version, kind = manifest.typed["apiVersion"], manifest.text("kind")
     group = version.rpartition("/")[0]
-    if kinds.kind_of(manifest.typed):
+    if own_kind(manifest):
         return Place.CUSTOM_RESOURCE
     if workload := workloads.kind_of(manifest.typed):
         return Place.RESTARTABLE if workload.restarts else Place.JOB
@@ -146,7 +184,40 @@ def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
     return [(), *(workload.templates if workload else ())]
 
 
-def check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
+def stated_maps(manifest: Node) -> list[Node]:
+    """Return an object's metadata and its templates'. An owned workload has only copies."""
+    place = place_of(manifest)
+    if place in Place.WORKLOAD and manifest.at("metadata", "ownerReferences").value:
+        return []
+    made = {Place.CERTIFICATE: ("secretTemplate",), Place.CUSTOM_RESOURCE: ("template", "metadata")}
+    paths = [(*holder, "metadata") for holder in metadata_holders(manifest)]
+    return [
+        manifest.at(*path) for path in paths + ([("spec", *made[place])] if place in made else [])
+    ]
+
+
+def check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
+    """Check the spelling, type and value of each annotation that starts with "ophooks/"."""
+    for key, entry in metadata.at("annotations").children.items():
+        if not resembles_own(str(key)):
+            continue
+        yield from entry.diagnostics
+        if key not in _OWN_KEYS:
+            yield misspelt(key, entry)
+        elif not isinstance(entry.value, str | None):
+            yield Diagnostic(entry.line, f"{key} must be text. Put it in quotes.", code=NOT_TEXT)
+        elif HELM_SYNTAX.search(entry.text()):
+            yield entry.error(HELM)
+        elif problem := value_problem(key, entry):
+            yield entry.error(
+                problem.message if key in problem.message else f"{key}: {problem.message}"
+            )
+    for key, entry in metadata.at("labels").children.items():
+        if key in _OWN_KEYS:
+            yield written_as_label(key, entry, Level.ERROR)
+
+
+def _check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
     """Return a warning if the table says that the annotation is a mistake on this object."""
     annotation = ANNOTATIONS[ITEM_PATH if workload_spec.ASKING_KEY.fullmatch(key) else key]
     if (place := place_of(manifest)) in annotation.read_on:
@@ -158,23 +229,27 @@ def check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
 def value_problem(key: str, entry: Node) -> Problem | None:
     """Return what the table's parser finds wrong with an annotation's text."""
     try:
-        if (parse := ANNOTATIONS[key].parse) and isinstance(entry.value, str):
+        if (
+            key in ANNOTATIONS
+            and (parse := ANNOTATIONS[key].parse)
+            and isinstance(entry.value, str)
+        ):
             parse(entry.value)
     except Problem as problem:
         return problem
     return None
 
 
-def check_operator_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, list[Diagnostic]]]:
-    """Find the 1Password operator's annotations on objects where nothing reads them."""
+def check_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, list[Diagnostic]]]:
+    """Find our annotations and the 1Password operator's on objects where nothing reads them."""
     common = {pair for manifest in manifests for pair in _common_annotations(manifest)}
     for manifest in manifests:
         if manifest.at("metadata", "ownerReferences").value:
             continue  # Its controller has copied them.
         for holder in metadata_holders(manifest):
             for key, entry in manifest.annotations(*holder).items():
-                if _is_operator_key(key) and (key, str(entry.value)) not in common:
-                    yield manifest, check_place(manifest, key, entry)
+                if is_known(key) and (key, str(entry.value)) not in common:
+                    yield manifest, _check_place(manifest, key, entry)
 
 
 def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:
@@ -189,13 +264,13 @@ def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:
 def check_indentation(
     node: Node, holders: list[tuple[str, ...]], *where: str
 ) -> Iterator[Diagnostic]:
-    """Find the operator's annotations that wrong indentation has moved out of `annotations`."""
+    """Find the annotations that wrong indentation has moved out of `annotations`."""
     # Any metadata may hold copies that kustomize has made. `check_keys` deals with labels.
     in_metadata = len(where) > 1 and where[-2].lower().endswith("metadata")
     if isinstance(node.value, dict) and in_metadata and where[-1] in ("annotations", "labels"):
         return
     for key, child in node.children.items():
-        if not _is_operator_key(str(key)):
+        if not is_known(str(key)):
             yield from check_indentation(child, holders, *where, str(key))
         elif "matchLabels" not in where:
             nearest = next(path for path in reversed(holders) if where[: len(path)] == path)
@@ -207,7 +282,7 @@ def check_keys(metadata: Node) -> Iterator[Diagnostic]:
     """Find the operator's annotations that are misspelt, or are written as labels."""
     for key, entry in operator_entries(metadata.at("annotations")).items():
         if not (_is_operator_key(key) or key in _IN_OPERATOR_DOMAIN.values()):
-            yield _misspelt(key, entry)
+            yield misspelt(key, entry)
     for key, entry in metadata.at("labels").children.items():
         if _is_operator_key(str(key)):
             yield written_as_label(key, entry, Level.ERROR)
@@ -217,7 +292,7 @@ def written_as_label(key: str, entry: Node, level: Level) -> Diagnostic:
     return Diagnostic(entry.line, f"{key} does nothing as a label. Move it to annotations.", level)
 
 
-def unknown_key(key: str, entry: Node, meant: str) -> Diagnostic:
+def _unknown_key(key: str, entry: Node, meant: str) -> Diagnostic:
     return entry.error(f"ophooks reads no annotation {quoted(key)}. Did you mean {quoted(meant)}?")
 
 
@@ -226,23 +301,47 @@ def operator_entries(entries: Node) -> dict[str, Node]:
     return {key: entry for key, entry in entries.children.items() if _resembles_operator(str(key))}
 
 
+def concerns_us(key: str) -> bool:
+    """Whether it is, or looks like, one that users write for us, the operator or Reloader."""
+    is_written_for_them = key in _IN_OPERATOR_DOMAIN.values() and not _is_operator_key(key)
+    resembles = resembles_own(key) or _resembles_operator(key) or reloader.is_meant_for_it(key)
+    return resembles and not is_written_for_them
+
+
+def is_known(key: str) -> bool:
+    return key in _OWN_KEYS or _is_operator_key(key)
+
+
 def _is_operator_key(key: str) -> bool:
-    """Whether it is one of the 1Password operator's annotations, or `refresh` for their items."""
-    return key in (AUTO_RESTART, REFRESH) or bool(workload_spec.ASKING_KEY.fullmatch(key))
+    return key == AUTO_RESTART or bool(workload_spec.ASKING_KEY.fullmatch(key))
+
+
+def resembles_own(key: str) -> bool:
+    if key not in _OWN_KEYS and (
+        key in _WRITTEN_BY_US or key.startswith((keys.MERGED, keys.NUDGE))
+    ):
+        return False
+    return key.lower().startswith("ophook") or any(is_near(key, own) for own in _OWN_KEYS)
 
 
 def _resembles_operator(key: str) -> bool:
     domain, _, name = key.rpartition("/")
     has_our_name = _IN_OPERATOR_DOMAIN.get(name.partition(".")[0]) in _OPERATOR_KEYS
     is_in_domain = is_near(domain, _OPERATOR_DOMAIN) or key.lower().startswith(_OPERATOR_DOMAIN)
-    if is_near(key, REFRESH):
-        return True
     return key not in _INJECTOR_KEYS and (is_in_domain or (has_our_name and "password" in domain))
 
 
-def _misspelt(key: str, entry: Node) -> Diagnostic:
-    if is_near(key, REFRESH) or key == f"{_OPERATOR_DOMAIN}/refresh":
-        return unknown_key(key, entry, REFRESH)
+def misspelt(key: str, entry: Node) -> Diagnostic:
+    """Return an error that names the key that was meant, or a warning if none is near."""
+    as_own = f"ophooks/{key.rpartition('/')[2]}"
+    if resembles_own(key) or as_own in _OWN_KEYS:
+        if (of_operator := _IN_OPERATOR_DOMAIN.get(key.rpartition("/")[2])) in _OPERATOR_KEYS:
+            return _unknown_key(key, entry, str(of_operator))
+        meant = max(_OWN_KEYS, key=lambda own: likeness(as_own, own))
+        if is_near(key, meant) or is_near(as_own, meant):
+            return _unknown_key(key, entry, meant)
+        known = ", ".join(_OWN_KEYS)
+        return entry.warning(f"ophooks reads no annotation {quoted(key)}. It reads {known}.")
     last_part = key.removeprefix(_OPERATOR_DOMAIN).rpartition("/")[2]
     name, dot, suffix = last_part.lstrip(".:").partition(".")
     nearest = max(_IN_OPERATOR_DOMAIN, key=lambda known: likeness(name, known))
@@ -251,7 +350,7 @@ def _misspelt(key: str, entry: Node) -> Diagnostic:
         return entry.warning(f"ophooks reads no annotation {quoted(key)}. It reads {known}.")
     meant = _IN_OPERATOR_DOMAIN[nearest]
     takes_suffix = meant in (ITEM_PATH, ITEM_NAME)
-    return unknown_key(key, entry, meant + dot + suffix if takes_suffix else meant)
+    return _unknown_key(key, entry, meant + dot + suffix if takes_suffix else meant)
 
 
 def is_near(text: str, known: str) -> bool:

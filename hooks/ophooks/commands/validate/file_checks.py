@@ -4,19 +4,19 @@ Only the manifests of one file or stream are sure to meet in one cluster.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
+from contextlib import suppress
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ALLOW_MERGE, PUSH_TO, RESTART_WINDOW
+from ophooks.base.formats import Json, present
+from ophooks.base.metadata_keys import ALLOW_MERGE, ALLOW_PUSH, PUSH_TO
 from ophooks.base.problems import Problem, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.inputs import helm_kustomize
+from ophooks.commands.inputs.helm_kustomize import HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.validate import annotations
+from ophooks.commands.validate import annotations, helm_values
 from ophooks.commands.validate.annotations import Place
 from ophooks.kube import workloads
-from ophooks.kube.objects import Resource, Secret, only
+from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.lookup import folded
@@ -33,9 +33,24 @@ _Diagnostics = Iterator[tuple[Node, list[Diagnostic]]]
 def check(manifests: Sequence[Node]) -> _Diagnostics:
     """Yield the diagnostics with the manifest that they are about."""
     yield from _check_lifecycles(manifests)
-    yield from annotations.check_operator_places(manifests)
+    yield from annotations.check_places(manifests)
+    for manifest in manifests:
+        for metadata in annotations.stated_maps(manifest):
+            yield manifest, list(annotations.check_own_keys(metadata))
+        yield manifest, list(helm_values.check(manifest))
     yield from _check_pushes(manifests)
     yield from _check_restarts(manifests)
+
+
+def has_annotations(manifest: Node) -> bool:
+    """Whether `check` has an annotation of the manifest to look at."""
+    maps = (metadata.at("annotations") for metadata in annotations.stated_maps(manifest))
+    keys = (str(key) for entries in maps for key in entries.children)
+    is_followed = bool(_restart_holders(manifest))
+    return any(helm_values.entries(manifest)) or any(
+        is_followed if reloader.is_meant_for_it(key) else annotations.resembles_own(key)
+        for key in keys
+    )
 
 
 def drop_rivals(requests: Requests) -> tuple[Requests, list[Diagnostic]]:
@@ -106,59 +121,61 @@ def _secret_address(manifest: Node) -> tuple[str, str]:
 
 
 def _check_pushes(manifests: Sequence[Node]) -> _Diagnostics:
-    """Check the annotations that push a Secret, also where cert-manager is to copy them to one."""
-    pushers: dict[tuple[ItemPath, str], str] = {}
+    """Check each push: of a OnePasswordPush, a Secret, or the Secret that cert-manager makes."""
+    secrets = {
+        (manifest.namespace, manifest.text("spec", "secretName") or manifest.name): manifest
+        for manifest in manifests
+        if _secret_annotations(manifest)
+    }
+    pushers: dict[tuple[ItemPath, str], Node] = {}  # The first to push to each field of an item.
     for manifest in manifests:
-        if entry := manifest.annotations().get(PUSH_TO):
-            yield manifest, annotations.check_place(manifest, PUSH_TO, entry)
-        is_certificate = annotations.place_of(manifest) is Place.CERTIFICATE
-        if is_certificate or manifest.is_core("Secret"):
-            where = ("spec", "secretTemplate") if is_certificate else ("metadata",)
-            yield manifest, _check_push(manifest, manifest.at(*where, "annotations"), pushers)
+        secret, push, at = manifest, None, manifest.at("spec", "itemPath")
+        if entries := _secret_annotations(manifest):
+            push, diagnostics = _parse_push(manifest.text("type"), entries)
+            at = entries.at(PUSH_TO)
+            yield manifest, diagnostics
+        elif annotations.own_kind(manifest) is kinds.PUSH:
+            with suppress(Problem):  # `parse_manifest` reports it.
+                raw: Json = {**manifest.typed, "metadata": {}, "spec": manifest.at("spec").value}
+                push = push_spec.parse(Resource(raw))
+            name = manifest.at("spec", "secretName")
+            secret = secrets.get((manifest.namespace, name.text()), manifest)
+            if (entries := _secret_annotations(secret)) and entries.text(ALLOW_PUSH) != "true":
+                message = f'Its Secret needs {ALLOW_PUSH}: "true", or a policy rule\'s pushSecrets.'
+                yield manifest, [Diagnostic(name.line, message, Level.NOTE)]
+        if not push:
+            continue
+        keys = ["tls.crt", "tls.key"] if secret.text("kind") == "Certificate" else secret.data_keys
+        path = ItemPath(folded(push.path.vault), folded(push.path.item))
+        for label in map(str, push.keys or keys):
+            if (rival := pushers.setdefault((path, label), manifest).title) != manifest.title:
+                fault = f"{rival} pushes {quoted(label)} to this item too."
+                yield manifest, [at.error(f"{fault} Use another field or item.")]
+                break
 
 
-def _check_push(
-    manifest: Node, entries: Node, pushers: dict[tuple[ItemPath, str], str]
-) -> list[Diagnostic]:
-    """Check one push. `pushers` has the first manifest that pushes to each field of an item."""
-    diagnostics = list(_check_push_keys(entries))
-    if diagnostics or PUSH_TO not in entries.children:
-        return diagnostics
-    metadata = {"annotations": only(entries.value, _PUSH_ANNOTATIONS)}
-    secret = Secret({"kind": "Secret", "type": manifest.text("type"), "metadata": metadata})
+def _secret_annotations(manifest: Node) -> Node | None:
+    if annotations.place_of(manifest) is Place.CERTIFICATE:
+        return manifest.at("spec", "secretTemplate", "annotations")
+    return manifest.at("metadata", "annotations") if manifest.is_core("Secret") else None
+
+
+def _parse_push(secret_type: str, entries: Node) -> tuple[push_spec.Push | None, list[Diagnostic]]:
+    """Return the push that a Secret's annotations ask for, or what is wrong with them."""
+    stated = present({key: entries.at(key).value for key in _PUSH_ANNOTATIONS})
+    if any(not isinstance(text, str) or HELM_SYNTAX.search(text) for text in stated.values()):
+        return None, []  # `check_own_keys` reports that.
+    if PUSH_TO not in stated:
+        unread = {key: f"{key} does nothing without {PUSH_TO}." for key in stated}
+        return None, [entries.at(key).warning(message) for key, message in unread.items()]
+    raw = {"kind": "Secret", "type": secret_type, "metadata": {"annotations": stated}}
     try:
-        push = push_spec.parse(secret)
+        return push_spec.parse(Secret(raw)), []
     except Problem as problem:
-        return [
+        return None, [
             entries.at(fault.where[-1] if fault.where[1:] else PUSH_TO).error(fault.message)
             for fault in (problem, *problem.others)
         ]
-    keys = manifest.data_keys if manifest.text("kind") == "Secret" else ["tls.crt", "tls.key"]
-    path = ItemPath(folded(push.path.vault), folded(push.path.item))
-    for label in map(str, push.keys or keys):
-        if (rival := pushers.setdefault((path, label), manifest.title)) != manifest.title:
-            message = f"{rival} pushes {quoted(label)} to this item too. Use another field or item."
-            return [entries.at(PUSH_TO).error(message)]
-    return []
-
-
-def _check_push_keys(entries: Node) -> Iterator[Diagnostic]:
-    for key, entry in entries.children.items():
-        if key not in _PUSH_ANNOTATIONS:
-            if (lower := str(key)[:80].lower()).startswith("ophook"):
-                for meant in get_close_matches(lower, _PUSH_ANNOTATIONS, 1, 0.88):
-                    yield annotations.unknown_key(key, entry, meant)
-        elif not isinstance(entry.value, str):
-            yield entry.error(f"{key} must be text. Put it in quotes.")
-        elif helm_kustomize.HELM_SYNTAX.search(entry.value):
-            yield entry.error(helm_kustomize.HELM)
-        elif PUSH_TO not in entries.children:
-            yield entry.warning(f"{key} does nothing without {PUSH_TO}.")
-
-
-def has_restart_annotation(manifest: Node) -> bool:
-    holders = _restart_holders(manifest)
-    return any(_is_restart_key(key) for holder in holders for key in manifest.annotations(*holder))
 
 
 def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
@@ -176,22 +193,12 @@ def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
 def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:
     for holder in _restart_holders(manifest):
         for key, entry in manifest.at(*holder, "metadata", "labels").children.items():
-            if _is_restart_key(str(key)):
+            if reloader.is_meant_for_it(str(key)):
                 yield annotations.written_as_label(key, entry, Level.WARNING)
         for key, entry in manifest.annotations(*holder).items():
-            if not _is_restart_key(key) or entry.value is None:
-                continue
-            if not isinstance(entry.value, str):
-                # Flux takes it even with no kustomization file, so Reloader's may work as it is.
-                level = Level.WARNING if reloader.is_meant_for_it(key) else Level.ERROR
-                yield Diagnostic(entry.line, f"{key} must be text. Put its value in quotes.", level)
-            elif key != RESTART_WINDOW:
-                if not reloader.is_meant_for_it(key):
-                    yield annotations.unknown_key(key, entry, RESTART_WINDOW)
-            elif misplaced := annotations.check_place(manifest, key, entry):
-                yield from misplaced
-            elif problem := annotations.value_problem(key, entry):
-                yield entry.error(problem.message)
+            if reloader.is_meant_for_it(key) and not isinstance(entry.value, str | None):
+                # Flux takes it even with no kustomization file, so it may work as it is.
+                yield entry.warning(f"{key} must be text. Put its value in quotes.")
 
 
 def _outline(manifest: Node) -> Json:
@@ -219,8 +226,3 @@ def _restart_holders(manifest: Node) -> list[tuple[str, ...]]:
 def _texts(manifest: Node, *holder: str) -> dict[str, str]:
     entries = manifest.annotations(*holder).items()
     return {key: entry.value for key, entry in entries if isinstance(entry.value, str)}
-
-
-def _is_restart_key(key: str) -> bool:
-    is_like_window = get_close_matches(key[:120], [RESTART_WINDOW], 1, 0.85)
-    return reloader.is_meant_for_it(key) or bool(is_like_window)

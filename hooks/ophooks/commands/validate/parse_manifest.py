@@ -16,7 +16,7 @@ from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import annotations, placeholders, samples
-from ophooks.commands.validate.annotations import is_near, likeness
+from ophooks.commands.validate.annotations import OWN_KINDS, is_near, likeness
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.kube.workloads import Workload
@@ -48,7 +48,7 @@ class ParsedManifest:
 
 def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
     """Return an object's requests and diagnostics, or None if it is no concern of ours."""
-    if kind := kinds.kind_of(manifest.typed):
+    if kind := annotations.own_kind(manifest):
         return _parse_custom_resource(manifest, kind, copying)
     if workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace"):
         return _parse_annotated(manifest)
@@ -76,9 +76,9 @@ def _misspelt_type(manifest: Node) -> Diagnostic | None:
         return None
     version, name = (str(manifest.at(key).value or "") for key in ("apiVersion", "kind"))
     group = version.partition("/")[0]
-    in_group = [kind for kind in kinds.ALL if is_near(group, kind.api_version.partition("/")[0])]
-    named = [kind for kind in kinds.ALL if is_near(name, kind.name)]
-    is_ours_by_name = name == kinds.ITEM.name or (named and "." not in version)
+    in_group = [kind for kind in OWN_KINDS if is_near(group, kind.api_version.partition("/")[0])]
+    named = [kind for kind in OWN_KINDS if is_near(name, kind.name)]
+    is_ours_by_name = name in (kinds.ITEM.name, kinds.PUSH.name) or (named and "." not in version)
     is_ours_by_group = any(kind.api_version.startswith(f"{group}/") for kind in in_group)
     if not (is_ours_by_name or is_ours_by_group or (named and in_group)):
         return None
@@ -104,7 +104,7 @@ def _errors(root: Node, problem: Problem) -> Iterator[Diagnostic]:
 
 def _field_hint(manifest: Node, problem: Problem) -> str:
     """Return a hint on where a field belongs, if the schema has it elsewhere and not here."""
-    kind = kinds.kind_of(manifest.typed)
+    kind = annotations.own_kind(manifest)
     if not (kind and len(problem.where) in (1, 2)):
         return ""
     top = schema.load(schema.file_name(kind.api_version, kind.name))["properties"]
@@ -128,9 +128,10 @@ def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -
         requests.append(kind.parse(Resource(_as_stored(manifest.value)), copying))
     except Problem as problem:
         diagnostics += _errors(manifest, problem)
-        if body is manifest:
+        if body is manifest and kind is not kinds.PUSH:
             diagnostics += _hidden_faults(manifest, kind, copying)
-    return _with_warnings(manifest, requests, diagnostics)
+    parsed = _with_warnings(manifest, requests, diagnostics)
+    return replace(parsed, requests=[]) if kind is kinds.PUSH else parsed  # It makes no Secret.
 
 
 def _null_entries(spec: Node) -> Iterator[Diagnostic]:

@@ -15,6 +15,7 @@ from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
 from ophooks.commands.validate import file_checks, parse_manifest
+from ophooks.commands.validate.annotations import NOT_TEXT
 from ophooks.commands.validate.parse_manifest import ParsedManifest
 from ophooks.onepassword import policy
 from ophooks.resources import kinds
@@ -23,14 +24,14 @@ from ophooks.resources.requests import SecretRequest
 # Loose enough for a misspelling. It only saves parsing, and comments do not count.
 _MAY_BE_OURS = re.compile(
     r"(?:1|one)pas|secretgen|mittwald|stringsec|basicauth|sshkey|item-?(?:path|name)|auto-?restart"
-    r"|reloader|stakater|restart.?window|allow-merge"
+    r"|reloader|stakater|restart.?window|ophook|/(?:adopt|allow-|prefer|push-|refresh|staged)"
 )
 # A Namespace's labels say whether it gets a ClusterOnePasswordItem's Secret.
 _MAY_USE_SECRETS = re.compile(r"secret|kind\W{1,9}namespace")
 # Strict enough to blame a document that cannot be parsed.
 _IS_OURS = re.compile(
     r"operator\.1password\.io/(?:item-|auto-)|onepassword\.com/v|secretgenerator\.mittwald\.de/v"
-    r"|kind\W{1,9}OnePasswordItem"
+    r"|kind\W{1,9}OnePassword(?:Item|Push)|ophooks/(?:push-|allow-)"
 )
 _COMMENT = re.compile(r"^[ \t]*+#.*", re.MULTILINE)
 _SKIP = re.compile(r"^[ \t]*+#[ \t]*+ophooks:[ \t]*+skip\b", re.MULTILINE)
@@ -92,8 +93,12 @@ def review_file(
                     review.requests += [(manifest, request) for request in requests]
     review.requests, errors = file_checks.drop_rivals(review.requests)
     report.diagnostics += errors
+    faulty = {entry.line for entry in report.diagnostics if entry.level is Level.ERROR}
     for manifest, diagnostics in file_checks.check(review.manifests):
-        review.add(manifest, diagnostics)
+        unsaid = (
+            entry for entry in diagnostics if entry.code != NOT_TEXT or entry.line not in faulty
+        )
+        review.add(manifest, unsaid)
     return review
 
 
@@ -122,9 +127,9 @@ def _policy_problem(content: bytes) -> Problem | None:
 
 
 def _parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
-    """Parse a manifest. One that has only restart annotations counts as checked too."""
+    """Parse a manifest. One that has only annotations for `file_checks` counts as checked too."""
     parsed = parse_manifest.parse(manifest, copying)
-    return parsed or (ParsedManifest() if file_checks.has_restart_annotation(manifest) else None)
+    return parsed or (ParsedManifest() if file_checks.has_annotations(manifest) else None)
 
 
 def _in_each_namespace(

@@ -20,7 +20,10 @@ ANY_NAME = "*"
 ResolvedKeys = Mapping[int, frozenset[str]]
 
 # Any other annotation on a plain Secret may ask a controller to add keys.
-_ADDS_NO_KEYS = (metadata_keys.AUTO_RESTART, "ophooks/push-", "reloader.stakater.com/")
+_ADDS_NO_KEYS = (
+    *(metadata_keys.AUTO_RESTART, metadata_keys.STAGED_RESTART, metadata_keys.ALLOW_PUSH),
+    *("ophooks/push-", "reloader.stakater.com/"),
+)
 _ADDS_OUR_KEYS = ("operator.1password.io/", "secret-generator.v1.mittwald.de/")
 # Where our kinds, an ExternalSecret and cert-manager's Certificate name their Secret.
 _NAME_PLACES = (("spec", "secret", "name"), ("spec", "target", "name"), ("spec", "secretName"))

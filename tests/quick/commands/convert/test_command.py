@@ -3,6 +3,9 @@
 import codecs
 import json
 import re
+import signal
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -147,6 +150,56 @@ def test_a_file_that_is_edited_meanwhile_keeps_the_edit(tmp_path, monkeypatch):
     assert "has changed since it was read" in result.stderr
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_during_a_write_leaves_a_whole_file_and_no_other(tmp_path, name):
+    (path := tmp_path / "app.yaml").write_text(BEFORE)
+    result = run_after(f"os.fsync = lambda _: os.kill(os.getpid(), signal.{name})", path)
+    assert result.returncode == -signal.Signals[name]
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], AFTER)
+
+
+def test_a_crash_exits_with_70_and_quotes_no_text(tmp_path):
+    (path := tmp_path / "app.yaml").write_text(BEFORE)
+    result = run_after("os.fsync = lambda _: int('priv' + 'ate')", path)
+    assert (result.returncode, json.loads(result.stderr.splitlines()[-1])["exception"]) == (
+        70,
+        "ValueError",
+    )
+    assert "private" not in result.stderr
+
+
+def run_after(statement, path):
+    """Convert in place in a process of its own, after a statement that sets up a fault."""
+    program = f"import os, signal; from ophooks import cli; {statement}; cli.main()"
+    command = [sys.executable, "-c", program, "convert", "--in-place", "--vault=Prod", path]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_a_file_that_ends_in_half_a_character_is_left(tmp_path, encoding):
+    content = BEFORE.encode(encoding)[:-1]
+    (path := tmp_path / "app.yaml").write_bytes(content)
+    result = in_place(path)
+    assert (result.exit_code, path.read_bytes()) == (1, content)
+    assert "cut short" in result.stderr
+
+
+@pytest.mark.parametrize("indent", [None, 2, 4, "\t"])
+@pytest.mark.parametrize("comma", range(3))
+def test_broken_json_is_an_error(tmp_path, indent, comma):
+    parts = json.dumps(external(dataFrom=APP), indent=indent).split(",")
+    (tmp_path / "a.json").write_text(",".join(parts[: comma + 1]) + ",".join(parts[comma + 1 :]))
+    result = in_place(tmp_path)
+    assert (result.exit_code, "error: It is not YAML or JSON" in result.stderr) == (1, True)
+
+
+def test_a_key_with_no_value_is_left_out_with_a_warning():
+    template = {"data": {"a": "b", "c": None}, "metadata": {"labels": {"d": None}}}
+    metadata = {"annotations": {"e": None}, "creationTimestamp": None}
+    told = convert(store(), external(metadata, dataFrom=APP, target={"template": template})).stderr
+    assert re.findall(r"warning: \S+\.(\w+) has no value", told) == ["e", "c", "d"]
+
+
 def test_no_comment_is_lost_wherever_it_is(tmp_path):
     text = """\
 apiVersion: external-secrets.io/v1
@@ -259,7 +312,7 @@ def test_patches_charts_and_broken_files_are_left_and_other_mentions_are_told(tm
     assert 'Did you mean "ExternalSecret"' in told
     assert "warning: This patches a store" in told
     assert "flux.yaml:3: warning: This names the kind ExternalSecret." in told
-    assert told.endswith("Converted 0 of 8 manifests.\n")
+    assert "\nConverted 0 of 8 manifests.\n" in told
 
 
 @pytest.mark.parametrize(
@@ -399,41 +452,17 @@ def test_another_policy_is_not_overwritten(tmp_path):
     assert path.read_text() == "rules: []"
 
 
-def push(*titles, **spec):
-    data = [
-        {"match": {"secretKey": key, "remoteRef": {"remoteKey": title, "property": "tls.crt"}}}
-        | {"conversionStrategy": "None"}
-        for key, title in zip(("tls.crt", "key"), titles, strict=True)
-    ]
-    data[1]["match"]["remoteRef"].pop("property")
-    stores = [{"kind": "ClusterSecretStore", "name": "op"}]
-    stated = {"secretStoreRefs": stores, "selector": {"secret": {"name": "tls"}}, "data": data}
-    return external({"namespace": "web"}) | {"kind": "PushSecret", "spec": stated | spec}
-
-
-def test_a_push_secret_gives_the_annotations_to_add():
-    result = convert(store(), push("Backup", "Backup"))
-    assert (result.exit_code, yaml.safe_load(result.stdout)) == (0, None)
-    assert "give the Secret web/tls these annotations" in result.stdout
-    assert "#   ophooks/push-to: vaults/Prod/items/Backup\n" in result.stdout
-    assert "#   ophooks/push-keys: tls.crt, key=password\n" in result.stdout
-    assert "write: true" in result.stdout
-
-
-@pytest.mark.parametrize(
-    ("manifest", "reason"),
-    [
-        (push("A", "B"), "must name one item"),
-        (push("A", "A", deletionPolicy="Delete"), "no equivalent"),
-        (push("A", "A", updatePolicy="IfNotExists"), "no equivalent"),
-        (push("A", "A", template={"data": {"key": "x{{ .key }}"}}), "pushed as it is"),
-        (push("A", "A", template={"data": {"key": "{{ .key | b64enc }}"}}), "Choose a new item"),
-    ],
-)
-def test_a_push_secret_that_does_more_is_left(manifest, reason):
-    result = convert(store(), manifest)
-    assert (result.exit_code, "push-to" in result.stdout) == (1, False)
-    assert reason in result.stderr
+def test_the_policy_has_a_chosen_vault_and_its_absence_is_said():
+    manifest = external(dataFrom=APP)
+    limited = convert(store(conditions=[{"namespaces": ["a"]}]), manifest, options=["--vault=op=B"])
+    assert limited.stdout.endswith("#         - Prod\n#         - B\n")
+    assert "install the policy that ends the output" in limited.stderr
+    assert "lets every namespace read" not in limited.stderr
+    assert "lets every namespace read" in convert(store(), manifest).stderr
+    for option in ("--vault=B", "--vault=op=B"):
+        missing = convert(manifest, options=[option]).stderr
+        assert "Add the namespaces that may use it to the policy" in missing
+        assert "ophooks doctor --output policy" in missing
 
 
 def test_the_example_of_the_docs_gives_what_they_show():

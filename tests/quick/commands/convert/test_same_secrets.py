@@ -23,6 +23,7 @@ from tests.support.convert_cases import (
 
 SDK = store(provider={"onepasswordSDK": {"vault": "Prod"}})
 APP = [extract("app")]
+KEYS = [f"key{number}" for number in range(20)]
 
 
 def spec_of(*others, **spec):
@@ -43,6 +44,10 @@ def password(kind="Password", **spec):
 def generated(key=None, kind="Password"):
     rewrite = {"rewrite": [{"regexp": {"source": "password", "target": key}}]} if key else {}
     return {"sourceRef": {"generatorRef": {"kind": kind, "name": "pw"}}} | rewrite
+
+
+def counts(*pairs):
+    return [{"characters": characters, "count": count} for characters, count in pairs]
 
 
 def synced(hooks, spec):
@@ -154,7 +159,7 @@ def test_a_password_is_the_field_of_a_key_that_holds_it():
     entries = [*APP, generated("A"), generated("B"), generated("unused")]
     stated = {"dataFrom": entries, "target": {"template": {"data": data}}, "refreshInterval": "0"}
     (manifest,) = converted(store(), password(length=32, symbols=0), external(**stated))
-    rule = {"length": "32", "characters": "a-zA-Z0-9"}
+    rule = {"length": "32", "characters": "a-zA-Z", "mustContain": counts(("0-9", 8))}
     assert manifest["kind"] == "StringSecret"
     assert manifest["spec"] == {
         "lookup": "Exact",
@@ -170,11 +175,18 @@ def test_a_password_is_the_field_of_a_key_that_holds_it():
 @pytest.mark.parametrize(
     ("stated", "expected"),
     [
-        ({}, {"length": "24", "characters": 'a-zA-Z0-9~!@#%^&*()_+`={}|[]\\:"<>?,./$-'}),
-        ({"length": 6, "digits": 6, "symbols": 0}, {"length": "6", "characters": "0-9"}),
+        (
+            {},
+            {"length": "24", "characters": "a-zA-Z"}
+            | {"mustContain": counts(("0-9", 6), ('~!@#%^&*()_+`={}|[]\\:"<>?,./$-', 6))},
+        ),
+        (
+            {"length": 6, "digits": 6, "symbols": 0},
+            {"length": "6", "characters": "a-zA-Z", "mustContain": counts(("0-9", 6))},
+        ),
         (
             {"noUpper": True, "digits": 0, "symbolCharacters": "-_"},
-            {"length": "24", "characters": "a-z_-"},
+            {"length": "24", "characters": "a-z", "mustContain": counts(("_-", 6))},
         ),
         ({"length": 32, "encoding": "hex"}, {"length": "32B", "encoding": "hex"}),
     ],
@@ -198,6 +210,38 @@ def test_a_password_that_eso_renews_is_renewed_with_a_warning(stated, field, val
     result = convert(password(), external(dataFrom=[generated()], **stated))
     assert yaml.safe_load(result.stdout)["spec"][field] == value
     assert f"To keep it, remove {field}." in result.stderr
+
+
+def test_an_immutable_password_is_made_once_with_its_counts_of_digits_and_symbols(hooks):
+    generator = password(length=20, digits=3, symbols=2, symbolCharacters="-$@", secretKeys=KEYS)
+    spec = spec_of(generator, dataFrom=[generated()], target={"immutable": True})
+    assert list(spec) == ["fields"]
+    values = Parent(hooks, spec, kind="StringSecret").settle().raw_data
+    classes = (rb"[0-9]", rb"[-$@]", rb"[a-zA-Z]")
+    for key in KEYS:
+        assert [len(re.findall(pattern, values[key])) for pattern in classes] == [3, 2, 15]
+
+
+def test_an_immutable_secret_with_a_password_reads_its_items_once():
+    stated = {"dataFrom": [generated()], "data": [datum("user", "app", "user")]}
+    assert spec_of(store(), password(), **stated, target={"immutable": True})["updates"] == "Once"
+
+
+@pytest.mark.parametrize(
+    ("label", "source", "target", "key"),
+    [
+        ("a" * 60, "(a|a)" * 40 + "b", "x", "a" * 60),
+        ("a" * 60 + "-", "(a+)+$", "", "a" * 60 + "-"),
+        ("db-Host", r"(?i)^DB\W(?P<rest>\pL{4})\z", "${rest}_$rest", "Host_Host"),
+        ("a1b22", "[[:digit:]]{2}", "_", "a1b_"),
+        ("ab", "(a)", "$1é", "b"),
+        ("abc", "b*", "-", "-a-c-"),
+        ("é1", "[^0-9]", "e", "e1"),
+    ],
+)
+def test_a_rewrite_takes_any_expression_of_re2(label, source, target, key):
+    result = convert(store(), external(dataFrom=[extract("app", (source, target), property=label)]))
+    assert list(yaml.safe_load(result.stdout)["spec"]["data"]) == [key]
 
 
 def cluster(**spec):
@@ -259,8 +303,9 @@ def with_target(**target):
         ({"dataFrom": [extract("app", ("(.*)", "${1}_x"))]}, "- regexp", "more to an item"),
         ({"dataFrom": [extract("app", ("^a", "b"))]}, "- regexp", "more to an item"),
         ({"dataFrom": [extract("app", "{{ .value | upper }}")]}, "- transform", "more to an item"),
-        ({"dataFrom": [extract("app", ("(a+)+$", ""), property="a")]}, "source", "cannot follow"),
-        ({"dataFrom": [extract("app", decodingStrategy="Auto")]}, "Auto", "no equivalent"),
+        ({"dataFrom": [extract("app", ("(?=a)", ""), property="a")]}, "source", "RE2 takes"),
+        ({"dataFrom": [extract("app", ("\\B", ""), property="é")]}, "- regexp", "only in ASCII"),
+        ({"dataFrom": [extract("app", decodingStrategy="Auto")]}, "Auto", "Write Base64 if"),
         ({"dataFrom": [extract("app", conversionStrategy="Unicode")]}, "Unicode", "no equivalent"),
         ({"data": [datum("a", "app", version="2")]}, "version", "an error"),
         ({"data": [datum("a", "app", "a|b")]}, "secretKey", "cannot have"),
@@ -277,7 +322,10 @@ def with_target(**target):
 )
 def test_what_cannot_be_exact_is_left_with_its_line_and_reason(spec, on_line, reason):
     result = convert(external(**spec), store(), password(), external({"name": "b"}, dataFrom=APP))
-    first, summary = result.stderr.splitlines()
+    (first,) = (
+        line for line in result.stderr.splitlines() if ": note: " not in line and line[0] == "<"
+    )
+    summary = result.stderr.splitlines()[-2]
     _, line, level, message = first.split(":", 3)
     assert (result.exit_code, level, summary) == (1, " error", "Converted 1 of 2 manifests.")
     assert on_line in stream(external(**spec)).splitlines()[int(line) - 1]

@@ -10,7 +10,7 @@ from ophooks.base.metadata_keys import MITTWALD
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.trees import Builder
 from ophooks.commands.validate.annotations import ANNOTATIONS, Place, place_of
-from tests.support.authoring import findings
+from tests.support.authoring import findings, validate
 
 PATH = {"operator.1password.io/item-path": "vaults/a/items/b"}
 OBJECTS = {
@@ -34,7 +34,12 @@ READ_ON = {
     keys.REFRESH: OURS | Place.WORKLOAD | Place.WRITTEN_SECRET,
     keys.RESTART_WINDOW: Place.RESTARTABLE | Place.NAMESPACE,
     **dict.fromkeys([keys.ADOPT, keys.ALLOW_MERGE, keys.PREFER], Place.SECRET | OURS),
-    **dict.fromkeys([keys.PUSH_TO, keys.PUSH_KEYS], Place.SECRET),
+    **dict.fromkeys([keys.PUSH_TO, keys.PUSH_KEYS, keys.ALLOW_PUSH], Place.SECRET),
+    keys.STAGED_RESTART: Place.RESTARTABLE
+    | Place.NAMESPACE
+    | OURS
+    | Place.SECRET
+    | Place.CONFIG_MAP,
     **dict.fromkeys([keys.AUTOGENERATE, keys.GENERATOR_TYPE], Place.SECRET),
     f"{MITTWALD}length": Place.SECRET,
     f"{MITTWALD}encoding": Place.SECRET,
@@ -88,6 +93,67 @@ def test_an_annotation_is_taken_where_it_is_read_and_reported_where_it_is_mispla
 @pytest.mark.parametrize("key", [f"{MITTWALD}other", "reloader.stakater.com/other"])
 def test_a_key_that_nothing_reads_is_reported(key):
     assert is_reported_as_unread(key, Place.OTHER_SECRET)
+
+
+def alone(place, annotations):
+    """Return an object that has nothing else to draw `validate`'s attention."""
+    return manifest(place, annotations).replace("name: onepassword", "name: app")
+
+
+@pytest.mark.parametrize(
+    "place", [Place.OTHER_SECRET, Place.RESTARTABLE, Place.NAMESPACE, Place.CONFIG_MAP, OURS]
+)
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("ophooks/allow-merg", keys.ALLOW_MERGE),
+        ("ophooks/adpot", keys.ADOPT),
+        ("ophooks/refesh", keys.REFRESH),
+        ("ophooks/allowpush", keys.ALLOW_PUSH),
+        ("ophooks/staged_restart", keys.STAGED_RESTART),
+        ("ophooks.io/refresh", keys.REFRESH),
+        ("ohpooks/adopt", keys.ADOPT),
+        ("ophooks/auto-restart", keys.AUTO_RESTART),
+    ],
+)
+def test_a_misspelt_annotation_of_ours_is_an_error_even_alone(place, key, meant):
+    reported = findings("-", stdin=alone(place, {key: "true"}))
+    about = [entry for entry in reported if key in entry["message"]]
+    assert [(entry["level"], entry["message"].split("mean ")[1]) for entry in about] == [
+        ("error", f'"{meant}"?')
+    ]
+
+
+@pytest.mark.parametrize("place", [Place.OTHER_SECRET, Place.WRITTEN_SECRET])
+@pytest.mark.parametrize(
+    ("annotations", "words"),
+    [
+        ({keys.ALLOW_MERGE: True}, "quotes"),
+        ({keys.ALLOW_PUSH: True}, "quotes"),
+        ({keys.STAGED_RESTART: True}, "quotes"),
+        ({keys.REFRESH: 1}, "quotes"),
+        ({keys.ALLOW_MERGE: "True"}, "counts as false"),
+        ({keys.ALLOW_PUSH: "yes"}, "counts as false"),
+        ({keys.STAGED_RESTART: "yes"}, "neither true nor false"),
+    ],
+)
+def test_a_bad_value_is_one_error(place, annotations, words):
+    (finding,) = findings("-", stdin=alone(place, annotations))
+    assert (finding["level"], words in finding["message"]) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "count"),
+    [
+        ({keys.PUSH_TO: "vaults/a/items/b"}, "1 manifest"),
+        ({keys.ALLOW_MERGE: "true", keys.ALLOW_PUSH: "${PUSH}"}, "1 manifest"),
+        ({keys.RECORD: "{}", f"{keys.MERGED}ab": "{}", keys.WRITTEN: "{}"}, "0 manifests"),
+        ({"argocd.argoproj.io/refresh": "hard"}, "0 manifests"),
+    ],
+)
+def test_a_secret_counts_as_checked_if_it_has_an_annotation_that_users_write(annotations, count):
+    printed = validate(alone(Place.OTHER_SECRET, annotations)).stdout
+    assert printed == f"Checked {count} in 1 file: 0 errors, 0 warnings.\n"
 
 
 @pytest.mark.parametrize("kind", [{}, {"kind": None}, {"kind": ""}])

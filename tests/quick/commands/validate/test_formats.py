@@ -116,3 +116,27 @@ def test_no_name_can_end_a_workflow_command_or_start_another():
     title = f"ophooks: OnePasswordItem/{shown}"
     assert properties == {"file": f"{odd}.yaml", "line": "4", "title": title}
     assert message.startswith(f"{shown}.yaml:4: error: ")
+
+
+@pytest.mark.parametrize("name", ["a\n::error::b", "a\r::error::b", " ::error::b", "a##[error]b"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["validate"],
+        ["validate", "--format=json"],
+        ["validate", "--policy"],
+        ["validate", "-", "--vault-file"],
+        ["convert"],
+        ["convert", "-", "--write-policy"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_path_starts_no_command_in_a_github_log(tmp_path, monkeypatch, name, command, exists):
+    monkeypatch.chdir(tmp_path)
+    if exists:
+        (tmp_path / name).write_text("kind: ExternalSecret\n\tonepassword.com/v1")
+    result = authoring.run(*command, name, stdin="a: b")
+    assert result.exit_code in (1, 2)
+    assert "##[" not in result.output
+    assert not any(line.lstrip().startswith("::") for line in result.output.splitlines())

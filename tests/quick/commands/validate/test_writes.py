@@ -44,6 +44,44 @@ def test_validate_checks_a_push(manifests, expected):
     assert [expected in remark for remark in remarks] == ([True] if expected else [])
 
 
+def push(kind="OnePasswordPush", annotations=None, **spec):
+    stated = {"secretName": "app", "itemPath": PATH} | spec
+    return secret(annotations or {}, apiVersion="onepassword.com/v1", kind=kind, spec=stated)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "expected"),
+    [
+        (push(keys=["a", "b=c"], encode="Base64", annotations={PREFER: "secret@1"}), None),
+        (push(keys=["a b"]), "is not KEY or KEY=FIELD"),
+        (push(encode="base64"), "spec.encode"),
+        (push(itemPath="Backup"), "spec.itemPath"),
+        (push("OnePasswordPsuh"), 'Did you mean "OnePasswordPush"'),
+        (push(annotations={"ophooks/allow-push": "true"}), "Put it on the Secret"),
+    ],
+)
+def test_validate_checks_a_one_password_push_which_makes_no_secret(manifest, expected):
+    text = yaml.safe_dump(manifest)
+    result = authoring.validate(text)
+    remarks = authoring.remarks(result)
+    assert [expected in remark for remark in remarks] == ([True] if expected else [])
+    assert ("Checked 1 manifest" in result.stdout, authoring.render(text).stdout) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("manifests", "expected"),
+    [
+        ([secret({"ophooks/allow-push": "true"}, data={"a": ""}), push()], None),
+        ([secret({}), push()], "note: Its Secret needs ophooks/allow-push"),
+        ([certificate({}), push(secretName="tls")], "note: Its Secret needs"),
+        ([secret({PUSH_TO: PATH, PUSH_KEYS: "a"}, "b"), push(keys=["c=a"])], 'Secret/b pushes "a"'),
+    ],
+)
+def test_validate_compares_a_one_password_push_with_the_secrets(manifests, expected):
+    remarks = authoring.remarks(authoring.validate(yaml.safe_dump_all(manifests)))
+    assert [expected in remark for remark in remarks] == ([True] if expected else [])
+
+
 def test_render_shows_samples_and_never_writes(hooks):
     hooks.account.add_vault("Production")
     access = {"OP_CONNECT_HOST": hooks.connect.server.url, "OP_CONNECT_TOKEN": hooks.connect.token}
