@@ -41,7 +41,7 @@ def test_an_optional_secret_and_a_rotation_before_the_adoption_restart_once(tena
 
 
 @dynamic_only
-def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
+def test_an_undo_holds_whatever_data_the_pods_have(tenant):
     rollouts = Rollouts(tenant)
     item_id = tenant.synced("db", {"key": "1"})
     # With no pod ever ready, a rolling update leaves the pod of the second template in place.
@@ -88,7 +88,7 @@ def test_an_undo_restarts_only_pods_that_still_have_the_old_data(tenant):
     for name in options:
         kubectl("rollout", "undo", f"deployment/{name}", f"--to-revision={1 + (name == 'stuck')}")
     eventually(lambda: {name: baseline(name) for name in options} == current)
-    rollouts.reach(replaced=2, rolling=2, stuck=3, empty=2)
+    rollouts.stay(**dict.fromkeys(options, 2))
 
 
 @dynamic_only

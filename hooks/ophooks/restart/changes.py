@@ -188,6 +188,8 @@ class Comparer:
             at = int((self.now if change.counts_from_sight else change.at).timestamp())
             own = _group_name("source", f"{source.namespace}/{followed.source}")
             new = _item_groups(record) or {own: Versions(at - _DATED_WITHIN_SECONDS, at)}
+            if not record and any(each.is_paused for each in records.read_all(source)):
+                groups = only(groups, [own])  # A repair by hand has replaced the item's value.
             for name, (first, last) in new.items():
                 groups[name] = Versions(min(first, groups.get(name, new[name]).first), last)
         change = change._replace(
@@ -278,6 +280,12 @@ class Comparer:
 
 def is_same_seal(first: str, second: str) -> bool:
     return first.partition(_COUNT)[0] == second.partition(_COUNT)[0]
+
+
+def old_seals_of(changes: Mapping[str, SourceChange]) -> dict[str, str]:
+    return {
+        entry: change.old_seal for entry, change in changes.items() if change.old_seal is not None
+    }
 
 
 def counts_in_seconds(group: str) -> bool:

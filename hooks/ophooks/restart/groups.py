@@ -1,7 +1,7 @@
 """Read and write the Leases in which the readers of one change take turns to restart.
 
-A Lease says who has a turn. How that restart went is read from the workload's own baseline, so no
-outcome is written twice, and a workload that is deleted holds nobody up.
+A Lease says who has a turn. How that restart went is read from the workload's own baseline, so a
+kill between two writes loses no outcome, and a workload that is deleted holds nobody up.
 """
 
 import threading
@@ -16,7 +16,7 @@ from ophooks.base import formats
 from ophooks.base.metadata_keys import RESTART_GROUP
 from ophooks.kube import workloads
 from ophooks.kube.cluster import Address
-from ophooks.kube.objects import Resource
+from ophooks.kube.objects import Changes, Resource
 from ophooks.kube.workloads import Workload
 from ophooks.restart import following, plan_stages
 from ophooks.restart.baselines import RestartState
@@ -41,6 +41,7 @@ class GroupLeases:
         self._context, self._workload = context, workload
         self._leases: dict[str, Lease] = {}
         self._groups: dict[str, Group] = {}
+        self._outdated: set[str] = set()  # Those to write even if the plan changes nothing.
 
     def read(self, names: Iterable[str], *, again: bool) -> dict[str, Group]:
         """Return these groups, with the present state of each turn."""
@@ -51,19 +52,23 @@ class GroupLeases:
                 group = formats.valid_fields(formats.load(text), Group)
                 turns = tuple(filter(None, map(self._current, group.turns)))
                 self._groups[name] = replace(group, turns=turns)
+                day = lease.live and lease.live.labels.get(RESTART_GROUP)
+                is_old = day and day != _day(self._context.now())
+                if is_old or any(t.state.is_failure and t not in group.turns for t in turns):
+                    self._outdated.add(name)
         return self._groups
 
     def write(self, groups: Mapping[str, Group]) -> None:
-        """Store the groups that have changed, and keep the others from being deleted as unused.
+        """Store the groups that have changed, show a new failure, or would soon count as unused.
 
         Every workload writes them in the same order, and stops at the first conflict.
         """
         now = self._context.now()
         for name, lease in sorted(self._leases.items()):
-            if name in groups or (lease.live and lease.live.labels.get(RESTART_GROUP) != _day(now)):
+            if name in groups or name in self._outdated:
                 text = msgspec.json.encode(groups.get(name, self._groups[name])).decode()
-                labels, state = ({RESTART_GROUP: each} for each in (_day(now), text))
-                lease.write({"metadata": {"labels": {**labels}, "annotations": {**state}}})
+                labels: Changes = {RESTART_GROUP: _day(now)}
+                lease.write({"metadata": {"labels": labels, "annotations": {RESTART_GROUP: text}}})
                 if not lease.live:
                     days = (_day(now - timedelta(days=n)) for n in range(-1, _KEEP_DAYS))
                     leases.delete_unused(self._context, RESTART_GROUP, days)

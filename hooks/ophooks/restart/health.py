@@ -89,6 +89,25 @@ def risk(workload: Workload) -> Risk:
     return Risk.SAFE if has_probe else Risk.ROLLING
 
 
+def obstacle(workload: Workload) -> str | None:
+    """Return why a new pod template does not replace every pod, if it does not."""
+    spec = section(workload.raw, "spec")
+    strategy = section(spec, "updateStrategy")
+    if workload.kind == "Deployment" and spec.get("paused"):
+        return "the Deployment is paused. No pod is replaced until you resume it."
+    if strategy.get("type") == "OnDelete":
+        return "the update strategy is OnDelete. No pod is replaced until you delete it."
+    if partition := section(strategy, "rollingUpdate").get("partition"):
+        return f"pods below the partition ({partition}) keep the old data until you lower it."
+    return None
+
+
+def replaces_pods(workload: Workload) -> bool:
+    """Whether a restart replaces any pod. With a partition it replaces some."""
+    strategy = section(workload.raw, "spec", "updateStrategy")
+    return not obstacle(workload) or bool(section(strategy, "rollingUpdate").get("partition"))
+
+
 def ready_count(workload: Workload) -> int:
     status = section(workload.raw, "status")
     return int(status.get("readyReplicas") or status.get("numberReady") or 0)
@@ -117,7 +136,9 @@ def check(
     A failure ends only when new pods work, so scaling to zero lets no bad value through.
     """
     mark, age = timestamp(restart.at), now - restart.at
-    new = [pod for pod in pods if pod.restart_mark == mark or pod.created > restart.at]
+    # A Rollout's pods have no mark, and the first may be made within the second of the restart.
+    after = restart.at - times.PRECISION if workload.kind == "Rollout" else restart.at
+    new = [pod for pod in pods if pod.restart_mark == mark or pod.created > after]
     ready = [pod.ready_since for pod in new if pod.ready_since]
     not_up = [pod for pod in new if not pod.ready_since or now - pod.ready_since < _UP_FOR]
     bad = next((pod for pod in not_up if pod.has_crashed or pod.is_failing(now)), None)

@@ -4,46 +4,38 @@ The component reloader has the controllers call these under other routes, `with_
 would not do: Metacontroller would keep its cached rules, and replicas could disagree.
 """
 
-import contextlib
 import threading
-from collections.abc import Collection, Iterator, Set
-from dataclasses import replace
+from collections.abc import Collection
 from datetime import datetime, timedelta
-from functools import cached_property, partial
-from itertools import groupby
-from operator import attrgetter
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
 
 from ophooks import metrics
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED, RECORD
+from ophooks.base.metadata_keys import BASELINE
 from ophooks.base.problems import AskAgain, Problem, Reason
-from ophooks.kube.cluster import Address, ClusterError, Forbidden
-from ophooks.kube.objects import ConfigMap, Resource, Secret, section, timestamp
-from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, secrets_read_by
+from ophooks.kube.cluster import ClusterError
+from ophooks.kube.objects import timestamp
+from ophooks.kube.workloads import Workload, secrets_read_by
 from ophooks.resources import workload_spec
-from ophooks.restart import baselines, following, health, plan_restart, reloader, times
+from ophooks.restart import baselines, following, health, plan_restart, plan_timing, reloader, times
 from ophooks.restart.baselines import WaitReason
-from ophooks.restart.changes import Comparer, Comparison, SecretOrConfigMap
-from ophooks.restart.following import Followed, FollowRule, RestartDefaults
+from ophooks.restart.changes import Comparer
 from ophooks.restart.groups import GroupLeases, GroupMemory
-from ophooks.restart.health import PodState
-from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods, Staging
-from ophooks.secrets import records
+from ophooks.restart.observer import Observer
+from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods
+from ophooks.restart.plan_timing import Staging
 from ophooks.secrets.hooks import workloads
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
-from ophooks.sync.protocol import DATA_DROPPED, DecoratorRequest
+from ophooks.sync.protocol import DecoratorRequest
 
 _AFTER_REFUSAL_SECONDS = 5.0
 # For what Metacontroller does not watch. It is less than changes take to settle, so adds no time.
 _POLL_SECONDS = 5.0
 _POLL_IF_ABSENT_SECONDS = 30.0
-
-# Less than a restart and its undoing take to settle, so that one fill gives one restart at most.
-_JUST_FILLED = timedelta(seconds=10)
 
 _MAX_WORKLOADS = 10_000
 # By then a debounce has ended, even if it was another replica that saw it end.
@@ -92,7 +84,7 @@ def _restart(
         return None
     by_reloader = reloader.followed(workload) if with_reloader else []
     followed = [*following.by_switch(workload, asked), *by_reloader]
-    observer = _Observer(context, workload, call, followed)
+    observer = Observer(context, workload, call, followed)
     if not (by_reloader or observer.copies or baselines.exists(workload)):
         return None
     memory, version = context.singleton(_RestartMemory), workload.metadata["resourceVersion"]
@@ -127,7 +119,7 @@ def _restart(
 
 
 def _observe_and_plan(
-    context: Context, workload: Workload, observer: "_Observer", leases: GroupLeases
+    context: Context, workload: Workload, observer: Observer, leases: GroupLeases
 ) -> RestartPlan:
     """Plan from Metacontroller's copies, and again from the API server if something is due."""
     if too_new := baselines.too_new(workload):
@@ -140,9 +132,9 @@ def _observe_and_plan(
     def make_plan(pods: RunningPods | None, *, may_restart: bool = False) -> RestartPlan:
         now, namespace = context.now(), defaults.namespace
         comparisons = observer.compare(Comparer(workload, defaults, keyring, now), read_live)
-        needs_states = plan_restart.needs_pod_states(workload, comparisons, now)
+        needs_states = plan_timing.needs_pod_states(workload, comparisons, now)
         states = observer.pod_states if needs_states else []
-        names = plan_restart.needed_groups(workload, comparisons, namespace, states)
+        names = plan_timing.needed_groups(workload, comparisons, namespace, states)
         # Other readers write the Leases too, so a late read makes for fewer conflicts.
         staging = Staging(states, leases.read(names, again=may_restart))
         return plan_restart.plan(workload, comparisons, namespace, now, debounce, pods, staging)
@@ -195,170 +187,12 @@ def _report_failure(context: Context, workload: Workload, plan: RestartPlan) -> 
     )
 
 
-def _is_running(pod: Resource) -> bool:
-    return section(pod.raw, "status").get("phase") == "Running" and not pod.is_terminating
-
-
 def _baseline_removed(workload: Workload) -> Problem:
     return Problem(
         Reason.WRITE_REVERTED,
         f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}. "
         "Have that writer ignore the annotation.",
     )
-
-
-class _Observer:
-    """Reads what one workload's plan needs, from the request or from the API server."""
-
-    def __init__(
-        self, context: Context, workload: Workload, call: DecoratorRequest, sources: list[Followed]
-    ) -> None:
-        self._context, self._workload, self._call = context, workload, call
-        self._followed = sorted(sources, key=attrgetter("source"))
-        # The sources that can restart the workload. Any other counts as absent.
-        self.copies: dict[str, SecretOrConfigMap] = {}
-        # The sources that the request may lack although they exist. They are always read live.
-        self.unwatched: set[str] = set()
-        self.unwatched_exists = False
-        self._versions: dict[str, int] = {}  # The resourceVersion of each source, as last compared.
-
-        related: dict[tuple[str, str], SecretOrConfigMap] = {
-            **{(SECRET, copy.address): copy for copy in call.related_secrets},
-            **{(CONFIG_MAP, copy.address): copy for copy in call.related_config_maps},
-        }
-        read_by_pods = secrets_read_by(workload.pod_spec)
-        for followed in sources:
-            copy = related.get((followed.kind, f"{workload.namespace}/{followed.name}"))
-            if followed.rule is FollowRule.SWITCH:
-                if followed.name not in read_by_pods:  # The pods read it through the API.
-                    copy = context.live_secret(workload.namespace, followed.name)
-                # If another's Secret has become ours, another sync is on its way.
-                copy = copy if copy and records.read_all(copy) else None
-            elif not copy and workload.kind != "Deployment":
-                # On other kinds an annotation leaves the generation as it is, and so Metacontroller
-                # may have the rules from before it for 20 minutes more.
-                self.unwatched.add(followed.source)
-            if copy:
-                self.copies[followed.source] = copy
-
-    def compare(self, comparer: Comparer, read_live: Set[str]) -> list[Comparison]:
-        """Compare each source in turn. What is read live is not kept, since it may be large."""
-        comparisons = []
-        for name, ways in groupby(self._followed, attrgetter("source")):
-            source = self.copies.get(name)
-            if name in read_live or (source and DATA_DROPPED in source.raw):
-                source = self._read_live(name)
-            if source and name in self.unwatched:
-                self.unwatched_exists = True
-            if source:
-                self._versions[name] = source.version
-            as_read = self._as_read_unfilled(source, comparer.now) if source else None
-            comparisons += [replace(comparer, as_read=as_read).compare(way, source) for way in ways]
-        return comparisons
-
-    def defaults(self, *, live: bool) -> RestartDefaults:
-        name = self._workload.namespace
-        copies = [] if live else self._call.related_namespaces
-        namespace = next((copy for copy in copies if copy.name == name), None) or Resource(
-            self._context.cluster.get(Address("v1", "Namespace", name=name)) or {}
-        )
-        return RestartDefaults(
-            namespace.annotations,
-            self._context.settings.auto_restart,
-            times.annotated(namespace, AUTO_RESTART),
-            times.hooks_written(Resource({"metadata": self._call.controller_metadata})),
-        )
-
-    def pods(self, changed: Collection[str]) -> RunningPods | None:
-        """Return when the pods read the changed sources, or None if we may not list them."""
-        workload, is_newer = self._workload, self._has_newer_template(changed)
-        if section(workload.raw, "spec").get("replicas") == 0:
-            return RunningPods(None, is_newer)
-        config_maps = [name for kind, name in map(following.split, changed) if kind == CONFIG_MAP]
-        try:
-            starts = [at for pod in self._pods() if (at := times.pod_started(pod, config_maps))]
-        except Forbidden:
-            return None
-        return RunningPods(min(starts, default=None), is_newer, starts)
-
-    @cached_property
-    def pod_states(self) -> list[PodState]:
-        """The pods of every revision, or none if we may not list them."""
-        config_maps = [each.name for each in self._followed if each.kind == CONFIG_MAP]
-        try:
-            pods = times.own_pods(self._workload, self._replica_sets, self._selected("v1", "Pod"))
-            return list(filter(None, (health.pod_state(pod, config_maps) for pod in pods)))
-        except Forbidden:
-            return []
-
-    @cached_property
-    def _replica_sets(self) -> list[Resource]:
-        has_some = self._workload.kind in ("Deployment", "Rollout")
-        return list(self._selected("apps/v1", "ReplicaSet")) if has_some else []
-
-    def _pods(self) -> Iterator[Resource]:
-        """Return the workload's pods, without those that a rollout is replacing already."""
-        workload, replica_sets = self._workload, self._replica_sets
-        pods = self._selected("v1", "Pod")
-        if workload.kind == "Deployment":
-            template = times.template(workload)
-            replica_sets = [each for each in replica_sets if times.template(each) == template]
-        elif workload.kind != "Rollout" and not plan_restart.obstacle(workload):
-            mark = workload.annotation_places[-1].get(LAST_RESTARTED)
-            pods = (pod for pod in pods if pod.annotations.get(LAST_RESTARTED) == mark)
-        return times.own_pods(workload, replica_sets, pods)
-
-    def _has_newer_template(self, changed: Collection[str]) -> bool:
-        """Whether the pod template has changed since the last write to any of these sources.
-
-        A tool writes both within a second, so no time shows their order. The API server's history
-        does, for five minutes or more.
-        """
-        workload, then = self._workload, None
-        version = max(self._versions.get(name, workload.version) for name in changed)
-        if version < workload.version:
-            with contextlib.suppress(ClusterError):
-                then = self._context.cluster.at_version(workload, version)
-        return then is not None and times.template(Resource(then)) != times.template(workload)
-
-    def _as_read_unfilled(self, source: SecretOrConfigMap, now: datetime) -> Secret | None:
-        """Return a Secret that was just filled again as it was before, if a pod started with that.
-
-        A replace that removes keys leaves no time. So this takes the running pod that changed last
-        before the Secret did, and reads the Secret as it was then.
-        """
-        if RECORD in source.annotations or not records.read_all(source):
-            return None
-        written, restart = times.recorded(source), baselines.read(self._workload).restart
-        if now - written > _JUST_FILLED or (restart and restart.at >= written):
-            return None
-        with contextlib.suppress(ClusterError):
-            at_version = self._context.cluster.at_version
-            running = (
-                pod for pod in self._pods() if _is_running(pod) and pod.version < source.version
-            )
-            pod = max(running, key=lambda each: each.version, default=None)
-            if (
-                pod
-                and (raw := at_version(source, pod.version))
-                and records.awaits_values(Secret(raw))
-            ):
-                # A pod that ran before may only have had a change of status.
-                before = at_version(pod, Secret(raw).version)
-                return None if before and _is_running(Resource(before)) else Secret(raw)
-        return None
-
-    def _selected(self, api_version: str, kind: str) -> Iterator[Resource]:
-        """Yield the objects with the labels of the workload's selector. Some may be another's."""
-        labels = section(self._workload.raw, "spec", "selector", "matchLabels")
-        selector = ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
-        address = Address(api_version, kind, self._workload.namespace)
-        yield from map(Resource, self._context.cluster.labelled(address, selector))
-
-    def _read_live(self, source: str) -> SecretOrConfigMap | None:
-        kind, name = following.split(source)
-        raw = self._context.cluster.get(Address("v1", kind, self._workload.namespace, name))
-        return (Secret if kind == SECRET else ConfigMap)(raw) if raw else None
 
 
 class _RestartMemory:

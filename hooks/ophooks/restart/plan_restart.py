@@ -1,28 +1,28 @@
 """Decide whether a workload must restart, and when."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import LAST_RESTARTED, RESTARTED_AT
 from ophooks.base.problems import Event, Problem, Reason, quoted
-from ophooks.kube.objects import MergePatch, only, section, timestamp
+from ophooks.kube.objects import MergePatch, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.resources import generators
-from ophooks.restart import baselines, following, health, plan_stages, times, windows
+from ophooks.restart import baselines, following, health, times, windows
 from ophooks.restart.baselines import (
     Baseline,
     Hold,
     LastRestart,
     RestartState,
-    Versions,
     WaitingChange,
     WaitReason,
 )
-from ophooks.restart.changes import Comparison, SourceChange, is_same_seal
+from ophooks.restart.changes import Comparison, SourceChange, is_same_seal, old_seals_of
 from ophooks.restart.health import PodState
-from ophooks.restart.plan_stages import Decision, Group, Reader
+from ophooks.restart.plan_stages import Decision, Group
+from ophooks.restart.plan_timing import Staging, Timing
 
 # Changes that follow each other within this time give one rollout.
 SETTLE_SECONDS = 6
@@ -34,11 +34,6 @@ _MAX_CLOCK_SKEW_SECONDS = 60
 # Each replica counts from when it first sees a change that has no time, so all must see it soon.
 _WHILE_UNDATED_SECONDS = 0.5
 _WHILE_NEXT_SECONDS = 1.0
-
-# After three restarts for one source within the period, each further one waits twice as long.
-_BACKOFF_PERIOD = timedelta(minutes=10)
-_BACKOFF_AFTER = 3
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 60, 600
 
 
 @dataclass(frozen=True)
@@ -57,14 +52,6 @@ class RunningPods:
 
 
 @dataclass(frozen=True)
-class Staging:
-    """What `needs_pod_states` and `needed_groups` ask for."""
-
-    pods: Sequence[PodState] = ()  # Of every revision.
-    groups: Mapping[str, Group] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class RestartPlan:
     is_opted_in: bool = False
     problems: tuple[Problem, ...] = ()
@@ -80,31 +67,6 @@ class RestartPlan:
     next_check: float | None = None  # Until its pods should be looked at again.
     depends_on: Set[str] = frozenset()  # The sources that must be current for the patch.
     settled: Set[str] = frozenset()  # Those with new data, whether or not the pods have it.
-
-
-def needs_pod_states(workload: Workload, comparisons: Sequence[Comparison], now: datetime) -> bool:
-    """Whether the plan depends on the health of the pods. That of a steady workload never does."""
-    restart = baselines.read(workload).restart
-    if health.is_watched(restart, now):
-        return True
-    may_matter = health.ready_count(workload) or workload.kind == "StatefulSet"
-    has_change = any(comparison.change for comparison in comparisons)
-    return has_change and bool(may_matter or (restart and restart.backoff))
-
-
-def needed_groups(
-    workload: Workload,
-    comparisons: Sequence[Comparison],
-    namespace_annotations: Mapping[str, str],
-    pods: Sequence[PodState],
-) -> set[str]:
-    """Return the names of the groups in which the workload may wait, or have a turn."""
-    stored = baselines.read(workload)
-    has_failed = stored.restart and stored.restart.state is not RestartState.HEALTHY
-    if not (has_failed or stored.hold or any(pod.ready_since for pod in pods)):
-        return set()
-    changes = (comparison.change for comparison in comparisons if comparison.change)
-    return set(_versions(workload, changes, namespace_annotations))
 
 
 def plan(
@@ -144,12 +106,12 @@ def plan(
     wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now)
     planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
     planned = replace(planned, restart=restart if seals else None, next_check=next_check)
-    timing = _Timing(workload, namespace_annotations, staging, restart or undone, now)
+    timing = Timing(workload, namespace_annotations, staging, restart or undone, now)
     opening = window.opening(now) if window and (changes or repeats) else now
 
     def look_again(wait: float, decision: Decision) -> RestartPlan:
         # A change from before the baseline is noted now, so that a later edit cannot hide it.
-        old_seals = {**stored.seals, **_old_seals(changes)}
+        old_seals = {**stored.seals, **old_seals_of(changes)}
         noted = replace(stored, seals=old_seals, restart=restart or undone)
         patch = None if noted == stored else baselines.patch(workload, noted, now)
         return replace(planned, group_writes=decision.writes, patch=patch, wait=wait)
@@ -173,7 +135,7 @@ def plan(
     if not due:
         return replace(planned, patch=baselines.patch(workload, Baseline(seals, {}, restart), now))
 
-    old_seals = _old_seals(due)
+    old_seals = old_seals_of(due)
     if lost := _lost_value(due, pods):
         patch = baselines.patch(workload, Baseline(seals | old_seals, {}, restart), now)
         return replace(planned, patch=patch, event=lost)
@@ -216,78 +178,6 @@ def plan(
     )
 
 
-@dataclass(frozen=True)
-class _Timing:
-    """Decides whether a restart waits for other readers or backs off, and notes what that needs."""
-
-    workload: Workload
-    namespace_annotations: Mapping[str, str]
-    staging: Staging
-    last: LastRestart | None
-    now: datetime
-
-    def decide(self, changes: Mapping[str, SourceChange], *, is_due: bool) -> Decision:
-        workload, now, pods, groups = (
-            self.workload,
-            self.now,
-            self.staging.pods,
-            self.staging.groups,
-        )
-        stored, last = baselines.read(workload), self._last_for(changes)
-        has_failed = last is not None and (last.state.is_failure or bool(last.pod))
-        is_down = any(pod.is_failing(now) for pod in pods) and not any(p.ready_since for p in pods)
-        if last and not (has_failed or is_down) and self._backs_off(last, changes):
-            return Decision(
-                reason=WaitReason.BACKOFF, message=plan_stages.outlook(WaitReason.BACKOFF)
-            )
-
-        versions = _versions(workload, changes.values(), self.namespace_annotations)
-        changed = max(now if each.counts_from_sight else each.at for each in changes.values())
-        since = stored.hold.since if stored.hold else now
-        reader = Reader(workload, only(versions, groups), changed, since)
-        has_ready_pod = any(
-            pod.ready_since and pod.started - changed <= times.PRECISION for pod in pods
-        )
-        has_had_window = stored.deferred and not stored.hold
-        if has_ready_pod and not (has_failed or has_had_window):
-            return plan_stages.plan(reader, groups, now, is_due=is_due)
-        if not is_due:
-            return Decision()
-        return plan_stages.without_waiting(reader, groups, now, has_ready_pod=has_ready_pod)
-
-    def restart(self, due: Mapping[str, SourceChange], is_repeat: bool) -> LastRestart:
-        """Return the note of a restart at this moment."""
-        workload, now, pods = self.workload, self.now, self.staging.pods
-        restart = LastRestart(now, _old_seals(due), is_repeat)
-        was_watched = self.last and self.last.state is not RestartState.HEALTHY
-        if _replaces_pods(workload):
-            if stuck := health.stuck_pod(workload, pods, now):
-                restart = restart._replace(state=RestartState.STUCK, pod=stuck)
-            elif was_watched or any(pod.ready_since for pod in pods):
-                restart = restart._replace(state=RestartState.STARTING)
-        if not (last := self._last_for(due)):
-            return restart
-        if is_repeat:
-            return restart._replace(earlier=last.earlier, backoff=last.backoff)
-        recent = [at for at in (*last.earlier, last.at) if now - at < _BACKOFF_PERIOD]
-        backoff = _FIRST_BACKOFF_SECONDS if len(recent) + 1 >= _BACKOFF_AFTER else 0
-        has_waited = (now - last.at).total_seconds() < last.backoff + _FIRST_BACKOFF_SECONDS
-        if len(recent) >= _BACKOFF_AFTER or has_waited:
-            backoff = min(max(backoff, 2 * last.backoff), _LONGEST_BACKOFF_SECONDS)
-        return restart._replace(earlier=tuple(recent[-_BACKOFF_AFTER:]), backoff=backoff)
-
-    def _last_for(self, changes: Mapping[str, SourceChange]) -> LastRestart | None:
-        """Return the last restart, if it was for any of these entries."""
-        return self.last if self.last and changes.keys() & self.last.old_seals.keys() else None
-
-    def _backs_off(self, last: LastRestart, changes: Mapping[str, SourceChange]) -> bool:
-        """Whether it is too soon after the last restart, and only its sources have new data."""
-        is_soon = (self.now - last.at).total_seconds() < last.backoff
-        return is_soon and all(
-            entry in last.old_seals and not change.is_generated for entry, change in changes.items()
-        )
-
-
 def _last_restart(
     workload: Workload, pods: Sequence[PodState], now: datetime
 ) -> tuple[LastRestart | None, LastRestart | None, float | None]:
@@ -309,19 +199,6 @@ def _last_restart(
     return None if is_over else restart, None, next_check
 
 
-def _versions(
-    workload: Workload, changes: Iterable[SourceChange], namespace_annotations: Mapping[str, str]
-) -> dict[str, Versions]:
-    """Return the workload's groups, each with the versions that its pods lack."""
-    is_staged = following.is_staged(*workload.annotation_places, namespace_annotations)
-    versions: dict[str, Versions] = {}
-    for change in changes if is_staged and _replaces_pods(workload) else ():
-        for name, (first, last) in change.groups.items():
-            other = versions.get(name, change.groups[name])
-            versions[name] = Versions(min(first, other.first), max(last, other.last))
-    return versions
-
-
 def _lost_value(due: Mapping[str, SourceChange], pods: RunningPods | None) -> Event | None:
     """Return a Warning if a restart would destroy the last copy of a generated value."""
     for entry, change in due.items():
@@ -338,7 +215,7 @@ def _report(workload: Workload, restart: LastRestart, changed: Collection[str]) 
     version = workload.metadata.get("resourceVersion", "")
     if stuck := health.describe_failure(workload, restart):
         return Event("Warning", stuck.reason, stuck.message, timestamp(restart.at))
-    if why := obstacle(workload):
+    if why := health.obstacle(workload):
         message = f"{cause(changed)}, and a restart is set, but {why}"
         return Event("Warning", Reason.PODS_NOT_REPLACED, message, version)
     return Event(
@@ -358,12 +235,6 @@ def outlook(window: windows.Window, opening: datetime | None) -> str:
         return f"The restart waits for the window {quoted(window.text)}, at {timestamp(opening)}."
     why = "cannot be read" if window.problem else 'is "never"'
     return f"The restart window {why}, so the restart waits until you change it."
-
-
-def _old_seals(changes: Mapping[str, SourceChange]) -> dict[str, str]:
-    return {
-        entry: change.old_seal for entry, change in changes.items() if change.old_seal is not None
-    }
 
 
 def _repeats(undone: LastRestart | None, seals: Mapping[str, str]) -> dict[str, SourceChange]:
@@ -403,25 +274,6 @@ def _undone(workload: Workload, restart: LastRestart, is_undo: bool) -> Problem:
         f"{timestamp(restart.at)} from this {workload.kind}. Some pods still have the old data. "
         f"Restart them through {who}, or delete them.",
     )
-
-
-def obstacle(workload: Workload) -> str | None:
-    """Return why a new pod template does not replace every pod, if it does not."""
-    spec = section(workload.raw, "spec")
-    strategy = section(spec, "updateStrategy")
-    if workload.kind == "Deployment" and spec.get("paused"):
-        return "the Deployment is paused. No pod is replaced until you resume it."
-    if strategy.get("type") == "OnDelete":
-        return "the update strategy is OnDelete. No pod is replaced until you delete it."
-    if partition := section(strategy, "rollingUpdate").get("partition"):
-        return f"pods below the partition ({partition}) keep the old data until you lower it."
-    return None
-
-
-def _replaces_pods(workload: Workload) -> bool:
-    """Whether a restart replaces any pod. With a partition it replaces some."""
-    strategy = section(workload.raw, "spec", "updateStrategy")
-    return not obstacle(workload) or bool(section(strategy, "rollingUpdate").get("partition"))
 
 
 def _trigger(workload: Workload, now: datetime) -> Json:
@@ -465,7 +317,7 @@ def _predate(pods: RunningPods | None, change: SourceChange, workload: Workload)
     if pods is None or not change.is_dated or change.at == times.LONG_AGO:
         return True
     is_rolled_back = times.is_rolled_back(workload)
-    if pods.has_newer_template and not (is_rolled_back or obstacle(workload)):
+    if pods.has_newer_template and not (is_rolled_back or health.obstacle(workload)):
         return pods.first_start is not None and pods.first_start < change.at
     if pods.first_start is None:
         return not is_rolled_back

@@ -19,6 +19,7 @@ from ophooks.base.problems import quoted
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, changes, health
 from ophooks.restart.baselines import RestartState, Versions, WaitReason
+from ophooks.restart.changes import SourceChange
 from ophooks.restart.health import Risk
 
 AT_A_TIME = 10
@@ -36,7 +37,8 @@ _FAILED_GO_FIRST_FOR = timedelta(seconds=30)
 # After this a reader waits only for its own namespace, so no tenant holds up another for ever.
 # It covers a weekend, since the value may well be wrong.
 OTHER_NAMESPACES_HOLD_FOR = timedelta(days=3)
-_MAX_TRIALS = 30
+# These keep a group within the size of an annotation.
+_MAX_TRIALS, _MAX_SEALS = 30, 5
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -49,7 +51,10 @@ class Turn(msgspec.Struct, frozen=True):
     at: Moment
     versions: Versions  # Those that the restart brings to the pods.
     is_trial: bool = msgspec.field(name="trial")
+    seals: tuple[tuple[str, str], ...]  # By the baseline's entry, of the data that it tries.
     state: RestartState = RestartState.STARTING
+    # It failed, and its workload has since got other data, as by a repair of its Secret by hand.
+    is_superseded: bool = msgspec.field(name="superseded", default=False)
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -72,6 +77,7 @@ class Reader(NamedTuple):
 
     workload: Workload
     versions: Mapping[str, Versions]  # By group: those that its pods lack.
+    changes: Mapping[str, SourceChange]  # By the baseline's entry.
     changed: datetime  # When what it reads last changed.
     waits_since: datetime
 
@@ -154,14 +160,18 @@ def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None
     """Return a turn with the state that its workload has noted, or None if it is over."""
     if workload is None or workload.uid != turn.uid:
         return None
-    restart = baselines.read(workload).restart
+    baseline = baselines.read(workload)
+    restart = baseline.restart
     if restart is None or restart.at < turn.at:
         return turn if now - turn.at < _RESTARTS_WITHIN else None
+    if any(baseline.seals.get(entry) != seal for entry, seal in turn.seals):
+        # Pods that work with other data say nothing of the data that the group waits to get.
+        return replace(turn, is_superseded=True) if turn.state.is_failure else None
     state = restart.state
     if state is RestartState.STARTING and now - restart.at > _LONGEST_TURN:
         state = RestartState.BLOCKED
     if turn.is_trial:
-        return replace(turn, state=state)
+        return replace(turn, state=state, is_superseded=False)
     return turn if state is RestartState.STARTING and not health.is_rolled_out(workload) else None
 
 
@@ -187,7 +197,7 @@ def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening
         turn
         for turn in group.turns
         if turn.uid != workload.uid
-        and turn.versions.last >= lacks.first
+        and turn.versions.last >= (lacks.last if turn.is_superseded else lacks.first)
         and (turn.state is RestartState.HEALTHY or _counts(turn.namespace, reader, now))
     ]
     trials = [turn for turn in others if turn.is_trial]
@@ -232,7 +242,11 @@ def _with_turn(reader: Reader, name: str, group: Group, now: datetime, *, is_tri
     if changes.counts_in_seconds(name):
         last = max(last, int(now.timestamp()))
     identity = workload.uid, workload.kind, workload.namespace, workload.name
-    turn = Turn(*identity, now.replace(microsecond=0), Versions(first, last), is_trial)
+    seals = [
+        (entry, each.new_seal) for entry, each in reader.changes.items() if name in each.groups
+    ]
+    at, versions = now.replace(microsecond=0), Versions(first, last)
+    turn = Turn(*identity, at, versions, is_trial, tuple(seals[:_MAX_SEALS]))
     others = [
         other
         for other in group.turns

@@ -120,7 +120,7 @@ class Fleet:
     def add(self, address, kind="Deployment", annotations=None, reads=("db",), **options):
         """Create a workload at NAMESPACE/NAME, and the Secrets that it reads."""
         namespace, name = address.split("/")
-        for title in reads:
+        for title in self.items.keys() & reads:
             self.ask(namespace, title)
         pod = options.pop("pod", None) or pods.env_from(*reads)
         pod = kubelet.probed(pod) if options.pop("probe", True) else pod

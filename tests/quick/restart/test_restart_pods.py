@@ -187,7 +187,7 @@ def test_a_removed_baseline_does_not_repeat_a_restart(hooks):
 @pytest.mark.parametrize(
     ("pod", "restarts"), [("not made yet", 0), ("made anew", 0), ("never stopped", 1)]
 )
-def test_an_undo_restarts_only_pods_that_still_have_the_old_data(hooks, pod, restarts):
+def test_an_undo_with_no_copy_of_the_baseline_restarts_only_old_pods(hooks, pod, restarts):
     item_id = hooks.synced()
     web = started(hooks, WHOLE)
     good = web.get()

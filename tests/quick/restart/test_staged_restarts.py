@@ -14,9 +14,12 @@ from ophooks.restart.baselines import RestartState, WaitReason
 from ophooks.restart.plan_restart import SETTLE_SECONDS
 from tests.quick.helpers.fake_cluster import address_of
 from tests.quick.helpers.fleet import RECREATE, Fleet
+from tests.quick.helpers.generators import made
 from tests.quick.helpers.readers import fields
+from tests.quick.helpers.reloading import switch_component, write
 from tests.support import pods
-from tests.support.reloader import window
+from tests.support.api import encode
+from tests.support.reloader import AUTO, window
 
 UNSTAGED = {STAGED_RESTART: "false"}
 DUE = [int(SETTLE_SECONDS + 0.9)]
@@ -247,6 +250,56 @@ def test_a_change_to_another_key_neither_waits_for_a_failure_nor_ends_it(fleet):
     fleet.change(user="two")
     fleet.run(90)
     assert fleet.restarted() == {"report": DUE}
+
+
+def test_readers_of_another_writers_secret_are_a_group_too(hooks, fleet):
+    switch_component(hooks)
+    write(hooks, "Secret", "theirs", {"key": "first"})
+    fleet.add("shop/database", "StatefulSet", AUTO, reads=["theirs"])
+    fleet.add("shop/web", annotations=AUTO, reads=["theirs"])
+    fleet.run(3)
+    for value, restarts in (("typo", [0, 1]), ("second", [1, 2]), ("typo again", [1, 3])):
+        write(hooks, "Secret", "theirs", {"key": value})
+        fleet.run(40)
+        assert [len(app.restarts) for app in fleet.apps] == restarts
+
+
+def test_generated_values_are_not_staged_and_do_not_back_off(hooks, fleet):
+    generator = made(hooks)
+    fleet.add("shop/database", "StatefulSet", reads=["app"])
+    fleet.add("shop/web", reads=["app"])
+    for revision in range(1, 6):
+        fleet.run(20)
+        generator.edit(revision=str(revision)).settle()
+        fleet.run(DUE[0] + 1)
+        assert [len(app.restarts) for app in fleet.apps] == [revision] * 2
+
+
+def test_waiting_and_failed_restarts_are_counted(hooks, fleet, shop):
+    fleet.replicas = [hooks.restart()]
+    context = hooks.context
+    for value, reasons in (("typo", ["RestartFailed"] * 2 + ["RestartWaiting"] * 3), ("good", [])):
+        fleet.change(db=value)
+        fleet.run(45)
+        assert sorted(each.reason for each in context.deferred_restarts.counts()) == reasons
+
+
+def test_a_repair_by_hand_frees_its_own_namespace_and_no_other(hooks, fleet):
+    fleet.add("shop/web")
+    fleet.add("shop/database", "StatefulSet")
+    fleet.add("b/worker", **RECREATE)
+    fleet.change(db="typo")
+    fleet.run(30)
+    hooks.edit("db", spec={"suspend": True})
+    hooks.settle("db")
+    hooks.edit_secret("db", data=encode({"db": "corrected"}))
+    fleet.run(90)
+    assert [len(app.restarts) for app in fleet.apps] == [2, 1, 0]
+
+    hooks.edit("db", spec={"suspend": False})
+    fleet.change(db="corrected")
+    fleet.run(20)
+    assert fleet.restarted().keys() == {"worker"}
 
 
 def test_a_stuck_stateful_set_is_told_which_pod_to_delete(fleet):
