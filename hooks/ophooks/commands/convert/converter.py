@@ -6,14 +6,14 @@ from dataclasses import replace
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.convert import (
-    eso_objects,
-    external_secrets,
-    output,
-    policy_rules,
-    push_secrets,
+from ophooks.commands.convert import external_secrets, output, policy_rules, push_secrets
+from ophooks.commands.convert.eso_objects import (
+    PATCH_ADVICE,
+    TO_CONVERT,
+    EsoObject,
+    Part,
+    ScannedFile,
 )
-from ophooks.commands.convert.eso_objects import TO_CONVERT, EsoObject, Part, ScannedFile
 from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory, read_store
 from ophooks.commands.diagnostics import DiagnosticError, Level, counted
 from ophooks.commands.inputs.trees import Node
@@ -97,9 +97,7 @@ class Converter:
             file.report(node.line, message, Level.NOTE)
             return []
         if place := self._patched.get(node.name):
-            message = (
-                f"{place} patches it, and would not fit the result. {eso_objects.PATCH_ADVICE}"
-            )
+            message = f"{place} patches it, and would not fit the result. {PATCH_ADVICE}"
             raise DiagnosticError(None, message)
         for diagnostic in node.all_diagnostics():
             if diagnostic.level is Level.ERROR:

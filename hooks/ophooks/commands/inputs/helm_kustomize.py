@@ -66,9 +66,10 @@ def find_folder(file: Path, from_root: str) -> Path | None:
 
 def is_built(path: Path, folder: Path) -> bool:
     """Whether Flux applies a file for a folder. With no kustomization there, it takes all below."""
+    real = _real(path)
     if _kustomization(folder):
-        return any(_real(path) in _listed(included, "resources") for included in _included(folder))
-    below = [parent for parent in _real(path).parents if parent.is_relative_to(folder)]
+        return any(real in _listed(included, "resources") for included in _included(folder))
+    below = [parent for parent in real.parents if parent.is_relative_to(folder)]
     nested = next(filter(_kustomization, reversed(below)), None)
     return is_built(path, nested) if nested else bool(below)
 

@@ -62,7 +62,8 @@ def _parse_window(text: str) -> None:
 
 _UNREAD = "Nothing reads {key} on this {kind}."
 _NO_KIND = "Nothing reads {key} on an object with no kind. Add the kind."
-_OF_A_SECRET = Place.WORKLOAD | Place.NAMESPACE | Place.CONFIG_MAP | Place.CERTIFICATE
+_RESTART_PLACES = Place.RESTARTABLE | Place.NAMESPACE | Place.CUSTOM_RESOURCE
+_NEAR_A_SECRET = Place.WORKLOAD | Place.NAMESPACE | Place.CONFIG_MAP | Place.CERTIFICATE
 _ON_THE_SECRET = f"{_UNREAD} Put it on the Secret, or in a Certificate's secretTemplate."
 _ITEM = Annotation(
     Place.WORKLOAD | Place.SECRET,
@@ -78,7 +79,7 @@ ANNOTATIONS = {
     ITEM_PATH: _ITEM,  # Both may have a suffix.
     ITEM_NAME: _ITEM,
     AUTO_RESTART: Annotation(
-        Place.RESTARTABLE | Place.NAMESPACE | Place.CUSTOM_RESOURCE | Place.WRITTEN_SECRET,
+        _RESTART_PLACES | Place.WRITTEN_SECRET,
         lambda text: keys.auto_restart({AUTO_RESTART: text}, AUTO_RESTART),
         misplaced={
             Place.NO_KIND: _NO_KIND,
@@ -117,18 +118,13 @@ ANNOTATIONS = {
     keys.PUSH_KEYS: Annotation(Place.SECRET),
     REFRESH: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.WRITTEN_SECRET),
     keys.STAGED_RESTART: Annotation(
-        Place.RESTARTABLE
-        | Place.NAMESPACE
-        | Place.CUSTOM_RESOURCE
-        | Place.SECRET
-        | Place.CONFIG_MAP,
-        _parse_switch,
+        _RESTART_PLACES | Place.SECRET | Place.CONFIG_MAP, _parse_switch
     ),
     keys.ALLOW_PUSH: Annotation(
-        Place.SECRET, _parse_consent, {_OF_A_SECRET | Place.CUSTOM_RESOURCE: _ON_THE_SECRET}
+        Place.SECRET, _parse_consent, {_NEAR_A_SECRET | Place.CUSTOM_RESOURCE: _ON_THE_SECRET}
     ),
     keys.ALLOW_MERGE: Annotation(
-        Place.SECRET | Place.CUSTOM_RESOURCE, _parse_consent, {_OF_A_SECRET: _ON_THE_SECRET}
+        Place.SECRET | Place.CUSTOM_RESOURCE, _parse_consent, {_NEAR_A_SECRET: _ON_THE_SECRET}
     ),
     **dict.fromkeys((keys.ADOPT, keys.PREFER), Annotation(Place.SECRET | Place.CUSTOM_RESOURCE)),
     **{MITTWALD + name: Annotation(Place.SECRET) for name in mittwald_annotations.STATED_NAMES},
@@ -137,8 +133,8 @@ ANNOTATIONS = {
 }
 
 _OWN_KEYS = tuple(key for key in ANNOTATIONS if key.startswith("ophooks/"))
-# An object that was read from a cluster, or that `render` printed, has these too.
-_WRITTEN_BY_US = (
+# With those that only we write, which an object from a cluster or from `render` has.
+_ALL_OWN_KEYS = (
     *(key for key in vars(keys).values() if isinstance(key, str) and key.startswith("ophooks/")),
     "ophooks/sample-keys",
 )
@@ -189,11 +185,10 @@ def stated_maps(manifest: Node) -> list[Node]:
     place = place_of(manifest)
     if place in Place.WORKLOAD and manifest.at("metadata", "ownerReferences").value:
         return []
-    made = {Place.CERTIFICATE: ("secretTemplate",), Place.CUSTOM_RESOURCE: ("template", "metadata")}
     paths = [(*holder, "metadata") for holder in metadata_holders(manifest)]
-    return [
-        manifest.at(*path) for path in paths + ([("spec", *made[place])] if place in made else [])
-    ]
+    paths += [("spec", "secretTemplate")] if place is Place.CERTIFICATE else []
+    paths += [("spec", "template", "metadata")] if place is Place.CUSTOM_RESOURCE else []
+    return [manifest.at(*path) for path in paths]
 
 
 def check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
@@ -209,9 +204,8 @@ def check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
         elif HELM_SYNTAX.search(entry.text()):
             yield entry.error(HELM)
         elif problem := value_problem(key, entry):
-            yield entry.error(
-                problem.message if key in problem.message else f"{key}: {problem.message}"
-            )
+            subject = "" if key in problem.message else f"{key}: "
+            yield entry.error(subject + problem.message)
     for key, entry in metadata.at("labels").children.items():
         if key in _OWN_KEYS:
             yield written_as_label(key, entry, Level.ERROR)
@@ -228,12 +222,9 @@ def _check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
 
 def value_problem(key: str, entry: Node) -> Problem | None:
     """Return what the table's parser finds wrong with an annotation's text."""
+    parse = ANNOTATIONS[key].parse if key in ANNOTATIONS else None
     try:
-        if (
-            key in ANNOTATIONS
-            and (parse := ANNOTATIONS[key].parse)
-            and isinstance(entry.value, str)
-        ):
+        if parse and isinstance(entry.value, str):
             parse(entry.value)
     except Problem as problem:
         return problem
@@ -317,10 +308,8 @@ def _is_operator_key(key: str) -> bool:
 
 
 def resembles_own(key: str) -> bool:
-    if key not in _OWN_KEYS and (
-        key in _WRITTEN_BY_US or key.startswith((keys.MERGED, keys.NUDGE))
-    ):
-        return False
+    if key in _ALL_OWN_KEYS or key.startswith((keys.MERGED, keys.NUDGE)):
+        return key in _OWN_KEYS
     return key.lower().startswith("ophook") or any(is_near(key, own) for own in _OWN_KEYS)
 
 

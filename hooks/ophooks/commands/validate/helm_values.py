@@ -21,8 +21,13 @@ from ophooks.restart import reloader
 
 def entries(manifest: Node) -> Iterator[tuple[str, str, Node]]:
     """Yield each annotation that concerns us, as the name of its map, its key and its entry."""
-    for values in _values(manifest):
-        yield from _entries_in("", values)
+    for stated in _values(manifest):
+        is_text = isinstance(stated.value, str)
+        for values in _parsed(stated) if is_text else [stated]:
+            for name, key, entry in _entries_in("", values, set()):
+                # Only in a block are the lines of a text those of the file.
+                line = stated.line if is_text and not stated.is_block else entry.line
+                yield name, key, replace(entry, line=line)
 
 
 def check(manifest: Node) -> Iterator[Diagnostic]:
@@ -66,28 +71,26 @@ def _values(manifest: Node) -> Iterator[Node]:
     elif group == "argoproj.io" and kind in ("Application", "ApplicationSet"):
         spec = manifest.at("spec", *(("template", "spec") if kind == "ApplicationSet" else ()))
         for source in (spec.at("source"), *spec.at("sources").children.values()):
-            yield source.at("helm", "valuesObject")
-            yield from _parsed(source.at("helm", "values"))
+            yield from (source.at("helm", name) for name in ("valuesObject", "values"))
 
 
 def _parsed(text: Node) -> list[Node]:
-    """Parse values that are given as text. Only in a block are its lines those of the file."""
     try:
-        roots = Document(text.text(), text.line + 1).nodes(Builder())
+        return Document(text.value, text.line + 1).nodes(Builder())
     except DiagnosticError:
-        return []  # An ApplicationSet's are a template.
-    return roots if text.is_block else [_on_line(root, text.line) for root in roots]
+        return []  # An ApplicationSet's values are a template.
 
 
-def _on_line(node: Node, line: int) -> Node:
-    children = {key: _on_line(child, line) for key, child in node.children.items()}
-    return replace(node, line=line, children=children)
-
-
-def _entries_in(name: str, node: Node) -> Iterator[tuple[str, str, Node]]:
+def _entries_in(
+    name: str, node: Node, seen: set[tuple[str, int]]
+) -> Iterator[tuple[str, str, Node]]:
+    """Search the values. `seen` has the maps and lists so far, which aliases may repeat."""
+    if (name, id(node.children)) in seen:
+        return
+    seen.add((name, id(node.children)))
     is_annotations = name.lower().endswith("annotations") and isinstance(node.value, dict)
     for key, child in node.children.items():
         # Helm takes null as an order to remove the chart's default.
         if is_annotations and child.value is not None and annotations.concerns_us(key):
             yield name, key, child
-        yield from _entries_in(str(key), child)
+        yield from _entries_in(str(key), child, seen)

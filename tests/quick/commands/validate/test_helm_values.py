@@ -65,3 +65,9 @@ def test_values_in_quotes_are_reported_on_the_line_of_their_key():
     values = '"a: 1\\nannotations:\\n  ophooks/adpot: x"'
     (finding,) = findings("-", stdin=f"{APPLICATION}  source:\n    helm:\n      values: {values}\n")
     assert finding["line"] == 6
+
+
+def test_a_map_that_aliases_repeat_is_reported_once():
+    values = "a0: &a0 {annotations: {ophooks/adpot: x}}\n"
+    values += "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(12))
+    assert len(findings("-", stdin=HOLDERS[2] + textwrap.indent(values, " " * 12))) == 1
