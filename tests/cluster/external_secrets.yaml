@@ -52,7 +52,7 @@ apiVersion: external-secrets.io/v1
 kind: ExternalSecret
 metadata: {name: session, namespace: shop}
 spec:
-  refreshPolicy: CreatedOnce
+  target: {immutable: true}
   dataFrom:
     - sourceRef:
         generatorRef: {apiVersion: generators.external-secrets.io/v1alpha1, kind: Password, name: session}

@@ -83,7 +83,8 @@ def _write(plane, parent, values):
         metadata["ownerReferences"] = [_owner(parent)]
         metadata["labels"][f"reconcile.{GROUP}/created-by"] = _hash(own["name"])
     write = api.patch if policy == "Merge" else api.create
-    write("Secret", name, manager=f"{PREFIX}/{own['name']}", metadata=metadata, data=encode(values))
+    fields = {"metadata": metadata, "data": encode(values), "immutable": target.get("immutable")}
+    write("Secret", name, manager=f"{PREFIX}/{own['name']}", **fields)
 
 
 def _list(plane, kind):
