@@ -9,8 +9,10 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
+import trustme
 import yaml
 
 from ophooks.base import metadata_keys
@@ -18,7 +20,7 @@ from ophooks.commands.doctor import gather, kubeconfig
 from ophooks.kube.client import ApiClient
 from tests.cluster.stack import Stack
 from tests.cluster.tenant import ITEM, Tenant
-from tests.support import files, install, pods
+from tests.support import files, install, kubelet, pods
 from tests.support.api import encode
 from tests.support.canary import CANARY, leaks
 from tests.support.control_plane import ControlPlane
@@ -53,9 +55,9 @@ class Doctor:
         issued = api.call("POST", api.path("ServiceAccount", name) + "/token", {"spec": {}})
         self.kubeconfig = plane.kubeconfig(name, issued["status"]["token"])
 
-    def run(self, *arguments, **env):
+    def run(self, *arguments, command="doctor", is_quiet=True, **env):
         result = subprocess.run(
-            [sys.executable, "-m", "ophooks", "doctor", *arguments],
+            [sys.executable, "-m", "ophooks", command, *arguments],
             env={
                 "KUBECONFIG": self.kubeconfig,
                 "HOME": str(self.stack.plane.folder),
@@ -65,8 +67,8 @@ class Doctor:
             capture_output=True,
             text=True,
         )
-        assert result.stderr == ""
-        assert not leaks(result.stdout)
+        assert (result.stderr == "") == is_quiet, result.stderr
+        assert not leaks(result.stdout + result.stderr)
         assert self.stack.token not in result.stdout
         return result
 
@@ -193,9 +195,11 @@ def test_what_it_foretells_of_a_move_comes_true(bare):
     assert notes == {"crd-foreign", "finalizer", "metacontroller-version", "operator-running"}
     assert [one["writer"] for one in report["secrets"]] == ["operator", None, None]
 
+    policy = plane.folder / "policy.yaml"
+    policy.write_text(doctor.run("--output=policy").stdout)
     install.apply(plane, bare.balancer.url, bare.token)
     report_ready(plane, "Deployment", "ophooks", "ophooks")
-    bare.serve()
+    bare.serve(POLICY_FILE=str(policy))
     bare.start_metacontroller()
     tenant.status("db", "True", "Synced")
     for name in ("nightly", "plain"):
@@ -231,7 +235,9 @@ def test_generators_a_policy_and_no_credentials(bare, tmp_path):
     doctor.finds({}, "--strict", exit_code=0)
 
     policy.write_text("rules: []")
-    doctor.finds({"not-synced": {"db"}, "warning-event": {"plain"}}, exit_code=0)
+    doctor.finds(
+        {"not-synced": {"db"}, "warning-event": {"plain"}, "policy-missing": set()}, exit_code=1
+    )
     tenant.api.delete("Secret", "plain")
     bare.serve(OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
     bare.start_metacontroller()
@@ -243,6 +249,111 @@ def test_generators_a_policy_and_no_credentials(bare, tmp_path):
     doctor.finds({"warning-event": {"auth"}}, exit_code=0)
     plane.api.delete("CompositeController", "ophooks-basicauths")
     doctor.finds({"not-served": {"auth"}}, exit_code=0)
+
+
+def test_the_printed_policy_allows_all_that_works_and_no_more(bare, tmp_path):
+    plane, doctor, tenant = bare.plane, Doctor(bare), Tenant(bare)
+    install.apply(plane, bare.balancer.url, bare.token, "tests/cluster/with_generators")
+    bare.serve(ALLOW_WRITES="true")
+    bare.start_metacontroller()
+    account, items = tenant.connect.account, {}
+    for title in (
+        "Team [a]*",
+        "2024",
+        "Job",
+        "Filled",
+        "Shared",
+        "Store",
+        "Push",
+        "Team a, unused",
+    ):
+        items[title] = account.add_item(account.add_vault(title), "I", {"key": "one"})
+
+    def path(vault, item="I"):
+        return f"vaults/{vault}/items/{item}"
+
+    spec = {"itemPath": path("Team [a]*"), "data": {"key": "{{ key }}", "b": "op://2024/I/key"}}
+    tenant.api.create(ITEM, "item", spec=spec)
+    tenant.run("Job", "job", {metadata_keys.ITEM_PATH: path("job"), metadata_keys.ITEM_NAME: "job"})
+    filled = {"annotations": {metadata_keys.ITEM_PATH: path("Filled")}}
+    tenant.api.create("Secret", "filled", metadata=filled)
+    spec = {"namespaces": [tenant.namespace], "template": {"spec": {"itemPath": path("Shared")}}}
+    plane.api.create("ClusterOnePasswordItem", "shared", spec=spec)
+    spec = {"fields": [{"fieldName": "key"}], "store": {"itemPath": path("Store")}}
+    tenant.api.create("StringSecret", "stored", spec=spec)
+    pushed = {"annotations": {metadata_keys.PUSH_TO: path("Push")}}
+    tenant.api.create("Secret", "pushed", metadata=pushed, data=encode({"key": "one"}))
+
+    def all_have(value):
+        for name in ("job", "filled", "shared", "stored"):
+            tenant.holds(name, {"key": value})
+        tenant.holds("item", {"key": value, "b": value})
+
+    all_have("one")
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(doctor.run("--output=policy").stdout)
+    partial = doctor.run("--output=policy", "-n", tenant.namespace, is_quiet=False)
+    assert (partial.returncode, yaml.safe_load(partial.stdout)) == (3, None)
+
+    bare.serve(ALLOW_WRITES="true", POLICY_FILE=str(policy))
+    bare.start_metacontroller()
+    for title in items.keys() - {"Push"}:
+        account.edit(items[title], {"key": "two"})
+    all_have("two")
+    tenant.api.patch("Secret", "pushed", data=encode({"key": "pushed"}))
+    eventually(lambda: "pushed" in json.dumps(account.items[items["Push"]]["fields"]))
+    assert [one for one in tenant.api.list("Event") if one["reason"] == "PolicyDenied"] == []
+
+    tenant.api.create(ITEM, "greedy", spec={"itemPath": path("Team a, unused")})
+    tenant.status("greedy", "False", "PolicyDenied")
+    assert "unused" not in doctor.run("--output=policy").stdout
+
+
+def test_uses_follows_a_rotation_to_the_pods(doctor, tenant):
+    item_id = tenant.synced("stripe", {"key": CANARY, "other": "1"})
+    reference = f"op://{tenant.vault}/stripe/key"
+
+    def uses(*arguments, **options):
+        result = doctor.run(reference, "-ojson", *arguments, command="uses", **options)
+        found = json.loads(result.stdout)["pods"]
+        return result.returncode, {one["workload"]: one["state"] for one in found}
+
+    def are_all(state):
+        return dict.fromkeys(("Deployment/web", "Job/job", "Pod/bare"), state)
+
+    with kubelet.Kubelet(doctor.stack.plane.api, tenant.namespace):
+        for kind, name in (("Deployment", "web"), ("Job", "job"), ("Pod", "bare")):
+            tenant.run(kind, name, reads=pods.env_from("stripe"))
+        eventually(lambda: uses() == (0, are_all("current")))
+        assert uses("--check", "--item-version=2") == (1, are_all("outdated"))
+
+        tenant.connect.account.edit(item_id, {"key": "2"})
+        assert uses("--check") == (1, are_all("outdated"))
+        tenant.connect.account.edit(item_id, {"other": "2"})
+        tenant.holds("stripe", {"key": "2", "other": "2"})
+        doctor.finds({"pods-outdated": {"web", "job", "bare"}}, exit_code=0)
+
+        tenant.api.delete("Job", "job")
+        for pod in tenant.api.list("Pod"):
+            tenant.api.delete("Pod", pod["metadata"]["name"])
+        assert uses("--wait", is_quiet=False) == (0, {"Deployment/web": "current"})
+
+
+def test_an_expiry_shows_in_the_status_an_event_and_kubectl(doctor, tenant):
+    end = datetime.now(UTC).replace(microsecond=0) + timedelta(days=3)
+    pem = trustme.CA().issue_cert("example.org", not_after=end).cert_chain_pems[0].bytes().decode()
+    item_id = tenant.synced("cert", {"any": pem})
+    doctor.finds({"expiring": {"cert"}}, exit_code=0)
+    tenant.resynced("cert")
+    events = [one["reason"] for one in tenant.api.list("Event") if one["type"] == "Warning"]
+    assert events == ["Expiring"]
+    table = doctor.stack.plane.kubectl("get", "opi", "cert", "-n", tenant.namespace).stdout
+    assert dict(zip(*map(str.split, table.splitlines()), strict=True))["EXPIRES"] == f"{end:%FT%TZ}"
+
+    tenant.connect.account.edit(item_id, {"any": "", "expires": "4102444800"})
+    tenant.holds("cert", {"expires": "4102444800"})
+    eventually(lambda: tenant.api.get(ITEM, "cert")["status"]["expiresAt"].startswith("2100-01-01"))
+    doctor.finds({}, exit_code=0)
 
 
 def test_a_healthy_cluster(doctor, tenant):

@@ -47,7 +47,7 @@ class _Gauges(Collector):
         )
         unpushed = GaugeMetricFamily(
             "ophooks_secrets_not_pushed",
-            "Secrets with ophooks/push-to whose item lacks their values. Count each uid once.",
+            "Pushed Secrets whose item lacks their values. Count each uid once.",
             labels=("uid", "namespace", "reason"),
         )
         expiry = GaugeMetricFamily(

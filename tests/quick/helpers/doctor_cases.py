@@ -7,8 +7,9 @@ import json
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason
-from ophooks.commands.doctor.facts import CRD, ITEM, Preview, Probe, resource_name
+from ophooks.commands.doctor.facts import CRD, ITEM, PUSH, Preview, Probe, resource_name
 from ophooks.kube.objects import Resource
+from ophooks.onepassword import policy
 from ophooks.resources import manifests
 from tests.quick.helpers.doctor_cluster import (
     ENGINE_IMAGE,
@@ -687,10 +688,12 @@ def rotated(seconds):
 def pod(seconds, kind="Deployment", **status):
     def add(cluster):
         owner = cluster.get(kind, "web")
+        spec = owner["spec"]["template"]["spec"]
         for made in ("ReplicaSet", "Pod") if kind == "Deployment" else ("Pod",):
             owners = [Resource(owner).as_owner(controller=True)]
             metadata = {"ownerReferences": owners, "creationTimestamp": ago(seconds)}
             owner = cluster.add(made, f"web-{seconds}", metadata=metadata, status=status)
+        owner["spec"] = spec
 
     return add
 
@@ -735,7 +738,10 @@ cases(
     container_from_after_a_change=(
         steps(
             rotated(600),
-            pod(700, containerStatuses=[{"state": {"running": {"startedAt": ago(9)}}}]),
+            pod(
+                700,
+                containerStatuses=[{"name": "main", "state": {"running": {"startedAt": ago(9)}}}],
+            ),
         ),
     ),
     change_to_another_key=(steps(rotated(600), reads(pods.env("db", "username")), pod(700)),),
@@ -928,6 +934,13 @@ cases(
 )
 
 
+def push_manifest(*status):
+    return steps(
+        lambda c: c.item("up", *status, kind=PUSH, spec={"itemPath": PATH, "secretName": "tls"}),
+        lambda c: c.add("Secret", "tls", "app", {metadata_keys.ALLOW_PUSH: "true"}),
+    )
+
+
 def pushing(path=PATH, **record):
     annotations = {metadata_keys.PUSH_TO: path}
     if record:
@@ -947,4 +960,12 @@ cases(
     ),
     push_not_answered=(pushing(), "error not-pushed"),
     push_to_no_path=(pushing("Postgres"), "error not-pushed"),
+    push_manifest=(push_manifest("True", "Synced"), "note pushed"),
+    push_manifest_fails=(push_manifest("False", "ReadOnlyToken"), "error not-pushed"),
+    no_rules=(
+        lambda c: c.event(c.get("Deployment", "web"), "PolicyDenied", policy.no_rules().message),
+        "error policy-missing",
+        "warning warning-event",
+    ),
+    no_policy_file=(lambda c: c.settings(POLICY_FILE=""), "warning policy-missing"),
 )

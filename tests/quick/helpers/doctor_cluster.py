@@ -88,6 +88,7 @@ class DoctorCluster:
     def install(self):
         self.keep(crds.crd(kinds.ITEM))
         self.keep(crds.crd(kinds.CLUSTER_ITEM))
+        self.keep(crds.crd(kinds.PUSH))
         for path in (files.ROOT / "metacontroller/controllers").iterdir():
             self.keep(shipped(path))
         self.keep(shipped("service.yaml") | {"status": {"readyReplicas": 2}})
@@ -151,7 +152,7 @@ class DoctorCluster:
         return self.program("operator", image, args, OP_CONNECT_TOKEN=CANARY, **options)
 
     def settings(self, **data):
-        self.add("ConfigMap", "ophooks", "ophooks", data=data)
+        self.add("ConfigMap", "ophooks", "ophooks", data={"POLICY_FILE": "/policy.yaml"} | data)
 
     def hook_token(self, token, key="token"):
         self.hook_tokens[TOKEN_SECRET] = Secret({"data": encode({key: token})})
@@ -240,13 +241,16 @@ class DoctorCluster:
         if subject == HOOK_TOKEN:
             self.hook_tokens = {}
 
-    def report(self):
+    def survey(self):
         objects = {}
         for raw in self.objects:
             objects.setdefault(raw["kind"], []).append(Resource(raw))
         facts = Facts(NOW, self.namespace, objects, self.hook_tokens, self.gaps, self.probe)
         facts.version, facts.sizes, facts.previews = self.version, self.sizes, self.previews
-        return report.run_checks(Survey(facts), "test")
+        return Survey(facts)
+
+    def report(self):
+        return report.run_checks(self.survey(), "test")
 
     def findings(self):
         return self.report().all_findings

@@ -9,7 +9,7 @@ from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem
 from ophooks.kube import workloads
-from ophooks.kube.objects import Resource, Secret, section
+from ophooks.kube.objects import Resource, Secret, plural, section
 from ophooks.resources import kinds
 from ophooks.resources.requests import Condition, reported_status
 
@@ -17,9 +17,11 @@ CRD = "CustomResourceDefinition"
 CONTROLLERS = ("CompositeController", "DecoratorController")
 ITEM = kinds.ITEM.name
 CLUSTER_ITEM = kinds.CLUSTER_ITEM.name
+PUSH = kinds.PUSH.name
 GENERATORS = tuple(kind.name for kind in kinds.GENERATORS)
 PARENTS = (ITEM, *GENERATORS)
 WORKLOADS = tuple(kind.name for kind in workloads.KINDS)
+ASKING = (*PARENTS, *WORKLOADS, "Secret")
 # A gap in the facts is named by a kind, or by one of these.
 HOOK_TOKEN = "hook token"
 VERSION = "version"
@@ -28,17 +30,17 @@ SIZES = "sizes"
 API_VERSIONS = {
     CRD: "apiextensions.k8s.io/v1",
     **dict.fromkeys(CONTROLLERS, "metacontroller.k8s.io/v1alpha1"),
-    **{kind.name: kind.api_version for kind in kinds.ALL},
+    **{kind.name: kind.api_version for kind in (*kinds.ALL, kinds.PUSH)},
     **{kind.name: kind.api_version for kind in workloads.KINDS},
     **dict.fromkeys(("ConfigMap", "Event", "Namespace", "Secret"), "v1"),
 }
-CUSTOM_KINDS = (*CONTROLLERS, *PARENTS, CLUSTER_ITEM, "Rollout")
+CUSTOM_KINDS = (*CONTROLLERS, *PARENTS, CLUSTER_ITEM, PUSH, "Rollout")
 
 
 def resource_name(kind: str) -> str:
     """Return a kind's name in RBAC, which is also that of its CRD."""
     group = API_VERSIONS[kind].rpartition("/")[0]
-    return f"{kind.lower()}s.{group}".rstrip(".")
+    return f"{plural(kind)}.{group}".rstrip(".")
 
 
 def everywhere(kind: str) -> str:
@@ -96,6 +98,19 @@ class Facts:
         """Whether these were read in full, so that an absent object does not exist."""
         return self.gaps.keys().isdisjoint(subjects)
 
+    def why_not(self, *subjects: str) -> list[str]:
+        """Return why any of these was not read in full."""
+        return list(dict.fromkeys(self.gaps[name] for name in subjects if name in self.gaps))
+
+    def is_needed(self, subject: str) -> bool:
+        """Whether a gap matters. A role from before a kind will do while nothing shows its use."""
+        if subject == PUSH:
+            return any(
+                metadata_keys.ALLOW_PUSH in each.annotations for each in self.in_scope("Secret")
+            )
+        owners = (owner.get("kind") for item in self.in_scope(ITEM) for owner in item.owners)
+        return subject != CLUSTER_ITEM or CLUSTER_ITEM in owners
+
     def anywhere(self, *kinds: str) -> list[Resource]:
         return [resource for kind in kinds for resource in self.objects.get(kind, ())]
 
@@ -147,6 +162,10 @@ def is_answered(parent: Resource) -> bool:
     """Whether a hook has written a status for the present spec."""
     observed = reported_status(parent).observed_generation
     return has_our_status(parent) and observed == parent.generation
+
+
+def is_synced(parent: Resource) -> bool:
+    return is_answered(parent) and condition(parent, "Synced").status == "True"
 
 
 def dig(value: Any, *names: str) -> Json:

@@ -13,7 +13,7 @@ from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Problem, quoted
 from ophooks.commands.diagnostics import CannotRun
-from ophooks.commands.doctor import facts, programs
+from ophooks.commands.doctor import facts, pod_states, programs
 from ophooks.commands.doctor.facts import API_VERSIONS, CRD, Facts, Probe, resource_name
 from ophooks.commands.validate import placeholders
 from ophooks.kube import workloads
@@ -46,19 +46,20 @@ class Reader:
         self._client = client
         self._facts = Facts(datetime.now(UTC), namespace)
 
-    def read(self) -> Facts:
+    def read(self, *, with_secret_data: bool = True) -> Facts:
         self._read_namespaces()
         # CRDs are read by name, since a list of them all can be hundreds of megabytes.
         for kind in facts.CUSTOM_KINDS:
             self._get(CRD, "", resource_name(kind))
         for kind in filter(self._may_exist, facts.CONTROLLERS):
             self._list(kind, "", kind)
-        for kind in filter(self._may_exist, (*facts.PARENTS, *facts.WORKLOADS, "Secret", "Event")):
+        for kind in filter(self._may_exist, (*facts.ASKING, facts.PUSH, "Event")):
             self._list_in_scope(kind)
         if not self._facts.namespace and self._may_exist(facts.CLUSTER_ITEM):
             self._list(facts.CLUSTER_ITEM, "", facts.CLUSTER_ITEM)
-        self._read_hook_tokens()
-        self._measure_secrets()
+        if with_secret_data:
+            self._read_hook_tokens()
+            self._measure_secrets()
         with self._attempt(facts.VERSION, "get /version"):
             self._facts.version = self._client.version()
         for namespace, name in programs.config_maps(self._facts):
@@ -170,21 +171,11 @@ def _why(error: Exception) -> str:
 
 
 def _outline(made: Resource) -> Resource:
-    """Return only what tells whose a pod is and when it started, since a cluster has many."""
+    """Return only what tells whose a pod is and what it has read, since a cluster has many."""
     names = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp")
-    status = section(made.raw, "status")
-    states = {
-        group: [only(container, ["state"]) for container in status.get(group) or []]
-        for group in ("initContainerStatuses", "containerStatuses")
-    }
-    return Resource(
-        only(made.raw, ["apiVersion", "kind"])
-        | {
-            "metadata": only(made.metadata, [*names, "ownerReferences"]),
-            "spec": only(section(made.raw, "spec"), ["volumes"]),
-            "status": only(status, ["phase"]) | states,
-        }
-    )
+    metadata = only(made.metadata, [*names, "ownerReferences"])
+    typed = only(made.raw, ["apiVersion", "kind"])
+    return Resource(typed | {"metadata": metadata} | pod_states.outline(made))
 
 
 def probe(environment: settings.Environment) -> Probe | None:

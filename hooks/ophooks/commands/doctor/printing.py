@@ -48,7 +48,7 @@ def as_table(report: DoctorReport) -> str:
         lines.append(f"{report.verdicts[name]:<11}{name}")
         lines.extend(line for finding in findings for line in _describe(finding))
     rows = [row for entry in report.secrets for row in _rows(entry)]
-    lines += ["", *(_aligned([_HEADER, *rows]) if rows else ["No Secret was found to show."]), ""]
+    lines += ["", *(aligned([_HEADER, *rows]) if rows else ["No Secret was found to show."]), ""]
     lines.append(", ".join(f"{level}: {report.count(level)}" for level in Level))
     return "\n".join(map(printable, lines))
 
@@ -80,13 +80,14 @@ def _describe(finding: Diagnostic) -> Iterator[str]:
         yield f"      > {finding.remedy}"
 
 
-def _rows(entry: MapEntry) -> Iterator[tuple[str, ...]]:
+def _rows(entry: MapEntry) -> Iterator[tuple[object, ...]]:
     rest = (entry.secret, entry.writer, entry.parent, ",".join(entry.workloads))
     items = [(item.path, item.version) for item in entry.items]
     for item in items or [("", None)]:
-        yield tuple(printable(str(cell or "-")) for cell in (entry.namespace, *item, *rest))
+        yield entry.namespace, *item, *rest
 
 
-def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
+def aligned(cells: Iterable[Iterable[object]]) -> list[str]:
+    rows = [[printable(str(cell or "-")) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -21,6 +21,10 @@ _SETTINGS = (
     "AUTO_RESTART",
     "ENABLE_ANNOTATIONS",
     "MANAGE_CONNECT",
+    "OP_CONNECT_HOST",
+    "POLICY_FILE",
+    "POLLING_INTERVAL",
+    "WATCH_INTERVAL",
     "WATCH_NAMESPACE",
 )
 
@@ -61,6 +65,10 @@ class Program:
     def memory_limit(self) -> str:
         return str(section(self.container, "resources", "limits").get("memory", ""))
 
+    @property
+    def uses_service_account(self) -> bool:
+        return self.has_variable("OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
+
     def has_variable(self, *names: str) -> bool:
         """Whether `env` names one of these. The value is not read."""
         return any(variable["name"] in names for variable in self.container.get("env") or [])
@@ -86,6 +94,10 @@ class Program:
                 if value != "":
                     return value
         return ""
+
+    def seconds(self, name: str, default: int) -> int:
+        text = (self.setting(name) or "").strip()
+        return int(text) if text.isdecimal() else default
 
     def switch(self, name: str) -> bool | None:
         text = self.setting(name)

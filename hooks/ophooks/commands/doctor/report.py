@@ -16,7 +16,14 @@ from ophooks.commands.doctor.checks import (
     secrets,
     workloads,
 )
-from ophooks.commands.doctor.facts import ALL_DEPLOYMENTS, ALL_PROGRAMS, CONTROLLERS, CRD, SIZES
+from ophooks.commands.doctor.facts import (
+    ALL_DEPLOYMENTS,
+    ALL_PROGRAMS,
+    ASKING,
+    CONTROLLERS,
+    CRD,
+    SIZES,
+)
 from ophooks.commands.doctor.survey import Survey
 
 
@@ -32,8 +39,7 @@ MANIFESTS = "manifests"
 
 _ALL_EVENTS = facts.everywhere("Event")
 _SERVED = (*CONTROLLERS, ALL_DEPLOYMENTS, "ConfigMap")
-_ASKING = (*facts.PARENTS, *facts.WORKLOADS, "Secret")
-_SYNCS = (*CONTROLLERS, *_ASKING, _ALL_EVENTS, *ALL_PROGRAMS)
+_SYNCS = (*CONTROLLERS, *ASKING, _ALL_EVENTS, *ALL_PROGRAMS)
 
 CHECKS = (
     Check("kubernetes", install.check_kubernetes, (facts.VERSION,)),
@@ -42,27 +48,28 @@ CHECKS = (
     Check("controllers", install.check_controllers, (CRD, *CONTROLLERS, _ALL_EVENTS)),
     Check("service", install.check_service, _SYNCS, needs_install=True),
     Check("hook-token", install.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS), needs_install=True),
-    Check("1password", onepassword.check_access, (*_ASKING, "Event", *_SERVED)),
+    Check("1password", onepassword.check_access, (*ASKING, "Event", *_SERVED)),
+    Check("policy", onepassword.check_policy, (*ASKING, "Event", *_SERVED), needs_install=True),
     Check("dates", onepassword.check_dates, ALL_PROGRAMS, needs_install=True),
     Check("exposure", metacontroller.check_exposure, ("Secret", *ALL_PROGRAMS)),
     Check("items", secrets.check_items, (*facts.PARENTS, "Event", *_SERVED)),
     Check("cluster-items", secrets.check_cluster_items, (facts.CLUSTER_ITEM, *CONTROLLERS)),
-    Check("workloads", workloads.check_annotations, (*_ASKING, "Event", *_SERVED)),
+    Check("workloads", workloads.check_annotations, (*ASKING, "Event", *_SERVED)),
     Check("generated", secrets.check_generated, ("Secret", "Event", *_SERVED)),
     Check("placeholders", secrets.check_placeholders, ("Secret",)),
     Check("expiry", secrets.check_expiry, ("Secret",)),
-    Check("readers", workloads.check_readers, (*_ASKING, "Namespace", *_SERVED)),
-    Check("lost-values", lost_values.check_lost_values, _ASKING),
-    Check("restarts", restarts.check_restarts, (*_ASKING, "Namespace", *_SERVED)),
-    Check("pushes", onepassword.check_pushes, ("Secret", "Event", *_SERVED)),
-    Check("conflicts", secrets.check_conflicts, (*_ASKING, "Event", *_SERVED)),
-    Check("lifecycle", secrets.check_lifecycle, (*_ASKING, *_SERVED)),
+    Check("readers", workloads.check_readers, (*ASKING, "Namespace", *_SERVED)),
+    Check("lost-values", lost_values.check_lost_values, ASKING),
+    Check("restarts", restarts.check_restarts, (*ASKING, "Namespace", *_SERVED)),
+    Check("pushes", onepassword.check_pushes, ("Secret", facts.PUSH, "Event", *_SERVED)),
+    Check("conflicts", secrets.check_conflicts, (*ASKING, "Event", *_SERVED)),
+    Check("lifecycle", secrets.check_lifecycle, (*ASKING, *_SERVED)),
     Check("finalizers", migration.check_finalizers, (facts.ITEM, "Deployment", *_SERVED)),
     Check("operator", migration.check_operators, _SERVED),
-    Check("move", migration.check_move, (*_ASKING, "Namespace", *_SERVED)),
+    Check("move", migration.check_move, (*ASKING, "Namespace", *_SERVED)),
     Check(MANIFESTS, migration.check_manifests, ("Secret", ALL_DEPLOYMENTS, *CONTROLLERS)),
-    Check("argocd", restarts.check_argocd, (*_ASKING, "Namespace", *_SERVED)),
-    Check("map", workloads.check_map, _ASKING),
+    Check("argocd", restarts.check_argocd, (*ASKING, "Namespace", *_SERVED)),
+    Check("map", workloads.check_map, ASKING),
 )
 
 
@@ -104,11 +111,9 @@ def run_checks(survey: Survey, context: str, only: str = "") -> DoctorReport:
 
 
 def _incomplete(read: facts.Facts, check: Check) -> Iterator[Diagnostic]:
-    if gaps := {need: read.gaps[need] for need in check.needs if need in read.gaps}:
-        # A role from before ClusterOnePasswordItem is enough while that kind has made no item.
-        owners = (owner.get("kind") for item in read.in_scope(facts.ITEM) for owner in item.owners)
-        is_harmless = gaps.keys() == {facts.CLUSTER_ITEM} and facts.CLUSTER_ITEM not in owners
-        message = f"Not checked in full: {'; '.join(dict.fromkeys(gaps.values()))}."
+    if gaps := read.gaps.keys() & check.needs:
+        is_harmless = not any(map(read.is_needed, gaps))
+        message = f"Not checked in full: {'; '.join(read.why_not(*check.needs))}."
         remedy = "Run it again with the rights that docs/doctor.md lists."
         yield (checks.note if is_harmless else checks.unchecked)("incomplete", message, remedy)
 

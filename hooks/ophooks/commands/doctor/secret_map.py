@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ophooks.base import formats
 from ophooks.base.metadata_keys import ITEM_PATH
 from ophooks.commands.doctor.survey import Survey, is_by_operator
 from ophooks.kube.objects import Secret
@@ -45,6 +46,17 @@ def build(survey: Survey) -> list[MapEntry]:
         for origin in _origins(survey.secrets.get(address), survey.requests.get(address, [])):
             entries.append(MapEntry(namespace, name, *origin, workloads))
     return entries
+
+
+def copies(survey: Survey) -> Iterator[MapEntry]:
+    """Yield the copies that a replicator has made of our Secrets, which the map leaves out."""
+    for secret in filter(records.is_copy, survey.secrets.values()):
+        original = str(formats.load(secret.annotations[records.key_of(secret)])["secret"])
+        namespace, _, name = original.partition("/")
+        metadata = secret.metadata | {"namespace": namespace, "name": name}
+        for record in records.read_all(Secret(secret.raw | {"metadata": metadata})):
+            items = tuple(_item(*entry) for entry in record.items.items())
+            yield MapEntry(secret.namespace, secret.name, "copy", None, items, ())
 
 
 def _origins(secret: Secret | None, requests: list[SecretRequest]) -> Iterator[_Origin]:

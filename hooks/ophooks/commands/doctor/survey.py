@@ -6,7 +6,7 @@ from functools import cached_property
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH, ITEM_VERSION, RECORD
 from ophooks.base.problems import Problem
-from ophooks.commands.doctor import facts, programs
+from ophooks.commands.doctor import facts, pod_states, programs
 from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, WORKLOADS, ClusterEvent, Facts
 from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields, workloads
@@ -31,6 +31,7 @@ class Survey:
         for workload in (Workload(resource.raw) for resource in read.in_scope(*WORKLOADS)):
             if not workload.is_passed_down:
                 (self.workloads if _is_well_formed(workload) else self.malformed).append(workload)
+        self._by_uid = {resource.uid: resource for resource in read.in_scope(*WORKLOADS)}
         self.live_workloads = [
             workload for workload in self.workloads if not workload.is_terminating
         ]
@@ -138,6 +139,29 @@ class Survey:
         names = sorted({*workloads.secrets_read_by(workload.pod_spec), *asked})
         return {name: self.secrets.get(f"{workload.namespace}/{name}") for name in names}
 
+    @cached_property
+    def pushed_secrets(self) -> list[Secret]:
+        live = (secret for secret in self.secrets.values() if not secret.is_terminating)
+        return [secret for secret in live if metadata_keys.PUSH_TO in secret.annotations]
+
+    def pods_reading(self, namespace: str, secret_name: str) -> list[Resource]:
+        """Return the running pods that read a Secret, which their workload may no longer do."""
+        return self._pods_by_secret.get((namespace, secret_name), [])
+
+    @cached_property
+    def _pods_by_secret(self) -> dict[tuple[str, str], list[Resource]]:
+        by_secret: dict[tuple[str, str], list[Resource]] = {}
+        for pod in self.facts.in_scope("Pod"):
+            for name in pod_states.secret_names(pod):
+                by_secret.setdefault((pod.namespace, name), []).append(pod)
+        return by_secret
+
+    def workload_of(self, made: Resource) -> Resource:
+        """Return the outermost workload that controls a pod, or else the pod."""
+        for _ in range(2):  # Through a ReplicaSet or a Job.
+            made = self._by_uid.get(made.controller["uid"], made) if made.controller else made
+        return made
+
     def is_granted(self, request: SecretRequest) -> bool:
         """Whether the parent is an owner of a Secret that holds what it asks for."""
         secret = self.secrets.get(request.address)
@@ -189,6 +213,19 @@ def is_by_operator(secret: Secret) -> bool:
 def holds_items(secret: Secret) -> bool:
     record = records.read(secret)
     return bool(record and record.items)
+
+
+def key_names(secret: Secret) -> set[str]:
+    """Return a Secret's keys as its records and managedFields show them. No data was read."""
+    recorded = (record.keys for record in records.read_all(secret) if not record.is_paused)
+    entries = managed_fields.entries(secret)
+    written = (managed_fields.owned_names(entries, (group,)) for group in ("data", "stringData"))
+    return {key for keys in (*recorded, *written) for key in keys}
+
+
+def keys_ever(record: records.Record) -> set[str]:
+    """Return a record's keys, and those that it has removed, which pods may still have."""
+    return {*record.keys, *(record.changed.key_times if record.changed else ())} - {records.ANY_KEY}
 
 
 def _is_well_formed(workload: Workload) -> bool:

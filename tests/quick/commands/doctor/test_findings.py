@@ -71,6 +71,7 @@ def test_every_finding_is_tested_and_described():
 def test_a_forbidden_read_never_hides_a_finding_in_silence(name):
     whole = cluster_of(name)
     whole.fanned_out_item()
+    whole.add("Secret", "allowed", "app", {metadata_keys.ALLOW_PUSH: "true"})
     before = whole.report().findings
     for subject in SUBJECTS:
         cluster = DoctorCluster.__new__(DoctorCluster)
@@ -94,6 +95,7 @@ def test_a_forbidden_read_is_not_taken_for_an_absence(subject):
     cluster = DoctorCluster.healthy()
     cluster.secret("made", cluster.workload("Job", "job", asking("made")))
     cluster.fanned_out_item()
+    cluster.add("Secret", "tls", "app", {metadata_keys.ALLOW_PUSH: "true"})
     cluster.deny(subject)
     if everywhere(subject) in SUBJECTS:
         cluster.gaps[everywhere(subject)] = "the same"

@@ -29,6 +29,7 @@ _REQUIRED_CONTROLLERS = {
     "ophooks-jobs": "no CronJob, Job or ReplicaSet is served",
     "ophooks-merges": "merged keys are rotated and repaired late",
     "ophooks-pushes": "no Secret is pushed to 1Password",
+    "ophooks-push-manifests": "no OnePasswordPush is served",
     "ophooks-secrets": "no plain Secret is filled",
     "ophooks-watch": "a rotation waits for POLLING_INTERVAL",
 }
@@ -60,7 +61,7 @@ def check_crds(survey: Survey) -> Iterator[Diagnostic]:
     if survey.facts.lacks_crd(facts.ITEM):
         message = "There is no CRD for OnePasswordItem."
         yield (error if survey.is_installed else note)("crd-missing", message, "Apply the install.")
-    for kind in kinds.ALL:
+    for kind in (*kinds.ALL, kinds.PUSH):
         crd = survey.facts.crd(kind.name)
         if crd and (kind.name not in facts.GENERATORS or survey.controllers_of(kind.name)):
             yield from _check_crd(survey, kind, crd)

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from ophooks.base.metadata_keys import CONTROLLER_UID, PUSH_TO
+from ophooks.base.metadata_keys import CONTROLLER_UID
 from ophooks.base.problems import Problem, Reason
 from ophooks.commands.diagnostics import Diagnostic
 from ophooks.commands.doctor import checks
 from ophooks.commands.doctor.checks import SEE_DOCS, error, note, unchecked, warning
-from ophooks.commands.doctor.facts import Probe, condition, is_answered
+from ophooks.commands.doctor.facts import PUSH, Probe, condition, is_answered
 from ophooks.commands.doctor.survey import Survey, holds_items
 from ophooks.kube.objects import Secret
+from ophooks.onepassword import policy
 from ophooks.push import write_records
 from ophooks.resources import push_spec
 from ophooks.resources.workload_spec import SecretRequests
@@ -25,7 +26,6 @@ _OUTAGES = (
     Reason.POLICY_UNREADABLE,
 )
 _ASK = "To ask it from here, set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
-_ACCOUNT_VARIABLES = ("OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
 _DATES = (
     "A date is 2026-01-01 with a service account and Unix seconds with Connect. "
     "A month is 01/2026 and 202601."
@@ -101,16 +101,28 @@ def _shows_good_read(survey: Survey) -> bool:
     return any(map(holds_items, others)) and survey.facts.knows("Event")
 
 
+def check_policy(survey: Survey) -> Iterator[Diagnostic]:
+    """Report a service with no rules, which denies every vault, or allowed all before 0.3.0."""
+    told = [condition(parent, "Synced").message for parent in survey.parents]
+    told += [event.message for _, event in survey.warning_events()]
+    remedy = "Install the rules that `ophooks doctor --output policy` prints. See docs/security.md."
+    if policy.no_rules().message in told:
+        yield error("policy-missing", "ophooks has no rules, and denies every vault.", remedy)
+    elif survey.service and survey.service.setting("POLICY_FILE") == "":
+        message = "ophooks has no policy. That allows every vault before 0.3.0, and none since."
+        if any(map(_needs_items, survey.asks.values())):
+            yield warning("policy-missing", message, remedy)
+
+
 def check_dates(survey: Survey) -> Iterator[Diagnostic]:
     service = survey.service
     if service is None:
         return
-    uses_account = service.has_variable(*_ACCOUNT_VARIABLES)
-    if uses_account:
+    if service.uses_service_account:
         message = f"ophooks reads 1Password with a service account. {_DATES}"
         yield note("dates-by-service-account", message, about=service.workload)
     for operator in survey.operators:
-        if operator.has_variable(*_ACCOUNT_VARIABLES) != uses_account:
+        if operator.uses_service_account != service.uses_service_account:
             yield warning(
                 "dates-differ",
                 "Of the operator and ophooks, one uses Connect and the other a service account, "
@@ -121,9 +133,17 @@ def check_dates(survey: Survey) -> Iterator[Diagnostic]:
 
 
 def check_pushes(survey: Survey) -> Iterator[Diagnostic]:
-    for secret in survey.secrets.values():
-        if PUSH_TO in secret.annotations and not secret.is_terminating:
-            yield _check_push(survey, secret)
+    yield from (_check_push(survey, secret) for secret in survey.pushed_secrets)
+    for push in survey.facts.in_scope(PUSH):
+        synced = condition(push, "Synced")
+        if not is_answered(push):
+            yield error("not-pushed", "No hook has answered for it.", checks.FIX_OTHERS, about=push)
+        elif synced.status == "False":
+            yield error("not-pushed", f"{synced.reason}: {synced.message}", SEE_DOCS, about=push)
+        else:
+            yield note(
+                "pushed" if synced.status == "True" else "push-pending", synced.message, about=push
+            )
 
 
 def _check_push(survey: Survey, secret: Secret) -> Diagnostic:

@@ -1,16 +1,15 @@
 """Check that workloads get the Secrets that they ask for, and that pods have what they read."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Reason, quoted
 from ophooks.commands.diagnostics import Diagnostic
-from ophooks.commands.doctor import checks, facts
+from ophooks.commands.doctor import checks, facts, pod_states
 from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, error, restarts, warning
-from ophooks.commands.doctor.survey import Survey, holds_items
-from ophooks.kube import managed_fields, workloads
-from ophooks.kube.objects import Resource, Secret, section, timestamp
+from ophooks.commands.doctor.survey import Survey, holds_items, key_names, keys_ever
+from ophooks.kube import workloads
+from ophooks.kube.objects import section
 from ophooks.kube.workloads import Workload
 from ophooks.restart import times
 from ophooks.secrets import records
@@ -58,7 +57,7 @@ def check_map(survey: Survey) -> Iterator[Diagnostic]:
 
 def check_readers(survey: Survey) -> Iterator[Diagnostic]:
     """Check that pods get what they read of Secrets, and have its present data."""
-    starts = first_starts(survey)
+    yield from _outdated(survey)
     # Other checks tell of the service's own Secrets.
     service_uid = survey.service.workload.uid if survey.service else None
     for workload in survey.live_workloads:
@@ -66,8 +65,6 @@ def check_readers(survey: Survey) -> Iterator[Diagnostic]:
             continue
         if survey.facts.knows("Secret"):
             yield from _missing(survey, workload)
-        if start := starts.get(workload.uid):
-            yield from _outdated(survey, workload, start)
         replicas = section(workload.raw, "spec").get("replicas")
         is_single = workload.kind == "Rollout" and replicas in (None, 1)
         if is_single and restarts.is_restarted(survey, workload):
@@ -89,53 +86,27 @@ def _missing(survey: Survey, workload: Workload) -> Iterator[Diagnostic]:
             remedy = "Have it made, or correct its name. No new pod can start until then."
             yield warning("reads-no-secret", message, remedy, about=workload)
         elif secret.managed_fields:
-            for key in set(keys) - _key_names(secret):
+            for key in set(keys) - key_names(secret):
                 message = f"It reads the key {quoted(key)}, which the Secret {quoted(name)} lacks."
                 remedy = "Add the key, or correct its name. No new pod can start until then."
                 yield warning("reads-no-key", message, remedy, about=workload)
 
 
-def _key_names(secret: Secret) -> set[str]:
-    """Return a Secret's keys as its records and managedFields show them. No data was read."""
-    recorded = (record.keys for record in records.read_all(secret) if not record.is_paused)
-    entries = managed_fields.entries(secret)
-    written = (managed_fields.owned_names(entries, (group,)) for group in ("data", "stringData"))
-    return {key for keys in (*recorded, *written) for key in keys}
-
-
-def _outdated(survey: Survey, workload: Workload, start: datetime) -> Iterator[Diagnostic]:
-    reads = workloads.secrets_read_by(workload.pod_spec)
-    optional = workloads.optional_sources(workload.pod_spec)
-    for secret in filter(None, survey.used_by(workload).values()):
-        name = secret.name
-        changed = times.changed_by_us(secret, reads.get(name), is_optional=name in optional)
-        lost_at = records.replaced_at(secret, reads.get(name))
-        if start < changed and not (lost_at and start <= lost_at):  # A restart would lose it.
-            yield warning(
-                "pods-outdated",
-                f"It has pods from before {timestamp(changed)}, when what they read of the "
-                f"Secret {quoted(name)} changed.",
-                "Replace the pods, as with `kubectl rollout restart`, unless they reload it. "
-                "docs/workloads.md shows how to have that done at each change.",
-                about=workload,
-            )
-
-
-def first_starts(survey: Survey) -> dict[str, datetime]:
-    """Return, by a workload's UID, when the first of its present pods read its Secrets."""
-    replica_sets = survey.facts.in_scope("ReplicaSet")
-    deployments = {replica_set.uid: _controller_uid(replica_set) for replica_set in replica_sets}
-    starts: dict[str, datetime] = {}
-    for pod in survey.facts.in_scope("Pod"):
-        if start := times.pod_started(pod):
-            owner = _controller_uid(pod)
-            for uid in (pod.uid, owner, deployments.get(owner, "")):
-                starts[uid] = min(start, starts.get(uid, start))
-    return starts
-
-
-def _controller_uid(resource: Resource) -> str:
-    return resource.controller["uid"] if resource.controller else ""
+def _outdated(survey: Survey) -> Iterator[Diagnostic]:
+    for secret in filter(records.read_all, survey.secrets.values()):
+        keys = {key for record in records.read_all(secret) for key in keys_ever(record)}
+        for pod in survey.pods_reading(secret.namespace, secret.name):
+            verdict = pod_states.judge(pod, secret, keys, survey.facts.now)
+            if pod.is_terminating or pod_states.lost_value_at(pod, secret, survey.facts.now):
+                continue  # A restart would lose the last copy of that value.
+            if verdict and verdict.state is pod_states.State.OUTDATED:
+                yield warning(
+                    "pods-outdated",
+                    f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}.",
+                    "Replace the pods, as with `kubectl rollout restart`, unless they reload it. "
+                    "docs/workloads.md shows how to have that done at each change.",
+                    about=survey.workload_of(pod),
+                )
 
 
 def _has_ended(workload: Workload) -> bool:

@@ -1,0 +1,170 @@
+"""Tell whether a running pod has the present values of a Secret, from times alone.
+
+A container reads its variables at each start. The kubelet updates a mounted file a little after the
+Secret, but not one with a subPath, and nothing shows whether the program reads the file again.
+"""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import NamedTuple
+
+from ophooks.base.formats import Json
+from ophooks.kube import managed_fields, workloads
+from ophooks.kube.objects import Resource, Secret, only, section, timestamp
+from ophooks.restart import times
+from ophooks.restart.times import LONG_AGO, PRECISION
+from ophooks.secrets import records
+
+# The kubelet syncs a pod's volumes every 60 to 90 seconds.
+_KUBELET_DELAY = timedelta(minutes=2)
+_INIT = "initContainers"
+_STATUSES = {
+    _INIT: "initContainerStatuses",
+    "containers": "containerStatuses",
+    "ephemeralContainers": "ephemeralContainerStatuses",
+}
+_OUR_MANAGERS = ("metacontroller", managed_fields.SERVICE)
+
+
+class State(StrEnum):
+    """The worst comes first."""
+
+    OUTDATED = "outdated"
+    UNKNOWN = "unknown"
+    CURRENT = "current"
+
+
+class Verdict(NamedTuple):
+    state: State
+    reason: str = ""
+
+
+class _Reading(NamedTuple):
+    reference: workloads.PodReference
+    started: datetime  # Of the container.
+    as_of: datetime  # What it read was no older than this.
+    how: str
+
+
+def outline(pod: Resource) -> Json:
+    """Return the parts of a pod's spec and status that tell what it read, and when."""
+    spec, status = section(pod.raw, "spec"), section(pod.raw, "status")
+    kept_spec, kept_status = only(spec, ["volumes"]), only(status, ["phase"])
+    for group, field in _STATUSES.items():
+        kept_spec[group] = [
+            only(container, ["name", "envFrom", "volumeMounts"])
+            | {
+                "env": [
+                    variable for variable in container.get("env") or [] if "valueFrom" in variable
+                ]
+            }
+            for container in spec.get(group) or []
+        ]
+        if status.get(field):
+            kept_status[field] = [only(each, ["name", "state"]) for each in status[field]]
+    return {"spec": kept_spec, "status": kept_status}
+
+
+def secret_names(pod: Resource) -> set[str]:
+    """Return the names of the Secrets that a running pod reads."""
+    return {reading.reference.name for reading in _readings(pod, times.created(pod))}
+
+
+def worst(verdicts: Collection[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: list(State).index(verdict.state))
+
+
+def changed_at(secret: Secret, keys: Collection[str]) -> datetime:
+    """Return when we last changed any of these keys, or LONG_AGO."""
+    changes = (record.changed.key_times for record in records.read_all(secret) if record.changed)
+    return max((each[key] for each in changes for key in keys if key in each), default=LONG_AGO)
+
+
+def judge(pod: Resource, secret: Secret, keys: Collection[str], now: datetime) -> Verdict | None:
+    """Return the state of a pod, or None if it reads none of these keys or does not run."""
+    optional = workloads.optional_sources(section(pod.raw, "spec"))
+    verdicts = [
+        _judge(reading, secret, read, is_optional=secret.name in optional)
+        for reading in _readings(pod, now)
+        if reading.reference.name == secret.name
+        if (read := set(keys).intersection(reading.reference.keys or keys))
+    ]
+    return worst(verdicts) if verdicts else None
+
+
+def lost_value_at(pod: Resource, secret: Secret, now: datetime) -> datetime | None:
+    """Return when the Secret replaced a generated value that it had lost, if the pod has that."""
+    for reference, _, as_of, _ in _readings(pod, now):
+        at = reference.name == secret.name and records.replaced_at(secret, reference.keys or None)
+        if at and as_of <= at:
+            return at
+    return None
+
+
+def _judge(reading: _Reading, secret: Secret, keys: set[str], *, is_optional: bool) -> Verdict:
+    changed, created = changed_at(secret, keys), times.created(secret)
+    if is_optional:  # The pod can have started without it.
+        changed = max(changed, created)
+    if reading.as_of < changed:
+        return Verdict(State.OUTDATED, f"{reading.how} from before {timestamp(changed)}")
+    if reading.started < created:
+        return Verdict(State.UNKNOWN, f"it is older than the Secret, of {timestamp(created)}")
+    if reading.as_of <= (latest := max(changed + PRECISION, _unrecorded_until(secret, keys))):
+        return Verdict(State.UNKNOWN, f"the data can have changed until {timestamp(latest)}")
+    return Verdict(State.CURRENT)
+
+
+def _unrecorded_until(secret: Secret, keys: set[str]) -> datetime:
+    """Return the latest time at which these keys can have changed with no trace in a record."""
+    ours = records.read_all(secret)
+    gaps = [each.changed.key_times.get(records.ANY_KEY, LONG_AGO) for each in ours if each.changed]
+    # Format 1 notes no change at all, and a copy has no record of its own.
+    is_recorded = bool(ours) and all("version" in record.stored for record in ours)
+    paths = ((group, key) for group in ("data", "stringData") for key in keys)
+    writes = (
+        times.parse(entry.time)
+        for entry in managed_fields.owning(secret, *paths)
+        if not (is_recorded and entry.manager in _OUR_MANAGERS)
+    )
+    return max([LONG_AGO, *gaps, *(at for at in writes if at > times.created(secret))])
+
+
+def _readings(pod: Resource, now: datetime) -> Iterator[_Reading]:
+    spec, created = section(pod.raw, "spec"), times.created(pod)
+    starts = list(_starts(pod, now))
+    volumes = {volume.get("name"): volume for volume in spec.get("volumes") or []}
+    mounted = {mount["name"] for each, _ in starts for mount in each.get("volumeMounts") or []}
+    for container, started in starts:
+        for reference in workloads.references({"containers": [container]}):
+            yield _Reading(reference, started, started, "it has variables")
+        others = [{"name": name} for name in volumes.keys() - mounted]
+        for mount in [*(container.get("volumeMounts") or []), *others]:
+            for reference in workloads.references({"volumes": [volumes.get(mount["name"], {})]}):
+                if not (mount.get("subPath") or mount.get("subPathExpr")):
+                    how = "unless it reads its mounted files again, it has values"
+                    yield _Reading(reference, started, max(created, started - _KUBELET_DELAY), how)
+                    continue
+                is_one_key = mount.get("subPath") and not reference.keys
+                read = reference._replace(keys=[mount["subPath"]]) if is_one_key else reference
+                yield _Reading(read, started, created, "it has a subPath file")
+
+
+def _starts(pod: Resource, now: datetime) -> Iterator[tuple[Json, datetime]]:
+    """Yield each container of a running pod with its last start, or `now` if it does not run.
+
+    An init container that has ended counts, since it may have passed on what it read.
+    """
+    spec, status = section(pod.raw, "spec"), section(pod.raw, "status")
+    is_unstarted = status.get("phase") == "Pending" and not status.keys() & _STATUSES.values()
+    if is_unstarted or status.get("phase") in ("Succeeded", "Failed"):
+        return
+    for group, field in _STATUSES.items():
+        states = {each.get("name"): section(each, "state") for each in status.get(field) or []}
+        for container in spec.get(group) or []:
+            if (state := states.get(container.get("name"))) is None:
+                yield container, times.created(pod)
+            elif run := state.get("running") or (group == _INIT and state.get("terminated")):
+                yield container, times.parse(run.get("startedAt"))
+            else:
+                yield container, now

@@ -1,0 +1,1 @@
+"""`ophooks uses`: who has the values of a vault, an item or a field."""
