@@ -281,7 +281,7 @@ def test_the_printed_policy_allows_all_that_works_and_no_more(bare, tmp_path):
     plane.api.create("ClusterOnePasswordItem", "shared", spec=spec)
     spec = {"fields": [{"fieldName": "key"}], "store": {"itemPath": path("Store")}}
     tenant.api.create("StringSecret", "stored", spec=spec)
-    pushed = {"annotations": {metadata_keys.PUSH_TO: path("Push")}}
+    pushed = {"annotations": {metadata_keys.PUSH_TO: path("Push", "New")}}
     tenant.api.create("Secret", "pushed", metadata=pushed, data=encode({"key": "one"}))
 
     def all_have(value):
@@ -301,7 +301,7 @@ def test_the_printed_policy_allows_all_that_works_and_no_more(bare, tmp_path):
         account.edit(items[title], {"key": "two"})
     all_have("two")
     tenant.api.patch("Secret", "pushed", data=encode({"key": "pushed"}))
-    eventually(lambda: "pushed" in json.dumps(account.items[items["Push"]]["fields"]))
+    eventually(lambda: '"value": "pushed"' in json.dumps(list(account.items.values())))
     assert [one for one in tenant.api.list("Event") if one["reason"] == "PolicyDenied"] == []
 
     tenant.api.create(ITEM, "greedy", spec={"itemPath": path("Team a, unused")})
