@@ -1,18 +1,40 @@
 """The gauges that are computed when /metrics is read."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client import REGISTRY, Metric
+from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector, CollectorRegistry
 
 from ophooks import metrics
+from ophooks.base.problems import Reason
 from ophooks.settings import Connect
 from ophooks.sync.context import Context
 from ophooks.sync.expiries import Expiries
 from ophooks.sync.retries import Labels
 from ophooks.watch.hook import Watcher
+
+_OBJECT = ("uid", "namespace", "kind")
+_GAUGES = {
+    "objects_not_synced": (
+        Labels._fields,
+        "Objects whose last sync on this replica met a problem. Count each uid once.",
+    ),
+    "connect_healthy": (("part",), "Whether Connect's /health reports a part of it as healthy."),
+    "restarts_waiting": (
+        _OBJECT,
+        "Workloads whose restart waits for a window, its turn or a backoff. Count each uid once.",
+    ),
+    "restarts_failed": (_OBJECT, "Workloads whose last restart has failed. Count each uid once."),
+    "secrets_not_pushed": (
+        ("uid", "namespace", "reason"),
+        "Pushed Secrets whose item lacks their values. Count each uid once.",
+    ),
+    "expiry_timestamp_seconds": (
+        _OBJECT,
+        "When the first certificate or item in an object's Secrets expires, in Unix time.",
+    ),
+}
 
 
 def registry(context: Context) -> CollectorRegistry:
@@ -28,52 +50,31 @@ def registry(context: Context) -> CollectorRegistry:
 class _Gauges(Collector):
     context: Context
 
-    def describe(self) -> tuple[GaugeMetricFamily, ...]:
+    def describe(self) -> list[GaugeMetricFamily]:
         """Return the gauges without samples, so that registering them does not ask Connect."""
-        unsynced = GaugeMetricFamily(
-            "ophooks_objects_not_synced",
-            "Objects whose last sync on this replica met a problem. Count each uid once.",
-            labels=Labels._fields,
-        )
-        health = GaugeMetricFamily(
-            "ophooks_connect_healthy",
-            "Whether Connect's /health reports a part of it as healthy.",
-            labels=["part"],
-        )
-        waiting = GaugeMetricFamily(
-            "ophooks_restarts_waiting",
-            "Workloads whose restart waits for its window. Count each uid once.",
-            labels=("uid", "namespace", "kind"),
-        )
-        unpushed = GaugeMetricFamily(
-            "ophooks_secrets_not_pushed",
-            "Pushed Secrets whose item lacks their values. Count each uid once.",
-            labels=("uid", "namespace", "reason"),
-        )
-        expiry = GaugeMetricFamily(
-            "ophooks_expiry_timestamp_seconds",
-            "When the first certificate or item in an object's Secrets expires, in Unix time.",
-            labels=("uid", "namespace", "kind"),
-        )
-        return unsynced, health, waiting, unpushed, expiry
+        return [
+            GaugeMetricFamily(f"ophooks_{name}", text, labels=labels)
+            for name, (labels, text) in _GAUGES.items()
+        ]
 
-    def collect(self) -> Iterator[Metric]:
-        unsynced, health, waiting, unpushed, expiry = self.describe()
-        for labels, number in self.context.unsynced.counts().items():
-            unsynced.add_metric(labels, number)
-        yield unsynced
-        for part, is_healthy in _connect_health(self.context).items():
-            health.add_metric([part], is_healthy)
-        yield health
-        for labels, number in self.context.deferred_restarts.counts().items():
-            waiting.add_metric((labels.uid, labels.namespace, labels.kind), number)
-        yield waiting
-        for labels, number in self.context.unpushed.counts().items():
-            unpushed.add_metric((labels.uid, labels.namespace, labels.reason), number)
-        yield unpushed
-        for names, at in self.context.singleton(Expiries, self.context).soonest().items():
-            expiry.add_metric(names, at.timestamp())
-        yield expiry
+    def collect(self) -> list[GaugeMetricFamily]:
+        context, gauges = self.context, dict(zip(_GAUGES, self.describe(), strict=True))
+
+        def count(name: str, labels: Labels, number: int) -> None:
+            gauges[name].add_metric([getattr(labels, label) for label in _GAUGES[name][0]], number)
+
+        for labels, number in context.unsynced.counts().items():
+            count("objects_not_synced", labels, number)
+        for labels, number in context.unpushed.counts().items():
+            count("secrets_not_pushed", labels, number)
+        for labels, number in context.deferred_restarts.counts().items():
+            has_failed = labels.reason == Reason.RESTART_FAILED
+            count("restarts_failed" if has_failed else "restarts_waiting", labels, number)
+        for names, at in context.singleton(Expiries, context).soonest().items():
+            gauges["expiry_timestamp_seconds"].add_metric(names, at.timestamp())
+        for part, is_healthy in _connect_health(context).items():
+            gauges["connect_healthy"].add_metric([part], is_healthy)
+        return list(gauges.values())
 
 
 def _connect_health(context: Context) -> dict[str, bool]:

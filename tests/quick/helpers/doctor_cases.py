@@ -934,6 +934,29 @@ cases(
 )
 
 
+def staged(name, **baseline):
+    annotations = ON | {metadata_keys.BASELINE: json.dumps({"secrets": {"db": ""}} | baseline)}
+    return lambda c: c.workload("Deployment", name, annotations, reads=pods.env_from("db"))
+
+
+def held(reason):
+    waiting = {"db": {"at": ago(60), "seal": ""}}
+    return staged("web", waiting=waiting, hold={"reason": reason, "since": ago(60)})
+
+
+def restarted(state):
+    return staged("first", restart={"at": ago(60), "from": {"db": ""}, "state": state, "pod": "p"})
+
+
+cases(
+    DoctorCluster.healthy,
+    new_pods_start=(restarted("starting"),),
+    new_pods_crash=(restarted("crashed"), "error restart-failed"),
+    waits_for_its_turn=(held("turn"), "note restart-waiting"),
+    waits_behind_a_failure=(held("failure"), "error restart-failed"),
+)
+
+
 def push_manifest(*status):
     return steps(
         lambda c: c.item("up", *status, kind=PUSH, spec={"itemPath": PATH, "secretName": "tls"}),

@@ -11,6 +11,8 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys
+from ophooks.base.problems import Problem, Reason
+from ophooks.kube.objects import Resource
 from ophooks.onepassword.service_account.client import ServiceAccountClient
 from ophooks.onepassword.source import NoSource
 from tests.quick.helpers.custom_resources import Parent
@@ -130,6 +132,7 @@ FIRING = {
         30,
         "SecretsExpiring",
     ),
+    "new pods crash": ({'ophooks_restarts_failed{uid="1"}': "_x9 1x50"}, 11, "RestartFailed"),
     "slow calls": (durations("0+80x60"), 16, "SlowSyncs"),
 }
 QUIET = {
@@ -259,6 +262,9 @@ def test_the_metrics_that_are_served_are_those_in_use_and_in_the_docs(hooks):
     hooks.ask("Typo", "typo")
     hooks.sync("typo")
     Pushed(hooks, {"key": "one"}, "pushed").sync()
+    failure = Problem(Reason.RESTART_FAILED, "Its new pods crash.")
+    hooks.context.deferred_restarts.record(Resource(hooks.put_deployment("bad")), [failure], 30)
+    assert (hooks.scrape()("restarts_failed"), hooks.scrape()("restarts_waiting")) == (1, 1)
     served = names(*(sample.name for sample in hooks.scrape().samples))
     assert names(*QUERIES, *(rule["expr"] for rule in RULES)) <= served
     page = (files.ROOT / "docs/monitoring.md").read_text()

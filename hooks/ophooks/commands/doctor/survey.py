@@ -10,11 +10,12 @@ from ophooks.commands.doctor import facts, pod_states, programs
 from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, WORKLOADS, ClusterEvent, Facts
 from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields, workloads
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds, workload_spec
 from ophooks.resources.requests import SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
+from ophooks.restart import baselines, following, health
 from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
 
@@ -162,6 +163,20 @@ class Survey:
             made = self._by_uid.get(made.controller["uid"], made) if made.controller else made
         return made
 
+    def is_suspect(self, secret: Secret) -> bool:
+        """Whether a restart has failed for this Secret, or another that has one of its items."""
+        return not self._failed_sources.isdisjoint(_sources(secret))
+
+    @cached_property
+    def _failed_sources(self) -> set[str]:
+        sources = set()
+        for workload in self.live_workloads:
+            if health.failure(workload) and (restart := baselines.read(workload).restart):
+                names = (following.split(entry)[1] for entry in restart.old_seals)
+                secrets = only(self.used_by(workload), names).values()
+                sources |= {name for secret in filter(None, secrets) for name in _sources(secret)}
+        return sources
+
     def is_granted(self, request: SecretRequest) -> bool:
         """Whether the parent is an owner of a Secret that holds what it asks for."""
         secret = self.secrets.get(request.address)
@@ -226,6 +241,11 @@ def key_names(secret: Secret) -> set[str]:
 def keys_ever(record: records.Record) -> set[str]:
     """Return a record's keys, and those that it has removed, which pods may still have."""
     return {*record.keys, *(record.changed.key_times if record.changed else ())} - {records.ANY_KEY}
+
+
+def _sources(secret: Secret) -> set[str]:
+    refs = (ref for record in records.read_all(secret) for ref in record.items.values())
+    return {secret.address, *(str(ref.path) for ref in refs)}
 
 
 def _is_well_formed(workload: Workload) -> bool:

@@ -9,7 +9,18 @@ from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import KUBECTL_LAST_APPLIED
 from ophooks.commands.doctor import printing, report
 from ophooks.commands.doctor.facts import ITEM, Probe, everywhere
-from tests.quick.helpers.doctor_cases import ARGO, CASES, ON, on_watch, web
+from tests.quick.helpers.doctor_cases import (
+    ARGO,
+    CASES,
+    ON,
+    held,
+    on_watch,
+    pod,
+    restarted,
+    rotated,
+    steps,
+    web,
+)
 from tests.quick.helpers.doctor_cluster import IDS, PATH, DoctorCluster, asking
 from tests.support import files, pods
 from tests.support.canary import leaks
@@ -111,6 +122,17 @@ def test_a_forbidden_read_is_not_taken_for_an_absence(subject):
 def test_the_exit_code_follows_the_worst_finding_and_the_strict_option(name, plain, strict):
     result = cluster_of(name).report()
     assert (result.exit_code(strict=False), result.exit_code(strict=True)) == (plain, strict)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_advised"),
+    [(restarted("healthy"), True), (restarted("crashed"), False), (held("failure"), False)],
+)
+def test_old_pods_are_not_to_be_replaced_while_new_ones_fail(change, is_advised):
+    cluster = DoctorCluster.healthy()
+    steps(rotated(600), change, pod(700))(cluster)
+    assert "warning pods-outdated" in cluster.codes()
+    assert ("rollout restart" in printing.as_table(cluster.report())) == is_advised
 
 
 def test_an_error_outranks_a_gap():

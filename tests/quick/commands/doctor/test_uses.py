@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from ophooks import cli
 from ophooks.base import metadata_keys
 from ophooks.commands.doctor import gather
 from ophooks.commands.doctor.facts import ITEM, Facts
@@ -290,7 +289,7 @@ def run(shop, monkeypatch):
         monkeypatch.setattr(
             command, "time", SimpleNamespace(sleep=sleep, monotonic=shop.hooks.clock)
         )
-        return CliRunner().invoke(cli.main, ["uses", *arguments], catch_exceptions=False)
+        return CliRunner().invoke(command.uses, arguments, catch_exceptions=False)
 
     monkeypatch.setattr(command, "connect", lambda _: ("test", None))
     monkeypatch.setattr(gather.Reader, "read", lambda *_, **__: shop.facts())

@@ -13,9 +13,18 @@ from ophooks.commands.doctor.survey import Survey
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Secret
 from ophooks.kube.workloads import Workload
-from ophooks.restart import baselines, following, plan_restart, reloader, windows
+from ophooks.restart import (
+    baselines,
+    following,
+    health,
+    plan_restart,
+    plan_stages,
+    reloader,
+    windows,
+)
 from ophooks.secrets import records
 
+ROLL_BACK = "Keep the old pods, which may be the only ones that work. See docs/how-to/roll-back.md."
 _HOW_TO = "docs/how-to/move-from-reloader.md"
 
 
@@ -30,13 +39,25 @@ def check_restarts(survey: Survey) -> Iterator[Diagnostic]:
         for problem in problems(survey, workload):
             yield _describe_problem(survey, workload, problem)
         if deferred := baselines.read(workload).deferred:
-            message = f"{plan_restart.cause(deferred)}."
-            if window := windows.for_workload(workload, _namespace_annotations(survey, workload)):
-                message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
-            remedy = "To restart now, run `kubectl rollout restart`."
-            yield note("restart-waiting", message, remedy, about=workload)
+            yield _describe_wait(survey, workload, plan_restart.cause(deferred))
+        if failure := health.failure(workload):
+            yield error("restart-failed", failure.message, ROLL_BACK, about=workload)
         watching = [program for program in reloaders if _watches(program, workload)]
         yield from _check_reloader(survey, workload, watching)
+
+
+def _describe_wait(survey: Survey, workload: Workload, cause: str) -> Diagnostic:
+    if hold := baselines.read(workload).hold:
+        message = f"{cause}. {plan_stages.outlook(hold.reason)}"
+        if hold.reason is baselines.WaitReason.FAILURE:
+            return error("restart-failed", message, ROLL_BACK, about=workload)
+        return note("restart-waiting", message, about=workload)
+    message = f"{cause}."
+    if window := windows.for_workload(workload, _namespace_annotations(survey, workload)):
+        message += f" {plan_restart.outlook(window, window.opening(survey.facts.now))}"
+    is_suspect = any(map(survey.is_suspect, filter(None, survey.used_by(workload).values())))
+    remedy = ROLL_BACK if is_suspect else "To restart now, run `kubectl rollout restart`."
+    return note("restart-waiting", message, remedy, about=workload)
 
 
 def problems(survey: Survey, workload: Workload) -> Iterator[Problem]:

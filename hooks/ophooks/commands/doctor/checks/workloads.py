@@ -1,6 +1,7 @@
 """Check that workloads get the Secrets that they ask for, and that pods have what they read."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Reason, quoted
@@ -9,9 +10,9 @@ from ophooks.commands.doctor import checks, facts, pod_states
 from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, error, restarts, warning
 from ophooks.commands.doctor.survey import Survey, holds_items, key_names, keys_ever
 from ophooks.kube import workloads
-from ophooks.kube.objects import section
+from ophooks.kube.objects import Resource, Secret, section
 from ophooks.kube.workloads import Workload
-from ophooks.restart import times
+from ophooks.restart import baselines, times
 from ophooks.secrets import records
 
 
@@ -100,13 +101,26 @@ def _outdated(survey: Survey) -> Iterator[Diagnostic]:
             if pod.is_terminating or pod_states.lost_value_at(pod, secret, survey.facts.now):
                 continue  # A restart would lose the last copy of that value.
             if verdict and verdict.state is pod_states.State.OUTDATED:
+                message = f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}."
+                workload = survey.workload_of(pod)
                 yield warning(
-                    "pods-outdated",
-                    f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}.",
-                    "Replace the pods, as with `kubectl rollout restart`, unless they reload it. "
-                    "docs/workloads.md shows how to have that done at each change.",
-                    about=survey.workload_of(pod),
+                    "pods-outdated", message, _remedy(survey, workload, secret), about=workload
                 )
+
+
+def _remedy(survey: Survey, workload: Resource, secret: Secret) -> str:
+    """Return what to do about old pods. Nobody should replace them while new ones may not work."""
+    hold = baselines.read(Workload(workload.raw)).hold
+    is_held = hold and hold.reason is baselines.WaitReason.FAILURE
+    has_unready = facts.dig(workload.raw, "status").get("unavailableReplicas")
+    if is_held or survey.is_suspect(secret):
+        return restarts.ROLL_BACK
+    if hold or has_unready:
+        return "Keep them while a restart is under way. If new pods fail, check the new value."
+    return (
+        "Replace the pods, as with `kubectl rollout restart`, unless they reload it. "
+        "docs/workloads.md shows how to have that done at each change."
+    )
 
 
 def _has_ended(workload: Workload) -> bool:
@@ -114,3 +128,20 @@ def _has_ended(workload: Workload) -> bool:
         return times.pod_started(workload) is None
     ends = (facts.condition(workload, name).status for name in ("Complete", "Failed"))
     return workload.kind == "Job" and "True" in ends
+
+
+def first_starts(survey: Survey) -> dict[str, datetime]:
+    """Return, by a workload's UID, when the first of its present pods read its Secrets."""
+    replica_sets = survey.facts.in_scope("ReplicaSet")
+    deployments = {replica_set.uid: _controller_uid(replica_set) for replica_set in replica_sets}
+    starts: dict[str, datetime] = {}
+    for pod in survey.facts.in_scope("Pod"):
+        if start := times.pod_started(pod):
+            owner = _controller_uid(pod)
+            for uid in (pod.uid, owner, deployments.get(owner, "")):
+                starts[uid] = min(start, starts.get(uid, start))
+    return starts
+
+
+def _controller_uid(resource: Resource) -> str:
+    return resource.controller["uid"] if resource.controller else ""
