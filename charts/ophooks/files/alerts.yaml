@@ -56,6 +56,14 @@ groups:
     annotations: {summary: 'A workload or a filled Secret keeps getting the warning {{ $labels.reason
         }}.', description: 'Find it with `kubectl get events -A --field-selector source=ophooks,reason={{
         $labels.reason }}`.'}
+  - alert: OphooksRestartFailed
+    expr: sum by (namespace) (max by (namespace, kind, uid) (max_over_time(ophooks_restarts_failed[1m])))
+      > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations: {summary: '{{ $value }} workload(s) in {{ $labels.namespace }} have no working new pods
+        after a restart, so a new value may be wrong.', description: 'Keep the old pods. Run `ophooks
+        doctor`, and follow docs/how-to/roll-back.md.'}
   - alert: OphooksSecretsNotPushed
     expr: "sum by (namespace, reason) (\n  max by (namespace, reason, uid) (max_over_time(ophooks_secrets_not_pushed[10m]))\n\
       ) > 0\n"
