@@ -141,7 +141,9 @@ def _is_denied(survey: Survey, access: _Access) -> bool:
         told = [written.problem] if written and written.problem else []
     elif not (access.secret and holds_items(access.secret)) or nudges.is_denied(access.secret):
         told = [*survey.warnings_about(access.by)]
-    # A message names the one vault that was denied.
+    refused = {each.message for each in told if each.reason == Reason.POLICY_DENIED}
+    refused.discard(policy.no_rules().message)
+    # A message names only the first vault that was denied. Another counts if it has been read.
     denials = (policy.denied, policy.write_denied)
     messages = {deny(access.namespace, access.path.vault).message for deny in denials}
-    return any(each.reason == Reason.POLICY_DENIED and each.message in messages for each in told)
+    return bool(refused & messages or (refused and not access.held))

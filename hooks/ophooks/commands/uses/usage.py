@@ -1,6 +1,7 @@
 """Follow a reference to its Secrets, workloads and pods, and note all that cannot be told."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import msgspec
 
@@ -119,7 +120,7 @@ def find(survey: Survey, wanted: Wanted, version: int | None = None) -> Usage:
         for pod, verdict in sorted(verdicts.values(), key=lambda pair: pair[0].address)
     ]
     unchecked = [*_unchecked(survey, has_version=bool(version)), *([] if secrets else [_NO_MATCH])]
-    return Usage(secrets, pods, list(dict.fromkeys(unchecked)))
+    return Usage(secrets, pods, list(dict.fromkeys([*unchecked, *_untraced(survey, at)])))
 
 
 def _as_written_by(survey: Survey, entry: MapEntry) -> Secret | None:
@@ -197,6 +198,31 @@ def _secret_state(
     if nudges.is_pending(secret) or not (parents or secret.reference == entry.parent):
         return Verdict(State.UNKNOWN, "an update is pending, or fails")
     return Verdict(State.CURRENT)
+
+
+def _untraced(survey: Survey, at: set[str]) -> Iterator[str]:
+    """Yield the running pods that have values of which the cluster no longer shows the source."""
+    for pod in survey.facts.in_scope("Pod") if survey.facts.knows("Secret") else ():
+        if facts.dig(pod.raw, "status").get("phase") != "Running":
+            continue
+        needed = pod_states.secret_names(pod) - workloads.optional_sources(
+            facts.dig(pod.raw, "spec")
+        )
+        for name in sorted(needed):
+            secret = survey.secrets.get(f"{pod.namespace}/{name}")
+            if secret is None or _predates_item(pod, secret, at, survey.facts.now):
+                fate = "has turned to another item" if secret else "is gone"
+                yield f"The Pod {pod.address} has values of the Secret {name}, which {fate}."
+
+
+def _predates_item(pod: Resource, secret: Secret, at: set[str], now: datetime) -> bool:
+    """Whether a pod has values from before a Secret's last change, which brought another item."""
+    for change in (record.changed for record in records.read_all(secret) if record.changed):
+        if any(old is None and path not in at for path, (old, _) in change.versions.items()):
+            verdict = pod_states.judge(pod, secret, change.keys, now)
+            if verdict and verdict.state is not State.CURRENT:
+                return True
+    return False
 
 
 def _unchecked(survey: Survey, *, has_version: bool) -> Iterator[str]:

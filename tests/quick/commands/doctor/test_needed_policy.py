@@ -83,7 +83,8 @@ def test_an_invalid_manifest_keeps_the_vault_of_its_secret_and_a_kept_secret_has
 )
 def test_what_written_rules_deny_stays_denied(problem, is_allowed):
     cluster = DoctorCluster.healthy()
-    item = cluster.item("greedy", "False", "PolicyDenied", spec={"itemPath": path("Bank")})
+    spec = {"itemPath": path("Bank"), "data": {"a": "{{ a }}", "b": "op://Safe/I/b"}}
+    item = cluster.item("greedy", "False", "PolicyDenied", spec=spec)
     item["status"]["conditions"][1]["message"] = problem.message
     job = cluster.workload("Job", "job", asking("made", path("Bank")))
     cluster.event(job, "PolicyDenied", problem.message)
@@ -91,7 +92,7 @@ def test_what_written_rules_deny_stays_denied(problem, is_allowed):
     written["problem"] = {"reason": "PolicyDenied", "message": problem.message}
     annotations = {metadata_keys.PUSH_TO: path("Bank"), metadata_keys.WRITTEN: json.dumps(written)}
     cluster.add("Secret", "up", "app", annotations)
-    assert any("Bank" in vaults for vaults in rules(cluster).values()) == is_allowed
+    assert any({"Bank", "Safe"} & vaults for vaults in rules(cluster).values()) == is_allowed
     assert text(cluster).count("Left out") == (0 if is_allowed else 3)
 
 

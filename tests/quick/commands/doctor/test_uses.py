@@ -248,7 +248,17 @@ def edited_by_hand(shop):
     shop.hooks.delete_secret()
 
 
+def turned_to_another_item(shop):
+    shop.ask("stays")
+    shop.hooks.store("New", {"key": "2"})
+    shop.hooks.edit(spec={"itemPath": "vaults/Prod/items/New"})
+    shop.hooks.restart()
+    shop.hooks.settle()
+
+
 DOUBTS = {
+    "another item": turned_to_another_item,
+    "a Secret that is gone": lambda shop: shop.pod("old", pods.env_from("earlier-name")),
     "outage": outage,
     "suspended": suspended,
     "new spec": lambda shop: shop.hooks.edit(spec={"data": {"a": "{{ other }}"}}),
