@@ -1,4 +1,4 @@
-"""Secrets that are pushed to 1Password: their first writes, and a change to one of them."""
+"""Secrets that are pushed to one vault: their first writes, and a change to one of them."""
 
 import time
 
@@ -9,10 +9,13 @@ from tests.support.waiting import eventually
 
 SETTINGS = {"ALLOW_WRITES": "true"}
 CHANGES = 5
+COUNT = 16
+CONFLICT_SECONDS = 0.5  # For this long after a write, another to its vault is refused.
 
 
 def measure(rig, count):
     rig.account.add_item(rig.vault, "Something else", {"password": "first"})
+    rig.account.busy_for = CONFLICT_SECONDS
     names, writes = [f"pushed-{number}" for number in range(count)], rig.account.writes
 
     def add(name):
@@ -34,6 +37,6 @@ def measure(rig, count):
     return {
         "all pushed": took,
         "change to item": scenarios._spread(delays),
-        "extra writes": len(writes) - count - len(delays),
+        "extra writes": len(writes) + rig.account.conflicts - count - len(delays),
         "failed calls": rig.failed_hook_calls(),
     }

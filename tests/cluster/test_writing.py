@@ -193,3 +193,20 @@ def test_a_onepasswordpush_waits_for_consent_follows_its_secret_and_leaves_it_al
     tenant.api.delete(kind, "login")
     assert (tenant.secret(name), tenant.sync_errors()) == (changed, [])
     assert item_values(tenant.account, title)["url"] == "db"
+
+
+@dynamic_only
+@pytest.mark.settings(**WRITES)
+def test_two_replicas_take_turns_to_write_to_one_vault(tenant, monkeypatch):
+    tenant.store("Something else", {"key": "value"})
+    monkeypatch.setattr(tenant.account, "busy_for", 0.3)
+    names, conflicts = [f"secret-{number}" for number in range(8)], tenant.account.conflicts
+    for name in names:
+        annotated = {"annotations": {PUSH_TO: tenant.path(f"{tenant.namespace} {name}")}}
+        tenant.api.create("Secret", name, metadata=annotated, data=encoded({"key": b"one"}))
+    for name in names:
+        pushed(tenant, name, 1)
+        assert item_values(tenant.account, f"{tenant.namespace} {name}")["key"] == "one"
+    # On a busy machine a write can start late, and so meet the next.
+    assert tenant.account.conflicts - conflicts <= 2
+    assert tenant.sync_errors() == []

@@ -1,4 +1,4 @@
-"""The demo's account, with updates, deletions and reads that lag behind writes."""
+"""The demo's account, with updates, deletions, conflicts, and reads that lag behind writes."""
 
 import time
 from collections import Counter
@@ -12,7 +12,26 @@ class Account(demo.Account):
         self.moves_content_version = True
         self.lag = 0.0  # Seconds until reads show a write through the API.
         self.clock = time.monotonic
+        self.busy_for = 0.0  # Seconds after a write in which another to its vault conflicts.
+        self.conflicts = 0
+        self._busy_until = Counter()
         self._unseen = []  # For each such write: until when, and the item after and before it.
+
+    def meets_conflict(self, vault_id):
+        """Return whether a write through the API must be refused now, and count it."""
+        with self.lock:
+            is_busy = self.clock() < self._busy_until[vault_id]
+            self.conflicts += is_busy
+            return is_busy
+
+    def strip_line_breaks(self, item_id, replacement=""):
+        """Save an item as the app has been seen to."""
+        with self.lock:
+            fields = [
+                field | {"value": field["value"].replace("\n", replacement)}
+                for field in self.items[item_id]["fields"]
+            ]
+            self.edit(item_id, fields=fields)
 
     def write(self, vault_id, item_id, content):
         """Save an item as the API does, and return it. With no ID it is a new one."""
@@ -20,6 +39,7 @@ class Account(demo.Account):
             before = self.items.get(item_id)
             after = self._update(item_id, content) if before else self.create(vault_id, content)
             self._unseen.append((self.clock() + self.lag, after, before))
+            self._busy_until[vault_id] = self.clock() + self.busy_for
             return after
 
     def served_items(self):

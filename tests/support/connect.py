@@ -6,7 +6,7 @@ import re
 import threading
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from ophooks.commands.demo import connect as demo
 from ophooks.commands.demo.connect import error
@@ -41,6 +41,7 @@ class ConnectStandIn(demo.ConnectStandIn):
         self.server = LoopbackServer(self._answer, tls, self._answer)
         self.requests = []  # The route and the path of each.
         self.is_read_only = False
+        self.conflict_status = 409  # Connect answers some conflicts with 500.
         self.max_write_bytes = 1024 * 1024
         self.shuffles = False
         self.omits_empty = True
@@ -118,6 +119,8 @@ class ConnectStandIn(demo.ConnectStandIn):
             return error(404)
         if len(body) > self.max_write_bytes:
             return error(413)
+        if self._written.meets_conflict(vault_id):
+            return error(self.conflict_status)
         before = self._written.items.get(item_id)
         try:
             sent = json.loads(body)
@@ -129,6 +132,11 @@ class ConnectStandIn(demo.ConnectStandIn):
                     return error(400)
         except (ValueError, LookupError, TypeError):
             return error(400)
+        # A save unconceals an SSH key, and the apps no longer take it for one.
+        content["fields"] = [
+            field | {"type": "STRING"} if field.get("type") == "SSHKEY" else field
+            for field in content["fields"]
+        ]
         saved = self._written.write(vault_id, item_id, content)
         # Connect's reply to an update has the version from before it.
         saved = saved | {"version": before["version"]} if before else saved
@@ -164,17 +172,18 @@ def _trickle(body, recovered):
 
 
 def _patched(before, operations):
-    """Return an item's fields after a JSON Patch."""
-    fields = {field["id"]: field for field in before}
+    """Return an item's fields after a JSON Patch. Of several with one ID, the first is taken."""
+    fields = list(before)
     for operation in operations:
         verb, path, value = operation["op"], operation["path"], operation["value"]
-        if (verb, path) == ("add", "/fields") and value["id"] not in fields:
-            fields[value["id"]] = value
+        ids = [field.get("id") for field in fields]
+        if (verb, path) == ("add", "/fields") and value["id"] not in ids:
+            fields.append(value)
         elif verb in ("add", "replace") and (match := _VALUE.fullmatch(path)):
-            field_id = unquote(match[1])
-            if verb == "replace" and not fields[field_id].get("value"):
+            index = ids.index(match[1].replace("~1", "/").replace("~0", "~"))  # RFC 6901.
+            if verb == "replace" and not fields[index].get("value"):
                 raise ValueError("JSON Patch replaces only what exists")
-            fields[field_id] = fields[field_id] | {"value": value}
+            fields[index] = fields[index] | {"value": value}
         else:
             raise ValueError("not an operation that ophooks sends")
-    return list(fields.values())
+    return fields

@@ -14,7 +14,7 @@ from dataclasses import replace
 import msgspec
 
 from ophooks.base.formats import Moment
-from ophooks.base.metadata_keys import TITLE_TAG
+from ophooks.base.metadata_keys import TITLE_TAG, WRITE_TAG
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.onepassword.items import Field, Item, Summary
 from ophooks.onepassword.lookup import folded
@@ -34,6 +34,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     revisions: tuple[str, ...] = ()  # Digests of each spec.revision that has had its values.
     spec: str = ""  # A digest of the spec that the values were last written for.
     password_hash: str = ""  # Its salt is random, so a rebuilt cluster could not make it again.
+    line_breaks: dict[str, int] = {}  # How many each value has, if any, by its `text_digest`.
 
 
 def encode(value: bytes) -> str:
@@ -54,6 +55,11 @@ def decoded(item: Item) -> Item:
         fields=tuple(_decoded(field) for field in item.fields if not _is_receipt(field)),
         receipts=tuple(filter(_is_receipt, item.fields)),
     )
+
+
+def text_digest(label: str, text: bytes) -> str:
+    """Return a digest of a field that stays the same if its line breaks go or become spaces."""
+    return hashlib.sha256(label.encode() + b"\n" + b"".join(text.split())).hexdigest()[:16]
 
 
 def read(item: Item | None) -> dict[str, Receipt]:
@@ -87,7 +93,8 @@ def title_tags(tags: object) -> tuple[str, ...]:
     """Return our tags among those of a listed item. Garbled ones do not spoil the whole list."""
     if not (tags and isinstance(tags, list)):
         return ()
-    return tuple(tag for tag in tags if isinstance(tag, str) and tag.startswith(TITLE_TAG))
+    ours = TITLE_TAG, WRITE_TAG
+    return tuple(tag for tag in tags if isinstance(tag, str) and tag.startswith(ours))
 
 
 def check_never_stored(title: str, others: Iterable[Summary]) -> None:
@@ -105,8 +112,8 @@ def check_never_stored(title: str, others: Iterable[Summary]) -> None:
             raise Problem(
                 Reason.ITEM_NOT_FOUND,
                 f"The item {quoted(title)} has been renamed to {quoted(item.title)}, so nothing is "
-                "generated. Write the new title in spec.store.itemPath. To get new values, remove "
-                f"its tag {tag} in 1Password.",
+                "generated. Write the new title in spec.store.itemPath. To get new values, create "
+                f"an empty item {quoted(title)} with the tag {WRITE_TAG}.",
             )
 
 

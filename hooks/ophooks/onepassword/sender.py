@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 
 from cachetools import LRUCache
 
@@ -32,10 +33,10 @@ class Sender:
         if len(self._running) >= MAX_RUNNING:
             raise AskAgain("too many writes to 1Password are under way")
 
-    def send(self, write_id: str, change: ItemChange) -> None:
+    def send(self, write_id: str, change: ItemChange, on_end: Callable[[], None]) -> None:
         """Start a write, and wait briefly for its end. Only a later read shows that it worked."""
         self._running.add(write_id)
-        thread = threading.Thread(target=self._run, args=(write_id, change), daemon=True)
+        thread = threading.Thread(target=self._run, args=(write_id, change, on_end), daemon=True)
         thread.start()
         thread.join(self._timeout)
 
@@ -44,7 +45,7 @@ class Sender:
         with self._lock:
             return self._failures.get(write_id)
 
-    def _run(self, write_id: str, change: ItemChange) -> None:
+    def _run(self, write_id: str, change: ItemChange, on_end: Callable[[], None]) -> None:
         failure = None
         try:
             self._destination.write(change)
@@ -61,3 +62,4 @@ class Sender:
             with self._lock:
                 self._failures[write_id] = failure
         self._running.discard(write_id)
+        on_end()

@@ -1,5 +1,6 @@
 """The hooks for Secrets with ophooks/push-to, and for OnePasswordPushes. They change no data."""
 
+import random
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -158,6 +159,8 @@ def _next_sync(
         # While a write is under way, only the replica that sent it learns of a refusal.
         soonest = max(writer.wait, _SOONEST_SECONDS)
         wait = min(soonest, wait if writer.record.sent else context.retries.regular)
+    elif writer and writer.is_queued:
+        wait *= random.uniform(0.5, 1.5)  # Spread out, one of them asks soon after each write.
     context.unpushed.record(parent, [problem], wait)
     return wait
 

@@ -6,6 +6,7 @@ would have shown it.
 """
 
 import dataclasses
+import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,21 +17,23 @@ from msgspec.structs import replace
 from ophooks.base.backoff import Backoff
 from ophooks.base.metadata_keys import WRITE_TAG
 from ophooks.base.problems import Problem, Reason, listed, quoted
+from ophooks.kube.objects import only
 from ophooks.onepassword import items, keys, receipts
 from ophooks.onepassword.items import Field, FieldChange, Item, ItemChange, ItemPath, Vault
-from ophooks.onepassword.lookup import Listing
+from ophooks.onepassword.lookup import Listing, folded
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteFailure, WriteRecord
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
 # A write is sent this soon after it was recorded, or not at all. Its request then has 11 s.
 SEND_WITHIN = timedelta(seconds=4)
-_ARRIVES_WITHIN = timedelta(seconds=15)
+ARRIVES_WITHIN = timedelta(seconds=15)
 
 _SECOND = timedelta(seconds=1)
 # A first read that is older than this says nothing of whether the second one can be believed.
 _ABSENCE_EXPIRES = timedelta(seconds=60)
 _LAGS_FOR_EMPTIED_VAULT = 6
+_UNREPORTED_CONFLICTS = 4
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class WriteTask:
 class ReadStep:
     since: datetime
     fresh: bool = False
+    precedes_write: bool = False
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ def await_write(
     sent: SentWrite, observed: ObservedItem, timing: WriteTiming, now: datetime
 ) -> ReadStep | WaitStep | None:
     """Return None once a write shows or never will. Until then, read at growing intervals."""
-    last = _ARRIVES_WITHIN + timing.lag
+    last = ARRIVES_WITHIN + timing.lag
     if (observed.item and shows_write(observed.item, sent)) or observed.as_of >= sent.at + last:
         return None
     delays = (*(_SECOND * 2**n for n in range(4)), timing.lag + _SECOND, last)
@@ -186,9 +190,27 @@ def after_try(attempt: WriteAttempt, backoff: Backoff, now: datetime) -> WriteAt
     return WriteAttempt(attempt.seal, tries=attempt.tries + 1, retry_at=retry_at)
 
 
-def after_failure(record: WriteRecord, problem: Problem, *, may_have_written: bool) -> WriteRecord:
-    attempt = replace(record.attempt or WriteAttempt(), failure=WriteFailure.from_problem(problem))
-    return replace(record, attempt=attempt, sent=record.sent if may_have_written else None)
+def after_failure(
+    record: WriteRecord, problem: Problem, backoff: Backoff, *, may_have_written: bool
+) -> WriteRecord:
+    """Return the record after its write has failed. A conflict is retried after about a second."""
+    attempt, sent = record.attempt or WriteAttempt(), record.sent
+    if sent and problem.reason is Reason.SOURCE_BEHIND:
+        # The write's ID is random, so two clusters that conflict do not meet again.
+        jitter = 0.5 + zlib.crc32(sent.id.encode()) / 2**32
+        wait = min(2 ** min(attempt.tries - 1, 32), backoff.longest) * jitter
+        attempt = replace(attempt, retry_at=sent.at + timedelta(seconds=wait))
+        if attempt.tries <= _UNREPORTED_CONFLICTS:
+            problem = _pending(f"{problem.message} ophooks tries again.")
+    attempt = replace(attempt, failure=WriteFailure.from_problem(problem))
+    return replace(record, attempt=attempt, sent=sent if may_have_written else None)
+
+
+def while_queued(observed: ObservedItem, record: WriteRecord) -> Problem:
+    """Return what to report while another write has the vault. An earlier refusal still shows."""
+    failure = record.attempt and record.attempt.failure
+    why = f"The write to {observed.name} waits for others to the same vault."
+    return failure.problem() if failure else _pending(why)
 
 
 def without_absence(record: WriteRecord) -> WriteRecord:
@@ -229,7 +251,8 @@ def _before_write(
         return WaitStep(_pending(why), since + span), attempt
     earliest = since + span if since else LONG_AGO
     if not observed.is_fresh or observed.as_of < earliest:
-        return ReadStep(earliest, fresh=True), attempt
+        precedes_write = bool(since) or not needs_second_read
+        return ReadStep(earliest, fresh=True, precedes_write=precedes_write), attempt
     if observed.item is None and count < (expected or 0):
         partial = Problem(
             Reason.SOURCE_BEHIND,
@@ -253,13 +276,52 @@ def _pending(why: str) -> Problem:
 
 
 def fields_by_key(item: Item | None) -> dict[str, Field]:
-    """Return the field behind each key. As for readers, the last one with a value wins."""
+    """Return the field behind each key. Of several, the last one with a value wins."""
     ordered = sorted(item.fields if item else (), key=has_value)
     return {key: field for field in ordered if (key := keys.normalise(field.label))}
 
 
+def _fields_by_label(item: Item | None) -> dict[str, Field]:
+    """Return the field that a write to each label or key would change."""
+    existing = item.fields + item.receipts if item else ()
+    return {field.label: field for field in existing} | fields_by_key(item)
+
+
 def has_value(field: Field) -> bool:
     return bool(field.value) or field.keeps_empty
+
+
+def may_be_elsewhere(observed: ObservedItem, desired: DesiredFields) -> list[ItemPath]:
+    """Return the vault's other items that may hold the values that are about to be generated.
+
+    An item that this writer has used, or that a person has made for it, settles where they belong.
+    """
+    writers = receipts.read(observed.item)
+    if not desired.absent or (observed.item and (not writers or desired.receipt.writer in writers)):
+        return []
+    return [
+        ItemPath(observed.vault.id, other.id)
+        for other in observed.listing.by_id.values()
+        if other.title_tags and not other.archived and folded(other.title) != folded(observed.title)
+    ]
+
+
+def check_not_elsewhere(observed: ObservedItem, desired: DesiredFields, other: Item) -> None:
+    """Raise if another item has this writer's receipt for a value that would be generated."""
+    receipt = receipts.read(other).get(desired.receipt.writer)
+    stored = set(map(_folded_label, receipt.fields if receipt else ()))
+    stored &= {_folded_label(field.label) for field in other.fields if field.value}
+    if found := [label for label in desired.absent if _folded_label(label) in stored]:
+        title = quoted(observed.listing.by_id[other.ref.item_id].title)
+        way = f"create an empty item {quoted(observed.title)} with the tag {WRITE_TAG}"
+        if observed.item:
+            way = f"delete its field {quoted(receipts.LABEL + desired.receipt.writer)}"
+        raise Problem(
+            Reason.ITEM_NOT_FOUND,
+            f"This manifest has stored {listed(found)} in the item {title}, so nothing is "
+            f"generated for {observed.name}. Write that title in spec.store.itemPath. To get new "
+            f"values, {way}.",
+        )
 
 
 def _check_may_write(
@@ -274,7 +336,7 @@ def _check_may_write(
         raise denial
     if item is None and desired.absent:
         receipts.check_never_stored(observed.title, observed.listing.by_id.values())
-    check_writable(observed, desired.labels)
+    check_writable(observed, [*desired.labels, receipts.LABEL + writer])
     check_no_other_writer(observed, writer, desired.labels)
     if sum(map(len, desired.values.values())) > items.MAX_WRITTEN_BYTES:
         raise Problem(
@@ -289,6 +351,7 @@ def check_writable(observed: ObservedItem, labels: Collection[str]) -> None:
     item, name = observed.item, observed.name
     if item is None:
         return
+    written = only(_fields_by_label(item), labels).values()
     if WRITE_TAG not in item.tags:
         raise Problem(
             Reason.ITEM_NOT_WRITABLE,
@@ -302,6 +365,14 @@ def check_writable(observed: ObservedItem, labels: Collection[str]) -> None:
             f"{name} has a file or URL {quoted(hidden)}, which a field would hide. Rename it in "
             "1Password, or move its value to a field.",
         )
+    ids = [field.id for field in item.fields + item.receipts]
+    for field in written:
+        if not field.id or ids.count(field.id) > 1:
+            raise Problem(
+                Reason.WRITE_CONFLICT,
+                f"The field {quoted(field.label)} of {name} has no ID of its own, so a write "
+                "could change another. Delete it in 1Password and add it anew.",
+            )
 
 
 def check_no_other_writer(observed: ObservedItem, writer: str, labels: Collection[str]) -> None:
@@ -324,25 +395,41 @@ def _folded_label(label: str) -> str:
 def item_change(observed: ObservedItem, desired: DesiredFields, sent: SentWrite) -> ItemChange:
     """Return the one request that puts the values and their receipt in the item."""
     item, values = observed.item, desired.values
-    receipt = replace(desired.receipt, write_id=sent.id, at=sent.at)
-    existing = (*item.fields, *item.receipts) if item else ()
-    by_label = {field.label: field for field in existing} | fields_by_key(item)
-    taken_ids = {field.id for field in existing}
+    by_label = _fields_by_label(item)
+    taken_ids = {field.id for field in item.fields + item.receipts} if item else set()
 
     def change(label: str, text: str) -> FieldChange:
         if field := by_label.get(label):
-            return FieldChange(field.id, label, text, is_new=False, was_empty=not has_value(field))
+            is_empty = not has_value(field)
+            return FieldChange(field.id, field.label, text, is_new=False, was_empty=is_empty)
         new_id = receipts.field_id(label)
         while new_id in taken_ids:  # Somebody has renamed a field of ours.
             new_id = receipts.field_id(new_id)
         return FieldChange(new_id, label, text, is_new=True)
 
     as_text = bytes.decode if desired.is_base64 else receipts.encode
-    changes = (
-        *(change(label, as_text(values[label])) for label in sorted(values)),
-        change(receipts.LABEL + receipt.writer, msgspec.json.encode(receipt).decode()),
-    )
+    changed = {label: change(label, as_text(values[label])) for label in sorted(values)}
+    kept = only(by_label, (label for label in desired.receipt.fields if label not in values))
+    breaks = _line_breaks(receipts.read(item).get(desired.receipt.writer), changed, kept)
+    receipt = replace(desired.receipt, write_id=sent.id, at=sent.at, line_breaks=breaks)
+    text = msgspec.json.encode(receipt).decode()
+    changes = (*changed.values(), change(receipts.LABEL + receipt.writer, text))
     # Only a generator's item must be found again after a rename.
     tags = (WRITE_TAG, receipts.title_tag(observed.title)) if receipt.generated_at else (WRITE_TAG,)
     ref = item.ref if item else None
     return ItemChange(observed.vault.id, observed.title, ref, changes, tags, bool(desired.absent))
+
+
+def _line_breaks(
+    before: Receipt | None, changed: Mapping[str, FieldChange], kept: Mapping[str, Field]
+) -> dict[str, int]:
+    """Count the line breaks of a writer's plain fields. One that has lost some keeps its count."""
+    counts = {}
+    for field in (field for field in kept.values() if not field.keeps_empty):
+        digest = receipts.text_digest(field.label, field.value)
+        counts[digest] = max(
+            field.value.count(b"\n"), before.line_breaks.get(digest, 0) if before else 0
+        )
+    for change in changed.values():
+        counts[receipts.text_digest(change.label, change.text.encode())] = change.text.count("\n")
+    return {digest: count for digest, count in counts.items() if count}

@@ -1,12 +1,5 @@
-"""Carry out the steps that `plan_write` decides on. This is the only writer to 1Password.
+"""Carry out the steps that `plan_write` decides on. This is the only writer to 1Password."""
 
-Each item that we write has a Lease, so that two objects cannot both create or change it. The Lease
-names the last write. It is free once a read shows that write, or shows that it will never come.
-"""
-
-import hashlib
-import itertools
-import logging
 import math
 import secrets
 import threading
@@ -17,29 +10,32 @@ from cachetools import TTLCache
 from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import REFRESH, TAKEN_AT, WRITTEN
+from ophooks.base.metadata_keys import REFRESH, WRITTEN
 from ophooks.base.problems import AskAgain, Problem, Reason, quoted
-from ophooks.kube.cluster import Address, ClusterError
-from ophooks.kube.objects import MergePatch, Resource, only, section
+from ophooks.kube.cluster import ClusterError
+from ophooks.kube.objects import MergePatch, Resource, only
 from ophooks.onepassword import policy
-from ophooks.onepassword.items import ItemPath, Vault
-from ophooks.onepassword.lookup import folded
+from ophooks.onepassword.items import Item, ItemPath, Vault
 from ophooks.onepassword.source import MayHaveWritten
-from ophooks.push import plan_write, write_records
-from ophooks.push.plan_write import LONG_AGO, DesiredFields, ObservedItem, ReadStep, WriteTask
+from ophooks.push import plan_write, write_leases, write_records
+from ophooks.push.plan_write import (
+    LONG_AGO,
+    DesiredFields,
+    ObservedItem,
+    ReadStep,
+    WriteStep,
+    WriteTask,
+)
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
+from ophooks.resources.requests import SecretRequest, Source, Target
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.settings import ServiceAccount, Settings
 from ophooks.sync.context import Context
-
-log = logging.getLogger(__name__)
 
 # Objects that write at the same time share the lists that they read.
 _SHARED = timedelta(seconds=1)
 _LONGEST_READ_SECONDS = 30
 _MAX_READS = 10_000
-_MAX_DELETED_LEASES = 10
 
 _Complete = Callable[[DesiredFields], DesiredFields]
 
@@ -51,42 +47,6 @@ def write_timing(settings: Settings) -> plan_write.WriteTiming:
     return plan_write.WriteTiming(lag, Backoff(first, longest=128 * first))
 
 
-class ItemLease:
-    """The Lease of an item, which is read from the API server when this object is made."""
-
-    def __init__(self, context: Context, observed: ObservedItem) -> None:
-        digest = hashlib.sha256(f"{observed.vault.id}/{folded(observed.title)}".encode())
-        self._address = _lease_address(context, f"ophooks-item-{digest.hexdigest()[:32]}")
-        self._cluster = context.cluster
-        raw = context.cluster.get(self._address)
-        self.live = Resource(raw) if raw else None  # None until the first write creates it.
-
-    @property
-    def holder(self) -> SentWrite | None:
-        spec = section(self.live.raw, "spec") if self.live else {}
-        if not (spec.get("holderIdentity") and spec.get("acquireTime")):
-            return None
-        return SentWrite(spec["holderIdentity"], datetime.fromisoformat(spec["acquireTime"]))
-
-    def take(self, sent: SentWrite) -> None:
-        """Take the Lease, or raise AskAgain if somebody else has since it was read."""
-        spec = {"holderIdentity": sent.id, "acquireTime": sent.at.strftime("%Y-%m-%dT%H:%M:%S.%fZ")}
-        labels: Json = {TAKEN_AT: _hour(sent.at)}
-        if self.live:
-            self._cluster.patch(self.live, {"metadata": {"labels": labels}, "spec": spec})
-            return
-        api_version, kind, namespace, name = self._address
-        metadata = {"name": name, "namespace": namespace, "labels": labels}
-        raw: Json = {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
-        if not self._cluster.create(raw):
-            raise AskAgain("another write to the item has just begun")
-
-    def release(self, sent: SentWrite) -> None:
-        """Free the Lease of a write that is sure not to arrive."""
-        if self.live and self.holder and self.holder.id == sent.id:
-            self._cluster.patch(self.live, {"metadata": {}, "spec": {"holderIdentity": None}})
-
-
 class ItemWriter:
     """The writes of one Secret or manifest, during one hook call."""
 
@@ -94,6 +54,7 @@ class ItemWriter:
         self._context, self._object, self._path = context, source_object, path
         self.record = self.saved = write_records.read(source_object, path)
         self.wait: float | None = None  # Seconds until there is something to do.
+        self.is_queued = False  # Whether it waits for another write to the vault.
 
     def denial(self, vault: Vault | None = None) -> Problem | None:
         """Return why the settings or the policy forbid a write, if they do."""
@@ -123,8 +84,15 @@ class ItemWriter:
         """
         context, refresh = self._context, self._object.annotations.get(REFRESH)
         asked = f"{self.record.writer} {self._object.generation} {refresh}"
+
+        def checked(observed: ObservedItem, record: WriteRecord) -> DesiredFields:
+            desired = compare(observed, record)
+            for other in self._items_at(plan_write.may_be_elsewhere(observed, desired)):
+                plan_write.check_not_elsewhere(observed, desired, other)
+            return desired
+
         task = WriteTask(
-            compare=compare,
+            compare=checked,
             seal=lambda earlier: context.keyring().seal(asked, values, earlier),
             denial=self.denial,
             timing=write_timing(context.settings),
@@ -167,6 +135,17 @@ class ItemWriter:
             reads.finish(subject)
         return ObservedItem(self._path, vault, listing, item, as_of=since, is_fresh=step.fresh)
 
+    def _items_at(self, paths: list[ItemPath]) -> list[Item]:
+        """Read further items through the cache. ophooks/refresh does not apply to them."""
+        if not paths:
+            return []
+        context, metadata = self._context, only(self._object.metadata, ("name", "namespace", "uid"))
+        request = SecretRequest(Resource({"metadata": metadata}), Source(tuple(paths)), Target(""))
+        reader = ItemReader(
+            context.catalog, context.settings, context.policy, request, None, context.now()
+        )
+        return reader.with_items(lambda read: list(read.items.values()))
+
     def _take_step(
         self, task: WriteTask, observed: ObservedItem, complete: _Complete
     ) -> plan_write.NextStep:
@@ -176,51 +155,71 @@ class ItemWriter:
         if sent and observed.item and plan_write.shows_write(observed.item, sent):
             message = f"Wrote version {observed.item.ref.version} of {observed.name}."
             context.events.send(self._object, "Normal", "ItemWritten", message, sent.id)
-        if not (
-            isinstance(step, plan_write.WriteStep) or (isinstance(step, ReadStep) and step.fresh)
-        ):
+        if not (isinstance(step, WriteStep) or (isinstance(step, ReadStep) and step.fresh)):
             return step
-        lease = ItemLease(context, observed)
-        holder = lease.holder
+        # Both Leases are read before the item is, so that waiting costs no request to 1Password.
+        vault_lease = write_leases.for_vault(context, observed)
+        is_next = isinstance(step, WriteStep) or step.precedes_write
+        if is_next and vault_lease.is_held(context.now()):
+            return self._queued(observed)
+        item_lease = write_leases.for_item(context, observed)
+        holder = item_lease.holder
         busy = holder and plan_write.await_write(holder, observed, task.timing, context.now())
         if busy or isinstance(step, ReadStep):
             return busy or step
-        self._send(task, observed, complete(step.desired), lease)
+        if not self._send(task, observed, complete(step.desired), vault_lease, item_lease):
+            return self._queued(observed)
         return plan_write.next_step(task, observed, self.record, context.now())[0]
 
+    def _queued(self, observed: ObservedItem) -> Problem:
+        self.is_queued = True
+        return plan_write.while_queued(observed, self.record)
+
     def _send(
-        self, task: WriteTask, observed: ObservedItem, desired: DesiredFields, lease: ItemLease
-    ) -> None:
-        """Take the Lease, record the write on the object, and only then send it."""
-        context = self._context
+        self,
+        task: WriteTask,
+        observed: ObservedItem,
+        desired: DesiredFields,
+        vault_lease: write_leases.WriteLease,
+        item_lease: write_leases.WriteLease,
+    ) -> bool:
+        """Take the Leases, record the write, and only then send it. False if the vault is taken."""
+        context, is_first = self._context, item_lease.live is None
         context.sender.check_room()
         seals = only(desired.seals or {}, desired.values)
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
         attempt = self.record.attempt or WriteAttempt()
         attempt = plan_write.after_try(attempt, task.timing.backoff, sent.at)
-        lease.take(sent)
+        change = plan_write.item_change(observed, desired, sent)
+        if not vault_lease.take(sent):
+            return False
         try:
+            if not item_lease.take(sent):
+                raise AskAgain("another write to the item has just begun")
             self.record = replace(self.record, sent=sent, attempt=attempt)
             self.save()
             if context.now() - sent.at > plan_write.SEND_WITHIN:
                 raise AskAgain("the Kubernetes API is slow")
         except (AskAgain, ClusterError):
-            ItemLease(context, observed).release(sent)
+            item_lease.release(sent)
+            vault_lease.release(sent)
             raise
-        context.sender.send(sent.id, plan_write.item_change(observed, desired, sent))
+        context.sender.send(sent.id, change, on_end=lambda: vault_lease.finish(sent))
         self._record_send_failure(observed)
-        if lease.live is None:
-            _delete_unused_leases(context)
+        if is_first:
+            write_leases.delete_unused(context)
+        return True
 
     def _record_send_failure(self, observed: ObservedItem) -> None:
-        sent, sender = self.record.sent, self._context.sender
-        if sent and (problem := sender.failure(sent.id)):
+        context, sent = self._context, self.record.sent
+        if sent and (problem := context.sender.failure(sent.id)):
             may_have_written = isinstance(problem, MayHaveWritten)
+            backoff = write_timing(context.settings).backoff
             self.record = plan_write.after_failure(
-                self.record, problem, may_have_written=may_have_written
+                self.record, problem, backoff, may_have_written=may_have_written
             )
             if not may_have_written:
-                ItemLease(self._context, observed).release(sent)
+                write_leases.for_item(context, observed).release(sent)
 
 
 class FreshReads:
@@ -238,26 +237,3 @@ class FreshReads:
     def finish(self, subject: str) -> None:
         with self._lock:
             self._begun.pop(subject, None)
-
-
-def _delete_unused_leases(context: Context) -> None:
-    """Delete a few Leases that nobody has taken for an hour. A failure only leaves them there."""
-    now, lag = context.now(), timedelta(seconds=context.settings.max_read_lag)
-    # The next hour is for a replica whose clock is ahead.
-    hours = range(-1, 2 + round(2 * lag / timedelta(hours=1)))
-    recent = ",".join(_hour(now - timedelta(hours=n)) for n in hours)
-    selector = f"{TAKEN_AT},{TAKEN_AT} notin ({recent})"
-    try:
-        unused = context.cluster.labelled(_lease_address(context), selector)
-        for raw in itertools.islice(unused, _MAX_DELETED_LEASES):
-            context.cluster.remove(Resource(raw))
-    except (AskAgain, ClusterError) as error:
-        log.warning("Unused Leases were not deleted: %s", error)
-
-
-def _lease_address(context: Context, name: str = "") -> Address:
-    return Address("coordination.k8s.io/v1", "Lease", context.settings.own_namespace, name)
-
-
-def _hour(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H")

@@ -1,6 +1,7 @@
 """The SDK's client over the stand-in's account. All that it returns is of the SDK's own types.
 
-Its errors are those that the SDK 0.4.2 raised against a mock of 1Password.com.
+Its errors are those that the SDK 0.4.2 raised against a mock of 1Password.com, or that its
+library holds.
 """
 
 from types import SimpleNamespace
@@ -15,8 +16,11 @@ _AT_SIGN_IN = {
     503: "authentication error: unexpected status code in response: 503 Service Unavailable",
 }
 _LATER = {
+    400: "bad input passed by the user: invalid request",
     401: "bad credentials, please retry",
     403: "you do not have the right permissions to perform this action",
+    404: "resource not found",
+    409: "data conflict occurred on the server: conflict",
     503: "unexpected status code in response: 503 Service Unavailable",
 }
 
@@ -124,12 +128,23 @@ class FakeSdk:
             raise sdk.RateLimitExceededException("rate limit exceeded")
         if self.write_status:
             raise Exception(_LATER[self.write_status])
+        if not all(tag.isascii() for tag in content["tags"]):
+            raise Exception("invalid user input: tags list contains non-ascii characters")
+        if len({one.id for one in fields}) < len(fields):
+            raise Exception("invalid user input: item contained duplicate field ids")
+        if self.account.meets_conflict(vault_id):
+            raise Exception(_LATER[409])
         raw = [{"id": "notesPlain", "label": "notesPlain", "value": notes}] if notes else []
         for one in fields:
             assert one.section_id != "", "the SDK refuses an empty section ID"
             section = {"section": {"id": one.section_id}} if one.section_id else {}
-            named = {"id": one.id, "type": "CONCEALED", "label": one.title}
+            is_key = one.field_type is sdk.ItemFieldType.SSHKEY
+            named = {"id": one.id, "type": "SSHKEY" if is_key else "CONCEALED", "label": one.title}
             raw.append(named | {"value": one.value} | section)
+            for label, part in _SSH_PARTS.items() if is_key else ():
+                raw.append(
+                    {"id": part, "label": label, "value": getattr(one.details.content, part)}
+                )
         self.account.write(vault_id, item_id, content | {"fields": raw})
         if self.loses_replies:
             raise Exception(_LATER[503])
@@ -164,7 +179,7 @@ def _overview(item):
 
 
 def _field(raw, values):
-    field = {"id": raw["id"], "title": raw["label"], "value": raw["value"]}
+    field = {"id": raw.get("id", ""), "title": raw["label"], "value": raw["value"]}
     field["section_id"] = raw.get("section", {}).get("id")
     if raw["label"] != "private key":
         return sdk.ItemField(**field, field_type=sdk.ItemFieldType.CONCEALED)

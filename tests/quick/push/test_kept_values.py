@@ -9,6 +9,7 @@ from tests.quick.helpers.custom_resources import message
 from tests.quick.helpers.generators import KEYS, PASSWORD
 from tests.quick.helpers.writing import (
     STORE,
+    Pushed,
     Stored,
     another_cluster,
     edit_item,
@@ -38,26 +39,93 @@ def test_an_archived_item_stops_a_rebuilt_cluster_from_generating(either, then):
 
 
 @pytest.mark.parametrize("made_by", ["generating", "uploading"])
-@pytest.mark.parametrize("then", ["followed", "untagged"])
+@pytest.mark.parametrize("then", ["followed", "made anew"])
 def test_a_renamed_item_stops_a_rebuilt_cluster_from_generating(either, made_by, then):
     first = Stored(either)
     if made_by == "uploading":
         first.edit(store=None).settle()
     before = first.edit(**STORE).settle().data
-    (item,) = items(either)
     edit_item(either, title="Shop")
     either.clock.advance(1000)
     rebuilt = Stored(either, name="rebuilt")
     answer = rebuilt.settle()
     assert (answer.outcome[1], answer.children) == ("ItemNotFound", [])
     assert 'renamed to "Shop"' in message(answer)
-    assert item["tags"][1] in message(answer)
+    assert 'create an empty item "Backup"' in message(answer)
     if then == "followed":
         rebuilt.edit(store={"itemPath": "vaults/Prod/items/Shop"})
     else:
-        either.account.edit(item["id"], tags=[WRITE_TAG])
+        either.store("Backup", tags=[WRITE_TAG])
     either.clock.advance(1000)
     assert (rebuilt.settle().data == before) == (then == "followed")
+
+
+def rebuild(hooks, spec=PASSWORD):
+    """Lose the cluster, and apply the same manifest again."""
+    hooks.cluster.objects.clear()
+    hooks.clock.advance(1000)
+    return Stored(hooks, spec)
+
+
+@pytest.mark.parametrize("made_by", ["a person", "a push", "the manifest, under another path"])
+@pytest.mark.parametrize("then", ["followed", "made anew"])
+def test_its_receipt_under_another_title_stops_a_rebuilt_cluster(either, made_by, then):
+    first = Stored(either)
+    if made_by == "a person":
+        either.store("Backup", {"user": "app"}, tags=[WRITE_TAG])
+    elif made_by == "a push":
+        Pushed(either, {"key": "one"}, "plain").settle()
+    else:
+        first.edit(store={"itemPath": "vaults/Prod/items/Shop"})
+    before = first.settle().data
+    if items(either):
+        edit_item(either, title="Shop")
+    rebuilt, writes = rebuild(either), len(either.account.writes)
+    answer = rebuilt.settle()
+    assert (answer.outcome, answer.children) == (("False", "ItemNotFound"), [])
+    assert 'has stored "password" in the item "Shop"' in message(answer)
+    assert len(either.account.writes) == writes
+    if then == "followed":
+        rebuilt.edit(store={"itemPath": "vaults/Prod/items/Shop"})
+    else:
+        assert f'create an empty item "Backup" with the tag {WRITE_TAG}' in message(answer)
+        either.store("Backup", tags=[WRITE_TAG])
+    either.clock.advance(1000)
+    answer = rebuilt.settle()
+    assert (answer.outcome, answer.data == before) == (SYNCED, then == "followed")
+    assert fields(either, "Shop")["password"] == before["password"]
+
+
+def test_a_push_that_takes_the_old_title_first_does_not_hide_the_receipt(hooks):
+    Stored(hooks).settle()
+    edit_item(hooks, title="Shop")
+    rebuilt = rebuild(hooks)
+    assert Pushed(hooks, {"key": "one"}, "plain").settle() == "Pushed"
+    assert 'delete its field "ophooks: StringSecret shop/app"' in message(rebuilt.settle())
+    hooks.account.edit(items(hooks, "Shop")[0]["id"], {"ophooks: StringSecret shop/app": None})
+    hooks.age_caches()
+    assert rebuilt.settle().outcome == SYNCED
+
+
+def test_a_receipt_of_another_manifest_or_for_other_values_stops_nothing(hooks):
+    Stored(hooks, name="other").edit(store={"itemPath": "vaults/Prod/items/Other"}).settle()
+    salt = {"fields": [{"fieldName": "salt"}]}
+    Stored(hooks, salt).edit(store={"itemPath": "vaults/Prod/items/Salt"}).settle()
+    assert rebuild(hooks).settle().outcome == SYNCED
+
+
+def test_the_search_for_a_receipt_reads_only_our_items_and_each_once(hooks, sdk):
+    for number in range(5):
+        hooks.store(f"Theirs {number}", {"key": "value"})
+    hooks.store("Backup", {"user": "app"}, tags=[WRITE_TAG])
+    Stored(hooks).settle()
+    edit_item(hooks, title="Shop")
+    rebuilt = rebuild(hooks)
+    sdk.calls.clear()
+    for _ in range(60):
+        assert rebuilt.sync().outcome[1] == "ItemNotFound"
+        hooks.clock.advance(1)
+    assert (sdk.calls.count("get"), len(sdk.calls) < 8) == (1, True), sdk.calls
 
 
 def test_an_item_that_is_renamed_and_archived_stops_generating_too(either):

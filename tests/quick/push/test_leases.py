@@ -1,8 +1,17 @@
-"""The Leases of items that are no longer written do not pile up."""
+"""One write to a vault at a time, quick retries of a conflict, and Leases that do not pile up."""
 
+import hashlib
+import heapq
+import random
+
+import pytest
+
+from ophooks import settings
 from ophooks.base.metadata_keys import PUSH_TO
 from ophooks.kube.cluster import Address, Forbidden
-from tests.quick.helpers.writing import Pushed, fields
+from tests.quick.helpers.writing import WRITES, Pushed, Stored, fields, messages
+from tests.support.connect import Fault
+from tests.support.waiting import eventually
 
 LEASES = Address("coordination.k8s.io/v1", "Lease", "ophooks")
 
@@ -42,5 +51,104 @@ def test_a_write_does_not_need_the_right_to_delete_leases(hooks, caplog):
     hooks.clock.advance(7200)
     hooks.cluster.remove = refuse
     push(hooks, "second")
-    assert len(names(hooks)) == 2
+    assert len(names(hooks)) == 3
     assert "Unused Leases were not deleted" in caplog.text
+
+
+def run_until_pushed(hooks, secrets, replicas):
+    """Sync each Secret when its last answer asks, on any replica. Return the time that passed."""
+    began, due = hooks.clock(), [(0.0, number) for number in range(len(secrets))]
+    while due:
+        at, number = heapq.heappop(due)
+        hooks.clock.advance(max(0, began + at - hooks.clock()))
+        assert at < 600
+        hooks.client = random.choice(replicas)
+        wait = secrets[number].call().json["resyncAfterSeconds"]
+        if secrets[number].problem:
+            heapq.heappush(due, (hooks.clock() - began + wait, number))
+    return hooks.clock() - began
+
+
+@pytest.mark.parametrize("busy_for", [0.3, 0.9, 1.2])
+def test_sixteen_pushes_to_one_vault_need_few_writes_and_little_waiting(either, busy_for):
+    """The time is that of the test's own clock: the sum of the waits that the hook asks for."""
+    random.seed(1)
+    either.account.busy_for, either.account.lag = busy_for, 0.5
+    secrets = [
+        Pushed(either, {}, f"s{number}", {PUSH_TO: f"vaults/Prod/items/s{number}"})
+        for number in range(16)
+    ]
+    is_connect = isinstance(either.context.settings.source, settings.Connect)
+    replicas = [either.client, *([either.restart(**WRITES)] if is_connect else [])]
+    for value in "one", "two":
+        for secret in secrets:
+            secret.edit({"key": value})
+        either.account.conflicts, either.account.writes = 0, []
+        waited = run_until_pushed(either, secrets, replicas)
+        assert len(either.account.writes) == 16
+        assert either.account.conflicts <= (16 if busy_for > 1 else 0)
+        assert waited < (30 if busy_for < 1 else 45)
+        assert all(fields(either, secret.name) == {"key": value} for secret in secrets)
+    assert messages(either, "SourceBehind") == []
+
+
+def test_a_write_under_way_holds_its_vault_on_every_replica_and_no_other_vault(hooks):
+    hooks.account.add_vault("Other")
+    hooks.restart(timeout=0.2, **WRITES)
+    hooks.connect.misbehave(Fault("hang", "create", hooks.vault))
+    slow = Pushed(hooks, {"key": "one"})
+    eventually(lambda: slow.call() and hooks.connect.count("create"))
+    hooks.restart(**WRITES)
+    second = Pushed(hooks, {"key": "one"}, "second", {PUSH_TO: "vaults/Prod/items/Second"})
+    other = Pushed(hooks, {"key": "one"}, "other", {PUSH_TO: "vaults/Other/items/Other"})
+    assert other.settle() == "Pushed"
+    assert (second.sync(), hooks.connect.count("create", hooks.vault)) == ("WritePending", 1)
+    assert "waits for others" in second.problem.message
+    hooks.connect.behave()
+    eventually(lambda: second.call() and hooks.connect.count("create", hooks.vault) == 2)
+
+
+def test_waiting_for_the_vault_costs_no_quota_and_a_dead_replica_frees_it(hooks, sdk):
+    first = push(hooks, "first")
+    second = push(hooks, "second")
+    hooks.clock.advance(1000)
+    first.edit({"key": "two"}).sync()
+    (lease,) = (one for one in hooks.cluster.list(LEASES) if "vault" in one["metadata"]["name"])
+    hooks.cluster.put(lease | {"spec": lease["spec"] | {"leaseDurationSeconds": 15}})
+    second.edit({"key": "two"}).sync()
+    calls = len(sdk.calls)
+    for _ in range(14):
+        hooks.clock.advance(1)
+        assert second.sync() == "WritePending"
+    assert len(sdk.calls) == calls
+    assert second.settle() == "Pushed"
+
+
+def test_the_item_lease_of_the_last_release_is_respected(hooks):
+    name = "ophooks-item-" + hashlib.sha256(f"{hooks.vault}/backup".encode()).hexdigest()[:32]
+    spec = {"holderIdentity": "0123", "acquireTime": hooks.clock.now().isoformat()}
+    metadata = {"name": name, "namespace": "ophooks"}
+    typed = {"apiVersion": LEASES.api_version, "kind": "Lease"}
+    hooks.cluster.put(typed | {"metadata": metadata, "spec": spec})
+    assert Pushed(hooks, {"key": "one"}).settle() == "Pushed"
+    assert hooks.clock() > 25
+
+
+@pytest.mark.parametrize("status", [409, 500])
+def test_a_conflict_with_somebody_elses_write_makes_one_item(hooks, status):
+    hooks.connect.conflict_status, hooks.account.busy_for = status, 0.5
+    secret = Pushed(hooks, {"key": "one"})
+    hooks.account.write(hooks.vault, "", {"title": "Theirs"})
+    # A 500 may also be a write that arrived, so only a 409 is retried at once.
+    assert run_until_pushed(hooks, [secret], [hooks.client]) < (4 if status == 409 else 30)
+    assert (fields(hooks), hooks.account.conflicts) == ({"key": "one"}, 1)
+
+
+def test_conflicts_that_last_are_reported_and_spend_little_quota(hooks, sdk):
+    sdk.write_status = 409
+    parent = Stored(hooks)
+    for _ in range(400):
+        answer = parent.sync()
+        hooks.clock.advance(9)
+    assert answer.outcome[1] == "SourceBehind"
+    assert sdk.calls.count("create") <= 13

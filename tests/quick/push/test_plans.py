@@ -41,10 +41,10 @@ def as_bytes(values):
 
 def item(values, written_by=None, **parts):
     """Return version 2 of an item with our tag. `written_by` has a receipt for all its fields."""
-    fields = tuple(Field(label, value) for label, value in as_bytes(values).items())
+    fields = tuple(Field(label, value, label) for label, value in as_bytes(values).items())
     if written_by:
         receipt = msgspec.json.encode(Receipt(written_by, fields=tuple(values)))
-        parts["receipts"] = (Field(receipts.LABEL + written_by, receipt),)
+        parts["receipts"] = (Field(receipts.LABEL + written_by, receipt, "receipt"),)
     return Item(ItemVersion("vault", "item", 2), frozenset([WRITE_TAG]), fields, **parts)
 
 

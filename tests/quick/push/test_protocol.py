@@ -1,10 +1,12 @@
 """Refusals, lost replies, lag, kills and races. No item is doubled, and no value is taken back."""
 
+import contextlib
 import random
 
 import pytest
 
 from ophooks.base.metadata_keys import REFRESH, WRITTEN
+from ophooks.onepassword.sender import Sender
 from tests.quick.helpers.generators import PASSWORD
 from tests.quick.helpers.writing import (
     WRITES,
@@ -121,8 +123,9 @@ def test_a_service_account_does_not_save_over_an_edit_that_it_has_not_seen(hooks
     item = items(hooks)[0]
     theirs = {"id": "theirs", "label": "theirs", "value": "x"}
     hooks.account.write(hooks.vault, item["id"], {"fields": [*item["fields"], theirs]})
-    assert secret.edit({"key": "two"}).settle() == "SourceBehind"
-    hooks.clock.advance(60)
+    secret.edit({"key": "two"}).sync()
+    assert fields(hooks) == {"key": "one", "theirs": "x"}
+    hooks.clock.advance(10)
     assert secret.settle() == "Pushed"
     assert fields(hooks) == {"key": "two", "theirs": "x"}
 
@@ -221,6 +224,18 @@ class Killed(BaseException):
     pass
 
 
+@pytest.fixture
+def killable_sender(monkeypatch):
+    """Let a kill end the thread that sends a write, which leaves the vault's Lease taken."""
+    run = Sender._run
+
+    def until_killed(*args):
+        with contextlib.suppress(Killed):
+            run(*args)
+
+    monkeypatch.setattr(Sender, "_run", until_killed)
+
+
 def kill_at_random(hooks, chance):
     """Have a replica die before or after some of its calls to the API server."""
 
@@ -240,6 +255,7 @@ def kill_at_random(hooks, chance):
     )
 
 
+@pytest.mark.usefixtures("killable_sender")
 @pytest.mark.parametrize("seed", range(8))
 def test_one_value_for_each_revision_whatever_happens(hooks, seed):
     """Even seeds have two clusters. All have two replicas, kills, lost replies and changing lag."""

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import certifi
 import urllib3
@@ -34,7 +33,7 @@ _CHECK_TOKEN = "Check OP_CONNECT_TOKEN; it may have expired."
 _WRITE_REFUSALS: dict[int, tuple[Reason, str]] = {
     HTTPStatus.UNAUTHORIZED: (Reason.UNAUTHORIZED, _CHECK_TOKEN),
     HTTPStatus.FORBIDDEN: (Reason.READ_ONLY, "Give the token write access to the vault."),
-    HTTPStatus.CONFLICT: (Reason.SOURCE_BEHIND, "The item has changed in the meantime."),
+    HTTPStatus.CONFLICT: (Reason.SOURCE_BEHIND, "Another write to the vault came first."),
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: (Reason.TOO_LARGE, "Write fewer or smaller values."),
     HTTPStatus.TOO_MANY_REQUESTS: (Reason.RATE_LIMITED, "A rate limit has been reached."),
 }
@@ -207,10 +206,11 @@ def _write_request(change: ItemChange) -> tuple[str, str, Json | list[Json]]:
 def _operation(field: FieldChange) -> Json:
     if field.is_new:
         return {"op": "add", "path": "/fields", "value": _field(field)}
+    pointer = field.id.replace("~", "~0").replace("/", "~1")  # RFC 6901.
     return {
         # An empty field has no "value", and JSON Patch replaces only what exists.
         "op": "add" if field.was_empty else "replace",
-        "path": f"/fields/{quote(field.id, safe='')}/value",
+        "path": f"/fields/{pointer}/value",
         "value": field.text,
     }
 

@@ -50,7 +50,9 @@ PHRASES = {
     "item couldn't be found": Reason.ITEM_NOT_FOUND,
     "item is not in an active state": Reason.ITEM_NOT_FOUND,
     "file couldn't be found": Reason.FILE_UNAVAILABLE,
+    "bad input passed by the user": Reason.BAD_REPLY,
 }
+_NOT_FOUND = "resource not found"  # It does not say what, so the request must.
 _MESSAGES = {
     Reason.RATE_LIMITED: "The service account has reached a rate limit, so ophooks pauses its "
     "requests. Raise WATCH_INTERVAL, find what else uses the account's quota, or use Connect.",
@@ -63,6 +65,8 @@ _MESSAGES = {
     "just archived or deleted.",
     Reason.FILE_UNAVAILABLE: "1Password does not serve a file of the item, so nothing of the item "
     "is written. If this lasts, attach the file again.",
+    Reason.BAD_REPLY: "1Password refuses a request as invalid. Check that the 1Password app can "
+    "open the item. If it can, ophooks may need a newer SDK.",
     Reason.UNREACHABLE: "A request to 1Password failed. Check the network, and 1Password's status.",
 }
 
@@ -74,15 +78,23 @@ _WRITE_REFUSALS = {
     "race condition when updating items": Reason.SOURCE_BEHIND,
     "a conflict occurred on the server": Reason.SOURCE_BEHIND,
     "item is too big": Reason.TOO_LARGE,
+    "tags list contains": Reason.ITEM_NOT_WRITABLE,
+    "duplicate field ids": Reason.WRITE_CONFLICT,
     "bad request body": Reason.WRITE_REFUSED,
+    "bad input passed by the user": Reason.WRITE_REFUSED,
     "invalid user input": Reason.WRITE_REFUSED,
     "Editing is not supported": Reason.WRITE_REFUSED,
 }
 _WRITE_ADVICE = {
     Reason.READ_ONLY: "Use a service account that may write to the vault.",
-    Reason.SOURCE_BEHIND: "The item or its vault has changed in the meantime.",
+    Reason.SOURCE_BEHIND: "Another write to the item or its vault came first.",
+    Reason.ITEM_NOT_WRITABLE: "Its SDK saves no item with a tag that is blank, repeated or not "
+    "ASCII. Rename that tag in 1Password, or name another item.",
+    Reason.WRITE_CONFLICT: "Its SDK saves no item in which two fields have one ID. Name another "
+    "item, or add those fields anew in 1Password.",
     Reason.TOO_LARGE: "The item would be too large. Write fewer or smaller values.",
-    Reason.WRITE_REFUSED: "The item may have a field that its SDK cannot save. Name another item.",
+    Reason.WRITE_REFUSED: "It takes the item for invalid. The item may have a field that the SDK "
+    "cannot save, or a title or value that is too long.",
 }
 
 
@@ -143,12 +155,14 @@ class ServiceAccountClient:
 
     def summaries(self, vault_id: str) -> list[Summary]:
         active, asked = _state_filter(archived=False), self._now()
-        listed = self._call(lambda client: client.items.list(vault_id, active))
+        listed = self._call(
+            lambda client: client.items.list(vault_id, active), Reason.VAULT_NOT_FOUND
+        )
         return [_summary(item, _settled(item.updated_at, asked)) for item in listed]
 
     def item(self, vault_id: str, item_id: str) -> Item:
         asked = self._now()
-        item = self._call(lambda client: client.items.get(vault_id, item_id))
+        item = self._call(lambda client: client.items.get(vault_id, item_id), Reason.ITEM_NOT_FOUND)
         sections = {part.id: items.Section(part.id, part.title) for part in item.sections}
         files = [
             (file.attributes, sections.get(file.section_id, NO_SECTION)) for file in item.files
@@ -172,19 +186,26 @@ class ServiceAccountClient:
     def file(self, item: Item, file: File) -> bytes:
         attributes = sdk.FileAttributes(id=file.id, name=file.label, size=file.size or 0)
         where = item.ref.vault_id, item.ref.item_id, attributes
-        return bytes(self._call(lambda client: client.items.files.read(*where)))
+        return bytes(
+            self._call(lambda client: client.items.files.read(*where), Reason.FILE_UNAVAILABLE)
+        )
 
     def write(self, change: ItemChange) -> None:
+        missing = Reason.ITEM_NOT_FOUND if change.item else Reason.VAULT_NOT_FOUND
         try:
-            self._call(lambda client: _write(client, change), self._writes)
+            self._call(lambda client: _write(client, change), missing, self._writes)
         except Problem as problem:
             if problem.reason in (Reason.UNREACHABLE, Reason.INTERNAL_ERROR):
                 raise MayHaveWritten(problem.reason, problem.message) from None
             raise
 
     def _call(
-        self, request: Callable[[Any], Awaitable[Any]], pause: _RateLimitPause | None = None
+        self,
+        request: Callable[[Any], Awaitable[Any]],
+        missing: Reason = Reason.UNAUTHORIZED,
+        pause: _RateLimitPause | None = None,
     ) -> Any:
+        """Send a request. `missing` is the reason if what it is about does not exist."""
         pause = pause or self._reads
         pause.check()
         try:
@@ -196,7 +217,8 @@ class ServiceAccountClient:
             raise problems.internal(error) from None
         except Exception as error:  # noqa: BLE001 - the SDK has no narrower type.
             is_limit = isinstance(error, sdk.RateLimitExceededException)
-            reason = Reason.RATE_LIMITED if is_limit else _reason_in(error, PHRASES)
+            phrases = PHRASES | {_NOT_FOUND: missing}
+            reason = Reason.RATE_LIMITED if is_limit else _reason_in(error, phrases)
             if reason is Reason.RATE_LIMITED:
                 pause.start()
             raise _problem(reason or Reason.UNREACHABLE) from None
