@@ -434,6 +434,12 @@ spec:
                       description: The version that the Secret's data came from.
                       type: integer
                       format: int64
+              keySections:
+                description: KEY@SECTION_ID for each key from a section, so that a deleted Secret is made
+                  again from the same fields.
+                type: array
+                items:
+                  type: string
               origins:
                 description: Each item by its IDs, so that a deleted Secret is not made again from an
                   earlier item of the same title.

@@ -108,7 +108,7 @@ class Catalog:
             )
         # The watch does not nudge twice, so with nothing new to write this must be retried.
         if nudge and nudge.is_ahead_of(item.ref) and item.ref == known.held:
-            self.watched.note_behind(nudge.item_id)
+            self.watched.note_doubted(nudge.item_id)
             raise _behind(path.item)
         matches = located.listing.matching(path.item, item.ref)
         is_listed = (

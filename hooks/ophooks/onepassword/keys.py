@@ -1,20 +1,26 @@
-"""Turn an item's fields, URLs and files into a Secret's keys, as the official operator does."""
+"""Turn an item's fields, URLs and files into a Secret's keys.
+
+The keys are the official operator's, except where several sections have one label.
+"""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
 
-from ophooks.base.problems import Note, listed
+from ophooks.base.problems import Note, listed, quoted
 from ophooks.kube import secret_rules
 from ophooks.onepassword.items import Field, File, Item, Url
 from ophooks.onepassword.values import ResolvedData
 
 _MAX_KEY_LENGTH = 253
+_MAX_DESCRIBED = 5
 _KEY_PARTS = re.compile(r"[A-Za-z0-9._-]+")
 # Such as username or credential. The ID of a field that a person added is random, and longer.
 _BUILT_IN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,24}")
 
 Entry = Field | Url | File
+_Spell = Callable[[str], str | None]
 
 
 def normalise(label: str) -> str | None:
@@ -42,12 +48,65 @@ def _usable(text: str) -> str | None:
     return None if key in ("", ".") or key.startswith("..") else key
 
 
+@dataclass(frozen=True)
+class HeldKeys:
+    """What a Secret has from whole items, so that each key goes on following the same field."""
+
+    # As in ResolvedData. None if the official operator or an earlier release wrote the Secret.
+    sections: frozenset[str] | None = frozenset()
+    keys: frozenset[str] = frozenset()
+    data: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    prefix: str = ""  # Of the entry of spec.include that is being read.
+
+    def in_secret(self, key: str) -> str:
+        return normalise(self.prefix + key) or key
+
+    def origin(self, key: str, entry: Entry) -> str:
+        return f"{self.in_secret(key)}@{_section_id(entry)}"
+
+    def has(self, key: str, entry: Entry) -> bool:
+        """Whether the Secret has a key from the entry's section, or may have."""
+        if self.sections is None:
+            return self.in_secret(key) in self.keys
+        return self.origin(key, entry) in self.sections
+
+    def followed(self, key: str, entries: list[Entry]) -> Entry | None:
+        """Return the entry that a key has followed so far, if that is still there."""
+        value = self.data.get(self.in_secret(key)) or None
+        same = [entry for entry in entries if not isinstance(entry, File) and entry.value == value]
+        known = [entry for entry in entries if self.has(key, entry)]
+        if self.sections is None:
+            return next(iter(same or known), None)
+        # Only sections are recorded. A field that has moved to another is found by its value.
+        outside = [entry for entry in entries if not _section_id(entry)]
+        return next(iter(known or outside or same), None)
+
+
+NEW_SECRET = HeldKeys()
+
+
+def preferred(entries: list[Entry]) -> list[Entry]:
+    """Return the entries that their label alone names. Whole items and templates both ask here.
+
+    As in 1Password, those outside any section win. Sections with one value are no tie.
+    """
+    if outside := [entry for entry in entries if not _section_id(entry)]:
+        return outside
+    values = {entry if isinstance(entry, File) else entry.value for entry in entries}
+    return entries[:1] if len(values) == 1 and is_tie(entries) else entries
+
+
+def is_tie(entries: list[Entry]) -> bool:
+    return len(set(map(_section_id, entries))) > 1
+
+
 def item_data(
     item: Item,
     read: Callable[[File], bytes],
     *,
     allow_empty: bool,
-    spell: Callable[[str], str | None] = normalise,
+    spell: _Spell = normalise,
+    held: HeldKeys = NEW_SECRET,
 ) -> ResolvedData:
     """Return every key of an item, with a note on each entry that had to be left out."""
     candidates: defaultdict[str, list[Entry]] = defaultdict(list)
@@ -66,12 +125,71 @@ def item_data(
     for entry in by_id:
         candidates[entry.id].append(entry)  # Last, so that it takes no key from a label.
 
-    winners = {key: entries[0] for key, entries in candidates.items()}
+    winners: dict[str, Entry] = {}
+    clashes: list[str] = []
+    for key, entries in sorted(candidates.items()):
+        by_section = _section_keys(key, entries, spell, held, taken=candidates)
+        new = by_section if is_tie(best := preferred(entries)) else {key: best[0]}
+        chosen = _held_choice(key, entries, by_section, held) or new
+        winners |= chosen
+        clashes += _describe_clash(key, entries, chosen, new)
     # Refuse by the declared sizes, before any download.
     secret_rules.check_data_size(sum(_size(entry) for entry in winners.values()))
     data = {key: _value(entry, read) for key, entry in winners.items()}
-    clashes = sorted(key for key, entries in candidates.items() if len(entries) > 1)
-    return ResolvedData(data, notes=_notes(clashes, unusable))
+    origins = (held.origin(key, entry) for key, entry in winners.items() if _section_id(entry))
+    return ResolvedData(data, notes=_notes(clashes, unusable), key_sections=tuple(sorted(origins)))
+
+
+def _section_id(entry: Entry) -> str:
+    """Return "" for an entry outside any section. 1Password hides a section with no title."""
+    return entry.section.label and (entry.section.id or entry.section.label)
+
+
+def _section_keys(
+    key: str, entries: list[Entry], spell: _Spell, held: HeldKeys, taken: Container[str]
+) -> dict[str, Entry]:
+    """Return SECTION.KEY for each section. Its ID stands in for a title that gives no own key."""
+    best = {_section_id(entry): entry for entry in reversed(entries) if _section_id(entry)}
+    titles = {section_id: spell(entry.section.label) for section_id, entry in best.items()}
+    counts, by_key = Counter(titles.values()), {}
+    for section_id, entry in best.items():
+        name = (title := titles[section_id]) and _usable(f"{title}.{key}")
+        if not name or name in taken or (counts[title] > 1 and not held.has(name, entry)):
+            name = normalise(f"{section_id}.{key}")
+        by_key[name or key] = entry
+    return by_key
+
+
+def _held_choice(
+    key: str, entries: list[Entry], by_section: dict[str, Entry], held: HeldKeys
+) -> dict[str, Entry]:
+    """Return the keys that an existing Secret has for one label, whether or not it is a tie now."""
+    if any(held.has(name, entry) for name, entry in by_section.items()):
+        best = preferred(entries)[0]
+        return by_section if _section_id(best) else by_section | {key: best}
+    followed = held.followed(key, entries) if is_tie(entries) else None
+    return {key: followed} if followed else {}
+
+
+def _describe_clash(
+    key: str, entries: list[Entry], chosen: dict[str, Entry], new: dict[str, Entry]
+) -> list[str]:
+    """Return a sentence if the Secret does not simply have the one value of a label."""
+
+    def described(keys: dict[str, Entry]) -> str:
+        places = (entry.section.label for entry in keys.values())
+        pairs = sorted(zip(keys, places, strict=True))[:_MAX_DESCRIBED]
+        return ", ".join(
+            f"{quoted(name)} from " + (f"the section {quoted(place)}" if place else "no section")
+            for name, place in pairs
+        ) + (" and more" if len(keys) > len(pairs) else "")
+
+    is_one_value = all(map(_section_id, entries)) and len(preferred(entries)) == 1
+    if chosen.keys() != new.keys() or not (chosen == new or is_one_value):
+        return [f"The Secret keeps {described(chosen)}. A new one would get {described(new)}."]
+    if key not in chosen:
+        return [f"Sections differ on {quoted(key)}, so the Secret has {described(chosen)}."]
+    return [] if is_one_value or len(entries) == 1 else [f"Several entries give {quoted(key)}."]
 
 
 def _by_precedence(item: Item) -> list[Entry]:
@@ -101,9 +219,11 @@ def _value(entry: Entry, read: Callable[[File], bytes]) -> bytes:
 def _notes(clashes: list[str], unusable: list[str]) -> tuple[Note, ...]:
     notes = []
     if clashes:
-        message = (
-            f"Several entries of the item give the same key: {listed(clashes)}. The last field "
-            "wins, then a URL, then the first file. Rename the others in 1Password to get them too."
+        more = len(clashes) - _MAX_DESCRIBED
+        message = " ".join(clashes[:_MAX_DESCRIBED]) + f" There are {more} more." * (more > 0)
+        message += (
+            " An entry outside any section wins, and in one place the last field, then a URL, then "
+            "the first file. Give each its own label in 1Password, or name it in a template."
         )
         notes.append(Note("KeyClash", "DuplicateKeys", message))
     if unusable:

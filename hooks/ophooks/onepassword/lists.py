@@ -11,7 +11,7 @@ from typing import Any
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lookup import Listing
-from ophooks.onepassword.source import VaultReader
+from ophooks.onepassword.source import ReportsHealth, VaultReader
 from ophooks.settings import ServiceAccount, Settings
 
 # The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
@@ -89,6 +89,17 @@ class Lists:
 
         request = Request("vaults", "vaults", self._source.vaults, size, ttl.after_failure)
         return self._fetcher.get(request, accept)
+
+    def is_cut_off(self, max_age: float) -> bool | None:
+        """Return whether Connect is cut off from 1Password.com, or None if it does not say."""
+        if not isinstance(source := self._source, ReportsHealth):
+            return None
+        from ophooks.onepassword.connect.health import is_cut_off
+
+        request = Request("health", "health", lambda: is_cut_off(source), lambda _: 1, max_age)
+        return self._fetcher.get(
+            request, lambda last: self._clock() - last.finished < max_age
+        ).value
 
     def latest_vaults(self, ttl: Ttl) -> Fetched[list[Vault]]:
         return self._fetcher.peek("vaults") or self.vaults(ttl)

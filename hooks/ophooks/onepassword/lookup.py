@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from ophooks.base.problems import Note, did_you_mean, listed, quoted
+from ophooks.base.problems import Note, Problem, Reason, did_you_mean, listed, quoted
 from ophooks.onepassword.items import ItemPath, ItemVersion, Summary, Vault, looks_like_id
 
 T = TypeVar("T", Vault, Summary)
@@ -131,6 +131,15 @@ def item_hint(path: ItemPath, held: ItemVersion | None, listing: Listing) -> str
         fate = "is archived" if summary.archived else f"now has the title {quoted(summary.title)}"
         return f" The item that the Secret came from {fate}."
     return did_you_mean(path.item, listing.titles_near(path.item))
+
+
+def ambiguous(kind: str, title: str, matches: Sequence[Vault | Summary]) -> Problem:
+    return Problem(
+        Reason.TITLE_AMBIGUOUS,
+        f"{len(matches)} {kind}s have the title {quoted(title)}. Their IDs are "
+        f"{listed(match.id for match in matches)}, oldest first. Write one of them in place of "
+        "the title, or rename the others in 1Password.",
+    )
 
 
 def duplicates(kind: str, title: str, matches: Sequence[Vault | Summary]) -> list[str]:

@@ -60,7 +60,10 @@ class Grant:
             return True
         if vault := lookup.find_vault(listed, part, held):
             return self._grants(vault, listed)
-        return part.casefold() in map(str.casefold, self.vaults)
+        return self.has_title(part)
+
+    def has_title(self, title: str) -> bool:
+        return title.casefold() in map(str.casefold, self.vaults)
 
     def allows_id(self, vault_id: str, listed: Sequence[Vault]) -> bool:
         vault = next((vault for vault in listed if vault.id == vault_id), None)

@@ -1,6 +1,6 @@
 """What the catalog and the sender need from a way into 1Password."""
 
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 from ophooks.base.problems import Problem, Reason
 from ophooks.onepassword.items import File, Item, ItemChange, Summary, Vault
@@ -28,6 +28,12 @@ class VaultReader(Protocol):
 class Client(VaultReader, Protocol):
     def write(self, change: ItemChange) -> None:
         """Send a write once. Any Problem but MayHaveWritten means that nothing was written."""
+
+
+@runtime_checkable
+class ReportsHealth(Protocol):
+    def health(self) -> dict[str, str]:
+        """Return the status of each part of Connect."""
 
 
 class MayHaveWritten(Problem):

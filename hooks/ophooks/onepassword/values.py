@@ -40,3 +40,5 @@ class ResolvedData:
     events: tuple[Event, ...] = ()  # To send once the data is written.
     list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)  # By IDs.
     expires: Expiry | None = None  # The earliest date that one of the items has.
+    # KEY@SECTION_ID for each key of a whole item that comes from a section.
+    key_sections: tuple[str, ...] | None = None

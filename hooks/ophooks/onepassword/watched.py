@@ -13,7 +13,7 @@ from ophooks.onepassword.lists import ANY_TIME, Lists, Ttl, VaultItems
 _Items = Fetched[VaultItems]
 _VersionOf = Callable[[Vault, _Items, Summary], ItemVersion | None]
 
-_MAX_BEHIND = 100
+_MAX_DOUBTED = 200  # More than a sweep selects by item, so that a full set sweeps all Secrets.
 
 
 class Watched:
@@ -22,10 +22,11 @@ class Watched:
     def __init__(self, lists: Lists, ttl: Ttl, version_of: _VersionOf) -> None:
         self.ttl = ttl
         self.cached_items = lists.cached_items
+        self.is_cut_off = lists.is_cut_off
         self._lists = lists
         self._any_age = replace(ttl, vaults=math.inf, items=math.inf)
         self._version_of = version_of
-        self._behind: set[str] = set()
+        self._doubted: set[str] = set()
 
     def vaults(self) -> list[Vault]:
         try:
@@ -60,11 +61,11 @@ class Watched:
             return ItemVersion(vault.id, summary.id, summary.version)
         return self._version_of(vault, items, summary)
 
-    def note_behind(self, item_id: str) -> None:
-        """Tell the watch of an item whose nudge is ahead of the lists, so that it looks into it."""
-        if len(self._behind) < _MAX_BEHIND:
-            self._behind.add(item_id)
+    def note_doubted(self, item_id: str) -> None:
+        """Have the watch look into an item whose nudge this replica's lists do not bear out."""
+        if len(self._doubted) < _MAX_DOUBTED:
+            self._doubted.add(item_id)
 
-    def take_behind(self) -> set[str]:
-        taken, self._behind = self._behind, set()
+    def take_doubted(self) -> set[str]:
+        taken, self._doubted = self._doubted, set()
         return taken.copy()

@@ -54,6 +54,7 @@ class _StoredStatus(msgspec.Struct, rename="camel"):
     item_version: int | None = None
     items: list[_StatusEntry] = []
     origins: list[_StatusEntry] = []
+    key_sections: list[str] = []
     data_changed_at: str | None = None
     generated_at: str | None = None
     revision_at_take_over: str | None = None
@@ -72,6 +73,7 @@ class ReportedStatus:
     data_changed_at: str | None = None
     held: Mapping[ItemPath, ItemVersion] = field(default_factory=dict)  # As in the record.
     list_versions: Mapping[ItemPath, ListVersion] = field(default_factory=dict)
+    key_sections: tuple[str, ...] = ()
 
     @property
     def may_have_had_secret(self) -> bool:
@@ -112,6 +114,7 @@ def reported_status(parent: Resource) -> ReportedStatus:
         data_changed_at=status.data_changed_at,
         held=held,
         list_versions=list_versions,
+        key_sections=tuple(status.key_sections),
     )
 
 

@@ -13,12 +13,13 @@ from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup, policy
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.freshness import KnownItem, KnownSecret, NotBefore
-from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Vault
+from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
+from ophooks.onepassword.keys import HeldKeys
 from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.policy import Grant, PolicyFile
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.secrets import nudges, records
 from ophooks.settings import Settings
 from ophooks.templates.recipes import ItemValues, compose
@@ -139,18 +140,38 @@ class ItemReader:
         """Return the values with the lists that led to their items, and any duplicate titles."""
         list_versions, duplicates = {}, []
         for path, ref in values.items.items():
+            if self._live and nudges.tells_of_outage(self._live):
+                self._catalog.watched.note_doubted(ref.item_id)
             recorded = self._known[path].secret.list_versions.get(ref.path)
             if version := recorded or self._list_version(path):
                 list_versions[ref.path] = version
-            vaults = lookup.matching_vaults(self._catalog.latest_vaults(), path.vault, ref)
-            if len(vaults) > 1:
-                duplicates += lookup.duplicates("vault", path.vault, self._allowed(vaults))
-            if vaults and vaults[0].id == ref.vault_id:
-                listing = self._catalog.latest_items(vaults[0])
-                matches = listing.matching(path.item, ref) if listing else []
-                duplicates += lookup.duplicates("item", path.item, matches)
+            vaults, items = self._matches(path, ref)
+            duplicates += lookup.duplicates("vault", path.vault, self._allowed(vaults))
+            duplicates += lookup.duplicates("item", path.item, items)
         notes = (*values.notes, *lookup.duplicates_note(duplicates))
         return replace(values, list_versions=list_versions, notes=notes)
+
+    def _matches(self, path: ItemPath, ref: ItemVersion) -> tuple[list[Vault], list[Summary]]:
+        """Return the vaults and the items that fit a path. Those of `ref` come first."""
+        vaults = lookup.matching_vaults(self._catalog.latest_vaults(), path.vault, ref)
+        is_listed = vaults and vaults[0].id == ref.vault_id
+        listing = self._catalog.latest_items(vaults[0]) if is_listed else None
+        return vaults, listing.matching(path.item, ref) if listing else []
+
+    def _check_unique(self, path: ItemPath, ref: ItemVersion) -> None:
+        """Raise if a title fits several vaults or items, unless the Secret has this one already."""
+        source, held = self._request.source, self._known[path].secret.items
+        # Two clusters may each have created a generator's item, and both settle on the older.
+        is_stored = isinstance(source, GeneratedSource) and path == source.generator.store
+        if is_stored or any(other.path == ref.path for other in held):
+            return
+        vaults, items = self._matches(path, ref)
+        # A rule with an ID makes the choice. One with the title leaves it as open as the path does.
+        vaults = [v for v in vaults if self._allows(v.id) or self._grant.has_title(v.title)]
+        if len(vaults) > 1 and all(other.vault_id != ref.vault_id for other in held):
+            raise lookup.ambiguous("vault", path.vault, vaults)
+        if len(items) > 1:
+            raise lookup.ambiguous("item", path.item, items)
 
     def _from_secret(self, live: Secret) -> dict[ItemPath, KnownItem]:
         record = records.read_or_infer(live, self._request)
@@ -178,6 +199,17 @@ class ItemReader:
             for path in self._request.source.paths
         }
 
+    def _held_keys(self) -> HeldKeys:
+        """Return what the Secret's record says of its keys, or else what the status does."""
+        reported = frozenset(self._request.reported.key_sections)
+        if self._live is None:
+            return HeldKeys(reported)
+        record = records.read_or_infer(self._live, self._request)
+        sections = (
+            (reported or None) if record.key_sections is None else frozenset(record.key_sections)
+        )
+        return HeldKeys(sections, frozenset(record.keys), self._live.data)
+
     def _get(self, known: KnownItem, not_before: NotBefore) -> Item:
         """Fetch an item. Only this needs to know when the Secret was last written."""
         if self._live and (written := managed_fields.last_written(self._live)):
@@ -190,9 +222,11 @@ class ItemReader:
         items = self._each(lambda known: self._get(known, not_before))
         for path, item in items.items():
             self._check_vault(path, item.ref)
+            self._check_unique(path, item.ref)
         hashes = tuple(item.listed for item in items.values())
         self.last_listed = None if None in hashes else hash(hashes)
-        values = ItemValues(items, self._catalog.file, allow_empty=self._allow_empty)
+        held = self._held_keys()
+        values = ItemValues(items, self._catalog.file, allow_empty=self._allow_empty, held=held)
         self._items = values.items
         return values
 

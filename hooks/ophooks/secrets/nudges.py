@@ -11,14 +11,18 @@ from collections.abc import Mapping
 from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH
+from ophooks.base.problems import Problem, Reason
 from ophooks.kube.objects import MergePatch, Resource, parsed_once
 from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.secrets import records
 
 # In place of what was seen, for a Secret whose namespace may not learn that.
 DENIED = "denied"
-# In place of a version, where 1Password lacks or refuses the item. The sync finds out which.
+# In place of a version, where the item is missing or refused, or Connect has been down for long.
+# The sync finds out which.
 UNREADABLE = "unreadable"
+# A key beside the paths, while Connect serves a copy that it cannot keep up to date.
+_CUT_OFF = "cutOff"
 
 _Holds = Mapping[ItemPath, ItemVersion]
 _Seen = Mapping[ItemPath, ItemVersion | None]
@@ -53,7 +57,7 @@ def followed(secret: Resource) -> Mapping[ItemPath, ItemVersion]:
 
 
 def patch(
-    secret: Resource, holds: _Holds, seen: _Seen, *, is_confirmed: bool = False
+    secret: Resource, holds: _Holds, seen: _Seen, *, is_confirmed: bool, cut_off: bool
 ) -> MergePatch | None:
     """Return the nudge that a Secret needs, if any.
 
@@ -67,9 +71,10 @@ def patch(
         else:
             wanted[path] = UNREADABLE
     wanted |= {path: str(ref) for path, ref in _news(holds, seen).items()}
-    if wanted == stored and not is_denied(secret):
+    if wanted == stored and cut_off == is_cut_off(secret) and not is_denied(secret):
         return None
-    text = json.dumps({str(path): seen for path, seen in wanted.items()}, ensure_ascii=False)
+    entries = {str(path): seen for path, seen in wanted.items()}
+    text = json.dumps(entries | ({_CUT_OFF: True} if cut_off else {}), ensure_ascii=False)
     return {"metadata": {"annotations": {key_of(secret): text}}}
 
 
@@ -92,6 +97,22 @@ def is_unreadable(secret: Resource) -> bool:
     )
 
 
+def is_cut_off(secret: Resource) -> bool:
+    return _CUT_OFF in _stored(secret)
+
+
+def cut_off_problem() -> Problem:
+    return Problem(
+        Reason.CONNECT_CUT_OFF,
+        "Connect is cut off from 1Password.com. The Secret matches Connect's copy, which lacks any "
+        "later change. Check the log of its container connect-sync, its network and credentials.",
+    )
+
+
+def tells_of_outage(secret: Resource) -> bool:
+    return is_unreadable(secret) or is_cut_off(secret)
+
+
 def has_recovered(secret: Resource, seen: _Seen) -> bool:
     return any(_has_recovered(_stored(secret).get(str(path)), seen, path) for path in seen)
 
@@ -104,7 +125,7 @@ def is_pending(secret: Resource) -> bool:
     """Whether a nudge tells of a failure, or of a version that no sync has dealt with."""
     holds = followed(secret)
     news = _news(holds, {path: read(secret, path) for path in holds})
-    return is_denied(secret) or is_unreadable(secret) or bool(news)
+    return is_denied(secret) or tells_of_outage(secret) or bool(news)
 
 
 def _news(holds: _Holds, seen: _Seen) -> _Holds:

@@ -10,8 +10,8 @@ import hashlib
 import logging
 import math
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -21,7 +21,7 @@ from ophooks.base.expiry import Expiry
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
-from ophooks.onepassword.items import ItemPath, ItemVersion
+from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import records
@@ -39,7 +39,13 @@ _RESULT_BYTES = 600  # Besides its messages.
 # In case an item has changed in a way that no list shows.
 FAILURE_SECONDS = 3600.0
 # These are cheap to reach, and depend on more than the items.
-_NEVER_CACHED = (*NO_SUCH_ITEM, Reason.POLICY_DENIED, Reason.NOT_CONFIGURED, Reason.WRITE_REVERTED)
+_NEVER_CACHED = (
+    *NO_SUCH_ITEM,
+    Reason.TITLE_AMBIGUOUS,
+    Reason.POLICY_DENIED,
+    Reason.NOT_CONFIGURED,
+    Reason.WRITE_REVERTED,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +113,7 @@ def values(
         if generate:
             return reader.with_origins(generate(context, request, source, reader))
         made = reader.values()
-        inputs = _digest(request, made.items, made.data)
+        inputs = _digest(request, made)
         result = Result(
             inputs, reader.last_listed, notes=made.notes, ignored=made.ignored, expires=made.expires
         )
@@ -162,16 +168,14 @@ def _held_values(
     if record is None or not reader.is_held_current:
         return None
     items, data = only(record.items, request.source.paths), only(source.data, record.keys)
-    is_same = last.inputs == _digest(request, items, data)
     held = ResolvedData(data, items, last.ignored, notes=last.notes, expires=last.expires)
-    return held if is_same else None
+    held = replace(held, key_sections=record.key_sections)
+    return held if last.inputs == _digest(request, held) else None
 
 
-def _digest(
-    request: SecretRequest, items: Mapping[ItemPath, ItemVersion], data: Mapping[str, bytes]
-) -> bytes:
-    subject = repr((request.source.spec, records.as_texts(items)))
-    return hashlib.sha256(formats.framed(subject, data)).digest()
+def _digest(request: SecretRequest, values: ResolvedData) -> bytes:
+    subject = request.source.spec, records.as_texts(values.items), values.key_sections or ()
+    return hashlib.sha256(formats.framed(repr(subject), values.data)).digest()
 
 
 def _key(request: SecretRequest) -> Hashable:

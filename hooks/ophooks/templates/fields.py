@@ -88,6 +88,9 @@ class Fields:
         matches = [entry for place in places for entry in place.find(reference.field)]
         if not (matches or reference.section) and folded(reference.field) == "notes":
             return self._anywhere.find(NOTES_ID)
+        if not (matches or reference.section):
+            name = folded(reference.field)
+            return [entry for entry in self._entries if name == folded(_section_key(entry))]
         return matches
 
     def _spelled_exactly(self, reference: Reference) -> list[Entry]:
@@ -186,9 +189,7 @@ def in_format(reference: Reference, value: bytes) -> bytes:
 
 def _narrow(entries: list[Entry], name: str) -> list[Entry]:
     """Return the best of the entries that fit a name. Several mean that it is ambiguous."""
-    # As in 1Password: a reference without a section is the only way to a field that is in none.
-    entries = _prefer(entries, lambda entry: not entry.section.label)
-    if len({entry.section.id for entry in entries if entry.section.label}) > 1:
+    if keys.is_tie(entries := keys.preferred(entries)):
         return entries
     entries = _prefer(entries, _has_value)
     entries = _prefer(entries, lambda entry: entry.label == name)
@@ -205,6 +206,12 @@ def _prefer(entries: list[Entry], is_better: Callable[[Entry], bool]) -> list[En
 
 def _has_value(entry: Entry) -> bool:
     return isinstance(entry, File) or bool(entry.value)
+
+
+def _section_key(entry: Entry) -> str:
+    """Return SECTION.LABEL, as a whole item gives it for a tie, or "" outside any section."""
+    section, label = keys.normalise(entry.section.label), keys.normalise(entry.label)
+    return f"{section}.{label}" if section and label else ""
 
 
 def _full_label(entry: Entry) -> str:

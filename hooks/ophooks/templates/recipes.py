@@ -11,7 +11,7 @@ from ophooks.base.metadata_keys import IGNORE_TAG
 from ophooks.base.problems import Note, Problem, Reason, quoted
 from ophooks.kube import secret_rules
 from ophooks.onepassword.items import File, Item, ItemPath
-from ophooks.onepassword.keys import normalise
+from ophooks.onepassword.keys import NEW_SECRET, HeldKeys, normalise
 from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.fields import Fields, in_format, value_among
 from ophooks.templates.filters import NEEDS
@@ -85,13 +85,14 @@ class ItemValues:
         read_file: Callable[[Item, File], bytes],
         *,
         allow_empty: bool,
+        held: HeldKeys = NEW_SECRET,
     ) -> None:
         # Two spellings of one item get its newest version, so that they cannot mix versions.
         by_age = sorted(items.values(), key=lambda item: item.ref.version)
         newest = {item.ref.path: item for item in by_age}
         self.items = {path: newest[item.ref.path] for path, item in items.items()}
         self.allow_empty = allow_empty
-        self._read_file = read_file
+        self._read_file, self._held = read_file, held
         self._fields: dict[Selection, Fields] = {}
         self._values: dict[Reference, bytes] = {}
         self._budget = Budget(_UNFILTERED_BYTES)
@@ -99,7 +100,8 @@ class ItemValues:
     def all_keys(self, selection: Selection) -> ResolvedData:
         """Return every key that an item gives, with the selection's options but not its prefix."""
         item = self.items[selection.path]
-        return selection.data(item, partial(self._read_file, item), allow_empty=self.allow_empty)
+        read = partial(self._read_file, item)
+        return selection.data(item, read, allow_empty=self.allow_empty, held=self._held)
 
     def value(self, reference: Reference) -> bytes:
         """Return the value of a reference that leads to an item."""
@@ -208,10 +210,12 @@ def compose(
 
     data: dict[str, bytes] = {}
     notes: dict[str, Note] = {}
+    sections: set[str] = set()
     for include in recipe.includes:
         included = items.all_keys(include)
         for key, value in included.data.items():
             data[normalise(include.prefix + key) or key] = value
+        sections.update(included.key_sections or ())
         # A status has room for one condition of each type.
         notes = {note.topic: note for note in included.notes} | notes
         secret_rules.check_data_size(sum(map(len, data.values())))
@@ -229,7 +233,9 @@ def compose(
 
     if recipe.registry:
         data[DOCKER_CONFIG] = _docker_config(render(recipe.registry))
-    return ResolvedData(data | render(recipe.data), notes=tuple(notes.values()))
+    data |= render(recipe.data)
+    key_sections = tuple(sorted(sections)) if recipe.includes else None
+    return ResolvedData(data, notes=tuple(notes.values()), key_sections=key_sections)
 
 
 def _docker_config(values: dict[str, bytes]) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import File, Item, ItemPath
-from ophooks.onepassword.keys import Entry
+from ophooks.onepassword.keys import Entry, HeldKeys
 from ophooks.onepassword.lookup import folded
 from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.filters import base64_decoded
@@ -46,7 +46,9 @@ class Selection:
             files=tuple(filter(self._is_wanted, item.files)) if self.files else (),
         )
 
-    def data(self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool) -> ResolvedData:
+    def data(
+        self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool, held: HeldKeys
+    ) -> ResolvedData:
         """Return the selected keys of the item, still without the prefix."""
         spell = keys.with_underscores if self.underscores else keys.normalise
         selected = keys.item_data(
@@ -54,6 +56,7 @@ class Selection:
             read,
             allow_empty=allow_empty or self.keeps_empty,
             spell=lambda label: spell(self.renamed(label)),
+            held=replace(held, prefix=self.prefix),
         )
         data = {key: self.decoded(key, value) for key, value in selected.data.items()}
         return replace(selected, data=data)
@@ -79,7 +82,7 @@ class Selection:
         names = {entry.id, *(name for label in labels for name in keys.spellings(label))} - {""}
         names |= {"notes"} if entry.id == NOTES_ID else set()
         sections = {entry.section.id, *keys.spellings(entry.section.label)} - {""}
-        names |= {f"{section}/{name}" for section in sections for name in names}
+        names |= {section + mark + name for section in sections for mark in "/." for name in names}
         return self.exclude.isdisjoint(
             folded(prefix + name) for name in names for prefix in ("", self.prefix)
         )

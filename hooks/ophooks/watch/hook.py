@@ -9,9 +9,11 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+from cachetools import TTLCache
 
 from ophooks import metrics
 from ophooks.base.formats import Json
@@ -33,12 +35,17 @@ log = logging.getLogger(__name__)
 BUDGET_SECONDS = 0.8 * TICK_SECONDS
 DISCOVER_SECONDS = 30
 START_OVER_SECONDS = 1800
+# An outage that lasts this long is written to every Secret, 50 a second. With the wait for
+# Connect's health, that is within two minutes.
+OUTAGE_SECONDS = 100
+HEALTH_SECONDS = 13
 
 _POLL_SECONDS = 0.01
 _WARN_AGAIN_SECONDS = 3600
 _MIN_LISTS_PER_CALL = 16
 _MAX_DELAY_SECONDS = 14
 _DROPPED = Listing(())
+_VAULTS, _HEALTH = ("vaults",), ("health",)  # Unlike any vault's ID.
 
 
 def sync(context: Context, body: Any) -> Json:
@@ -63,9 +70,10 @@ class Watcher:
         # once that replica must have listed the vaults, and once it must have listed the items.
         lag = 1.5 * context.settings.watch_interval
         self._repeats = (0, lag, 30 + lag)
+        self._outages = Outages(self._clock)
         self._lock = threading.Lock()
         self._vaults: dict[str, Vault] = {}
-        self._started_over = self._discovered = self._asked_behind = self._last_good = -math.inf
+        self._started_over = self._discovered = self._checked_doubted = self._last_good = -math.inf
         self._last_call = -math.inf
         self._has_failed = False  # Whether this call failed to list a vault in use.
 
@@ -85,11 +93,12 @@ class Watcher:
             if self._watched.ttl.confirms and self._last_call - last_call > CONFIRM_SECONDS:
                 # Another replica had the calls, and may have left the nudges of a past failure.
                 self._sweeps.schedule(sweeps.EVERYTHING)
-            # An outage shows in the watch's age, and in each parent's status at its resync.
+            # A short outage shows in the watch's age, and in the status of whatever is synced.
             with contextlib.suppress(Problem, AskAgain):
                 if (listed := self._list_vaults()) is None:
                     self._sweeps.run(until, narrow_only=False)
                     return
+                self._follow_health()
                 self._follow_vaults(listed)
                 self._follow_items(until)
                 if not (self._has_failed or self._sweeps.is_failing):
@@ -98,21 +107,40 @@ class Watcher:
             self._lock.release()
 
     def _list_vaults(self) -> list[Vault] | None:
-        """Return the vaults, or None if Connect refuses the token."""
+        """Return the vaults, or None if Connect refuses the token or has been down for long."""
         try:
             listed = self._watched.vaults()
+            self._outages.end(_VAULTS)
         except Problem as problem:
-            if not self._is_refusal(problem):
+            if not self._is_lasting(_VAULTS, problem):
                 raise
             listed = None
-        if self._staleness.is_token_refused != (listed is None):
-            self._staleness.is_token_refused = listed is None
+        if self._staleness.has_no_vault_list != (listed is None):
+            self._staleness.has_no_vault_list = listed is None
             self._sweeps.schedule(sweeps.EVERYTHING)
         return listed
 
-    def _is_refusal(self, problem: Problem) -> bool:
-        """Whether Connect refuses. With a service account, the resync notices that as soon."""
-        return self._watched.ttl.confirms and problem.reason in REFUSALS
+    def _is_lasting(self, subject: Hashable, problem: Problem) -> bool:
+        """Whether to report a failed list. With a service account, the resync does that as soon."""
+        is_long = self._outages.note(subject) >= OUTAGE_SECONDS - CONFIRM_SECONDS
+        return self._watched.ttl.confirms and (is_long or problem.reason in REFUSALS)
+
+    def _follow_health(self) -> None:
+        """Sweep when Connect has been cut off from 1Password.com for long, and when that ends."""
+        was_cut_off, is_cut_off = self._staleness.is_cut_off, None
+        with contextlib.suppress(Problem, AskAgain):
+            max_age = HEALTH_SECONDS if was_cut_off is False else 1.5 * TICK_SECONDS
+            is_cut_off = self._watched.is_cut_off(max(max_age, self._watched.ttl.vaults))
+        if is_cut_off is None:
+            is_cut_off = was_cut_off is True  # No answer is no news.
+        elif not is_cut_off:
+            self._outages.end(_HEALTH)
+        elif self._outages.note(_HEALTH) < OUTAGE_SECONDS and not was_cut_off:
+            is_cut_off = None  # Another replica may have known of it for longer.
+        if is_cut_off != was_cut_off:
+            self._staleness.set_cut_off(is_cut_off)
+            if is_cut_off is not None:
+                self._sweeps.schedule(sweeps.EVERYTHING)
 
     def _lacks_rules(self) -> bool:
         return self._needs_rules and self._policy.has_no_rules
@@ -130,14 +158,19 @@ class Watcher:
             self._log_missing_rules()
         now, in_use = self._clock(), self._staleness.vaults_in_use
         self._staleness.recent_vaults.add(self._vaults, now)
-        if now - self._asked_behind >= DISCOVER_SECONDS and (items := self._watched.take_behind()):
-            self._asked_behind = now
+        if now - self._checked_doubted >= DISCOVER_SECONDS and (
+            items := self._watched.take_doubted()
+        ):
+            self._checked_doubted = now
             self._sweeps.schedule(sweeps.items_scope(items))
         if now - self._started_over >= START_OVER_SECONDS:
             self._started_over = self._discovered = now
             self._sweeps.schedule(sweeps.EVERYTHING)
         elif _titles(before) != _titles(self._vaults) or rules != self._rules:
             self._sweep_repeatedly(sweeps.EVERYTHING)
+        elif self._staleness.is_cut_off and now - self._discovered >= DISCOVER_SECONDS:
+            self._discovered = now
+            self._sweeps.schedule(sweeps.EVERYTHING)  # For the Secrets that are new since.
         elif now - self._discovered >= DISCOVER_SECONDS or any(
             vault != before[vault.id] for vault in listed if vault.id not in in_use
         ):
@@ -149,7 +182,7 @@ class Watcher:
         """Take each vault's list as it arrives, so that a slow one holds up no other."""
         staleness, done = self._staleness, set[str]()
         self._item_lists.begin_call(staleness.recent_vaults.by_id, staleness.vaults_in_use)
-        staleness.refused_vaults &= staleness.vaults_in_use
+        staleness.unreadable_vaults &= staleness.vaults_in_use
         # Give the lists a head start, since a long sweep would use up the whole call.
         sweep_from = self._clock() + BUDGET_SECONDS / 2
         while True:
@@ -169,12 +202,17 @@ class Watcher:
             changed, is_pending = self._item_lists.changed_items(vault)
         except Problem as problem:
             self._has_failed = True
-            if self._is_refusal(problem) and vault.id not in self._staleness.refused_vaults:
-                self._staleness.refused_vaults.add(vault.id)
+            if (
+                self._is_lasting(vault.id, problem)
+                and vault.id not in self._staleness.unreadable_vaults
+            ):
+                self._staleness.unreadable_vaults.add(vault.id)
                 self._sweeps.schedule(sweeps.vault_scope(vault.id))
             return True
-        if vault.id in self._staleness.refused_vaults and not is_pending:
-            self._staleness.refused_vaults.remove(vault.id)
+        if not is_pending:
+            self._outages.end(vault.id)
+        if vault.id in self._staleness.unreadable_vaults and not is_pending:
+            self._staleness.unreadable_vaults.remove(vault.id)
             changed = None
         if changed is None or changed:
             self._sweep_changes(vault, changed)
@@ -195,6 +233,23 @@ class Watcher:
     def _sweep_repeatedly(self, scope: sweeps.SweepScope) -> None:
         for delay in self._repeats:
             self._sweeps.schedule(scope, delay)
+
+
+class Outages:
+    """For how long this replica has seen each list, or Connect's health, fail without a break."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        # One that is not seen again may have ended while another replica had the calls.
+        self._since: TTLCache[Hashable, float] = TTLCache(math.inf, OUTAGE_SECONDS / 2, clock)
+
+    def note(self, subject: Hashable) -> float:
+        """Note a failure, and return the seconds since the first of its row."""
+        since = self._since[subject] = self._since.get(subject, self._clock())
+        return self._clock() - since
+
+    def end(self, subject: Hashable) -> None:
+        self._since.pop(subject, None)
 
 
 def _titles(vaults: dict[str, Vault]) -> dict[str, str]:

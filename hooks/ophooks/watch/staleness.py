@@ -74,16 +74,21 @@ class StalenessCheck:
     def __init__(self, context: Context) -> None:
         self._context, self._catalog, self._clock = context, context.catalog, context.clock
         self.vaults_in_use: set[str] = set()
-        self.is_token_refused = False
-        self.refused_vaults: set[str] = set()
+        self.has_no_vault_list = False  # Connect refuses the token, or has been down for long.
+        self.is_cut_off: bool | None = None  # From 1Password.com. None while that is uncertain.
+        self.unreadable_vaults: set[str] = set()
         self.recent_vaults = RecentVaults(CONFIRM_SECONDS + self._catalog.watched.ttl.vaults)
         self._failures: dict[str, UnconfirmedFailure] = {}  # By record ID.
         self._unresolved: dict[str, set[str]] = {}  # Item IDs, by record ID.
+        self._told_cut_off: set[str] = set()  # Record IDs. Each is told once, as with a failure.
         self._swept: set[str] = set()  # The records and vaults that the last full sweep has met.
 
     def unresolved_items(self) -> set[str]:
         """Return the items whose path now leads elsewhere or nowhere. Any change may fix that."""
         return set().union(*self._unresolved.values())
+
+    def set_cut_off(self, is_cut_off: bool | None) -> None:
+        self.is_cut_off, self._told_cut_off = is_cut_off, set()
 
     def begin_full_sweep(self) -> None:
         self._swept = set()
@@ -102,11 +107,11 @@ class StalenessCheck:
             return CheckResult()
         if record_id in self._failures or record_id in self._unresolved:
             self._swept.add(record_id)
-        if self.is_token_refused and nudges.is_denied(secret):
+        if self.has_no_vault_list and nudges.is_denied(secret):
             return CheckResult()
         # Anybody who can write a Secret can forge a record, and a nudge tells what was seen.
-        # A refused token is the same news for every path, whether or not its vault exists.
-        if not self.is_token_refused:
+        # A refused token or an outage is the same news for every path, even one that leads nowhere.
+        if not self.has_no_vault_list:
             allowed = self._may_read(secret.namespace, held)
             if allowed is None and not nudges.is_denied(secret):
                 return CheckResult(again_in=CONFIRM_SECONDS)
@@ -130,9 +135,16 @@ class StalenessCheck:
             latest = self._latest_versions(held, since)
             earlier, failure = failure, self._track_failure(secret, held, latest)
             is_due &= failure is earlier
-        patch = nudges.patch(secret, held, latest, is_confirmed=is_due)
+        cut_off = was_cut_off = nudges.is_cut_off(secret)
+        if self.is_cut_off is not None and _record_id(secret) not in self._told_cut_off:
+            cut_off = self.is_cut_off
+        patch = nudges.patch(secret, held, latest, is_confirmed=is_due, cut_off=cut_off)
         nudged = self._nudge(secret, patch)
-        is_paced = bool(patch) and (is_due or nudges.has_recovered(secret, latest))
+        if self.is_cut_off:
+            self._told_cut_off.add(_record_id(secret))
+        is_paced = bool(patch) and (
+            is_due or cut_off != was_cut_off or nudges.has_recovered(secret, latest)
+        )
         if failure and is_due:
             failure.is_reported = True
             if all(failure.versions.values()):  # Only a nudge was wrong, and that is gone now.
@@ -167,10 +179,10 @@ class StalenessCheck:
     def _latest_versions(self, held: _HeldVersions, since: float) -> _LatestVersions:
         """Return what each path leads to. None means that 1Password lacks or refuses it."""
         latest: dict[ItemPath, ItemVersion | None] = dict.fromkeys(held)
-        for path, version in () if self.is_token_refused else held.items():
+        for path, version in () if self.has_no_vault_list else held.items():
             if vault := lookup.find_vault(self._catalog.latest_vaults(), path.vault, version):
                 self._mark_in_use(vault.id)
-                if vault.id in self.refused_vaults:
+                if vault.id in self.unreadable_vaults:
                     continue
             try:
                 latest[path] = self._catalog.watched.version(path, version, since)

@@ -109,10 +109,11 @@ def test_which_of_two_matches_wins_for_a_vault_and_for_an_item(rows, written, va
     assert lookup.Listing(listed(Summary, *rows)).find(written).id == item
 
 
-def test_the_oldest_of_duplicate_titles_wins_across_time_zones(hooks):
+def test_duplicate_titles_are_ordered_by_age_across_time_zones(hooks):
     hooks.store("App", {"is": "newer"}, id="a" * 26, createdAt="2024-01-01T11:00:00Z")
     hooks.store("App", {"is": "older"}, id="z" * 26, createdAt="2024-01-01T12:00:00+02:00")
-    assert read(hooks, "App") == "older"
+    assert read(hooks, "App") == "TitleAmbiguous"
+    assert f'"{"z" * 26}", "{"a" * 26}"' in hooks.sync().conditions["Synced"]["message"]
 
 
 def test_duplicates_of_one_age_are_told_apart_by_id_in_shuffled_lists(hooks):
@@ -121,7 +122,9 @@ def test_duplicates_of_one_age_are_told_apart_by_id_in_shuffled_lists(hooks):
         hooks.store("App", {"is": letter}, id=letter * 26, createdAt="2024-01-01T00:00:00Z")
     for _ in range(8):
         hooks.age_caches()
-        assert read(hooks, "App") == "a"
+        assert read(hooks, "App") == "TitleAmbiguous"
+        told = hooks.sync().conditions["Synced"]["message"]
+        assert ", ".join(f'"{letter * 26}"' for letter in "amqz") in told
     assert hooks.connect.count("items") == 8
 
 

@@ -41,7 +41,7 @@ def older_twin(hooks, kind):
 
 
 @pytest.mark.parametrize("kind", ["item", "vault"])
-def test_a_secret_stays_when_an_older_twin_appears_and_a_new_one_takes_the_oldest(hooks, kind):
+def test_a_secret_stays_when_an_older_twin_appears_and_a_new_one_is_refused(hooks, kind):
     item_id, parent = hooks.store("App", ONE), ask(hooks)
     assert "DuplicateTitle" not in parent.settle().conditions
     used, twin = item_id if kind == "item" else hooks.vault, older_twin(hooks, kind)
@@ -55,7 +55,62 @@ def test_a_secret_stays_when_an_older_twin_appears_and_a_new_one_takes_the_oldes
     assert parent.events().count(("Warning", "DuplicateTitle")) == 1
     parent.delete_secret()
     assert parent.settle().data == ONE
-    assert ask(hooks, name="new").settle().data == TWO
+    parent.edit(secret={"name": "renamed"}).settle()
+    assert parent.settle().data == ONE
+    new = ask(hooks, name="new").settle()
+    assert (new.outcome, new.children) == (("False", "TitleAmbiguous"), [])
+    assert f'"{twin}", "{used}", oldest first' in message(new)
+
+
+@pytest.mark.parametrize("kind", ["item", "vault"])
+@pytest.mark.parametrize("granted", ["*", "Prod"])
+def test_a_refused_secret_comes_once_the_title_is_unique(hooks, tmp_path, kind, granted):
+    allow(hooks, tmp_path, granted)
+    hooks.store("App", ONE)
+    twin, parent = older_twin(hooks, kind), ask(hooks)
+    assert parent.settle().outcome == ("False", "TitleAmbiguous")
+    if kind == "item":
+        hooks.account.edit(twin, title="Retired")
+    else:
+        hooks.account.vaults[twin]["name"] = "Retired"
+    hooks.clock.advance(3)
+    assert parent.settle().data == ONE
+
+
+def test_a_rule_with_an_id_chooses_among_vaults_and_names_no_other(hooks, tmp_path):
+    hooks.store("App", ONE)
+    allow(hooks, tmp_path, older_twin(hooks, "vault"))
+    answer = ask(hooks).settle()
+    assert (answer.data, hooks.vault in json.dumps(answer.body)) == (TWO, False)
+
+
+def test_a_secret_whose_item_is_gone_keeps_its_data_if_two_others_have_the_title(hooks):
+    hooks.account.delete(hooks.synced())
+    older_twin(hooks, "item"), older_twin(hooks, "item")
+    hooks.age_caches()
+    answer = hooks.settle()
+    assert (answer.outcome, answer.data) == (("True", "TitleAmbiguous"), ONE)
+
+
+def test_an_adopted_secret_stays_with_the_operators_item(hooks):
+    item_id = hooks.store("App", ONE)
+    older_twin(hooks, "item")
+    path = f"vaults/{hooks.vault}/items/{item_id}"
+    marks = {metadata_keys.ITEM_PATH: path, metadata_keys.ITEM_VERSION: "1"}
+    hooks.put_secret(ONE, metadata={"annotations": marks})
+    answer = ask(hooks).settle()
+    assert (answer.outcome, answer.data) == (("True", "Synced"), ONE)
+    assert "DuplicateTitle" in answer.conditions
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"), [("OnePasswordItem", "data"), ("StringSecret", "templates")]
+)
+def test_a_reference_to_a_doubled_title_is_refused_too(hooks, kind, field):
+    hooks.store("App", ONE)
+    older_twin(hooks, "item")
+    answer = Parent(hooks, {field: {"key": "{{ op://Prod/App/key }}"}}, kind).settle()
+    assert (answer.outcome, answer.children) == (("False", "TitleAmbiguous"), [])
 
 
 @pytest.mark.parametrize("kind", ["item", "vault"])
@@ -100,7 +155,7 @@ def test_a_workload_and_render_are_told_the_ids(hooks):
     (event,) = (raw for raw in hooks.cluster.objects.values() if raw.get("type") == "Warning")
     reaching = {"OP_CONNECT_HOST": hooks.connect.server.url, "OP_CONNECT_TOKEN": CONNECT_TOKEN}
     rendered = authoring.run("render", "-", stdin=json.dumps(manifest()), **reaching)
-    assert (event["reason"], rendered.exit_code) == ("DuplicateTitle", 0)
+    assert (event["reason"], rendered.exit_code) == ("TitleAmbiguous", 1)
     assert all(twin in event["message"] and twin in rendered.stderr for twin in ids)
 
 
@@ -119,7 +174,7 @@ def test_a_secret_stays_with_its_vault_only_as_far_as_the_policy_allows(
     assert twin not in json.dumps([answer.body, hooks.secret()])
     if granted == "title":
         hooks.delete_secret()
-        assert hooks.settle().data == TWO
+        assert hooks.settle().outcome == ("False", "TitleAmbiguous")
 
 
 @pytest.mark.parametrize(

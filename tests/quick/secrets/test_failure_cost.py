@@ -104,13 +104,14 @@ def test_a_deleted_secret_costs_each_list_once(hooks):
 
 
 def test_a_failure_is_cached_where_an_id_and_a_shared_title_name_one_item(hooks, monkeypatch):
-    made = counted(monkeypatch, randomness, "_private_key")
-    first, _ = (hooks.store("App", {"a": "1"}) for _ in range(2))
-    templates = {
-        "both": f"{{{{ op://Prod/App/a }}}}{{{{ op://Prod/{first}/a }}}}",
-        "fails": "{{ ssh-privatekey | base64decode }}",
-    }
+    first = hooks.store("App", {"a": "1"})
+    templates = {"both": f"{{{{ op://Prod/App/a }}}}{{{{ op://Prod/{first}/a }}}}"}
     parent = Parent(hooks, {"algorithm": "ed25519", "templates": templates}, "SSHKeyPair")
+    parent.settle()
+    hooks.store("App", {"a": "1"})
+    hooks.age_caches()
+    made = counted(monkeypatch, randomness, "_private_key")
+    parent.edit(revision="2", templates={"fails": "{{ ssh-privatekey | base64decode }}"})
     assert {answer.outcome[1] for answer in retried(hooks, parent.sync)} == {"InvalidValue"}
     assert len(made) == 1
 

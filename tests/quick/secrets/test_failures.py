@@ -148,8 +148,8 @@ def break_function(monkeypatch, module, name):
 )
 def test_a_bug_keeps_the_secret_and_is_named(hooks, item_id, caplog, monkeypatch, module, name):
     before = hooks.sync()
-    break_function(monkeypatch, module, name)
     hooks.restart()
+    break_function(monkeypatch, module, name)
     answer = assert_kept(hooks, before, caplog)
     assert answer.outcome[1] == "InternalError"
     assert '"exception": "ValueError"' in caplog.text

@@ -116,17 +116,14 @@ def test_a_health_that_cannot_be_read_is_not_healthy(hooks, act):
     assert health(hooks) == {"api": 0}
 
 
-def test_health_costs_one_request_a_minute_and_none_without_a_scrape(hooks):
+def test_scrapes_cost_one_request_a_minute(hooks):
     hooks.synced()
-    hooks.tick()
     assert hooks.connect.count("health") == 0
     hooks.connect.requests.clear()
     for _ in range(0, 120, 2):
         hooks.clock.advance(2)
-        hooks.tick()
         hooks.scrape()
-    assert hooks.connect.count("health") == 2
-    assert hooks.connect.count() < 2 * 40
+    assert hooks.connect.count("health") == hooks.connect.count() == 2
 
 
 def test_a_service_account_has_no_health(hooks):

@@ -162,7 +162,7 @@ def test_an_outage_makes_no_storm(hooks, fault, nudges_each):
         for name in names:
             hooks.sync(name)
     assert sorted(nudged) == sorted(list(names) * nudges_each)
-    assert hooks.connect.count() <= 45
+    assert hooks.connect.count() - hooks.connect.count("health") <= 45
     assert hooks.sync("app-0").conditions["Synced"]["status"] == "False"
     assert hooks.sync("app-0").resync <= 2
 

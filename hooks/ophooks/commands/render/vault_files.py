@@ -20,7 +20,7 @@ from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError,
 from ophooks.commands.inputs import documents, files, trees
 from ophooks.commands.inputs.trees import Builder
 from ophooks.kube.objects import section
-from ophooks.onepassword import lookup
+from ophooks.onepassword import keys, lookup
 from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
 from ophooks.onepassword.source import VaultReader
 
@@ -100,6 +100,7 @@ class _SnapshotEntry(_SnapshotStruct, order=True):
     primary: bool = False
     id: str = ""
     section_id: str = ""
+    same: bool = False  # Other sections have its label, all with the same value.
 
 
 class _SnapshotItem(_SnapshotStruct):
@@ -183,12 +184,18 @@ def _item(source: VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
         title = printable(quoted(summary.title))
         raise CannotRun(f"1Password lists the item {title} but does not serve it. Try again.")
 
+    by_key: dict[str | None, list[keys.Entry]] = {}
+    for field in item.fields:
+        if field.value and field.section.label:
+            by_key.setdefault(keys.normalise(field.label), []).append(field)
+
     def described(entry: Field | Url | File) -> _SnapshotEntry:
         if isinstance(entry, File):
             # Connect leaves a size of zero out, so only the content can tell empty from unknown.
             is_empty = not (source.file(item, entry) if entry.size is None else entry.size)
         else:
             is_empty = not entry.value
+        twins = [] if is_empty else by_key.get(keys.normalise(entry.label), [])
         return _SnapshotEntry(
             label=entry.label,
             section=entry.section.label,
@@ -197,6 +204,7 @@ def _item(source: VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
             primary=isinstance(entry, Url) and entry.primary,
             id=entry.id,
             section_id=entry.section.id,
+            same=keys.is_tie(twins) and len(keys.preferred(twins)) == 1,
         )
 
     entries = (sorted(map(described, part)) for part in (item.fields, item.urls, item.files))
@@ -205,7 +213,7 @@ def _item(source: VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
 
 
 class Snapshot:
-    """A snapshot in place of 1Password. Each value that is not empty is `STAND_IN`."""
+    """A snapshot in place of 1Password. Each value that is not empty starts with `STAND_IN`."""
 
     serves_unlisted = False
 
@@ -245,7 +253,7 @@ def _at(position: int) -> datetime:
 
 
 def _value(entry: _SnapshotEntry) -> bytes:
-    return b"" if entry.empty else STAND_IN
+    return b"" if entry.empty else STAND_IN + (b"" if entry.same else entry.section.encode())
 
 
 def _section(entry: _SnapshotEntry) -> Section:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ophooks import settings
 from ophooks.base.problems import Problem
 from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.source import ReportsHealth
 
 MAX_AGE_SECONDS = 59.0  # Just under a minute, so that every second scrape at 30 s asks.
 TIMEOUT_SECONDS = 3.0  # Prometheus waits 10 s for a scrape.
@@ -21,7 +22,7 @@ _GOOD = ("ACTIVE", "AVAILABLE")
 _NOT_YET_USED = ("1Password", "UNINITIALIZED")
 
 
-def ask(client: ConnectClient) -> dict[str, bool]:
+def ask(client: ReportsHealth) -> dict[str, bool]:
     """Return whether each part of Connect is healthy. The part `api` is /health itself."""
     try:
         statuses = client.health()
@@ -32,6 +33,12 @@ def ask(client: ConnectClient) -> dict[str, bool]:
         for part, status in statuses.items()
         if part in _PARTS
     }
+
+
+def is_cut_off(client: ReportsHealth) -> bool | None:
+    """Return whether Connect says that it does not sync with 1Password.com. None is no answer."""
+    parts = ask(client)
+    return not (parts.get("1Password", True) and parts.get("sync", True)) if parts["api"] else None
 
 
 class ConnectHealth:

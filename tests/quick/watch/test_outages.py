@@ -1,0 +1,116 @@
+"""An outage of Connect, or of its way to 1Password.com, shows in every status if it lasts."""
+
+import pytest
+
+from ophooks.watch.sweeps import MAX_PACED_WRITES_PER_CALL
+from tests.quick.helpers.watching import many, run
+from tests.support.connect import Fault
+
+OUTAGES = {
+    "down": "Unreachable",
+    "items down": "Unreachable",
+    "1Password": "ConnectCutOff",
+    "sync": "ConnectCutOff",
+}
+
+
+def begin(hooks, outage):
+    if outage in hooks.connect.health:
+        hooks.connect.health[outage] = "INACTIVE"
+    else:
+        hooks.connect.misbehave(Fault(503, "items" if outage == "items down" else None))
+
+
+def end(hooks):
+    hooks.connect.health |= {"1Password": "ACTIVE", "sync": "ACTIVE"}
+    hooks.connect.behave()
+
+
+@pytest.mark.parametrize(("outage", "reason"), OUTAGES.items())
+def test_a_long_outage_is_told_once_within_two_minutes_and_so_is_its_end(hooks, outage, reason):
+    names = sorted(many(hooks, 3))
+    begin(hooks, outage)
+    assert run(hooks, 96) == []
+    assert sorted(run(hooks, 24 + 30 * (outage == "items down"))) == names
+    for name in names:
+        answer = hooks.settle(name)
+        assert (answer.outcome, answer.data) == (("True", reason), {"key": "one"})
+        assert "is stale" in answer.conditions["Ready"]["message"]
+    assert run(hooks, 300) == []
+    end(hooks)
+    assert sorted(run(hooks, 8)) == names
+    assert {hooks.settle(name).outcome for name in names} == {("True", "Synced")}
+    assert run(hooks, 120) == []
+
+
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_short_outages_write_nothing_however_many(hooks, outage):
+    many(hooks, 2)
+    for _ in range(3):
+        begin(hooks, outage)
+        assert run(hooks, 84) == []
+        end(hooks)
+        assert run(hooks, 8) == []
+
+
+@pytest.mark.parametrize("outage", ["down", "1Password"])
+def test_the_writes_are_paced(hooks, outage):
+    count = MAX_PACED_WRITES_PER_CALL + 20
+    hooks.store("App", {"key": "one"})
+    many(hooks, count, "App")
+    for change in (lambda: begin(hooks, outage), lambda: end(hooks)):
+        change()
+        calls = [len(run(hooks, 2)) for _ in range(65)]
+        assert (sum(calls), max(calls)) == (count, MAX_PACED_WRITES_PER_CALL)
+
+
+@pytest.mark.parametrize("outage", ["down", "1Password"])
+def test_a_new_replica_leaves_the_report_until_the_outage_ends(hooks, outage):
+    many(hooks, 1)
+    begin(hooks, outage)
+    assert run(hooks, 120) == ["app-0"]
+    hooks.restart()
+    assert hooks.settle("app-0").outcome == ("True", OUTAGES[outage])
+    assert run(hooks, 200) == []
+    end(hooks)
+    hooks.restart()
+    assert run(hooks, 4) == ["app-0"]
+    assert hooks.settle("app-0").outcome == ("True", "Synced")
+
+
+@pytest.mark.parametrize("outage", ["down", "1Password"])
+def test_two_replicas_that_disagree_do_not_keep_writing(hooks, outage):
+    many(hooks, 1)
+    failing, healthy, written = hooks.client, hooks.restart(), []
+    for _ in range(150):
+        hooks.client = failing
+        begin(hooks, outage)
+        written += run(hooks, 2)
+        hooks.client = healthy
+        end(hooks)
+        written += run(hooks, 2)
+        answer = hooks.settle("app-0")
+    assert (len(written), answer.outcome) == (2, ("True", "Synced"))
+
+
+def test_a_connect_that_is_cut_off_still_serves_new_and_deleted_secrets(hooks):
+    many(hooks, 1)
+    begin(hooks, "1Password")
+    run(hooks, 120)
+    hooks.delete_secret("app-0")
+    hooks.ask("app-0", "new")
+    for name in ("app-0", "new"):
+        assert hooks.settle(name).data == {"key": "one"}
+    assert sorted(run(hooks, 34)) == ["app-0", "new"]
+    assert hooks.settle("new").outcome == ("True", "ConnectCutOff")
+
+
+def test_health_is_asked_rarely_and_no_answer_is_no_news(hooks):
+    many(hooks, 1)
+    hooks.connect.misbehave(Fault(404, "health"))
+    assert (run(hooks, 280), hooks.connect.count("health")) == ([], 20)
+    end(hooks)
+    begin(hooks, "sync")
+    assert run(hooks, 120) == ["app-0"]
+    hooks.connect.misbehave(Fault(404, "health"))
+    assert run(hooks, 120) == []
