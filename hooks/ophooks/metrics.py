@@ -41,7 +41,7 @@ LIST_CACHE_USAGE = Gauge(
     "The share of the cache of lists that the vaults in use need. Above 1 they do not fit.",
 )
 
-REQUEST_KINDS = ("vaults", "items", "item", "file")
+REQUEST_KINDS = ("vaults", "items", "item", "file", "health")
 
 for _kind in REQUEST_KINDS:
     REQUESTS.labels(_kind, "ok")

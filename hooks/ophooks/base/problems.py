@@ -59,6 +59,7 @@ class Reason(StrEnum):
     VAULT_NOT_FOUND = "VaultNotFound", Remedy.OUTSIDE_CHANGE
     ITEM_NOT_FOUND = "ItemNotFound", Remedy.OUTSIDE_CHANGE
     FIELD_NOT_FOUND = "FieldNotFound", Remedy.OUTSIDE_CHANGE
+    TITLE_AMBIGUOUS = "TitleAmbiguous", Remedy.OUTSIDE_CHANGE
     FIELD_AMBIGUOUS = "FieldAmbiguous", Remedy.OUTSIDE_CHANGE
     MISSING_KEY = "MissingKey", Remedy.OUTSIDE_CHANGE
     INVALID_VALUE = "InvalidValue", Remedy.OUTSIDE_CHANGE
@@ -72,6 +73,7 @@ class Reason(StrEnum):
     ITEM_EMPTY = "ItemEmpty", Remedy.OUTSIDE_CHANGE
     IMMUTABLE = "SecretImmutable", Remedy.WATCHED_CHANGE
     TERMINATING = "SecretTerminating", Remedy.WATCHED_CHANGE
+    CONNECT_CUT_OFF = "ConnectCutOff", Remedy.WATCHED_CHANGE
     IGNORED = "UpdatesIgnored", Remedy.WATCHED_CHANGE
     RESTART_WAITING = "RestartWaiting", Remedy.WATCHED_CHANGE
     PODS_NOT_REPLACED = "PodsNotReplaced", Remedy.WATCHED_CHANGE

@@ -72,6 +72,7 @@ def from_values(
 ) -> DesiredSecret:
     before, has_spec = before or Record(request.address), bool(request.source.spec)
     is_same = bool(before.stored) and before.items == values.items
+    has_same_sections = is_same and (values.key_sections or ()) == (before.key_sections or ())
     record = replace(
         before,
         item_texts=records.as_texts(values.items),
@@ -82,6 +83,7 @@ def from_values(
         spec_seal=keyring.seal(*_spec(request), before.spec_seal) if has_spec else "",
         generated=values.generated,
         expires=values.expires,
+        key_sections=(before if has_same_sections else values).key_sections,
         blank=tuple(sorted(map(str, values.blank))) if has_spec else (),
     )
     return _build(request, values.data, record, request.source.paths, live)

@@ -20,6 +20,7 @@ from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target
 from ophooks.secrets import (
+    nudges,
     observe,
     ownership,
     plan_merged,
@@ -203,6 +204,10 @@ def _apply_requested(
         if raw and Resource(raw).generation > observed.parent.generation:
             raise Outdated("the manifest has changed in the meantime")
     plan = apply(context, observed, plan)
+    # Only a Secret that is in place says so, since Connect's copy still serves to write one.
+    is_fine = plan.is_written and not (plan.problem or plan.paused)
+    if is_fine and plan.live and nudges.is_cut_off(plan.live):
+        plan = replace(plan, problem=nudges.cut_off_problem())
     return replace(plan, refresh_in=resolved.refresh_in) if resolved.refresh_in else plan
 
 

@@ -82,6 +82,7 @@ class Record(msgspec.Struct, frozen=True, dict=True):
     spec_seal: str = msgspec.field(name="shape", default="")
     generated: GenerationState | None = None
     blank: tuple[str, ...] = ()  # Of several items, the paths of those that had no value.
+    key_sections: tuple[str, ...] | None = msgspec.field(name="sections", default=None)
     changed: DataChange | None = None
     expires: Expiry | None = None
     updates: Updates = Updates.ALWAYS

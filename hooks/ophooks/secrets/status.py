@@ -28,6 +28,7 @@ class Status(TypedDict, total=False):
     dataChangedAt: str
     expiresAt: str
     origins: list[dict[str, str]]
+    keySections: list[str]
     secret: Json
     generatedAt: str
     revisionAtTakeOver: str
@@ -85,6 +86,10 @@ def build(
             conditions.append(dated(parent, expiring, now))
     if origins := _origins(parent, record):
         status["origins"] = origins
+    if key_sections := (
+        record if record and record.keys else requests.reported_status(parent)
+    ).key_sections:
+        status["keySections"] = list(key_sections)
     if is_generator:
         status |= _generator_fields(parent, live, record)
         if owned:

@@ -21,6 +21,7 @@ _OUTAGES = (
     Reason.FORBIDDEN,
     Reason.RATE_LIMITED,
     Reason.BAD_REPLY,
+    Reason.CONNECT_CUT_OFF,
     # Each of these stops every Secret that comes from 1Password, as an outage does.
     Reason.NOT_CONFIGURED,
     Reason.POLICY_UNREADABLE,
