@@ -128,7 +128,7 @@ def _schema(values):
         "onepassword.connectHost": {"type": "string", "pattern": r"^https?://[^\s@?#]+$"},
         "settings.watchNamespace": {"type": "array", "items": _NAMESPACE, "uniqueItems": True},
         "settings.trackingLabels": {"type": "array", "items": {"type": "string"}},
-        "policy.rules": policy["properties"]["rules"],
+        "policy.rules": policy["properties"]["rules"] | {"type": ["array", "string"]},
         "replicas": {"type": "integer", "minimum": 0},
         "resources": {"type": "object"},
         "metacontroller": {"type": "object", "properties": {"enabled": {"type": "boolean"}}},

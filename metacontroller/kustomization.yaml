@@ -34,3 +34,13 @@ configMapGenerator:
     namespace: ophooks
     literals:
       - OP_CONNECT_HOST=http://onepassword-connect:8080
+      - POLICY_FILE=/run/ophooks/policy/policy.yaml
+      - TLS_CERT_FILE=/run/ophooks/tls/tls.crt
+      - TLS_KEY_FILE=/run/ophooks/tls/tls.key
+  # This has no rules, so it denies every vault. Replace it as examples/install does.
+  - name: ophooks-policy
+    namespace: ophooks
+    files:
+      - components/policy/policy.yaml
+    # The name stays, so that a change reaches the pods without a restart.
+    options: {disableNameSuffixHash: true}

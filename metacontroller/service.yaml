@@ -38,7 +38,7 @@ spec:
           # No image is published. Build the Dockerfile and name yours, as the README shows.
           image: ophooks:0.2.0
           ports:
-            - name: http
+            - name: https # Probes and metrics also answer plain HTTP here.
               containerPort: 8080
           envFrom:
             - configMapRef:
@@ -55,17 +55,23 @@ spec:
             - name: onepassword
               mountPath: /run/ophooks/onepassword
               readOnly: true
+            - name: policy
+              mountPath: /run/ophooks/policy
+              readOnly: true
+            - name: tls
+              mountPath: /run/ophooks/tls
+              readOnly: true
             - name: tmp
               mountPath: /tmp
           startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            failureThreshold: 30
+            httpGet: {path: /healthz, port: 8080}
+            periodSeconds: 1
+            failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: 8080}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: 8080}
             timeoutSeconds: 5
             failureThreshold: 6
           lifecycle:
@@ -88,6 +94,12 @@ spec:
         - name: onepassword
           secret:
             secretName: onepassword-token
+        - name: policy
+          configMap:
+            name: ophooks-policy
+        - name: tls
+          secret:
+            secretName: ophooks-tls
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
 ---
@@ -102,9 +114,15 @@ spec:
   selector:
     app.kubernetes.io/name: ophooks
   ports:
+    # Metrics.
     - name: http
       port: 8080
-      targetPort: http
+      targetPort: 8080
+    # Hooks. Only a pod that serves TLS has a port of this name, so an upgrade sends none to others.
+    - name: https
+      port: 8443
+      targetPort: https
+      appProtocol: https
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

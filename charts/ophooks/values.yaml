@@ -9,7 +9,7 @@ imagePullSecrets: [] # [{name: registry}]
 onepassword:
   # connect, serviceAccount, or none for an install that only generates secrets.
   source: connect
-  # The default is the server that connect.enabled runs.
+  # With connect.enabled, leave this as it is. The chart then calls that server over TLS.
   connectHost: http://onepassword-connect:8080
   # Connect's or the service account's token. The chart stores it in the Secret onepassword-token,
   # and Helm keeps it in the release's record. If this is empty, create that Secret yourself.
@@ -42,12 +42,15 @@ hookToken:
 # TLS between Metacontroller and the hooks.
 tls:
   # A Secret with tls.crt, tls.key and ca.crt, for the DNS name ophooks.NAMESPACE.
+  # If this is empty, a Job makes ophooks-tls once.
   existingSecret: ""
 
-# Which namespaces may read which vaults. Once enabled, whatever no rule allows is denied.
+# Which namespaces may read which vaults. Whatever no rule allows is denied.
 policy:
-  enabled: false
-  rules: [] # [{namespaces: [team-a], vaults: [Team A]}]
+  # Required, unless onepassword.source is none: [{namespaces: [team-a], vaults: [Team A]}]
+  # Or the text of a policy file, as from --set-file policy.rules=policy.yaml
+  rules: []
+  enabled: false # Has no effect. There is always a policy.
 
 # StringSecret, BasicAuth and SSHKeyPair. The CRDs replace those of mittwald's generator.
 generators:

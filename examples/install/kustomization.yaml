@@ -1,4 +1,4 @@
-# Your install. Change the three marked lines, then: kubectl apply -k examples/install
+# Your install. Change the three marked lines and policy.yaml, then apply it as docs/install.md shows.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -15,6 +15,12 @@ configMapGenerator:
     behavior: merge
     literals:
       - OP_CONNECT_HOST=http://onepassword-connect.onepassword:8080 # Your Connect server.
+  - name: ophooks-policy
+    namespace: ophooks
+    behavior: replace
+    files:
+      - policy.yaml
+    options: {disableNameSuffixHash: true}
 
 patches:
   - target: {kind: NetworkPolicy, name: ophooks}

@@ -19,16 +19,20 @@ spec:
     customize:
       version: v2
       webhook:
-        service: {name: ophooks, namespace: ophooks, port: 8080}
+        service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
         path: /v1/workloads/customize
         timeout: 5s
+        caBundle:
+          secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
         authorization:
           secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
     sync:
       version: v2
       webhook:
-        service: {name: ophooks, namespace: ophooks, port: 8080}
+        service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
         path: /v1/workloads/sync
         timeout: 20s
+        caBundle:
+          secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
         authorization:
           secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}

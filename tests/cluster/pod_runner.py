@@ -26,12 +26,16 @@ def run_job(plane, pod):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    name = pod["metadata"]["name"]
-    plane.api.within(namespace).patch("Pod", f"{name}/status", status={"phase": "Succeeded"})
+    succeed(plane, pod)
     return result.stdout
 
 
-def replica(plane, namespace):
+def succeed(plane, pod):
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    plane.api.within(namespace).patch("Pod", f"{name}/status", status={"phase": "Succeeded"})
+
+
+def replica(plane, namespace, **settings):
     """Return a replica with the variables, volumes and ServiceAccount of the live Deployment."""
     api, root = plane.api.within(namespace), tempfile.mkdtemp(dir=plane.folder)
     spec = api.get("Deployment", "ophooks")["spec"]["template"]["spec"]
@@ -51,7 +55,7 @@ def replica(plane, namespace):
     env = {name: root + text if text.startswith("/") else text for name, text in env.items()}
     env["KUBECONFIG"] = plane.service_kubeconfig(namespace, spec["serviceAccountName"])
     env["POD_NAMESPACE"] = namespace
-    return ServiceProcess(env, plane.folder / "pod.log")
+    return ServiceProcess(env | settings, plane.folder / "pod.log")
 
 
 class ServiceProxy(socketserver.ThreadingTCPServer):
@@ -67,9 +71,9 @@ class ServiceProxy(socketserver.ThreadingTCPServer):
         )
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def serve(self, replica, client=None):
+    def serve(self, replica):
         """Start a replica in place of the last one."""
-        replica.start(client)
+        replica.start()
         last, self.replica = self.replica, replica
         if last:
             last.stop()

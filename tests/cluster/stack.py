@@ -5,7 +5,7 @@ import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support import install
+from tests.support import certificates, install
 from tests.support.account import Account
 from tests.support.balancer import Balancer
 from tests.support.connect import ConnectStandIn
@@ -55,8 +55,9 @@ class Stack:
         if settings == self.settings:
             return
         self.kill_service()
+        tls = certificates.mount(self.plane.folder / "tls")
         self.replicas = [
-            install.replica(self.plane, self.connect, name, **_for_replica(name, settings))
+            install.replica(self.plane, self.connect, name, **tls, **_for_replica(name, settings))
             for name in REPLICAS
         ]
         with ThreadPoolExecutor() as pool:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import trustme
-import urllib3
 
 from ophooks.resources import crds, kinds
 from ophooks.version import LABEL, VERSION
@@ -39,9 +38,11 @@ def helm(plane, namespace, *arguments):
         for pod in api.list("Pod"):
             if "job-name" in pod["metadata"]["labels"] and pod["metadata"]["uid"] not in seen:
                 seen.add(pod["metadata"]["uid"])
-                if api.get("ReplicaSet", "ophooks-starting"):
+                if pod["metadata"]["labels"]["job-name"] == "ophooks-starting":
                     printed.append(eventually(lambda: starting_command(api)))
-                printed.append(pod_runner.run_job(plane, pod))
+                    pod_runner.succeed(plane, pod)  # No pod becomes ready here.
+                else:
+                    printed.append(pod_runner.run_job(plane, pod))
         return process.poll() is not None
 
     options = {"home": plane.folder, "env": env}
@@ -55,8 +56,9 @@ def helm(plane, namespace, *arguments):
 
 
 def starting_command(api):
-    """Return the arguments of the pod that answers for the Service at a first install."""
-    selected = api.call("GET", f"{api.path('Pod')}?labelSelector=app.kubernetes.io/name=ophooks")
+    """Return the arguments of the pod that answers for the Service until one has TLS."""
+    selector = "app.kubernetes.io/name=ophooks,app.kubernetes.io/component=starting"
+    selected = api.call("GET", f"{api.path('Pod')}?labelSelector={selector}")
     containers = (pod["spec"]["containers"][0] for pod in selected["items"])
     return "".join(" ".join([one["name"], *one.get("args", [])]) for one in containers)
 
@@ -84,7 +86,7 @@ def may(plane, user, verb, resource, namespace):
 
 
 def store_certificate(api):
-    """Store a certificate for the Service's name, and return a client that trusts it."""
+    """Store a certificate for the Service's name."""
     authority, name = trustme.CA(), f"ophooks.{api.namespace}"
     issued = authority.issue_cert(name)
     parts = {
@@ -94,7 +96,6 @@ def store_certificate(api):
     }
     texts = {key: part.bytes().decode() for key, part in parts.items()}
     api.create("Secret", "tls", type="kubernetes.io/tls", data=encode(texts))
-    return urllib3.PoolManager(ca_cert_data=texts["ca.crt"], assert_hostname=name)
 
 
 def earlier_release(folder):
@@ -111,7 +112,7 @@ def test_install_upgrade_rollback_and_uninstall(bare, tmp_path):
     restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     plane.api.create("Namespace", namespace, metadata=restricted)
     ours, tenant = plane.api.within(namespace), Tenant(bare)
-    client = store_certificate(ours)
+    store_certificate(ours)
     current = chart.with_dependency(tmp_path / "chart", files.METACONTROLLER_CRDS)
     values = connect_values(bare) | {
         "metacontroller": {"enabled": True},
@@ -121,7 +122,8 @@ def test_install_upgrade_rollback_and_uninstall(bare, tmp_path):
 
     printed = deploy(plane, namespace, earlier_release(current), values)
     assert "was created" in printed
-    assert "starting 0.0.0.0 8080 /run/ophooks/tls/tls.crt /run/ophooks/tls/tls.key" in printed
+    assert printed.endswith("starting 0.0.0.0 8080 /run/ophooks/tls")
+    assert ours.get("Secret", "ophooks-tls") is None
     assert ours.get("ReplicaSet", "ophooks-starting") is None
     assert len(data(ours.get("Secret", TOKEN))["token"]) == 64
     eventually(lambda: len(ours.list("Pod")) == 2)
@@ -136,8 +138,8 @@ def test_install_upgrade_rollback_and_uninstall(bare, tmp_path):
             assert not may(plane, service, verb, resource, "default")
             assert not may(plane, service, verb, resource, namespace)
 
-    with pod_runner.ServiceProxy(f"ophooks.{namespace}:8080") as proxy:
-        proxy.serve(pod_runner.replica(plane, namespace), client)
+    with pod_runner.ServiceProxy(f"ophooks.{namespace}:8443") as proxy:
+        proxy.serve(pod_runner.replica(plane, namespace))
         shipped = files.documents(chart.FOLDER / "values.yaml")[0]["metacontroller"]["commandArgs"]
         account = plane.service_kubeconfig(namespace, "ophooks-metacontroller")
         plane.start_metacontroller(*shipped, f"--kubeconfig={account}", env=proxy.env)
@@ -194,8 +196,8 @@ def test_a_move_from_the_kustomize_release_and_to_a_second_metacontroller(bare):
     everything = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
     plane.let_metacontroller("as-released", [everything])
 
-    with pod_runner.ServiceProxy("ophooks.ophooks:8080") as proxy:
-        proxy.serve(pod_runner.replica(plane, "ophooks"))
+    with pod_runner.ServiceProxy("ophooks.ophooks:") as proxy:
+        proxy.serve(pod_runner.replica(plane, "ophooks", POLICY_FILE=str(files.ALLOW_ALL_POLICY)))
         plane.start_metacontroller(env=proxy.env)
         item = tenant.synced("db", {"password": "1"}, metadata={"annotations": ON})
         rollouts = Rollouts(tenant)
@@ -209,7 +211,9 @@ def test_a_move_from_the_kustomize_release_and_to_a_second_metacontroller(bare):
         }
         move = ("--take-ownership", "--server-side=false")
         printed = deploy(plane, "ophooks", chart.FOLDER, values, *move)
-        assert ("exists already" in printed, "starting" in printed) == (True, False)
+        assert "ophooks-hook-token exists already" in printed
+        assert "ophooks-tls was created" in printed
+        assert printed.endswith("/run/ophooks/tls http://ophooks.ophooks:8080")
         assert ours.get("Deployment", "ophooks")["metadata"]["uid"] == uid
         assert (
             plane.api.get(CRD, ITEMS)["spec"]["versions"]

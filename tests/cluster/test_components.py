@@ -17,7 +17,7 @@ def accepted(stack, objects):
 
 def test_connect_is_admitted_under_the_restricted_profile(stack, tmp_path):
     (snippet,) = overlays.snippets("install.md", "A Connect server")
-    added = overlays.build(snippet, tmp_path)
+    added = overlays.build(snippet, tmp_path, ("ConfigMap", "Deployment"))
     assert accepted(stack, added) == 3
 
     # Pod Security only warns about a Deployment. It refuses a Pod.

@@ -60,8 +60,8 @@ class Cluster:
 class Release:
     """The Helm release `ophooks`, installed as the README says."""
 
-    def __init__(self, cluster, image, source=chart.FOLDER):
-        self.cluster, self.image = cluster, image
+    def __init__(self, cluster, image, source=chart.FOLDER, policy_options=(chart.POLICY,)):
+        self.cluster, self.image, self.policy_options = cluster, image, policy_options
         self.chart = cluster.home / f"chart-{image.rpartition(':')[2]}"
         shutil.copytree(source, self.chart, dirs_exist_ok=True)
         if downloaded := os.environ.get("METACONTROLLER_CHART"):
@@ -76,12 +76,15 @@ class Release:
 
     def install(self, *options):
         """Install or upgrade it, and wait for its pods. `options` go to Helm."""
+        token = self.cluster.home / "connect-token"
+        token.write_text(f"{connect_pod.TOKEN}\n")
         self.helm(
             *("upgrade", "--install", "ophooks", self.chart, "--create-namespace"),
             *self.image_options,
             f"--set=onepassword.connectHost={CONNECT_HOST}",
-            f"--set-string=onepassword.token={connect_pod.TOKEN}",
+            f"--set-file=onepassword.token={token}",
             "--set=metacontroller.enabled=true",
+            *self.policy_options,
             *options,
         )
         self.wait()

@@ -1,6 +1,7 @@
 """Fixtures for tests in running pods. docs/development.md lists the variables that they need."""
 
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -23,7 +24,10 @@ def cluster(tmp_path_factory):
     (home / "kubeconfig").write_text(view.stdout)
     cluster = Cluster(str(home / "kubeconfig"), home)
     has_items = cluster.api.get("CustomResourceDefinition", "onepassworditems.onepassword.com")
-    settings = cluster.api.within("ophooks").get("ConfigMap", "ophooks") or {"data": {}}
+    # With kustomize, the name of the ConfigMap ends in a hash.
+    maps = cluster.api.within("ophooks").list("ConfigMap")
+    ours = (one for one in maps if re.fullmatch(r"ophooks(-\w{10})?", one["metadata"]["name"]))
+    settings = next(ours, {"data": {}})
     is_from_tests = settings["data"].get("OP_CONNECT_HOST") == CONNECT_HOST
     # The CRD that an uninstall leaves may be deleted, as long as it has no objects.
     if (

@@ -2,21 +2,27 @@
 
 import io
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tarfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from tests.cluster import migration_guide
-from tests.e2e.cluster import RESTARTS, Release, deployment_spec, eventually
+from tests.e2e import connect_pod
+from tests.e2e.cluster import CONNECT_HOST, RESTARTS, Release, deployment_spec, eventually
 from tests.e2e.conftest import required
 from tests.support import files
 from tests.support.api import data, encode
 
 PREVIOUS_COMMIT = (files.ROOT / "tests/e2e/previous-release").read_text().strip()
+REGISTRY = "oci://ghcr.io/metacontroller"
 GENERATORS = "--set=generators.enabled=true"
 INSTALLED_KINDS = "compositecontrollers,decoratorcontrollers,clusterroles,clusterrolebindings"
 
@@ -75,11 +81,53 @@ class Warnings:
         ]
 
 
+class Rotations:
+    """Changes an item again each time that its Secret has followed, and prints the longest wait."""
+
+    def __init__(self, tenant):
+        self._tenant, self._done, self._waits = tenant, threading.Event(), []
+        sync_item(tenant, "rotated", password="first")
+
+    def __enter__(self):
+        self._warnings, self._pool = Warnings(self._tenant.cluster), ThreadPoolExecutor()
+        self._running = self._pool.submit(self._rotate)
+        return self
+
+    def _rotate(self):
+        while not self._done.wait(0.2):
+            began, value = time.monotonic(), str(len(self._waits))
+            self._tenant.edit_item("rotated", password=value)
+            eventually(lambda value=value: password(self._tenant, "rotated") == value)
+            self._waits.append(time.monotonic() - began)
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._pool.shutdown()
+        self._running.result()
+        # Metacontroller cancels the calls of a controller whose spec changes, and sends them again.
+        failed = (text for text in self._warnings.messages() if "http error" in text)
+        self.errors = [text for text in failed if "context canceled" not in text]
+        waits = f"the longest took {max(self._waits, default=0):.1f} s"
+        print(f"{len(self._waits)} rotations, {waits}, failed calls: {self.errors}")
+
+
+def run_command(cluster, *arguments):
+    """Run the command as a user with this cluster's kubeconfig, and return its output."""
+    command, env = (sys.executable, "-m", "ophooks", *arguments), {"KUBECONFIG": cluster.kubeconfig}
+    return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+
+def previous_files(folder, path):
+    archive = ("git", "archive", PREVIOUS_COMMIT, path)
+    packed = subprocess.run(archive, cwd=files.ROOT, stdout=subprocess.PIPE, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
+        tar.extractall(folder, filter="data")
+    return folder / path
+
+
 def doctor(cluster):
     """Return the codes of doctor's errors and warnings."""
-    command = (sys.executable, "-m", "ophooks", "doctor", "--output=json")
-    result = subprocess.run(command, env={"KUBECONFIG": cluster.kubeconfig}, capture_output=True)
-    findings = json.loads(result.stdout)["findings"]
+    findings = json.loads(run_command(cluster, "doctor", "--output=json"))["findings"]
     return {finding["code"] for finding in findings if finding["severity"] != "note"}
 
 
@@ -146,11 +194,8 @@ def test_a_rolling_upgrade_during_rotations_loses_none(release, cluster, tenant)
 def test_an_upgrade_from_the_previous_release_changes_nothing(
     empty, release, cluster, tenant, tmp_path
 ):
-    archive = ("git", "archive", PREVIOUS_COMMIT, "charts/ophooks")
-    packed = subprocess.run(archive, cwd=files.ROOT, stdout=subprocess.PIPE, check=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
-        tar.extractall(tmp_path, filter="data")
-    previous = Release(cluster, required("E2E_PREVIOUS_IMAGE"), tmp_path / "charts/ophooks")
+    source = previous_files(tmp_path, "charts/ophooks")
+    previous = Release(cluster, required("E2E_PREVIOUS_IMAGE"), source, policy_options=())
     previous.install(GENERATORS, "--set=reloader.enabled=true")
 
     sync_item(tenant, "db", password="first")
@@ -179,9 +224,15 @@ def test_an_upgrade_from_the_previous_release_changes_nothing(
     eventually(lambda: len(tenant.api.list("Pod")) == 3)
     secrets, pods = state(tenant)
 
-    release.upgrade()
-    release.wait()
-    eventually(lambda: len(cluster.api.within("ophooks").list("Pod")) == 3)
+    with pytest.raises(AssertionError, match="ophooks doctor --output policy"):
+        release.upgrade()
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(run_command(cluster, "doctor", "--output=policy"))
+    with Rotations(tenant) as rotations:
+        release.upgrade(f"--set-file=policy.rules={policy}")
+        release.wait()
+        eventually(lambda: len(cluster.api.within("ophooks").list("Pod")) == 3)
+    assert rotations.errors == []
     # A new Metacontroller syncs every object in order, so a needless restart would come first.
     cluster.kubectl("delete", "pod", "-n=ophooks", "ophooks-metacontroller-0")
     sync_item(tenant, "later", password="first")
@@ -197,6 +248,83 @@ def test_an_upgrade_from_the_previous_release_changes_nothing(
     tenant.api.patch("ConfigMap", "settings", data={"level": "debug"})
     eventually(lambda: tenant.variable("shop", "password") == ["third"])
     eventually(lambda: tenant.variable("reloaded", "level") == ["debug"])
+
+
+@pytest.fixture
+def metacontroller(empty, cluster):
+    """Install Metacontroller by itself, for an install with kustomize."""
+    source = os.environ.get("METACONTROLLER_CHART")
+    source = [source] if source else [f"{REGISTRY}/metacontroller-helm", "--version=4.17.2"]
+    where = ("--namespace=metacontroller", "--wait")
+    values = f"--values={files.ROOT / 'metacontroller/helm-values.yaml'}"
+    cluster.run("helm", "install", "metacontroller", *source, values, "--create-namespace", *where)
+    yield
+    cluster.kubectl("delete", "--kustomize", files.ROOT / "metacontroller", "--ignore-not-found")
+    cluster.run("helm", "uninstall", "metacontroller", *where)
+    cluster.kubectl("delete", "namespace", "metacontroller")
+
+
+def overlay(folder, image, **fields):
+    """Write an overlay on the base in this folder, and return the option that applies it."""
+    name, _, tag = image.rpartition(":")
+    settings = {"name": "ophooks", "namespace": "ophooks", "behavior": "merge"}
+    fields |= {
+        "resources": ["metacontroller"],
+        "images": [{"name": "ophooks", "newName": name, "newTag": tag}],
+        "configMapGenerator": [settings | {"literals": [f"OP_CONNECT_HOST={CONNECT_HOST}"]}],
+    }
+    (folder / "kustomization.yaml").write_text(json.dumps(fields))
+    return f"--kustomize={folder}"
+
+
+@pytest.mark.parametrize("order", ["controllers last", "all at once"])
+def test_an_upgrade_with_kustomize_turns_on_tls_and_keeps_the_token(
+    order, metacontroller, cluster, tenant, image, tmp_path
+):
+    def apply(option, in_two_steps=True):
+        if in_two_steps:
+            cluster.kubectl("apply", option, "--selector=app.kubernetes.io/part-of!=ophooks")
+            cluster.wait_for_rollout("ophooks", "deployment/ophooks")
+        cluster.kubectl("apply", option)
+        cluster.wait_for_rollout("ophooks", "deployment/ophooks")
+
+    ours, base = cluster.api.within("ophooks"), previous_files(tmp_path / "old", "metacontroller")
+    cluster.kubectl("apply", f"--filename={base / 'namespace.yaml'}")
+    ours.create("Secret", "onepassword-token", data=encode({"token": connect_pod.TOKEN}))
+    ours.create("Secret", "ophooks-hook-token", data=encode({"token": "kept" * 8}))
+    apply(overlay(base.parent, required("E2E_PREVIOUS_IMAGE")))
+    sync_item(tenant, "db", password="first")
+    run_app(tenant, "shop", "db")
+    secrets, pods = state(tenant)
+
+    shutil.copytree(files.ROOT / "metacontroller", tmp_path / "new/metacontroller")
+    policy = {"apiVersion": "v1", "kind": "ConfigMap"} | {
+        "metadata": {"name": "ophooks-policy", "namespace": "ophooks"},
+        "data": {"policy.yaml": run_command(cluster, "doctor", "--output=policy")},
+    }
+    new = overlay(tmp_path / "new", image, patches=[{"patch": json.dumps(policy)}])
+    with Rotations(tenant) as rotations:
+        assert "ophooks-tls was created" in run_command(cluster, "create-secrets")
+        apply(new, order == "controllers last")
+        eventually(lambda: len(ours.list("Pod")) == 2)
+    assert order == "all at once" or rotations.errors == []
+    assert data(ours.get("Secret", "ophooks-hook-token")) == {"token": "kept" * 8}
+    assert secrets.items() <= state(tenant)[0].items()
+    assert state(tenant)[1] == pods
+
+
+def test_the_certificates_can_be_replaced_as_the_manual_says(release, cluster, tenant):
+    release.install()
+    sync_item(tenant, "db", password="first")
+    ours = cluster.api.within("ophooks")
+    before = data(ours.get("Secret", "ophooks-tls"))
+    page = (files.ROOT / "docs/security.md").read_text()
+    script = page.partition("## TLS")[2].partition("```sh\n")[2].partition("```")[0]
+    cluster.run("bash", "-ec", f'ophooks() {{ "{sys.executable}" -m ophooks "$@"; }}\n{script}')
+    release.wait()
+    assert data(ours.get("Secret", "ophooks-tls"))["ca.crt"] != before["ca.crt"]
+    tenant.edit_item("db", password="second")
+    eventually(lambda: password(tenant, "db") == "second")
 
 
 @pytest.mark.parametrize("heading", ["With Helm", "After the namespace was deleted"])

@@ -10,7 +10,7 @@ import yaml
 
 from ophooks import cli, settings
 from ophooks.version import LABEL
-from tests.support import chart, clients, files
+from tests.support import certificates, chart, clients, files
 from tests.support.install import CONTROLLERS
 
 ON = {"enabled": True}
@@ -18,7 +18,7 @@ COMPONENTS = {
     "connect": {"connect": ON},
     "generators": {"generators": ON},
     "monitoring": {"monitoring": ON},
-    "policy": {"policy": ON},
+    "policy": {"policy": ON | {"rules": chart.EVERY_VAULT}},
     "rollouts": {"rollouts": ON},
     "reloader": {"reloader": ON},
     "service-account": {"onepassword": {"source": "serviceAccount"}},
@@ -41,6 +41,9 @@ def kustomized(folder, components, namespace):
         "resources": ["base", "base/narrow-role"],
         "components": [f"base/components/{name}" for name in components],
     }
+    (folder / "base/components/policy/policy.yaml").write_text(
+        json.dumps({"rules": chart.EVERY_VAULT})
+    )
     (folder / "kustomization.yaml").write_text(json.dumps(overlay))
     text = json.dumps(files.kustomize(folder))
     # Kustomize restarts the pods by a hash in the ConfigMap's name, and the chart by an annotation.
@@ -57,12 +60,12 @@ def environment(objects):
 
 
 def loaded(objects, folder):
-    """Return the service's settings. Every file that they name is the same one."""
+    """Return the service's settings. Every file but the certificate's is the same one."""
     (folder / "file").write_text("token")
     named = environment(objects)
     mounts = tuple(one["mountPath"] for one in pod(objects)["containers"][0]["volumeMounts"])
     paths = {name: str(folder / "file") for name, text in named.items() if text.startswith(mounts)}
-    return settings.load(named | paths)
+    return settings.load(named | paths | certificates.mount(folder))
 
 
 def comparable(objects, folder):
@@ -120,8 +123,6 @@ def test_every_setting_has_a_value(tmp_path):
     source = (files.ROOT / "hooks/ophooks/settings.py").read_text()
     names = set(re.findall(r'"([A-Z]+(?:_[A-Z]+)+)"', source))
     everything = {
-        "policy": ON,
-        "tls": {"existingSecret": "tls"},
         "onepassword": {"existingCaSecret": "ca"},
         "settings": {"watchInterval": 5},
     }
@@ -152,7 +153,7 @@ def test_it_lints_and_renders_the_same_bytes_twice_with_no_lookup(tmp_path):
     values = values_of(TOGETHER) | {"onepassword": {"token": "t"}}
     first, second = (chart.template(tmp_path, values, chart.IMAGE).stdout for _ in range(2))
     assert first == second
-    clients.run("helm", "lint", "--strict", chart.FOLDER, chart.IMAGE, home=tmp_path)
+    clients.run("helm", "lint", "--strict", chart.FOLDER, chart.IMAGE, chart.POLICY, home=tmp_path)
     # Only Helm itself may see that hook, because no other tool would delete it.
     assert "ophooks-starting" not in first
     templates = set((chart.FOLDER / "templates").iterdir())
@@ -178,7 +179,11 @@ def test_it_lints_and_renders_the_same_bytes_twice_with_no_lookup(tmp_path):
         ({"onepassword": {"caCertificate": "a", "existingCaSecret": "b"}}, "not both"),
         ({"onepassword": {"source": "none"}, "connect": ON}, "onepassword.source"),
         ({"policy": {"rules": [{"namespaces": ["a"]}]} | ON}, "vaults"),
-        ({"policy": {"rules": [{"namespaces": ["a"], "vaults": ["A"]}]}}, "policy.enabled"),
+        ({"policy": {}}, "--set-json 'policy.rules="),
+        ({"policy": ON}, "ophooks doctor --output policy"),
+        ({"policy": {"rules": None}, "onepassword": {"source": "serviceAccount"}}, "no rules"),
+        ({"policy": {"rules": "# Nothing is in use.\nrules: []\n"}}, "no rules"),
+        ({"policy": {"rules": "policy.yaml"}}, "--set-file policy.rules=policy.yaml"),
         ({"metacontroller": ON}, "helm dependency update"),
         ({"metacontroller": ON}, "ignore: /charts/ophooks/charts/"),
         # On these words Argo CD runs `helm dependency build`, and renders again.
@@ -202,6 +207,7 @@ def test_null_is_the_same_as_an_empty_value(tmp_path):
         }
 
     values = DEFAULTS | {"connect": DEFAULTS["connect"] | ON, "settings": {"pollingInterval": 5}}
+    values["policy"] = {"enabled": False, "rules": chart.EVERY_VAULT}
     del values["metacontroller"]
     assert chart.render(tmp_path, with_nulls(values)) == chart.render(tmp_path, values)
 
@@ -209,9 +215,10 @@ def test_null_is_the_same_as_an_empty_value(tmp_path):
 def test_secrets_of_the_users_are_mounted_and_no_job_runs(tmp_path):
     ours = {"existingSecret": "op", "existingSecretKey": "key", "existingCaSecret": "ca"}
     values = {"onepassword": ours, "hookToken": {"existingSecret": "hook"}}
+    values["tls"] = {"existingSecret": "tls"}
     objects = chart.render(tmp_path, values)
     mounted = {one["secret"]["secretName"] for one in pod(objects)["volumes"] if "secret" in one}
-    assert mounted == {"op", "ca"}
+    assert mounted == {"op", "ca", "tls"}
     assert loaded(objects, tmp_path).source.ca_file
     assert environment(objects)["OP_CONNECT_TOKEN_FILE"].endswith("/key")
     assert "ophooks-hook-token" not in str(objects)
@@ -285,7 +292,8 @@ def test_scheduling_labels_and_images_reach_the_pods(tmp_path):
     assert (service["replicas"], service["template"]["metadata"]["labels"]["tier"]) == (3, "b")
     assert own.items() <= pod(objects).items()
     assert environment(objects)["HTTPS_PROXY"] == "proxy"
-    data, credentials = server["volumes"]
+    data, credentials, tls = server["volumes"]
+    assert tls["secret"] == {"secretName": "ophooks-connect-tls"}
     assert (data["emptyDir"]["sizeLimit"], credentials["secret"]["secretName"]) == ("5Gi", "mine")
 
 
@@ -315,17 +323,67 @@ def test_what_is_turned_off_is_left_out(tmp_path):
     assert ("ClusterRole", "ophooks-controllers") not in chart.render(tmp_path)
 
 
-def test_tls_covers_every_hook_the_probes_and_the_scrape(tmp_path):
-    objects = chart.render(tmp_path, values_of(TOGETHER) | {"tls": {"existingSecret": "tls"}}, "ns")
+@pytest.mark.parametrize("own", ["", "mine"])
+def test_every_hook_is_called_over_tls_with_the_ca_of_the_mounted_secret(own, tmp_path):
+    objects = chart.render(tmp_path, values_of(TOGETHER) | {"tls": {"existingSecret": own}}, "ns")
+    name = own or "ophooks-tls"
+    assert {"name": "tls", "secret": {"secretName": name}} in pod(objects)["volumes"]
     controllers = (one for (kind, _), one in objects.items() if kind in CONTROLLERS)
     for hook in (hook for one in controllers for hook in one["spec"]["hooks"].values()):
         assert hook["webhook"]["service"]["protocol"] == "https"
-        assert hook["webhook"]["caBundle"]["secretRef"]["name"] == "tls"
-    (container,) = pod(objects)["containers"]
-    probes = [container[key]["httpGet"]["scheme"] for key in container if key.endswith("Probe")]
-    assert probes == ["HTTPS"] * 3
+        ca = {"name": name, "namespace": "ns", "key": "ca.crt"}
+        assert hook["webhook"]["caBundle"] == {"secretRef": ca}
     (endpoint,) = objects["ServiceMonitor", "ophooks"]["spec"]["endpoints"]
-    assert (endpoint["scheme"], endpoint["tlsConfig"]["serverName"]) == ("https", "ophooks.ns")
+    scrape = endpoint["port"], endpoint.get("scheme"), endpoint.get("tlsConfig", {})
+    ca = {"serverName": "ophooks.ns", "ca": {"secret": {"name": own, "key": "ca.crt"}}}
+    assert scrape == (("https", "https", ca) if own else ("http", None, {}))
+
+
+@pytest.mark.parametrize(
+    ("values", "made"),
+    [
+        ({}, ["ophooks-hook-token", "ophooks-tls"]),
+        ({"hookToken": {"existingSecret": "mine"}}, ["ophooks-tls"]),
+        (
+            {"tls": {"existingSecret": "mine"}, "connect": ON},
+            ["ophooks-hook-token", "ophooks-connect-tls"],
+        ),
+    ],
+)
+def test_the_job_makes_the_secrets_that_the_user_did_not_bring(values, made, tmp_path):
+    objects = chart.render(tmp_path, values, "ns")
+    command, *options = pod(objects, "Job", "ophooks-hook-token")["containers"][0]["args"]
+    parsed = cli.main.commands[command].make_context(command, options)
+    assert parsed.params == {"namespace": "ns", "names": tuple(made)}
+    assert objects["Role", "ophooks-hook-token"]["rules"][-1]["resourceNames"] == made
+
+
+@pytest.mark.parametrize(
+    ("host", "runs_connect", "called"),
+    [
+        ("http://onepassword-connect:8080", True, "https://onepassword-connect:8443"),
+        ("http://onepassword-connect.ns.svc:8080/", True, "https://onepassword-connect:8443"),
+        ("http://onepassword-connect.other:8080", True, "http://onepassword-connect.other:8080"),
+        ("http://onepassword-connect:8080", False, "http://onepassword-connect:8080"),
+    ],
+)
+def test_only_our_own_connect_server_is_switched_to_tls(host, runs_connect, called, tmp_path):
+    values = {"onepassword": {"connectHost": host}, "connect": {"enabled": runs_connect}}
+    source = loaded(chart.render(tmp_path, values, "ns"), tmp_path).source
+    assert (source.host, bool(source.ca_file)) == (called, called.startswith("https"))
+
+
+def test_without_a_source_no_rule_is_needed_and_a_policy_file_is_taken_as_it_is(tmp_path):
+    objects = chart.render(tmp_path, {"onepassword": {"source": "none"}, "policy": {}})
+    assert yaml.safe_load(objects["ConfigMap", "ophooks-policy"]["data"]["policy.yaml"]) == {
+        "rules": []
+    }
+    text = '# In use\nrules:\n  - {namespaces: [a], vaults: ["{{ .Release.Name }}", 1.10]}\n'
+    (tmp_path / "policy.yaml").write_text(text)
+    option = f"--set-file=policy.rules={tmp_path / 'policy.yaml'}"
+    printed = chart.template(tmp_path, {}, chart.IMAGE, option).stdout
+    objects = chart.by_name(filter(None, yaml.load_all(printed, yaml.CSafeLoader)))
+    assert objects["ConfigMap", "ophooks-policy"]["data"] == {"policy.yaml": text}
 
 
 def test_the_dependency_alone_is_admitted_and_gets_the_role(tmp_path):

@@ -1,40 +1,39 @@
-"""The program that answers Metacontroller while the pods of a first install start."""
+"""The program that answers Metacontroller while no pod serves the hooks over TLS."""
 
 import signal
 import subprocess
 import sys
 
 import pytest
-import trustme
 import urllib3
 
-from ophooks.commands.demo.loopback import free_port
-from tests.support import chart
+from ophooks.commands.demo.loopback import Reply, free_port
+from tests.support import certificates, chart
+from tests.support.loopback import LoopbackServer
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
 SOURCE = (chart.FOLDER / "files/starting.py").read_text()
+BODY = b" " * 2**20
 
 
-@pytest.fixture(params=["http", "https"])
-def start(request, tmp_path):
+@pytest.fixture
+def start(tmp_path):
     """Return a function that starts it with shorter times, and returns it and a call to it."""
-    authority, port, processes = trustme.CA(), free_port(), []
-    pem = tmp_path / "tls.pem"
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-    client = urllib3.PoolManager(ca_cert_data=authority.cert_pem.bytes().decode(), retries=False)
+    port, processes = free_port(), []
+    certificates.mount(tmp_path)
+    client = urllib3.PoolManager(ca_certs=str(tmp_path / "ca.crt"), retries=False)
 
     def call():
         try:
-            url = f"{request.param}://127.0.0.1:{port}/v1/workloads/sync"
-            return client.request("POST", url, body=b" " * 2**20)
+            url = f"https://localhost:{port}/v1/workloads/sync"
+            return client.request("POST", url, body=BODY, headers={"Authorization": "Bearer t"})
         except urllib3.exceptions.HTTPError:
             return None
 
-    def run(old, new):
+    def run(old, new, *url):
         assert old in SOURCE
-        tls = [pem, pem] if request.param == "https" else []
-        command = [sys.executable, "-c", SOURCE.replace(old, new), "127.0.0.1", str(port), *tls]
-        processes.append(subprocess.Popen(command, env={}))
+        command = [sys.executable, "-c", SOURCE.replace(old, new), "127.0.0.1", str(port)]
+        processes.append(subprocess.Popen([*command, tmp_path, *url], env={}))
         return processes[-1], call
 
     yield run
@@ -52,6 +51,25 @@ def test_once_deleted_it_answers_429_until_the_calls_stop(start):
         (429, "1")
     ] * 3
     assert process.wait(WAIT_TIMEOUT) == 0
+
+
+def test_at_an_upgrade_it_passes_calls_on_for_as_long_as_the_pods_answer(start):
+    seen = []
+
+    def answer(target, authorization, method, body):
+        seen.append((target, authorization, method, body))
+        return Reply.json({"children": []})
+
+    pods = LoopbackServer(answer, write=answer)
+    pods.start()
+    try:
+        _, call = start("SILENCE_SECONDS = 5", "SILENCE_SECONDS = 60", pods.url)
+        reply = eventually(call)
+    finally:
+        pods.stop()
+    assert (reply.status, reply.json()) == (200, {"children": []})
+    assert seen == [("/v1/workloads/sync", "Bearer t", "POST", BODY)]
+    assert call().status == 429
 
 
 def test_if_nobody_deletes_it_it_stops_listening_and_does_not_exit(start):

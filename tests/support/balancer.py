@@ -2,13 +2,19 @@
 
 import itertools
 import json
+import socket
+import ssl
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import urllib3
+
+from tests.support import certificates
 
 
 @dataclass
@@ -26,18 +32,32 @@ class Call:
 
 
 class Balancer(ThreadingHTTPServer):
+    """Passes a call on as it came: over TLS, or from an earlier release's controller without."""
+
     request_queue_size = 128
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Forwarder)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"https://localhost:{self.server_port}"
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        with tempfile.TemporaryDirectory() as folder:
+            self.tls.load_cert_chain(*certificates.mount(Path(folder)).values())
         self.targets = []
         self.calls = []
         self.unanswered = set()  # One token for each call that is under way.
         self.before_forwarding = self.before_answering = None
         self.turns = itertools.count()
-        self.pool = urllib3.PoolManager(maxsize=64, retries=False)
+        trusted = {"ca_cert_data": certificates.of_the_service()["ca.crt"]}
+        self.pool = urllib3.PoolManager(
+            maxsize=64, retries=False, assert_hostname="localhost", **trusted
+        )
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, request, client_address):
+        if request.recv(1, socket.MSG_PEEK) == b"\x16":
+            request = self.tls.wrap_socket(request, server_side=True)
+        with request:
+            super().finish_request(request, client_address)
 
     def handle_error(self, request, client_address):
         """With no replica to answer, the connection just closes, as it would in a cluster."""
@@ -65,6 +85,8 @@ class _Forwarder(BaseHTTPRequestHandler):
             interfere(json.loads(body))
         targets = balancer.targets
         target = targets[next(balancer.turns) % len(targets)]
+        if isinstance(self.request, ssl.SSLSocket):
+            target = target.replace("http:", "https:")
         headers = dict(self.headers)
         reply = balancer.pool.request("POST", target + self.path, body=body, headers=headers)
         call = Call(

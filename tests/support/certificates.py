@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 import trustme
 from cryptography import x509
@@ -10,6 +11,22 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     load_pem_private_key,
 )
+
+from ophooks.commands import create_secrets
+
+
+@cache
+def of_the_service():
+    """Return the data of the Secret ophooks-tls, as `ophooks create-secrets` makes it."""
+    return create_secrets.certificate("ophooks", "ophooks")
+
+
+def mount(folder):
+    """Write that Secret's files, and return the settings that name them."""
+    folder.mkdir(exist_ok=True)
+    for name, text in of_the_service().items():
+        (folder / name).write_text(text)
+    return {"TLS_CERT_FILE": str(folder / "tls.crt"), "TLS_KEY_FILE": str(folder / "tls.key")}
 
 
 def certificate(day):

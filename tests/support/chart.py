@@ -9,6 +9,8 @@ from tests.support import clients, files
 
 FOLDER = files.ROOT / "charts/ophooks"
 IMAGE = "--set=image.repository=ophooks"
+EVERY_VAULT = [{"namespaces": ["*"], "vaults": ["*"], "write": True}]
+POLICY = f"--set-json=policy.rules={json.dumps(EVERY_VAULT)}"
 
 _STAND_IN = {
     "Chart.yaml": "{apiVersion: v2, name: metacontroller-helm, version: 4.17.2}",
@@ -42,7 +44,8 @@ subjects:
 
 
 def values_file(folder, values):
-    (folder / "values.json").write_text(json.dumps(values))
+    """Return the option for these values. Unless they say otherwise, every vault is allowed."""
+    (folder / "values.json").write_text(json.dumps({"policy": {"rules": EVERY_VAULT}} | values))
     return f"--values={folder / 'values.json'}"
 
 

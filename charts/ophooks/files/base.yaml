@@ -959,9 +959,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/items/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -980,17 +982,21 @@ controllers:
       customize:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/cluster-items/customize
           timeout: 5s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/cluster-items/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1012,9 +1018,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/secrets/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1033,9 +1041,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/merges/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1054,9 +1064,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/pushes/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1071,17 +1083,21 @@ controllers:
       customize:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/push-manifests/customize
           timeout: 5s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/push-manifests/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1102,17 +1118,21 @@ controllers:
       customize:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/workloads/customize
           timeout: 5s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/workloads/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1133,9 +1153,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/workloads/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1154,9 +1176,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/workloads/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1175,9 +1199,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/watch/sync
           timeout: 10s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 serviceRules:

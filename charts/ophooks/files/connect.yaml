@@ -25,25 +25,28 @@ Deployment:
         - name: connect-api
           image: docker.io/1password/connect-api:1.8.2
           ports:
-          - {name: api, containerPort: 8080}
+          - {name: https, containerPort: 8443}
           env:
           - {name: OP_SESSION, value: /home/opuser/.op/1password-credentials.json}
-          - {name: OP_HTTP_PORT, value: '8080'}
+          - {name: OP_HTTPS_PORT, value: '8443'}
+          - {name: OP_TLS_CERT_FILE, value: /home/opuser/.op/certs/tls.crt}
+          - {name: OP_TLS_KEY_FILE, value: /home/opuser/.op/certs/tls.key}
           - {name: OP_BUS_PORT, value: '11220'}
           - {name: OP_BUS_PEERS, value: 'localhost:11221'}
           volumeMounts:
           - {name: data, mountPath: /home/opuser/.op/data}
           - {name: credentials, mountPath: /home/opuser/.op/1password-credentials.json, subPath: 1password-credentials.json,
             readOnly: true}
+          - {name: tls, mountPath: /home/opuser/.op/certs, readOnly: true}
           startupProbe:
-            httpGet: {path: /heartbeat, port: api}
+            httpGet: {path: /heartbeat, port: https, scheme: HTTPS}
             periodSeconds: 2
             failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /health, port: api}
+            httpGet: {path: /health, port: https, scheme: HTTPS}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /heartbeat, port: api}
+            httpGet: {path: /heartbeat, port: https, scheme: HTTPS}
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
@@ -94,6 +97,8 @@ Deployment:
             secretName: op-credentials
             items:
             - {key: 1password-credentials.json, path: 1password-credentials.json}
+        - name: tls
+          secret: {secretName: ophooks-connect-tls}
 Service:
   apiVersion: v1
   kind: Service
@@ -105,7 +110,7 @@ Service:
     type: ClusterIP
     selector: {app.kubernetes.io/name: onepassword-connect}
     ports:
-    - {name: api, port: 8080, targetPort: api}
+    - {name: https, port: 8443, targetPort: https}
 NetworkPolicy:
   apiVersion: networking.k8s.io/v1
   kind: NetworkPolicy
@@ -119,4 +124,4 @@ NetworkPolicy:
       - podSelector:
           matchLabels: {app.kubernetes.io/name: ophooks}
       ports:
-      - {port: 8080}
+      - {port: 8443}

@@ -970,9 +970,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/stringsecrets/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -991,9 +993,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/basicauths/sync
           timeout: 20s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1012,9 +1016,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/sshkeypairs/sync
           timeout: 90s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1033,9 +1039,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/generated-secrets/sync
           timeout: 90s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 - apiVersion: metacontroller.k8s.io/v1alpha1
@@ -1055,9 +1063,11 @@ controllers:
       sync:
         version: v2
         webhook:
-          service: {name: ophooks, namespace: ophooks, port: 8080}
+          service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
           path: /v1/generated-secrets/sync
           timeout: 90s
+          caBundle:
+            secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
           authorization:
             secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 serviceRules:

@@ -57,6 +57,56 @@ metadata:
 {{- .Values.hookToken.existingSecret | default "ophooks-hook-token" -}}
 {{- end -}}
 
+{{- define "ophooks.tlsSecret" -}}
+{{- .Values.tls.existingSecret | default "ophooks-tls" -}}
+{{- end -}}
+
+{{/* Not empty if the service is to call the Connect server that this chart runs. */}}
+{{- define "ophooks.usesOwnConnect" -}}
+{{- $ours := printf `^https?://onepassword-connect(\.%s(\.svc[^:/]*)?)?:(8080|8443)/?$` .Release.Namespace -}}
+{{- if and .Values.connect.enabled (regexMatch $ours .Values.onepassword.connectHost) }}true{{ end -}}
+{{- end -}}
+
+{{/* The annotations of a hook that runs before an install or upgrade. Takes its weight. */}}
+{{- define "ophooks.hookAnnotations" -}}
+annotations:
+  helm.sh/hook: pre-install,pre-upgrade
+  helm.sh/hook-weight: {{ quote . }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end -}}
+
+{{/* A Job that is such a hook. Takes (list $ NAME WEIGHT CONTAINER). */}}
+{{- define "ophooks.hookJob" -}}
+{{- $root := first . -}}
+{{- $name := index . 1 -}}
+apiVersion: batch/v1
+kind: Job
+{{ include "ophooks.metadata" (list $root $name dict) }}
+  {{- include "ophooks.hookAnnotations" (index . 2) | nindent 2 }}
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels:
+        {{- include "ophooks.labels" (list $root (dict "app.kubernetes.io/name" $name)) | nindent 8 }}
+      {{- with $root.Values.hookTokenJob.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: ophooks-hook-token
+      restartPolicy: Never
+      {{- include "ophooks.podSecurityContext" $root | nindent 6 }}
+      {{- include "ophooks.podFields" $root | indent 6 }}
+      containers:
+        - image: {{ include "ophooks.image" $root | quote }}
+          imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+          {{- toYaml (last .) | nindent 10 }}
+          resources:
+            {{- toYaml $root.Values.resources | nindent 12 }}
+          {{- include "ophooks.containerSecurityContext" $root | nindent 10 }}
+{{- end -}}
+
 {{/* The fields that every pod of the chart takes from the values, as YAML. */}}
 {{- define "ophooks.podFields" -}}
 {{- range $name := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
@@ -120,19 +170,18 @@ subjects:
 
 {{/* The data of the ConfigMap ophooks, as YAML. */}}
 {{- define "ophooks.settings" -}}
-{{- if eq .Values.onepassword.source "connect" }}
+{{- $usesOwnConnect := include "ophooks.usesOwnConnect" . }}
+{{- if $usesOwnConnect }}
+OP_CONNECT_HOST: https://onepassword-connect:8443
+{{- else if eq .Values.onepassword.source "connect" }}
 OP_CONNECT_HOST: {{ .Values.onepassword.connectHost | quote }}
 {{- end }}
-{{- if or .Values.onepassword.caCertificate .Values.onepassword.existingCaSecret }}
+{{- if or $usesOwnConnect .Values.onepassword.caCertificate .Values.onepassword.existingCaSecret }}
 SSL_CERT_FILE: /run/ophooks/ca/ca.crt
 {{- end }}
-{{- if .Values.policy.enabled }}
 POLICY_FILE: /run/ophooks/policy/policy.yaml
-{{- end }}
-{{- if .Values.tls.existingSecret }}
 TLS_CERT_FILE: /run/ophooks/tls/tls.crt
 TLS_KEY_FILE: /run/ophooks/tls/tls.key
-{{- end }}
 {{- range $name, $value := .Values.settings }}
 {{- if kindIs "slice" $value }}
 {{ snakecase $name | upper }}: {{ join "," $value | quote }}

@@ -8,23 +8,27 @@
 {{- if and (ne $onepassword.source "connect") (or .Values.connect.enabled $onepassword.caCertificate $onepassword.existingCaSecret) }}
 {{- fail "connect.enabled and a private CA are for Connect. Set onepassword.source to connect, or leave them out." }}
 {{- end }}
-{{- if and .Values.policy.rules (not .Values.policy.enabled) }}
-{{- fail "policy.rules would have no effect. Set policy.enabled to true, or remove them." }}
+{{- $rules := .Values.policy.rules | default list }}
+{{- $policy := ternary $rules (toYaml (dict "rules" $rules)) (kindIs "string" $rules) }}
+{{- if and (ne $onepassword.source "none") (not (fromYaml $policy).rules) }}
+{{- fail (print
+  "policy.rules has no rules, so no namespace could read a vault. For a new install, add: "
+  `--set-json 'policy.rules=[{"namespaces":["NAMESPACE"],"vaults":["VAULT"]}]'. `
+  "To allow what a cluster already reads, run `ophooks doctor --output policy > policy.yaml`, and add: "
+  "--set-file policy.rules=policy.yaml. See docs/security.md."
+) }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap
 {{ include "ophooks.metadata" (list . "ophooks" dict) }}
 data:
   {{- include "ophooks.settings" . | trim | nindent 2 }}
-{{- if .Values.policy.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap
 {{ include "ophooks.metadata" (list . "ophooks-policy" dict) }}
 data:
-  policy.yaml: |
-    {{- toYaml (dict "rules" (.Values.policy.rules | default list)) | nindent 4 }}
-{{- end }}
+  {{- toYaml (dict "policy.yaml" $policy) | nindent 2 }}
 {{- with $onepassword.caCertificate }}
 ---
 apiVersion: v1

@@ -11,7 +11,7 @@
   {{- with $values.resources }}{{ $_ = set $container "resources" . }}{{ end }}
 {{- end }}
 {{- range $volume := $pod.volumes }}
-  {{- with $volume.secret }}{{ $_ = set . "secretName" $values.credentialsSecret }}{{ end }}
+  {{- if eq $volume.name "credentials" }}{{ $_ = set $volume.secret "secretName" $values.credentialsSecret }}{{ end }}
   {{- with $volume.emptyDir }}{{ $_ = set . "sizeLimit" ($values.dataSizeLimit | default .sizeLimit) }}{{ end }}
 {{- end }}
 {{- range $kind, $object := $objects }}

@@ -6,10 +6,8 @@
     {{- $_ := set $webhook.service "namespace" $namespace }}
     {{- $_ = set $webhook.authorization.secretRef "namespace" $namespace }}
     {{- $_ = set $webhook.authorization.secretRef "name" (include "ophooks.hookTokenSecret" $) }}
-    {{- with $.Values.tls.existingSecret }}
-      {{- $_ = set $webhook.service "protocol" "https" }}
-      {{- $_ = set $webhook "caBundle" (dict "secretRef" (dict "name" . "namespace" $namespace "key" "ca.crt")) }}
-    {{- end }}
+    {{- $_ = set $webhook.caBundle.secretRef "namespace" $namespace }}
+    {{- $_ = set $webhook.caBundle.secretRef "name" (include "ophooks.tlsSecret" $) }}
     {{- if and $.Values.reloader.enabled (ne $name "ophooks-pods") }}
       {{- $_ = set $webhook "path" (replace "/v1/workloads/" "/v1/reloader/" $webhook.path) }}
     {{- end }}

@@ -14,7 +14,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: ophooks
   endpoints:
-    - port: http
+    - port: {{ ternary "http" "https" (empty .Values.tls.existingSecret) }}
       path: /metrics
       interval: 30s
       honorLabels: true

@@ -1,6 +1,5 @@
 {{- $name := dict "app.kubernetes.io/name" "ophooks" }}
 {{- $onepassword := .Values.onepassword }}
-{{- $scheme := ternary ", scheme: HTTPS" "" (not (empty .Values.tls.existingSecret)) }}
 {{- /* Each is mounted at /run/ophooks/NAME. */}}
 {{- $volumes := dict "hook-token" (dict "secret" (dict "secretName" (include "ophooks.hookTokenSecret" .))) }}
 {{- with .Values.hookToken.existingSecret }}
@@ -12,17 +11,13 @@
 {{- if ne $onepassword.source "none" }}
 {{- $_ := set $volumes "onepassword" (dict "secret" (dict "secretName" ($onepassword.existingSecret | default "onepassword-token"))) }}
 {{- end }}
-{{- if .Values.policy.enabled }}
 {{- $_ := set $volumes "policy" (dict "configMap" (dict "name" "ophooks-policy")) }}
-{{- end }}
+{{- $_ = set $volumes "tls" (dict "secret" (dict "secretName" (include "ophooks.tlsSecret" .))) }}
 {{- if $onepassword.caCertificate }}
 {{- $_ := set $volumes "ca" (dict "configMap" (dict "name" "ophooks-ca")) }}
 {{- end }}
-{{- with $onepassword.existingCaSecret }}
+{{- with ternary $onepassword.existingCaSecret "ophooks-connect-tls" (empty (include "ophooks.usesOwnConnect" .)) }}
 {{- $_ := set $volumes "ca" (dict "secret" (dict "secretName" . "items" (list (dict "key" "ca.crt" "path" "ca.crt")))) }}
-{{- end }}
-{{- with .Values.tls.existingSecret }}
-{{- $_ := set $volumes "tls" (dict "secret" (dict "secretName" .)) }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -61,7 +56,7 @@ spec:
           args: [serve, --bind, "[::]:8080"]
           {{- end }}
           ports:
-            - name: http
+            - name: https
               containerPort: 8080
           envFrom:
             - configMapRef:
@@ -82,14 +77,14 @@ spec:
             {{- end }}
             - {name: tmp, mountPath: /tmp}
           startupProbe:
-            httpGet: {path: /healthz, port: http{{ $scheme }}}
-            periodSeconds: 2
-            failureThreshold: 30
+            httpGet: {path: /healthz, port: 8080}
+            periodSeconds: 1
+            failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /readyz, port: http{{ $scheme }}}
+            httpGet: {path: /readyz, port: 8080}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: http{{ $scheme }}}
+            httpGet: {path: /healthz, port: 8080}
             timeoutSeconds: 5
             failureThreshold: 6
           lifecycle:
@@ -114,12 +109,15 @@ spec:
   selector:
     app.kubernetes.io/name: ophooks
   ports:
+    # Metrics.
     - name: http
       port: 8080
-      targetPort: http
-      {{- if $scheme }}
+      targetPort: 8080
+    # Hooks. Only a pod that serves TLS has a port of this name, so an upgrade sends none to others.
+    - name: https
+      port: 8443
+      targetPort: https
       appProtocol: https
-      {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

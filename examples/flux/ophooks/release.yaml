@@ -24,5 +24,8 @@ spec:
       repository: registry.example.com/ophooks # The image that you built.
     onepassword:
       connectHost: http://onepassword-connect.onepassword:8080 # Your Connect server.
+    policy:
+      rules: # Which namespaces may read which vaults.
+        - {namespaces: [default], vaults: [Demo]}
     existingMetacontroller:
       serviceAccount: metacontroller

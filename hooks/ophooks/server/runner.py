@@ -2,7 +2,12 @@
 
 import gc
 import logging
+import re
+import socket
+import ssl
 import sys
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
@@ -15,6 +20,7 @@ from ophooks.version import VERSION
 
 log = logging.getLogger(__name__)
 
+_TLS_HANDSHAKE = b"\x16"  # The first byte that a TLS client sends.
 _OPTIONS = {
     "workers": 1,
     "worker_class": "gthread",
@@ -24,10 +30,40 @@ _OPTIONS = {
     # Below the pod's terminationGracePeriodSeconds, less its preStop pause.
     "graceful_timeout": 20,
     "control_socket_disable": True,
+    "do_handshake_on_connect": True,  # Otherwise gunicorn starts one on a plain connection too.
     # gunicorn would build an access log entry for each call, only for logs.CONFIG to drop it.
     "logger_class": type("NoAccessLog", (Logger,), {"access": lambda *_: None}),
     "logconfig_dict": logs.CONFIG,
 }
+
+
+class _TlsOrPlain:
+    """Serves both on one port, so that probes and Prometheus need no CA. Hooks refuse plain."""
+
+    def __init__(self, config: Any, _default_context: object) -> None:
+        self._files = Path(config.certfile), Path(config.keyfile)
+
+    def wrap_socket(self, connection: socket.socket, **options: Any) -> socket.socket:
+        if connection.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+            return connection
+        # The certificate is read for each connection, so a renewed one needs no restart.
+        context = _tls_context(*self._files, self._files[0].read_bytes())
+        return context.wrap_socket(connection, **options)
+
+
+@lru_cache(maxsize=1)
+def _tls_context(certificate: Path, key: Path, _content: bytes) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate, key)
+    context.num_tickets = 0  # Metacontroller resumes no session.
+    return context
+
+
+def _mark_plain(_worker: object, request: Any) -> None:
+    """Give a plain request its scheme, and close after it so that a retry can reach another pod."""
+    if not isinstance(request.unreader.sock, ssl.SSLSocket):
+        request.scheme = "http"
+        request.force_close()
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
@@ -35,8 +71,8 @@ class _Server(BaseApplication):  # type: ignore[misc]
         self._settings = settings
         self._options = _OPTIONS | {"bind": bind}
         if settings.tls:
-            # gunicorn reads them for each connection, so a renewed certificate needs no restart.
             self._options["certfile"], self._options["keyfile"] = settings.tls
+            self._options |= {"ssl_context": _TlsOrPlain, "pre_request": _mark_plain}
         super().__init__()
 
     def load_config(self) -> None:
@@ -57,6 +93,15 @@ class _Server(BaseApplication):  # type: ignore[misc]
         except SettingError as error:
             log.critical("%s", error)
             sys.exit(Arbiter.WORKER_BOOT_ERROR)
+
+
+def require_tls(settings: Settings, bind: str) -> None:
+    """Raise SettingError if values would leave this machine unencrypted."""
+    if not settings.tls and not re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", bind):
+        raise SettingError(
+            f"To listen on {bind}, set TLS_CERT_FILE and TLS_KEY_FILE. The hooks' answers hold "
+            "secret values. `ophooks create-secrets` makes a certificate."
+        )
 
 
 def serve(settings: Settings, bind: str) -> None:

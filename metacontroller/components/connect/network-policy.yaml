@@ -15,4 +15,4 @@ spec:
             matchLabels:
               app.kubernetes.io/name: ophooks
       ports:
-        - port: 8080
+        - port: 8443

@@ -18,9 +18,11 @@ spec:
     sync:
       version: v2
       webhook:
-        service: {name: ophooks, namespace: ophooks, port: 8080}
+        service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
         path: /v1/stringsecrets/sync
         timeout: 20s
+        caBundle:
+          secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
         authorization:
           secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 ---
@@ -44,9 +46,11 @@ spec:
     sync:
       version: v2
       webhook:
-        service: {name: ophooks, namespace: ophooks, port: 8080}
+        service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
         path: /v1/basicauths/sync
         timeout: 20s
+        caBundle:
+          secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
         authorization:
           secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}
 ---
@@ -70,9 +74,11 @@ spec:
     sync:
       version: v2
       webhook:
-        service: {name: ophooks, namespace: ophooks, port: 8080}
+        service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
         path: /v1/sshkeypairs/sync
         # The largest RSA key can take most of a minute.
         timeout: 90s
+        caBundle:
+          secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
         authorization:
           secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ophooks import settings
-from tests.support import files
+from tests.support import certificates, files, overlays
 
 SOURCES = {
     None: settings.Connect,
@@ -67,9 +67,11 @@ def test_the_service_gets_settings_that_it_can_start_with(source, tmp_path):
     for name in [name for name in env if name.endswith("_FILE")]:
         assert env[name].startswith(tuple(mounts))
         env[name] = str(tmp_path / "token")
-    loaded = settings.load(env)
+    loaded = settings.load(env | certificates.mount(tmp_path))
     assert isinstance(loaded.source, SOURCES[source])
     assert loaded.policy_file
+    rules = (files.ROOT / "examples/install/policy.yaml").read_text()
+    assert named["ConfigMap", "ophooks-policy"]["data"] == {"policy.yaml": rules}
     groups = {rule["apiGroups"][0] for rule in named["ClusterRole", "ophooks"]["rules"]}
     for name in ("ophooks-workloads", "ophooks-rollouts"):
         hooks = named["DecoratorController", name]["spec"]["hooks"]
@@ -77,3 +79,12 @@ def test_the_service_gets_settings_that_it_can_start_with(source, tmp_path):
             f"/v1/reloader/{hook_name}" for hook_name in hooks
         ]
     assert {"argoproj.io", "secretgenerator.mittwald.de"} <= groups
+
+
+def test_an_overlay_that_lists_the_component_policy_and_patches_its_rules_gets_them(tmp_path):
+    (patch,) = overlays.snippets("install.md", "A policy")
+    listed = "components: [../../metacontroller/components/policy]\n"
+    built = overlays.whole(listed + patch, tmp_path / "with")
+    assert built == overlays.whole(patch, tmp_path / "without")
+    (policy,) = (one for one in built if one["metadata"]["name"] == "ophooks-policy")
+    assert yaml.safe_load(policy["data"]["policy.yaml"])["rules"][0]["vaults"] == ["Team A"]

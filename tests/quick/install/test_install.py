@@ -5,7 +5,7 @@ import yaml
 
 from ophooks import settings
 from ophooks.server import app
-from tests.support import files
+from tests.support import certificates, files
 from tests.support.install import CONTROLLERS
 
 
@@ -62,7 +62,7 @@ def test_the_policy_admits_only_named_peers_and_opens_the_hooks_port(install, co
 @pytest.mark.parametrize("probe", ["startupProbe", "readinessProbe", "livenessProbe"])
 def test_a_probe_asks_for_what_the_app_serves(hooks, container, probe):
     request = container[probe]["httpGet"]
-    assert request["port"] == container["ports"][0]["name"]
+    assert request["port"] == container["ports"][0]["containerPort"]
     assert hooks.client.get(request["path"]).status_code == 200
 
 
@@ -79,11 +79,13 @@ def test_the_pods_settings_are_enough_to_start(install, container, tmp_path):
     mounts = tuple(mount["mountPath"] for mount in container["volumeMounts"])
     (tmp_path / "token").write_text("mounted")
     env |= {name: str(tmp_path / "token") for name, path in env.items() if path.startswith(mounts)}
-    assert settings.load(env).hook_tokens.read() == ("mounted",)
+    assert settings.load(env | certificates.mount(tmp_path)).hook_tokens.read() == ("mounted",)
 
 
 def test_every_hook_is_an_authorised_v2_call_to_a_route_of_the_service(install, template):
-    port = ours(install, "Service")["spec"]["ports"][0]["port"]
+    _, https = ours(install, "Service")["spec"]["ports"]
+    port = https["port"]
+    assert https["targetPort"] == template["spec"]["containers"][0]["ports"][0]["name"]
     mounted = [
         volume["secret"]["secretName"]
         for volume in template["spec"]["volumes"]
@@ -95,7 +97,9 @@ def test_every_hook_is_an_authorised_v2_call_to_a_route_of_the_service(install, 
             webhook = hook["webhook"]
             assert hook["version"] == "v2"
             assert webhook["path"] in app.HOOKS
-            assert webhook["service"] == {"name": "ophooks", "namespace": "ophooks", "port": port}
+            service = {"name": "ophooks", "namespace": "ophooks", "port": port, "protocol": "https"}
+            assert webhook["service"] == service
+            assert webhook["caBundle"]["secretRef"]["name"] in mounted
             assert webhook["authorization"]["secretRef"]["name"] in mounted
 
 

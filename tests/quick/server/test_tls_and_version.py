@@ -5,7 +5,9 @@ import trustme
 import urllib3
 
 from ophooks import settings
+from ophooks.server import runner
 from ophooks.version import VERSION
+from tests.support import certificates
 from tests.support.service import ServiceProcess, write_kubeconfig
 
 
@@ -25,19 +27,56 @@ def test_a_renewed_certificate_needs_no_restart_and_the_version_shows(hooks, tmp
     kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", hooks.connect.server.url, "unused")
     named |= {"HOOK_TOKEN": "x" * 32, "KUBECONFIG": kubeconfig}
     service = ServiceProcess(named, tmp_path / "log")
-    service.start(client)
+    service.start()
     try:
         url, once = f"https://{service.address}/metrics", {"Connection": "close"}
         shown = client.request("GET", url, headers=once).data.decode()
         assert f'ophooks_build_info{{version="{VERSION}"}} 1.0' in shown
         _, later_client = issue(tmp_path)
         assert later_client.request("GET", url, headers=once).status == 200
-        with pytest.raises(urllib3.exceptions.HTTPError):
-            client.request("GET", url.replace("https", "http"))
     finally:
         client.clear()
         service.stop()
     assert f"Starting ophooks {VERSION}" in service.log.read_text().splitlines()[0]
+
+
+def test_plain_http_serves_probes_and_metrics_and_no_hook(hooks, tmp_path):
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", hooks.connect.server.url, "unused")
+    named = certificates.mount(tmp_path) | {"HOOK_TOKEN": "x" * 32, "KUBECONFIG": kubeconfig}
+    service = ServiceProcess(named, tmp_path / "log")
+    # Python 3.13 checks a certificate strictly, as other clients may.
+    client = urllib3.PoolManager(ca_certs=str(tmp_path / "ca.crt"), retries=False)
+    headers = {"Authorization": f"Bearer {'x' * 32}", "X-Forwarded-Proto": "https"}
+    metadata = {"name": "a", "namespace": "a", "uid": "a", "resourceVersion": "1"}
+    request = {"parent": {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata}}
+
+    def call(base):
+        url = f"{base}/v1/workloads/customize"
+        return client.request("POST", url, headers=headers, json=request)
+
+    service.start()
+    try:
+        for route in ("/healthz", "/readyz", "/metrics"):
+            assert client.request("GET", service.url + route).status == 200
+        for _ in range(2):
+            refused = call(service.url)
+            assert (refused.status, refused.headers["Connection"]) == (429, "close")
+        answered = call(service.url.replace("http://127.0.0.1", "https://localhost"))
+        assert (answered.status, answered.headers["Connection"]) == (200, "keep-alive")
+    finally:
+        client.clear()
+        service.stop()
+    assert service.log.read_text().count("Hooks need HTTPS") == 1
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "10.0.0.1", "127.0.0.1.example.com"])
+def test_only_loopback_needs_no_certificate(host, tmp_path):
+    plain = settings.load({"HOOK_TOKEN": "x"})
+    with pytest.raises(settings.SettingError, match="ophooks create-secrets"):
+        runner.require_tls(plain, f"{host}:8080")
+    runner.require_tls(settings.load({"HOOK_TOKEN": "x"} | certificates.mount(tmp_path)), host)
+    for loopback in ("127.0.0.1", "localhost", "[::1]"):
+        runner.require_tls(plain, f"{loopback}:8080")
 
 
 def test_a_certificate_without_its_key_stops_the_start(tmp_path):
