@@ -19,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ophooks.commands.demo.loopback import free_port
 from ophooks.onepassword.lists import TICK_SECONDS
-from tests.support import files, install
+from tests.support import certificates, files, install
 from tests.support.account import Account
 from tests.support.connect import ConnectStandIn, Fault
 from tests.support.control_plane import ControlPlane
@@ -188,7 +188,8 @@ class Rig:
         )
         address = f"127.0.0.1:{free_port()}"
         self._service_url = f"http://{address}"
-        install.apply(self.plane, self._service_url, token, self._folder)
+        url = self._service_url.replace("http://127.0.0.1", "https://localhost")
+        install.apply(self.plane, url, token, self._folder)
         kubeconfig = json.loads(Path(self.plane.service_kubeconfig()).read_text())
         account = {
             "token": kubeconfig["users"][0]["user"]["token"],
@@ -214,6 +215,7 @@ class Rig:
                 "OP_CONNECT_HOST": self.connect.server.url,
                 "OP_CONNECT_TOKEN_FILE": self._mount("connect", token=self.connect.token) / "token",
                 "POLICY_FILE": str(files.ALLOW_ALL_POLICY),
+                **certificates.mount(self.plane.folder / "tls"),
                 **self._settings,
             },
         )

@@ -3,23 +3,25 @@
 import logging.config
 import os
 import re
-import secrets
 import sys
 
 import click
 
 from ophooks import settings
 from ophooks.commands.convert.command import convert
+from ophooks.commands.create_secrets import create_hook_token, create_secrets
 from ophooks.commands.doctor.command import doctor
 from ophooks.commands.manifest_commands import render, snapshot, validate
 from ophooks.server import logs
 from ophooks.version import VERSION
 
 _HELP = {"help_option_names": ["-h", "--help"]}
-_TOKEN_SECRET = "ophooks-hook-token"
 
 
-@click.group(commands=[convert, doctor, render, snapshot, validate], context_settings=_HELP)
+@click.group(
+    commands=[convert, create_hook_token, create_secrets, doctor, render, snapshot, validate],
+    context_settings=_HELP,
+)
 @click.version_option(VERSION)
 def main() -> None:
     """Metacontroller hooks that turn 1Password items into Kubernetes Secrets."""
@@ -49,43 +51,11 @@ def serve(bind: str) -> None:
     logging.config.dictConfig(logs.CONFIG)
     try:
         loaded = settings.load(os.environ)
+        runner.require_tls(loaded, bind)
     except settings.SettingError as error:
         logging.getLogger(__name__).critical("%s", error)
         sys.exit(2)
     runner.serve(loaded, bind)
-
-
-@main.command()
-@click.option("--namespace", default="ophooks", show_default=True, help="That of the service.")
-def create_hook_token(namespace: str) -> None:
-    """Create the Secret ophooks-hook-token with a random token, unless it exists.
-
-    The Helm chart runs this in a Job. Outside a pod, set KUBECONFIG.
-    """
-    from ophooks.base.problems import AskAgain
-    from ophooks.kube import client, cluster, credentials
-
-    # It has no owner and no label of a deployment tool, so that none prunes it. A token is never
-    # replaced: it keys the digests on every Secret and workload.
-    secret = {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": _TOKEN_SECRET, "namespace": namespace},
-        "stringData": {"token": secrets.token_hex(32)},
-    }
-    try:
-        api = client.ApiClient(credentials.for_service(os.environ.get("KUBECONFIG")))
-        # Read first, since a full ResourceQuota refuses even the creation of a Secret that exists.
-        exists = api.get(cluster.Address("v1", "Secret", namespace, _TOKEN_SECRET))
-        outcome = "was created" if not exists and api.create(secret) else "exists already"
-    except cluster.Forbidden:
-        needs = (
-            f"This needs the rights to get and create Secrets in {namespace}, and quota for one."
-        )
-        raise click.ClickException(f"The Kubernetes API refused. {needs}") from None
-    except (settings.SettingError, cluster.ClusterError, AskAgain) as error:
-        raise click.ClickException(str(error)) from None
-    click.echo(f"The Secret {namespace}/{_TOKEN_SECRET} {outcome}.")
 
 
 @main.command()

@@ -15,8 +15,10 @@ spec:
     sync:
       version: v2
       webhook:
-        service: {name: ophooks, namespace: ophooks, port: 8080}
+        service: {name: ophooks, namespace: ophooks, port: 8443, protocol: https}
         path: /v1/pushes/sync
         timeout: 20s
+        caBundle:
+          secretRef: {name: ophooks-tls, namespace: ophooks, key: ca.crt}
         authorization:
           secretRef: {name: ophooks-hook-token, namespace: ophooks, key: token}

@@ -2,7 +2,7 @@
 
 import yaml
 
-from tests.support import files
+from tests.support import certificates, files
 from tests.support.api import encode
 from tests.support.service import ServiceProcess
 
@@ -13,11 +13,14 @@ def apply(plane, url, token, folder="metacontroller"):
     objects = files.kustomize(folder)
     plane.apply([one for one in objects if one["kind"] not in CONTROLLERS])
     set_hook_token(plane, token)
+    set_certificate(plane)
     _grant_narrow_role(plane, objects)
     controllers = [one for one in objects if one["kind"] in CONTROLLERS]
     for controller in controllers:
         for hook in controller["spec"]["hooks"].values():
-            hook["webhook"]["url"] = url + hook["webhook"]["path"]
+            # The controllers of earlier releases have no CA.
+            base = url if "caBundle" in hook["webhook"] else url.replace("https:", "http:")
+            hook["webhook"]["url"] = base + hook["webhook"]["path"]
     plane.apply(controllers)
 
 
@@ -35,6 +38,12 @@ def set_hook_token(plane, token):
     """Metacontroller reads it when it next starts."""
     metadata = {"name": "ophooks-hook-token", "namespace": "ophooks"}
     data = encode({"token": token})
+    plane.apply([{"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}])
+
+
+def set_certificate(plane):
+    metadata = {"name": "ophooks-tls", "namespace": "ophooks"}
+    data = encode(certificates.of_the_service())
     plane.apply([{"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}])
 
 

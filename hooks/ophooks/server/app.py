@@ -7,7 +7,7 @@ import hmac
 import logging
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 from typing import Any
 
@@ -114,12 +114,22 @@ def _call(context: Context, hook: Hook) -> Json | flask.Response:
         message = "Send HOOK_TOKEN as a bearer token. Metacontroller reads it when it starts."
         return _json_error(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
     body = _body()
+    if context.settings.tls and not flask.request.is_secure:
+        # During the upgrade to TLS this passes, and a 429 puts no Warning on every workload.
+        message = "Hooks need HTTPS. Apply the controllers of this version of ophooks."
+        _warn_once(message)
+        return _json_error(HTTPStatus.TOO_MANY_REQUESTS, message, {"Retry-After": "1"})
     with context.catalog.for_one_call():
         try:
             return hook(context, body)
         except Outdated as error:
             error.seconds = math.ceil(context.retries.backoff(*parent_version(body)))
             raise
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _is_authorised(tokens: Tokens) -> bool:

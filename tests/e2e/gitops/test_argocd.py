@@ -87,13 +87,13 @@ class Application:
         eventually(lambda: "operation" not in self.api.call("GET", self.path))
         return self.operation["startedAt"], self.operation["operation"]
 
-    def _create(self):
+    def _create(self, namespace=None):
         spec = {
             "project": "default",
             "source": {"repoURL": self.repository.url, "targetRevision": "main", "path": "."},
             "destination": {
                 "server": "https://kubernetes.default.svc",
-                "namespace": self.tenant.name,
+                "namespace": namespace or self.tenant.name,
             },
             "syncPolicy": {
                 "automated": {"prune": True, "selfHeal": True},
