@@ -89,7 +89,7 @@ def is_applied(key: str) -> bool:
     """Whether this is a reserved label or annotation that our answers to Metacontroller hold."""
     others = (PUSH_TO, PUSH_KEYS, PREFER, WRITTEN, NUDGE, ADOPT, REFRESH, MERGED, ALLOW_MERGE)
     return key in (ITEM_PATH, ITEM_VERSION) or (
-        key.startswith("ophooks/") and not key.startswith((*others, ALLOW_PUSH))
+        key.startswith("ophooks/") and not key.startswith((*others, ALLOW_PUSH, STAGED_RESTART))
     )
 
 
