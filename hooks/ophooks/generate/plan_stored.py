@@ -4,10 +4,12 @@ New values go to the item first, and the Secret follows the item. So a value tha
 never replaced because a write failed, or because another cluster's write won.
 """
 
+import contextlib
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from ophooks.base import ssh_keys
 from ophooks.base.formats import Verdict
 from ophooks.base.metadata_keys import IGNORE_TAG, PREFER
 from ophooks.base.problems import Event, Problem, Reason, listed
@@ -21,7 +23,7 @@ from ophooks.push import plan_write, write_records
 from ophooks.push.plan_write import DesiredFields, ObservedItem, WriteTiming
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import generators, push_spec
-from ophooks.resources.generators import PASSWORD, USERNAME
+from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, USERNAME
 
 _MAX_REVISIONS = 50
 
@@ -54,7 +56,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
         if renews:
             uploads, absent, state = {}, (), self._up_to_date(state, renewed=True)
         fields = self._fields(item)
-        labels = {key: fields[key].label if key in stored else key for key in rules}
+        labels = {key: fields[key].label if key in fields else key for key in rules}
         own = receipts.read(item).get(record.writer) or Receipt(record.writer)
         revisions = dict.fromkeys((*own.revisions, served, state.revision_digest or ""))
         desired = DesiredFields(
@@ -166,10 +168,19 @@ class StoredGenerator(plan_values.ObservedGenerator):
             if key not in rules and field.label not in taken
         }
         matches = {key: fields.get(key) or by_folded_key.pop(key.casefold(), None) for key in rules}
+        if self.request.parent.kind == "SSHKeyPair":
+            own_key = next((field for field in fields.values() if field.is_ssh_key), None)
+            matches[PRIVATE_KEY] = matches[PRIVATE_KEY] or own_key
         return {key: field for key, field in matches.items() if field}
 
     def _item_values(self, item: Item | None) -> dict[str, bytes]:
-        return {key: field.value for key, field in self._fields(item).items()}
+        """Return the item's values. A damaged copy of the Secret's counts as missing."""
+        held = self.held_values()
+        return {
+            key: _ssh_key(field, held.get(key)) if field.is_ssh_key else field.checked_value()
+            for key, field in self._fields(item).items()
+            if not receipts.is_mended_by(field, held.get(key, b""))
+        }
 
     def _receipt(self, item: Item | None) -> Receipt | None:
         """Return the latest receipt for these values. Another manifest may have made them."""
@@ -196,6 +207,17 @@ class StoredGenerator(plan_values.ObservedGenerator):
     @property
     def _spec_digest(self) -> str:
         return generators.digest(self.request.source.spec.decode())
+
+
+def _ssh_key(field: Field, held: bytes | None) -> bytes:
+    """Return an SSH Key item's key in OpenSSH's form, or the Secret's own form of the same key."""
+    with contextlib.suppress(ssh_keys.Unreadable):
+        if held and ssh_keys.public_key(held) == ssh_keys.public_key(field.value):
+            return held
+    try:
+        return ssh_keys.as_openssh(field.value)
+    except ssh_keys.Unreadable:
+        return field.value  # It is reported when the public key is derived.
 
 
 def _conflict(observed: ObservedItem, item: Item, keys: list[str]) -> Problem:

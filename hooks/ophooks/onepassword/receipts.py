@@ -47,19 +47,24 @@ def encode(value: bytes) -> str:
 
 
 def decoded(item: Item) -> Item:
-    """Return an item as readers get it: with encoded values decoded, and the receipts set apart."""
+    """Return an item as readers get it: values decoded or marked as damaged, receipts set apart."""
     if not any(field.value.startswith(_BASE64) or _is_receipt(field) for field in item.fields):
         return item
-    return replace(
-        item,
-        fields=tuple(_decoded(field) for field in item.fields if not _is_receipt(field)),
-        receipts=tuple(filter(_is_receipt, item.fields)),
-    )
+    item = replace(item, receipts=tuple(filter(_is_receipt, item.fields)))
+    counting = [receipt for receipt in read(item).values() if receipt.line_breaks]
+    values = (field for field in item.fields if not _is_receipt(field))
+    return replace(item, fields=tuple(_decoded(_checked(field, counting)) for field in values))
 
 
 def text_digest(label: str, text: bytes) -> str:
     """Return a digest of a field that stays the same if its line breaks go or become spaces."""
     return hashlib.sha256(label.encode() + b"\n" + b"".join(text.split())).hexdigest()[:16]
+
+
+def is_mended_by(field: Field, value: bytes) -> bool:
+    """Whether a field is a damaged copy of this value, so that replacing it loses nothing."""
+    is_same_text = bool(field.damage) and b"".join(field.value.split()) == b"".join(value.split())
+    return is_same_text and value.count(b"\n") > field.value.count(b"\n")
 
 
 def read(item: Item | None) -> dict[str, Receipt]:
@@ -89,7 +94,7 @@ def title_tag(title: str) -> str:
     return TITLE_TAG + hashlib.sha256(folded(title).encode()).hexdigest()[:12]
 
 
-def title_tags(tags: object) -> tuple[str, ...]:
+def own_tags(tags: object) -> tuple[str, ...]:
     """Return our tags among those of a listed item. Garbled ones do not spoil the whole list."""
     if not (tags and isinstance(tags, list)):
         return ()
@@ -102,19 +107,33 @@ def check_never_stored(title: str, others: Iterable[Summary]) -> None:
     tag = title_tag(title)
     for item in sorted(others, key=lambda item: item.id):
         has_title = folded(item.title) == folded(title)
-        if item.archived and (has_title or tag in item.title_tags):
+        if item.archived and (has_title or tag in item.own_tags):
             raise Problem(
                 Reason.ITEM_NOT_FOUND,
                 f"The item {quoted(item.title)} is archived, so nothing is generated. Restore it "
                 "in 1Password. To get new values, delete it there or name another item.",
             )
-        if tag in item.title_tags and not has_title:
+        if tag in item.own_tags and not has_title:
             raise Problem(
                 Reason.ITEM_NOT_FOUND,
                 f"The item {quoted(title)} has been renamed to {quoted(item.title)}, so nothing is "
                 "generated. Write the new title in spec.store.itemPath. To get new values, create "
                 f"an empty item {quoted(title)} with the tag {WRITE_TAG}.",
             )
+
+
+def _checked(field: Field, receipts: Iterable[Receipt]) -> Field:
+    """Mark a field that has the text that a receipt counted, but fewer line breaks."""
+    for receipt in receipts:
+        written = receipt.line_breaks.get(text_digest(field.label, field.value), 0)
+        if field.value.count(b"\n") < written:
+            damage = (
+                f"The field {quoted(field.label)} has lost line breaks since ophooks wrote it, as "
+                "can happen when its item is saved in the 1Password app. Restore the item's "
+                f"earlier version. To use it as it is, delete {quoted(LABEL + receipt.writer)}."
+            )
+            return replace(field, damage=damage)
+    return field
 
 
 def _is_receipt(field: Field) -> bool:

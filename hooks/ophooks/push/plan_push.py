@@ -10,6 +10,7 @@ from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.metadata_keys import PREFER
 from ophooks.base.problems import Note, Problem, Reason, listed, quoted
 from ophooks.kube.objects import Secret, only
+from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Item
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_write
@@ -37,7 +38,10 @@ def compare(
     if item and push_spec.preference(push.parent) != ("secret", item.ref.version):
         replaced = only(held, differing)
         others = [
-            label for label in replaced if not _is_ours(label, held[label], item, record, keyring)
+            label
+            for label in replaced
+            if not _is_ours(label, held[label], item, record, keyring)
+            and not receipts.is_mended_by(fields[label], values[label])
         ]
         if others:
             raise _conflict(push, item, f"a value for {listed(others)} that this Secret never had")

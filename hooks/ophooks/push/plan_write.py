@@ -302,7 +302,7 @@ def may_be_elsewhere(observed: ObservedItem, desired: DesiredFields) -> list[Ite
     return [
         ItemPath(observed.vault.id, other.id)
         for other in observed.listing.by_id.values()
-        if other.title_tags and not other.archived and folded(other.title) != folded(observed.title)
+        if other.own_tags and not other.archived and folded(other.title) != folded(observed.title)
     ]
 
 
@@ -352,6 +352,10 @@ def check_writable(observed: ObservedItem, labels: Collection[str]) -> None:
     if item is None:
         return
     written = only(_fields_by_label(item), labels).values()
+    if item.breaks_on_save or any(field.is_ssh_key for field in written):
+        why = "a save through Connect would break" if item.breaks_on_save else "keeps its key"
+        message = f"{name} is an SSH Key item, which {why}. Name another item to write to."
+        raise Problem(Reason.ITEM_NOT_WRITABLE, message)
     if WRITE_TAG not in item.tags:
         raise Problem(
             Reason.ITEM_NOT_WRITABLE,

@@ -121,7 +121,7 @@ def test_garbage_is_a_bad_reply(hooks, calls):
 
 
 @pytest.mark.parametrize(
-    ("entry", "title_tags"),
+    ("entry", "own_tags"),
     [
         ({"unknown": [{}]}, ()),
         (dict.fromkeys(["title", "createdAt", "updatedAt", "version", "state", "tags"]), ()),
@@ -129,9 +129,9 @@ def test_garbage_is_a_bad_reply(hooks, calls):
         ({"tags": [1, None, "other", f"{TITLE_TAG}a"]}, (f"{TITLE_TAG}a",)),
     ],
 )
-def test_unknown_keys_nulls_garbled_tags_and_deleted_items_spoil_no_list(entry, title_tags):
+def test_unknown_keys_nulls_garbled_tags_and_deleted_items_spoil_no_list(entry, own_tags):
     (summary,) = replies.summaries([{"id": "a"} | entry, {"id": [], "state": "DELETED"}])
-    assert (summary.id, summary.title, summary.title_tags) == ("a", "", title_tags)
+    assert (summary.id, summary.title, summary.own_tags) == ("a", "", own_tags)
 
 
 def test_a_null_in_an_item_is_an_empty_value():

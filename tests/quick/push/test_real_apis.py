@@ -1,9 +1,22 @@
 """Writes, against what the real SDK and Connect's API description demand and answer."""
 
-import pytest
+import json
+import random
 
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
+
+from ophooks.base import ssh_keys
 from ophooks.base.metadata_keys import PREFER, WRITE_TAG
-from tests.quick.helpers.writing import Pushed, fields
+from ophooks.onepassword import receipts
+from tests.quick.helpers.custom_resources import Parent, message
+from tests.quick.helpers.generators import KEYS
+from tests.quick.helpers.harness import connect_client
+from tests.quick.helpers.writing import PATH, Pushed, Stored, edit_item, fields, items
+
+SYNCED = ("True", "Synced")
+ED25519 = {"algorithm": "ed25519"}
 
 
 @pytest.mark.parametrize(
@@ -93,3 +106,129 @@ def test_such_fields_do_not_stop_a_write_to_another_through_connect(hooks):
     hooks.store("Backup", fields=[field("", "a"), field("", "b")], tags=[WRITE_TAG])
     assert Pushed(hooks, {"key": "new"}).settle() == "Pushed"
     assert fields(hooks) == {"a": "old", "b": "old", "key": "new"}
+
+
+def store_ssh_key(hooks, field_type="SSHKEY", **more):
+    """Store an SSH Key item as 1Password serves one, and return its key."""
+    forms = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    key = ed25519.Ed25519PrivateKey.generate().private_bytes(*forms, serialization.NoEncryption())
+    entries = [field("private_key", "private key", key.decode()) | {"type": field_type}]
+    entries += [
+        field(name, name.replace("_", " ")) for name in ("public_key", "fingerprint", "key_type")
+    ]
+    entries += [field(name, name, value) for name, value in more.items()]
+    hooks.store("Backup", fields=entries, category="SSH_KEY", tags=[WRITE_TAG])
+    return key
+
+
+@pytest.mark.parametrize("field_type", ["SSHKEY", "STRING"])
+def test_nothing_is_written_to_an_ssh_key_item_through_connect(hooks, field_type):
+    store_ssh_key(hooks, field_type)
+    secret = Pushed(hooks, {"key": "one"}, "plain")
+    assert (secret.settle(), "SSH Key item" in secret.problem.message) == ("ItemNotWritable", True)
+    assert Stored(hooks).settle().outcome[1] == "ItemNotWritable"
+    assert hooks.connect.count("update") == 0
+
+
+def test_the_sdk_adds_a_field_to_an_ssh_key_item_and_keeps_its_key(hooks, sdk):
+    store_ssh_key(hooks)
+    before = items(hooks)[0]["fields"][0]
+    assert Pushed(hooks, {"key": "one"}).settle() == "Pushed"
+    assert items(hooks)[0]["fields"][0] == before
+
+
+def test_a_stored_key_pair_reads_the_key_of_an_ssh_key_item_and_never_replaces_it(either):
+    key = store_ssh_key(either)
+    parent = Stored(either, ED25519, KEYS)
+    assert parent.settle().outcome == SYNCED
+    data = parent.data()
+    assert data["ssh-privatekey"].startswith(b"-----BEGIN OPENSSH")
+    assert data["ssh-publickey"] == ssh_keys.public_key(key)
+    assert parent.edit(revision="2").settle().outcome[1] == "ItemNotWritable"
+    assert (parent.data(), either.account.writes) == (data, [])
+
+
+def test_a_second_key_that_the_last_release_added_to_such_an_item_stays_in_use(hooks):
+    second = ssh_keys.as_openssh(store_ssh_key(hooks))
+    hooks.account.delete(items(hooks)[0]["id"])
+    store_ssh_key(hooks, "STRING", **{"ssh-privatekey": second.decode()})
+    assert Stored(hooks, ED25519, KEYS).settle().raw_data["ssh-privatekey"] == second
+
+
+def strip(hooks, replacement=""):
+    hooks.account.strip_line_breaks(items(hooks)[0]["id"], replacement)
+    hooks.clock.advance(1000)
+
+
+@pytest.mark.parametrize("replacement", ["", " "])
+def test_a_value_that_lost_its_line_breaks_is_not_restored_and_the_push_mends_it(
+    either, replacement
+):
+    values = {"config": "a: 1\nb: 2\n", "user": "app"}
+    secret = Pushed(either, values, "plain")
+    secret.settle()
+    assert fields(either) == values
+    strip(either, replacement)
+    whole = Parent(either, {"itemPath": PATH}, name="whole")
+    named = Parent(either, {"itemPath": PATH, "data": {"a": "{{ config }}"}}, name="named")
+    for parent in whole, named:
+        answer = parent.sync()
+        assert (answer.outcome, answer.children) == (("False", "InvalidValue"), [])
+        assert '"config" has lost line breaks' in message(answer)
+    unharmed = Parent(either, {"itemPath": PATH, "data": {"a": "{{ user }}"}}, name="unharmed")
+    assert unharmed.settle().data == {"a": "app"}
+    assert secret.settle() == "Pushed"
+    either.clock.advance(1000)
+    assert whole.settle().data == fields(either) == values
+
+
+def test_a_damaged_value_is_not_replaced_by_another_and_can_be_accepted(hooks):
+    Pushed(hooks, {"config": "a\nb"}, "plain").settle()
+    strip(hooks)
+    hooks.cluster.objects.clear()
+    assert Pushed(hooks, {"config": "c\nd"}, "plain").settle() == "WriteConflict"
+    edit_item(hooks, {f"{receipts.LABEL}Secret shop/plain": None})
+    assert Parent(hooks, {"itemPath": PATH}).settle().data == {"config": "ab"}
+
+
+@pytest.mark.parametrize("has_secret", [True, False])
+def test_a_stored_value_that_lost_its_line_breaks_is_mended_or_held(either, has_secret):
+    parent = Stored(either, ED25519, KEYS)
+    before = parent.settle().data
+    strip(either, " ")
+    if has_secret:
+        assert parent.settle().data == before
+        assert fields(either)["ssh-privatekey"] == before["ssh-privatekey"]
+    else:
+        parent.delete_secret()
+        answer = parent.settle()
+        assert (answer.children, "lost line breaks" in message(answer)) == ([], True)
+    assert len(either.account.writes) == 1 + has_secret
+
+
+def test_an_item_of_the_last_release_reads_the_same_and_is_guarded_from_its_next_write(hooks):
+    values = {"config": "a\nb", "key": "one"}
+    receipt = {"writer": "Secret shop/plain", "writeId": "0123", "fields": sorted(values)}
+    text = json.dumps(receipt, separators=(",", ":"))
+    hooks.store("Backup", values | {"ophooks: Secret shop/plain": text}, tags=[WRITE_TAG])
+    secret, reader = Pushed(hooks, values, "plain"), Parent(hooks, {"itemPath": PATH})
+    assert (secret.settle(), reader.settle().data, hooks.account.writes) == ("Pushed", values, [])
+    assert secret.edit({"key": "two"}).settle() == "Pushed"
+    strip(hooks)
+    assert reader.settle().outcome == ("True", "InvalidValue")
+
+
+def test_only_lost_line_breaks_count_as_damage(hooks):
+    chance = random.Random(0)
+    texts = {f"k{n}": "x" + "".join(chance.choices("ab \n\t\u00e9", k=n)) for n in range(100)}
+    Pushed(hooks, texts).settle()
+
+    def damaged():
+        item = connect_client(hooks.connect.server.url).item(hooks.vault, items(hooks)[0]["id"])
+        return {field.label for field in item.fields if field.damage}
+
+    assert damaged() == set()
+    strip(hooks, " ")
+    assert damaged() == {label for label, text in texts.items() if "\n" in text}
+    edit_item(hooks, {label: f"{text}, edited".replace("\n", "") for label, text in texts.items()})
+    assert damaged() == set()

@@ -243,9 +243,9 @@ def _state_filter(*, archived: bool) -> Any:
 
 
 def _summary(item: Any, updated: datetime | None = None) -> Summary:
-    is_archived, tags = item.state is sdk.ItemState.ARCHIVED, receipts.title_tags(item.tags)
+    is_archived, tags = item.state is sdk.ItemState.ARCHIVED, receipts.own_tags(item.tags)
     created = _zoned(item.created_at)
-    return Summary(item.id, item.title, created, None, is_archived, updated, title_tags=tags)
+    return Summary(item.id, item.title, created, None, is_archived, updated, own_tags=tags)
 
 
 def _fields(item: Any, sections: dict[str, items.Section]) -> Iterator[Field]:
@@ -253,7 +253,8 @@ def _fields(item: Any, sections: dict[str, items.Section]) -> Iterator[Field]:
     yield Field("notesPlain", item.notes.encode(), "notesPlain")
     for field in item.fields:
         section = sections.get(field.section_id, NO_SECTION)
-        yield Field(field.title, field.value.encode(), field.id, section)
+        is_key = field.field_type is sdk.ItemFieldType.SSHKEY
+        yield Field(field.title, field.value.encode(), field.id, section, is_ssh_key=is_key)
         if isinstance(field.details, sdk.ItemFieldDetailsSshKey) and (key := field.details.content):
             for part in ("public_key", "fingerprint", "key_type"):
                 yield Field(part.replace("_", " "), getattr(key, part).encode(), part, section)
