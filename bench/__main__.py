@@ -217,8 +217,8 @@ def main(operator, stakater, count, parts, idle, runs):
     if "fan-out" in parts:
         print_table({f"{count // 2} namespaces": measure(fan_out.measure, count // 2)})
     if "pushes" in parts:
-        figures = measure(pushes.measure, count // 5, settings=pushes.SETTINGS)
-        print_table({f"{count // 5} pushed Secrets": figures})
+        figures = measure(pushes.measure, pushes.COUNT, settings=pushes.SETTINGS)
+        print_table({f"{pushes.COUNT} pushed Secrets": figures})
     if "parents" in parts:
         print_table({"median and worst": measure(scenarios.other_parents)})
     if "restarts" in parts:

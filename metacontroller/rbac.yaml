@@ -47,7 +47,7 @@ subjects:
     name: ophooks
     namespace: ophooks
 ---
-# A Lease for each item that ophooks writes keeps two replicas from writing it at once.
+# Leases keep two replicas from writing to one vault or item at once.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

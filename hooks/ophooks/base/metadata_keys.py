@@ -43,7 +43,7 @@ PUSH_KEYS = "ophooks/push-keys"
 ALLOW_PUSH = "ophooks/allow-push"  # "true" lets a OnePasswordPush copy a Secret.
 PREFER = "ophooks/prefer"  # secret@VERSION or item@VERSION, which ends a conflict with an item.
 WRITTEN = "ophooks/written"  # Our record of writes to 1Password, on the object that asks for them.
-TAKEN_AT = "ophooks/taken-at"  # A label on a Lease: the hour of its item's last write.
+TAKEN_AT = "ophooks/taken-at"  # A label on a Lease: the hour of the last write that took it.
 WRITE_TAG = "ophooks:write"  # On an item that we may change.
 TITLE_TAG = "ophooks:title/"  # With a digest of the title under which a generator created the item.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, NamedTuple
 
-from ophooks.base.problems import invalid, quoted
+from ophooks.base.problems import Problem, Reason, invalid, quoted
 
 MAX_PATH_LENGTH = 2048
 
@@ -126,7 +126,7 @@ class Summary:
     archived: bool = False
     updated: datetime | None = None  # Stands in for the version in lists that never have one.
     saved: datetime | None = field(default=None, compare=False)  # In lists that do have one.
-    title_tags: tuple[str, ...] = field(default=(), compare=False)
+    own_tags: tuple[str, ...] = field(default=(), compare=False)  # Those that ophooks sets.
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +147,13 @@ class Field:
     id: str = ""
     section: Section = NO_SECTION
     keeps_empty: bool = False  # We wrote it, so an empty value is a value.
+    is_ssh_key: bool = False  # The private key of an SSH Key item.
+    damage: str = ""  # Why a value that we wrote must not be used.
+
+    def checked_value(self) -> bytes:
+        if self.damage:
+            raise Problem(Reason.INVALID_VALUE, self.damage)
+        return self.value
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +187,7 @@ class Item:
     list_version: ListVersion | None = field(default=None, compare=False)
     listed: int | None = field(default=None, compare=False)
     is_document: bool = False  # Of that category, whose content is a file.
+    breaks_on_save: bool = False  # An SSH Key item, as read through Connect.
     receipts: tuple[Field, ...] = ()  # Our own notes, which are no keys.
 
     @property

@@ -135,7 +135,7 @@ def item_data(
         clashes += _describe_clash(key, entries, chosen, new)
     # Refuse by the declared sizes, before any download.
     secret_rules.check_data_size(sum(_size(entry) for entry in winners.values()))
-    data = {key: _value(entry, read) for key, entry in winners.items()}
+    data = {key: value_of(entry, read) for key, entry in winners.items()}
     origins = (held.origin(key, entry) for key, entry in winners.items() if _section_id(entry))
     return ResolvedData(data, notes=_notes(clashes, unusable), key_sections=tuple(sorted(origins)))
 
@@ -205,15 +205,17 @@ def _is_empty(entry: Entry, read: Callable[[File], bytes]) -> bool:
     if isinstance(entry, Field) and entry.keeps_empty:
         return False
     # Connect leaves a size of zero out, so only the content can tell empty from unknown.
-    return not (_size(entry) or _value(entry, read))
+    return not (_size(entry) or value_of(entry, read))
 
 
 def _size(entry: Entry) -> int:
     return (entry.size or 0) if isinstance(entry, File) else len(entry.value)
 
 
-def _value(entry: Entry, read: Callable[[File], bytes]) -> bytes:
-    return read(entry) if isinstance(entry, File) else entry.value
+def value_of(entry: Entry, read: Callable[[File], bytes]) -> bytes:
+    if isinstance(entry, File):
+        return read(entry)
+    return entry.checked_value() if isinstance(entry, Field) else entry.value
 
 
 def _notes(clashes: list[str], unusable: list[str]) -> tuple[Note, ...]:

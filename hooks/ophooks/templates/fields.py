@@ -60,7 +60,7 @@ class Fields:
         entry = self._find(reference)
         if isinstance(entry, File):
             secret_rules.check_data_size(entry.size or 0)
-        value = self._read(entry) if isinstance(entry, File) else entry.value
+        value = keys.value_of(entry, self._read)
         if not (value or self._allow_empty or reference.is_optional or reference.is_exact):
             raise Problem(
                 Reason.FIELD_NOT_FOUND,

@@ -44,7 +44,7 @@ def summaries(reply: Any) -> list[Summary]:
             version=_number(raw, "version"),
             archived=raw.get("state") == "ARCHIVED",
             saved=_time(raw, "updatedAt") if raw.get("updatedAt") else None,
-            title_tags=receipts.title_tags(raw.get("tags")),
+            own_tags=receipts.own_tags(raw.get("tags")),
         )
         for raw in _list_of(dict, reply)
         if not _is_deleted(raw)
@@ -67,13 +67,19 @@ def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
         link = _typed(dict, entry.get("section") or {})
         return Section(_text(link, "id"), labels.get(_text(link, "id")) or _text(link, "label"))
 
+    is_ssh_item = reply.get("category") == "SSH_KEY"
+
+    def field(raw: Json) -> Field:
+        label, value, field_id = _text(raw, "label"), _text(raw, "value"), _text(raw, "id")
+        # After a save through Connect, only the ID shows which field is the key.
+        is_key = raw.get("type") == "SSHKEY" or (is_ssh_item and field_id == "private_key")
+        return Field(label, value.encode(), field_id, section(raw), is_ssh_key=is_key)
+
+    fields = tuple(map(field, each("fields")))
     stored = Item(
         ref=ItemVersion(vault_id, item_id, _number(reply, "version") or 0),
         tags=frozenset(each("tags", str)),
-        fields=tuple(
-            Field(_text(raw, "label"), _text(raw, "value").encode(), _text(raw, "id"), section(raw))
-            for raw in each("fields")
-        ),
+        fields=fields,
         urls=tuple(
             Url(_text(raw, "label"), _text(raw, "href").encode(), raw.get("primary") is True)
             for raw in each("urls")
@@ -83,6 +89,7 @@ def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
             for raw in each("files")
         ),
         is_document=reply.get("category") == "DOCUMENT",
+        breaks_on_save=is_ssh_item or any(entry.is_ssh_key for entry in fields),
     )
     return receipts.decoded(stored)
 
