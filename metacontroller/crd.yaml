@@ -459,8 +459,7 @@ spec:
               conditions:
                 description: Ready, always first, is True while a Secret for this spec exists. Synced
                   is True while it matches 1Password. Stalled is present when the manifest cannot work.
-                  DuplicateTitle, KeyClash, KeySkipped and DataInAnnotation are warnings, present only
-                  while they apply.
+                  DuplicateTitle, KeyClash and KeySkipped are warnings, present only while they apply.
                 type: array
                 items:
                   type: object

@@ -1,28 +1,31 @@
 """Metacontroller's apply strategy can be switched both ways under Secrets that are in use."""
 
-from ophooks.base import metadata_keys
+from ophooks.base.metadata_keys import LAST_APPLIED
+from ophooks.kube import managed_fields
+from ophooks.kube.objects import Secret
 from tests.cluster import own_cluster
 from tests.cluster.sample_app import SampleApp
 from tests.cluster.stack import NO_POLLING
 from tests.cluster.tenant import Tenant
-from tests.support.api import data
 from tests.support.waiting import eventually
 
 
 def switch(app, strategy):
-    """Restart Metacontroller, and see that only the copies of the data come or go."""
-    tenant, is_copied = app.tenant, strategy == "dynamic-apply"
+    """Restart Metacontroller, and see that the data stays and no copy of it does."""
+    tenant, is_default = app.tenant, strategy == "dynamic-apply"
     before = app.secrets()
     tenant.stack.strategy = strategy
     tenant.stack.start_metacontroller()
 
     def is_switched(name):
-        return (
-            metadata_keys.LAST_APPLIED in tenant.secret(name)["metadata"]["annotations"]
-        ) == is_copied
+        secret = Secret(tenant.secret(name))
+        if is_default:
+            return LAST_APPLIED in secret.annotations and not managed_fields.has_applied_copy(
+                secret
+            )
+        return LAST_APPLIED not in secret.annotations and managed_fields.applied_keys(secret)
 
     eventually(lambda: all(map(is_switched, ("db", "mail", "tls"))))
-    eventually(lambda: ("DataInAnnotation" in tenant.status("db", "True", "Synced")) == is_copied)
     assert {name: app.secrets()[name] for name in app.values} == {
         name: before[name] for name in app.values
     }
@@ -43,10 +46,11 @@ def test_the_strategy_is_switched_there_and_back(tmp_path):
         app.edit("db", retired=None, later="1")
         app.edit("mail", retired=None, later="1")
         app.rotate("2")
-        assert data(tenant.secret("large")) == {"key": "1", "file": "x" * 400_000}
+        tenant.holds("large", {"key": "2", "file": "x" * 400_000})
 
         switch(app, "server-side-apply")
-        tenant.holds("large", {"key": "2", "file": "x" * 400_000})
+        tenant.account.edit(large, {"key": "3"})
+        tenant.holds("large", {"key": "3", "file": "x" * 400_000})
         app.edit("db", later=None)
         app.edit("mail", later=None)
         assert app.rotate("3") == {"web": 2, "first": 2, "second": 2}

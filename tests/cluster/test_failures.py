@@ -13,7 +13,7 @@ from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.quick.helpers.fake_cluster import merged
 from tests.support import files, pods
-from tests.support.api import ApiError, data, encode
+from tests.support.api import ApiError, encode
 from tests.support.canary import CANARY, leaks
 from tests.support.connect import Fault
 from tests.support.waiting import eventually
@@ -257,25 +257,19 @@ def test_no_secret_is_asked_for_in_a_namespace_that_is_being_deleted(tenant):
     assert tenant.calls("app")[-1].status == 429
 
 
-def test_the_default_apply_strategy_is_warned_about(tenant):
-    is_default = tenant.stack.strategy == "dynamic-apply"
+def test_no_copy_of_the_data_stays_and_only_a_new_secret_can_be_too_large_for_it(tenant):
     item_id = tenant.synced("app", {"key": CANARY})
-    assert ("DataInAnnotation" in tenant.status("app", "True", "Synced")) == is_default
-    assert (
-        metadata_keys.LAST_APPLIED in tenant.secret("app")["metadata"]["annotations"]
-    ) == is_default
-    assert ("--apply-strategy=server-side-apply" in tenant.stack.logs()) == is_default
+    assert not leaks(str(tenant.secret("app")["metadata"]))
 
     large = "x" * 400_000
     tenant.account.edit(item_id, {"key": large})
     tenant.store("new", {"key": large})
     tenant.ask("new", "new")
-    if is_default:
-        for name, ready, reason in [("app", "True", "TooLarge"), ("new", "False", "SecretRefused")]:
-            assert "--apply-strategy" in tenant.status(name, ready, reason)["Synced"]["message"]
-        assert data(tenant.secret("app")) == {"key": CANARY}
+    assert len(str(tenant.holds("app", {"key": large})["metadata"])) < 10_000
+    if tenant.stack.strategy == "dynamic-apply":
+        refused = tenant.status("new", "False", "SecretRefused")
+        assert "--apply-strategy" in refused["Synced"]["message"]
     else:
-        tenant.holds("app", {"key": large})
         tenant.holds("new", {"key": large})
     assert_no_leak(tenant)
 

@@ -47,12 +47,18 @@ def _forms(value):
 
 def _places(history):
     places = {place: [text] for place, text in history.texts.items()}
+    first_copies, last = {}, {change.uid: change for change in history.changes}
     for change in history.changes:
         shown = change.raw
         if change.kind == "Secret":
-            # The default strategy's copy of the data is Metacontroller's, and is warned of.
-            is_copied = history.strategy == "dynamic-apply"
-            hidden = {metadata_keys.LAST_APPLIED: ""} if is_copied else {}
+            # The default strategy copies the data when it creates a Secret. That copy may not
+            # outlast the run, be replaced by another, or come back once it is gone.
+            copy = change.annotations.get(metadata_keys.LAST_APPLIED)
+            is_first = first_copies.setdefault(change.uid, copy) == copy
+            first_copies[change.uid] = copy if is_first else None
+            is_passing = change is not last[change.uid] or change.is_deletion
+            is_allowed = history.strategy == "dynamic-apply" and is_first and is_passing
+            hidden = {metadata_keys.LAST_APPLIED: ""} if is_allowed else {}
             shown = change.metadata | {"annotations": change.annotations | hidden}
         places.setdefault(f"an object of kind {change.kind}", []).append(json.dumps(shown))
     return places

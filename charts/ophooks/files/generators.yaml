@@ -321,7 +321,7 @@ crds:
                 conditions:
                   description: Ready, always first, is True while a Secret for this spec exists. Synced
                     is True while it is up to date. Stalled is present when the manifest cannot work.
-                    KeyClash, WeakKey and DataInAnnotation are warnings, present only while they apply.
+                    KeyClash and WeakKey are warnings, present only while they apply.
                   type: array
                   items:
                     type: object
@@ -640,7 +640,7 @@ crds:
                 conditions:
                   description: Ready, always first, is True while a Secret for this spec exists. Synced
                     is True while it is up to date. Stalled is present when the manifest cannot work.
-                    KeyClash, WeakKey and DataInAnnotation are warnings, present only while they apply.
+                    KeyClash and WeakKey are warnings, present only while they apply.
                   type: array
                   items:
                     type: object
@@ -937,7 +937,7 @@ crds:
                 conditions:
                   description: Ready, always first, is True while a Secret for this spec exists. Synced
                     is True while it is up to date. Stalled is present when the manifest cannot work.
-                    KeyClash, WeakKey and DataInAnnotation are warnings, present only while they apply.
+                    KeyClash and WeakKey are warnings, present only while they apply.
                   type: array
                   items:
                     type: object

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import contextlib
 import hashlib
 from typing import Any
 
@@ -34,9 +35,23 @@ def fault(private: bytes) -> str | None:
     text = private.removeprefix(codecs.BOM_UTF8)
     if not any(block.is_private_key for block in pem.blocks(text)):
         return pem.damage(text)
-    is_framed = private.startswith(_OPENSSH_BEGIN + b"\n") and _OPENSSH_END + b"\n" in private
-    if _OPENSSH_BEGIN in private and not is_framed:
+    return damage(private)
+
+
+def damage(value: bytes) -> str | None:
+    """Return the fault of a key in OpenSSH form, of any type and with or without a passphrase."""
+    if _OPENSSH_BEGIN not in value:
+        return None
+    if not (value.startswith(_OPENSSH_BEGIN + b"\n") and _OPENSSH_END + b"\n" in value):
         return "has text before its first line, Windows line ends, or no line break at its end"
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+
+    try:
+        with contextlib.suppress(TypeError, UnsupportedAlgorithm):  # The first is a passphrase.
+            load_ssh_private_key(value, None, unsafe_skip_rsa_key_validation=True)
+    except ValueError:
+        return "has a damaged private key"
     return None
 
 

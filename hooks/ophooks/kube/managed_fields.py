@@ -1,5 +1,6 @@
 """Read from an object's managedFields who wrote what, and when."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import CONTROLLER_UID, FILLED, ITEM_LABEL, ITEM_VERSION
+from ophooks.base.metadata_keys import CONTROLLER_UID, DECORATOR, FILLED, ITEM_LABEL, ITEM_VERSION
 from ophooks.kube.objects import Resource, parsed_once, section
 
 FieldPath = tuple[str, ...]
@@ -17,6 +18,12 @@ LABELS = ("metadata", "labels")
 ANNOTATIONS = ("metadata", "annotations")
 
 _ENGINE, SERVICE = _OUR_MANAGERS = ("metacontroller", "ophooks")
+_MARKS = {CONTROLLER_UID, DECORATOR}  # Metacontroller adds one of them to each child.
+# How the names begin of the field managers that apply manifests, and not server-side.
+_TOOLS = (
+    *("kubectl-client-side-apply", "kubectl-create", "kubectl-replace"),
+    *("argocd", "helm", "kustomize-controller", "kapp", "terraform", "Terraform", "HashiCorp"),
+)
 EXTERNAL_SECRETS = "externalsecrets.external-secrets.io/"  # Then the ExternalSecret's name.
 
 
@@ -38,6 +45,18 @@ class ManagedFieldsEntry:
     def time(self) -> str | None:
         """The time of the manager's last write. Each of its fields changed then or earlier."""
         return self.raw.get("time")
+
+    @property
+    def is_tool(self) -> bool:
+        """Whether it applies a manifest, unlike a person's edit or patch."""
+        return self.is_apply or self.manager.startswith(_TOOLS)
+
+    def release(self, keys: Iterable[str]) -> None:
+        """Give up these keys of `data`, and with the last one the map itself."""
+        for key in keys:
+            self._below(DATA).pop(f"f:{key}", None)
+        if not self.names(DATA):
+            self._below(()).pop("f:data", None)
 
     def owns(self, path: FieldPath) -> bool:
         return f"f:{path[-1]}" in self._below(path[:-1])
@@ -111,6 +130,25 @@ def other_writer(secret: Resource, names: Names) -> str | None:
     return None
 
 
+def last_editor(secret: Resource, keys: Iterable[str]) -> ManagedFieldsEntry | None:
+    """Return the latest writer of any of these keys, besides ophooks and Metacontroller."""
+    theirs = (
+        entry
+        for entry in owning(secret, *((*DATA, key) for key in keys))
+        if entry.manager not in _OUR_MANAGERS and not _is_engine_apply(entry)
+    )
+    return max(theirs, key=lambda entry: entry.time or "", default=None)
+
+
+def without_our_keys(secret: Resource, keys: Iterable[str]) -> list[Json]:
+    """Return managedFields in which ophooks no longer owns these keys."""
+    every = [ManagedFieldsEntry(copy.deepcopy(raw)) for raw in secret.managed_fields]
+    for entry in every:
+        if entry.manager == SERVICE:
+            entry.release(keys)
+    return [entry.raw for entry in every]
+
+
 def synced_keys(secret: Resource) -> tuple[str, ...]:
     """Return the keys that ophooks merged, or that External Secrets Operator wrote."""
     external = entries_by_prefix(secret, EXTERNAL_SECRETS)
@@ -130,7 +168,7 @@ def taken_from_engine(secret: Resource) -> list[Json] | None:
     applied = next(filter(_is_engine_apply, entries(secret)), None)
     if applied is None:
         return None
-    if applied.names(DATA) | applied.names(LABELS) | applied.names(ANNOTATIONS) <= {CONTROLLER_UID}:
+    if not applied.names(DATA) and applied.names(LABELS) | applied.names(ANNOTATIONS) <= _MARKS:
         return None
     kept = (
         entry.raw
@@ -142,8 +180,14 @@ def taken_from_engine(secret: Resource) -> list[Json] | None:
 
 def has_applied_copy(secret: Resource) -> bool:
     """Whether the default apply strategy would remove anything that an answer leaves out."""
-    copy = formats.load(secret.annotations.get(metadata_keys.LAST_APPLIED, ""))
-    return "data" in copy or bool(section(copy, "metadata", "annotations"))
+    applied = formats.load(secret.annotations.get(metadata_keys.LAST_APPLIED, ""))
+    return "data" in applied or not section(applied, *ANNOTATIONS).keys() <= _MARKS
+
+
+def is_applied_server_side(secret: Resource) -> bool:
+    """Whether Metacontroller last wrote a Secret by server-side apply. No request tells that."""
+    has_copy = metadata_keys.LAST_APPLIED in secret.annotations
+    return not has_copy and any(map(_is_engine_apply, entries(secret)))
 
 
 @parsed_once
@@ -167,7 +211,9 @@ def _latest(owners: Iterable[ManagedFieldsEntry]) -> datetime | None:
 
 def _is_engine_apply(entry: ManagedFieldsEntry) -> bool:
     """Whether this is Metacontroller's entry. A flag can give it another name."""
-    is_engine = entry.manager == _ENGINE or entry.owns((*LABELS, CONTROLLER_UID))
+    is_engine = entry.manager == _ENGINE or bool(
+        _MARKS & (entry.names(LABELS) | entry.names(ANNOTATIONS))
+    )
     return entry.is_apply and entry.manager != SERVICE and is_engine
 
 

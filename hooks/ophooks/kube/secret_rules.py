@@ -6,6 +6,7 @@ It checks the same, but its refusal would reach only an Event, and can quote the
 import json
 from collections.abc import Collection, Mapping
 
+from ophooks.base import pem, ssh_keys
 from ophooks.base.problems import Problem, Reason, listed, quoted
 
 OPAQUE = "Opaque"
@@ -19,11 +20,8 @@ REFUSED_TYPES = frozenset({"kubernetes.io/service-account-token", "bootstrap.kub
 
 _BASIC_AUTH = "kubernetes.io/basic-auth"
 _JSON_KEYS = {DOCKER_CFG: ".dockercfg", DOCKER_CONFIG: ".dockerconfigjson"}
-_REQUIRED_KEYS = {
-    TLS: ("tls.crt", "tls.key"),
-    SSH_AUTH: ("ssh-privatekey",),
-    **{secret_type: (key,) for secret_type, key in _JSON_KEYS.items()},
-}
+PEM_KEYS = {TLS: ("tls.crt", "tls.key"), SSH_AUTH: ("ssh-privatekey",)}
+_REQUIRED_KEYS = PEM_KEYS | {secret_type: (key,) for secret_type, key in _JSON_KEYS.items()}
 
 MAX_DATA_BYTES = 1024 * 1024
 MAX_ANNOTATION_BYTES = 256 * 1024
@@ -58,6 +56,26 @@ def check_data(secret_type: str, data: Mapping[str, bytes]) -> None:
             f"A Secret of type {quoted(secret_type)} needs a JSON object in {quoted(key)}. "
             "Fix the value in 1Password or in the spec.",
         )
+
+
+def fault(secret_type: str, data: Mapping[str, bytes]) -> str | None:
+    """Return why data cannot work for its type, though the API server accepts it."""
+    if secret_type == TLS:
+        return pem.key_pair_fault(data.get("tls.crt", b""), data.get("tls.key", b""))
+    if secret_type == SSH_AUTH and (why := ssh_keys.fault(data.get("ssh-privatekey", b""))):
+        return f'"ssh-privatekey" {why}'
+    key = _JSON_KEYS.get(secret_type)
+    if key and not _has_logins(data.get(key, b""), nested=secret_type == DOCKER_CONFIG):
+        return f"{quoted(key)} has no login for a registry"
+    return None
+
+
+def _has_logins(config: bytes, *, nested: bool) -> bool:
+    try:
+        logins = json.loads(config)["auths"] if nested else json.loads(config)
+        return any(any(login.values()) for login in logins.values())
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False
 
 
 def _missing(secret_type: str, what: str) -> Problem:

@@ -82,6 +82,7 @@ def from_values(
         seal=keyring.seal(request.address, values.data, before.seal),
         spec_seal=keyring.seal(*_spec(request), before.spec_seal) if has_spec else "",
         generated=values.generated,
+        is_ignored=bool(values.ignored),
         expires=values.expires,
         key_sections=(before if has_same_sections else values).key_sections,
         blank=tuple(sorted(map(str, values.blank))) if has_spec else (),

@@ -321,7 +321,7 @@ def release_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch
         "metadata": {
             "ownerReferences": _and_namespace(live, *others),
             "labels": dict.fromkeys(mark.labels),
-            "annotations": dict.fromkeys(mark.annotations),
+            "annotations": dict.fromkeys([*mark.annotations, metadata_keys.LAST_APPLIED]),
         }
     }
 

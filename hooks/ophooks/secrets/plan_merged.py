@@ -139,13 +139,19 @@ def abandon(live: Secret, keyring: Keyring) -> MergePatch | None:
     record = records.read(live)
     if record is None:
         return None
-    if not records.own_keys(live, record) or records.check_seal(live, keyring) is Verdict.CHANGED:
-        return _unfollow(live, None)
-    return (
-        None
-        if record.is_abandoned
-        else _unfollow(live, str(structs.replace(record, is_abandoned=True)))
-    )
+    if (
+        not (keys := records.own_keys(live, record))
+        or records.check_seal(live, keyring) is Verdict.CHANGED
+    ):
+        patch = _unfollow(live, None)
+    elif record.is_abandoned:
+        return None
+    else:
+        patch = _unfollow(live, str(structs.replace(record, is_abandoned=True)))
+    if live.managed_fields and not record.is_abandoned:
+        # Argo CD ignores the keys that ophooks manages, also when Git gives one a value.
+        patch["metadata"]["managedFields"] = managed_fields.without_our_keys(live, keys)
+    return patch
 
 
 def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
@@ -268,7 +274,6 @@ def _stop_owning(request: SecretRequest, observed: Observed, live: Secret) -> Me
     patch["metadata"]["annotations"] |= {
         request.target.record_key: str(record),
         metadata_keys.ADOPT: parent.reference,  # So that it can go back to owning it.
-        metadata_keys.LAST_APPLIED: None,
     }
     return patch
 

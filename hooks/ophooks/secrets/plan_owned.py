@@ -1,16 +1,17 @@
-"""Plan a Secret that is the parent's child, which Metacontroller applies.
+"""Plan a Secret that is the parent's child, which Metacontroller creates and deletes.
 
 `ownership` says who may write it, and `updates` what it should hold.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ophooks.base.formats import Json, Verdict
-from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED
+from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED, RECORD
 from ophooks.base.problems import Event, Problem, Remedy, listed, quoted
 from ophooks.kube import managed_fields, workloads
-from ophooks.kube.objects import MergePatch, Secret, only
+from ophooks.kube.objects import MergePatch, Resource, Secret, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
@@ -18,7 +19,7 @@ from ophooks.secrets import desired_secrets, ownership, records, updates
 from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.ownership import Claim, Peer
 from ophooks.secrets.plans import Action, Observed, Offer, Plan
-from ophooks.secrets.records import MergedSecret
+from ophooks.secrets.records import MergedSecret, Record
 
 
 def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
@@ -41,7 +42,7 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
         return Plan(paused=target.updates) if is_fine else Plan(problem=problem)
     if not is_paused:
         return None
-    plan = _pause(request, live, observed)
+    plan = updates.pause(request, live, observed.keyring)
     if not (claim is Claim.OURS and observed.mark.is_on(live)):
         patch = ownership.with_control(live, plan.patch, observed.parent, observed.mark)
         plan = replace(plan, action=Action.ADOPT, patch=patch)
@@ -98,7 +99,7 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
     # A pause holds even under an invalid spec or an earlier name.
     if target and _is_paused(target, live) and not records.newer_format(live):
         request = SecretRequest(parent, Source(), replace(target, mode=Mode.OWN, record_id=""))
-        return replace(_pause(request, live, observed), problem=problem)
+        return replace(updates.pause(request, live, observed.keyring), problem=problem)
     desired = desired_secrets.unchanged(parent, live, observed.keyring)
     return Plan(Action.RETAIN, desired, problem, live, records.read(live))
 
@@ -160,6 +161,14 @@ def controller_gone(live: Secret) -> Plan:
     )
 
 
+def orphan_patch(secret: Resource) -> MergePatch | None:
+    """Return the patch that removes the copy of the data from a Secret that no sync reaches."""
+    if secret.owners or not (RECORD in secret.annotations and records.read(secret)):
+        return None
+    patch = MergePatch(metadata={"annotations": {LAST_APPLIED: None}})
+    return patch if managed_fields.has_applied_copy(secret) else None
+
+
 def transfer(observed: Observed, live: Secret, offer: Offer, peers: Sequence[Peer]) -> Plan | None:
     """Return the plan that gives a Secret to the other workloads that ask for it, if any do."""
     owners = [peer.owner for peer in peers]
@@ -188,45 +197,64 @@ def without_write(plan: Plan, observed: Observed) -> Plan:
     return replace(plan, action=Action.RETAIN, desired=as_it_is)
 
 
-def children(plans: Iterable[Plan]) -> list[Json]:
+def with_own_write(plan: Plan, observed: Observed) -> Plan:
+    """Return the plan with our patch in place of Metacontroller's apply, where that does harm.
+
+    Its default strategy copies the answer into an annotation. Its server-side apply has no
+    precondition, so it could undo an edit that is to stay. The patch also takes our fields from
+    Metacontroller, so that an answer without them removes nothing.
+    """
+    live, desired = plan.live, plan.desired
+    if not (live and desired) or isinstance(live, MergedSecret) or records.newer_format(live):
+        return plan
+    if not (plan.action is Action.ADOPT or observed.parent.controls(live)):
+        return plan
+    # After a switch to the default strategy, a large Secret would never show that switch.
+    can_apply = plan.is_written or desired_secrets.fits_default_strategy(desired)
+    if managed_fields.is_applied_server_side(live) and can_apply and not plan.keeps_edits:
+        return plan
+    patch = plan.patch or MergePatch(metadata={})
+    if not plan.is_written:
+        whole = desired_secrets.rewrite_patch(live, plan.record or Record(live.address), desired)
+        patch = whole | patch | {"metadata": whole["metadata"] | patch["metadata"]}
+    if managed_fields.has_applied_copy(live):
+        # This is what Metacontroller would store for the answer, so it need not write again.
+        copy = json.dumps(_without_fields(live, observed), separators=(",", ":"), sort_keys=True)
+        patch["metadata"].setdefault("annotations", {})[LAST_APPLIED] = copy
+    if entries := managed_fields.taken_from_engine(live):
+        patch["metadata"]["managedFields"] = entries
+    return replace(plan, patch=patch) if patch["metadata"] else plan
+
+
+def children(plans: Iterable[Plan], observed: Observed) -> list[Json]:
     """Return the Secrets for Metacontroller to apply. It deletes a child that is left out."""
-    return [_child(plan, plan.desired) for plan in plans if plan.desired]
+    return [_child(plan, plan.desired, observed) for plan in plans if plan.desired]
 
 
-def _child(plan: Plan, desired: DesiredSecret) -> Json:
-    if not (plan.paused and (live := plan.live)):
-        return desired.manifest(plan.live)
-    # A paused Secret is answered with its data only if the patch had no effect.
+def _child(plan: Plan, desired: DesiredSecret, observed: Observed) -> Json:
+    if not (live := plan.live):
+        return desired.manifest(None)
+    # Without the patch of `with_own_write`, Metacontroller removes what an answer leaves out.
     if managed_fields.has_applied_copy(live) or managed_fields.taken_from_engine(live):
-        return desired_secrets.as_written(live).manifest(live)
-    return replace(desired, labels={}, annotations={}, data={}).manifest(None)
+        return (desired_secrets.as_written(live) if plan.paused else desired).manifest(live)
+    # Metacontroller creates a child that it has not seen. After a deletion, that needs the data.
+    is_unseen = live.name not in observed.children
+    if not plan.keeps_edits and (is_unseen or managed_fields.is_applied_server_side(live)):
+        return desired.manifest(live)
+    return _without_fields(live, observed)
+
+
+def _without_fields(live: Secret, observed: Observed) -> Json:
+    """Return a child that keeps the Secret in being, and says nothing of its content."""
+    mark = observed.mark
+    empty = DesiredSecret(live.namespace, live.name, live.type, mark.labels, mark.annotations, {})
+    return empty.manifest(Secret(live.raw | {"data": None}))
 
 
 def _is_paused(target: Target, live: Secret) -> bool:
     """Whether nothing is to be read or written for this Secret. An empty one counts as missing."""
     is_written_once = target.updates is Updates.ONCE and bool(live.data) and not live.is_terminating
     return is_written_once or target.updates is Updates.SUSPENDED
-
-
-def _pause(request: SecretRequest, live: Secret, observed: Observed) -> Plan:
-    """Return the plan that leaves the data to others, by taking its fields from Metacontroller.
-
-    Its server-side apply has no precondition, so repeating the data could undo an edit made a
-    moment later. After this patch the child can be answered with no data at all.
-    """
-    plan = updates.pause(request, live, observed.keyring)
-    has_copy, entries = (
-        managed_fields.has_applied_copy(live),
-        managed_fields.taken_from_engine(live),
-    )
-    if not (has_copy or entries):
-        return plan
-    patch = plan.patch or MergePatch(metadata={"annotations": {}})
-    if has_copy:
-        patch["metadata"]["annotations"][LAST_APPLIED] = None
-    if entries:
-        patch["metadata"]["managedFields"] = entries
-    return replace(plan, patch=patch)
 
 
 def _finished(plan: Plan, observed: Observed) -> Plan:

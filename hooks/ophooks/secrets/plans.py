@@ -7,7 +7,6 @@ from enum import Enum, auto
 
 from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Keyring
-from ophooks.base.metadata_keys import LAST_APPLIED
 from ophooks.base.problems import Event, Note, Problem, Reason
 from ophooks.kube.objects import MergePatch, Resource, Secret
 from ophooks.resources.requests import ReportedStatus, Target, Updates
@@ -93,8 +92,9 @@ class Plan:
         return []
 
     @property
-    def exposes_data(self) -> bool:
-        return self.live is not None and LAST_APPLIED in self.live.annotations
+    def keeps_edits(self) -> bool:
+        """Whether the data is left to others, by a pause or by the ignore tag."""
+        return bool(self.paused or (self.record and self.record.is_ignored))
 
     @property
     def expires(self) -> Expiry | None:

@@ -4,7 +4,6 @@ A hook parses its parent first, and builds its answer from the plans afterwards.
 only the watch's nudges, the record of a push and the mark of a deleted manifest patch a Secret.
 """
 
-import functools
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -33,7 +32,7 @@ from ophooks.secrets import (
 from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.secrets.resolve import Generate, Resolved, Result, Results
 from ophooks.secrets.reverts import Reverts
-from ophooks.secrets.status import EXPOSED, NOT_KEPT
+from ophooks.secrets.status import NOT_KEPT
 from ophooks.sync.context import Context
 from ophooks.sync.expiries import Expiries
 
@@ -121,9 +120,7 @@ def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
     The patch has the observed resourceVersion as its precondition. So a Namespace that is read
     after the Secret is still the Secret's when the patch succeeds, and its UID is not stale.
     """
-    plan = _after_offer(context, observed, plan)
-    if plan.exposes_data:
-        _warn_of_exposed_data()
+    plan = plan_owned.with_own_write(_after_offer(context, observed, plan), observed)
     if not (plan.live and plan.needs_namespace):
         return _send(context, observed, plan)
     try:
@@ -196,14 +193,22 @@ def _apply_requested(
         resolve.note_failure(context, request, observed, resolved, plan)
     if observed.live and plan.action is Action.SHARE and not plan.problem:
         context.singleton(Results).put(observed.live.address, None)  # It has an able peer now.
-    plan = context.singleton(Reverts).limit(request, resolved.values, observed, plan)
+    reverts = context.singleton(Reverts)
+    plan = reverts.with_warning(request, observed, plan)
+    plan = reverts.limit(request, resolved.values, observed, plan)
     live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
     if live and records.check_seal(live, observed.keyring) is Verdict.CHANGED:
         # A hand edit must not be undone for an old spec, since the new one may suspend.
         raw = context.cluster.get(Address.from_resource(observed.parent))
         if raw and Resource(raw).generation > observed.parent.generation:
             raise Outdated("the manifest has changed in the meantime")
-    plan = apply(context, observed, plan)
+    try:
+        plan = apply(context, observed, plan)
+    except ClusterError as error:
+        if not (error.refusal and plan.desired) or plan.action is Action.ADOPT:
+            raise
+        refused = refusals.refused(context, observed, plan, error.refusal)
+        plan = plan_owned.without_write(refused, observed)
     # Only a Secret that is in place says so, since Connect's copy still serves to write one.
     is_fine = plan.is_written and not (plan.problem or plan.paused)
     if is_fine and plan.live and nudges.is_cut_off(plan.live):
@@ -264,8 +269,3 @@ def _check_still_there(context: Context, parent: Resource) -> None:
     raw = context.cluster.get(Address.from_resource(parent))
     if raw is None or Resource(raw).uid != parent.uid or Resource(raw).is_terminating:
         raise Outdated("the parent has been deleted")
-
-
-@functools.cache
-def _warn_of_exposed_data() -> None:
-    log.warning("%s", EXPOSED.message)

@@ -19,6 +19,7 @@ from ophooks.base.formats import Json, Keyring, Moment, Verdict
 from ophooks.base.metadata_keys import FILLED, ITEM_LABEL, ITEM_PATH, MERGED, RECORD, VAULT_LABEL
 from ophooks.base.problems import Problem, quoted
 from ophooks.kube import managed_fields
+from ophooks.kube.managed_fields import DATA
 from ophooks.kube.objects import Resource, Secret, encoded, only, parsed_once, section
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 from ophooks.onepassword.values import GenerationState
@@ -28,7 +29,7 @@ _DAMAGE = (ValueError, TypeError, AttributeError, RecursionError, Problem)
 _SANE_YEARS = range(2, 9001)  # Adding a period to another year could overflow.
 _MAX_GONE_KEYS = 20
 ANY_KEY = "*"  # No key can have this name.
-_LEFT_OUT_IF_EMPTY = ("shape", "blank", "lists", "abandoned")
+_LEFT_OUT_IF_EMPTY = ("shape", "blank", "lists", "abandoned", "ignored")
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +89,8 @@ class Record(msgspec.Struct, frozen=True, dict=True):
     updates: Updates = Updates.ALWAYS
     # The manifest that merged these keys is gone.
     is_abandoned: bool = msgspec.field(name="abandoned", default=False)
+    # An item has the ignore tag, so an edit of these keys stays.
+    is_ignored: bool = msgspec.field(name="ignored", default=False)
     stored: Json = {}  # The JSON that this record replaces. Its unknown fields are written back.
 
     @cached_property
@@ -106,6 +109,10 @@ class Record(msgspec.Struct, frozen=True, dict=True):
     def is_paused(self) -> bool:
         """Whether the keys are left to others: nothing updates or repairs them."""
         return self.updates is not Updates.ALWAYS or self.is_abandoned
+
+    @property
+    def keeps_edits(self) -> bool:
+        return self.is_paused or self.is_ignored
 
     def __str__(self) -> str:
         fields = msgspec.json.decode(msgspec.json.encode(replace(self, stored={})))
@@ -189,6 +196,8 @@ def read_or_infer(secret: Secret, request: SecretRequest) -> Record:
         return Record(secret.address)  # The Secret is its author's, and so is all in it.
     ref, presumed = annotated_version(secret), () if source.recipe else source.paths
     items = as_texts(dict.fromkeys(presumed or [ref.path], ref)) if ref else {}
+    if not ref and secret.uid == request.reported.secret_uid:
+        items = as_texts(request.reported.held)  # A replace has removed the record.
     return Record(secret.address, "", items, {}, *managed_fields.written_with_item(secret))
 
 
@@ -243,6 +252,27 @@ def has_lost_keys(secret: Secret, keyring: Keyring) -> bool:
     record = read(secret)
     is_whole = record is None or all(map(secret.data.get, own_keys(secret, record)))
     return not is_whole and check_seal(secret, keyring) is Verdict.CHANGED
+
+
+def is_edited(secret: Secret, keyring: Keyring) -> bool:
+    """Whether the selected record's keys were changed by hand, and not wiped.
+
+    In a Secret that is somebody else's, a tool that applies its manifest again makes no edit,
+    and nor does an empty placeholder.
+    """
+    record = read(secret)
+    if not (record and any(map(secret.data.get, record.keys))):
+        return False
+    if (
+        check_seal(secret, keyring) is not Verdict.CHANGED
+        or own_keys(secret, record) != record.keys
+    ):
+        return False
+    editor = managed_fields.last_editor(secret, record.keys)
+    if key_of(secret) == RECORD or editor is None:
+        return True
+    is_placeholder = not any(only(only(secret.data, record.keys), editor.names(DATA)).values())
+    return not (editor.is_tool or is_placeholder)
 
 
 def allows_merge(secret: Resource) -> bool:
@@ -318,6 +348,8 @@ def _needs_repair(secret: Secret, keyring: Keyring) -> bool:
     """Whether the selected writer looks after its keys, and they are not known to be its own."""
     record = read(secret)
     if not (record and is_active(secret)) or record.is_paused:
+        return False
+    if record.is_ignored and is_edited(secret, keyring):
         return False
     if secret.namespace_owner and not (id_of(secret) or secret.owners):
         return False  # It has outlived its manifest.

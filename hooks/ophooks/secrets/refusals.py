@@ -1,4 +1,4 @@
-"""Notice that the API server refuses, or would refuse, Metacontroller's write of a Secret.
+"""Notice that the API server refuses, or would refuse, the write of a Secret.
 
 Metacontroller tells a hook nothing of a failed write. It sends a SyncError Event, and tries again.
 """
@@ -71,17 +71,23 @@ def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
 
 def with_cause(context: Context, observed: Observed, plan: Plan) -> Plan:
     """Return a plan that is yet to be written with the error of the parent's last failed write."""
-    parent, desired = observed.parent, plan.desired
-    if not desired or plan.problem or plan.is_written:
+    parent = observed.parent
+    if not plan.desired or plan.problem or plan.is_written:
         return plan
-    if not (cause := _causes(context, parent.namespace).get(parent.uid)):
-        return plan
+    cause = _causes(context, parent.namespace).get(parent.uid)
+    return refused(context, observed, plan, cause) if cause else plan
+
+
+def refused(context: Context, observed: Observed, plan: Plan, cause: str) -> Plan:
+    """Return a plan with the API server's refusal as its problem."""
+    desired = plan.desired
+    assert desired, "only a write is refused"
     values = [*desired.data.values(), *(plan.live.data.values() if plan.live else ())]
     message = f"The API server refuses the Secret {quoted(desired.name)}: {redacted(cause, values)}"
-    if not desired_secrets.fits_default_strategy(desired):
+    if not (plan.live or desired_secrets.fits_default_strategy(desired)):
         message += f". {secret_rules.USE_SERVER_SIDE_APPLY}"
     # Each sync makes another attempt, and for a generator another key.
-    backoff = context.retries.until_seen(parent.uid)
+    backoff = context.retries.until_seen(observed.parent.uid)
     return replace(plan, problem=Problem(Reason.SECRET_REFUSED, message), backoff=backoff)
 
 

@@ -1,4 +1,4 @@
-"""Notice that another controller undoes our writes, and back off.
+"""Warn of an edit or a deletion that we undo, and back off from a writer that keeps at it.
 
 Each replica counts for itself. The other writer may remove anything that we store on the Secret.
 """
@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from ophooks.base.backoff import Backoff
-from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.base.formats import Verdict
+from ophooks.base.metadata_keys import IGNORE_TAG, ITEM_NAME, RECORD
+from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields
+from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import plan_owned
+from ophooks.secrets import plan_owned, records
 from ophooks.secrets.plans import Observed, Plan
 
 MAX_WRITES = 5  # Of the same content in a row, before the first backoff.
@@ -24,6 +27,7 @@ _BACKOFF = Backoff(first=2, longest=120)
 # Metacontroller retries a refusal only 8 times before its waits grow past a second.
 _MAX_QUICK_RETRIES = 15
 _MAX_SECRETS = 20_000
+_AFTER_A_WRITE = (Reason.SECRET_REFUSED, Reason.WRITE_REVERTED)
 
 
 @dataclass
@@ -52,6 +56,8 @@ class _Writes:
 
 class Reverts:
     def __init__(self) -> None:
+        # The UID of each workload's Secret, since a workload has no status to hold it.
+        self._last_seen: LRUCache[int, str] = LRUCache(_MAX_SECRETS)
         self._lock = threading.Lock()
         self._writes: LRUCache[tuple[str, str], _Writes] = LRUCache(_MAX_SECRETS)
 
@@ -80,12 +86,76 @@ class Reverts:
             problem = writes.problem(request.target.name) if writes else None
         return replace(plan, problem=problem) if problem and not plan.problem else plan
 
+    def with_warning(self, request: SecretRequest, observed: Observed, plan: Plan) -> Plan:
+        """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
+        parent, reported, name = request.parent, observed.reported, request.target.name
+        if plan.paused or not plan.desired:
+            return plan
+        if reported.has_status:
+            earlier = _earlier_secret(name, observed)
+        else:
+            # A workload that stopped asking for a while has had its Secret deleted by us.
+            asked_at = managed_fields.last_annotated(parent, ITEM_NAME)
+            key = hash((parent.uid, parent.generation, asked_at, name))
+            secret = plan.live or observed.children.get(name)
+            with self._lock:
+                if secret:
+                    self._last_seen[key] = secret.uid
+                earlier = self._last_seen.get(key)
+        if plan.is_written or any(event.reason != "DataChanged" for event in plan.events):
+            return plan  # An Event of a generator tells more.
+        if plan.live:
+            event = _edit_undone(plan.live, plan, observed)
+        else:
+            message = f"The Secret {quoted(name)} was deleted, and is made again."
+            event = Event("Warning", "SecretRecreated", message, earlier) if earlier else None
+        return replace(plan, events=(event, *plan.events)) if event else plan
+
     def _current(self, request: SecretRequest, now: float) -> _Writes | None:
         writes = self._writes.get(_key(request))
         if writes and (writes.spec != _spec(request) or now > writes.last_needed + QUIET_SECONDS):
             del self._writes[_key(request)]
             return None
         return writes
+
+
+def _earlier_secret(name: str, observed: Observed) -> str | None:
+    """Return what stands for the Secret that a status tells of under this name, if there is one."""
+    reported = observed.reported
+    if observed.previous or reported.secret_name:
+        return reported.secret_uid if reported.secret_name == name else None
+    # It was deleted while its item could not be read, and the status has kept its origins.
+    synced = reported.conditions.get("Synced")
+    has_failed = synced and synced.status == "False" and synced.reason not in _AFTER_A_WRITE
+    return str(reported.missing_since) if reported.held and has_failed else None
+
+
+def _edit_undone(live: Secret, plan: Plan, observed: Observed) -> Event | None:
+    """Return the Warning if the plan writes over keys that somebody has changed or removed."""
+    record, desired, keyring = plan.record, plan.desired, observed.keyring
+    if not (record and desired):
+        return None
+    keys = [key for key in desired.data if live.data.get(key) != desired.data[key]]
+    if records.read(live):
+        keys = [key for key in keys if key in record.keys]
+        is_owned = records.key_of(live) == RECORD
+        is_edit = is_owned and records.check_seal(live, keyring) is Verdict.CHANGED
+        is_edit |= records.is_edited(live, keyring)
+    else:
+        is_edit = live.uid == observed.reported.secret_uid and bool(observed.reported.versions)
+    editor = managed_fields.last_editor(live, keys)
+    theirs = editor.names(managed_fields.DATA) if editor else set()
+    keys = sorted(key for key in keys if key in theirs or key not in live.data)
+    if not (is_edit and keys):
+        return None
+    who = f"The field manager {quoted(editor.manager)}" if editor else "Somebody"
+    message = (
+        f"{who} changed {listed(keys)} in the Secret {quoted(live.name)}, which ophooks undoes. "
+        f"Change the source instead, or tag the item with {IGNORE_TAG} to keep an edit."
+    )
+    # The repair is a change too, so each edit follows another one.
+    last_change = record.changed.at if record.changed else None
+    return Event("Warning", "EditUndone", message, f"{live.uid} {last_change}")
 
 
 def _key(request: SecretRequest) -> tuple[str, str]:

@@ -6,7 +6,6 @@ from typing import TypedDict
 import msgspec
 
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import LAST_APPLIED
 from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, timestamp
@@ -34,13 +33,6 @@ class Status(TypedDict, total=False):
     revisionAtTakeOver: str
 
 
-EXPOSED = Condition(
-    "DataInAnnotation",
-    "True",
-    "DefaultApplyStrategy",
-    f"Metacontroller copies Secret data into the annotation {LAST_APPLIED}, where tools "
-    f"that hide data still show it. {secret_rules.USE_SERVER_SIDE_APPLY}",
-)
 NOT_KEPT = Note(
     "NotKept",
     "OwnerChangeForbidden",
@@ -169,7 +161,6 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
         *([Condition("Stalled", "True", cause.reason, cause.message)] if stalled else []),
         *([SUSPENDED] if manifests.lifecycle(parent).updates is Updates.SUSPENDED else []),
         *(Condition(note.topic, "True", note.reason, note.message) for note in plan.notes),
-        *([EXPOSED] if plan.exposes_data else []),
     ]
 
 
@@ -203,7 +194,7 @@ def synced(request: SecretRequest | None, plan: Plan) -> Condition:
         source = "1Password" if request and request.source.paths else "the spec"
         return Condition("Synced", "True", "Synced", f"The Secret matches {source}.")
     message = "Metacontroller is writing the Secret. If this lasts, see this object's Events."
-    if plan.desired and not desired_secrets.fits_default_strategy(plan.desired):
-        message += " The Secret is too large for its default apply strategy. "
+    if plan.desired and not plan.live and not desired_secrets.fits_default_strategy(plan.desired):
+        message += " The Secret is too large for its default apply strategy to create. "
         message += secret_rules.USE_SERVER_SIDE_APPLY
     return Condition("Synced", "Unknown", "Writing", message)

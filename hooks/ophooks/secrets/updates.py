@@ -1,26 +1,26 @@
 """Decide what a Secret that we may write should hold: the new values, or the last good ones.
 
 An update is refused if it would replace working credentials with ones that cannot work, which the
-API server accepts. A first write is not, since it breaks nothing that works.
+API server accepts. A first write breaks nothing that works, so less is asked of it.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from ophooks.base import ssh_keys
+from ophooks.base import pem, ssh_keys
 from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import BACKUP_LABEL, IGNORE_TAG, LAST_APPLIED
+from ophooks.base.metadata_keys import BACKUP_LABEL, IGNORE_TAG
 from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Changes, Secret, only, timestamp
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import Mode, SecretRequest
+from ophooks.resources.generators import PRIVATE_KEY
+from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Updates
 from ophooks.secrets import desired_secrets, nudges, records
-from ophooks.secrets.desired_secrets import DesiredSecret, fits_default_strategy
+from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.secrets.records import DataChange, Record
 
@@ -42,7 +42,9 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
         keys, source = records.own_keys(live, before), request.source
         if not source.removes_keys:
             keys = tuple(key for key in keys if key in source.named_keys)
-        before = before if keys == before.keys else structs.replace(before, keys=keys)
+        is_ignored = _is_ignored(values, before)
+        if (keys, is_ignored) != (before.keys, before.is_ignored):
+            before = structs.replace(before, keys=keys, is_ignored=is_ignored)
     is_outdated = bool(before and desired_secrets.is_for_another_spec(request, before, keyring))
     notes = () if isinstance(values, Problem) else values.notes
     plan = Plan(live=live, record=before, notes=notes, is_outdated=is_outdated)
@@ -56,7 +58,7 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
         if live and before:
             action, desired = Action.UPDATE, _updated(request, live, before, values, observed)
         else:
-            action, desired = Action.CREATE, _created(request, values, keyring, previous)
+            action, desired = Action.CREATE, _created(request, values, observed)
         return replace(plan, action=action, desired=desired, events=values.events)
     except Problem as problem:
         if not (live and before):
@@ -109,14 +111,19 @@ def change_events(live: Secret, observed: Observed) -> tuple[Event, ...]:
     return () if at == observed.reported.data_changed_at else (event,)
 
 
-def _created(
-    request: SecretRequest, values: ResolvedData, keyring: Keyring, previous: Secret | None
-) -> DesiredSecret:
+def _is_ignored(values: ResolvedData | Problem, before: Record) -> bool:
+    """Whether an item has the ignore tag. While it cannot be read, the record tells."""
+    if isinstance(values, Problem):
+        return before.is_ignored or values.reason is Reason.IGNORED
+    return bool(values.ignored)
+
+
+def _created(request: SecretRequest, values: ResolvedData, observed: Observed) -> DesiredSecret:
+    previous, keyring = observed.previous, observed.keyring
     if previous:
         values = _after_rename(previous, request, values, keyring)
     _check_storable(request, dict(values.data))
-    if previous:
-        _check_still_valid(request.target.type, previous.data, values.data)
+    _check_usable(request, values, previous.data if previous else {}, values.data, observed.now)
     return desired_secrets.from_values(request, values, None, keyring)
 
 
@@ -129,15 +136,20 @@ def _after_rename(
         _check_may_follow(values, previous, before, keyring)
     except Problem as problem:
         held = only(previous.data, before.keys)
+        is_changed = keyring.check(previous.address, held, before.seal) is Verdict.CHANGED
+        # In somebody else's Secret, an edit is their value.
+        may_copy_edit = not records.id_of(previous) and records.is_edited(previous, keyring)
         under_old_name = replace(request, target=replace(request.target, name=previous.name))
         if (
             problem.reason is not Reason.IGNORED
             or before.items.keys() != values.items.keys()
             or desired_secrets.is_for_another_spec(under_old_name, before, keyring)
-            or keyring.check(previous.address, held, before.seal) is Verdict.CHANGED
+            or (is_changed and not may_copy_edit)
         ):
             raise
-        return ResolvedData(held, before.items, generated=before.generated, expires=before.expires)
+        return ResolvedData(
+            held, before.items, values.ignored, generated=before.generated, expires=before.expires
+        )
     return values
 
 
@@ -153,7 +165,7 @@ def _updated(
     others = {key: value for key, value in live.data.items() if key not in before.keys}
     data = others | dict(values.data)
     _check_storable(request, data)
-    _check_still_valid(live.type, live.data, data)
+    _check_usable(request, values, live.data, data, observed.now)
     if live.is_immutable and data != live.data:
         raise Problem(
             Reason.IMMUTABLE,
@@ -163,11 +175,7 @@ def _updated(
     is_backup = BACKUP_LABEL in request.target.labels  # The merged Secret tells of each change.
     if not is_backup and (change := _data_change(live, before, values, observed.now)):
         before = structs.replace(before, changed=change.after(before.changed, values.data))
-    desired = desired_secrets.from_values(request, values, before, keyring, live)
-    if LAST_APPLIED in live.annotations and not fits_default_strategy(desired):
-        message = "The Secret is too large for Metacontroller's default apply strategy."
-        raise Problem(Reason.TOO_LARGE, f"{message} {secret_rules.USE_SERVER_SIDE_APPLY}")
-    return desired
+    return desired_secrets.from_values(request, values, before, keyring, live)
 
 
 def _data_change(
@@ -225,11 +233,13 @@ def _check_may_follow(values: ResolvedData, live: Secret, before: Record, keyrin
     ours = only(live.data, before.keys)
     _check_plausible(values, before, has_values=any(ours.values()))
     _check_not_emptied(values, before, ours)
-    if not values.ignored:
+    # A Secret that has lost all its values is filled again, as a deleted one would be.
+    if not values.ignored or (not any(ours.values()) and records.has_lost_keys(live, keyring)):
         return
-    # Judged by the seal, so that a hand edit is put right even while updates are ignored.
+    # What a tool's apply has reset is put back, if the seal shows that the values are the same.
     verdict = keyring.check(live.address, values.data, before.seal)
-    if verdict is Verdict.CHANGED or (verdict is Verdict.UNKNOWN and ours != values.data):
+    is_reset = verdict is Verdict.SAME and not records.is_edited(live, keyring)
+    if verdict is Verdict.CHANGED or (ours != values.data and not is_reset):
         _check_not_ignored(values, before)
 
 
@@ -280,54 +290,47 @@ def _check_not_emptied(values: ResolvedData, before: Record, ours: _Data) -> Non
             )
 
 
-def _check_still_valid(secret_type: str, old: _Data, new: _Data) -> None:
-    """Raise if the old data is valid for the Secret's type, and the new data is not."""
-    if old != new and (fault := _fault(secret_type, new)) and not _fault(secret_type, old):
+def _check_usable(
+    request: SecretRequest, values: ResolvedData, old: _Data, new: _Data, now: datetime
+) -> None:
+    """Raise if the new data cannot work, where the old data does or the new is a restore."""
+    if old == new:
+        return
+    secret_type, source = request.target.type, request.source
+    # Nothing would correct a restored certificate later. An empty one is a placeholder.
+    is_restore = request.target.updates is Updates.ONCE and source.paths and new.get("tls.crt")
+    fault = secret_rules.fault(secret_type, new)
+    if not is_restore and fault and secret_rules.fault(secret_type, old):
+        fault = None
+    is_stored_key = isinstance(source, GeneratedSource) and source.generator.has_public_key
+    is_stored_key &= bool(values.generated and values.generated.item)
+    for key in sorted(key for key in new if new[key] != old.get(key)):
+        why = _worse_than(old.get(key, b""), new[key], now)
+        if key in secret_rules.PEM_KEYS.get(secret_type, ()):
+            why = why or pem.damage(new[key]) or (_expired(new[key], now) if is_restore else None)
+        if is_stored_key and key == PRIVATE_KEY:
+            why = why or ssh_keys.fault(new[key])
+        fault = f"{quoted(key)} {why}" if why else fault
+    if fault:
+        effect = "keeps its data" if any(old.values()) else "is not written"
         raise Problem(
             Reason.INVALID_VALUE,
-            f"The Secret keeps its data, which is valid for {secret_type}, because in the new data "
-            f"{fault}. Fix the value in 1Password or in the spec.",
+            f"The Secret {effect}, because in the new data {fault}. "
+            "Fix the value in 1Password or in the spec.",
         )
 
 
-def _fault(secret_type: str, data: _Data) -> str | None:
-    match secret_type:
-        case secret_rules.TLS:
-            return _tls_fault(data.get("tls.crt", b""), data.get("tls.key", b""))
-        case secret_rules.SSH_AUTH:
-            try:
-                ssh_keys.public_key(data.get("ssh-privatekey", b""))
-            except ssh_keys.Unreadable:
-                return f'"ssh-privatekey" is not {ssh_keys.READABLE}'
-        case secret_rules.DOCKER_CONFIG | secret_rules.DOCKER_CFG:
-            key = f".{secret_type.partition('/')[2]}"
-            if not _has_logins(
-                data.get(key, b""), nested=secret_type == secret_rules.DOCKER_CONFIG
-            ):
-                return f"{quoted(key)} has no login for a registry"
-    return None
+def _worse_than(old: bytes, new: bytes, now: datetime) -> str | None:
+    """Return the fault of a certificate or a key, if the one that it replaces does not have it."""
+    if not pem.is_readable(old):
+        return None
+    return (
+        pem.damage(new)
+        or (None if ssh_keys.fault(old) else ssh_keys.damage(new))
+        or (None if _expired(old, now) else _expired(new, now))
+    )
 
 
-def _tls_fault(certificates: bytes, private: bytes) -> str | None:
-    # Imported late, since few installs need them.
-    from cryptography import exceptions, x509
-    from cryptography.hazmat.primitives.serialization import load_pem_private_key
-
-    unreadable = (ValueError, TypeError, exceptions.UnsupportedAlgorithm, x509.InvalidVersion)
-    try:
-        public = x509.load_pem_x509_certificates(certificates)[0].public_key()
-    except unreadable:
-        return '"tls.crt" is not a certificate in PEM form'
-    try:
-        key = load_pem_private_key(private, None, unsafe_skip_rsa_key_validation=True)
-    except unreadable:
-        return '"tls.key" is not a private key in PEM form with no passphrase'
-    return None if key.public_key() == public else '"tls.key" does not match the first certificate'
-
-
-def _has_logins(config: bytes, *, nested: bool) -> bool:
-    try:
-        logins = json.loads(config)["auths"] if nested else json.loads(config)
-        return any(any(login.values()) for login in logins.values())
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return False
+def _expired(value: bytes, now: datetime) -> str | None:
+    at = pem.expires_at(value)
+    return f"has a certificate that expired at {timestamp(at)}" if at and at < now else None

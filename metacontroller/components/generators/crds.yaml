@@ -436,8 +436,8 @@ spec:
                       type: string
               conditions:
                 description: Ready, always first, is True while a Secret for this spec exists. Synced
-                  is True while it is up to date. Stalled is present when the manifest cannot work. KeyClash,
-                  WeakKey and DataInAnnotation are warnings, present only while they apply.
+                  is True while it is up to date. Stalled is present when the manifest cannot work. KeyClash
+                  and WeakKey are warnings, present only while they apply.
                 type: array
                 items:
                   type: object
@@ -892,8 +892,8 @@ spec:
                       type: string
               conditions:
                 description: Ready, always first, is True while a Secret for this spec exists. Synced
-                  is True while it is up to date. Stalled is present when the manifest cannot work. KeyClash,
-                  WeakKey and DataInAnnotation are warnings, present only while they apply.
+                  is True while it is up to date. Stalled is present when the manifest cannot work. KeyClash
+                  and WeakKey are warnings, present only while they apply.
                 type: array
                 items:
                   type: object
@@ -1316,8 +1316,8 @@ spec:
                       type: string
               conditions:
                 description: Ready, always first, is True while a Secret for this spec exists. Synced
-                  is True while it is up to date. Stalled is present when the manifest cannot work. KeyClash,
-                  WeakKey and DataInAnnotation are warnings, present only while they apply.
+                  is True while it is up to date. Stalled is present when the manifest cannot work. KeyClash
+                  and WeakKey are warnings, present only while they apply.
                 type: array
                 items:
                   type: object

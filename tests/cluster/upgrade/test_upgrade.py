@@ -211,8 +211,9 @@ def test_the_recording_of_format_2_has_what_its_release_added(strategy):
 
 def assert_as_recorded(scenario):
     """Check every object but for its status, and so each of our annotations byte for byte."""
-    now = comparable(scenario.objects(), scenario.newly_kept)
-    then = comparable(scenario.recorded(), scenario.newly_kept)
+    copied = with_copy(scenario.recorded())
+    now = comparable(scenario.objects(), scenario.newly_kept, copied)
+    then = comparable(scenario.recorded(), scenario.newly_kept, copied)
     assert sorted(now.keys() ^ then.keys()) == []
     for key in then:
         assert now[key] == then[key]
@@ -236,22 +237,24 @@ def assert_all_synced(scenario):
 def assert_untouched(scenario, secrets):
     """Check that nothing was written since `secrets` were listed, except to the newly kept.
 
-    Each baseline also gets its copy in managedFields, by one patch.
+    Each baseline also gets its copy in managedFields, and each Secret loses Metacontroller's copy
+    of its data, by one patch.
     """
     tenant, newly_kept = scenario.tenant, scenario.newly_kept
     assert_as_recorded(scenario)
     changed = [secret for secret in tenant.api.list("Secret") if secret not in secrets]
-    assert sorted(map(name_of, changed)) == sorted([*newly_kept, *scenario.backups])
+    kept = {*newly_kept, *scenario.backups}
+    assert set(map(name_of, changed)) == kept | with_copy(secrets)
+    assert with_copy(tenant.api.list("Secret")) == set()
     assert_backed_up(scenario)
-    assert all(Resource(secret).namespace_owner for secret in changed)
+    assert all(Resource(tenant.secret(name)).namespace_owner for name in kept)
     assert verdicts(scenario.objects()) == verdicts(scenario.recorded())
     assert tenant.sync_errors() == []
 
     writes = [write for write in tenant.writes() if not write[2].endswith("/status")]
     # Metacontroller creates a backup, and a patch makes it kept.
     writes = [write for write in writes if not is_create_of_backup(scenario, write)]
-    kept = (*newly_kept, *scenario.backups)
-    ours = [(SERVICE_USER, "patch", tenant.api.path("Secret", name)) for name in kept]
+    ours = [(SERVICE_USER, "patch", tenant.api.path("Secret", name_of(one))) for one in changed]
     for workload in map(Resource, scenario.objects()):
         if metadata_keys.BASELINE in workload.annotations and workload.kind != "ReplicaSet":
             assert managed_fields.entries(workload, COPY_MANAGER)
@@ -265,7 +268,14 @@ def assert_untouched(scenario, secrets):
     children.append(tenant.api.path(ITEM, "fanned-out"))
     writes = [write for write in writes if write not in ours]
     repeats = {("metacontroller", "patch", path) for path in children}
-    assert set(writes) <= (repeats if tenant.stack.strategy == "server-side-apply" else set())
+    if tenant.stack.strategy == "dynamic-apply":
+        # It tries to remove the data from its older copy, and gets a conflict.
+        repeats = {("metacontroller", "update", path) for _, _, path in ours}
+        for name in with_copy(secrets):
+            copy = (*managed_fields.ANNOTATIONS, metadata_keys.LAST_APPLIED)
+            writers = managed_fields.owning(Resource(tenant.secret(name)), copy)
+            assert {writer.manager for writer in writers} <= {managed_fields.SERVICE}
+    assert set(writes) <= repeats
     patched = {path for _, _, path in ours}
     assert all(writes.count(write) <= 1 + (write[2] in patched) for write in writes)
 
@@ -290,14 +300,28 @@ def name_of(resource):
     return resource["metadata"]["name"]
 
 
-def comparable(objects, newly_kept):
+def with_copy(objects):
+    """Return the names of the Secrets whose data Metacontroller has copied into an annotation."""
+    secrets = (
+        Resource(resource) for resource in objects if resource.get("kind", "Secret") == "Secret"
+    )
+    return {secret.name for secret in secrets if managed_fields.has_applied_copy(secret)}
+
+
+def comparable(objects, newly_kept, copied):
     """Return whole Secrets, and of all else what is not status."""
     result = {}
     for resource in objects:
         kind, name = resource["kind"], name_of(resource)
         is_kept = kind == "Secret" and name in newly_kept
-        ignored = ("resourceVersion", *["managedFields"] * (kind != "Secret" or is_kept))
+        is_copied = kind == "Secret" and name in copied
+        ignored = (
+            "resourceVersion",
+            *["managedFields"] * (kind != "Secret" or is_kept or is_copied),
+        )
         metadata = {key: value for key, value in resource["metadata"].items() if key not in ignored}
+        if is_copied:
+            metadata["annotations"] = metadata["annotations"] | {metadata_keys.LAST_APPLIED: None}
         if is_kept:
             metadata["ownerReferences"] = Resource(resource).owners
         result[kind, name] = resource | {"metadata": metadata, "status": None}
@@ -309,6 +333,7 @@ def verdicts(objects):
         (resource["kind"], name_of(resource)): [
             (condition["type"], condition["status"], condition["reason"])
             for condition in resource["status"]["conditions"]
+            if condition["type"] != "DataInAnnotation"
         ]
         for resource in objects
         if resource["kind"] in MANIFESTS

@@ -55,7 +55,8 @@ def test_a_record_gets_its_version_only_when_it_changes_anyway(hooks):
     assert hooks.settle().outcome == ("True", "Synced")
     assert "version" not in stored(hooks.secret())
     rotate(hooks, item_id)
-    assert hooks.settle().data == {"key": "two"}
+    hooks.settle()
+    assert data(hooks.secret()) == {"key": "two"}
     assert stored(hooks.secret())["version"] == 2
 
 
@@ -63,19 +64,23 @@ def test_unknown_fields_outlive_a_rotation_and_an_outage(hooks):
     item_id, unknown = hooks.synced(), {"later": {"a": [1]}, "flag": False}
     edit(hooks, hooks.secret(), unknown)
     rotate(hooks, item_id)
-    assert hooks.settle().data == {"key": "two"}
+    hooks.settle()
+    assert data(hooks.secret()) == {"key": "two"}
     hooks.connect.misbehave(Fault(500))
     hooks.restart()
     hooks.edit(metadata={"labels": {"a": "b"}})
-    assert hooks.settle().labels["a"] == "b"
+    hooks.settle()
+    assert hooks.secret()["metadata"]["labels"]["a"] == "b"
     assert stored(hooks.secret()).items() >= unknown.items()
 
 
 def test_an_unknown_field_of_generated_outlives_a_renewal(hooks):
     parent = Parent(hooks, GENERATOR, "StringSecret")
-    before = parent.settle().data
+    parent.settle()
+    before = parent.data()
     edit(hooks, hooks.secret(), {"generated": {"later": 1}})
-    assert parent.edit(revision="8").settle().data != before
+    parent.edit(revision="8").settle()
+    assert parent.data() != before
     assert stored(hooks.secret())["generated"]["later"] == 1
 
 
@@ -134,12 +139,13 @@ def test_a_secret_with_a_newer_record_is_left_alone(hooks, version):
     answer = hooks.settle()
     assert answer.outcome == ("Unknown", "NewerFormat")
     assert "Upgrade ophooks" in answer.conditions["Synced"]["message"]
-    assert (answer.data, answer.status["secretName"]) == ({"key": "one"}, "app")
+    assert answer.status["secretName"] == answer.child["metadata"]["name"] == "app"
     assert (hooks.secret(), data(before)) == (before, {"key": "one", "theirs": "stays"})
     assert (stored(before)["version"], before["metadata"]["labels"]["a"]) == (version, "b")
 
     hooks.edit_secret(metadata={"annotations": {RECORD: None}})
-    assert hooks.settle().data == {"key": "two"}
+    hooks.settle()
+    assert data(hooks.secret()) == {"key": "two", "theirs": "stays"}
 
 
 def test_a_newer_record_holds_up_a_renewal_and_a_rename(hooks):

@@ -148,10 +148,11 @@ def test_the_namespace_is_an_owner_of_what_must_outlive_its_manifest(
 
 def test_a_paused_secret_is_answered_with_no_data_once_metacontrollers_copy_is_gone():
     with_copy = edited(OURS, metadata={"annotations": {LAST_APPLIED: '{"data": {"key": ""}}'}})
-    planned = plan(SUSPENDED, with_copy)
-    assert planned.patch["metadata"]["annotations"][LAST_APPLIED] is None
-    assert plan_owned.children([planned])[0]["data"] == OURS.raw["data"]
-    assert "data" not in plan_owned.children([plan(SUSPENDED, OURS)])[0]
+    seen = observed(SUSPENDED, with_copy)
+    planned = plan_owned.with_own_write(plan(SUSPENDED, with_copy), seen)
+    assert '"data"' not in planned.patch["metadata"]["annotations"][LAST_APPLIED]
+    assert plan_owned.children([planned], seen)[0]["data"] == OURS.raw["data"]
+    assert "data" not in plan_owned.children([plan(SUSPENDED, OURS)], seen)[0]
 
 
 @pytest.mark.parametrize(

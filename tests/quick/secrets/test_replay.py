@@ -38,15 +38,15 @@ def test_the_first_sync_asks_for_the_secret(hooks, strategy):
 def test_the_steady_state_keeps_the_status_and_echoes_nothing_of_the_servers(hooks, strategy):
     request = recordings.restore(hooks, strategy, "steady")
     answer = hooks.answer(request)
-    assert answer.data == VALUES
+    is_patched = strategy == "dynamic-apply"
+    assert (answer.data, len(hooks.cluster.patches)) == (({}, 1) if is_patched else (VALUES, 0))
     assert answer.child["metadata"].keys() == {"name", "namespace", "labels", "annotations"}
     assert metadata_keys.LAST_APPLIED not in answer.annotations
-    assert ("DataInAnnotation" in answer.conditions) == (strategy == "dynamic-apply")
-    assert hooks.cluster.patches == []
 
     # Saved first, so that the recording outlives a new label or annotation of ours.
     hooks.save(answer)
-    assert hooks.answer(request).status == request["parent"]["status"]
+    status = request["parent"]["status"]
+    assert hooks.answer(request).status == status | {"conditions": status["conditions"][:2]}
 
 
 def test_an_outage_gives_the_same_child_as_the_steady_state(hooks, strategy):
@@ -56,14 +56,6 @@ def test_an_outage_gives_the_same_child_as_the_steady_state(hooks, strategy):
     hooks.connect.misbehave(Fault(500))
     answer = hooks.answer(request)
     assert (answer.outcome, answer.child) == (("True", "Unreachable"), steady.child)
-
-
-def test_a_large_update_is_held_back_only_under_the_default_strategy(hooks, strategy):
-    request = recordings.restore(hooks, strategy, "steady")
-    hooks.account.edit(*hooks.account.items, attach={"big": b"x" * 400_000})
-    answer = hooks.answer(request)
-    expected = ("TooLarge", False) if strategy == "dynamic-apply" else ("Writing", True)
-    assert (answer.outcome[1], "big" in answer.data) == expected
 
 
 def test_the_operators_secret_is_adopted_and_its_finalizer_removed(hooks, strategy):
@@ -87,9 +79,8 @@ def test_an_item_being_deleted_loses_the_finalizer_and_gets_no_secret(hooks, str
 def test_a_workload_keeps_its_secret_and_is_not_restarted(hooks, strategy):
     request = recordings.restore(hooks, strategy, "workload")
     answer = hooks.post(request, route="/v1/workloads/sync").json
-    assert [(one["metadata"]["name"], data(one)) for one in answer["attachments"]] == [
-        ("web", VALUES)
-    ]
+    assert [one["metadata"]["name"] for one in answer["attachments"]] == ["web"]
+    assert data(hooks.secret("web")) == VALUES
     assert [patch for _, patch in hooks.cluster.patches if "spec" in patch] == []
 
     rules = hooks.post({"parent": request["object"]}, route="/v1/workloads/customize").json

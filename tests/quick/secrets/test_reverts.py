@@ -80,7 +80,8 @@ def test_a_rotation_is_written_during_a_backoff(hooks):
     fight(hooks, hooks.parent, THEIR_VALUE, seconds=40)
     hooks.account.edit(item_id, {"key": "two"})
     hooks.clock.advance(11)
-    assert hooks.settle().data == {"key": "two"}
+    hooks.settle()
+    assert data(hooks.secret()) == {"key": "two"}
 
 
 def test_rotations_slow_repairs_and_a_write_that_is_refused_are_no_fight(hooks):
@@ -94,7 +95,7 @@ def test_rotations_slow_repairs_and_a_write_that_is_refused_are_no_fight(hooks):
         hooks.clock.advance(reverts.QUIET_SECONDS + 1)
         assert hooks.settle().outcome == ("True", "Synced")
     hooks.edit_secret(**THEIR_VALUE)
-    assert {hooks.sync().outcome[1] for _ in range(2 * reverts.MAX_WRITES)} == {"Writing"}
+    assert {hooks.sync().outcome[1] for _ in range(2 * reverts.MAX_WRITES)} <= {"Writing", "Synced"}
 
 
 def test_a_backoff_never_deletes_a_child_that_a_lagging_cache_still_lists(hooks):

@@ -67,7 +67,9 @@ def test_trouble_with_one_item_holds_the_whole_secret(hooks, two, caplog, harm, 
     hooks.restart()
     answer = parent.settle()
     assert answer.outcome == ("True", reason)
-    assert parent.secrets() == before
+    # The record notes the ignore tag.
+    part = (lambda raw: raw["data"]) if reason == "UpdatesIgnored" else (lambda raw: raw)
+    assert part(parent.secrets()["app"]) == part(before["app"])
     assert not leaks(str(answer.body) + caplog.text)
 
 

@@ -1,6 +1,7 @@
 """An update that cannot work does not replace data that does."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 import trustme
@@ -14,8 +15,8 @@ TLS, DOCKER = "kubernetes.io/tls", "kubernetes.io/dockerconfigjson"
 LOGIN = {"registry.example.com": {"auth": "YTpi"}}
 
 
-def pair():
-    issued = trustme.CA().issue_cert("example.com")
+def pair(**times):
+    issued = trustme.CA().issue_cert("example.com", **times)
     certificate, key = issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes()
     return {"tls.crt": certificate.decode(), "tls.key": key.decode()}
 
@@ -40,7 +41,7 @@ def updated(hooks, item_id, values, **raw):
         (TLS, FIRST, {"tls.key": SECOND["tls.key"]}, "does not match"),
         (TLS, FIRST, {"tls.crt": SECOND["tls.crt"] + FIRST["tls.crt"]}, "does not match"),
         (TLS, FIRST, {"tls.crt": "TODO"}, '"tls.crt" is not a certificate'),
-        (TLS, FIRST, {"tls.key": FIRST["tls.key"][:-60]}, '"tls.key" is not a private key'),
+        (TLS, FIRST, {"tls.key": FIRST["tls.key"][:-60]}, '"tls.key" has a PEM block that is cut'),
         *(
             (DOCKER, {".dockerconfigjson": json.dumps({"auths": LOGIN})}, bad, "has no login")
             for text in (
@@ -124,3 +125,68 @@ def test_one_of_several_items_that_loses_every_value_holds_the_secret(hooks):
     answer = updated(hooks, ids[1], {"b": None})
     assert (answer.outcome[1], answer.data) == ("ItemEmpty", {"a": "2", "b": "1"})
     assert "items/b" in message(answer)
+
+
+def flattened(text):
+    return text.replace("\n", " ")
+
+
+EXPIRED = pair(
+    not_before=datetime(2023, 1, 1, tzinfo=UTC), not_after=datetime(2024, 1, 1, tzinfo=UTC)
+)
+
+
+@pytest.mark.parametrize("secret_type", [TLS, "Opaque"])
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (SECOND | {"tls.crt": flattened(SECOND["tls.crt"])}, '"tls.crt" has a PEM block'),
+        (SECOND | {"tls.key": flattened(SECOND["tls.key"])}, '"tls.key" has a PEM block'),
+        ({"tls.crt": FIRST["tls.crt"] + flattened(SECOND["tls.crt"])}, "lost its line breaks"),
+        (EXPIRED, "expired at 2024-01-01T00:00:00Z"),
+    ],
+    ids=["certificate", "key", "chain", "expired"],
+)
+def test_a_flattened_or_expired_certificate_replaces_no_good_one(secret_type, bad, cause):
+    planned = after_edit(secret_type, FIRST, bad)
+    assert (reason(planned), planned.desired.data) == ("InvalidValue", values(FIRST).data)
+    assert cause in planned.problem.message
+    assert reason(after_edit(secret_type, FIRST, SECOND)) is None
+
+
+def test_an_expired_certificate_may_replace_another():
+    other = pair(
+        not_before=datetime(2023, 1, 1, tzinfo=UTC), not_after=datetime(2024, 6, 1, tzinfo=UTC)
+    )
+    assert reason(after_edit(TLS, EXPIRED, other)) is None
+
+
+@pytest.mark.parametrize("secret_type", ["kubernetes.io/ssh-auth", "Opaque"])
+@pytest.mark.parametrize("spoil", [flattened, str.strip, lambda key: key.replace("\n", "\r\n")])
+def test_a_key_that_openssh_refuses_replaces_no_good_one(tmp_path, secret_type, spoil):
+    old, new = (ssh.new_key(tmp_path / name, "-t", "ed25519").decode() for name in "ab")
+    planned = after_edit(secret_type, {"ssh-privatekey": old}, {"ssh-privatekey": spoil(new)})
+    assert reason(planned) == "InvalidValue"
+
+
+def test_an_opaque_secret_takes_a_key_with_a_passphrase(tmp_path):
+    old = ssh.new_key(tmp_path / "a", "-t", "ed25519").decode()
+    new = ssh.new_key(tmp_path / "b", "-t", "ed25519", passphrase="sample").decode()
+    assert reason(after_edit("Opaque", {"key": old}, {"key": new})) is None
+
+
+@pytest.mark.parametrize(
+    ("first", "restore", "other"),
+    [
+        (FIRST, None, None),
+        (dict.fromkeys(FIRST, ""), None, None),
+        (EXPIRED, "InvalidValue", None),
+        (FIRST | {"tls.key": SECOND["tls.key"]}, "InvalidValue", None),
+        (FIRST | {"tls.crt": flattened(FIRST["tls.crt"])}, "InvalidValue", "InvalidValue"),
+    ],
+    ids=["good", "placeholder", "expired", "mismatched", "flattened"],
+)
+def test_a_restore_is_checked_more_than_another_first_write(first, restore, other):
+    for updates, expected in (("Once", restore), ("Always", other)):
+        planned = plan(item(spec={"type": TLS, "updates": updates}), None, values(first))
+        assert (reason(planned), planned.desired is None) == (expected, bool(expected))

@@ -9,6 +9,12 @@ from tests.support.api import data, encode
 from tests.support.connect import Fault
 
 
+def settled(hooks):
+    """Return the same as `held` of the Secret itself. Under the ignore tag no answer has data."""
+    reason, secret = hooks.settle().outcome[1], hooks.secret()
+    return reason, data(secret), secret["metadata"]["annotations"][metadata_keys.ITEM_VERSION]
+
+
 def held(answer):
     return answer.outcome[1], answer.data, answer.annotations[metadata_keys.ITEM_VERSION]
 
@@ -51,9 +57,8 @@ def test_the_ignore_tag_holds_data_and_version_until_it_is_removed(hooks):
     hooks.account.edit(item_id, {"key": "two"}, tags=[metadata_keys.IGNORE_TAG])
     hooks.restart()
     hooks.edit(metadata={"labels": {"team": "a"}})
-    answer = hooks.settle()
-    assert held(answer) == ("UpdatesIgnored", {"key": "one"}, "1")
-    assert answer.labels["team"] == "a"
+    assert settled(hooks) == ("UpdatesIgnored", {"key": "one"}, "1")
+    assert hooks.secret()["metadata"]["labels"]["team"] == "a"
 
     hooks.account.edit(item_id, tags=["operator.1password.io/ignore-secret"])
     hooks.age_caches()
@@ -64,18 +69,16 @@ def test_the_ignore_tag_still_holds_after_the_hook_token_is_replaced(hooks):
     hooks.account.edit(hooks.synced(), {"key": "two"}, tags=[metadata_keys.IGNORE_TAG])
     hooks.restart(HOOK_TOKEN="new")
     answer = hooks.post(hooks.request(), token="new").json
-    assert data(answer["children"][0]) == {"key": "one"}
+    assert (answer["status"]["itemVersion"], data(hooks.secret())) == (1, {"key": "one"})
 
 
-def test_the_ignore_tag_stops_neither_a_first_secret_nor_a_repair_nor_a_new_path(hooks):
+def test_the_ignore_tag_stops_neither_a_first_secret_nor_a_new_path(hooks):
     for title in ("App", "Other"):
         hooks.store(title, {"key": title}, tags=[metadata_keys.IGNORE_TAG])
     hooks.ask()
-    assert held(hooks.settle()) == ("Synced", {"key": "App"}, "1")
-    hooks.edit_secret(data=encode({"key": "edited"}))
-    assert held(hooks.settle()) == ("Synced", {"key": "App"}, "1")
+    assert settled(hooks) == ("Synced", {"key": "App"}, "1")
     hooks.edit(spec={"itemPath": "vaults/Prod/items/Other"})
-    assert held(hooks.settle()) == ("Synced", {"key": "Other"}, "1")
+    assert settled(hooks) == ("Synced", {"key": "Other"}, "1")
 
 
 def test_a_replica_with_an_older_cache_refetches_and_undoes_nothing(hooks):
@@ -140,4 +143,4 @@ def test_respelling_the_path_of_an_ignored_item_keeps_it_ready(hooks):
     hooks.edit(spec={"itemPath": f"vaults/Prod/items/{item_id}"})
     hooks.age_caches()
     answer = hooks.sync()
-    assert (answer.outcome, answer.data) == (("True", "UpdatesIgnored"), {"key": "one"})
+    assert (answer.outcome, data(hooks.secret())) == (("True", "UpdatesIgnored"), {"key": "one"})

@@ -556,11 +556,22 @@ def test_a_private_key_leaks_by_any_line():
 
 
 @pytest.mark.parametrize(
-    ("key", "fired"), [(metadata_keys.LAST_APPLIED, []), (metadata_keys.RECORD, ["leaked"])]
+    ("copies", "fired"),
+    [
+        ([ONE, "{}"], []),
+        ([ONE, ONE, "{}"], []),
+        ([ONE], ["leaked"]),
+        ([ONE, "{}", ONE, "{}"], ["leaked"]),
+        (["{}", ONE, "{}"], ["leaked"]),
+    ],
 )
-def test_the_default_strategy_may_copy_data_into_its_own_annotation(key, fired):
+def test_the_default_strategy_may_copy_data_only_when_it_creates_a_secret(copies, fired):
     case = HistoryBuilder("string", strategy="dynamic-apply")
-    case.put("Secret", "app", metadata={"annotations": {key: ONE}})
+    first = case.history.changes[-1]
+    assert first.kind == "Secret"
+    first.metadata["annotations"] = first.annotations | {metadata_keys.LAST_APPLIED: copies[0]}
+    for copy in copies:
+        case.put("Secret", "app", metadata={"annotations": {metadata_keys.LAST_APPLIED: copy}})
     assert case.fired() == fired
 
 

@@ -74,7 +74,7 @@ def test_a_start_does_not_sweep_once_for_each_vault(hooks, monkeypatch):
     hooks.cluster.selectors.clear()
     assert run(hooks, 60) == []
     wide = [selector for selector in hooks.cluster.selectors if "notin" not in selector]
-    assert wide == [sweeps.EVERYTHING.selector] * 4
+    assert wide == [sweeps.GENERATED.selector, *[sweeps.EVERYTHING.selector] * 4]
 
 
 def test_files_do_not_push_out_the_lists(hooks, monkeypatch):

@@ -91,7 +91,7 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
         wait = min(wait, context.retries.until_seen(parent.uid))
     return {
         "status": status.build(parent, request, plan, context.now(), previous, bool(generate)),
-        "children": plan_owned.children([*owned, *others]),
+        "children": plan_owned.children([*owned, *others], observed),
         "resyncAfterSeconds": wait,
     }
 

@@ -108,7 +108,7 @@ def _put_back(context: Context, manifest: Resource, secret: Secret, generate: Ge
         None if kind is kinds.ITEM else generate,
     )
     # A new value needs the manifest's own sync, which backs it up.
-    is_renewed = any(event.reason != "DataChanged" for event in plan.events)
+    is_renewed = any(event.reason not in ("DataChanged", "EditUndone") for event in plan.events)
     return plan.is_written and not (plan.problem or plan.paused or is_renewed)
 
 

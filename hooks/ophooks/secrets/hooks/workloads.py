@@ -64,7 +64,7 @@ def sync(context: Context, body: Any, restart: Restart) -> Json:
     if any(plan.desired and plan.desired.name not in children for plan in plans):
         waits.append(context.retries.until_seen(workload.uid))
 
-    answer: Json = {"attachments": plan_owned.children([*plans, *others])}
+    answer: Json = {"attachments": plan_owned.children([*plans, *others], observed)}
     if soonest := min(filter(None, waits), default=None):
         answer["resyncAfterSeconds"] = soonest
     return answer
