@@ -449,12 +449,14 @@ def test_an_outage_shows_in_the_statuses(doctor, tenant):
     doctor.finds({}, exit_code=0)
 
 
-def test_the_default_apply_strategy_and_its_remedy(doctor, tenant):
+def test_the_default_apply_strategy_leaves_no_copy_to_report(doctor, tenant):
     doctor.stack.plane.start_metacontroller("--apply-strategy=dynamic-apply")
     try:
         tenant.synced("copied", {"key": CANARY})
-        assert leaks(tenant.secret("copied")["metadata"]["annotations"][metadata_keys.LAST_APPLIED])
-        doctor.finds({"data-in-annotation": {"copied", "db"}}, exit_code=0)
+        assert not leaks(
+            tenant.secret("copied")["metadata"]["annotations"][metadata_keys.LAST_APPLIED]
+        )
+        doctor.finds({}, exit_code=0)
     finally:
         doctor.stack.start_metacontroller()
     doctor.finds({}, exit_code=0)

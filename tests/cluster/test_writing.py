@@ -110,7 +110,7 @@ def test_a_new_control_plane_gets_the_same_bytes(tmp_path):
         }
         for kind in ("BasicAuth", "SSHKeyPair")
     ]
-    template, first = issued["spec"]["secretTemplate"], certificate(day=1)
+    template, first = issued["spec"]["secretTemplate"], certificate(day=1, days=36_500)
 
     with new_cluster(tmp_path / "lost", account) as tenant:
         for one in manifests:
@@ -131,7 +131,7 @@ def test_a_new_control_plane_gets_the_same_bytes(tmp_path):
         pushed(tenant, "shop-tls", 1)
         assert len(account.writes) == 4
 
-        renewed = certificate(day=2)
+        renewed = certificate(day=2, days=36_500)
         tenant.api.patch("Secret", "shop-tls", data=encoded(renewed))
         pushed(tenant, "shop-tls", 2)
         assert item_values(account, "Shop certificate")["tls.key"].encode() == renewed["tls.key"]

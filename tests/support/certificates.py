@@ -29,11 +29,13 @@ def mount(folder):
     return {"TLS_CERT_FILE": str(folder / "tls.crt"), "TLS_KEY_FILE": str(folder / "tls.key")}
 
 
-def certificate(day):
+def certificate(day, days=90):
     """Return a TLS Secret's data, with a certificate from that day of one month."""
     key, name = Ed25519PrivateKey.generate(), x509.Name([])
     start = datetime(2025, 1, day, tzinfo=UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, start, start + timedelta(90))
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, start, start + timedelta(days)
+    )
     return {
         "tls.crt": builder.sign(key, None).public_bytes(Encoding.PEM),
         "tls.key": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),

@@ -1,6 +1,6 @@
 """The calls that ophooks makes to the Kubernetes API, with plain JSON.
 
-Errors carry a status and never the server's text.
+An error's message has a status, and never the server's text.
 """
 
 import json
@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from ophooks.base import formats
 from ophooks.base.formats import Json
 from ophooks.base.problems import Outdated
 from ophooks.kube.objects import MergePatch, Resource, plural
@@ -19,12 +20,15 @@ from ophooks.kube.objects import MergePatch, Resource, plural
 FIELD_MANAGER = "ophooks"
 
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _PAGE_SIZE = 500
 _SMALL_PAGE_SIZE = 50  # For whole Secrets, which can have over a megabyte each.
 
 
 class ClusterError(Exception):
     """A call failed. The message is safe to show."""
+
+    refusal = ""  # Why a patch was refused, in the server's words. They can quote a value.
 
 
 class Forbidden(ClusterError):
@@ -148,7 +152,12 @@ class Cluster(ABC):
         )
         if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             raise Outdated(f"{address} changed in the meantime")
-        return _result(status, body, "patch", address)
+        try:
+            return _result(status, body, "patch", address)
+        except ClusterError as error:
+            if status in _REFUSALS:
+                error.refusal = str(formats.load(body.decode(errors="replace")).get("message", ""))
+            raise
 
     def remove(self, target: Resource) -> None:
         """Delete an object, unless it has changed or gone since it was read."""

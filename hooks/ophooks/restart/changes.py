@@ -188,7 +188,7 @@ class Comparer:
             at = int((self.now if change.counts_from_sight else change.at).timestamp())
             own = _group_name("source", f"{source.namespace}/{followed.source}")
             new = _item_groups(record) or {own: Versions(at - _DATED_WITHIN_SECONDS, at)}
-            if not record and any(each.is_paused for each in records.read_all(source)):
+            if not record and any(each.keeps_edits for each in records.read_all(source)):
                 groups = only(groups, [own])  # A repair by hand has replaced the item's value.
             for name, (first, last) in new.items():
                 groups[name] = Versions(min(first, groups.get(name, new[name]).first), last)

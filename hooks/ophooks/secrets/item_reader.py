@@ -52,7 +52,7 @@ class ItemReader:
         self._secret = f"{request.parent.uid}/{request.target.name}"
         self._known: dict[ItemPath, KnownItem] = {}
         self._grant = Grant(frozenset())
-        self._refreshed = ANY_TIME
+        self._refreshed = self._lists_since = ANY_TIME
         if not request.source.paths:
             return
         if settings.source is None:
@@ -78,6 +78,13 @@ class ItemReader:
         """Whether nothing in the cluster suggests that the Secret's items have been superseded."""
         return all(known.is_held_current for known in self._known.values())
 
+    def refetch_lists(self, secret: Secret) -> None:
+        """Have the items looked up past the cache, once for this version of the Secret."""
+        if not ((record := records.read(secret)) and record.is_ignored):
+            self._lists_since = self._catalog.refetches.refetch_if_allowed(
+                (secret.uid, secret.version)
+            )
+
     def listed(self) -> int | None:
         """Return a hash that changes with any of the items, or None. It fetches only lists."""
         hashes = tuple(self._each(self._catalog.listed).values())
@@ -96,7 +103,7 @@ class ItemReader:
 
     def with_items(self, use: Callable[[ItemValues], T]) -> T:
         """Fetch the items and use them. A field may be newer than the lists, so refetch once."""
-        items = self._fetch(ANY_TIME)
+        items = self._fetch(self._lists_since)
         self._finish_refresh()
         try:
             return use(items)

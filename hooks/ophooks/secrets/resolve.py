@@ -100,6 +100,8 @@ def values(
         nonlocal reader, cached
         catalog, settings, now = context.catalog, context.settings, context.now()
         reader = ItemReader(catalog, settings, context.policy, request, source, now)
+        if source and not generate and records.is_edited(source, observed.keyring):
+            reader.refetch_lists(source)  # The item may have got the ignore tag a moment ago.
         last = results.get(_key(request), context.clock())
         # A deleted Secret has its lists fetched past the cache, so they are not asked for here.
         listed = reader.listed() if last and (last.failure or source) else None

@@ -65,6 +65,7 @@ class Watcher:
         self._log_missing_rules()
         self._staleness = StalenessCheck(context)
         self._sweeps = sweeps.Sweeps(context, self._staleness)
+        self._sweeps.schedule(sweeps.GENERATED)
         self._item_lists = ItemListTracker(self._watched, self._clock)
         # Another replica may still write a Secret from its older cache, so a change is swept again:
         # once that replica must have listed the vaults, and once it must have listed the items.

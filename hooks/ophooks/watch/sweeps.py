@@ -3,16 +3,17 @@
 A sweep may outlast a call. It then goes on in the next, after any that are newer and narrower.
 """
 
+import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL, VAULT_LABEL
+from ophooks.base.metadata_keys import GENERATED_FOR, ITEM_LABEL, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Resource
-from ophooks.secrets import records
+from ophooks.secrets import plan_owned, records
 from ophooks.sync.context import Context
 from ophooks.watch.staleness import StalenessCheck
 
@@ -40,6 +41,8 @@ class SweepScope:
 
 
 EVERYTHING = SweepScope(VAULT_LABEL)
+# These need no nudge, but one that has outlived its manifest may have a copy of its data.
+GENERATED = SweepScope(GENERATED_FOR, is_narrow=True)
 
 
 def vault_scope(vault_id: str) -> SweepScope:
@@ -133,6 +136,9 @@ class Sweeps:
         for raw in self._running[scope]:
             secret = Resource(raw)
             if self._context.settings.serves(secret.namespace):
+                if patch := plan_owned.orphan_patch(secret):
+                    with contextlib.suppress(AskAgain, ClusterError):  # The next sweep tries again.
+                        self._context.cluster.patch(secret, patch)
                 for record_id in map(records.id_of, records.views(secret)):
                     secret = self._check(records.view(secret, record_id), scope) or secret
             if self._clock() >= until or scope in self._paused:

@@ -78,4 +78,5 @@ def test_the_public_key_always_fits_the_private_key(hooks, tmp_path):
     pair = parent.settle().raw_data
     assert first != pair
     assert pair["ssh-publickey"] == ssh.public_of(pair["ssh-privatekey"], tmp_path)
-    assert parent.events() == [*2 * [("Normal", "DataChanged")], ("Warning", "ValuesReplaced")]
+    warnings = [reason for kind, reason in parent.events() if kind == "Warning"]
+    assert warnings == ["EditUndone", "EditUndone", "ValuesReplaced"]

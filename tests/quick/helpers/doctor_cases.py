@@ -319,9 +319,16 @@ cases(
     from_connect_to_connect=(stopped_operator(),),
     copied_data=(
         lambda c: c.secret(
-            "db", c.get(ITEM, "db"), annotations={metadata_keys.LAST_APPLIED: CANARY}
+            "db",
+            c.get(ITEM, "db"),
+            annotations={metadata_keys.LAST_APPLIED: f'{{"data": {{"a": "{CANARY}"}}}}'},
         ),
         "warning data-in-annotation",
+    ),
+    copy_without_data=(
+        lambda c: c.secret(
+            "db", c.get(ITEM, "db"), annotations={metadata_keys.LAST_APPLIED: '{"kind": "Secret"}'}
+        ),
     ),
     another_controllers_copy=(
         lambda c: c.add("Secret", "x", "app", {metadata_keys.LAST_APPLIED: ""}),

@@ -122,9 +122,16 @@ class FakeMetacontroller:
             if name in observed and _is_terminating(observed[name]):
                 continue
             if self.strategy == "server-side-apply":
+                if LAST_APPLIED in observed.get(name, child)["metadata"].get("annotations", {}):
+                    self._remove_copy(observed[name])
                 self.cluster.apply(_owned_by(parent, child), MANAGER)
             else:
                 self._apply_dynamically(parent, observed.get(name), child)
+
+    def _remove_copy(self, child):
+        if live := self._live(child):
+            without = merged(live, {"metadata": {"annotations": {LAST_APPLIED: None}}})
+            self.cluster.put(without, MANAGER)
 
     def _apply_dynamically(self, parent, observed, child):
         """Merge three ways. Unlike a server-side apply, this fails if the cache lags."""

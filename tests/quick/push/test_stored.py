@@ -153,6 +153,15 @@ def test_the_public_key_follows_and_a_broken_key_does_not_arrive(hooks):
     assert parent.edit(revision="2").settle().outcome == SYNCED
 
 
+def test_a_key_with_spaces_for_line_breaks_reaches_no_cluster(hooks):
+    parent = stored(hooks, SPECS[KEYS], KEYS)
+    before = parent.data()
+    edit_item(hooks, {"ssh-privatekey": before["ssh-privatekey"].decode().replace("\n", " ")})
+    assert (parent.settle().outcome, parent.data()) == (("True", "InvalidValue"), before)
+    other = Stored(another_cluster(hooks), SPECS[KEYS], KEYS)
+    assert (other.settle().outcome, other.secrets()) == (("False", "InvalidValue"), {})
+
+
 @pytest.mark.parametrize("lost", ["secret", "item", "field", "both"])
 def test_either_side_restores_the_other(hooks, lost):
     parent = stored(hooks)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from ophooks.base import metadata_keys, schema
+from ophooks.base import schema
 from ophooks.resources import kinds
 from tests.quick.helpers.fake_cluster import merged
 from tests.support.files import ROOT
@@ -62,8 +62,7 @@ def test_the_schema_rejects_a_typo(patch, word):
 
 def test_the_schema_has_every_field_of_a_status_so_that_none_is_pruned(hooks):
     hooks.synced({"a b": "1", "a-b": "2", "!": "3"})
-    hooks.edit_secret(metadata={"annotations": {metadata_keys.LAST_APPLIED: "{}"}})
-    assert len(hooks.settle().conditions) == 5
+    assert len(hooks.settle().conditions) == 4
     assert errors(hooks.parent()) == []
 
 

@@ -96,6 +96,7 @@ class _FakeCluster:
             metadata = child["metadata"]
             metadata["labels"] = metadata.get("labels", {}) | {CONTROLLER_UID: parent.uid}
             metadata |= {"uid": "2", "ownerReferences": [parent.as_owner(controller=True)]}
+            metadata["managedFields"] = [{"manager": "metacontroller", "operation": "Apply"}]
             self.objects[f"secrets/{parent.name}"] = child
         parent.raw["status"] = answer["status"]
         return dict(answer["status"])

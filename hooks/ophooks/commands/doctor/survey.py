@@ -215,6 +215,8 @@ class Survey:
         # A nudge moves the time of our last write, though it fixes nothing.
         is_behind = any(map(nudges.is_pending, secrets))
         for event in self.warnings_about(subject):
+            if event.reason in ("EditUndone", "SecretRecreated"):
+                continue  # The write itself ends these.
             # Times have whole seconds, and one sync can both warn and write.
             if written is None or is_behind or event.time >= written:
                 yield subject, event

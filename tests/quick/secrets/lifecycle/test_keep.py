@@ -113,8 +113,10 @@ def test_after_a_rename_both_secrets_are_kept_and_the_old_one_is_left_alone(hook
 
 
 def test_a_refused_owner_is_reported_and_holds_up_no_rotation(hooks, item_id, monkeypatch):
-    def refuse(_target, _patch):
-        raise Forbidden("403")
+    def refuse(target, patch, send=hooks.cluster.patch):
+        if "ownerReferences" in patch["metadata"]:
+            raise Forbidden("403")
+        return send(target, patch)
 
     monkeypatch.setattr(hooks.cluster, "patch", refuse)
     app = item(hooks, secret=KEEP)
@@ -122,7 +124,7 @@ def test_a_refused_owner_is_reported_and_holds_up_no_rotation(hooks, item_id, mo
     hooks.account.edit(item_id, {"key": "two"})
     hooks.age_caches()
     answer = settle(app)
-    assert (answer.data, answer.outcome[0]) == ({"key": "two"}, "False")
+    assert (app.data(), answer.outcome[0]) == ({"key": b"two"}, "False")
     assert answer.conditions["Ready"]["reason"] == "OwnerChangeForbidden"
 
 

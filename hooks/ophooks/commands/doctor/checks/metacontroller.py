@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from ophooks.base import formats
 from ophooks.base.metadata_keys import LAST_APPLIED, RECORD
 from ophooks.commands.diagnostics import Diagnostic
 from ophooks.commands.doctor.checks import error, note, warning
@@ -107,19 +108,21 @@ def _check_memory(survey: Survey, engine: Program) -> Iterator[Diagnostic]:
 def check_exposure(survey: Survey) -> Iterator[Diagnostic]:
     """Check the two places where Metacontroller can show data: an annotation, and its log."""
     for secret in survey.secrets.values():
-        if LAST_APPLIED in secret.annotations and RECORD in secret.annotations:
+        copy = formats.load(secret.annotations.get(LAST_APPLIED, ""))
+        if copy.get("data") and RECORD in secret.annotations:
             yield warning(
                 "data-in-annotation",
                 f"The data is copied into the annotation {LAST_APPLIED}, where tools that "
                 "hide data still show it.",
-                f"{USE_SERVER_SIDE_APPLY} It then removes the annotation from its Secrets.",
+                "The next sync removes it. If the Secret has no manifest, remove the annotation.",
                 about=secret,
             )
     for engine in survey.metacontrollers:
         if engine.flag("apply-strategy") != "server-side-apply":
             yield warning(
                 "default-apply-strategy",
-                "Metacontroller copies the data of each Secret that it writes into an annotation.",
+                "Metacontroller copies a new Secret's data into an annotation for a moment, and "
+                "cannot create a Secret of over 190 kB.",
                 f"{USE_SERVER_SIDE_APPLY} The flag affects your other controllers too.",
                 about=engine.workload,
             )
