@@ -140,6 +140,12 @@ def last_editor(secret: Resource, keys: Iterable[str]) -> ManagedFieldsEntry | N
     return max(theirs, key=lambda entry: entry.time or "", default=None)
 
 
+def is_applied_after_us(secret: Resource) -> bool:
+    """Whether a tool has applied a manifest since ophooks last wrote to a Secret."""
+    ours = max((entry.time or "" for entry in entries(secret, SERVICE)), default="")
+    return any(entry.is_tool and (entry.time or "") > ours for entry in entries(secret))
+
+
 def without_our_keys(secret: Resource, keys: Iterable[str]) -> list[Json]:
     """Return managedFields in which ophooks no longer owns these keys."""
     every = [ManagedFieldsEntry(copy.deepcopy(raw)) for raw in secret.managed_fields]

@@ -269,8 +269,12 @@ def is_edited(secret: Secret, keyring: Keyring) -> bool:
     ):
         return False
     editor = managed_fields.last_editor(secret, record.keys)
-    if key_of(secret) == RECORD or editor is None:
+    if key_of(secret) == RECORD:
         return True
+    if editor is None:
+        # A key is gone. One of mittwald's annotations is put back only after an apply.
+        is_generated = id_of(secret) == metadata_keys.GENERATED_RECORD_ID
+        return not (is_generated or managed_fields.is_applied_after_us(secret))
     is_placeholder = not any(only(only(secret.data, record.keys), editor.names(DATA)).values())
     return not (editor.is_tool or is_placeholder)
 

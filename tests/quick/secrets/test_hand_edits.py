@@ -10,6 +10,7 @@ from ophooks.base.metadata_keys import (
     IGNORE_TAG,
     ITEM_NAME,
     ITEM_PATH,
+    KUBECTL_LAST_APPLIED,
 )
 from ophooks.kube import managed_fields
 from ophooks.kube.cluster import Address
@@ -111,6 +112,16 @@ def test_an_edit_of_a_generated_value_is_not_undone_or_warned_of(hooks):
 def test_a_placeholder_that_a_tool_applies_again_is_no_edit(hooks, app, tags, manager):
     app.change(tags=tags)
     edit(hooks, "placeholder", manager)
+    assert (app.settle(), warnings(hooks)) == (VALUES, [])
+
+
+@only("filled", "merged")
+@pytest.mark.parametrize("tags", [[], [IGNORE_TAG]])
+def test_a_key_that_an_apply_removes_with_its_placeholder_is_no_edit(hooks, app, tags):
+    app.change(tags=tags)
+    hooks.clock.advance(2)
+    change = {"data": {"key": None}, "metadata": {"annotations": {KUBECTL_LAST_APPLIED: "{}"}}}
+    hooks.cluster.put(merged(hooks.secret(), change), "kubectl-client-side-apply")
     assert (app.settle(), warnings(hooks)) == (VALUES, [])
 
 
