@@ -1,7 +1,6 @@
 """Check that workloads get the Secrets that they ask for, and that pods have what they read."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Reason, quoted
@@ -128,20 +127,3 @@ def _has_ended(workload: Workload) -> bool:
         return times.pod_started(workload) is None
     ends = (facts.condition(workload, name).status for name in ("Complete", "Failed"))
     return workload.kind == "Job" and "True" in ends
-
-
-def first_starts(survey: Survey) -> dict[str, datetime]:
-    """Return, by a workload's UID, when the first of its present pods read its Secrets."""
-    replica_sets = survey.facts.in_scope("ReplicaSet")
-    deployments = {replica_set.uid: _controller_uid(replica_set) for replica_set in replica_sets}
-    starts: dict[str, datetime] = {}
-    for pod in survey.facts.in_scope("Pod"):
-        if start := times.pod_started(pod):
-            owner = _controller_uid(pod)
-            for uid in (pod.uid, owner, deployments.get(owner, "")):
-                starts[uid] = min(start, starts.get(uid, start))
-    return starts
-
-
-def _controller_uid(resource: Resource) -> str:
-    return resource.controller["uid"] if resource.controller else ""
