@@ -114,13 +114,6 @@ def report_ready(plane, kind, namespace, name):
     eventually(is_ready)
 
 
-def service_stand_in(plane):
-    """Have the install's Deployment show a policy, as the service beside the cluster has one."""
-    plane.kubectl("set", "env", "-n", "ophooks", "deployment/ophooks", "POLICY_FILE=/policy.yaml")
-    plane.kubectl("delete", "replicasets", "--all", "-n", "ophooks")
-    report_ready(plane, "Deployment", "ophooks", "ophooks")
-
-
 def metacontroller_stand_in(plane):
     values = yaml.safe_load((files.ROOT / "metacontroller/helm-values.yaml").read_text())
     image = "ghcr.io/metacontroller/metacontroller:v4.17.2"
@@ -145,7 +138,7 @@ def doctor(tmp_path_factory):
     try:
         stack.start()
         metacontroller_stand_in(stack.plane)
-        service_stand_in(stack.plane)
+        report_ready(stack.plane, "Deployment", "ophooks", "ophooks")
         yield Doctor(stack)
     finally:
         stack.stop()
@@ -205,7 +198,7 @@ def test_what_it_foretells_of_a_move_comes_true(bare):
     policy = plane.folder / "policy.yaml"
     policy.write_text(doctor.run("--output=policy").stdout)
     install.apply(plane, bare.balancer.url, bare.token)
-    service_stand_in(plane)
+    report_ready(plane, "Deployment", "ophooks", "ophooks")
     bare.serve(POLICY_FILE=str(policy))
     bare.start_metacontroller()
     tenant.status("db", "True", "Synced")
@@ -231,7 +224,7 @@ def test_generators_a_policy_and_no_credentials(bare, tmp_path):
     policy.write_text('rules: [{namespaces: ["*"], vaults: ["*"]}]')
     metacontroller_stand_in(plane)
     install.apply(plane, bare.balancer.url, bare.token, "tests/cluster/with_generators")
-    service_stand_in(plane)
+    report_ready(plane, "Deployment", "ophooks", "ophooks")
     bare.serve(POLICY_FILE=str(policy))
     bare.start_metacontroller()
     tenant.synced("db", {"password": CANARY}, spec={"secret": {"name": "env"}})
@@ -343,7 +336,7 @@ def test_uses_follows_a_rotation_to_the_pods(doctor, tenant):
         tenant.api.delete("Job", "job")
         for pod in tenant.api.list("Pod"):
             tenant.api.delete("Pod", pod["metadata"]["name"])
-        assert uses("--wait", is_quiet=False) == (0, {"Deployment/web": "current"})
+        assert uses("--wait", "--timeout=60", is_quiet=False) == (0, {"Deployment/web": "current"})
 
 
 def test_an_expiry_shows_in_the_status_an_event_and_kubectl(doctor, tenant):

@@ -964,6 +964,22 @@ cases(
 )
 
 
+def plain_hook(**webhook):
+    def change(cluster):
+        controller = cluster.get("CompositeController", "ophooks-items")
+        controller["spec"]["hooks"]["sync"]["webhook"] |= webhook
+
+    return change
+
+
+cases(
+    DoctorCluster.healthy,
+    hook_of_0_2_0=(plain_hook(service={"name": "ophooks", "port": 8080}), "error hook-plain-http"),
+    hook_on_loopback=(plain_hook(url="http://127.0.0.1:8080/v1/items/sync"),),
+    plain_connect=(lambda c: c.settings(OP_CONNECT_HOST="http://c"), "note connect-plain-http"),
+)
+
+
 def push_manifest(*status):
     return steps(
         lambda c: c.item("up", *status, kind=PUSH, spec={"itemPath": PATH, "secretName": "tls"}),

@@ -181,6 +181,16 @@ def serves_reloader(controller: Resource) -> bool:
     return str(webhook.get("url") or webhook.get("path")).endswith("/v1/reloader/sync")
 
 
+def calls_in_plain_text(controller: Resource) -> bool:
+    """Whether any hook is called without TLS, other than on loopback."""
+    for hook in section(controller.raw, "spec", "hooks").values():
+        webhook = dig(hook, "webhook")
+        url = str(webhook.get("url") or f"{dig(webhook, 'service').get('protocol')}://")
+        if not re.match(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])[:/]", url):
+            return True
+    return False
+
+
 def token_keys(controller: Resource) -> set[tuple[str, ...]]:
     """Return the namespace, Secret and key of each hook's token. What is not set is ""."""
     hooks = section(controller.raw, "spec", "hooks").values()

@@ -46,7 +46,7 @@ CHECKS = (
     Check("crds", install.check_crds, (CRD, *CONTROLLERS, ALL_DEPLOYMENTS)),
     Check("metacontroller", metacontroller.check_health, (CRD, *ALL_PROGRAMS, *CONTROLLERS, SIZES)),
     Check("controllers", install.check_controllers, (CRD, *CONTROLLERS, _ALL_EVENTS)),
-    Check("service", install.check_service, _SYNCS, needs_install=True),
+    Check("service", install.check_service, (*_SYNCS, "ConfigMap"), needs_install=True),
     Check("hook-token", install.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS), needs_install=True),
     Check("1password", onepassword.check_access, (*ASKING, "Event", *_SERVED)),
     Check("policy", onepassword.check_policy, (*ASKING, "Event", *_SERVED), needs_install=True),

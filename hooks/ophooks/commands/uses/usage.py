@@ -203,7 +203,9 @@ def _secret_state(
 def _untraced(survey: Survey, at: set[str]) -> Iterator[str]:
     """Yield the running pods that have values of which the cluster no longer shows the source."""
     for pod in survey.facts.in_scope("Pod") if survey.facts.knows("Secret") else ():
-        if facts.dig(pod.raw, "status").get("phase") != "Running":
+        # What ophooks itself needs to start cannot have come through it.
+        is_service = survey.service and survey.workload_of(pod).uid == survey.service.workload.uid
+        if is_service or facts.dig(pod.raw, "status").get("phase") != "Running":
             continue
         needed = pod_states.secret_names(pod) - workloads.optional_sources(
             facts.dig(pod.raw, "spec")

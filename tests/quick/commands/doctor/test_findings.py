@@ -146,6 +146,7 @@ def test_an_error_outranks_a_gap():
     [
         ("can't get authorization secret ophooks/x: not found", "hook token cannot be read"),
         ('can\'t find resource "rollouts"', "is not installed"),
+        ("can't get caBundle secret ophooks/x: not found", "CA certificate cannot be read"),
         ("anything else", "Metacontroller refuses it"),
     ],
 )

@@ -47,6 +47,7 @@ _APPLY_CRD = (
 )
 _RETRY = "Metacontroller tries again within 17 minutes, or at once when it is restarted."
 _WRITE_FAILED = "Metacontroller could not write the result"
+_CREATE_SECRETS = "Run `ophooks create-secrets`, which makes the Secrets that are missing."
 _NEW_TOKEN = "the output of `openssl rand -hex 32`"
 
 
@@ -106,6 +107,10 @@ def check_controllers(survey: Survey) -> Iterator[Diagnostic]:
             message = f"The controller {name} is missing, so {_REQUIRED_CONTROLLERS[name]}."
             yield error("controller-missing", message, "Apply the install again.")
     for controller in survey.controllers.values():
+        if programs.calls_in_plain_text(controller):
+            message = "It calls the hooks over plain HTTP, which shows values and the hook token."
+            remedy = "Apply the install again. Since 0.3.0, the service answers only over TLS."
+            yield error("hook-plain-http", message, remedy, about=controller)
         if failure := _start_failure(survey, controller):
             why, remedy = failure
             if why == _UNKNOWN_KIND and _has_new_crd(survey, controller):
@@ -138,7 +143,9 @@ def _start_failure(survey: Survey, controller: Resource) -> tuple[str, str] | No
     if not attempts or attempts[-1].reason == "Started":
         return None
     if "authorization secret" in attempts[-1].message:
-        return "its hook token cannot be read", "Create the token's Secret and key."
+        return "its hook token cannot be read", _CREATE_SECRETS
+    if "caBundle" in attempts[-1].message:
+        return "its CA certificate cannot be read", _CREATE_SECRETS
     if "can't find" in attempts[-1].message:
         return _UNKNOWN_KIND, "Install that kind's CRD."
     return "Metacontroller refuses it", "Read its Event with `kubectl describe`."
@@ -150,6 +157,10 @@ def check_service(survey: Survey) -> Iterator[Diagnostic]:
         message = "ophooks has no ready pod. The Secrets stay, and are not updated."
         remedy = "See its pods' Events and logs. They need the image and the tokens' Secrets."
         yield error("service-down", message, remedy, about=service.workload)
+    if service and (service.setting("OP_CONNECT_HOST") or "").startswith("http://"):
+        message = "ophooks calls Connect over plain HTTP, which shows values and its token."
+        remedy = "Unless a mesh encrypts that, use https. See docs/security.md."
+        yield note("connect-plain-http", message, remedy, about=service.workload)
     if survey.controllers and not service and survey.facts.knows(facts.ALL_DEPLOYMENTS):
         message = "No Deployment has a container named ophooks, so its settings are not known."
         remedy = (
@@ -177,7 +188,11 @@ def _check_token(address: str, key: str, secret: Secret | None) -> Iterator[Diag
     token = secret.data.get(key, b"").strip() if secret else b""
     store = f"Store {_NEW_TOKEN} there, and restart Metacontroller."
     if not token:
-        yield error("token-missing", f"There is no hook token in {where}.", store)
+        yield error(
+            "token-missing",
+            f"There is no hook token in {where}.",
+            store if secret else _CREATE_SECRETS,
+        )
     elif not (token.isascii() and token.decode().isprintable()):
         yield error("token-malformed", f"The token in {where} is not one line of ASCII.", store)
     elif len(token) < STRONG_TOKEN_LENGTH:
@@ -256,4 +271,6 @@ def _describe_failure(event: ClusterEvent) -> Diagnostic:
         "Check that the pods are ready, and that the NetworkPolicy admits "
         "Metacontroller's namespace."
     )
+    if "x509:" in event.message:
+        remedy = "It distrusts the certificate. Restart it, since it reads the CA when it starts."
     return error("hook-unreachable", message, remedy, about=event.subject)
