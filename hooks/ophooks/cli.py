@@ -12,6 +12,7 @@ from ophooks.commands.convert.command import convert
 from ophooks.commands.create_secrets import create_hook_token, create_secrets
 from ophooks.commands.doctor.command import doctor
 from ophooks.commands.manifest_commands import render, snapshot, validate
+from ophooks.commands.uses.command import uses
 from ophooks.server import logs
 from ophooks.version import VERSION
 
@@ -19,7 +20,7 @@ _HELP = {"help_option_names": ["-h", "--help"]}
 
 
 @click.group(
-    commands=[convert, create_hook_token, create_secrets, doctor, render, snapshot, validate],
+    commands=[convert, create_hook_token, create_secrets, doctor, render, snapshot, uses, validate],
     context_settings=_HELP,
 )
 @click.version_option(VERSION)
