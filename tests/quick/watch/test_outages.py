@@ -114,3 +114,14 @@ def test_health_is_asked_rarely_and_no_answer_is_no_news(hooks):
     assert run(hooks, 120) == ["app-0"]
     hooks.connect.misbehave(Fault(404, "health"))
     assert run(hooks, 120) == []
+
+
+@pytest.mark.parametrize("act", [404, 503, b"<html>Proxy</html>", b"{}", "cut", "hang"])
+def test_a_health_route_that_gives_no_answer_is_no_cut_off_and_holds_up_no_rotation(hooks, act):
+    (item_id,) = many(hooks, 1).values()
+    hooks.connect.misbehave(Fault(act, "health"))
+    hooks.restart(timeout=0.2)
+    assert run(hooks, 140) == []
+    assert hooks.settle("app-0").outcome == ("True", "Synced")
+    hooks.account.edit(item_id, {"key": "two"})
+    assert run(hooks, 6) == ["app-0"]
