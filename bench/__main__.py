@@ -15,6 +15,7 @@ from bench import (
     pushes,
     reloader,
     scenarios,
+    staging,
     validation,
 )
 from bench.rig import Rig, require_only_loopback
@@ -32,6 +33,7 @@ PARTS = (
     "fan-out",
     "pushes",
     "restarts",
+    "staging",
     "reloader",
     "large",
     "validate",
@@ -76,10 +78,12 @@ ROWS = {
     "merged": ("Rotation for merged keys", _spread),
     "moved": ("A title moves to another item", _spread),
     "late": ("An item is created after its manifest", _spread),
+    "first restart": ("Until the first restarts", "{:.1f} s".format),
     "restarts": ("Until all have restarted", "{:.1f} s".format),
     "change to restart": ("A ConfigMap's change to the restart, median and worst", _spread),
     "restart cpu": ("CPU for that", _by_process("s")),
     "extra restarts": ("Restarts beyond one each", str),
+    "bad restarts": ("Pods that start with a wrong value", str),
     "all served": ("Until each has its own Secret", "{:.1f} s".format),
     "peak memory": ("Peak memory", _by_process("MiB")),
     "first downloads": ("Downloads of each failing item's file, at first", "{:.1f}".format),
@@ -223,6 +227,8 @@ def main(operator, stakater, count, parts, idle, runs):
         print_table({"median and worst": measure(scenarios.other_parents)})
     if "restarts" in parts:
         print_table({f"{count:,} Deployments": measure(scenarios.restarts, count)})
+    if "staging" in parts:
+        print_table({f"{count // 5} readers of one item": measure(staging.measure, count // 5)})
     if "reloader" in parts:
         title, columns = f"{count:,} Deployments, {3 * count:,} ConfigMaps", {}
         if stakater:

@@ -75,6 +75,7 @@ class KillableStack(Stack):
         self.connect.requests = RequestTimes()
         self.api_is_up = threading.Event()
         self.api_server_kills = []
+        self.exits = contextlib.ExitStack()  # For what a part runs beside the stack.
         self._metrics = []
 
     def start(self, **settings):
@@ -85,6 +86,10 @@ class KillableStack(Stack):
         self.start_metacontroller()
         self.plane.api.create("Namespace", manifests.NAMESPACE)
         self.api_is_up.set()
+
+    def stop(self):
+        self.exits.close()
+        super().stop()
 
     def kill_replicas(self, indexes, seconds):
         self.scrape()
