@@ -168,17 +168,19 @@ def test_a_wrong_address_names_its_option(service):
     assert "--bind" in result.stderr
 
 
-def test_the_demo_shows_a_secret_a_rotation_an_outage_and_a_lost_cluster():
+def test_the_demo_shows_a_secret_a_rotation_an_outage_a_typo_and_a_lost_cluster():
     result = run("demo", env={})
     assert (result.returncode, result.stderr) == (0, "")
-    first, rotation, outage, recovery = result.stdout.split("\n\n")[1:5]
+    first, rotation, outage, recovery, typo = result.stdout.split("\n\n")[1:6]
     assert "password: sample-password-1" in first
     assert "password: sample-password-2" in rotation
     assert "Ready=True Synced=False" in outage
     assert "password: sample-password-2" in outage
     assert "Ready=True Synced=True" in recovery
+    assert (typo.count(": Restarted: "), typo.count(": RestartFailed: ")) == (2, 2)
+    assert re.search(r"Not restarted: \w+\.$", typo)
     stored, restored = (
-        re.findall(r"password: (\S{40})", part) for part in result.stdout.split("\n\n")[5:]
+        re.findall(r"password: (\S{40})", part) for part in result.stdout.split("\n\n")[6:]
     )
     assert stored == restored != []
 

@@ -7,29 +7,30 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from http import HTTPStatus
+from functools import partial
 from pathlib import Path
 
 import click
-import urllib3
 
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import CONTROLLER_UID
+from ophooks.base.metadata_keys import LAST_RESTARTED
 from ophooks.commands.demo.account import Account, add_sample
+from ophooks.commands.demo.cluster import FakeCluster
 from ophooks.commands.demo.connect import ConnectStandIn
-from ophooks.commands.demo.loopback import LoopbackServer, Reply
+from ophooks.commands.demo.loopback import LoopbackServer
 from ophooks.commands.demo.service import ServiceProcess, kubeconfig
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, Secret, section
 from ophooks.onepassword import policy
 from ophooks.resources import kinds
 
 _ITEM_PATH = "vaults/Demo/items/Postgres"
 _STORE_PATH = "vaults/Demo/items/Shop database"
-_STEP_SECONDS = 30
+_STEP_SECONDS = 60
+_POD_AGE_SECONDS = 2  # Kubernetes notes whole seconds, and a newer pod may have the new value.
+_CRASHING = {"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}
 
 
 def run(say: Callable[[str], None]) -> None:
-    cluster = _FakeCluster()
+    cluster = FakeCluster()
     connect = ConnectStandIn(add_sample(Account()), secrets.token_hex(32))
     api = LoopbackServer(cluster.read, cluster.write)
     with contextlib.ExitStack() as stack:
@@ -54,79 +55,23 @@ def run(say: Callable[[str], None]) -> None:
         service.start()
         say("The real service runs against a Connect stand-in. All values are samples.")
         tour = _Tour(say, cluster, service, connect)
-        tour.read()
+        tour.stop_a_typo(tour.read())
         tour.write()
-
-
-class _FakeCluster:
-    """The API server's objects in memory, and Metacontroller's part in a sync."""
-
-    def __init__(self) -> None:
-        self.hook_token = secrets.token_hex(32)
-        self.objects: dict[str, Json] = {}  # By resource and name, such as secrets/postgres.
-
-    def apply(self, kind: kinds.Kind, name: str, spec: Json) -> Resource:
-        metadata = {"name": name, "namespace": "demo", "generation": 1, "resourceVersion": "1"}
-        metadata["uid"] = secrets.token_hex(16)
-        raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
-        self.objects[f"{kind.plural}/{name}"] = raw = raw | {"spec": spec}
-        return Resource(raw)
-
-    def secret(self, parent: Resource) -> Secret | None:
-        raw = self.objects.get(f"secrets/{parent.name}")
-        return Secret(raw) if raw else None
-
-    def sync(self, service: ServiceProcess, parent: Resource) -> Json:
-        """Call a hook and store its answer. Return the status, or nothing if it gave none."""
-        route = "/v1/items/sync" if parent.kind == kinds.ITEM.name else "/v1/stringsecrets/sync"
-        secret = self.secret(parent)
-        children = {secret.address: secret.raw} if secret else {}
-        response = urllib3.request(
-            "POST",
-            service.url + route,
-            json={"parent": parent.raw, "children": {"Secret.v1": children}},
-            headers={"Authorization": f"Bearer {self.hook_token}"},
-            retries=False,
-        )
-        if response.status != HTTPStatus.OK:
-            return {}
-        answer = response.json()
-        self.objects.pop(f"secrets/{parent.name}", None)
-        for child in answer["children"]:
-            metadata = child["metadata"]
-            metadata["labels"] = metadata.get("labels", {}) | {CONTROLLER_UID: parent.uid}
-            metadata |= {"uid": "2", "ownerReferences": [parent.as_owner(controller=True)]}
-            metadata["managedFields"] = [{"manager": "metacontroller", "operation": "Apply"}]
-            self.objects[f"secrets/{parent.name}"] = child
-        parent.raw["status"] = answer["status"]
-        return dict(answer["status"])
-
-    def read(self, target: str, _authorization: str) -> Reply:
-        if "?" in target:
-            return Reply.json({"metadata": {}, "items": []})
-        stored = self.objects.get(_key(target))
-        return Reply.json(stored) if stored else Reply.json({}, HTTPStatus.NOT_FOUND)
-
-    def write(self, target: str, _authorization: str, method: str, body: bytes) -> Reply:
-        sent, path = json.loads(body), target.partition("?")[0]
-        key = _key(f"{path}/{sent['metadata']['name']}" if method == "POST" else path)
-        stored = self.objects.setdefault(key, {"metadata": {"resourceVersion": "1"}})
-        for name, part in sent.items():
-            stored[name] = stored.get(name, {}) | part if isinstance(part, dict) else part
-        return Reply.json(stored)
 
 
 @dataclass(frozen=True)
 class _Tour:
     say: Callable[[str], None]
-    cluster: _FakeCluster
+    cluster: FakeCluster
     service: ServiceProcess
     connect: ConnectStandIn
 
-    def read(self) -> None:
+    def read(self) -> Resource:
         say, connect = self.say, self.connect
         say(f"\n1. A OnePasswordItem asks for {_ITEM_PATH}.")
-        item = self.cluster.apply(kinds.ITEM, "postgres", {"itemPath": _ITEM_PATH})
+        item = self.cluster.apply(
+            kinds.ITEM.api_version, kinds.ITEM.name, "postgres", {"itemPath": _ITEM_PATH}
+        )
         self._show_when(item, "Synced", version=1)
 
         say("\n2. Rotation: the password changes in 1Password.")
@@ -143,27 +88,56 @@ class _Tour:
         say("\n4. Connect comes back.")
         connect.server.start()
         self._show_when(item, "Synced", version=2)
+        return item
+
+    def stop_a_typo(self, item: Resource) -> None:
+        say, cluster = self.say, self.cluster
+        say("\n5. A typo: three Deployments read the Secret, and new pods crash on its next value.")
+        secret = Secret(cluster.objects["secrets/postgres"])
+        readers = [cluster.deploy(name, secret) for name in ("cart", "search", "checkout")]
+        for reader in readers:
+            cluster.sync_workload(self.service, reader, secret)
+        time.sleep(_POD_AGE_SECONDS)
+        (item_id,) = self.connect.account.items
+        self.connect.account.edit(item_id, {"password": "sample-pasword-3"})
+        secret, shown = self._show_when(item, "Synced", version=3), dict[str, str]()
+        began = time.monotonic()
+        while sum("has failed" in message for message in shown.values()) < len(readers):
+            self._pause(began, "the last reader waited")
+            for reader in readers:
+                cluster.sync_workload(self.service, reader, secret)
+                if _has_restarted(reader) and f"pods/{reader.name}-new" not in cluster.objects:
+                    cluster.start_pod(reader, "new", _CRASHING)
+            for key, event in list(cluster.objects.items()):
+                if key not in shown and event.get("reason", "").startswith("Restart"):
+                    shown[key] = event["message"].partition(" Keep ")[0]
+                    say(f"   {event['involvedObject']['name']}: {event['reason']}: {shown[key]}")
+        spared = [reader.name for reader in readers if not _has_restarted(reader)]
+        if not spared:
+            raise click.ClickException("The typo reached every reader.")
+        say(f"   No old pod was stopped. Not restarted: {', '.join(spared)}.")
 
     def write(self) -> None:
         say, cluster = self.say, self.cluster
         kind = next(kind for kind in kinds.GENERATORS if kind.name == "StringSecret")
         spec = {"fields": [{"fieldName": "password"}], "store": {"itemPath": _STORE_PATH}}
-        say(f"\n5. A StringSecret generates a password, and keeps it in {_STORE_PATH}.")
-        before = self._show_when(cluster.apply(kind, "shop", spec), "Synced", version=1)
+        apply = partial(cluster.apply, kind.api_version, kind.name, "shop", spec)
+        say(f"\n6. A StringSecret generates a password, and keeps it in {_STORE_PATH}.")
+        before = self._show_when(apply(), "Synced", version=1)
 
-        say("\n6. Disaster: the cluster is lost. The same manifest is applied to a new one.")
+        say("\n7. Disaster: the cluster is lost. The same manifest is applied to a new one.")
         self.service.stop()
         cluster.objects.clear()
         self.service.start()
-        after = self._show_when(cluster.apply(kind, "shop", spec), "Synced", version=1)
+        after = self._show_when(apply(), "Synced", version=1)
         if after.data != before.data or len(self.connect.account.writes) != 1:
             raise click.ClickException("The new cluster did not get the stored password.")
         say("   The password is the same, and 1Password was written once.")
 
     def _show_when(self, parent: Resource, reason: str, version: int) -> Secret:
         """Sync until the status has this reason and item version, and print the Secret."""
-        say, deadline = self.say, time.monotonic() + _STEP_SECONDS
-        while time.monotonic() < deadline:
+        say, began = self.say, time.monotonic()
+        while True:
             status = self.cluster.sync(self.service, parent)
             secret = self.cluster.secret(parent)
             versions = [status.get("itemVersion"), *(v["version"] for v in status.get("items", ()))]
@@ -176,11 +150,15 @@ class _Tour:
                     for key, value in sorted(secret.data.items()):
                         say(f"     {key}: {value.decode()}")
                     return secret
-            time.sleep(0.1)
-        raise click.ClickException(
-            f"It never became {reason}. The log:\n{self.service.log.read_text()}"
-        )
+            self._pause(began, f"it became {reason}")
+
+    def _pause(self, began: float, goal: str) -> None:
+        """Wait a moment between two tries, and fail if the step has taken too long."""
+        if time.monotonic() - began > _STEP_SECONDS:
+            log = self.service.log.read_text()
+            raise click.ClickException(f"The time ran out before {goal}. The log:\n{log}")
+        time.sleep(0.1)
 
 
-def _key(path: str) -> str:
-    return "/".join(path.split("/")[-2:])
+def _has_restarted(workload: Resource) -> bool:
+    return LAST_RESTARTED in section(workload.raw, "spec", "template", "metadata", "annotations")
