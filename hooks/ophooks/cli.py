@@ -19,7 +19,19 @@ from ophooks.version import VERSION
 _HELP = {"help_option_names": ["-h", "--help"]}
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        """Exit as a shell would after Ctrl-C or a closed pipe. Click's 1 means findings here."""
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:
+            os._exit(141)  # Python's own exit would write to the pipe again.
+
+
 @click.group(
+    cls=_Commands,
     commands=[convert, create_hook_token, create_secrets, doctor, render, snapshot, uses, validate],
     context_settings=_HELP,
 )

@@ -22,6 +22,7 @@ from ophooks.onepassword.lookup import folded
 LABEL = "ophooks: "  # The writer follows. No key of a Secret has a colon.
 
 _BASE64 = b"ophooks:base64:"
+_RECEIPT_START = b'{"writer"'  # Nine bytes, so that its base64 does not depend on what follows.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -44,6 +45,12 @@ def encode(value: bytes) -> str:
         if text.strip() and not _CONTROL.search(text) and not value.startswith(_BASE64):
             return text
     return (_BASE64 + base64.b64encode(value)).decode()
+
+
+def as_text(receipt: Receipt, *, in_base64: bool) -> str:
+    """Return a receipt's text. Among values in base64, other tools decode every field."""
+    text = msgspec.json.encode(receipt)
+    return (base64.b64encode(text) if in_base64 else text).decode()
 
 
 def decoded(item: Item) -> Item:
@@ -72,7 +79,9 @@ def read(item: Item | None) -> dict[str, Receipt]:
     by_writer = {}
     for field in item.receipts if item else ():
         with contextlib.suppress(ValueError, RecursionError):
-            receipt = msgspec.json.decode(field.value, type=Receipt)
+            is_plain = field.value.startswith(_RECEIPT_START)
+            text = field.value if is_plain else base64.b64decode(field.value)
+            receipt = msgspec.json.decode(text, type=Receipt)
             by_writer[receipt.writer] = receipt
     return by_writer
 
@@ -137,7 +146,8 @@ def _checked(field: Field, receipts: Iterable[Receipt]) -> Field:
 
 
 def _is_receipt(field: Field) -> bool:
-    return field.label.startswith(LABEL) and field.value.startswith(b'{"writer":')
+    starts = _RECEIPT_START, base64.b64encode(_RECEIPT_START)
+    return field.label.startswith(LABEL) and field.value.startswith(starts)
 
 
 def _decoded(field: Field) -> Field:

@@ -32,8 +32,8 @@ def compare(
     own = [label for label in values if label not in echoes]
     plan_write.check_no_other_writer(observed, record.writer, own)
 
-    # In base64 an empty value is an empty field, since readers could not decode our own form.
-    current = (dict.fromkeys(fields, b"") if push.is_base64 else {}) | held
+    # A OnePasswordPush leaves an empty field for an empty value. Other tools cannot read our form.
+    current = ({} if push.parent is secret else dict.fromkeys(fields, b"")) | held
     differing = {label: values[label] for label in own if current.get(label) != values[label]}
     if item and push_spec.preference(push.parent) != ("secret", item.ref.version):
         replaced = only(held, differing)

@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
@@ -416,7 +415,7 @@ def item_change(observed: ObservedItem, desired: DesiredFields, sent: SentWrite)
     kept = only(by_label, (label for label in desired.receipt.fields if label not in values))
     breaks = _line_breaks(receipts.read(item).get(desired.receipt.writer), changed, kept)
     receipt = replace(desired.receipt, write_id=sent.id, at=sent.at, line_breaks=breaks)
-    text = msgspec.json.encode(receipt).decode()
+    text = receipts.as_text(receipt, in_base64=desired.is_base64)
     changes = (*changed.values(), change(receipts.LABEL + receipt.writer, text))
     # Only a generator's item must be found again after a rename.
     tags = (WRITE_TAG, receipts.title_tag(observed.title)) if receipt.generated_at else (WRITE_TAG,)

@@ -16,6 +16,7 @@ from ophooks.commands.convert.eso_objects import (
 )
 from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory, read_store
 from ophooks.commands.diagnostics import DiagnosticError, Level, counted
+from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import parse_manifest
 
@@ -27,6 +28,12 @@ class Converter:
         self.rules: list[Json] = []
         self.converted = self.left = 0
         self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
+        self._flux_objects = [
+            (path, node)
+            for file in files
+            if (path := file.source.path)
+            for node in file.flux_objects
+        ]
         self._patched = {
             name: f"{file.source.name}:{line}"
             for file in files
@@ -76,6 +83,12 @@ class Converter:
         for diagnostic in sorted(distinct, key=lambda diagnostic: diagnostic.line or 0):
             self.messages.append(diagnostic.as_text(file.source.name))
 
+    def _namespaces(self, node: Node, file: ScannedFile) -> list[str]:
+        """Return the namespaces in which an object ends up, as far as the input tells."""
+        path = file.source.path
+        names = helm_kustomize.namespaces_of(path, self._flux_objects) if path else []
+        return [self._variables.hide(name) for name in names or [node.namespace] if name]
+
     def _add_rule(self, store: Node, file: ScannedFile) -> None:
         if not {CONNECT, SDK} & store.at("spec", "provider").children.keys():
             return
@@ -83,7 +96,8 @@ class Converter:
             manifest = replace(Part.root(store, self._variables), warnings=file.diagnostics)
             stated = read_store(manifest)
             vaults = dict.fromkeys((*stated.vaults, *self._inventory.chosen_vault(stated.name)))
-            if rule := policy_rules.store_rule(manifest, list(vaults)):
+            own = self._namespaces(store, file)
+            if rule := policy_rules.store_rule(manifest, list(vaults), own):
                 self.rules.append(rule)
         except DiagnosticError as error:
             message = f"The policy has no rule for this store: {error.diagnostic.message}"
@@ -113,7 +127,8 @@ class Converter:
         rules: list[Json] = []
         with manifest["spec"].as_subject():
             if kind == "PushSecret":
-                manifests, rules = push_secrets.convert(manifest, self._inventory)
+                namespaces = self._namespaces(node, file)
+                manifests, rules = push_secrets.convert(manifest, self._inventory, namespaces)
             elif node.text("apiVersion").endswith("alpha1"):
                 raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it.")
             else:

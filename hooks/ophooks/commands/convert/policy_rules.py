@@ -13,15 +13,14 @@ _ADD = "Add its namespaces to the policy."
 _DENIED = "ophooks denies every vault that its policy does not allow."
 
 
-def store_rule(manifest: Part, vaults: list[str]) -> Json | None:
+def store_rule(manifest: Part, vaults: list[str], own_namespaces: list[str]) -> Json | None:
     """Return a store's rule. What a policy cannot say is left out, with a warning."""
     conditions = manifest["spec"]["conditions"].entries()
     namespaces = [] if conditions else ["*"]
     if manifest["kind"].text() == "SecretStore":
-        namespace, conditions = manifest["metadata"]["namespace"], []
-        namespaces = [namespace.text()] if namespace else []
-        if not namespace:
-            namespace.warn(f"This store states no namespace. {_ADD}")
+        namespaces, conditions = own_namespaces, []
+        if not namespaces:
+            manifest["metadata"].warn(f"This store states no namespace. {_ADD}")
     elif not conditions:
         message = "This store has no conditions, so its rule lets every namespace read its vaults."
         manifest.warnings.append(Diagnostic(manifest.line, message, Level.NOTE))
@@ -91,5 +90,7 @@ def as_comments(policy: str) -> str:
 def advice(policy: str, place: str) -> str:
     """Say how to keep ESO's limits on namespaces. `place` is where the policy went."""
     if policy:
-        return f"{_DENIED} To keep the stores' limits, install the policy {place}."
+        variables = " Write the value of each ${VARIABLE} in it, unless Flux applies it."
+        variables = variables if "${" in policy else ""
+        return f"{_DENIED} To keep the stores' limits, install the policy {place}.{variables}"
     return f'{_DENIED} No store here gives a rule, so see "ophooks doctor --output policy".'

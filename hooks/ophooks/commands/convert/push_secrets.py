@@ -15,7 +15,9 @@ from ophooks.onepassword.items import ItemPath
 from ophooks.resources.kinds import PUSH
 
 
-def convert(manifest: Part, inventory: Inventory) -> tuple[list[Json], list[Json]]:
+def convert(
+    manifest: Part, inventory: Inventory, namespaces: list[str]
+) -> tuple[list[Json], list[Json]]:
     """Return a OnePasswordPush for each item and encoding, and the policy rules that they need."""
     metadata, name = read_metadata(manifest["metadata"]), manifest["metadata"]["name"].required()
     namespace = manifest["metadata"]["namespace"].text()
@@ -43,16 +45,17 @@ def convert(manifest: Part, inventory: Inventory) -> tuple[list[Json], list[Json
     vaults = list(dict.fromkeys(path.vault for path in paths))
     message = (
         f"Its OnePasswordPush needs ALLOW_WRITES=true, and the tag {metadata_keys.WRITE_TAG} on "
-        f"the item {listed(path.item for path in paths)}."
+        f"the item {listed(path.item for path in paths)}. Convert that item's readers too: ESO "
+        "takes ophooks' receipt for a field, and cannot read a plain value with control characters."
     )
-    if not namespace:
+    if not namespaces:
         message += (
             f" It states no namespace, so add a policy rule for that, with the vault "
             f"{listed(vaults)}, write: true and pushSecrets: [{quoted(secret.text())}]."
         )
     manifest.warn(message)
     rule = {"vaults": vaults, "write": True, "pushSecrets": [secret.text()]}
-    return manifests, [{"namespaces": [namespace]} | rule] if namespace else []
+    return manifests, [{"namespaces": namespaces} | rule] if namespaces else []
 
 
 def _checked(spec: Part) -> Part:
@@ -68,7 +71,7 @@ def _checked(spec: Part) -> Part:
         message = "has no equivalent, and pruning would delete the fields. Apply None first."
         raise spec["deletionPolicy"].refused(message)
     spec["deletionPolicy"].choice("None")
-    spec["template"].only(*TEMPLATE_FIELDS)
+    spec["template"].only(*TEMPLATE_FIELDS)["engineVersion"].choice("v2")
     spec["template"]["templateFrom"].refuse_if_set("has no equivalent: a key is pushed as it is.")
     return spec
 

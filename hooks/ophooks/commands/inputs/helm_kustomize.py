@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -72,6 +73,24 @@ def is_built(path: Path, folder: Path) -> bool:
     below = [parent for parent in real.parents if parent.is_relative_to(folder)]
     nested = next(filter(_kustomization, reversed(below)), None)
     return is_built(path, nested) if nested else bool(below)
+
+
+def namespaces_of(path: Path, flux_objects: Iterable[tuple[Path, Node]]) -> list[str]:
+    """Return the namespaces that Flux, or else a kustomization at or above it, gives a file."""
+    targets = [
+        target
+        for file, node in flux_objects
+        if (target := node.text("spec", "targetNamespace"))
+        and (folder := find_folder(file, node.text("spec", "path")))
+        and is_built(path, folder)
+    ]
+    outermost_first = [
+        root.text("namespace")
+        for parent in reversed(_real(path).parents)
+        for root in _kustomization(parent)
+        if root.text("namespace") and is_built(path, parent)
+    ]
+    return list(dict.fromkeys(targets)) or outermost_first[:1]
 
 
 def _real(path: Path) -> Path:

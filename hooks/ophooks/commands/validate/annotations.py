@@ -296,7 +296,7 @@ def concerns_us(key: str) -> bool:
     """Whether it is, or looks like, one that users write for us, the operator or Reloader."""
     is_written_for_them = key in _IN_OPERATOR_DOMAIN.values() and not _is_operator_key(key)
     resembles = resembles_own(key) or _resembles_operator(key) or reloader.is_meant_for_it(key)
-    return resembles and not is_written_for_them
+    return (resembles or key.startswith(MITTWALD)) and not is_written_for_them
 
 
 def is_known(key: str) -> bool:

@@ -6,7 +6,7 @@ The chart decides which object gets each map, so only spelling and values can be
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ophooks.base.metadata_keys import ITEM_PATH, PUSH_TO
+from ophooks.base.metadata_keys import ITEM_PATH, MITTWALD, PUSH_TO
 from ophooks.base.problems import Problem
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError
 from ophooks.commands.inputs.documents import Document
@@ -16,6 +16,7 @@ from ophooks.commands.validate import annotations
 from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import ItemPath
+from ophooks.resources import mittwald_annotations
 from ophooks.restart import reloader
 
 
@@ -32,7 +33,12 @@ def entries(manifest: Node) -> Iterator[tuple[str, str, Node]]:
 
 def check(manifest: Node) -> Iterator[Diagnostic]:
     for map_name, key, entry in entries(manifest):
-        if not (reloader.is_meant_for_it(key) or annotations.is_known(key)):
+        is_read = key in annotations.ANNOTATIONS or annotations.is_known(key)
+        if key.startswith(MITTWALD) and not is_read:
+            holder = Resource({"metadata": {"annotations": {key: ""}}})
+            notes = mittwald_annotations.misspelt(holder).values()
+            yield from (entry.warning(note.message) for note in notes)
+        elif not (is_read or reloader.is_meant_for_it(key)):
             yield annotations.misspelt(key, entry)
         elif not isinstance(entry.value, str):
             yield entry.warning(

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 import signal
 import subprocess
@@ -156,6 +157,26 @@ def test_a_signal_during_a_write_leaves_a_whole_file_and_no_other(tmp_path, name
     result = run_after(f"os.fsync = lambda _: os.kill(os.getpid(), signal.{name})", path)
     assert result.returncode == -signal.Signals[name]
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], AFTER)
+
+
+def test_ctrl_c_exits_with_130(tmp_path):
+    (path := tmp_path / "app.yaml").write_text(BEFORE)
+    interrupt = "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGINT)"
+    result = run_after(f"signal.signal(2, signal.default_int_handler); {interrupt}", path)
+    assert (result.returncode, "Traceback" in result.stderr) == (130, False)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], AFTER)
+
+
+@pytest.mark.parametrize("command", [["validate"], ["convert", "--vault=Prod"]])
+def test_a_closed_pipe_exits_with_141(command):
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = [sys.executable, "-m", "ophooks", *command, "-"]
+    result = subprocess.run(
+        arguments, input=BEFORE, stdout=writing, stderr=subprocess.PIPE, text=True, check=False
+    )
+    os.close(writing)
+    assert (result.returncode, "Error" in result.stderr) == (141, False)
 
 
 def test_a_crash_exits_with_70_and_quotes_no_text(tmp_path):

@@ -103,6 +103,28 @@ def test_a_rewrite_of_some_labels_is_converted_for_the_keys_that_it_is_exact_for
     assert "more to an item" in convert(store(), external(dataFrom=[entry])).stderr
 
 
+@pytest.mark.parametrize("spec", [{"dataFrom": APP}, {"data": [datum("a", "app")]}])
+def test_as_with_eso_an_item_is_found_by_its_exact_title_and_two_give_no_secret(hooks, spec):
+    hooks.store("APP", {"password": "other"})
+    hooks.store("app", {"password": "one"})
+    assert list(Parent(hooks, spec_of(**spec)).settle().raw_data.values()) == [b"one"]
+    hooks.store("app", {"password": "two"})
+    hooks.age_caches()
+    answer = Parent(hooks, spec_of(**spec), name="second").settle()
+    assert (answer.outcome, hooks.secret("second")) == (("False", "TitleAmbiguous"), None)
+
+
+def test_labels_that_eso_tells_apart_get_no_section_in_their_keys(hooks):
+    labels = {"a": "API key", "b": "API-key", "c": "api key"}
+    fields = [
+        {"id": name, "label": label, "value": name, "section": {"id": name}}
+        for name, label in labels.items()
+    ]
+    hooks.store("app", fields=fields, sections=[{"id": name, "label": name} for name in labels])
+    written = Parent(hooks, spec_of(dataFrom=APP)).settle().raw_data
+    assert written == {"API_key": b"a", "API-key": b"b", "api_key": b"c"}
+
+
 def test_no_dollar_comes_to_stand_where_flux_would_read_it():
     text = '{{ printf "$%s" .a }} $${{ .a }} {{ "$" }}$ $${{ "{" }}A}'
     expected = '{{ "$" }}{{ a }} $${{ a }} {{ "$" }}$ $${A}'

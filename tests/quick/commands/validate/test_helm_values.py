@@ -35,6 +35,8 @@ def with_values(holder, annotations, name="podAnnotations"):
         ("operator.1password.io/item-pth", "vaults/a/items/b", "error", "Did you mean"),
         ("operator.1password.io/item-path.db", "a/b", "error", "vaults/"),
         ("operator.1password.io/auto-restart", "always", "error", 'Write "true"'),
+        ("secret-generator.v1.mittwald.de/autogenerat", "a", "warning", '"autogenerate"'),
+        ("secret-generator.v1.mittwald.de/length", 32, "warning", "in quotes"),
         ("ophooks/restart-window", "nightly", "error", "cannot be read"),
         ("ophooks/allow-merg", "true", "error", '"ophooks/allow-merge"'),
     ],
@@ -56,6 +58,7 @@ def test_what_is_fine_is_counted_and_gets_no_remark(holder):
         "operator.1password.io/item-path": "vaults/a/items/b",
         "operator.1password.io/inject": "app",
         "ophooks/push-to": "${ITEM}",
+        "secret-generator.v1.mittwald.de/autogenerate": "password",
     }
     printed = validate(with_values(holder, annotations, "annotations")).stdout
     assert printed == "Checked 1 manifest in 1 file: 0 errors, 0 warnings.\n"
