@@ -156,7 +156,8 @@ def test_the_public_key_follows_and_a_broken_key_does_not_arrive(hooks):
 def test_a_key_with_spaces_for_line_breaks_reaches_no_cluster(hooks):
     parent = stored(hooks, SPECS[KEYS], KEYS)
     before = parent.data()
-    edit_item(hooks, {"ssh-privatekey": before["ssh-privatekey"].decode().replace("\n", " ")})
+    pasted = SystemRandomSource().make(KeyRule("ed25519", 0)).decode().replace("\n", " ")
+    edit_item(hooks, {"ssh-privatekey": pasted})
     assert (parent.settle().outcome, parent.data()) == (("True", "InvalidValue"), before)
     other = Stored(another_cluster(hooks), SPECS[KEYS], KEYS)
     assert (other.settle().outcome, other.secrets()) == (("False", "InvalidValue"), {})
