@@ -185,7 +185,8 @@ class Comparer:
         is_generated = state is not None and (keys is None or not set(keys).isdisjoint(state.keys))
         groups = dict(waiting.groups) if waiting else {}
         if not (is_generated or (groups and change.is_waiting)):
-            at = int((self.now if change.counts_from_sight else change.at).timestamp())
+            has_time = not change.counts_from_sight and change.at > times.created(source)
+            at = int((change.at if has_time else self.now).timestamp())
             own = _group_name("source", f"{source.namespace}/{followed.source}")
             new = _item_groups(record) or {own: Versions(at - _DATED_WITHIN_SECONDS, at)}
             if not record and any(each.keeps_edits for each in records.read_all(source)):

@@ -90,9 +90,9 @@ class Timing:
         changed = max(now if each.counts_from_sight else each.at for each in changes.values())
         since = stored.hold.since if stored.hold else now
         reader = Reader(workload, only(versions, groups), changes, changed, since)
-        has_ready_pod = any(
-            pod.ready_since and pod.started - changed <= times.PRECISION for pod in pods
-        )
+        # If no pod is older than a change that is due, its time is unknown, and all count as old.
+        old_pods = [pod for pod in pods if pod.started - changed <= times.PRECISION] or pods
+        has_ready_pod = any(pod.ready_since for pod in old_pods)
         has_had_window = stored.deferred and not stored.hold
         if has_ready_pod and not (has_failed or has_had_window):
             return plan_stages.plan(reader, groups, now, is_due=is_due)

@@ -252,7 +252,8 @@ def test_a_change_to_another_key_neither_waits_for_a_failure_nor_ends_it(fleet):
     assert fleet.restarted() == {"report": DUE}
 
 
-def test_readers_of_another_writers_secret_are_a_group_too(hooks, fleet):
+@pytest.mark.parametrize("has_times", [True, False])
+def test_readers_of_another_writers_secret_are_a_group_too(hooks, fleet, has_times):
     switch_component(hooks)
     write(hooks, "Secret", "theirs", {"key": "first"})
     fleet.add("shop/database", "StatefulSet", AUTO, reads=["theirs"])
@@ -260,6 +261,10 @@ def test_readers_of_another_writers_secret_are_a_group_too(hooks, fleet):
     fleet.run(3)
     for value, restarts in (("typo", [0, 1]), ("second", [1, 2]), ("typo again", [1, 3])):
         write(hooks, "Secret", "theirs", {"key": value})
+        if not has_times:
+            hooks.cluster.objects[address_of(hooks.secret("theirs"))]["metadata"].pop(
+                "managedFields"
+            )
         fleet.run(40)
         assert [len(app.restarts) for app in fleet.apps] == restarts
 
