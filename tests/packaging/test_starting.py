@@ -63,12 +63,16 @@ def test_at_an_upgrade_it_passes_calls_on_for_as_long_as_the_pods_answer(start):
     pods = LoopbackServer(answer, write=answer)
     pods.start()
     try:
-        _, call = start("SILENCE_SECONDS = 5", "SILENCE_SECONDS = 60", pods.url)
+        process, call = start("SILENCE_SECONDS = 5", "SILENCE_SECONDS = 0", pods.url)
         reply = eventually(call)
     finally:
         pods.stop()
     assert (reply.status, reply.json()) == (200, {"children": []})
     assert seen == [("/v1/workloads/sync", "Bearer t", "POST", BODY)]
+    # The silence that ends it at a first install may be a restart of Metacontroller here.
+    process.send_signal(signal.SIGTERM)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(1.5)
     assert call().status == 429
 
 

@@ -18,6 +18,8 @@ from ophooks.base import tls
 
 # Metacontroller calls every two seconds, so a longer silence means that the pods have taken over.
 SILENCE_SECONDS = 5
+# An upgrade may also replace Metacontroller's pod, which is silent meanwhile.
+UPGRADE_SILENCE_SECONDS = 60
 LONGEST_SECONDS = 300
 TIMEOUT = urllib3.Timeout(connect=1, read=90)
 HEADERS = ("Authorization", "Content-Type", "Retry-After")
@@ -25,7 +27,8 @@ HEADERS = ("Authorization", "Content-Type", "Retry-After")
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.ends = min(time.monotonic() + SILENCE_SECONDS, self.server.deadline)
+        silence = UPGRADE_SILENCE_SECONDS if self.server.pods else SILENCE_SECONDS
+        self.server.ends = min(time.monotonic() + silence, self.server.deadline)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         reply = self.forward(body) or urllib3.HTTPResponse(b"", {"Retry-After": "1"}, 429)
         self.send_response_only(reply.status)
