@@ -44,9 +44,10 @@ def new_in_item(before: ObservedGenerator, made: ResolvedData, item: Item) -> tu
         is_renewed = before.state.at != made.generated.at
         is_new = item.ref not in before.record.items.values() and not is_renewed
     else:
-        is_generated = any(receipt.generated_at for receipt in receipts.read(item).values())
-        reported_at = before.request.reported.generated_at
-        is_new = is_generated and reported_at != timestamp(made.generated.at)
+        # Pods can be older than a value that was adopted or renewed, and have lost nothing.
+        at, reported_at = made.generated.at, before.request.reported.generated_at
+        made_at = [each.generated_at for each in receipts.read(item).values() if each.from_scratch]
+        is_new = at in made_at and reported_at != timestamp(at)
     held = before.secret.data if before.secret else {}
     return tuple(key for key in before.generator.rules if is_new and not held.get(key))
 
@@ -74,7 +75,8 @@ def held_by_pods(
     for start, reference in pods:
         if start > _made_at(before, made):
             continue
-        if not (secret and created) or start < created:  # It read an earlier Secret of this name.
+        # It read an earlier Secret of this name, whose keys no record has brought along.
+        if not (secret and created) or (start < created and not before.state):
             if not reference.keys or _changed_keys(before, made).intersection(reference.keys):
                 keys.update(made.unasked)
         else:

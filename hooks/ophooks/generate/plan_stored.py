@@ -59,10 +59,12 @@ class StoredGenerator(plan_values.ObservedGenerator):
         labels = {key: fields[key].label if key in fields else key for key in rules}
         own = receipts.read(item).get(record.writer) or Receipt(record.writer)
         revisions = dict.fromkeys((*own.revisions, served, state.revision_digest or ""))
+        from_scratch = len(absent) == len(rules) or (own.from_scratch and not (renews or uploads))
         desired = DesiredFields(
             structs.replace(
                 own,
                 generated_at=state.at,
+                from_scratch=from_scratch,
                 revisions=tuple(revisions)[-_MAX_REVISIONS:],
                 spec=own.spec if cause and not renews else self._spec_digest,
             ),

@@ -32,6 +32,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     at: Moment | None = None
     fields: tuple[str, ...] = ()
     generated_at: Moment | None = None
+    from_scratch: bool = False  # Neither side had the values. A renewal or an upload resets it.
     revisions: tuple[str, ...] = ()  # Digests of each spec.revision that has had its values.
     spec: str = ""  # A digest of the spec that the values were last written for.
     password_hash: str = ""  # Its salt is random, so a rebuilt cluster could not make it again.

@@ -51,7 +51,6 @@ class SourceChange(NamedTuple):
     # The groups that it is staged in, each with the versions that the pods lack.
     groups: Mapping[str, Versions] = {}
     is_generated: bool = False
-    replaced_at: datetime | None = None  # When a lost generated value was made anew.
 
     @property
     def counts_from_sight(self) -> bool:
@@ -70,6 +69,7 @@ class Comparison:
     # Replaces `seal` if another source restarts the pods while this Secret lacks our keys.
     unfilled_seal: str | None = None
     lacks_data: bool = False  # It is required and absent, or has lost keys.
+    replaced_at: datetime | None = None  # When a lost generated value was made anew.
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,14 @@ class Comparer:
         """Compare a source with its entry in the baseline. None stands for an absent source."""
         try:
             if followed.rule is FollowRule.SWITCH:
-                return self._by_switch(followed, source)
-            return self._by_reloader(followed, source) if source else self._absent(followed)
+                compared = self._by_switch(followed, source)
+            else:
+                compared = self._by_reloader(followed, source) if source else self._absent(followed)
         except Problem as problem:
             # The traceback would keep the source in memory.
-            return Comparison(followed, problems=(problem.with_traceback(None),))
+            compared = Comparison(followed, problems=(problem.with_traceback(None),))
+        replaced_at = records.replaced_at(source, followed.keys) if source else None
+        return replace(compared, replaced_at=replaced_at)
 
     def _by_switch(self, followed: Followed, secret: SecretOrConfigMap | None) -> Comparison:
         # A Secret that is deleted, has lost our keys or is edited by hand keeps its old seal.
@@ -196,7 +199,6 @@ class Comparer:
         change = change._replace(
             groups=groups if following.is_staged(source.annotations) else {},
             is_generated=is_generated,
-            replaced_at=records.replaced_at(source, followed.keys),
         )
         where = f"the {source.kind} {quoted(source.name)}"
         problems = tuple(following.staging_problems(where, source.annotations))

@@ -136,7 +136,7 @@ def plan(
         return replace(planned, patch=baselines.patch(workload, Baseline(seals, {}, restart), now))
 
     old_seals = old_seals_of(due)
-    if lost := _lost_value(due, pods):
+    if lost := _lost_value(compared, due, pods):
         patch = baselines.patch(workload, Baseline(seals | old_seals, {}, restart), now)
         return replace(planned, patch=patch, event=lost)
 
@@ -199,12 +199,13 @@ def _last_restart(
     return None if is_over else restart, None, next_check
 
 
-def _lost_value(due: Mapping[str, SourceChange], pods: RunningPods | None) -> Event | None:
-    """Return a Warning if a restart would destroy the last copy of a generated value."""
-    for entry, change in due.items():
-        if (at := change.replaced_at) and (
-            not pods or (pods.first_start and pods.first_start <= at)
-        ):
+def _lost_value(
+    compared: Mapping[str, Comparison], due: Collection[str], pods: RunningPods | None
+) -> Event | None:
+    """Return a Warning if a restart, for whichever source, would destroy a value's last copy."""
+    for entry, comparison in compared.items():
+        at = comparison.replaced_at
+        if at and ((pods.first_start and pods.first_start <= at) if pods else entry in due):
             message = generators.lost_value_warning(following.split(entry)[1])
             return Event("Warning", "ValuesReplaced", message, timestamp(at))
     return None

@@ -165,9 +165,10 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
 
 
 def _is_not_kept(target: Target, plan: Plan) -> bool:
-    """Whether a plan that has been applied leaves a Secret without the Keep that was asked for."""
-    is_asked = target.on_delete is OnDelete.KEEP and target.mode is Mode.OWN
-    live = plan.live if is_asked and plan.record else None
+    """Whether a plan that has been applied fails to keep a Secret that must be kept."""
+    is_refused = NOT_KEPT in plan.notes and plan.record and plan.record.generated
+    must_stay = (target.on_delete is OnDelete.KEEP or is_refused) and target.mode is Mode.OWN
+    live = plan.live if must_stay and plan.record else None
     return bool(live and not (live.namespace_owner or live.is_terminating))
 
 

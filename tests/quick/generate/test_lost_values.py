@@ -2,7 +2,8 @@
 
 import pytest
 
-from ophooks.base.metadata_keys import AUTOGENERATE, CONTROLLER_UID, MITTWALD
+from ophooks.base.metadata_keys import ADOPT, AUTOGENERATE, CONTROLLER_UID, MITTWALD
+from ophooks.kube.cluster import Forbidden
 from ophooks.kube.objects import Secret
 from ophooks.secrets import records
 from tests.quick.generate import test_annotations as annotated
@@ -194,3 +195,71 @@ def test_a_stored_value_is_lost_only_with_its_item(hooks, lost, loses_item):
     hooks.age_caches()
     assert parent.settle().outcome == ("True", "Synced")
     assert (bool(replaced(hooks)), WARNING in parent.events()) == (loses_item, loses_item)
+
+
+def test_a_change_of_another_secret_restarts_no_pod_that_has_a_lost_value(hooks):
+    parent, other = password(hooks), password(hooks, "other", secret={"annotations": ON})
+    settle(parent)
+    settle(other)
+    old = data(hooks.secret())
+    reader = running(hooks, pods.env_from("app", "other"), {})
+    settle(lose_secret(hooks, parent))
+    settle(other.edit(revision="2"))
+    assert reader.settle() == 0
+    by_hand(hooks, password=old["password"])
+    settle(parent)
+    assert reader.settle() == 1
+
+
+def test_an_added_field_is_no_loss_to_a_pod_that_is_older_than_a_restored_secret(hooks):
+    allow_writes(hooks)
+    parent = Stored(hooks)
+    parent.settle()
+    reader = running(hooks, pods.env_from("app"))
+    lose_secret(hooks, parent).settle()
+    assert reader.settle() == 0
+    parent.edit(fields=[*PASSWORD["fields"], {"fieldName": "more"}]).settle()
+    assert (replaced(hooks), WARNING in parent.events(), reader.settle()) == (set(), False, 1)
+
+
+@pytest.mark.parametrize("history", ["adopted", "renewed"])
+def test_a_stored_value_that_is_dated_after_the_pods_is_no_loss_to_a_new_manifest(hooks, history):
+    allow_writes(hooks)
+    if history == "adopted":
+        hooks.put_secret({"password": "old"}, metadata={"annotations": {ADOPT: f"{STRING}/app"}})
+    else:
+        Stored(hooks).settle()
+    running(hooks, pods.env_from("app"), {})
+    spec = PASSWORD | {"revision": "2", "secret": DELETE}
+    parent = Stored(hooks, spec)
+    parent.settle()
+    settle(parent)
+    values = parent.data()
+    delete(parent)
+    assert not parent.secrets()
+    parent = Stored(hooks, spec)
+    parent.settle()
+    assert (parent.data(), replaced(hooks), WARNING in parent.events()) == (values, set(), False)
+
+
+def test_a_first_secret_that_comes_late_is_no_loss(hooks):
+    reader = running(hooks, pods.optional(pods.env_from("app")))
+    parent = password(hooks)
+    parent.sync()
+    parent.delete_secret()  # As if the API server had refused it.
+    hooks.clock.advance(5)
+    settle(parent)
+    assert (replaced(hooks), WARNING in parent.events(), reader.settle()) == (set(), False, 1)
+
+
+@pytest.mark.parametrize(("secret", "ready"), [({}, "False"), (DELETE, "True")])
+def test_a_generator_is_not_ready_while_its_only_copy_cannot_be_kept(
+    hooks, monkeypatch, secret, ready
+):
+    def refuse(target, patch, send=hooks.cluster.patch):
+        if "ownerReferences" in patch["metadata"]:
+            raise Forbidden("403")
+        return send(target, patch)
+
+    monkeypatch.setattr(hooks.cluster, "patch", refuse)
+    assert settle(password(hooks, secret=secret)).conditions["Ready"]["status"] == ready
