@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from datetime import datetime
 
 from ophooks.base.formats import Keyring
 from ophooks.base.metadata_keys import BACKUP_LABEL
@@ -16,7 +15,6 @@ from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push.plan_write import DesiredFields
 from ophooks.push.writer import ItemWriter, write_timing
-from ophooks.resources.generators import RandomSource
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import backups, plan_merged, records
@@ -48,25 +46,18 @@ def values(
         timing = write_timing(context.settings)
         observed = StoredGenerator(request, live, randomness, keyring, context.now(), timing)
         stored = _stored_values(context, observed, reader)
-    made = composed(request, live, reader, randomness, keyring, context.now(), stored)
     before = ObservedGenerator(request, live, randomness, keyring, context.now())
+    made = composed(before, reader, stored)
     return plan_lost.with_history(before, made, _lost_keys(context, before, made))
 
 
 def composed(
-    request: SecretRequest,
-    live: Secret | None,
-    reader: ItemReader,
-    randomness: RandomSource,
-    keyring: Keyring,
-    now: datetime,
-    stored: ResolvedData | None = None,
+    observed: ObservedGenerator, reader: ItemReader, stored: ResolvedData | None = None
 ) -> ResolvedData:
     """Return the stored, kept or new values, and what templates make of them and of items."""
-    source, recipe = request.source, request.source.recipe or Recipe()
-    observed = ObservedGenerator(request, live, randomness, keyring, now)
-    if live and isinstance(source, AnnotatedSource):
-        return plan_annotated.values(observed, source, live)
+    request, recipe = observed.request, observed.request.source.recipe or Recipe()
+    if observed.secret and isinstance(request.source, AnnotatedSource):
+        return plan_annotated.values(observed, request.source, observed.secret)
 
     def with_references(items: ItemValues) -> ItemValues:
         for reference in recipe.references:

@@ -197,7 +197,7 @@ class Target:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     mode: Mode = Mode.OWN
-    on_delete: OnDelete | None = None  # None keeps only a Secret that holds somebody else's data.
+    on_delete: OnDelete | None = None  # None keeps only a Secret whose data exists nowhere else.
     updates: Updates = Updates.ALWAYS
     record_id: str = ""  # Set where others may merge too. Each writer has a record of its own.
 

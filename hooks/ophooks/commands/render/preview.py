@@ -15,6 +15,7 @@ from ophooks.commands.render import vault_files
 from ophooks.commands.validate import samples
 from ophooks.commands.validate.parse_manifest import item_body
 from ophooks.commands.validate.review import Review
+from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource
 from ophooks.generate.resolve import composed
 from ophooks.kube.objects import Secret
@@ -94,7 +95,8 @@ def plan_secret(
             values = reader.values()
         else:
             randomness = SystemRandomSource(RsaKeys(), request.parent.namespace)
-            values = composed(request, held or live, reader, randomness, vault.keyring, now)
+            generator = ObservedGenerator(request, held or live, randomness, vault.keyring, now)
+            values = composed(generator, reader)
         if vault.is_snapshot and request.source.paths:
             values = replace(values, data=dict.fromkeys(values.data, vault_files.STAND_IN))
         return reader.with_origins(values)
