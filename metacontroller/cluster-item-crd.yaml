@@ -234,8 +234,8 @@ spec:
                             nullable: true
                           onDelete:
                             description: Whether the Secret goes with this object (Delete) or stays (Keep).
-                              The default is Delete, but Keep for a Secret that has ophooks/adopt or another
-                              writer's keys.
+                              The default is Keep for a Secret that has the only copy of a generated value,
+                              ophooks/adopt or another writer's keys, and otherwise Delete.
                             type: string
                             x-kubernetes-validations:
                             - rule: self in ['Delete', 'Keep']
