@@ -16,7 +16,7 @@ from ophooks.settings import Connect
 _QUOTA_ITEMS = 300
 
 
-def _one_namespace(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
+def one_namespace(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
     if value is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
         raise click.BadParameter("write the name of one namespace")
     return value or ""
@@ -26,7 +26,7 @@ namespace_option = click.option(
     "--namespace",
     "-n",
     metavar="NAME",
-    callback=_one_namespace,
+    callback=one_namespace,
     help="The namespace of each manifest that states none.",
 )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from ophooks.commands.diagnostics import FileReport, Level, Reporter, counted
 from ophooks.commands.inputs import files
 
 
@@ -68,8 +69,10 @@ def convert(
     inventory = Inventory(relevant, by_store, provider, snapshot)
     converter = Converter(relevant, inventory, in_place=in_place)
     changes = [(file.source, converter.convert(file)) for file in relevant]
-    for message in converter.messages:
-        click.echo(message, err=True)
+    reports = [FileReport(file.source.name, file.diagnostics) for file in relevant]
+    for line in Reporter(inventory.variables.restore, files=reports).lines("text"):
+        click.echo(line, err=True)
+    left = sum(entry.level is Level.ERROR for report in reports for entry in report.diagnostics)
 
     policy = policy_rules.as_policy(converter.rules, inventory.variables.restore)
     if write_policy:
@@ -83,9 +86,12 @@ def convert(
     if converter.converted:
         place = "that --write-policy wrote" if write_policy else "that ends the output"
         click.echo(policy_rules.advice(policy, place), err=True)
-    click.echo(converter.summary(), err=True)
-    click.echo(removal.verdict(relevant, converter.left), err=True)
-    sys.exit(1 if converter.left else 0)
+    if total := converter.converted + left:
+        click.echo(f"Converted {converter.converted} of {counted(total, 'manifest')}.", err=True)
+    else:
+        click.echo("There is no ExternalSecret, ClusterExternalSecret or PushSecret.", err=True)
+    click.echo(removal.verdict(relevant, left), err=True)
+    sys.exit(1 if left else 0)
 
 
 def _vaults_by_store(options: tuple[str, ...]) -> dict[str, str]:

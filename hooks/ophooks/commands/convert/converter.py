@@ -15,7 +15,7 @@ from ophooks.commands.convert.eso_objects import (
     ScannedFile,
 )
 from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory, read_store
-from ophooks.commands.diagnostics import DiagnosticError, Level, counted
+from ophooks.commands.diagnostics import DiagnosticError, Level
 from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import parse_manifest
@@ -24,9 +24,8 @@ from ophooks.commands.validate import parse_manifest
 class Converter:
     def __init__(self, files: list[ScannedFile], inventory: Inventory, *, in_place: bool) -> None:
         self.documents: list[str] = []
-        self.messages: list[str] = []
         self.rules: list[Json] = []
-        self.converted = self.left = 0
+        self.converted = 0
         self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
         self._flux_objects = [
             (path, node)
@@ -65,23 +64,7 @@ class Converter:
                 "the namespaces that may use it to the policy."
             )
             file.report(line, message, Level.NOTE)
-        self._add_messages(file)
         return edits
-
-    def summary(self) -> str:
-        if total := self.converted + self.left:
-            return f"Converted {self.converted} of {counted(total, 'manifest')}."
-        return "There is no ExternalSecret, ClusterExternalSecret or PushSecret."
-
-    def _add_messages(self, file: ScannedFile) -> None:
-        """Count a file's errors, and add each distinct diagnostic to the messages, by line."""
-        self.left += sum(diagnostic.level is Level.ERROR for diagnostic in file.diagnostics)
-        distinct = dict.fromkeys(
-            replace(diagnostic, message=self._variables.restore(diagnostic.message))
-            for diagnostic in file.diagnostics
-        )
-        for diagnostic in sorted(distinct, key=lambda diagnostic: diagnostic.line or 0):
-            self.messages.append(diagnostic.as_text(file.source.name))
 
     def _namespaces(self, node: Node, file: ScannedFile) -> list[str]:
         """Return the namespaces in which an object ends up, as far as the input tells."""

@@ -13,13 +13,11 @@ from ophooks.commands.convert.inventory import Inventory
 from ophooks.commands.convert.secret_data import SecretData
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import secret_rules
+from ophooks.resources.kinds import CLUSTER_ITEM, GENERATORS, ITEM, Kind
 
 TEMPLATE_FIELDS = ("type", "engineVersion", "metadata", "mergePolicy", "data", "templateFrom")
 
-_ITEM = {"apiVersion": "onepassword.com/v1", "kind": "OnePasswordItem"}
-_CLUSTER_ITEM = _ITEM | {"kind": "ClusterOnePasswordItem"}
-_STRING_SECRET = {"apiVersion": "secretgenerator.mittwald.de/v1alpha1", "kind": "StringSecret"}
-
+_STRING_SECRET = next(kind for kind in GENERATORS if kind.name == "StringSecret")
 _DURATION = re.compile(r"0|(?:[0-9]{1,9}(?:\.[0-9]{1,9})?(?:ns|us|µs|ms|s|m|h)){1,9}")
 # These annotations steer ESO, or hold a copy of its manifest.
 _DROPPED = (
@@ -43,7 +41,7 @@ def convert(manifest: Part, inventory: Inventory) -> list[Json]:
     manifest["metadata"]["name"].required()
     manifest["metadata"]["namespace"].text()  # Refuses one that is not text.
     spec = _spec(manifest["spec"], metadata, inventory)
-    return [as_manifest(manifest, _STRING_SECRET if "fields" in spec else _ITEM, metadata, spec)]
+    return [as_manifest(manifest, _STRING_SECRET if "fields" in spec else ITEM, metadata, spec)]
 
 
 def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list[Json]:
@@ -79,13 +77,13 @@ def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list
         name = f"{own_name}-{number}" if number > 1 else own_name
         stated = filled(child | {"name": child["name"] or (own_name if number > 1 else "")})
         whole = choice | {"template": filled({"metadata": stated, "spec": spec})}
-        manifests.append(as_manifest(manifest, _CLUSTER_ITEM, metadata | {"name": name}, whole))
+        manifests.append(as_manifest(manifest, CLUSTER_ITEM, metadata | {"name": name}, whole))
     return manifests
 
 
-def as_manifest(manifest: Part, kind: Json, metadata: Json, spec: Json) -> Json:
+def as_manifest(manifest: Part, kind: Kind, metadata: Json, spec: Json) -> Json:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
-    parts = kind | {"metadata": metadata, "spec": spec}
+    parts = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
     return {Key(name, manifest[name].line): value for name, value in parts.items()}
 
 

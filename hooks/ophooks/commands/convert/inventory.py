@@ -56,7 +56,7 @@ class Inventory:
         self.config_maps = [config_map for file in files for config_map in file.config_maps]
         self.assumed: dict[str, int] = {}  # The line that first named each missing store.
         self._vaults, self._provider, self._snapshot = vaults, provider, snapshot
-        self._titles: dict[str, dict[str, set[str]]] = {}  # By vault and folded title.
+        self._listings: dict[str, lookup.Listing] = {}  # By vault.
         self._named: defaultdict[tuple[str, str], list[tuple[str, Node]]] = defaultdict(list)
         for file in files:
             for node in (eso_object.node for eso_object in file.objects):
@@ -122,17 +122,15 @@ class Inventory:
             how = choose if has_variable(title) else snapshot + choose
             raise at.refused(f"may be in any of the vaults {vaults}. To say which, give {how}.")
         for name in store.vaults:
-            if name not in self._titles:
+            if name not in self._listings:
                 if not (vault := lookup.find_vault(self._snapshot.vaults(), name)):
                     raise at.refused(f"may be in {quoted(name)}, a vault that --vault-file lacks.")
-                titles = self._titles[name] = {}
-                for item in self._snapshot.summaries(vault.id):
-                    titles.setdefault(lookup.folded(item.title), set()).add(item.title)
-        spellings = {name: self._titles[name].get(lookup.folded(title)) for name in store.vaults}
-        holders = [name for name in store.vaults if spellings[name]]
+                self._listings[name] = lookup.Listing(self._snapshot.summaries(vault.id))
+        found = {name: item for name in store.vaults if (item := self._listings[name].find(title))}
+        holders = list(found)
         if not holders:
             raise at.refused(f"is in none of {vaults} in --vault-file. Give {choose}.")
         # Connect does not say whether letter case counts in a title.
-        if len(holders) > 1 and title not in (spellings[holders[0]] or ()):
+        if len(holders) > 1 and found[holders[0]].title != title:
             raise at.refused(f"is in {quoted(holders[0])} in another letter case. Spell it so.")
         return ItemPath(holders[0], title)

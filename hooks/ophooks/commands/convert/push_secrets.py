@@ -35,12 +35,12 @@ def convert(
     if not fields:
         raise spec.refused("needs a store in secretStoreRefs, and an entry in data.")
 
-    manifests, kind = [], {"apiVersion": PUSH.api_version, "kind": PUSH.name}
+    manifests = []
     for number, ((path, encode, _), chosen) in enumerate(fields.items(), 1):
         stated: Json = {Key("secretName", secret.line): secret.required(), "itemPath": str(path)}
         stated |= {"keys": list(dict.fromkeys(chosen)), "encode": encode}
         own = metadata | {"name": f"{name}-{number}" if number > 1 else name}
-        manifests.append(as_manifest(manifest, kind, own, filled(stated)))
+        manifests.append(as_manifest(manifest, PUSH, own, filled(stated)))
     paths = dict.fromkeys(path for path, _, _ in fields)
     vaults = list(dict.fromkeys(path.vault for path in paths))
     message = (

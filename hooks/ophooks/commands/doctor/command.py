@@ -1,22 +1,16 @@
 """`ophooks doctor`. The clients are imported only when it runs."""
 
 import os
-import re
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from ophooks.commands.diagnostics import CannotRun
+from ophooks.commands.manifest_commands import one_namespace
 
 if TYPE_CHECKING:
     from ophooks.kube.client import ApiClient
-
-
-def _namespace(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
-    if value is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
-        raise click.BadParameter("write the name of one namespace")
-    return value or ""
 
 
 context_option = click.option(
@@ -26,7 +20,7 @@ namespace_option = click.option(
     "--namespace",
     "-n",
     metavar="NAME",
-    callback=_namespace,
+    callback=one_namespace,
     help="Look at the items, Secrets and workloads of this namespace only.",
 )
 

@@ -12,7 +12,7 @@ from ophooks.commands.inputs.trees import Builder, Events, Node
 
 _SEPARATOR = re.compile(r"^---[ \t]*+(?:#.*)?$\n?", re.MULTILINE)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}\n]|[^][{}",:\s]++')
-_SPACE = re.compile(r"[ \t\n]*")
+_NO_SPACE = re.compile(r"[^ \t\n]")
 
 # What a paste leaves behind. The parser may fail only some lines later.
 _PASTE_ERRORS = (
@@ -101,15 +101,11 @@ def decode_exactly(content: bytes) -> tuple[str, str, str]:
 
 def is_json(text: str) -> bool:
     """Whether the text is JSON objects. YAML refuses a run of them, and an escaped emoji."""
-    decoder, position = json.JSONDecoder(), _after_space(text, 0)
+    decoder, position = json.JSONDecoder(), len(text) - len(text.lstrip(" \t\n"))
     try:
         while text.startswith("{", position):
-            position = _after_space(text, decoder.raw_decode(text, position)[1])
+            end = decoder.raw_decode(text, position)[1]
+            position = more.start() if (more := _NO_SPACE.search(text, end)) else len(text)
     except (ValueError, RecursionError):
         return False
     return position == len(text)
-
-
-def _after_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position

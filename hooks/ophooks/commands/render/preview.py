@@ -49,7 +49,7 @@ class VaultAccess:
 
     def __init__(self, environment: Mapping[str, str], vault_file: Path | None = None) -> None:
         from_file = vault_files.load(vault_file) if vault_file else None
-        self.is_snapshot = isinstance(from_file, vault_files.Snapshot)
+        self.is_snapshot = bool(from_file and from_file.is_snapshot)
         self.settings = load_settings(environment, with_access=not vault_file)
         source = from_file or wiring.source(self.settings)
         if vault_file:

@@ -31,57 +31,59 @@ _HEADER = '# Written by "ophooks snapshot". It has names and IDs, and no values.
 _EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
 
 
-class SampleVault:
-    """A sample vault in place of 1Password."""
+class VaultFile:
+    """A sample vault or a snapshot, in place of 1Password. What comes first in it is the oldest."""
 
     serves_unlisted = False
 
-    def __init__(self, vaults: Json) -> None:
-        self._vaults = [
-            Vault(f"sample-vault-{number:09}", title, _EPOCH, 1)
-            for number, title in enumerate(vaults)
-        ]
-        self._items = {
-            vault.id: {
-                f"sample-item-{number:09}": (title, entries or {})
-                for number, (title, entries) in enumerate(section(vaults, vault.title).items())
-            }
-            for vault in self._vaults
-        }
+    def __init__(self, titles: dict[str, str], *, is_snapshot: bool) -> None:
+        self.is_snapshot, self._titles = is_snapshot, titles  # Each vault's, by its ID.
+        self._items: dict[str, dict[str, tuple[str, Item]]] = {vault_id: {} for vault_id in titles}
+        self._files: dict[ItemVersion, dict[File, bytes]] = {}
+
+    def add(self, title: str, item: Item, contents: dict[File, bytes]) -> None:
+        self._items[item.ref.vault_id][item.ref.item_id] = title, replace(item, files=(*contents,))
+        self._files[item.ref] = contents
 
     def vaults(self) -> list[Vault]:
-        return self._vaults
+        return [Vault(*pair, _at(number), 1) for number, pair in enumerate(self._titles.items())]
 
     def summaries(self, vault_id: str) -> list[Summary]:
-        items = self._items[vault_id].items()
-        return [Summary(item_id, title, _EPOCH, 1) for item_id, (title, _) in items]
+        items = enumerate(self._items[vault_id].items())
+        return [Summary(item_id, title, _at(number), 1) for number, (item_id, (title, _)) in items]
 
     def item(self, vault_id: str, item_id: str) -> Item | None:
-        _, entries = self._items[vault_id][item_id]
-        fields = [Field(*pair) for pair in _encoded(entries, "fields")]
-        for label in section(entries, "sections"):
-            in_section = _encoded(entries, "sections", label)
-            fields += [Field(*pair, section=Section(label, label)) for pair in in_section]
-        return Item(
-            ref=ItemVersion(vault_id, item_id, 1),
-            is_document=entries.get("category") == "Document",
-            tags=frozenset(entries.get("tags") or ()),
-            fields=tuple(fields),
-            urls=tuple(Url(*pair) for pair in _encoded(entries, "urls")),
-            files=tuple(File(name, name, len(data)) for name, data in _encoded(entries, "files")),
-        )
+        return self._items[vault_id][item_id][1]
 
     def file(self, item: Item, file: File) -> bytes:
-        _, entries = self._items[item.ref.vault_id][item.ref.item_id]
-        return _bytes(entries["files"][file.label])
+        return self._files[item.ref][file]
+
+
+def _from_sample(vaults: Json) -> VaultFile:
+    titles = {f"sample-vault-{number:09}": title for number, title in enumerate(vaults)}
+    result = VaultFile(titles, is_snapshot=False)
+    for vault_id, vault in titles.items():
+        for number, title in enumerate(section(vaults, vault)):
+            entries = section(vaults, vault, title)
+            fields = [Field(*pair) for pair in _encoded(entries, "fields")]
+            for label in section(entries, "sections"):
+                in_section = _encoded(entries, "sections", label)
+                fields += [Field(*pair, section=Section(label, label)) for pair in in_section]
+            item = Item(
+                ref=ItemVersion(vault_id, f"sample-item-{number:09}", 1),
+                is_document=entries.get("category") == "Document",
+                tags=frozenset(entries.get("tags") or ()),
+                fields=tuple(fields),
+                urls=tuple(Url(*pair) for pair in _encoded(entries, "urls")),
+            )
+            named = _encoded(entries, "files")
+            result.add(title, item, {File(name, name, len(data)): data for name, data in named})
+    return result
 
 
 def _encoded(entries: Json, *names: str) -> Iterator[tuple[str, bytes]]:
-    return ((label, _bytes(text)) for label, text in section(entries, *names).items())
-
-
-def _bytes(text: str | None) -> bytes:
-    return (text or "").encode(errors="surrogateescape")
+    for label, text in section(entries, *names).items():
+        yield label, (text or "").encode(errors="surrogateescape")
 
 
 class _SnapshotStruct(
@@ -212,40 +214,22 @@ def _item(source: VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
     return _SnapshotItem(summary.title, summary.id, fields, urls, files, item.is_document)
 
 
-class Snapshot:
-    """A snapshot in place of 1Password. Each value that is not empty starts with `STAND_IN`."""
-
-    serves_unlisted = False
-
-    def __init__(self, document: Any) -> None:
-        """Raise msgspec.ValidationError for any other document. Its scalars may all be text."""
-        self._vaults = msgspec.convert(document, _SnapshotFile, strict=False).snapshot
-        self._items = {vault.id: {item.id: item for item in vault.items} for vault in self._vaults}
-
-    def vaults(self) -> list[Vault]:
-        return [Vault(vault.id, vault.title, _at(n), 1) for n, vault in enumerate(self._vaults)]
-
-    def summaries(self, vault_id: str) -> list[Summary]:
-        items = enumerate(self._items[vault_id].values())
-        return [Summary(item.id, item.title, _at(number), 1) for number, item in items]
-
-    def item(self, vault_id: str, item_id: str) -> Item | None:
-        item = self._items[vault_id][item_id]
-        return Item(
-            ref=ItemVersion(vault_id, item_id, 1),
-            is_document=item.document,
+def _from_snapshot(vaults: list[_SnapshotVault]) -> VaultFile:
+    """Return the snapshot's items. Each value that is not empty starts with `STAND_IN`."""
+    result = VaultFile({vault.id: vault.title for vault in vaults}, is_snapshot=True)
+    for vault_id, entries in ((vault.id, item) for vault in vaults for item in vault.items):
+        item = Item(
+            ref=ItemVersion(vault_id, entries.id, 1),
+            is_document=entries.document,
             fields=tuple(
                 Field(field.label, _value(field), field.id, _section(field), field.keeps_empty)
-                for field in item.fields
+                for field in entries.fields
             ),
-            urls=tuple(Url(url.label, _value(url), url.primary) for url in item.urls),
-            files=tuple(
-                File(file.id, file.label, len(_value(file)), _section(file)) for file in item.files
-            ),
+            urls=tuple(Url(url.label, _value(url), url.primary) for url in entries.urls),
         )
-
-    def file(self, item: Item, file: File) -> bytes:
-        return STAND_IN if file.size else b""
+        files = (File(one.id, one.label, len(_value(one)), _section(one)) for one in entries.files)
+        result.add(entries.title, item, {file: STAND_IN if file.size else b"" for file in files})
+    return result
 
 
 def _at(position: int) -> datetime:
@@ -260,7 +244,7 @@ def _section(entry: _SnapshotEntry) -> Section:
     return Section(entry.section_id, entry.section)
 
 
-def load(path: Path) -> SampleVault | Snapshot:
+def load(path: Path) -> VaultFile:
     """Read a vault file. Every value is text as written, so the password 0123 keeps its zero."""
     builder = Builder(all_text=True)
     try:
@@ -272,7 +256,7 @@ def load(path: Path) -> SampleVault | Snapshot:
     (root,) = roots
     if "snapshot" in root.value:
         try:
-            return Snapshot(root.value)
+            return _from_snapshot(msgspec.convert(root.value, _SnapshotFile, strict=False).snapshot)
         except msgspec.ValidationError as error:
             message = f'{error}. Take the snapshot again, with this version\'s "ophooks snapshot".'
             raise _refused(path, [Diagnostic(None, message)]) from None
@@ -284,7 +268,7 @@ def load(path: Path) -> SampleVault | Snapshot:
         diagnostics += [root.at(*fault.where).error(fault.message) for fault in faults]
     if diagnostics:
         raise _refused(path, diagnostics)
-    return SampleVault(section(root.value, "vaults"))
+    return _from_sample(section(root.value, "vaults"))
 
 
 def _refused(path: Path, diagnostics: list[Diagnostic]) -> CannotRun:

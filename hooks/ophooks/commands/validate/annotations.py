@@ -211,15 +211,6 @@ def check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
             yield written_as_label(key, entry, Level.ERROR)
 
 
-def _check_place(manifest: Node, key: str, entry: Node) -> list[Diagnostic]:
-    """Return a warning if the table says that the annotation is a mistake on this object."""
-    annotation = ANNOTATIONS[ITEM_PATH if workload_spec.ASKING_KEY.fullmatch(key) else key]
-    if (place := place_of(manifest)) in annotation.read_on:
-        return []
-    messages = (message for places, message in annotation.misplaced.items() if place in places)
-    return [entry.warning(text.format(key=key, kind=manifest.typed["kind"])) for text in messages]
-
-
 def value_problem(key: str, entry: Node) -> Problem | None:
     """Return what the table's parser finds wrong with an annotation's text."""
     parse = ANNOTATIONS[key].parse if key in ANNOTATIONS else None
@@ -237,10 +228,14 @@ def check_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, list[Diagnos
     for manifest in manifests:
         if manifest.at("metadata", "ownerReferences").value:
             continue  # Its controller has copied them.
+        place, kind = place_of(manifest), manifest.typed["kind"]
         for holder in metadata_holders(manifest):
             for key, entry in manifest.annotations(*holder).items():
                 if is_known(key) and (key, str(entry.value)) not in common:
-                    yield manifest, _check_place(manifest, key, entry)
+                    annotation = ANNOTATIONS.get(key, _ITEM)  # The others have no suffix.
+                    for places, text in annotation.misplaced.items():
+                        if place in places & ~annotation.read_on:
+                            yield manifest, [entry.warning(text.format(key=key, kind=kind))]
 
 
 def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:
@@ -283,10 +278,6 @@ def written_as_label(key: str, entry: Node, level: Level) -> Diagnostic:
     return Diagnostic(entry.line, f"{key} does nothing as a label. Move it to annotations.", level)
 
 
-def _unknown_key(key: str, entry: Node, meant: str) -> Diagnostic:
-    return entry.error(f"ophooks reads no annotation {quoted(key)}. Did you mean {quoted(meant)}?")
-
-
 def operator_entries(entries: Node) -> dict[str, Node]:
     """Return the labels or annotations that are, or look like, the operator's keys."""
     return {key: entry for key, entry in entries.children.items() if _resembles_operator(str(key))}
@@ -322,24 +313,27 @@ def _resembles_operator(key: str) -> bool:
 
 def misspelt(key: str, entry: Node) -> Diagnostic:
     """Return an error that names the key that was meant, or a warning if none is near."""
-    as_own = f"ophooks/{key.rpartition('/')[2]}"
-    if resembles_own(key) or as_own in _OWN_KEYS:
-        if (of_operator := _IN_OPERATOR_DOMAIN.get(key.rpartition("/")[2])) in _OPERATOR_KEYS:
-            return _unknown_key(key, entry, str(of_operator))
-        meant = max(_OWN_KEYS, key=lambda own: likeness(as_own, own))
-        if is_near(key, meant) or is_near(as_own, meant):
-            return _unknown_key(key, entry, meant)
-        known = ", ".join(_OWN_KEYS)
-        return entry.warning(f"ophooks reads no annotation {quoted(key)}. It reads {known}.")
+    is_own = resembles_own(key) or f"ophooks/{key.rpartition('/')[2]}" in _OWN_KEYS
+    fault = f"ophooks reads no annotation {quoted(key)}."
+    if meant := _nearest_own(key) if is_own else _nearest_of_operator(key):
+        return entry.error(f"{fault} Did you mean {quoted(meant)}?")
+    return entry.warning(f"{fault} It reads {', '.join(_OWN_KEYS if is_own else _OPERATOR_KEYS)}.")
+
+
+def _nearest_own(key: str) -> str | None:
+    name = key.rpartition("/")[2]
+    if (of_operator := _IN_OPERATOR_DOMAIN.get(name)) in _OPERATOR_KEYS:
+        return of_operator
+    meant = max(_OWN_KEYS, key=lambda own: likeness(f"ophooks/{name}", own))
+    return meant if is_near(key, meant) or is_near(f"ophooks/{name}", meant) else None
+
+
+def _nearest_of_operator(key: str) -> str | None:
     last_part = key.removeprefix(_OPERATOR_DOMAIN).rpartition("/")[2]
     name, dot, suffix = last_part.lstrip(".:").partition(".")
     nearest = max(_IN_OPERATOR_DOMAIN, key=lambda known: likeness(name, known))
-    if not did_you_mean(name, [nearest]):
-        known = ", ".join(_OPERATOR_KEYS)
-        return entry.warning(f"ophooks reads no annotation {quoted(key)}. It reads {known}.")
-    meant = _IN_OPERATOR_DOMAIN[nearest]
-    takes_suffix = meant in (ITEM_PATH, ITEM_NAME)
-    return _unknown_key(key, entry, meant + dot + suffix if takes_suffix else meant)
+    meant = _IN_OPERATOR_DOMAIN[nearest] if did_you_mean(name, [nearest]) else None
+    return f"{meant}{dot}{suffix}" if meant in (ITEM_PATH, ITEM_NAME) else meant
 
 
 def is_near(text: str, known: str) -> bool:

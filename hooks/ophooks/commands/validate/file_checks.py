@@ -208,7 +208,9 @@ def _outline(manifest: Node) -> Json:
         part = outline
         for name in holder:
             part = part.setdefault(name, {})
-        part["metadata"] = {"annotations": _texts(manifest, *holder)}
+        entries = manifest.annotations(*holder).items()
+        texts = {key: entry.value for key, entry in entries if isinstance(entry.value, str)}
+        part["metadata"] = {"annotations": texts}
     outline.setdefault("metadata", {}).update(name=manifest.name, namespace=manifest.namespace)
     return outline
 
@@ -221,8 +223,3 @@ def _restart_holders(manifest: Node) -> list[tuple[str, ...]]:
     is_owned = manifest.at("metadata", "ownerReferences").value
     is_checked = (is_ours or manifest.is_core("Namespace")) and not is_owned
     return annotations.metadata_holders(manifest) if is_checked else []
-
-
-def _texts(manifest: Node, *holder: str) -> dict[str, str]:
-    entries = manifest.annotations(*holder).items()
-    return {key: entry.value for key, entry in entries if isinstance(entry.value, str)}

@@ -78,9 +78,12 @@ def review_file(
             whole = _with_quoted_annotations(stated) if may_be_ours and is_resource() else stated
             written = _in_namespace(whole, namespace)
             manifest = variables.hide_in(written) if variables and "${" in text else written
-            why = _why_not_whole(manifest, is_patch())
+            why = helm_kustomize.PATCH if is_patch() else None
+            why = helm_kustomize.ENCRYPTED if manifest.at("sops", "mac").value else why
             (review.incomplete if why else review.manifests).append(manifest)
-            parsed = _parse(manifest, copying) if may_be_ours else None
+            parsed = parse_manifest.parse(manifest, copying) if may_be_ours else None
+            if not parsed and may_be_ours and file_checks.has_annotations(manifest):
+                parsed = ParsedManifest()  # It counts as checked, by `file_checks`.
             if parsed and why:
                 review.add(manifest, [Diagnostic(manifest.line, why, Level.NOTE)])
             elif parsed:
@@ -124,12 +127,6 @@ def _policy_problem(content: bytes) -> Problem | None:
     except Problem as problem:
         return problem
     return None
-
-
-def _parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
-    """Parse a manifest. One that has only annotations for `file_checks` counts as checked too."""
-    parsed = parse_manifest.parse(manifest, copying)
-    return parsed or (ParsedManifest() if file_checks.has_annotations(manifest) else None)
 
 
 def _in_each_namespace(
@@ -220,9 +217,3 @@ def unlisted(node: Node) -> Iterator[Node]:
             missing = {} if any(map(entry.value.get, implied)) else implied
             typed = {key: replace(node.at(key), value=value) for key, value in missing.items()}
             yield from unlisted(entry.with_entries(typed))
-
-
-def _why_not_whole(manifest: Node, is_patch: bool) -> str | None:
-    if manifest.at("sops", "mac").value:
-        return helm_kustomize.ENCRYPTED
-    return helm_kustomize.PATCH if is_patch else None
