@@ -153,7 +153,7 @@ def next_sync(
             wait = min(wait, max(plan.refresh_in, _SOONEST_REFRESH_SECONDS))
     wait = min(max([wait, *(plan.backoff for plan in plans)]), retries.regular, at_most)
     context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
-    expiries = {plan.live.name: plan.expires for plan in plans if plan.live and plan.expires}
+    expiries = [(plan.live, plan.expires) for plan in plans if plan.live and plan.expires]
     context.singleton(Expiries, context).report(parent, expiries, key)
     return wait
 

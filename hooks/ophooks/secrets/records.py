@@ -48,6 +48,10 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
     versions: dict[str, tuple[int | None, int]] = {}
     has_event: bool = False  # The Event of a renewal tells of it.
     times: dict[str, Moment] = {}  # Read it by `key_times`.
+    # The last changes that came with another spec, and with the loss of an item. A value from
+    # before them can be of a field that the Secret no longer takes.
+    spec_changed_at: Moment | None = None
+    item_dropped_at: Moment | None = None  # Read it by `last_item_drop`.
 
     @property
     def key_times(self) -> dict[str, datetime]:
@@ -59,13 +63,25 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
         is_whole = last.items() <= self.times.items()
         return self.times if is_whole else self.times | last | {ANY_KEY: self.at}
 
+    @property
+    def last_item_drop(self) -> datetime | None:
+        """When an item was last dropped. An earlier release notes only that another has come."""
+        has_new_item = any(old is None for old, _ in self.versions.values())
+        is_earlier_release = self.key_times.get(ANY_KEY) == self.at
+        return self.at if has_new_item and is_earlier_release else self.item_dropped_at
+
     def after(self, earlier: "DataChange | None", keys: Iterable[str]) -> "DataChange":
         """Return this change with the times of the present `keys`, and of some that are gone."""
         times = (earlier.key_times if earlier else {}) | dict.fromkeys(self.keys, self.at)
         gone = sorted(times.keys() - {*keys, *self.keys, ANY_KEY}, key=lambda key: times[key])
         for key in gone[:-_MAX_GONE_KEYS]:
             times[ANY_KEY] = max(times.get(ANY_KEY, times[key]), times.pop(key))
-        return replace(self, times=times)
+        return replace(
+            self,
+            times=times,
+            spec_changed_at=self.spec_changed_at or (earlier.spec_changed_at if earlier else None),
+            item_dropped_at=self.item_dropped_at or (earlier.last_item_drop if earlier else None),
+        )
 
 
 class Record(msgspec.Struct, frozen=True, dict=True):
@@ -120,7 +136,7 @@ class Record(msgspec.Struct, frozen=True, dict=True):
         fields |= {name: fields[name] or None for name in _LEFT_OUT_IF_EMPTY}
         fields["updates"] = None if self.updates is Updates.ALWAYS else fields["updates"]
         if self.changed:
-            fields["changed"] = section(self.stored, "changed") | fields["changed"]
+            fields["changed"] = section(self.stored, "changed") | formats.present(fields["changed"])
             if not self.changed.times:
                 del fields["changed"]["times"]
         if state := self.generated:

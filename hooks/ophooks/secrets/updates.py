@@ -174,6 +174,8 @@ def _updated(
         )
     is_backup = BACKUP_LABEL in request.target.labels  # The merged Secret tells of each change.
     if not is_backup and (change := _data_change(live, before, values, observed.now)):
+        if desired_secrets.is_for_another_spec(request, before, keyring):
+            change = structs.replace(change, spec_changed_at=change.at)
         before = structs.replace(before, changed=change.after(before.changed, values.data))
     return desired_secrets.from_values(request, values, before, keyring, live)
 
@@ -195,9 +197,9 @@ def _data_change(
             versions[str(path)] = earlier.version if earlier else None, ref.version
     # Each change gets a time of its own, by which a status tells it from the one before.
     at = max(now, before.changed.at + timedelta(seconds=1)) if before.changed else now
-    return DataChange(
-        at.astimezone(UTC).replace(microsecond=0), changed, versions, has_event=bool(values.events)
-    )
+    at = at.astimezone(UTC).replace(microsecond=0)
+    dropped_at = at if by_id.keys() - {ref.path for ref in values.items.values()} else None
+    return DataChange(at, changed, versions, bool(values.events), item_dropped_at=dropped_at)
 
 
 def _check_writable(request: SecretRequest, live: Secret) -> None:

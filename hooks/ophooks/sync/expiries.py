@@ -2,18 +2,21 @@
 
 import heapq
 import threading
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from cachetools import TTLCache
 
-from ophooks.base.expiry import EXPIRING, Expiry
-from ophooks.kube.objects import Resource
+from ophooks.base.expiry import EXPIRING, WARN_BEFORE, Expiry
+from ophooks.kube import managed_fields
+from ophooks.kube.objects import Resource, timestamp
 from ophooks.resources import requests
 from ophooks.sync.context import Context
 from ophooks.sync.retries import MAX_UIDS
 
 _MAX_PARENTS = 100_000
+# Just under the hour for which the API server keeps an Event, and refuses a second one.
+_SEND_FOR_SECONDS = 55 * 60
 
 _Entry = tuple[datetime, tuple[str, str, str]]  # The time, and the UID, namespace and kind.
 
@@ -28,19 +31,31 @@ class Expiries:
             _MAX_PARENTS, context.settings.polling_interval + 30, context.clock
         )
 
-    def report(self, parent: Resource, by_secret: Mapping[str, Expiry], key: str) -> None:
-        """Note when a parent's Secrets expire, and send the Warnings that its status lacks."""
+    def report(
+        self, parent: Resource, secrets: Sequence[tuple[Resource, Expiry]], key: str
+    ) -> None:
+        """Note when a parent's Secrets expire, and send the Warnings that it has not had."""
         with self._lock:
-            if by_secret:
+            if secrets:
                 labels = (parent.uid, parent.namespace, parent.kind)
-                self._parents[key] = min(by_secret.values()).at, labels
+                self._parents[key] = min(expiry.at for _, expiry in secrets), labels
             else:
                 self._parents.pop(key, None)
-        for name, expiry in by_secret.items():
-            if note := expiry.note(name, self._context.now()):
-                reported = requests.reported_status(parent).conditions.get(EXPIRING)
-                if not (reported and reported.message == note.message):
-                    self._context.events.warn(parent, [note], secret=name)
+        for secret, expiry in secrets:
+            note = expiry.note(secret.name, self._context.now())
+            if note and self._is_news(parent, secret, expiry, note.message):
+                self._context.events.warn(parent, [note], secret=secret.name)
+
+    def _is_news(self, parent: Resource, secret: Resource, expiry: Expiry, message: str) -> bool:
+        """Whether a status lacks the warning. With no status of ours, whether it has just begun."""
+        conditions, now = requests.reported_status(parent).conditions, self._context.now()
+        if "Synced" in conditions:
+            return EXPIRING not in conditions or conditions[EXPIRING].message != message
+        due = expiry.at if expiry.at <= now else expiry.at - WARN_BEFORE
+        created = datetime.fromisoformat(parent.metadata.get("creationTimestamp") or timestamp(due))
+        began = max(due, created, managed_fields.last_written(secret) or due)
+        seconds = max(_SEND_FOR_SECONDS, 2 * self._context.settings.polling_interval)
+        return now - began <= timedelta(seconds=seconds)
 
     def soonest(self) -> dict[tuple[str, str, str], datetime]:
         """Return the times of the parents that expire first, by their labels."""

@@ -93,6 +93,18 @@ def judge(pod: Resource, secret: Secret, keys: Collection[str], now: datetime) -
     return worst(verdicts) if verdicts else None
 
 
+def read_before(pod: Resource, secret: Secret, at: datetime, now: datetime) -> bool:
+    """Whether a pod can have read a Secret before this time."""
+    readings = (each for each in _readings(pod, now) if each.reference.name == secret.name)
+    return any(reading.as_of <= at + PRECISION for reading in readings)
+
+
+def is_older(pod: Resource, secret: Secret, now: datetime) -> bool:
+    """Whether a container that reads a Secret started before the Secret was made."""
+    readings = (each for each in _readings(pod, now) if each.reference.name == secret.name)
+    return any(reading.started < times.created(secret) for reading in readings)
+
+
 def lost_value_at(pod: Resource, secret: Secret, now: datetime) -> datetime | None:
     """Return when the Secret replaced a generated value that it had lost, if the pod has that."""
     for reference, _, as_of, _ in _readings(pod, now):

@@ -5,10 +5,11 @@ from datetime import datetime
 
 import msgspec
 
-from ophooks.base.problems import printable
+from ophooks.base.problems import listed, printable
 from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import facts, pod_states, secret_map
 from ophooks.commands.doctor.checks import install, metacontroller, onepassword
+from ophooks.commands.doctor.checks.workloads import remedy_for_old_pods
 from ophooks.commands.doctor.pod_states import State, Verdict
 from ophooks.commands.doctor.printing import aligned
 from ophooks.commands.doctor.secret_map import MapEntry, MapItem
@@ -26,6 +27,7 @@ _NO_MATCH = (
     "No Secret is known to come from it. Check the spelling. Where the manifests name the vault or "
     "the item only by ID, give that ID."
 )
+_UNTIL_RESTART = "A pod is outdated until it restarts, even if it rereads a mounted Secret."
 _HEALTH_CHECKS = (
     metacontroller.check_health,
     install.check_controllers,
@@ -58,6 +60,7 @@ class Usage(msgspec.Struct):
     secrets: list[SecretUse]
     pods: list[PodUse]
     unchecked: list[str]
+    remedies: list[str]
 
     @property
     def state(self) -> State:
@@ -70,7 +73,7 @@ class Usage(msgspec.Struct):
             return ", ".join(f"{sum(use.state is each for use in uses)} {each}" for each in State)
 
         counts = f"Secrets: {count(self.secrets)}. Pods: {count(self.pods)}."
-        lines = [*(f"Unchecked: {text}" for text in self.unchecked), counts]
+        lines = [*(f"Unchecked: {text}" for text in self.unchecked), *self.remedies, counts]
         return "\n".join(map(printable, lines))
 
     def table(self) -> str:
@@ -97,14 +100,17 @@ def find(survey: Survey, wanted: Wanted, version: int | None = None) -> Usage:
     newest = _newest_versions(survey, entries)
     secrets: list[SecretUse] = []
     verdicts: dict[str, tuple[Resource, Verdict]] = {}
+    doubts: list[str] = []
+    to_restart: dict[str, set[str]] = {}  # The workloads, by remedy.
     for entry in entries:
         if not (items := [item for item in entry.items if item.path in at]):
             continue
         secret = _as_written_by(survey, entry)
-        keys = _keys(survey, wanted, at, entry, secret)
+        keys, maybe = _keys(survey, wanted, at, entry, secret)
+        own = _secret_state(survey, entry, secret, items, newest, version)
+        doubts += _under_other_names(survey, secret, keys, maybe, own) if secret else ()
         if secret and entry.writer and not keys:
             continue
-        own = _secret_state(survey, entry, secret, items, newest, version)
         changed = pod_states.changed_at(secret, keys) if secret else LONG_AGO
         when = timestamp(changed) if changed != LONG_AGO else None
         readers = _readers(survey, entry, keys)
@@ -115,12 +121,21 @@ def find(survey: Survey, wanted: Wanted, version: int | None = None) -> Usage:
                 by_secret = Verdict(own.state, own.reason and f"its Secret is {own.state}")
                 earlier = verdicts.get(pod.uid, (pod, verdict))[1]
                 verdicts[pod.uid] = pod, pod_states.worst([earlier, verdict, by_secret])
+                if secret and (own.state, verdict.state) == (State.CURRENT, State.OUTDATED):
+                    workload = survey.workload_of(pod)
+                    names = to_restart.setdefault(
+                        remedy_for_old_pods(survey, workload, secret), set()
+                    )
+                    names.add(f"{workload.kind} {workload.address}")
     pods = [
         PodUse(pod.namespace, pod.name, survey.workload_of(pod).reference, *verdict)
         for pod, verdict in sorted(verdicts.values(), key=lambda pair: pair[0].address)
     ]
     unchecked = [*_unchecked(survey, has_version=bool(version)), *([] if secrets else [_NO_MATCH])]
-    return Usage(secrets, pods, list(dict.fromkeys([*unchecked, *_untraced(survey, at)])))
+    unchecked += [*doubts, *_untraced(survey)]
+    remedies = [f"{listed(sorted(names))}: {remedy}" for remedy, names in to_restart.items()]
+    remedies += [_UNTIL_RESTART] if remedies else []
+    return Usage(secrets, pods, list(dict.fromkeys(unchecked)), remedies)
 
 
 def _as_written_by(survey: Survey, entry: MapEntry) -> Secret | None:
@@ -134,8 +149,11 @@ def _as_written_by(survey: Survey, entry: MapEntry) -> Secret | None:
 
 def _keys(
     survey: Survey, wanted: Wanted, at: set[str], entry: MapEntry, secret: Secret | None
-) -> list[str]:
-    """Return the keys that have a wanted value, or had one until they were removed."""
+) -> tuple[list[str], set[str]]:
+    """Return the keys that have a wanted value or had one until their removal, and those that may.
+
+    A template can name a field by its ID or by its label, and only 1Password can pair the two.
+    """
     record = records.read(secret) if secret else None
     present = keys_ever(record) if record else key_names(secret) if secret else set()
     requests = survey.requests.get(f"{entry.namespace}/{entry.secret}", [])
@@ -143,12 +161,34 @@ def _keys(
     if request and request.source.spec and (not record or facts.is_synced(request.parent)):
         source = request.source
     elif entry.writer == "copy" or (record and record.spec_seal):
-        return sorted(present)  # The spec that made these keys is not known.
+        return sorted(present), set()  # The spec that made these keys is not known.
     else:
         source = Source(tuple(ItemPath.parse(item.path) for item in entry.items))
     # Nothing tells which template made a key that has left the spec.
     removed = present - set(record.keys) if record and source.spec else set()
-    return sorted(matching.keys_from(wanted, at, source, present) | removed)
+    keys = matching.keys_from(wanted, at, source, present) | removed
+    # With no key present, only those of templates and generators are found.
+    return sorted(keys), matching.keys_from(Wanted(wanted.vault), at, source, set()) - keys
+
+
+def _under_other_names(
+    survey: Survey, secret: Secret, keys: list[str], maybe: set[str], own: Verdict
+) -> Iterator[str]:
+    """Yield what may have a wanted value in a key that is not known to take it."""
+    if maybe and not keys and own.state is not State.CURRENT:
+        yield f"The Secret {secret.address} is {own.state}, and may take it under another name."
+    record = records.read(secret)
+    change = record.changed if record else None
+    edited = change and change.spec_changed_at
+    if record and change and record.spec_seal:  # An earlier release notes no edit of the spec.
+        edited = max(edited or LONG_AGO, change.key_times.get(records.ANY_KEY, LONG_AGO))
+    for pod in survey.pods_reading(secret.namespace, secret.name):
+        if _is_behind(survey, pod, secret, set(keys)):
+            continue  # Its own row says so.
+        if _is_behind(survey, pod, secret, maybe):
+            yield _doubt(pod, secret.name, "whose templates may take it under another name")
+        elif edited and _predates(survey, pod, secret, edited):
+            yield _doubt(pod, secret.name, "whose manifest has been edited since")
 
 
 def _readers(survey: Survey, entry: MapEntry, keys: list[str]) -> list[str]:
@@ -200,31 +240,43 @@ def _secret_state(
     return Verdict(State.CURRENT)
 
 
-def _untraced(survey: Survey, at: set[str]) -> Iterator[str]:
-    """Yield the running pods that have values of which the cluster no longer shows the source."""
+def _untraced(survey: Survey) -> Iterator[str]:
+    """Yield the pods that have values of which the cluster no longer shows the source."""
     for pod in survey.facts.in_scope("Pod") if survey.facts.knows("Secret") else ():
         # What ophooks itself needs to start cannot have come through it.
         is_service = survey.service and survey.workload_of(pod).uid == survey.service.workload.uid
-        if is_service or facts.dig(pod.raw, "status").get("phase") != "Running":
+        if is_service:
             continue
-        needed = pod_states.secret_names(pod) - workloads.optional_sources(
-            facts.dig(pod.raw, "spec")
-        )
-        for name in sorted(needed):
+        optional = workloads.optional_sources(facts.dig(pod.raw, "spec"))
+        is_running = facts.dig(pod.raw, "status").get("phase") == "Running"
+        for name in sorted(pod_states.secret_names(pod)):
             secret = survey.secrets.get(f"{pod.namespace}/{name}")
-            if secret is None or _predates_item(pod, secret, at, survey.facts.now):
-                fate = "has turned to another item" if secret else "is gone"
-                yield f"The Pod {pod.address} has values of the Secret {name}, which {fate}."
+            has_read = is_running and name not in optional
+            if secret is None:
+                yield from [_doubt(pod, name, "which is gone")] if has_read else []
+                continue
+            for record in records.read_all(secret):
+                dropped = record.changed and record.changed.last_item_drop
+                if dropped and _predates(survey, pod, secret, dropped):
+                    yield _doubt(pod, name, "which has turned to another item")
+                elif has_read and pod_states.is_older(pod, secret, survey.facts.now):
+                    yield _doubt(pod, name, "which has been made again since")
 
 
-def _predates_item(pod: Resource, secret: Secret, at: set[str], now: datetime) -> bool:
-    """Whether a pod has values from before a Secret's last change, which brought another item."""
-    for change in (record.changed for record in records.read_all(secret) if record.changed):
-        if any(old is None and path not in at for path, (old, _) in change.versions.items()):
-            verdict = pod_states.judge(pod, secret, change.keys, now)
-            if verdict and verdict.state is not State.CURRENT:
-                return True
-    return False
+def _predates(survey: Survey, pod: Resource, secret: Secret, at: datetime) -> bool:
+    """Whether a pod read a Secret before this time, and a key that it read has changed."""
+    keys = {key for record in records.read_all(secret) for key in keys_ever(record)}
+    is_older = pod_states.read_before(pod, secret, at, survey.facts.now)
+    return is_older and _is_behind(survey, pod, secret, keys)
+
+
+def _is_behind(survey: Survey, pod: Resource, secret: Secret, keys: set[str]) -> bool:
+    verdict = pod_states.judge(pod, secret, keys, survey.facts.now)
+    return verdict is not None and verdict.state is not State.CURRENT
+
+
+def _doubt(pod: Resource, name: str, why: str) -> str:
+    return f"The Pod {pod.address} has old values of the Secret {name}, {why}. A restart ends this."
 
 
 def _unchecked(survey: Survey, *, has_version: bool) -> Iterator[str]:

@@ -117,14 +117,23 @@ def test_a_secret_that_is_left_to_others_counts_with_the_certificate_that_it_has
     assert hooks.settle().status["expiresAt"] == "2025-04-09T00:00:00Z"
 
 
-def test_a_workload_and_a_filled_secret_get_the_warning(hooks):
+def test_a_workload_and_a_filled_secret_get_each_warning_once(hooks):
+    def sync_after(seconds):
+        for event in hooks.cluster.list(Address("v1", "Event", NAMESPACE)):
+            hooks.cluster.delete(Address("v1", "Event", NAMESPACE, event["metadata"]["name"]))
+        hooks.clock.advance(seconds)
+        for _ in range(3):
+            hooks.metacontroller.sync(hooks.deployment())
+            hooks.metacontroller.sync(hooks.secret("plain"))
+        return warnings(hooks)
+
     hooks.store("App", {"expires": "2025-01-10"})
     hooks.put_deployment(annotations=asking("made", PATH))
     hooks.put_secret({}, "plain", metadata={"annotations": {metadata_keys.ITEM_PATH: PATH}})
-    for _ in range(3):
-        hooks.metacontroller.sync(hooks.deployment())
-        hooks.metacontroller.sync(hooks.secret("plain"))
-    assert warnings(hooks) == ["Expiring", "Expiring"]
+    assert sync_after(DAY) == ["Expiring", "Expiring"]
+    assert sync_after(3600) == []
+    assert sync_after(8 * DAY - 3000) == ["Expired", "Expired"]
+    assert sync_after(3600) == []
 
 
 @pytest.mark.parametrize(

@@ -256,7 +256,28 @@ def turned_to_another_item(shop):
     shop.hooks.settle()
 
 
+def changed_again(shop):
+    turned_to_another_item(shop)
+    shop.hooks.clock.advance(60)
+    shop.hooks.edit(spec={"data": {"key": "{{ key }}!"}})
+    shop.hooks.settle()
+
+
+def made_again_from_another_item(shop):
+    shop.hooks.delete_secret()
+    turned_to_another_item(shop)
+
+
+def template_edited(shop):
+    shop.ask("stays")
+    shop.hooks.edit(spec={"data": {"key": "a literal", "other": "{{ other }}"}})
+    shop.hooks.settle()
+
+
 DOUBTS = {
+    "another item, and a later change": changed_again,
+    "made again from another item": made_again_from_another_item,
+    "a key that no longer takes the field": template_edited,
     "another item": turned_to_another_item,
     "a Secret that is gone": lambda shop: shop.pod("old", pods.env_from("earlier-name")),
     "outage": outage,
@@ -283,6 +304,30 @@ def test_what_cannot_be_told_is_no_all_clear(shop, doubt):
     assert shop.find().state == "current"
     DOUBTS[doubt](shop)
     assert shop.find().state == "unknown"
+
+
+@pytest.mark.parametrize("edit", [changed_again, made_again_from_another_item, template_edited])
+def test_a_new_pod_ends_the_doubt(shop, edit):
+    edit(shop)
+    shop.hooks.clock.advance(10)
+    shop.pod("reader", pods.env("app", "key"))
+    assert shop.find().state == "current"
+
+
+def test_a_template_may_name_the_field_by_its_id(shop):
+    shop.hooks.account.edit(shop.item_id, {"Passwort": "1"})
+    shop.rotate()
+    shop.ask("by-id", data={"PASSWORD": "{{ key }}"})  # As if "key" were the ID of "Passwort".
+    shop.hooks.clock.advance(10)
+    pod, label = shop.pod("reader", pods.env_from("by-id")), "op://Prod/App/Passwort"
+    assert shop.find(label).state == "current"
+    shop.rotate(key="2")
+    assert "by-id is outdated" in shop.find(label).unchecked[0]
+    shop.hooks.settle("by-id")
+    assert "shop/reader has old values" in shop.find(label).unchecked[0]
+    shop.hooks.clock.advance(10)
+    shop.restart_container(pod)
+    assert shop.find(label).state == "current"
 
 
 @pytest.fixture
@@ -328,6 +373,14 @@ def test_wait_shows_its_progress_apart_from_the_json(shop, run):
     document = json.loads(result.stdout)
     assert (document["state"], document["pods"][0]["pod"]) == ("current", "reader")
     assert document["secrets"][0]["changedAt"] == "2025-01-01T00:02:00Z"
+
+
+def test_wait_says_at_once_that_a_mounted_secret_needs_a_restart(shop, run):
+    shop.pod("reader", mounted())
+    shop.rotate(key="2")
+    progress = run(KEY, "--wait", "--timeout=5").stderr
+    assert '"Pod shop/reader": Replace the pods' in progress
+    assert "even if it rereads a mounted Secret" in progress
 
 
 @pytest.mark.parametrize("text", ["Prod/App", "op://", "op://a//b", "op://a/b/c/d/e", "vaults/a"])

@@ -102,12 +102,11 @@ def _outdated(survey: Survey) -> Iterator[Diagnostic]:
             if verdict and verdict.state is pod_states.State.OUTDATED:
                 message = f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}."
                 workload = survey.workload_of(pod)
-                yield warning(
-                    "pods-outdated", message, _remedy(survey, workload, secret), about=workload
-                )
+                remedy = remedy_for_old_pods(survey, workload, secret)
+                yield warning("pods-outdated", message, remedy, about=workload)
 
 
-def _remedy(survey: Survey, workload: Resource, secret: Secret) -> str:
+def remedy_for_old_pods(survey: Survey, workload: Resource, secret: Secret) -> str:
     """Return what to do about old pods. Nobody should replace them while new ones may not work."""
     hold = baselines.read(Workload(workload.raw)).hold
     is_held = hold and hold.reason is baselines.WaitReason.FAILURE
