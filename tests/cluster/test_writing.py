@@ -189,6 +189,12 @@ def test_a_onepasswordpush_waits_for_consent_follows_its_secret_and_leaves_it_al
     eventually(lambda: item_values(tenant.account, f"{title} 2")["password"] == "dHdv")
     for push in "login", "all":
         eventually(lambda push=push: tenant.api.get(kind, push)["status"]["itemVersion"] == 2)
+    # Nothing polls, so only the watch can bring this sync.
+    tenant.connect.misbehave(Fault(401))
+    tenant.status("login", "True", "Unauthorized", kind)
+    tenant.connect.behave()
+    for push in "login", "all":
+        tenant.status(push, "True", "Synced", kind)
     tenant.settled()
     tenant.api.delete(kind, "login")
     assert (tenant.secret(name), tenant.sync_errors()) == (changed, [])

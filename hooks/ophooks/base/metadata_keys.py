@@ -44,6 +44,7 @@ ALLOW_PUSH = "ophooks/allow-push"  # "true" lets a OnePasswordPush copy a Secret
 PREFER = "ophooks/prefer"  # secret@VERSION or item@VERSION, which ends a conflict with an item.
 WRITTEN = "ophooks/written"  # Our record of writes to 1Password, on the object that asks for them.
 TAKEN_AT = "ophooks/taken-at"  # A label on a Lease: the hour of the last write that took it.
+CONFLICT_AT = "ophooks/conflict-at"  # On a vault's Lease: when a write last met a conflict.
 WRITE_TAG = "ophooks:write"  # On an item that we may change.
 TITLE_TAG = "ophooks:title/"  # With a digest of the title under which a generator created the item.
 

@@ -17,6 +17,7 @@ from ophooks.generate import plan_values
 from ophooks.kube.objects import only
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Field, Item
+from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.receipts import Receipt
 from ophooks.onepassword.values import GenerationState, ResolvedData
 from ophooks.push import plan_write, write_records
@@ -46,7 +47,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
             side, version = push_spec.preference(self.request.parent)
             if version == item.ref.version:
                 uploads |= only(held, differing if side == "secret" else ())
-            elif not (is_linked and self._were_written_by_us(differing)):
+            elif not (is_linked and self._may_follow(item, differing)):
                 raise _conflict(observed, item, differing)
         absent = tuple(key for key in rules if key not in held and key not in stored)
 
@@ -189,8 +190,15 @@ class StoredGenerator(plan_values.ObservedGenerator):
         owners = only(receipts.owners(item), (field.label for field in self._fields(item).values()))
         return max(owners.values(), key=lambda owner: owner.at or plan_write.LONG_AGO, default=None)
 
-    def _were_written_by_us(self, keys: list[str]) -> bool:
-        """Whether the Secret has these values from us, and not from an edit by hand."""
+    def _may_follow(self, item: Item, keys: list[str]) -> bool:
+        """Whether the Secret has these values from us, and their fields have changed since.
+
+        If a field of the label still has the Secret's value, another has only come to outrank it.
+        """
+        held, fields = self.held_values(), self._fields(item)
+        present = {(normalise(field.label), field.value) for field in item.fields}
+        if any((normalise(fields[key].label), held[key]) in present for key in keys):
+            return False
         is_recorded = self.state is not None and set(keys) <= set(self.state.keys)
         return is_recorded and self.check_seal() is not Verdict.CHANGED
 

@@ -19,6 +19,8 @@ MAX_RUNNING = 16
 _WAIT_SECONDS = 0.5
 _MAX_FAILURES = 2000
 
+_OnEnd = Callable[[Problem | None], None]  # It is given the failure, if any.
+
 
 class Sender:
     def __init__(self, destination: Client, timeout: float = _WAIT_SECONDS) -> None:
@@ -33,7 +35,7 @@ class Sender:
         if len(self._running) >= MAX_RUNNING:
             raise AskAgain("too many writes to 1Password are under way")
 
-    def send(self, write_id: str, change: ItemChange, on_end: Callable[[], None]) -> None:
+    def send(self, write_id: str, change: ItemChange, on_end: _OnEnd) -> None:
         """Start a write, and wait briefly for its end. Only a later read shows that it worked."""
         self._running.add(write_id)
         thread = threading.Thread(target=self._run, args=(write_id, change, on_end), daemon=True)
@@ -45,7 +47,7 @@ class Sender:
         with self._lock:
             return self._failures.get(write_id)
 
-    def _run(self, write_id: str, change: ItemChange, on_end: Callable[[], None]) -> None:
+    def _run(self, write_id: str, change: ItemChange, on_end: _OnEnd) -> None:
         failure = None
         try:
             self._destination.write(change)
@@ -62,4 +64,4 @@ class Sender:
             with self._lock:
                 self._failures[write_id] = failure
         self._running.discard(write_id)
-        on_end()
+        on_end(failure)

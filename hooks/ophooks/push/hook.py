@@ -19,8 +19,9 @@ from ophooks.push.write_records import WriteFailure, WriteRecord
 from ophooks.push.writer import ItemWriter
 from ophooks.resources import kinds, push_spec
 from ophooks.resources.push_spec import Push
-from ophooks.secrets import observe
+from ophooks.secrets import nudges, observe
 from ophooks.secrets.item_reader import ItemReader
+from ophooks.settings import Connect
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 
@@ -76,6 +77,9 @@ def sync_manifest(context: Context, body: Any) -> Json:
         push = _parse_manifest(context, parent)
         writer = ItemWriter(context, parent, push.path)
         _push_named(context, push, related.get(push.secret_name), writer, notes)
+        # After a move to a service account, the watch no longer takes the nudge back.
+        if nudges.is_cut_off(parent) and isinstance(context.settings.source, Connect):
+            problem = nudges.cut_off_problem()
     except Problem as error:
         problem = error
     if writer:

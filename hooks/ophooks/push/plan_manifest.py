@@ -61,7 +61,9 @@ def status(
 
 def _ready(parent: Resource, problem: Problem | None, synced: Condition) -> Condition:
     """Return Ready, which lasts through an outage or a later write, so that no deployment waits."""
-    if problem is None or problem.reason.remedy is not Remedy.TIME:
+    if problem is None or not (
+        problem.reason.remedy is Remedy.TIME or problem.reason is Reason.CONNECT_CUT_OFF
+    ):
         return replace(synced, type="Ready")
     before = requests.reported_status(parent)
     ready = before.conditions.get("Ready")

@@ -275,14 +275,19 @@ def _pending(why: str) -> Problem:
 
 
 def fields_by_key(item: Item | None) -> dict[str, Field]:
-    """Return the field behind each key. Of several, the last one with a value wins."""
-    ordered = sorted(item.fields if item else (), key=has_value)
-    return {key: field for field in ordered if (key := keys.normalise(field.label))}
+    """Return the field behind each key."""
+    return {key: field for field in _best_last(item) if (key := keys.normalise(field.label))}
+
+
+def _best_last(item: Item | None) -> list[Field]:
+    """Order the fields as readers do: a value wins, then being outside any section, then last."""
+    fields = item.fields if item else ()
+    return sorted(fields, key=lambda field: (has_value(field), not field.section.label))
 
 
 def _fields_by_label(item: Item | None) -> dict[str, Field]:
     """Return the field that a write to each label or key would change."""
-    existing = item.fields + item.receipts if item else ()
+    existing = (*_best_last(item), *item.receipts) if item else ()
     return {field.label: field for field in existing} | fields_by_key(item)
 
 

@@ -4,16 +4,17 @@ A vault's Lease is held while a request is under way, since two writes to one va
 item's names its last write, and is free once a read shows that write, or that it will never come.
 """
 
+import contextlib
 import hashlib
 import logging
 from datetime import datetime, timedelta
 
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import TAKEN_AT
-from ophooks.base.problems import AskAgain
+from ophooks.base.metadata_keys import CONFLICT_AT, TAKEN_AT
+from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import ClusterError
-from ophooks.kube.objects import section
+from ophooks.kube.objects import MergePatch, MetadataPatch, section
 from ophooks.onepassword.lookup import folded
+from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push.plan_write import ARRIVES_WITHIN, ObservedItem
 from ophooks.push.write_records import SentWrite
 from ophooks.sync import leases
@@ -21,8 +22,10 @@ from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
 
-# From the start of one write to a vault to that of the next. A conflict can outlast the reply.
+# A conflict can outlast the reply. So for a while after one, writes to its vault start this far
+# apart.
 _SECONDS_APART = 1
+_SPACED_FOR = timedelta(minutes=5)
 
 
 class WriteLease(leases.Lease):
@@ -58,20 +61,36 @@ class WriteLease(leases.Lease):
         return True
 
     def release(self, sent: SentWrite) -> None:
-        """Free the Lease of a write that is sure not to arrive."""
-        self._change_own(sent, {"holderIdentity": None})
+        """Free the Lease of a write that is over, or is sure not to arrive."""
+        self._change_own(sent, {"metadata": {}, "spec": {"holderIdentity": None}})
 
-    def finish(self, sent: SentWrite) -> None:
-        """Let the next write to a vault follow one that has ended."""
+    def finish(self, sent: SentWrite, failure: Problem | None) -> None:
+        """Let the next write to a vault follow one that has ended: at once, or after a pause."""
+        spaced = {"leaseDurationSeconds": _SECONDS_APART}
         try:
-            self._change_own(sent, {"leaseDurationSeconds": _SECONDS_APART})
+            # Connect answers some conflicts with 500.
+            if isinstance(failure, MayHaveWritten) or (
+                failure and failure.reason is Reason.SOURCE_BEHIND
+            ):
+                noted: MetadataPatch = {"annotations": {CONFLICT_AT: sent.at.isoformat()}}
+                self._change_own(sent, {"metadata": noted, "spec": spaced})
+            elif self._had_conflict(sent.at):
+                self._change_own(sent, {"metadata": {}, "spec": spaced})
+            else:
+                self.release(sent)
         except (AskAgain, ClusterError) as error:
             log.warning("The next write to a vault must wait for its Lease to expire: %s", error)
 
-    def _change_own(self, sent: SentWrite, spec: Json) -> None:
+    def _had_conflict(self, now: datetime) -> bool:
+        text = self.live.annotations.get(CONFLICT_AT, "") if self.live else ""
+        with contextlib.suppress(ValueError, TypeError):
+            return abs(now - datetime.fromisoformat(text)) < _SPACED_FOR
+        return False
+
+    def _change_own(self, sent: SentWrite, patch: MergePatch) -> None:
         current = leases.Lease(self._context, self._name)
         if current.live and section(current.live.raw, "spec").get("holderIdentity") == sent.id:
-            current.write({"metadata": {}, "spec": spec})
+            current.write(patch)
 
 
 def for_vault(context: Context, observed: ObservedItem) -> WriteLease:

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 
 from cachetools import TTLCache
 from msgspec.structs import replace
@@ -204,7 +205,7 @@ class ItemWriter:
             item_lease.release(sent)
             vault_lease.release(sent)
             raise
-        context.sender.send(sent.id, change, on_end=lambda: vault_lease.finish(sent))
+        context.sender.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
         self._record_send_failure(observed)
         if is_first:
             write_leases.delete_unused(context)

@@ -1,9 +1,10 @@
-"""Check whether one Secret is stale, and nudge it if it is.
+"""Check whether one Secret or OnePasswordPush is stale, and nudge it if it is.
 
 A new version of an item is passed on at once. A failure to read an item may come from one wrong
 reply, and would be written to every Secret, so it waits until later lists confirm it.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ophooks.onepassword import lookup
 from ophooks.onepassword.freshness import KnownItem
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME
+from ophooks.push import write_records
+from ophooks.resources.kinds import PUSH
 from ophooks.secrets import nudges, records
 from ophooks.sync.context import Context
 
@@ -101,7 +104,7 @@ class StalenessCheck:
 
     def check(self, secret: Resource) -> CheckResult:
         """Nudge a Secret if it is stale, or if the policy no longer allows its items."""
-        record_id, held = _record_id(secret), nudges.followed(secret)
+        record_id, held = _record_id(secret), _held_versions(secret)
         if not held:
             self._forget(record_id)
             return CheckResult()
@@ -225,6 +228,17 @@ class StalenessCheck:
 
     def _nudge(self, secret: Resource, patch: MergePatch | None) -> Resource | None:
         return Resource(self._context.cluster.patch(secret, patch)) if patch else None
+
+
+def _held_versions(resource: Resource) -> _HeldVersions:
+    """Return the versions that a Secret has, or the one that last had a push's values."""
+    if resource.kind != PUSH.name:
+        return nudges.followed(resource)
+    record = write_records.stored(resource)
+    with contextlib.suppress(Problem):  # Anybody who can write the manifest can garble the path.
+        if record and record.known:
+            return {ItemPath.parse(record.path): record.known}
+    return {}
 
 
 def _may_be_unlisted(secret: Resource, failure: UnconfirmedFailure | None) -> bool:

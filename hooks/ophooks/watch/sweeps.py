@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import GENERATED_FOR, ITEM_LABEL, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import AskAgain, Problem
-from ophooks.kube.cluster import ClusterError
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
+from ophooks.resources.kinds import PUSH
 from ophooks.secrets import plan_owned, records
 from ophooks.sync.context import Context
 from ophooks.watch.staleness import StalenessCheck
@@ -111,10 +112,21 @@ class Sweeps:
         ready = {(at, scope) for at, scope in self._due if at <= now and scope not in self._running}
         self._due -= ready
         for _, scope in ready:
-            secrets = self._context.cluster.secret_metadata(scope.selector, few=scope.is_narrow)
-            self._running[scope] = secrets
+            self._running[scope] = self._listed(scope)
             if scope == EVERYTHING:
                 self._staleness.begin_full_sweep()
+
+    def _listed(self, scope: SweepScope) -> Iterator[Json]:
+        """List a scope's Secrets. A wide one has all pushes too, so that an outage reaches them."""
+        context = self._context
+        yield from context.cluster.secret_metadata(scope.selector, few=scope.is_narrow)
+        is_connect = context.catalog.watched.ttl.confirms
+        if context.settings.allow_writes and is_connect and not scope.is_narrow:
+            try:
+                pushes = Address(PUSH.api_version, PUSH.name)
+                yield from context.cluster.select(pushes, "", only_metadata=True)
+            except Forbidden as error:
+                log.warning("The watch cannot list OnePasswordPushes: %s", error)
 
     def _merge_due(self, now: float) -> None:
         """Replace many wide sweeps by a full one, and repeated sweeps of items by batches."""
@@ -135,7 +147,10 @@ class Sweeps:
         """Check Secrets until the time is up, and return whether the sweep is done."""
         for raw in self._running[scope]:
             secret = Resource(raw)
-            if self._context.settings.serves(secret.namespace):
+            is_served = self._context.settings.serves(secret.namespace)
+            if is_served and secret.kind == PUSH.name:
+                self._check(secret, scope)
+            elif is_served:
                 if patch := plan_owned.orphan_patch(secret):
                     with contextlib.suppress(AskAgain, ClusterError):  # The next sweep tries again.
                         self._context.cluster.patch(secret, patch)

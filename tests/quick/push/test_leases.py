@@ -86,10 +86,43 @@ def test_sixteen_pushes_to_one_vault_need_few_writes_and_little_waiting(either, 
         either.account.conflicts, either.account.writes = 0, []
         waited = run_until_pushed(either, secrets, replicas)
         assert len(either.account.writes) == 16
-        assert either.account.conflicts <= (16 if busy_for > 1 else 0)
+        assert either.account.conflicts <= (16 if busy_for > 1 else 1)
         assert waited < (30 if busy_for < 1 else 45)
         assert all(fields(either, secret.name) == {"key": value} for secret in secrets)
     assert messages(either, "SourceBehind") == []
+
+
+def test_writes_are_spaced_only_for_a_while_after_a_conflict(hooks):
+    first, second = push(hooks, "first"), push(hooks, "second")
+
+    def writes_at_once(value):
+        hooks.clock.advance(30)
+        hooks.account.writes = []
+        for secret in first, second:
+            secret.edit({"key": value}).sync()
+        count = len(hooks.account.writes)
+        assert first.settle() == second.settle() == "Pushed"
+        return count
+
+    assert writes_at_once("two") == 2
+    hooks.account.busy_for = 0.5
+    assert (writes_at_once("three"), hooks.account.conflicts) == (1, 1)
+    hooks.restart(**WRITES)
+    assert (writes_at_once("four"), hooks.account.conflicts) == (1, 1)
+    hooks.account.busy_for = 0
+    hooks.clock.advance(600)
+    assert writes_at_once("five") == 2
+
+
+def test_a_conflict_that_connect_answers_with_500_spaces_the_writes_too(hooks):
+    random.seed(1)
+    hooks.connect.conflict_status, hooks.account.busy_for = 500, 0.9
+    secrets = [
+        Pushed(hooks, {"key": "one"}, f"s{number}", {PUSH_TO: f"vaults/Prod/items/s{number}"})
+        for number in range(16)
+    ]
+    assert run_until_pushed(hooks, secrets, [hooks.client]) < 30
+    assert (len(hooks.account.writes), hooks.account.conflicts) == (16, 1)
 
 
 def test_a_write_under_way_holds_its_vault_on_every_replica_and_no_other_vault(hooks):
@@ -114,7 +147,7 @@ def test_waiting_for_the_vault_costs_no_quota_and_a_dead_replica_frees_it(hooks,
     hooks.clock.advance(1000)
     first.edit({"key": "two"}).sync()
     (lease,) = (one for one in hooks.cluster.list(LEASES) if "vault" in one["metadata"]["name"])
-    hooks.cluster.put(lease | {"spec": lease["spec"] | {"leaseDurationSeconds": 15}})
+    hooks.cluster.put(lease | {"spec": lease["spec"] | {"holderIdentity": "dead"}})
     second.edit({"key": "two"}).sync()
     calls = len(sdk.calls)
     for _ in range(14):

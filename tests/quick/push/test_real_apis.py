@@ -232,3 +232,40 @@ def test_only_lost_line_breaks_count_as_damage(hooks):
     assert damaged() == {label for label, text in texts.items() if "\n" in text}
     edit_item(hooks, {label: f"{text}, edited".replace("\n", "") for label, text in texts.items()})
     assert damaged() == set()
+
+
+def twice(outside, inside):
+    """Return two fields with one label. The one in a section comes last."""
+    section = {"section": {"id": "s", "label": "Staging"}}
+    return [field("a", "password", outside), field("b", "password", inside) | section]
+
+
+def store_twice(hooks, outside, inside):
+    sections = [{"id": "s", "label": "Staging"}]
+    hooks.store("Backup", fields=twice(outside, inside), sections=sections, tags=[WRITE_TAG])
+
+
+def test_a_push_writes_the_field_that_importers_read(either):
+    store_twice(either, "old", "new")
+    secret = Pushed(either, {"password": "new"}, "plain")
+    assert secret.settle() == "WriteConflict"
+    assert secret.annotate({PREFER: "secret@1"}).settle() == "Pushed"
+    assert secret.edit({"password": "newer"}).settle() == "Pushed"
+    assert [each["value"] for each in items(either)[0]["fields"][:2]] == ["newer", "new"]
+    either.clock.advance(1000)
+    assert Parent(either, {"itemPath": PATH}).settle().data == {"password": "newer"}
+
+
+def test_a_stored_generator_takes_the_field_that_importers_read(either):
+    store_twice(either, "outside", "inside")
+    assert Stored(either).settle().data == {"password": "outside"}
+
+
+def test_a_stored_value_from_a_section_is_not_replaced_unasked_by_one_outside(hooks):
+    store_twice(hooks, "", "inside")
+    parent = Stored(hooks)
+    assert parent.settle().data == {"password": "inside"}
+    edit_item(hooks, fields=twice("outside", "inside"))
+    assert parent.settle().outcome == ("True", "WriteConflict")
+    assert parent.data() == {"password": b"inside"}
+    assert parent.annotate({PREFER: "item@2"}).settle().data == {"password": "outside"}

@@ -2,8 +2,11 @@
 
 import pytest
 
+from ophooks.base.metadata_keys import ALLOW_PUSH
+from ophooks.kube.cluster import Forbidden
 from ophooks.watch.sweeps import MAX_PACED_WRITES_PER_CALL
 from tests.quick.helpers.watching import many, run
+from tests.quick.helpers.writing import PushManifest, Stored, allow_writes
 from tests.support.connect import Fault
 
 OUTAGES = {
@@ -125,3 +128,36 @@ def test_a_health_route_that_gives_no_answer_is_no_cut_off_and_holds_up_no_rotat
     assert hooks.settle("app-0").outcome == ("True", "Synced")
     hooks.account.edit(item_id, {"key": "two"})
     assert run(hooks, 6) == ["app-0"]
+
+
+def pushed(hooks):
+    hooks.put_secret({"key": "one"}, metadata={"annotations": {ALLOW_PUSH: "true"}})
+    return PushManifest(hooks)
+
+
+@pytest.mark.parametrize("make", [pushed, Stored])
+@pytest.mark.parametrize(("outage", "reason"), OUTAGES.items())
+def test_a_push_and_a_stored_generator_are_told_too(hooks, make, outage, reason):
+    parent = make(allow_writes(hooks))
+    assert parent.settle().outcome == ("True", "Synced")
+    assert run(hooks, 40) == []
+    begin(hooks, outage)
+    assert run(hooks, 96) == []
+    assert len(run(hooks, 24 + 30 * (outage == "items down"))) == 1
+    assert parent.settle().outcome == ("True", reason)
+    assert run(hooks, 300) == []
+    end(hooks)
+    assert len(run(hooks, 8)) == 1
+    assert parent.settle().outcome == ("True", "Synced")
+    assert (run(hooks, 120), len(hooks.account.writes)) == ([], 1)
+
+
+def test_secrets_are_swept_without_the_right_to_list_pushes(hooks, caplog):
+    def refuse(*_args, **_kwargs):
+        raise Forbidden("403")
+
+    many(allow_writes(hooks), 1)
+    hooks.cluster.select = refuse
+    begin(hooks, "down")
+    assert run(hooks, 200) == ["app-0"]
+    assert caplog.text.count("cannot list") == caplog.text.count("cannot list OnePasswordPush") > 0
