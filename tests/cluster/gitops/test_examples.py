@@ -21,7 +21,8 @@ SECRETS = {
         "username": "app",
         "password": "sample/p@ss:word",
         "database-name": "shop",
-        "host": "replica.example.com",
+        "primary.host": "db.example.com",
+        "replica.host": "replica.example.com",
         "ca.crt": "sample certificate of the database's CA\n",
     },
     "shop-env": {

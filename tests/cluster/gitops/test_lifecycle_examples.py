@@ -4,6 +4,7 @@ import re
 import shlex
 
 from tests.cluster.strategies import server_side_only
+from tests.support import certificates
 from tests.support.api import encode
 from tests.support.files import ROOT
 
@@ -28,6 +29,10 @@ def kubectl(tenant, verb, name, *options):
 @server_side_only
 def test_each_how_to_works_as_written(tenant, demo):
     tenant.api.create("Secret", "argocd-secret", data=encode({"server.secretkey": "theirs"}))
+    # A certificate that is written once must be a real one.
+    real = certificates.of_the_service()
+    files = {"fullchain.pem": real["tls.crt"].encode(), "privkey.pem": real["tls.key"].encode()}
+    demo.account.edit(demo.ids["Web certificate"], attach=files)
     for name in ("protect-from-pruning", "add-keys-to-a-secret", "write-a-secret-once"):
         follow(tenant, name)
     kubectl(tenant, "apply", "keep")
