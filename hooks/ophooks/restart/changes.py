@@ -4,7 +4,7 @@ The result holds seals and times but no data, so a source need not stay in memor
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -35,7 +35,7 @@ _SEEN_WITHIN = timedelta(minutes=1)
 # After this, a missing baseline has more likely been removed by a tool than never written.
 _NEW_FOR = timedelta(days=1)
 # Readers may date one change differently, since a later write moves its time.
-_DATED_WITHIN_SECONDS = 30
+DATED_WITHIN_SECONDS = 30
 
 
 class SourceChange(NamedTuple):
@@ -50,6 +50,9 @@ class SourceChange(NamedTuple):
     is_unfilled: bool = False  # The Secret has lost our keys. That is noted, and restarts nothing.
     # The groups that it is staged in, each with the versions that the pods lack.
     groups: Mapping[str, Versions] = {}
+    item_versions: Mapping[str, int] = {}  # By group: the version that the Secret has now.
+    # Replaces `old_seal` once some pods have the new data, so that going back is a change too.
+    mixed_seal: str | None = None
     is_generated: bool = False
 
     @property
@@ -161,7 +164,8 @@ class Comparer:
         if not waiting and verdict is not Verdict.CHANGED:
             return Comparison(followed, seal)
         if waiting and keyring.check(subject, data, last_seal) is not Verdict.CHANGED:
-            change = SourceChange(old_seal, seal, waiting.at, is_waiting=True)
+            mixed = f"{keyring.seal(subject, _UNKNOWN_DATA)}{_COUNT}{_key_count(old_seal or '')}"
+            change = SourceChange(old_seal, seal, waiting.at, is_waiting=True, mixed_seal=mixed)
             return self._staged(followed, source, change, waiting)
         at = times.keys_written(source, followed.keys)
         is_dated = keyring.check(subject, _UNKNOWN_DATA, old_seal or "") is Verdict.SAME or (
@@ -187,17 +191,22 @@ class Comparer:
         state = record.generated if record else None
         is_generated = state is not None and (keys is None or not set(keys).isdisjoint(state.keys))
         groups = dict(waiting.groups) if waiting else {}
+        item_versions = _item_versions(records.read_all(source))
         if not (is_generated or (groups and change.is_waiting)):
             has_time = not change.counts_from_sight and change.at > times.created(source)
             at = int((change.at if has_time else self.now).timestamp())
             own = _group_name("source", f"{source.namespace}/{followed.source}")
-            new = _item_groups(record) or {own: Versions(at - _DATED_WITHIN_SECONDS, at)}
+            new = _item_groups(record) or {own: Versions(at - DATED_WITHIN_SECONDS, at)}
             if not record and any(each.keeps_edits for each in records.read_all(source)):
                 groups = only(groups, [own])  # A repair by hand has replaced the item's value.
+            if record:
+                since = waiting.at if waiting else times.rolled_out(self.workload)
+                new = _earlier_groups(source, followed.keys, record, since) | new
             for name, (first, last) in new.items():
                 groups[name] = Versions(min(first, groups.get(name, new[name]).first), last)
         change = change._replace(
             groups=groups if following.is_staged(source.annotations) else {},
+            item_versions=item_versions,
             is_generated=is_generated,
         )
         where = f"the {source.kind} {quoted(source.name)}"
@@ -310,6 +319,29 @@ def _item_groups(record: Record | None) -> dict[str, Versions]:
         for path, (old, new) in record.changed.versions.items()
         if old != new and path in ids
     }
+
+
+def _earlier_groups(
+    secret: SecretOrConfigMap, keys: list[str] | None, last: Record, since: datetime
+) -> dict[str, Versions]:
+    """Return the groups for changes to these keys between a time and the Secret's last change.
+
+    A record does not say which of its items made an earlier change, so all of them count.
+    """
+    changed = (
+        record
+        for record in records.read_all(secret)
+        if record.changed
+        for key, at in record.changed.key_times.items()
+        if at > since and key in (keys or [key]) and (record is not last or at < record.changed.at)
+    )
+    return {name: Versions(version, version) for name, version in _item_versions(changed).items()}
+
+
+def _item_versions(some: Iterable[Record]) -> dict[str, int]:
+    """Return the version of each item in these records, by the name of its group."""
+    refs = (ref for record in some for ref in record.items.values())
+    return {_group_name("item", ref.item_id): ref.version for ref in refs}
 
 
 def _data_read(followed: Followed, source: SecretOrConfigMap) -> Mapping[str, bytes]:

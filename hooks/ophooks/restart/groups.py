@@ -4,6 +4,7 @@ A Lease says who has a turn. How that restart went is read from the workload's o
 kill between two writes loses no outcome, and a workload that is deleted holds nobody up.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from ophooks.base import formats
 from ophooks.base.metadata_keys import RESTART_GROUP
 from ophooks.kube import workloads
-from ophooks.kube.cluster import Address
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Changes, Resource
 from ophooks.kube.workloads import Workload
 from ophooks.restart import following, plan_stages
@@ -24,6 +25,8 @@ from ophooks.restart.plan_stages import Group, Turn
 from ophooks.sync import leases
 from ophooks.sync.context import Context
 from ophooks.sync.leases import Lease
+
+log = logging.getLogger(__name__)
 
 _API_VERSIONS = {kind.name: kind.api_version for kind in workloads.KINDS}
 _KEEP_DAYS = 3
@@ -79,7 +82,12 @@ class GroupLeases:
             return turn
         if turn.uid == self._workload.uid:
             return plan_stages.current(turn, self._workload, context.now())
-        return context.singleton(GroupMemory, context.clock).turn(turn, self._read_turn)
+        try:
+            return context.singleton(GroupMemory, context.clock).turn(turn, self._read_turn)
+        except ClusterError as error:
+            # The error may name a workload of another namespace, so it must reach no Event.
+            log.warning("The outcome of a restart is not known: %s", error)
+            return None if isinstance(error, Forbidden) else turn
 
     def _read_turn(self, turn: Turn) -> Turn | None:
         cluster = self._context.cluster

@@ -157,6 +157,9 @@ def plan(
     decision = timing.decide(due, is_due=True)
     planned = replace(planned, group_writes=decision.writes, hold=decision.reason)
     if decision.reason:
+        for entry, change in due.items():
+            if change.mixed_seal and pods and _straddle(pods, change):
+                old_seals[entry] = change.mixed_seal
         hold = Hold(decision.reason, stored.hold.since if stored.hold else now)
         return defer(decision.message, _WHILE_NEXT_SECONDS if decision.is_next else None, hold)
     if not decision.may_restart:
@@ -309,6 +312,11 @@ def _settle(
     if any(change.counts_from_sight for change in changes):
         wait = min(wait, _WHILE_UNDATED_SECONDS)
     return wait, Debounce(before.since, seen)
+
+
+def _straddle(pods: RunningPods, change: SourceChange) -> bool:
+    """Whether some pods have started before a change, and some after it."""
+    return len({start - change.at > times.PRECISION for start in pods.starts}) > 1
 
 
 def _predate(pods: RunningPods | None, change: SourceChange, workload: Workload) -> bool:

@@ -38,7 +38,7 @@ _FAILED_GO_FIRST_FOR = timedelta(seconds=30)
 # It covers a weekend, since the value may well be wrong.
 OTHER_NAMESPACES_HOLD_FOR = timedelta(days=3)
 # These keep a group within the size of an annotation.
-_MAX_TRIALS, _MAX_SEALS = 30, 5
+_MAX_TRIALS, _MAX_SEALS, _MAX_PAST_FAILURES = 30, 5, 3
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -70,6 +70,8 @@ class Place(msgspec.Struct, frozen=True):
 class Group(msgspec.Struct, frozen=True):
     turns: tuple[Turn, ...] = ()
     queue: tuple[Place, ...] = ()
+    # Failed trials whose workloads have restarted since. Other Secrets may still have that version.
+    past_failures: tuple[Turn, ...] = msgspec.field(name="pastFailures", default=())
 
 
 class Reader(NamedTuple):
@@ -151,8 +153,7 @@ def without_waiting(
         if has_ready_pod and _own_trial(reader.workload, group):
             writes[name] = _with_turn(reader, name, group, now, is_trial=True)
         else:
-            turns = tuple(turn for turn in group.turns if turn.uid != uid)
-            writes[name] = _with_place(replace(group, turns=turns), uid, None, now)
+            writes[name] = _without(uid, group, now)
     return Decision(_changed(writes, groups), may_restart=True)
 
 
@@ -163,8 +164,14 @@ def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None
     baseline = baselines.read(workload)
     restart = baseline.restart
     if restart is None or restart.at < turn.at:
-        return turn if now - turn.at < _RESTARTS_WITHIN else None
-    if any(baseline.seals.get(entry) != seal for entry, seal in turn.seals):
+        is_overdue = now - turn.at >= _RESTARTS_WITHIN
+        return replace(turn, state=RestartState.BLOCKED) if is_overdue else turn
+    # A workload that waits for its window cannot try the new data for the others.
+    seals = {
+        **baseline.seals,
+        **{e: w.seal for e, w in baseline.deferred.items() if not baseline.hold},
+    }
+    if any(seals.get(entry) != seal for entry, seal in turn.seals):
         # Pods that work with other data say nothing of the data that the group waits to get.
         return replace(turn, is_superseded=True) if turn.state.is_failure else None
     state = restart.state
@@ -172,7 +179,8 @@ def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None
         state = RestartState.BLOCKED
     if turn.is_trial:
         return replace(turn, state=state, is_superseded=False)
-    return turn if state is RestartState.STARTING and not health.is_rolled_out(workload) else None
+    is_under_way = state is RestartState.STARTING and not health.is_rolled_out(workload)
+    return replace(turn, state=state) if is_under_way else None
 
 
 def outlook(reason: WaitReason, other: str = "another workload") -> str:
@@ -204,23 +212,37 @@ def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening
     starting = [turn for turn in others if turn.state is RestartState.STARTING]
     failed = [turn for turn in trials if turn.state.is_failure]
     running = [turn for turn in starting if turn.is_trial]
-    # A reader of only a later change, to another key, does not clear the value that failed.
+    past = [turn for turn in group.past_failures if _counts(turn.namespace, reader, now)]
+    same = [turn for turn in (*past, *failed) if _has_version_of(turn, reader, name)]
+    # A reader of only a later change, to another key, does not clear the value that failed. Nor
+    # does the trial of a correction, for a Secret that has yet to get it.
     if any(
         trial.state is RestartState.HEALTHY
         and trial.versions.last >= lacks.last
         and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
+        and all(trial.versions.last <= other.versions.last for other in same)
         for trial in trials
     ):
         return _Opening(AT_A_TIME - len(starting), False, ())
+    if failure := next((turn for turn in same if turn in past), None):
+        return _Opening(0, True, trials, failure)
 
     is_recent = now - reader.changed < _FAILED_GO_FIRST_FOR
-    where = [turn.namespace for turn in failed if turn.versions.last >= lacks.last or is_recent]
+    # Readers may give one change of a Secret or ConfigMap different times.
+    tried = lacks.last - (changes.DATED_WITHIN_SECONDS if changes.counts_in_seconds(name) else 0)
+    where = [turn.namespace for turn in failed if turn.versions.last >= tried or is_recent]
     # Failures in one namespace alone do not stop a safe reader in another from trying.
     is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
     if failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
         nearest = max(failed, key=lambda turn: turn.namespace == workload.namespace)
         return _Opening(0, True, trials, nearest)
     return _Opening(0 if running else 1, True, trials)
+
+
+def _has_version_of(turn: Turn, reader: Reader, name: str) -> bool:
+    """Whether a Secret of the reader has a version of the group's item that this turn tried."""
+    versions = (each.item_versions.get(name, -1) for each in reader.changes.values())
+    return any(turn.versions.first <= version <= turn.versions.last for version in versions)
 
 
 def _counts(namespace: str, reader: Reader, now: datetime) -> bool:
@@ -246,17 +268,29 @@ def _with_turn(reader: Reader, name: str, group: Group, now: datetime, *, is_tri
         (entry, each.new_seal) for entry, each in reader.changes.items() if name in each.groups
     ]
     at, versions = now.replace(microsecond=0), Versions(first, last)
+    restart = baselines.read(workload).restart
+    for own in (each for each in group.turns if each.uid == workload.uid):
+        # A restart that is refused again and again must not renew its turn for ever.
+        if own.versions.last >= first and (restart is None or restart.at < own.at):
+            at = own.at
     turn = Turn(*identity, at, versions, is_trial, tuple(seals[:_MAX_SEALS]))
+    group = _without(workload.uid, group, now)
     others = [
         other
         for other in group.turns
-        if other.uid != workload.uid
-        and not (is_trial and other.state is RestartState.HEALTHY and other.versions.last < first)
+        if not (is_trial and other.state is RestartState.HEALTHY and other.versions.last < first)
     ]
     # Trials that gave no evidence are the first to be forgotten, and then the oldest.
     others.sort(key=lambda other: (other.state is not RestartState.BLOCKED, other.at))
-    turns = (*others[-(_MAX_TRIALS + AT_A_TIME) :], turn)
-    return _with_place(replace(group, turns=turns), workload.uid, None, now)
+    return replace(group, turns=(*others[-(_MAX_TRIALS + AT_A_TIME) :], turn))
+
+
+def _without(uid: str, group: Group, now: datetime) -> Group:
+    """Return a group in which a workload has no turn and no place. Its failure is remembered."""
+    failed = (turn for turn in group.turns if turn.uid == uid and turn.state.is_failure)
+    past = (*group.past_failures, *failed)[-_MAX_PAST_FAILURES:]
+    turns = tuple(turn for turn in group.turns if turn.uid != uid)
+    return _with_place(replace(group, turns=turns, past_failures=past), uid, None, now)
 
 
 def _with_place(group: Group, uid: str, place: Place | None, now: datetime) -> Group:

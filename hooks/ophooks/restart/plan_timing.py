@@ -5,7 +5,7 @@ restart has failed, waits for nobody.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from ophooks.kube.objects import only
@@ -25,6 +25,9 @@ from ophooks.restart.plan_stages import Decision, Group, Reader
 _BACKOFF_PERIOD = timedelta(minutes=10)
 _BACKOFF_AFTER = 3
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 60, 600
+# Through a backoff up to this long, a reader keeps its place, so that none less safe goes first.
+# Without the limit, a source that never stops changing would never reach those.
+_KEEPS_PLACE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -81,15 +84,17 @@ class Timing:
         stored, last = baselines.read(workload), self._last_for(changes)
         has_failed = last is not None and (last.state.is_failure or bool(last.pod))
         is_down = any(pod.is_failing(now) for pod in pods) and not any(p.ready_since for p in pods)
-        if last and not (has_failed or is_down) and self._backs_off(last, changes):
-            return Decision(
-                reason=WaitReason.BACKOFF, message=plan_stages.outlook(WaitReason.BACKOFF)
-            )
-
         versions = _versions(workload, changes.values(), self.namespace_annotations)
         changed = max(now if each.counts_from_sight else each.at for each in changes.values())
         since = stored.hold.since if stored.hold else now
         reader = Reader(workload, only(versions, groups), changes, changed, since)
+        if last and not (has_failed or is_down) and self._backs_off(last, changes):
+            queued = Decision()
+            if last.backoff <= _KEEPS_PLACE_SECONDS:
+                queued = plan_stages.plan(reader, groups, now, is_due=False)
+            message = plan_stages.outlook(WaitReason.BACKOFF)
+            return replace(queued, reason=WaitReason.BACKOFF, message=message)
+
         # If no pod is older than a change that is due, its time is unknown, and all count as old.
         old_pods = [pod for pod in pods if pod.started - changed <= times.PRECISION] or pods
         has_ready_pod = any(pod.ready_since for pod in old_pods)

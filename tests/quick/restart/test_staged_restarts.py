@@ -8,6 +8,7 @@ import pytest
 
 from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTART_GROUP, STAGED_RESTART
 from ophooks.base.problems import Outdated
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.workloads import Workload
 from ophooks.restart import health
 from ophooks.restart.baselines import RestartState, WaitReason
@@ -450,3 +451,186 @@ def test_whatever_is_lost_a_typo_reaches_two_readers_and_a_good_value_each_once(
     run(90)
     assert [len(app.restarts) for app in fleet.apps] == [1] * len(fleet.apps)
     assert all(app.baseline.restart.state is RestartState.HEALTHY for app in fleet.apps)
+
+
+@pytest.mark.parametrize("options", [{}, RECREATE])
+@pytest.mark.parametrize(("value", "restarts"), [("first", 0), ("corrected", 1)])
+def test_a_secret_that_gets_the_correction_late_keeps_its_readers_from_the_typo(
+    fleet, options, value, restarts
+):
+    web = fleet.add("a/web", **options)
+    database = fleet.add("b/database", "StatefulSet", outcome=lambda _: "ready")
+    fleet.change(db="typo")
+    fleet.run(20)
+    assert fleet.restarted().keys() == {"web"}
+    fleet.change("a", db=value)
+    fleet.run(40)
+    assert (fleet.restarted(), web.baseline.restart.state) == ({"web": DUE}, RestartState.HEALTHY)
+    fleet.deliver()
+    fleet.run(20)
+    assert (len(database.restarts), database.baseline.hold) == (restarts, None)
+
+
+def test_a_failure_that_another_key_mends_frees_the_readers_of_the_first(fleet):
+    fleet.change(user="one")
+    fleet.add("a/web", outcome=lambda values: "crashing" if values["user"] == "typo" else "ready")
+    fleet.add("b/database", "StatefulSet", pod=pods.env("db", "db"), outcome=lambda _: "ready")
+    fleet.change(db="second", user="typo")
+    fleet.run(20)
+    assert fleet.restarted().keys() == {"web"}
+    fleet.change(user="two")
+    fleet.run(30)
+    assert fleet.restarted().keys() == {"web", "database"}
+
+
+def test_a_safe_reader_that_backs_off_still_goes_first(fleet):
+    fleet.add("a/web")
+    fleet.add("b/worker", **RECREATE)
+    for value in ("typo", "first", "second"):
+        fleet.change(db=value)
+        fleet.run(32)
+    fleet.change(db="another typo")
+    fleet.run(70)
+    assert fleet.restarted().keys() == {"web"}
+
+
+def test_a_source_that_never_stops_changing_reaches_the_least_safe_reader_too(fleet):
+    fleet.add("a/web")
+    worker = fleet.add("b/worker", **RECREATE)
+    for number in range(40):
+        fleet.change(db=str(number))
+        fleet.run(10)
+        if worker.restarts:
+            break
+    assert worker.restarts
+
+
+def test_a_failed_reader_whose_window_has_closed_does_not_hold_up_the_correction(fleet):
+    web = fleet.add("a/web")
+    fleet.add("a/worker", **RECREATE)
+    fleet.change(db="typo")
+    fleet.run(20)
+    web.edit({"metadata": {"annotations": window("never")}})
+    fleet.change(db="corrected")
+    fleet.run(20)
+    assert fleet.restarted().keys() == {"worker"}
+
+
+def test_a_first_reader_whose_restart_is_refused_holds_nobody_up(hooks, fleet, monkeypatch):
+    web, patch = fleet.add("a/web"), hooks.cluster.patch
+    fleet.add("b/worker", **RECREATE)
+
+    def admit(target, change):
+        if target.name == "web" and "spec" in change:
+            raise Forbidden("An admission policy has denied the request.")
+        return patch(target, change)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(hooks.cluster, "patch", admit)
+        fleet.change(db="second")
+        fleet.run(60)
+    assert fleet.restarted().keys() == {"worker"}
+    fleet.run(10)
+    assert len(web.restarts) == 1
+
+
+@pytest.mark.parametrize(("error", "restarts"), [(Forbidden, 1), (ClusterError, 0)])
+def test_a_first_reader_that_cannot_be_read_is_named_in_no_event(
+    hooks, fleet, monkeypatch, error, restarts
+):
+    web, get = fleet.add("a/web"), hooks.cluster.get
+    worker = fleet.add("b/worker", **RECREATE)
+    fleet.change(db="second")
+    fleet.run(DUE[0] + 2)
+    fleet.apps.remove(web)
+
+    def refuse(address):
+        if address == web.address:
+            raise error('The Deployment "web" cannot be read.')
+        return get(address)
+
+    monkeypatch.setattr(hooks.cluster, "get", refuse)
+    fleet.run(20)
+    assert not any("web" in message for message in worker.events("RestartFailed"))
+    assert len(worker.restarts) == restarts
+
+
+def test_a_lost_key_with_no_time_stops_at_two_readers_that_see_it_at_different_times(hooks, fleet):
+    switch_component(hooks)
+    write(hooks, "Secret", "theirs", {"db": "first", "user": "one"})
+    for name in ("one", "two", "three", "four"):
+        fleet.add(f"shop/{name}", annotations=AUTO, reads=["theirs"])
+        fleet.apps[-1].outcome = lambda values: "ready" if "user" in values else "crashing"
+    fleet.run(3)
+    secret = hooks.cluster.get(Address("v1", "Secret", "shop", "theirs"))
+    hooks.cluster.put(secret | {"data": encode({"db": "first"})})
+    fleet.order = lambda apps: apps[:1]
+    fleet.run(3)
+    fleet.order = list
+    fleet.run(70)
+    assert len(fleet.restarted()) == 2
+
+
+def test_a_change_to_a_second_item_of_a_secret_does_not_hide_a_typo_in_the_first(hooks, fleet):
+    fleet.add("a/web")
+    fleet.ask("shop", "db")
+    hooks.edit("db", spec={"data": {"db": "{{ db }}", "mail": "op://./mail/mail"}})
+    hooks.settle("db")
+    worker = fleet.add("shop/worker", **RECREATE)
+    fleet.change(db="typo")
+    fleet.change(title="mail", mail="second")
+    fleet.run(40)
+    assert fleet.restarted().keys() == {"web"}
+    fleet.change(db="corrected")
+    fleet.run(40)
+    assert len(worker.restarts) == 1
+
+
+def test_a_pod_that_got_the_typo_while_it_waited_is_replaced_when_the_old_value_is_back(fleet):
+    fleet.add("a/web")
+    worker = fleet.add("b/worker", **RECREATE)
+    fleet.change(db="typo")
+    fleet.run(20)
+    metadata = worker.pods[0]["metadata"]
+    later = {"name": "later", **{key: metadata[key] for key in ("namespace", "labels")}}
+    later["ownerReferences"] = metadata["ownerReferences"]
+    worker.pods.append(worker.cluster.put(worker.pods[0] | {"metadata": later}))
+    worker.become("unready")
+    fleet.run(10)
+    assert not worker.restarts
+    fleet.change(db="first")
+    fleet.run(40)
+    assert len(worker.restarts) == 1
+
+
+def test_a_pod_that_crashes_after_eight_ready_seconds_is_a_failure(fleet):
+    web = fleet.add("a/web")
+    fleet.add("b/worker", **RECREATE)
+    fleet.change(db="second")
+    fleet.run(DUE[0] + 8)
+    web.become("crashing")
+    fleet.run(30)
+    assert (fleet.restarted(), len(web.events("RestartFailed"))) == ({"web": DUE}, 1)
+
+
+def test_a_second_typo_reaches_the_same_two_readers(fleet, shop):
+    fleet.add("c/site")
+    for value in ("typo", "another typo"):
+        fleet.change(db=value)
+        fleet.run(45)
+        assert fleet.restarted().keys() == {"web", "api"}
+
+
+def test_readers_of_a_config_map_are_a_group_too(hooks, fleet):
+    switch_component(hooks)
+    write(hooks, "ConfigMap", "theirs", {"key": "first"})
+    pod = {"containers": [{"name": "app", "envFrom": [{"configMapRef": {"name": "theirs"}}]}]}
+    for name, options in (("worker", RECREATE), ("web", {})):
+        fleet.add(f"shop/{name}", annotations=AUTO, reads=(), pod=pod, **options)
+    fleet.run(3)
+    for value, outcome, restarts in (("typo", "crashing", [0, 1]), ("second", "ready", [1, 2])):
+        write(hooks, "ConfigMap", "theirs", {"key": value})
+        for app in fleet.apps:
+            app.next_sync, app.outcome = 0, lambda _, outcome=outcome: outcome
+        fleet.run(40)
+        assert [len(app.restarts) for app in fleet.apps] == restarts
