@@ -124,6 +124,15 @@ def test_a_cause_quotes_no_value(cause, wanted):
     )
 
 
+@pytest.mark.parametrize(
+    "quote",
+    [r'"k3\"x<9\\z&q"', r'"k3\"x\u003c9\\z\u0026q"', "6b3322783c395c7a2671", "[107 51 34 120 60]"],
+    ids=["%q", "JSON", "%x", "%v"],
+)
+def test_a_cause_quotes_no_value_as_go_prints_it(quote):
+    assert refusals.redacted(f"weak: {quote}", [rb'k3"x<9\z&q']) in ("weak: [redacted]", "weak:")
+
+
 @pytest.mark.parametrize("kind", ["OnePasswordItem", STRING, "Deployment"])
 def test_no_secret_is_asked_for_in_a_namespace_that_is_being_deleted(hooks, kind):
     hooks.store("App", {"key": "one"})
