@@ -22,6 +22,7 @@ _BLOCK = re.compile(
     rb"^-----END (?P=label)-----[ \t]*(?:\r?\n|\Z)",
     re.MULTILINE,
 )
+_AS_A_FIELD = re.compile(rb"""[:=\[]\s*+(?:["']|\|[-+]?\s++)-----BEGIN """)
 _TLS_CURVES = ("secp224r1", "secp256r1", "secp384r1", "secp521r1")
 
 
@@ -58,13 +59,19 @@ def expires_at(value: bytes) -> datetime | None:
     """Return when a chain's first certificate expires, or the last of a bundle of authorities."""
     if not (chain := certificates(value)):
         return None
-    return max(each.not_valid_after_utc for each in (chain if _is_ca(chain[0]) else chain[:1]))
+    is_bundle = _is_ca(chain[0]) or _is_self_issued(chain[0])
+    return max(each.not_valid_after_utc for each in (chain if is_bundle else chain[:1]))
 
 
 def is_readable(value: bytes) -> bool:
     """Whether a value holds a certificate or a private key, and no damaged block."""
     has_any = any(block.label == "CERTIFICATE" or block.is_private_key for block in blocks(value))
     return has_any and not damage(value)
+
+
+def is_embedded(value: bytes) -> bool:
+    """Whether a value is a file such as JSON or YAML, with PEM in one of its fields."""
+    return bool(_AS_A_FIELD.search(value))
 
 
 def damage(value: bytes) -> str | None:
@@ -134,4 +141,11 @@ def _is_ca(certificate: "Certificate") -> bool:
         x509.DuplicateExtension,
         x509.UnsupportedGeneralNameType,
     ):
+        return False
+
+
+def _is_self_issued(certificate: "Certificate") -> bool:
+    try:
+        return certificate.issuer == certificate.subject
+    except (ValueError, TypeError, KeyError):  # A damaged name shows only when it is read.
         return False

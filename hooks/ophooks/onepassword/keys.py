@@ -164,7 +164,9 @@ def _held_choice(
     key: str, entries: list[Entry], by_section: dict[str, Entry], held: HeldKeys
 ) -> dict[str, Entry]:
     """Return the keys that an existing Secret has for one label, whether or not it is a tie now."""
-    if any(held.has(name, entry) for name, entry in by_section.items()):
+    # A key of spec.data, or one with a prefix, may only look like SECTION.KEY.
+    has_bare_key = any(held.has(key, entry) for entry in by_section.values())
+    if not has_bare_key and any(held.has(name, entry) for name, entry in by_section.items()):
         best = preferred(entries)[0]
         return by_section if _section_id(best) else by_section | {key: best}
     followed = held.followed(key, entries) if is_tie(entries) else None

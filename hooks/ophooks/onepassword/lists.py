@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ophooks.base.problems import AskAgain, Problem
+from ophooks.onepassword.connect import health
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lookup import Listing
@@ -90,16 +92,22 @@ class Lists:
         request = Request("vaults", "vaults", self._source.vaults, size, ttl.after_failure)
         return self._fetcher.get(request, accept)
 
-    def is_cut_off(self, max_age: float) -> bool | None:
-        """Return whether Connect is cut off from 1Password.com, or None if it does not say."""
+    def health(self, max_age: float) -> dict[str, bool]:
+        """Return whether each part of Connect is healthy. A service account has no parts."""
         if not isinstance(source := self._source, ReportsHealth):
-            return None
-        from ophooks.onepassword.connect.health import is_cut_off
-
-        request = Request("health", "health", lambda: is_cut_off(source), lambda _: 1, max_age)
+            return {}
+        request = Request("health", "health", lambda: health.ask(source), lambda _: 1, max_age)
         return self._fetcher.get(
             request, lambda last: self._clock() - last.finished < max_age
         ).value
+
+    def latest_health(self, max_age: float) -> dict[str, bool]:
+        """Return the same, or the last answer while Connect is slow to give a newer one."""
+        try:
+            return self.health(max_age)
+        except (AskAgain, Problem):
+            last = self._fetcher.peek("health")
+            return last.value if last else {}
 
     def latest_vaults(self, ttl: Ttl) -> Fetched[list[Vault]]:
         return self._fetcher.peek("vaults") or self.vaults(ttl)

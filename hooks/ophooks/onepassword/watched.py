@@ -22,7 +22,7 @@ class Watched:
     def __init__(self, lists: Lists, ttl: Ttl, version_of: _VersionOf) -> None:
         self.ttl = ttl
         self.cached_items = lists.cached_items
-        self.is_cut_off = lists.is_cut_off
+        self.health, self.latest_health = lists.health, lists.latest_health
         self._lists = lists
         self._any_age = replace(ttl, vaults=math.inf, items=math.inf)
         self._version_of = version_of

@@ -183,16 +183,17 @@ class ItemReader:
     def _from_secret(self, live: Secret) -> dict[ItemPath, KnownItem]:
         record = records.read_or_infer(live, self._request)
         version = str(live.metadata.get("resourceVersion"))
-        secret = KnownSecret(self._secret, version, record.items.values(), record.list_versions)
+        held = record.items
+        if not held and self._request.source.is_recoverable:
+            held = self._reported_items()  # A tool may have replaced the Secret, record and all.
+        secret = KnownSecret(self._secret, version, held.values(), record.list_versions)
         return {
-            path: KnownItem(path, record.items.get(path), secret, nudges.read(live, path))
+            path: KnownItem(path, held.get(path), secret, nudges.read(live, path))
             for path in self._request.source.paths
         }
 
     def _from_status(self) -> dict[ItemPath, KnownItem]:
-        status = self._request.reported
-        # A deleted Secret is made from the vault that the policy now grants for the title.
-        held = {path: ref for path, ref in status.held.items() if self._allows(ref.vault_id)}
+        status, held = self._request.reported, self._reported_items()
         secret = KnownSecret(
             self._secret,
             status.secret_uid or "",
@@ -205,6 +206,11 @@ class ItemReader:
             path: KnownItem(path, held.get(path), secret, None, status.versions.get(path, 0))
             for path in self._request.source.paths
         }
+
+    def _reported_items(self) -> Mapping[ItemPath, ItemVersion]:
+        """Return the items that a lost Secret had, from vaults that the policy still grants."""
+        held = self._request.reported.held
+        return {path: ref for path, ref in held.items() if self._allows(ref.vault_id)}
 
     def _held_keys(self) -> HeldKeys:
         """Return what the Secret's record says of its keys, or else what the status does."""

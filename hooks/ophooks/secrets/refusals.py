@@ -5,6 +5,7 @@ Metacontroller tells a hook nothing of a failed write. It sends a SyncError Even
 
 import base64
 import contextlib
+import json
 import math
 import re
 import threading
@@ -94,21 +95,29 @@ def refused(context: Context, observed: Observed, plan: Plan, cause: str) -> Pla
 def redacted(cause: str, values: Iterable[bytes]) -> str:
     """Return an error's text without what it may quote of a Secret, as an admission webhook can.
 
-    That is any longer part of these values, a dumped object, and any text in base64.
+    That is any longer part of these values, dumped objects or bytes, and any text in base64.
     """
     cause = cause[: 2 * _MAX_CAUSE_LENGTH]
     hidden: set[int] = set()
     for value in values:
-        for form in (value.decode(errors="replace").strip(), base64.b64encode(value).decode()):
+        for form in _printed_forms(value):
             size = min(len(form), _PART_LENGTH)
             starts = range(len(cause) - size + 1) if size >= _MIN_VALUE_LENGTH else ()
             hidden.update(*(range(at, at + size) for at in starts if cause[at : at + size] in form))
     marked = "".join("\0" if at in hidden else char for at, char in enumerate(cause))
     # The rest of a word may be a short part of the value, beside an escaped character.
     cause = re.sub(r"\S*\0\S*", "[redacted]", marked)
-    cause = re.split(r"\{|map\[", cause)[0]
+    cause = re.split(r"\{|map\[|\[\d+ \d", cause)[0]
     cause = re.sub(r"[A-Za-z0-9+/]{6,}={0,2}", _redact_base64, cause)
     return printable(cause[:_MAX_CAUSE_LENGTH].strip())
+
+
+def _printed_forms(value: bytes) -> set[str]:
+    """Return a value as text, as Go escapes it in quotes and in JSON, in base64 and in hex."""
+    text = value.decode(errors="replace").strip()
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    as_json = re.sub("[<>&]", lambda char: f"\\u{ord(char[0]):04x}", escaped)
+    return {text, escaped, as_json, base64.b64encode(value).decode(), value.hex()}
 
 
 def _redact_base64(word: re.Match[str]) -> str:

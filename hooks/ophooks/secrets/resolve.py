@@ -10,20 +10,20 @@ import hashlib
 import logging
 import math
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from ophooks.base import formats, problems
 from ophooks.base.expiry import Expiry
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
-from ophooks.onepassword.items import ItemPath
+from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources.requests import ReportedStatus, SecretRequest
 from ophooks.secrets import records
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.secrets.plans import Observed, Plan
@@ -38,6 +38,8 @@ MAX_RESULTS_BYTES = 24 * 1024 * 1024
 _RESULT_BYTES = 600  # Besides its messages.
 # In case an item has changed in a way that no list shows.
 FAILURE_SECONDS = 3600.0
+_MAX_ORIGINS = 20_000
+_ORIGINS_RESYNCS = 6  # Enough for each of two replicas to get one.
 # These are cheap to reach, and depend on more than the items.
 _NEVER_CACHED = (
     *NO_SUCH_ITEM,
@@ -77,6 +79,33 @@ class Results:
                 self._results.pop(key, None)
 
 
+class Origins:
+    """The items and sections of each Secret whose parent has no status to hold them.
+
+    Without these, a Secret that is deleted or replaced counts as new. It would be refused for a
+    title that is doubled by now, or get other keys for a label that is.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._lock = threading.Lock()
+        seconds = _ORIGINS_RESYNCS * context.settings.polling_interval
+        self._last: TTLCache[str, tuple[Mapping[ItemPath, ItemVersion], tuple[str, ...]]] = (
+            TTLCache(_MAX_ORIGINS, seconds, context.clock)
+        )
+
+    def recall(self, request: SecretRequest, source: Secret | None) -> SecretRequest:
+        """Note the Secret's record. If that is gone, return the request with the last one seen."""
+        if request.reported.has_status or not request.source.paths:
+            return request
+        record = records.read(source) if source else None
+        with self._lock:
+            if record and record.items:
+                self._last[request.address] = record.items, record.key_sections or ()
+                return request
+            held, sections = self._last.get(request.address, ({}, ()))
+        return replace(request, reported=ReportedStatus(held=held, key_sections=sections))
+
+
 class Resolved(NamedTuple):
     values: ResolvedData | Problem
     listed: int | None = None  # What the lists showed of the items, if that is known.
@@ -93,6 +122,7 @@ def values(
 ) -> Resolved:
     """Return the request's values, or why there are none. `source` has the values in use."""
     results = context.singleton(Results)
+    request = context.singleton(Origins, context).recall(request, source)
     reader: ItemReader | None = None
     cached: Result | None = None
 

@@ -324,7 +324,7 @@ def _check_usable(
 
 def _worse_than(old: bytes, new: bytes, now: datetime) -> str | None:
     """Return the fault of a certificate or a key, if the one that it replaces does not have it."""
-    if not pem.is_readable(old):
+    if not pem.is_readable(old) or pem.is_embedded(new):
         return None
     return (
         pem.damage(new)

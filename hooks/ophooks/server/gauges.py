@@ -8,12 +8,12 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from ophooks import metrics
 from ophooks.base.problems import Reason
-from ophooks.settings import Connect
 from ophooks.sync.context import Context
 from ophooks.sync.expiries import Expiries
 from ophooks.sync.retries import Labels
 from ophooks.watch.hook import Watcher
 
+_HEALTH_SECONDS = 59.0  # Where the watch has not asked, every second scrape at 30 s does.
 _OBJECT = ("uid", "namespace", "kind")
 _GAUGES = {
     "objects_not_synced": (
@@ -72,14 +72,6 @@ class _Gauges(Collector):
             count("restarts_failed" if has_failed else "restarts_waiting", labels, number)
         for names, at in context.singleton(Expiries, context).soonest().items():
             gauges["expiry_timestamp_seconds"].add_metric(names, at.timestamp())
-        for part, is_healthy in _connect_health(context).items():
+        for part, is_healthy in context.catalog.watched.latest_health(_HEALTH_SECONDS).items():
             gauges["connect_healthy"].add_metric([part], is_healthy)
         return list(gauges.values())
-
-
-def _connect_health(context: Context) -> dict[str, bool]:
-    if not isinstance(source := context.settings.source, Connect):
-        return {}
-    from ophooks.onepassword.connect.health import ConnectHealth
-
-    return context.singleton(ConnectHealth, source, context.clock)()

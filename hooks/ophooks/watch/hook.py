@@ -19,6 +19,7 @@ from ophooks import metrics
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.onepassword import fetcher, policy
+from ophooks.onepassword.connect import health
 from ophooks.onepassword.fetcher import Fetched
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lists import TICK_SECONDS, VaultItems
@@ -39,6 +40,8 @@ START_OVER_SECONDS = 1800
 # Connect's health, that is within two minutes.
 OUTAGE_SECONDS = 100
 HEALTH_SECONDS = 13
+# A vault's items are listed every 30 s, so their first failure can show that much later.
+_ITEMS_OUTAGE_SECONDS = 88
 
 _POLL_SECONDS = 0.01
 _WARN_AGAIN_SECONDS = 3600
@@ -123,16 +126,19 @@ class Watcher:
 
     def _is_lasting(self, subject: Hashable, problem: Problem) -> bool:
         """Whether to report a failed list. With a service account, the resync does that as soon."""
-        is_long = self._outages.note(subject) >= OUTAGE_SECONDS - CONFIRM_SECONDS
+        limit = OUTAGE_SECONDS if subject == _VAULTS else _ITEMS_OUTAGE_SECONDS
+        is_long = self._outages.note(subject) >= limit - CONFIRM_SECONDS
         return self._watched.ttl.confirms and (is_long or problem.reason in REFUSALS)
 
     def _follow_health(self) -> None:
         """Sweep when Connect has been cut off from 1Password.com for long, and when that ends."""
-        was_cut_off, is_cut_off = self._staleness.is_cut_off, None
-        with contextlib.suppress(Problem, AskAgain):
-            max_age = HEALTH_SECONDS if was_cut_off is False else 1.5 * TICK_SECONDS
-            is_cut_off = self._watched.is_cut_off(max(max_age, self._watched.ttl.vaults))
-        if is_cut_off is None:
+        was_cut_off = self._staleness.is_cut_off
+        max_age = HEALTH_SECONDS if was_cut_off is False else 1.5 * TICK_SECONDS
+        try:
+            parts = self._watched.health(max(max_age, self._watched.ttl.vaults))
+        except (Problem, AskAgain):
+            return  # The answer is on its way.
+        if (is_cut_off := health.is_cut_off(parts)) is None:
             is_cut_off = was_cut_off is True  # No answer is no news.
         elif not is_cut_off:
             self._outages.end(_HEALTH)

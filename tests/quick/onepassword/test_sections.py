@@ -7,11 +7,14 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
+from ophooks.kube.cluster import Address
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import Field, Item, ItemPath, ItemVersion, Section
 from ophooks.templates.fields import Fields
 from ophooks.templates.references import Reference
+from tests.quick.helpers.cluster_items import ClusterItem
 from tests.quick.helpers.custom_resources import Parent
+from tests.quick.helpers.fake_cluster import address_of
 from tests.quick.helpers.harness import CONNECT_TOKEN, manifest
 from tests.support import authoring
 from tests.support.api import data
@@ -213,3 +216,67 @@ def test_render_and_a_snapshot_give_the_services_keys(hooks, tmp_path, test, exp
     templated = manifest() | {"spec": {"itemPath": PATH, "data": {"a": "{{ password }}"}}}
     checked = authoring.run("validate", "--vault-file", snapshot, "-", stdin=json.dumps(templated))
     assert checked.exit_code == (expected != ["password"])
+
+
+@pytest.mark.parametrize("by_section", [{"Live": "a"}, {"Live": "a", "Test": "b"}])
+def test_a_key_of_spec_data_that_looks_like_a_ties_costs_an_upgrade_no_key(hooks, by_section):
+    item_id = hooks.store("App", **content(Live="a"))
+    spec = {"include": [{"itemPath": PATH}], "data": {"Live.password": "text"}}
+    parent = Parent(hooks, spec)
+    record = json.loads(parent.settle().annotations[metadata_keys.RECORD])
+    del record["sections"]
+    hooks.edit_secret(metadata={"annotations": {metadata_keys.RECORD: json.dumps(record)}})
+    hooks.edit(status={"keySections": None})
+    edit(hooks, item_id, **by_section)
+    assert parent.settle().data == {"password": "a", "Live.password": "text"}
+
+
+def test_a_prefix_that_looks_like_a_section_costs_no_key(hooks):
+    item_id = hooks.store("App", **content(Live="a"))
+    parent = Parent(hooks, {"include": [{"itemPath": PATH}, {"itemPath": PATH, "prefix": "Live."}]})
+    parent.settle()
+    edit(hooks, item_id, Live="b")
+    assert parent.settle().data == {"password": "b", "Live.password": "b"}
+
+
+@pytest.mark.parametrize("kind", ["workload", "filled", "merged"])
+@pytest.mark.parametrize("doubled", ["label", "title"])
+def test_a_secret_that_is_made_again_keeps_its_item_and_its_field(hooks, kind, doubled):
+    item_id = hooks.store("App", **content(Live="a"))
+    path = {metadata_keys.ITEM_PATH: PATH}
+    marks = {"filled": path, "merged": {metadata_keys.ALLOW_MERGE: "true"}}.get(kind)
+    if kind == "workload":
+        parent = hooks.put_deployment(annotations=path | {metadata_keys.ITEM_NAME: "app"})
+    elif kind == "merged":
+        parent = hooks.ask(spec={"secret": {"mode": "Merge"}})
+
+    def make(uid):
+        secret = marks and hooks.put_secret({}, metadata={"annotations": marks, "uid": uid})
+        for _ in range(2):
+            asker = secret if kind == "filled" else parent
+            hooks.metacontroller.sync(hooks.cluster.get(address_of(asker)))
+        return data(hooks.secret() or {})
+
+    assert make("first") == {"password": "a"}
+    if doubled == "title":
+        hooks.store("App", {"password": "b"}, createdAt="2020-01-01T00:00:00Z")
+    edit(hooks, item_id, Live="a", **({"Test": "b"} if doubled == "label" else {}))
+    hooks.delete_secret()
+    assert make("second") == {"password": "a"}
+
+
+def test_in_a_fan_out_only_a_new_namespace_gets_the_keys_of_a_tie(hooks):
+    item_id, fanout = hooks.store("App", **content(Live="a")), ClusterItem(hooks)
+    fanout.namespace("early")
+    fanout.settle()
+    edit(hooks, item_id, Live="a", Test="b")
+    fanout.namespace("late")
+    assert fanout.settle().outcome == ("True", "Synced")
+    for namespace, expected in (("early", {"password": "a"}), ("late", SPLIT)):
+        assert data(hooks.cluster.get(Address("v1", "Secret", namespace, "app"))) == expected
+        assert "KeyClash" in str(fanout.item(namespace)["status"])
+    hooks.store("App", {"password": "twin"})
+    hooks.age_caches()
+    fanout.namespace("last")
+    status = fanout.settle().status
+    assert (status["ready"], status["failed"], "TitleAmbiguous" in str(status)) == (2, 1, True)

@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 import trustme
+import yaml
 
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.plans import item, plan, reason, secret_of, values
-from tests.support import ssh
+from tests.support import certificates, ssh
 from tests.support.api import data
 
 TLS, DOCKER = "kubernetes.io/tls", "kubernetes.io/dockerconfigjson"
@@ -152,6 +153,30 @@ def test_a_flattened_or_expired_certificate_replaces_no_good_one(secret_type, ba
     assert (reason(planned), planned.desired.data) == ("InvalidValue", values(FIRST).data)
     assert cause in planned.problem.message
     assert reason(after_edit(secret_type, FIRST, SECOND)) is None
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        json.dumps({"private_key": SECOND["tls.key"]}),
+        json.dumps([SECOND["tls.crt"]], indent=2),
+        yaml.safe_dump({"tls": SECOND}, default_style="|"),
+        f'PRIVATE_KEY="{SECOND["tls.key"]}"',
+        SECOND["tls.crt"] + EXPIRED["tls.crt"],
+        "a token",
+    ],
+    ids=["JSON", "JSON list", "YAML", "dotenv", "bundle", "text"],
+)
+def test_an_opaque_key_may_turn_from_pem_into_a_file_with_pem_inside(new):
+    assert reason(after_edit("Opaque", {"key": FIRST["tls.key"]}, {"key": new})) is None
+
+
+def test_a_bundle_of_self_signed_certificates_may_begin_with_an_expired_one(hooks):
+    expired, good = (certificates.certificate(1, days)["tls.crt"].decode() for days in (1, 9000))
+    item_id = hooks.synced({"ca": good})
+    hooks.clock.advance(3 * 86400)
+    assert updated(hooks, item_id, {"ca": expired}).outcome == ("True", "InvalidValue")
+    assert updated(hooks, item_id, {"ca": expired + good}).data == {"ca": expired + good}
 
 
 def test_an_expired_certificate_may_replace_another():

@@ -34,7 +34,7 @@ def test_a_long_outage_is_told_once_within_two_minutes_and_so_is_its_end(hooks, 
     names = sorted(many(hooks, 3))
     begin(hooks, outage)
     assert run(hooks, 96) == []
-    assert sorted(run(hooks, 24 + 30 * (outage == "items down"))) == names
+    assert sorted(run(hooks, 24)) == names
     for name in names:
         answer = hooks.settle(name)
         assert (answer.outcome, answer.data) == (("True", reason), {"key": "one"})
@@ -143,7 +143,7 @@ def test_a_push_and_a_stored_generator_are_told_too(hooks, make, outage, reason)
     assert run(hooks, 40) == []
     begin(hooks, outage)
     assert run(hooks, 96) == []
-    assert len(run(hooks, 24 + 30 * (outage == "items down"))) == 1
+    assert len(run(hooks, 24)) == 1
     assert parent.settle().outcome == ("True", reason)
     assert run(hooks, 300) == []
     end(hooks)
@@ -161,3 +161,29 @@ def test_secrets_are_swept_without_the_right_to_list_pushes(hooks, caplog):
     begin(hooks, "down")
     assert run(hooks, 200) == ["app-0"]
     assert caplog.text.count("cannot list") == caplog.text.count("cannot list OnePasswordPush") > 0
+
+
+@pytest.mark.parametrize("wait", [0, 18, 20, 28])
+def test_failing_lists_of_items_are_told_in_time_however_old_the_last_one_is(hooks, wait):
+    many(hooks, 1)
+    run(hooks, wait)
+    begin(hooks, "items down")
+    assert (run(hooks, 86), run(hooks, 34)) == ([], ["app-0"])
+
+
+def test_a_new_replica_leaves_the_report_while_it_waits_for_health(hooks):
+    many(hooks, 1)
+    begin(hooks, "sync")
+    assert run(hooks, 120) == ["app-0"]
+    hooks.connect.misbehave(Fault("hang", "health"))
+    hooks.restart(timeout=0.2)
+    assert run(hooks, 10) == []
+
+
+def test_the_gauge_shows_the_watchs_answer_and_asks_for_none_of_its_own(hooks):
+    many(hooks, 1)
+    begin(hooks, "sync")
+    run(hooks, 14)
+    hooks.connect.requests.clear()
+    assert 'ophooks_connect_healthy{part="sync"} 0.0' in hooks.scrape().text
+    assert hooks.connect.count("health") == 0

@@ -3,17 +3,8 @@
 Connect keeps serving its copy when it is cut off from 1Password.com, so no other reply shows that.
 """
 
-import math
-import threading
-from collections.abc import Callable
-
-from ophooks import settings
 from ophooks.base.problems import Problem
-from ophooks.onepassword.connect.client import ConnectClient
 from ophooks.onepassword.source import ReportsHealth
-
-MAX_AGE_SECONDS = 59.0  # Just under a minute, so that every second scrape at 30 s asks.
-TIMEOUT_SECONDS = 3.0  # Prometheus waits 10 s for a scrape.
 
 # Connect's text reaches no label or message, so any other part is left out.
 _PARTS = ("1Password", "account_data", "sqlite", "sync")
@@ -35,26 +26,8 @@ def ask(client: ReportsHealth) -> dict[str, bool]:
     }
 
 
-def is_cut_off(client: ReportsHealth) -> bool | None:
+def is_cut_off(parts: dict[str, bool]) -> bool | None:
     """Return whether Connect says that it does not sync with 1Password.com. None is no answer."""
-    parts = ask(client)
-    return not (parts.get("1Password", True) and parts.get("sync", True)) if parts["api"] else None
-
-
-class ConnectHealth:
-    """Gives /metrics the health of each part, and asks Connect once a minute at most."""
-
-    def __init__(self, config: settings.Connect, clock: Callable[[], float]) -> None:
-        self._client = ConnectClient(config, TIMEOUT_SECONDS)
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._asked = -math.inf
-        self._parts: dict[str, bool] = {}
-
-    def __call__(self) -> dict[str, bool]:
-        with self._lock:
-            if is_due := self._clock() - self._asked >= MAX_AGE_SECONDS:
-                self._asked = self._clock()
-        if is_due:
-            self._parts = ask(self._client)
-        return self._parts
+    if not parts.get("api"):
+        return None
+    return not (parts.get("1Password", True) and parts.get("sync", True))
