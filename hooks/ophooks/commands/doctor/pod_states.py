@@ -52,15 +52,11 @@ def outline(pod: Resource) -> Json:
     spec, status = section(pod.raw, "spec"), section(pod.raw, "status")
     kept_spec, kept_status = only(spec, ["volumes"]), only(status, ["phase"])
     for group, field in _STATUSES.items():
-        kept_spec[group] = [
-            only(container, ["name", "envFrom", "volumeMounts"])
-            | {
-                "env": [
-                    variable for variable in container.get("env") or [] if "valueFrom" in variable
-                ]
-            }
-            for container in spec.get(group) or []
-        ]
+        kept_spec[group] = []
+        for container in spec.get(group) or []:
+            env = [variable for variable in container.get("env") or [] if "valueFrom" in variable]
+            kept = only(container, ["name", "envFrom", "volumeMounts"])
+            kept_spec[group].append(kept | {"env": env})
         if status.get(field):
             kept_status[field] = [only(each, ["name", "state"]) for each in status[field]]
     return {"spec": kept_spec, "status": kept_status}
@@ -86,8 +82,7 @@ def judge(pod: Resource, secret: Secret, keys: Collection[str], now: datetime) -
     optional = workloads.optional_sources(section(pod.raw, "spec"))
     verdicts = [
         _judge(reading, secret, read, is_optional=secret.name in optional)
-        for reading in _readings(pod, now)
-        if reading.reference.name == secret.name
+        for reading in _readings_of(pod, secret, now)
         if (read := set(keys).intersection(reading.reference.keys or keys))
     ]
     return worst(verdicts) if verdicts else None
@@ -95,21 +90,18 @@ def judge(pod: Resource, secret: Secret, keys: Collection[str], now: datetime) -
 
 def read_before(pod: Resource, secret: Secret, at: datetime, now: datetime) -> bool:
     """Whether a pod can have read a Secret before this time."""
-    readings = (each for each in _readings(pod, now) if each.reference.name == secret.name)
-    return any(reading.as_of <= at + PRECISION for reading in readings)
+    return any(each.as_of <= at + PRECISION for each in _readings_of(pod, secret, now))
 
 
 def is_older(pod: Resource, secret: Secret, now: datetime) -> bool:
     """Whether a container that reads a Secret started before the Secret was made."""
-    readings = (each for each in _readings(pod, now) if each.reference.name == secret.name)
-    return any(reading.started < times.created(secret) for reading in readings)
+    return any(each.started < times.created(secret) for each in _readings_of(pod, secret, now))
 
 
 def lost_value_at(pod: Resource, secret: Secret, now: datetime) -> datetime | None:
     """Return when the Secret replaced a generated value that it had lost, if the pod has that."""
-    for reference, _, as_of, _ in _readings(pod, now):
-        at = reference.name == secret.name and records.replaced_at(secret, reference.keys or None)
-        if at and as_of <= at:
+    for reference, _, as_of, _ in _readings_of(pod, secret, now):
+        if (at := records.replaced_at(secret, reference.keys or None)) and as_of <= at:
             return at
     return None
 
@@ -140,6 +132,10 @@ def _unrecorded_until(secret: Secret, keys: set[str]) -> datetime:
         if not (is_recorded and entry.manager in _OUR_MANAGERS)
     )
     return max([LONG_AGO, *gaps, *(at for at in writes if at > times.created(secret))])
+
+
+def _readings_of(pod: Resource, secret: Secret, now: datetime) -> list[_Reading]:
+    return [each for each in _readings(pod, now) if each.reference.name == secret.name]
 
 
 def _readings(pod: Resource, now: datetime) -> Iterator[_Reading]:

@@ -8,7 +8,6 @@ from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.doctor import checks, facts, secret_map
 from ophooks.commands.doctor.checks import (
     install,
-    lost_values,
     metacontroller,
     migration,
     onepassword,
@@ -59,7 +58,7 @@ CHECKS = (
     Check("placeholders", secrets.check_placeholders, ("Secret",)),
     Check("expiry", secrets.check_expiry, ("Secret",)),
     Check("readers", workloads.check_readers, (*ASKING, "Namespace", *_SERVED)),
-    Check("lost-values", lost_values.check_lost_values, ASKING),
+    Check("lost-values", workloads.check_lost_values, ASKING),
     Check("restarts", restarts.check_restarts, (*ASKING, "Namespace", *_SERVED)),
     Check("pushes", onepassword.check_pushes, ("Secret", facts.PUSH, "Event", *_SERVED)),
     Check("conflicts", secrets.check_conflicts, (*ASKING, "Event", *_SERVED)),

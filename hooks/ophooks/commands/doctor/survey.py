@@ -240,9 +240,10 @@ def key_names(secret: Secret) -> set[str]:
     return {key for keys in (*recorded, *written) for key in keys}
 
 
-def keys_ever(record: records.Record) -> set[str]:
-    """Return a record's keys, and those that it has removed, which pods may still have."""
-    return {*record.keys, *(record.changed.key_times if record.changed else ())} - {records.ANY_KEY}
+def keys_ever(*recorded: records.Record) -> set[str]:
+    """Return the records' keys, and those that they have removed, which pods may still have."""
+    changed = {key for record in recorded if record.changed for key in record.changed.key_times}
+    return changed.union(*(record.keys for record in recorded)) - {records.ANY_KEY}
 
 
 def _sources(secret: Secret) -> set[str]:

@@ -19,7 +19,7 @@ from ophooks.commands.uses.matching import Wanted
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource, Secret, timestamp
 from ophooks.onepassword.items import ItemPath
-from ophooks.resources.requests import Source
+from ophooks.resources.requests import SecretRequest, Source
 from ophooks.restart.times import LONG_AGO
 from ophooks.secrets import nudges, records
 
@@ -123,10 +123,8 @@ def find(survey: Survey, wanted: Wanted, version: int | None = None) -> Usage:
                 verdicts[pod.uid] = pod, pod_states.worst([earlier, verdict, by_secret])
                 if secret and (own.state, verdict.state) == (State.CURRENT, State.OUTDATED):
                     workload = survey.workload_of(pod)
-                    names = to_restart.setdefault(
-                        remedy_for_old_pods(survey, workload, secret), set()
-                    )
-                    names.add(f"{workload.kind} {workload.address}")
+                    remedy = remedy_for_old_pods(survey, workload, secret)
+                    to_restart.setdefault(remedy, set()).add(f"{workload.kind} {workload.address}")
     pods = [
         PodUse(pod.namespace, pod.name, survey.workload_of(pod).reference, *verdict)
         for pod, verdict in sorted(verdicts.values(), key=lambda pair: pair[0].address)
@@ -147,6 +145,11 @@ def _as_written_by(survey: Survey, entry: MapEntry) -> Secret | None:
     return secret
 
 
+def _request(survey: Survey, entry: MapEntry) -> SecretRequest | None:
+    requests = survey.requests.get(f"{entry.namespace}/{entry.secret}", [])
+    return next((each for each in requests if each.parent.reference == entry.parent), None)
+
+
 def _keys(
     survey: Survey, wanted: Wanted, at: set[str], entry: MapEntry, secret: Secret | None
 ) -> tuple[list[str], set[str]]:
@@ -156,8 +159,7 @@ def _keys(
     """
     record = records.read(secret) if secret else None
     present = keys_ever(record) if record else key_names(secret) if secret else set()
-    requests = survey.requests.get(f"{entry.namespace}/{entry.secret}", [])
-    request = next((each for each in requests if each.parent.reference == entry.parent), None)
+    request = _request(survey, entry)
     if request and request.source.spec and (not record or facts.is_synced(request.parent)):
         source = request.source
     elif entry.writer == "copy" or (record and record.spec_seal):
@@ -226,16 +228,14 @@ def _secret_state(
         if item.version < (latest := max(newest[item.resolved], version or 0)):
             return Verdict(State.OUTDATED, f"it has version {item.version} of {latest}")
     assert secret
-    requests = survey.requests.get(secret.address, [])
-    parents = [each.parent for each in requests if each.parent.reference == entry.parent]
-    manifest = next((parent for parent in parents if parent.kind in facts.PARENTS), None)
+    request = _request(survey, entry)
     if version:
         return Verdict(State.CURRENT)
     if not (nudges.followed(secret) and survey.is_served(secret.namespace)):
         return Verdict(State.UNKNOWN, "ophooks does not update it")
-    if manifest and not facts.is_synced(manifest):
-        return Verdict(State.UNKNOWN, f"{manifest.reference} is not Synced")
-    if nudges.is_pending(secret) or not (parents or secret.reference == entry.parent):
+    if request and request.parent.kind in facts.PARENTS and not facts.is_synced(request.parent):
+        return Verdict(State.UNKNOWN, f"{entry.parent} is not Synced")
+    if nudges.is_pending(secret) or not (request or secret.reference == entry.parent):
         return Verdict(State.UNKNOWN, "an update is pending, or fails")
     return Verdict(State.CURRENT)
 
@@ -244,8 +244,7 @@ def _untraced(survey: Survey) -> Iterator[str]:
     """Yield the pods that have values of which the cluster no longer shows the source."""
     for pod in survey.facts.in_scope("Pod") if survey.facts.knows("Secret") else ():
         # What ophooks itself needs to start cannot have come through it.
-        is_service = survey.service and survey.workload_of(pod).uid == survey.service.workload.uid
-        if is_service:
+        if survey.service and survey.workload_of(pod).uid == survey.service.workload.uid:
             continue
         optional = workloads.optional_sources(facts.dig(pod.raw, "spec"))
         is_running = facts.dig(pod.raw, "status").get("phase") == "Running"
@@ -265,9 +264,8 @@ def _untraced(survey: Survey) -> Iterator[str]:
 
 def _predates(survey: Survey, pod: Resource, secret: Secret, at: datetime) -> bool:
     """Whether a pod read a Secret before this time, and a key that it read has changed."""
-    keys = {key for record in records.read_all(secret) for key in keys_ever(record)}
     is_older = pod_states.read_before(pod, secret, at, survey.facts.now)
-    return is_older and _is_behind(survey, pod, secret, keys)
+    return is_older and _is_behind(survey, pod, secret, keys_ever(*records.read_all(secret)))
 
 
 def _is_behind(survey: Survey, pod: Resource, secret: Secret, keys: set[str]) -> bool:

@@ -6,7 +6,7 @@ text. It never shows the text, which can quote a Secret.
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from ophooks import version
 from ophooks.base.problems import listed, quoted
@@ -18,6 +18,7 @@ from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Resource, Secret
 from ophooks.resources import crds, kinds
 from ophooks.resources.requests import Condition
+from ophooks.restart import times
 from ophooks.settings import STRONG_TOKEN_LENGTH
 
 # The CRDs' validation rules use optionalOldSelf, which is on by default from this version.
@@ -123,12 +124,8 @@ def check_controllers(survey: Survey) -> Iterator[Diagnostic]:
 
 def _has_new_crd(survey: Survey, controller: Resource) -> bool:
     served = programs.parent_resources(controller)
-    times = (
-        crd.metadata.get("creationTimestamp")
-        for crd in survey.facts.anywhere(facts.CRD)
-        if crd.name in served
-    )
-    return any(survey.facts.now - datetime.fromisoformat(at) < _DISCOVERY for at in times if at)
+    needed = (crd for crd in survey.facts.anywhere(facts.CRD) if crd.name in served)
+    return any(survey.facts.now - times.created(crd) < _DISCOVERY for crd in needed)
 
 
 def _start_failure(survey: Survey, controller: Resource) -> tuple[str, str] | None:

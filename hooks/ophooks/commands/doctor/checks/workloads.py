@@ -9,8 +9,9 @@ from ophooks.commands.doctor import checks, facts, pod_states
 from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, error, restarts, warning
 from ophooks.commands.doctor.survey import Survey, holds_items, key_names, keys_ever
 from ophooks.kube import workloads
-from ophooks.kube.objects import Resource, Secret, section
+from ophooks.kube.objects import Resource, Secret, section, timestamp
 from ophooks.kube.workloads import Workload
+from ophooks.resources.generators import LOST_VALUE_REMEDY
 from ophooks.restart import baselines, times
 from ophooks.secrets import records
 
@@ -92,18 +93,36 @@ def _missing(survey: Survey, workload: Workload) -> Iterator[Diagnostic]:
                 yield warning("reads-no-key", message, remedy, about=workload)
 
 
-def _outdated(survey: Survey) -> Iterator[Diagnostic]:
+def check_lost_values(survey: Survey) -> Iterator[Diagnostic]:
+    """Find pods that have a generated value which their Secret has lost."""
+    for secret, pod in _readers(survey):
+        if at := pod_states.lost_value_at(pod, secret, survey.facts.now):
+            message = (
+                f"The Secret {quoted(secret.name)} lost a generated value, and got a new "
+                f"one at {timestamp(at)}. Its pods from before then may have the last copy."
+            )
+            yield error("value-lost", message, LOST_VALUE_REMEDY, about=survey.workload_of(pod))
+
+
+def _readers(survey: Survey) -> Iterator[tuple[Secret, Resource]]:
+    """Yield each Secret of ours with each pod that reads it, and is not being deleted."""
     for secret in filter(records.read_all, survey.secrets.values()):
-        keys = {key for record in records.read_all(secret) for key in keys_ever(record)}
-        for pod in survey.pods_reading(secret.namespace, secret.name):
-            verdict = pod_states.judge(pod, secret, keys, survey.facts.now)
-            if pod.is_terminating or pod_states.lost_value_at(pod, secret, survey.facts.now):
-                continue  # A restart would lose the last copy of that value.
-            if verdict and verdict.state is pod_states.State.OUTDATED:
-                message = f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}."
-                workload = survey.workload_of(pod)
-                remedy = remedy_for_old_pods(survey, workload, secret)
-                yield warning("pods-outdated", message, remedy, about=workload)
+        pods = survey.pods_reading(secret.namespace, secret.name)
+        yield from ((secret, pod) for pod in pods if not pod.is_terminating)
+
+
+def _outdated(survey: Survey) -> Iterator[Diagnostic]:
+    for secret, pod in _readers(survey):
+        if pod_states.lost_value_at(pod, secret, survey.facts.now):
+            continue  # A restart would lose the last copy of that value.
+        verdict = pod_states.judge(
+            pod, secret, keys_ever(*records.read_all(secret)), survey.facts.now
+        )
+        if verdict and verdict.state is pod_states.State.OUTDATED:
+            message = f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}."
+            workload = survey.workload_of(pod)
+            remedy = remedy_for_old_pods(survey, workload, secret)
+            yield warning("pods-outdated", message, remedy, about=workload)
 
 
 def remedy_for_old_pods(survey: Survey, workload: Resource, secret: Secret) -> str:
