@@ -166,11 +166,12 @@ def _keys(
         return sorted(present), set()  # The spec that made these keys is not known.
     else:
         source = Source(tuple(ItemPath.parse(item.path) for item in entry.items))
-    # Nothing tells which template made a key that has left the spec.
-    removed = present - set(record.keys) if record and source.spec else set()
-    keys = matching.keys_from(wanted, at, source, present) | removed
+    # Nothing tells which template made a key that has left the spec, or if a field was renamed.
+    removed = present - set(record.keys) if record else set()
+    keys = matching.keys_from(wanted, at, source, present) | (removed if source.spec else set())
     # With no key present, only those of templates and generators are found.
-    return sorted(keys), matching.keys_from(Wanted(wanted.vault), at, source, set()) - keys
+    maybe = matching.keys_from(Wanted(wanted.vault), at, source, set()) | removed
+    return sorted(keys), maybe - keys
 
 
 def _under_other_names(
@@ -188,7 +189,7 @@ def _under_other_names(
         if _is_behind(survey, pod, secret, set(keys)):
             continue  # Its own row says so.
         if _is_behind(survey, pod, secret, maybe):
-            yield _doubt(pod, secret.name, "whose templates may take it under another name")
+            yield _doubt(pod, secret.name, "where it may have another name")
         elif edited and _predates(survey, pod, secret, edited):
             yield _doubt(pod, secret.name, "whose manifest has been edited since")
 

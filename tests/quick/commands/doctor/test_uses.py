@@ -188,6 +188,12 @@ def test_a_removed_field_is_still_in_the_pods(shop):
     assert shop.states() == {"old": "outdated"}
 
 
+def test_a_field_that_was_renamed_at_its_rotation_gives_no_all_clear(shop):
+    shop.pod("old", pods.env("app", "key"))
+    shop.rotate(key="", renamed="2")
+    assert shop.find("op://Prod/App/renamed").state == "unknown"
+
+
 def test_a_secret_without_the_rotation_is_outdated(shop):
     shop.ask("late")
     shop.hooks.clock.advance(10)
@@ -274,7 +280,17 @@ def template_edited(shop):
     shop.hooks.settle()
 
 
+def another_item_by_an_earlier_release(shop):
+    turned_to_another_item(shop)
+    record = json.loads(shop.hooks.secret()["metadata"]["annotations"][metadata_keys.RECORD])
+    del record["changed"]["times"], record["changed"]["itemDroppedAt"]
+    shop.hooks.edit_secret(metadata={"annotations": {metadata_keys.RECORD: json.dumps(record)}})
+    shop.hooks.edit(spec={"data": {"key": "{{ key }}!"}})
+    shop.hooks.settle()
+
+
 DOUBTS = {
+    "another item, before the upgrade": another_item_by_an_earlier_release,
     "another item, and a later change": changed_again,
     "made again from another item": made_again_from_another_item,
     "a key that no longer takes the field": template_edited,
