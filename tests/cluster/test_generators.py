@@ -232,6 +232,7 @@ def test_the_docs_move_a_secret_out_of_annotation_mode(tenant):
 
 def test_a_deleted_secret_is_made_anew_with_a_warning(tenant):
     old = made(tenant)
+    tenant.resynced("app")  # The apply that follows the new owner would bring the old value back.
     tenant.api.delete("Secret", "app")
     eventually(lambda: tenant.secret("app"))
     assert data(tenant.secret("app")) != old

@@ -68,7 +68,7 @@ def test_the_example_works(tenant):
     assert data(tenant.secret("postgres")) == {"password": "p"}
 
     header, row = plane.kubectl("get", "opi", namespace).stdout.splitlines()
-    assert header.split() == ["NAME", "READY", "SYNCED", "REASON", "VERSION", "AGE"]
+    assert header.split() == ["NAME", "READY", "SYNCED", "REASON", "VERSION", "EXPIRES", "AGE"]
     assert row.split()[:5] == ["postgres", "True", "True", "Synced", "1"]
 
 
