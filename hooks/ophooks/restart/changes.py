@@ -50,6 +50,7 @@ class SourceChange(NamedTuple):
     is_unfilled: bool = False  # The Secret has lost our keys. That is noted, and restarts nothing.
     # The groups that it is staged in, each with the versions that the pods lack.
     groups: Mapping[str, Versions] = {}
+    keys: frozenset[str] = frozenset()  # The names of those that are read and may have changed.
     item_versions: Mapping[str, int] = {}  # By group: the version that the Secret has now.
     # Replaces `old_seal` once some pods have the new data, so that going back is a change too.
     mixed_seal: str | None = None
@@ -191,7 +192,6 @@ class Comparer:
         state = record.generated if record else None
         is_generated = state is not None and (keys is None or not set(keys).isdisjoint(state.keys))
         groups = dict(waiting.groups) if waiting else {}
-        item_versions = _item_versions(records.read_all(source))
         if not (is_generated or (groups and change.is_waiting)):
             has_time = not change.counts_from_sight and change.at > times.created(source)
             at = int((change.at if has_time else self.now).timestamp())
@@ -206,12 +206,22 @@ class Comparer:
                 groups[name] = Versions(min(first, groups.get(name, new[name]).first), last)
         change = change._replace(
             groups=groups if following.is_staged(source.annotations) else {},
-            item_versions=item_versions,
+            keys=self._changed_keys(followed, source, record),
+            item_versions=_item_versions(records.read_all(source)),
             is_generated=is_generated,
         )
         where = f"the {source.kind} {quoted(source.name)}"
         problems = tuple(following.staging_problems(where, source.annotations))
         return Comparison(followed, change.new_seal, change, problems)
+
+    def _changed_keys(
+        self, followed: Followed, source: SecretOrConfigMap, last: Record | None
+    ) -> frozenset[str]:
+        """Return the keys that have changed since the last rollout, or else all that are read."""
+        read, since = frozenset(followed.keys or source.data), times.rolled_out(self.workload)
+        changes = (each.changed for each in records.read_all(source) if last and each.changed)
+        changed = {key for each in changes for key, at in each.key_times.items() if at >= since}
+        return read.intersection(changed) or read
 
     def _changing_record(self, source: SecretOrConfigMap, keys: list[str] | None) -> Record | None:
         """Return the record of the last change to a Secret of ours, if that change is ours."""

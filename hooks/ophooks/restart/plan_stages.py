@@ -5,6 +5,7 @@ follow ten at a time. A group holds only its trials, the restarts that are under
 few in line, so its size does not grow with its readers.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -38,7 +39,9 @@ _FAILED_GO_FIRST_FOR = timedelta(seconds=30)
 # It covers a weekend, since the value may well be wrong.
 OTHER_NAMESPACES_HOLD_FOR = timedelta(days=3)
 # These keep a group within the size of an annotation.
-_MAX_TRIALS, _MAX_SEALS, _MAX_PAST_FAILURES = 30, 5, 3
+_MAX_TRIALS, _MAX_SEALS, _MAX_KEYS, _MAX_PAST_FAILURES = 30, 5, 20, 3
+# After this many healthy trials, readers of keys that none of them has read follow too.
+_ENOUGH_TRIALS = 3
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -55,6 +58,7 @@ class Turn(msgspec.Struct, frozen=True):
     state: RestartState = RestartState.STARTING
     # It failed, and its workload has since got other data, as by a repair of its Secret by hand.
     is_superseded: bool = msgspec.field(name="superseded", default=False)
+    keys: frozenset[str] = frozenset()  # Digests of the names of the keys that a trial tries.
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -216,15 +220,21 @@ def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening
     same = [turn for turn in (*past, *failed) if _has_version_of(turn, reader, name)]
     # A reader of only a later change, to another key, does not clear the value that failed. Nor
     # does the trial of a correction, for a Secret that has yet to get it.
-    if any(
-        trial.state is RestartState.HEALTHY
+    healthy = [
+        trial
+        for trial in trials
+        if trial.state is RestartState.HEALTHY
         and trial.versions.last >= lacks.last
         and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
         and all(trial.versions.last <= other.versions.last for other in same)
-        for trial in trials
-    ):
-        return _Opening(AT_A_TIME - len(starting), False, ())
-    if failure := next((turn for turn in same if turn in past), None):
+    ]
+    if healthy:
+        # A trial shows only that the keys which it reads are right.
+        proven = {key for trial in healthy for key in trial.keys}
+        failed = [turn for turn in failed if not turn.keys <= proven]
+        if _keys(reader, name) <= proven or (len(healthy) >= _ENOUGH_TRIALS and not failed):
+            return _Opening(AT_A_TIME - len(starting), False, ())
+    elif failure := next((turn for turn in same if turn in past), None):
         return _Opening(0, True, trials, failure)
 
     is_recent = now - reader.changed < _FAILED_GO_FIRST_FOR
@@ -237,6 +247,13 @@ def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening
         nearest = max(failed, key=lambda turn: turn.namespace == workload.namespace)
         return _Opening(0, True, trials, nearest)
     return _Opening(0 if running else 1, True, trials)
+
+
+def _keys(reader: Reader, name: str) -> frozenset[str]:
+    """Return short digests of the names of the keys that the reader lacks in a group."""
+    keys = {key for each in reader.changes.values() if name in each.groups for key in each.keys}
+    digests = sorted(hashlib.sha256(key.encode()).hexdigest()[:8] for key in keys)
+    return frozenset(digests[:_MAX_KEYS])
 
 
 def _has_version_of(turn: Turn, reader: Reader, name: str) -> bool:
@@ -259,8 +276,10 @@ def _own_trial(workload: Workload, group: Group) -> Turn | None:
 
 def _with_turn(reader: Reader, name: str, group: Group, now: datetime, *, is_trial: bool) -> Group:
     workload, (first, last) = reader.workload, reader.versions[name]
+    keys = _keys(reader, name) if is_trial else frozenset()
     if earlier := _own_trial(workload, group):
         first = min(first, earlier.versions.first)
+        keys = frozenset(sorted(keys | earlier.keys)[:_MAX_KEYS])
     if changes.counts_in_seconds(name):
         last = max(last, int(now.timestamp()))
     identity = workload.uid, workload.kind, workload.namespace, workload.name
@@ -273,7 +292,7 @@ def _with_turn(reader: Reader, name: str, group: Group, now: datetime, *, is_tri
         # A restart that is refused again and again must not renew its turn for ever.
         if own.versions.last >= first and (restart is None or restart.at < own.at):
             at = own.at
-    turn = Turn(*identity, at, versions, is_trial, tuple(seals[:_MAX_SEALS]))
+    turn = Turn(*identity, at, versions, is_trial, tuple(seals[:_MAX_SEALS]), keys=keys)
     group = _without(workload.uid, group, now)
     others = [
         other

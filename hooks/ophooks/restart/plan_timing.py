@@ -11,12 +11,7 @@ from datetime import datetime, timedelta
 from ophooks.kube.objects import only
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, health, plan_stages, times
-from ophooks.restart.baselines import (
-    LastRestart,
-    RestartState,
-    Versions,
-    WaitReason,
-)
+from ophooks.restart.baselines import LastRestart, RestartState, Versions, WaitReason
 from ophooks.restart.changes import Comparison, SourceChange, old_seals_of
 from ophooks.restart.health import PodState
 from ophooks.restart.plan_stages import Decision, Group, Reader
@@ -75,12 +70,8 @@ class Timing:
 
     def decide(self, changes: Mapping[str, SourceChange], *, is_due: bool) -> Decision:
         """Return whether to restart now. While changes settle, the workload only queues."""
-        workload, now, pods, groups = (
-            self.workload,
-            self.now,
-            self.staging.pods,
-            self.staging.groups,
-        )
+        workload, now = self.workload, self.now
+        pods, groups = self.staging.pods, self.staging.groups
         stored, last = baselines.read(workload), self._last_for(changes)
         has_failed = last is not None and (last.state.is_failure or bool(last.pod))
         is_down = any(pod.is_failing(now) for pod in pods) and not any(p.ready_since for p in pods)

@@ -634,3 +634,37 @@ def test_readers_of_a_config_map_are_a_group_too(hooks, fleet):
             app.next_sync, app.outcome = 0, lambda _, outcome=outcome: outcome
         fleet.run(40)
         assert [len(app.restarts) for app in fleet.apps] == restarts
+
+
+@pytest.mark.parametrize(("value", "others"), [("typo", set()), ("second", {"site", "database"})])
+def test_a_first_reader_of_one_changed_key_does_not_clear_another(fleet, value, others):
+    fleet.change(user="one")
+    fleet.add("a/report", pod=pods.env("db", "user"), outcome=lambda _: "ready")
+    for address in ("b/web", "c/api", "c/site"):
+        fleet.add(address, pod=pods.env("db", "db"))
+    fleet.add("a/database", "StatefulSet")
+    fleet.change(db=value, user="two")
+    fleet.run(60)
+    assert fleet.restarted().keys() == {"report", "web", "api"} | others
+
+
+def test_readers_of_many_different_keys_follow_after_three_trials(fleet):
+    keys = [f"key{number}" for number in range(8)]
+    fleet.change(**dict.fromkeys(keys, "first"))
+    for key in keys:
+        fleet.add(f"a/{key}", pod=pods.env("db", key))
+    fleet.change(**dict.fromkeys(keys, "second"))
+    fleet.run(55)
+    starts = sorted(at for (at,) in fleet.restarted().values())
+    gaps = [later - earlier >= 10 for earlier, later in itertools.pairwise(starts)]
+    assert gaps == [True] * 3 + [False] * 4
+
+
+def test_a_failure_with_a_key_that_works_elsewhere_holds_no_reader_of_another_key(fleet):
+    fleet.change(user="one")
+    fleet.add("a/web", pod=pods.env("db", "db"), outcome=once("crashing"))
+    fleet.add("b/api", pod=pods.env("db", "db"))
+    database = fleet.add("a/database", "StatefulSet")
+    fleet.change(db="second", user="two")
+    fleet.run(40)
+    assert len(database.restarts) == 1
