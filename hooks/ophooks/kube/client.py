@@ -71,6 +71,24 @@ class ApiClient(Cluster):
         raise ClusterError("The Kubernetes API does not answer.")
 
 
+class ServiceClient(ApiClient):
+    """Confirms each 403, since an API server refuses every call until it has loaded its roles.
+
+    A hook does without what it may not read, such as a workload's pods. Taking a starting server
+    at its word would restart every reader at once.
+    """
+
+    def _call(
+        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
+    ) -> tuple[int, bytes]:
+        reply = super()._call(method, url, body, headers)
+        if reply[0] != HTTPStatus.FORBIDDEN:
+            return reply
+        if super()._call("GET", "/readyz")[0] != HTTPStatus.OK:
+            raise AskAgain("the Kubernetes API is not ready")
+        return super()._call(method, url, body, headers)
+
+
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
     """Set the deadline for a block, and raise AskAgain if the block ends after it."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from ophooks.kube import credentials
-from ophooks.kube.client import ApiClient
+from ophooks.kube.client import ServiceClient
 from ophooks.onepassword import lists
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.sender import Sender
@@ -18,7 +18,7 @@ from ophooks.sync.context import Context
 def context(settings: Settings) -> Context:
     client = source(settings)
     catalog = Catalog(client, lists.ttls_for(settings))
-    cluster = ApiClient(credentials.for_service(settings.kubeconfig))
+    cluster = ServiceClient(credentials.for_service(settings.kubeconfig))
     if not settings.kubeconfig and (namespace := credentials.pod_namespace()):
         settings = replace(settings, own_namespace=namespace)
     now = partial(datetime.now, UTC)

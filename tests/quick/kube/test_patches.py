@@ -5,8 +5,8 @@ import pytest
 from ophooks.base.problems import AskAgain, Outdated
 from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
-from ophooks.kube.client import ApiClient
-from ophooks.kube.cluster import ClusterError, Forbidden
+from ophooks.kube.client import ApiClient, ServiceClient
+from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
 from tests.support.loopback import LoopbackServer
 from tests.support.service import write_kubeconfig
@@ -33,3 +33,33 @@ def test_only_a_changed_or_deleted_object_counts_as_outdated(status, error, tmp_
     finally:
         server.stop()
     assert raised.type is error
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcome"),
+    [
+        ([200], dict),
+        ([403, 403], AskAgain),
+        ([403, 500], AskAgain),
+        ([403, 200, 200], dict),
+        ([403, 200, 403], Forbidden),
+    ],
+)
+def test_the_service_believes_a_403_only_from_a_server_that_is_ready(statuses, outcome, tmp_path):
+    paths, address = [], Address.from_resource(SECRET)
+
+    def answer(path, *_):
+        paths.append(path)
+        return Reply.json({}, statuses[len(paths) - 1])
+
+    server = LoopbackServer(answer, write=answer)
+    server.start()
+    try:
+        path = write_kubeconfig(tmp_path / "kubeconfig", server.url, "token")
+        result = ServiceClient(kubeconfig.load(path, None)[1], WAIT_TIMEOUT).get(address)
+    except (AskAgain, ClusterError) as error:
+        result = error
+    finally:
+        server.stop()
+    assert type(result) is outcome
+    assert [path == "/readyz" for path in paths] == [False, True, False][: len(statuses)]
