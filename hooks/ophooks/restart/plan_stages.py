@@ -29,6 +29,8 @@ AT_A_TIME = 10
 _GATHER = timedelta(seconds=3)
 # A place in the queue lapses unless it is renewed, since its workload may be gone.
 _RENEW_AFTER, _LAPSES_AFTER = timedelta(seconds=10), timedelta(seconds=20)
+# For the try after a failure it counts longer, since its workload's syncs may only be late.
+_KEPT_FOR, _MAX_LAPSED = timedelta(minutes=5), 3
 # A turn is written before its restart, and the service may be stopped in between.
 _RESTARTS_WITHIN = timedelta(seconds=30)
 # A workload's own syncs end its turn sooner, unless its namespace is no longer served.
@@ -70,6 +72,9 @@ class Place(msgspec.Struct, frozen=True):
     since: Moment
     renewed: Moment
 
+    def has_lapsed(self, now: datetime) -> bool:
+        return now - self.renewed >= _LAPSES_AFTER
+
 
 class Group(msgspec.Struct, frozen=True):
     turns: tuple[Turn, ...] = ()
@@ -104,6 +109,7 @@ class _Opening(NamedTuple):
     is_trial: bool
     trials: Sequence[Turn]  # Of other readers, with the versions that this one lacks.
     failure: Turn | None = None  # Holds the reader until something changes.
+    follows_failure: bool = False
 
 
 def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: bool) -> Decision:
@@ -129,6 +135,7 @@ def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: 
         if opening.is_trial and _own_trial(workload, groups[name]):
             continue
         queue = [each for each in queued[name].queue if _counts(each.namespace, reader, now)]
+        queue = [each for each in queue if opening.follows_failure or not each.has_lapsed(now)]
         if sum(each.order < place.order for each in queue) >= opening.free:
             message = _turn_message(opening, workload)
         elif opening.is_trial and place.order != (Risk.SAFE, False):
@@ -246,7 +253,7 @@ def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening
     if failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
         nearest = max(failed, key=lambda turn: turn.namespace == workload.namespace)
         return _Opening(0, True, trials, nearest)
-    return _Opening(0 if running else 1, True, trials)
+    return _Opening(0 if running else 1, True, trials, follows_failure=bool(failed))
 
 
 def _keys(reader: Reader, name: str) -> frozenset[str]:
@@ -314,16 +321,23 @@ def _without(uid: str, group: Group, now: datetime) -> Group:
 
 def _with_place(group: Group, uid: str, place: Place | None, now: datetime) -> Group:
     """Return a group in which a workload has this place, if that is among the first, or none."""
-    queue = {each.uid: each for each in group.queue if now - each.renewed < _LAPSES_AFTER}
+    queue = {each.uid: each for each in group.queue}
     own = queue.get(uid)
+    if own and now - own.renewed >= _KEPT_FOR:  # After an outage, the others get their time anew.
+        lapsed_now = now - _LAPSES_AFTER
+        for each in group.queue:
+            queue[each.uid] = replace(each, renewed=max(each.renewed, lapsed_now))
     if place is None:
         queue.pop(uid, None)
-    elif own is None or own.order != place.order:
+    elif own is None or own.order != place.order or own.has_lapsed(now):
         queue[uid] = place
     elif now - own.renewed >= _RENEW_AFTER:
         queue[uid] = replace(own, renewed=now)
-    first = sorted(queue.values(), key=lambda each: each.order)[:AT_A_TIME]
-    return replace(group, queue=tuple(first))
+    kept = (each for each in queue.values() if now - each.renewed < _KEPT_FOR)
+    ordered = sorted(kept, key=lambda each: each.order)
+    first = [each for each in ordered if not each.has_lapsed(now)][:AT_A_TIME]
+    lapsed = [each for each in ordered if each.has_lapsed(now)][:_MAX_LAPSED]
+    return replace(group, queue=(*first, *lapsed))
 
 
 def _changed(new: Mapping[str, Group], old: Mapping[str, Group]) -> dict[str, Group]:

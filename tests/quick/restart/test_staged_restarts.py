@@ -668,3 +668,24 @@ def test_a_failure_with_a_key_that_works_elsewhere_holds_no_reader_of_another_ke
     fleet.change(db="second", user="two")
     fleet.run(40)
     assert len(database.restarts) == 1
+
+
+@pytest.mark.parametrize("outage", [0, 3600])
+@pytest.mark.parametrize(("returns", "second"), [(True, "api"), (False, "site")])
+def test_the_second_try_waits_some_minutes_for_a_namespace_whose_syncs_lag(
+    hooks, fleet, outage, returns, second
+):
+    web = fleet.add("a/web", outcome=once("unready"))
+    fleet.add("a/site")
+    fleet.add("b/api")
+    fleet.change(db="typo")
+    fleet.run(DUE[0] + 2)
+    fleet.order = lambda apps: apps[:2]
+    web.become("crashing")
+    hooks.clock.advance(outage or 30)
+    fleet.run(30)
+    assert fleet.restarted().keys() == {"web"}
+    if returns:
+        fleet.order = list
+    fleet.run(15 if returns else 300)
+    assert fleet.restarted().keys() == {"web", second}
