@@ -52,6 +52,8 @@ def test_the_old_secret_goes_only_after_the_new_one_exists(tenant):
     changes = tenant.api.watch("Secret", quota["metadata"]["resourceVersion"])
     assert [(one["type"], one["object"]["metadata"]["name"]) for one in changes] == [
         ("ADDED", "new"),
+        # The patch that removes Metacontroller's copy of the data.
+        *[("MODIFIED", "new")] * (tenant.stack.strategy == "dynamic-apply"),
         ("DELETED", "app"),
     ]
     assert tenant.api.get(ITEM, "app")["status"]["secretName"] == "new"
