@@ -20,8 +20,9 @@ from ophooks.onepassword.items import Field, Item
 from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.receipts import Receipt
 from ophooks.onepassword.values import GenerationState, ResolvedData
-from ophooks.push import plan_write, write_records
-from ophooks.push.plan_write import DesiredFields, ObservedItem, WriteTiming
+from ophooks.push import plan_fields, plan_write, write_records
+from ophooks.push.plan_fields import DesiredFields, ObservedItem
+from ophooks.push.plan_write import WriteTiming
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import generators, push_spec
 from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, USERNAME
@@ -161,7 +162,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
 
     def _fields(self, item: Item | None) -> dict[str, Field]:
         """Return each key's field. A person's "Password" counts too, or a second would be made."""
-        by_key = plan_write.fields_by_key(item)
+        by_key = plan_fields.fields_by_key(item)
         fields = {key: field for key, field in by_key.items() if field.value}
         rules, writer = self.generator.rules, write_records.writer_of(self.request.parent)
         taken = {label for label, owner in receipts.owners(item).items() if owner.writer != writer}
@@ -188,7 +189,9 @@ class StoredGenerator(plan_values.ObservedGenerator):
     def _receipt(self, item: Item | None) -> Receipt | None:
         """Return the latest receipt for these values. Another manifest may have made them."""
         owners = only(receipts.owners(item), (field.label for field in self._fields(item).values()))
-        return max(owners.values(), key=lambda owner: owner.at or plan_write.LONG_AGO, default=None)
+        return max(
+            owners.values(), key=lambda owner: owner.at or plan_fields.LONG_AGO, default=None
+        )
 
     def _may_follow(self, item: Item, keys: list[str]) -> bool:
         """Whether the Secret has these values from us, and their fields have changed since.

@@ -13,7 +13,7 @@ from ophooks.generate.randomness import RsaKeys, SystemRandomSource
 from ophooks.kube.cluster import Address, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
-from ophooks.push.plan_write import DesiredFields
+from ophooks.push.plan_fields import DesiredFields
 from ophooks.push.writer import ItemWriter, write_timing
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest

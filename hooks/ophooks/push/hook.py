@@ -14,7 +14,7 @@ from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push import plan_manifest, plan_push, write_records
-from ophooks.push.plan_write import DesiredFields, ObservedItem
+from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteFailure, WriteRecord
 from ophooks.push.writer import ItemWriter
 from ophooks.resources import kinds, push_spec

@@ -13,8 +13,8 @@ from ophooks.kube.objects import Secret, only
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Item
 from ophooks.onepassword.receipts import Receipt
-from ophooks.push import plan_write
-from ophooks.push.plan_write import DesiredFields, ObservedItem
+from ophooks.push import plan_fields
+from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import push_spec
 from ophooks.resources.push_spec import Push
@@ -26,11 +26,11 @@ def compare(
 ) -> DesiredFields:
     """Return the values that the item lacks. Raise if they would replace somebody else's."""
     item, values = observed.item, push_spec.values(push, secret)
-    fields = plan_write.fields_by_key(item)
-    held = {label: field.value for label, field in fields.items() if plan_write.has_value(field)}
+    fields = plan_fields.fields_by_key(item)
+    held = {label: field.value for label, field in fields.items() if plan_fields.has_value(field)}
     echoes = _labels_read_from(item, push, secret, keyring, values, held) if item else set()
     own = [label for label in values if label not in echoes]
-    plan_write.check_no_other_writer(observed, record.writer, own)
+    plan_fields.check_no_other_writer(observed, record.writer, own)
 
     # A OnePasswordPush leaves an empty field for an empty value. Other tools cannot read our form.
     current = ({} if push.parent is secret else dict.fromkeys(fields, b"")) | held
@@ -61,7 +61,7 @@ def warnings(observed: ObservedItem, desired: DesiredFields) -> Iterator[Note]:
     """Yield a warning if the item has the values, but could not take the next change."""
     if observed.item and desired.receipt.fields and not desired.labels:
         try:
-            plan_write.check_writable(observed, desired.receipt.fields)
+            plan_fields.check_writable(observed, desired.receipt.fields)
         except Problem as problem:
             message = f"The next change of the Secret cannot be pushed. {problem.message}"
             yield Note(Reason.ITEM_NOT_WRITABLE.value, problem.reason.value, message)

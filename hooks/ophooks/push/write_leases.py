@@ -15,7 +15,8 @@ from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import MergePatch, MetadataPatch, section
 from ophooks.onepassword.lookup import folded
 from ophooks.onepassword.source import MayHaveWritten
-from ophooks.push.plan_write import ARRIVES_WITHIN, ObservedItem
+from ophooks.push.plan_fields import ObservedItem
+from ophooks.push.plan_write import ARRIVES_WITHIN
 from ophooks.push.write_records import SentWrite
 from ophooks.sync import leases
 from ophooks.sync.context import Context

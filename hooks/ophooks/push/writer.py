@@ -18,15 +18,9 @@ from ophooks.kube.objects import MergePatch, Resource, only
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import Item, ItemPath, Vault
 from ophooks.onepassword.source import MayHaveWritten
-from ophooks.push import plan_write, write_leases, write_records
-from ophooks.push.plan_write import (
-    LONG_AGO,
-    DesiredFields,
-    ObservedItem,
-    ReadStep,
-    WriteStep,
-    WriteTask,
-)
+from ophooks.push import plan_fields, plan_write, write_leases, write_records
+from ophooks.push.plan_fields import LONG_AGO, DesiredFields, ObservedItem
+from ophooks.push.plan_write import ReadStep, WriteStep, WriteTask
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target
 from ophooks.secrets.item_reader import ItemReader
@@ -88,8 +82,8 @@ class ItemWriter:
 
         def checked(observed: ObservedItem, record: WriteRecord) -> DesiredFields:
             desired = compare(observed, record)
-            for other in self._items_at(plan_write.may_be_elsewhere(observed, desired)):
-                plan_write.check_not_elsewhere(observed, desired, other)
+            for other in self._items_at(plan_fields.may_be_elsewhere(observed, desired)):
+                plan_fields.check_not_elsewhere(observed, desired, other)
             return desired
 
         task = WriteTask(
@@ -191,7 +185,7 @@ class ItemWriter:
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
         attempt = self.record.attempt or WriteAttempt()
         attempt = plan_write.after_try(attempt, task.timing.backoff, sent.at)
-        change = plan_write.item_change(observed, desired, sent)
+        change = plan_fields.item_change(observed, desired, sent)
         if not vault_lease.take(sent):
             return False
         try:

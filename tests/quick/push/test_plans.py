@@ -15,7 +15,8 @@ from ophooks.onepassword.items import Field, File, Item, ItemPath, ItemVersion, 
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_push, plan_write
-from ophooks.push.plan_write import ObservedItem, WriteStep, WriteTask, WriteTiming
+from ophooks.push.plan_fields import ObservedItem
+from ophooks.push.plan_write import WriteStep, WriteTask, WriteTiming
 from ophooks.push.write_records import WriteAttempt, WriteRecord
 from ophooks.resources import push_spec
 from tests.quick.helpers.generators import (
