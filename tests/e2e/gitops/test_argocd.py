@@ -32,7 +32,7 @@ class Application:
     def __init__(self, tenant, repository):
         self.tenant, self.repository, self.api = tenant, repository, tenant.cluster.api
         self.path = f"{APPLICATIONS}/{tenant.name}"
-        self.options, self.annotations = [], {}
+        self.options, self.annotations, self.self_heal = [], {}, True
 
     @property
     def status(self):
@@ -96,7 +96,7 @@ class Application:
                 "namespace": namespace or self.tenant.name,
             },
             "syncPolicy": {
-                "automated": {"prune": True, "selfHeal": True},
+                "automated": {"prune": True, "selfHeal": self.self_heal},
                 "syncOptions": self.options,
                 "retry": {"limit": 0},  # A retry would hide a sync that fails.
             },
@@ -204,6 +204,7 @@ def test_placeholders_cause_no_diff_and_the_users_own_keys_still_do(app, tenant,
 
 
 def test_a_renamed_field_does_not_block_a_later_wave(app, tenant):
+    app.self_heal = False
     path = tenant.add_item("Postgres", password="first")
     template = item("db", path, data={"P": "{{ password }}"})
     app.deploy([template, marker("1", NEXT_WAVE)])
@@ -216,12 +217,16 @@ def test_a_renamed_field_does_not_block_a_later_wave(app, tenant):
 
 
 def result(app, name):
-    """Return the message with which an object ended its wave."""
+    """Return the message with which an object ended its wave.
+
+    Self-heal must be off: while its cache lags, Argo CD follows a sync with one of a few objects.
+    """
     (found,) = (it for it in app.operation["syncResult"]["resources"] if it["name"] == name)
     return found["message"]
 
 
 def test_an_application_that_is_created_suspended_can_be_resumed(app, tenant):
+    app.self_heal = False
     path = tenant.add_item("Postgres", password="first")
     app.commit([item("db", path, suspend=True), marker("1", NEXT_WAVE)])
     app.wait_for_sync("Failed")
@@ -232,6 +237,7 @@ def test_an_application_that_is_created_suspended_can_be_resumed(app, tenant):
 
 
 def test_a_secret_that_was_never_filled_holds_the_next_wave_until_it_is_fixed(app, tenant):
+    app.self_heal = False
     path = tenant.add_item("Postgres", password="first")
 
     def objects(path, length):
@@ -252,6 +258,7 @@ def test_a_secret_that_was_never_filled_holds_the_next_wave_until_it_is_fixed(ap
 
 
 def test_a_failed_push_shows_and_blocks_no_wave(app, tenant):
+    app.self_heal = False
     pushed = manifest("Secret", "pushed", {PUSH_TO: "vaults/Typo/items/a"}, stringData={"a": "b"})
     app.deploy([pushed, marker("1", NEXT_WAVE)])
     eventually(lambda: events(tenant, "VaultNotFound"))
