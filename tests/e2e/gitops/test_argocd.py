@@ -1,6 +1,7 @@
 """Argo CD's application controller, with self-heal, prune and the shipped settings."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -376,14 +377,19 @@ def test_a_generator_that_is_a_presync_hook_has_one_value(app, tenant):
 def test_only_a_stored_value_outlives_its_namespace(app, tenant):
     stored = generator("stored", store={"itemPath": f"vaults/{tenant.name}/items/Stored"})
     objects = [manifest("Namespace", tenant.name), generator("kept"), stored]
-    app.deploy(objects)
-    before = {name: value(tenant, name, "generated") for name in ("kept", "stored")}
-    assert all(before.values())
+
+    def deploy(*more):
+        """Return both values. A sync does not wait for the health of its last wave."""
+        app.deploy([*objects, *more])
+        return [
+            eventually(partial(value, tenant, name, "generated")) for name in ("kept", "stored")
+        ]
+
+    kept_value, stored_value = deploy()
 
     cascade = {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}
     app.api.call("PATCH", app.path, cascade, "application/merge-patch+json")
     app.api.call("DELETE", app.path)
     eventually(lambda: not (app.api.call("GET", app.path) or app.api.get("Namespace", tenant.name)))
-    app.deploy([*objects, marker("again")])
-    assert value(tenant, "stored", "generated") == before["stored"]
-    assert value(tenant, "kept", "generated") not in (None, before["kept"])
+    new_value, restored_value = deploy(marker("again"))
+    assert (new_value != kept_value, restored_value) == (True, stored_value)
