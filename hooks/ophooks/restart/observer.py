@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Set
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby, islice
 from operator import attrgetter
 
 from ophooks.base.metadata_keys import AUTO_RESTART, LAST_RESTARTED, RECORD
@@ -23,6 +23,7 @@ from ophooks.sync.protocol import DATA_DROPPED, DecoratorRequest
 
 # Less than a restart and its undoing take to settle, so that one fill gives one restart at most.
 _JUST_FILLED = timedelta(seconds=10)
+_MAX_KEPT_PODS = 100
 
 
 class Observer:
@@ -39,6 +40,7 @@ class Observer:
         self.unwatched: set[str] = set()
         self.unwatched_exists = False
         self._versions: dict[str, int] = {}  # The resourceVersion of each source, as last compared.
+        self._listed_pods: list[Resource] | None = None  # A short list, from after that comparison.
 
         related: dict[tuple[str, str], SecretOrConfigMap] = {
             **{(SECRET, copy.address): copy for copy in call.related_secrets},
@@ -61,7 +63,7 @@ class Observer:
 
     def compare(self, comparer: Comparer, read_live: Set[str]) -> list[Comparison]:
         """Compare each source in turn. What is read live is not kept, since it may be large."""
-        comparisons = []
+        comparisons, self._listed_pods = [], None
         for name, ways in groupby(self._followed, attrgetter("source")):
             source = self.copies.get(name)
             if name in read_live or (source and DATA_DROPPED in source.raw):
@@ -72,6 +74,7 @@ class Observer:
                 self._versions[name] = source.version
             as_read = self._as_read_unfilled(source, comparer.now) if source else None
             comparisons += [replace(comparer, as_read=as_read).compare(way, source) for way in ways]
+        self._listed_pods = None
         return comparisons
 
     def defaults(self, *, live: bool) -> RestartDefaults:
@@ -104,7 +107,7 @@ class Observer:
         """The pods of every revision, or none if we may not list them."""
         config_maps = [each.name for each in self._followed if each.kind == CONFIG_MAP]
         try:
-            pods = times.own_pods(self._workload, self._replica_sets, self._selected("v1", "Pod"))
+            pods = times.own_pods(self._workload, self._replica_sets, self._all_pods())
             return list(filter(None, (health.pod_state(pod, config_maps) for pod in pods)))
         except Forbidden:
             return []
@@ -117,7 +120,7 @@ class Observer:
     def _pods(self) -> Iterator[Resource]:
         """Return the workload's pods, without those that a rollout is replacing already."""
         workload, replica_sets = self._workload, self._replica_sets
-        pods = self._selected("v1", "Pod")
+        pods = self._all_pods()
         if workload.kind == "Deployment":
             template = times.template(workload)
             replica_sets = [each for each in replica_sets if times.template(each) == template]
@@ -125,6 +128,15 @@ class Observer:
             mark = workload.annotation_places[-1].get(LAST_RESTARTED)
             pods = (pod for pod in pods if pod.annotations.get(LAST_RESTARTED) == mark)
         return times.own_pods(workload, replica_sets, pods)
+
+    def _all_pods(self) -> Iterator[Resource]:
+        """Return the selected pods. A short list is used again until the next comparison."""
+        if self._listed_pods is not None:
+            return iter(self._listed_pods)
+        pods = self._selected("v1", "Pod")
+        first = list(islice(pods, _MAX_KEPT_PODS))
+        self._listed_pods = first if len(first) < _MAX_KEPT_PODS else None
+        return chain(first, pods)
 
     def _has_newer_template(self, changed: Collection[str]) -> bool:
         """Whether the pod template has changed since the last write to any of these sources.
