@@ -21,7 +21,8 @@ def workload(number, restarts=0, annotations=(BASELINE,)):
 
 
 def pod(uid):
-    return {"kind": "Pod", "metadata": {"name": uid, "uid": uid, "labels": {"app": "db-0"}}}
+    metadata = {"name": uid, "uid": uid, "labels": {"app": "db-0"}}
+    return {"kind": "Pod", "metadata": metadata, "status": {"phase": "Running"}}
 
 
 def history(objects, seconds_apart=10):
@@ -40,6 +41,14 @@ TRIED = [secret("wrong"), workload(0, 1), workload(1, 1)]
         ([secret("good"), workload(0, 1), workload(1, 1)], 5, ["db-0 had not"]),
         ([*TRIED, secret("first"), workload(0, 2), workload(1, 2)], 1, []),
         ([*TRIED, workload(2, 1)], 10, ["2 had tried "]),
+        ([*TRIED, workload(2, 1)], 100, []),
+        (
+            [secret("wrong"), workload(0, 1), pod("new"), *TRIED[2:], workload(2, 1)],
+            100,
+            ["2 had tried "],
+        ),
+        ([*TRIED, secret("good"), workload(0, 2), workload(1, 2)], 1, []),
+        ([*TRIED, secret("good"), workload(0, 2), workload(2, 1)], 1, ["db-0 had not"]),
         ([secret("wrong"), workload(3, 1)], 10, ["it took a wr"]),
         ([*TRIED, secret("first"), workload(2, 1)], 10, ["its pods hav"]),
         ([secret("good"), workload(0, 1), workload(0, 2)], 10, ["its pods hav"]),

@@ -13,6 +13,7 @@ WRONG = "wrong"
 MAX_TRIES = 2
 # Ten, less one because Kubernetes notes whole seconds.
 STAYS_UP_SECONDS = 9
+NO_POD_SECONDS = 119  # Likewise, for 120.
 # Three changes at most with the last good value, so that no restart backs off.
 SCRIPTS = ((WRONG,), ("good", WRONG), ("good", "good"))
 
@@ -61,16 +62,18 @@ class Soak(Part):
 
     def violations(self, history):
         for (title, password), restarts in _restarts_by_value(history).items():
-            first, *others = restarts
-            if password.endswith(WRONG):
-                for restart in restarts[MAX_TRIES:]:
-                    yield _not_staged(restart, f"{MAX_TRIES} had tried that value of {title}")
-                for restart in (one for one in restarts if one.kind == "StatefulSet"):
-                    yield _not_staged(restart, "it took a wrong value, and keeps no old pod")
-            elif not _is_repair(history, title, password):
-                for restart in others:
-                    if restart.seconds < first.seconds + STAYS_UP_SECONDS:
-                        yield _not_staged(restart, f"{first.name} had not stayed up yet")
+            first = restarts[0][0]
+            for index, (restart, earlier) in enumerate(restarts):
+                if password.endswith(WRONG):
+                    tries = [one for one, _ in restarts[:index] if _counts(history, one, restart)]
+                    if len(tries) >= MAX_TRIES:
+                        yield _not_staged(restart, f"{MAX_TRIES} had tried that value of {title}")
+                    if restart.kind == "StatefulSet":
+                        yield _not_staged(restart, "it took a wrong value, and keeps no old pod")
+                elif earlier.endswith(WRONG):
+                    continue  # One that has failed takes the next value at once.
+                elif index and restart.seconds < first.seconds + STAYS_UP_SECONDS:
+                    yield _not_staged(restart, f"{first.name} had not stayed up yet")
         for restart, password, earlier in _restarts(history):
             if password == earlier:
                 what = "its pods have this value"
@@ -141,14 +144,19 @@ def _restarts(history):
 
 def _restarts_by_value(history):
     by_value = {}
-    for restart, password, _ in _restarts(history):
-        by_value.setdefault((_title(restart), password), []).append(restart)
+    for restart, password, earlier in _restarts(history):
+        by_value.setdefault((_title(restart), password), []).append((restart, earlier))
     return by_value
 
 
-def _is_repair(history, title, password):
-    """Whether it is the value from before a wrong one, to which both that tried may go back."""
-    secrets = (one for one in history.changes if (one.kind, one.name) == ("Secret", title))
-    *_, last = values = [one.data["password"] for one in secrets]
-    wrong = [index for index, value in enumerate(values) if value.endswith(WRONG)]
-    return bool(wrong) and password == last and last in values[: wrong[0]]
+def _counts(history, trial, later):
+    """Whether a trial is under way at a later restart, or has had a running pod by then.
+
+    After kills of the API server, the ReplicaSet controller can create no pod for minutes.
+    """
+    return later.seconds < trial.seconds + NO_POD_SECONDS or any(
+        (pod.kind, pod.namespace, pod.labels.get("app")) == ("Pod", trial.namespace, trial.name)
+        and pod.raw["status"].get("phase") == "Running"
+        for pod in history.changes
+        if trial.revision < pod.revision < later.revision
+    )
