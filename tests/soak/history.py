@@ -83,6 +83,7 @@ class HookCall:
     status: int
     began: float
     ended: float
+    is_staged: bool = False  # Its workload waits for its turn, or its new pods are being watched.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import urllib3
 
+from ophooks.base.metadata_keys import BASELINE
+from ophooks.kube.objects import Resource
 from tests.cluster.stack import REPLICAS, Stack
 from tests.soak import audit, manifests
 from tests.soak.history import HookCall
@@ -54,8 +56,10 @@ class Answers:
     def append(self, call):
         self.statuses[call.status] += 1
         if call.route.endswith("/sync"):
-            uid = call.parent["metadata"]["uid"]
-            self.syncs.append(HookCall(uid, call.status, call.began, call.ended))
+            parent = Resource(call.parent)
+            baseline = json.loads(parent.annotations.get(BASELINE, "{}"))
+            is_staged = "hold" in baseline or "state" in baseline.get("restart", {})
+            self.syncs.append(HookCall(parent.uid, call.status, call.began, call.ended, is_staged))
         if call.status != 200:
             self.errors.add(f"{call.status} {json.dumps(call.answer)}")
 

@@ -24,6 +24,9 @@ def too_many(history):
 def worst(history):
     """Return each target's requests a sync, in the stretch that had the most."""
     syncs = _by_window(call.began for call in history.hook_calls)
+    # A staged restart also reads the workload's ReplicaSets and pods, and its group's Lease.
+    staged = _by_window(call.began for call in history.hook_calls if call.is_staged)
+    counted = {"Connect": syncs, "the API server": syncs + staged}
     requests = {
         "Connect": history.connect_requests,
         "the API server": [one.seconds for one in history.api_requests if one.client == OPHOOKS],
@@ -31,7 +34,7 @@ def worst(history):
     return {
         target: max(
             (
-                round(count / max(syncs[window], MIN_SYNCS), 2)
+                round(count / max(counted[target][window], MIN_SYNCS), 2)
                 for window, count in _by_window(times).items()
             ),
             default=0,

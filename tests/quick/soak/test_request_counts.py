@@ -32,6 +32,14 @@ def test_one_request_above_the_ceiling_fires(target, syncs):
     assert (violation.check, violation.subject) == ("too many requests", target)
 
 
+@pytest.mark.parametrize(("target", "times"), [("Connect", 1), ("the API server", 2)])
+def test_a_staged_sync_counts_twice_for_the_api_server_alone(target, times):
+    for excess in (0, 1):
+        history = history_with(target, 0, times * CEILINGS[target] * MIN_SYNCS + excess)
+        history.hook_calls += [HookCall("uid", 200, 1, 1, is_staged=True)] * MIN_SYNCS
+        assert len(check_history(history)) == excess
+
+
 def test_the_reads_of_the_service_are_taken_from_the_audit_log():
     entry = {
         "verb": "get",
