@@ -42,7 +42,7 @@ def measure(rig, count):
         took = workloads.wait("restarted", count) - began
         spent = {name: now - cpu[name] for name, now in rig.cpu_seconds().items()}
         time.sleep(20)
-        extra = len(everywhere.list("ReplicaSet")) - 2 * count
+        extra = sum(len(api.list("ReplicaSet")) for api in teams) - 2 * count
         rig.account.edit(item_id, {"password": "typo"})
         time.sleep(WATCH_SECONDS)
         return {
