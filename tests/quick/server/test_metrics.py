@@ -39,6 +39,11 @@ def failing(error):
     return fail
 
 
+def for_data(grown, name):
+    """Leave out Connect's health, which each scrape asks for."""
+    return sum(grown(name, request=kind) for kind in ("vaults", "items", "item", "file"))
+
+
 def requests_for_data(hooks):
     return hooks.connect.count() - hooks.connect.count("health")
 
@@ -91,17 +96,23 @@ def test_requests_are_those_that_connect_saw(hooks, grown):
     for kind in ("vaults", "items", "item", "file"):
         seen = hooks.connect.count(kind)
         assert grown("onepassword_requests_total", request=kind, outcome="ok") == seen > 0
-    assert grown("onepassword_requests_total") == requests_for_data(hooks)
+    assert for_data(grown, "onepassword_requests_total") == requests_for_data(hooks)
 
 
 def test_a_second_secret_from_an_item_is_served_from_the_cache(hooks, grown):
     hooks.store("App", {"key": "one"})
     hooks.ask()
     hooks.sync()
-    assert (grown("cache_hits_total"), grown("onepassword_requests_total")) == (0, 3)
+    assert (for_data(grown, "cache_hits_total"), for_data(grown, "onepassword_requests_total")) == (
+        0,
+        3,
+    )
     hooks.ask(name="second")
     hooks.sync("second")
-    assert (grown("cache_hits_total"), grown("onepassword_requests_total")) == (3, 3)
+    assert (for_data(grown, "cache_hits_total"), for_data(grown, "onepassword_requests_total")) == (
+        3,
+        3,
+    )
     assert grown("cache_hits_total", request="item") == 1
 
 
@@ -111,7 +122,10 @@ def test_a_cached_failure_counts_as_one_request_and_no_hit(hooks, grown):
     for _ in range(3):
         hooks.sync()
     assert grown("onepassword_requests_total", request="vaults", outcome="Unauthorized") == 1
-    assert (grown("cache_hits_total"), grown("syncs_total", reason="Unauthorized")) == (0, 3)
+    assert (for_data(grown, "cache_hits_total"), grown("syncs_total", reason="Unauthorized")) == (
+        0,
+        3,
+    )
 
 
 def test_a_warning_is_counted_at_each_sync_though_its_event_is_sent_once(hooks, grown):
@@ -244,7 +258,7 @@ def test_under_gunicorn_each_scrape_has_the_calls_of_all_threads(hooks, service)
     for figures in (served() for _ in range(5)):
         assert figures("syncs_total") == figures("sync_duration_seconds_count") == before + 100
         assert figures("cache_hits_total", request="item") > 0
-    eventually(lambda: served()("onepassword_requests_total") == requests_for_data(hooks))
+    eventually(lambda: served()("onepassword_requests_total") == hooks.connect.count())
     request(service, "/v1/watch/sync", hooks.metacontroller.request(WATCH_ROLE))
     assert served()("watch_age_seconds") < math.inf
 

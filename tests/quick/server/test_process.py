@@ -30,7 +30,9 @@ class EmptyApi:
         self.gate.set()
         self.server = LoopbackServer(self._answer)
 
-    def _answer(self, _path, _authorization):
+    def _answer(self, path, _authorization):
+        if path == "/readyz":
+            return Reply.json({})
         self.asked.set()
         self.gate.wait()
         return self.reply
