@@ -132,7 +132,8 @@ def test_the_crd_takes_the_items_secrets_with_it_unless_they_are_orphaned_or_kep
 
     other = Tenant(cluster)
     other.synced("kept", {"key": "1"}, spec={"secret": {"onDelete": "Keep"}})
-    plane.shell("kubectl delete --kustomize metacontroller --wait=false")
+    # The Namespace goes first, and Kubernetes may empty it before kubectl comes to its objects.
+    plane.shell("kubectl delete --kustomize metacontroller --wait=false --ignore-not-found")
     eventually(lambda: app.secrets() == {"mail": before["mail"]})
     eventually(lambda: len(other.secret("kept")["metadata"]["ownerReferences"]) == 1)
     assert other.secret("kept")["metadata"]["ownerReferences"][0]["kind"] == "Namespace"
