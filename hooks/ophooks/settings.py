@@ -173,16 +173,22 @@ def _one_token(env: Environment, name: str) -> Tokens | None:
     return token
 
 
-def _base_url(env: Environment, name: str) -> str:
+def base_url(text: str) -> str:
+    """Return a server's URL with no final slash, or "" if the text is none."""
     try:
-        url = urlsplit(env.get(name, ""))
+        url = urlsplit(text)
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
-        usable = False
+        return ""
+    has_extras = url.username is not None or url.query or url.fragment
+    return url.geturl().rstrip("/") if usable and not has_extras else ""
+
+
+def _base_url(env: Environment, name: str) -> str:
     # The value is not quoted: a token may have been put here by mistake.
-    if not usable or url.username is not None or url.query or url.fragment:
+    if not (url := base_url(env.get(name, ""))):
         raise SettingError(f"Set {name} to a base URL such as http://onepassword-connect:8080.")
-    return url.geturl().rstrip("/")
+    return url
 
 
 def _ca_file(env: Environment) -> Path | None:

@@ -1,22 +1,24 @@
-"""Which namespaces may read or write which vaults. All that no rule allows is denied.
+"""Which namespaces may read or write which vaults, and with which token. All else is denied.
 
 The rules are in POLICY_FILE, which is read at each use. With no file, or with one that cannot be
 used, every vault is denied.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from ophooks.base import schema
-from ophooks.base.problems import Problem, Reason, invalid, quoted
+from ophooks.base import problems, schema
+from ophooks.base.formats import Json
+from ophooks.base.problems import Findings, Problem, Reason, invalid, quoted
 from ophooks.onepassword import lookup
-from ophooks.onepassword.items import ItemVersion, Vault
+from ophooks.onepassword.items import ItemVersion, Vault, looks_like_id
+from ophooks.settings import base_url
 
 MAX_BYTES = 1024 * 1024
 ALL_VAULTS = "*"
@@ -30,18 +32,52 @@ _NO_RULES = (
 log = logging.getLogger(__name__)
 
 
+class Credential(NamedTuple):
+    """The token that a rule chooses, and the Connect server that it is sent to."""
+
+    token: str = ""  # A file in TEAM_TOKENS_DIR. Empty means the install's own token.
+    connect_host: str = ""  # Empty means OP_CONNECT_HOST.
+
+
+OWN_TOKEN = Credential()
+ListedVaults = Callable[[Credential], Sequence[Vault]]
+
+
+class Requirement(NamedTuple):
+    """One term of a label selector."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def is_met_by(self, labels: Mapping[str, str]) -> bool:
+        is_found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return is_found == (self.operator in ("In", "Exists"))
+
+
 @dataclass(frozen=True)
 class PolicyRule:
-    namespaces: tuple[str, ...]
+    namespaces: tuple[str, ...]  # A rule with a selector has "*".
     vaults: tuple[str, ...]
     write: bool = False
     push_secrets: tuple[str, ...] = ()
+    selector: tuple[Requirement, ...] = ()
+    credential: Credential = OWN_TOKEN
+    default_vault: str = ""
 
-    def covers(self, namespace: str) -> bool:
-        return any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
+    def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        is_named = any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
+        return is_named and all(term.is_met_by(labels) for term in self.selector)
 
     def lets_push(self, secret: str) -> bool:
         return any(fnmatchcase(secret, pattern) for pattern in self.push_secrets)
+
+    def has_vault(self, part: str, listed: ListedVaults, held: ItemVersion | None) -> bool:
+        """Whether `vaults` has a path's vault. A list is needed only to match an ID to a title."""
+        if ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults):
+            return True
+        has_id = any(map(looks_like_id, (part, *self.vaults)))
+        return has_id and Grant(frozenset(self.vaults)).allows(part, listed(self.credential), held)
 
 
 @dataclass(frozen=True)
@@ -80,14 +116,53 @@ class Grant:
 
 
 @dataclass(frozen=True)
+class NamespaceRules:
+    """The rules that match one namespace, in the policy's order."""
+
+    namespace: str
+    rules: tuple[PolicyRule, ...]
+
+    def rule_for(
+        self, vault: str, listed: ListedVaults = lambda _: (), held: ItemVersion | None = None
+    ) -> PolicyRule | None:
+        """Return the first rule that has a vault. A path uses that rule's token, and no other.
+
+        `listed` gives the vaults that a token sees. Without it, titles and IDs count as written.
+        """
+        return next((rule for rule in self.rules if rule.has_vault(vault, listed, held)), None)
+
+    def grant(self, credential: Credential, *, write: bool = False, secret: str = "") -> Grant:
+        """Return the vaults to read or write with a token, or to push the named Secret to."""
+        rules = (rule for rule in self.rules if rule.credential == credential)
+        rules = (rule for rule in rules if rule.write or not write)
+        rules = (rule for rule in rules if not secret or rule.lets_push(secret))
+        return Grant(frozenset(vault for rule in rules for vault in rule.vaults))
+
+    def default_vault(self) -> str | None:
+        """Return the vault that "." stands for, if a rule gives one. Raise if the rules differ."""
+        defaults = [rule.default_vault for rule in self.rules if rule.default_vault]
+        if len(set(map(str.casefold, defaults))) > 1:
+            raise Problem(
+                Reason.POLICY_DENIED,
+                f"The policy gives the namespace {quoted(self.namespace)} more than one "
+                f'defaultVault: {problems.listed(dict.fromkeys(defaults))}. So "." has no meaning. '
+                "Name the vault, or ask whoever runs ophooks to keep one.",
+            )
+        return next(iter(defaults), None)
+
+
+@dataclass(frozen=True)
 class Policy:
     rules: tuple[PolicyRule, ...]
 
-    def grant(self, namespace: str, *, write: bool = False, secret: str = "") -> Grant:
-        rules = (rule for rule in self.rules if rule.write or not write)
-        rules = (rule for rule in rules if not secret or rule.lets_push(secret))
-        covering = (rule for rule in rules if rule.covers(namespace))
-        return Grant(frozenset(vault for rule in covering for vault in rule.vaults))
+    @property
+    def needs_labels(self) -> bool:
+        return any(rule.selector for rule in self.rules)
+
+    def matching(self, namespace: str, labels: Mapping[str, str]) -> NamespaceRules:
+        labels = {**labels, "kubernetes.io/metadata.name": namespace}  # As the API server adds it.
+        rules = tuple(rule for rule in self.rules if rule.covers(namespace, labels))
+        return NamespaceRules(namespace, rules)
 
 
 def denied(namespace: str, vault: str) -> Problem:
@@ -150,9 +225,40 @@ def _rules(document: Any) -> Iterator[PolicyRule]:
     if not isinstance(document, dict):
         raise invalid('It must be a map with the key "rules".')
     schema.check(schema.POLICY, document)
-    for rule in document["rules"]:
-        may_write, secrets = rule.get("write") == "true", tuple(rule.get("pushSecrets", ()))
-        yield PolicyRule(tuple(rule["namespaces"]), tuple(rule["vaults"]), may_write, secrets)
+    findings = Findings()
+    for index, rule in enumerate(document["rules"]):
+        with findings.at("rules", index):
+            yield _rule(rule)
+    findings.raise_any()
+
+
+def _rule(rule: Json) -> PolicyRule:
+    if ("namespaces" in rule) == ("namespaceSelector" in rule):
+        raise invalid("Set one of namespaces and namespaceSelector.")
+    host = base_url(rule.get("connectHost", ""))
+    if "connectHost" in rule and not host:
+        raise invalid("Write a base URL such as http://onepassword-connect:8080.", "connectHost")
+    if host and "token" not in rule:
+        raise invalid("Add token. The install's own token goes only to OP_CONNECT_HOST.")
+    return PolicyRule(
+        namespaces=tuple(rule.get("namespaces", ["*"])),
+        vaults=tuple(rule["vaults"]),
+        write=rule.get("write") == "true",
+        push_secrets=tuple(rule.get("pushSecrets", ())),
+        selector=tuple(_requirements(rule.get("namespaceSelector", {}))),
+        credential=Credential(rule.get("token", ""), host),
+        default_vault=rule.get("defaultVault", ""),
+    )
+
+
+def _requirements(selector: Json) -> Iterator[Requirement]:
+    for key, value in selector.get("matchLabels", {}).items():
+        yield Requirement(key, "In", (value,))
+    for index, term in enumerate(selector.get("matchExpressions", ())):
+        if bool(term.get("values")) != (term["operator"] in ("In", "NotIn")):
+            message = "Give values with In and NotIn, and none with the other operators."
+            raise invalid(message, "namespaceSelector", "matchExpressions", index)
+        yield Requirement(term["key"], term["operator"], tuple(term.get("values", ())))
 
 
 class PolicyFile:
@@ -163,12 +269,15 @@ class PolicyFile:
         self._last: tuple[bytes | str, Policy | None] | None = None
 
     def grant(self, namespace: str, *, write: bool = False, secret: str = "") -> Grant:
-        """Return the vaults that a namespace may read or write, or push the named Secret to."""
+        return self.usable().matching(namespace, {}).grant(OWN_TOKEN, write=write, secret=secret)
+
+    def usable(self) -> Policy:
+        """Return the policy that the file has now, or raise."""
         if (current := self.current()) is None:
             # The cause goes to the log alone, since it may name another tenant's vault.
             message = "The policy cannot be read, so no vault is. The log of ophooks says why."
             raise Problem(Reason.POLICY_UNREADABLE, message)
-        return current.grant(namespace, write=write, secret=secret)
+        return current
 
     def current(self) -> Policy | None:
         """Return the policy that the file has now, or None if it cannot be used."""

@@ -9,7 +9,8 @@ from ophooks.base.formats import Keyring
 from ophooks.kube.cluster import Address, Cluster
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.policy import PolicyFile
+from ophooks.onepassword.namespaces import NamespaceLabels
+from ophooks.onepassword.policy import NamespaceRules, PolicyFile
 from ophooks.onepassword.sender import Sender
 from ophooks.settings import Settings
 from ophooks.sync.events import Events
@@ -39,6 +40,7 @@ class Context:
         self.now = now
         self.policy = PolicyFile(settings.policy_file)
         self.policy.current()  # Logs a broken file at the start.
+        self.namespaces = NamespaceLabels(cluster, clock)
         self.events = Events(cluster, now)
         self.retries = Retries(settings.polling_interval, clock)
         self.unsynced = Unsynced(clock)
@@ -57,6 +59,12 @@ class Context:
                 self._singletons[kind] = kind(*args, **kwargs)
             instance: T = self._singletons[kind]
         return instance
+
+    def rules(self, namespace: str) -> NamespaceRules:
+        """Return the policy's rules for a namespace. Raise if they cannot be known."""
+        policy = self.policy.usable()
+        labels = self.namespaces.labels(namespace) if policy.needs_labels else {}
+        return policy.matching(namespace, labels)
 
     def keyring(self) -> Keyring:
         return Keyring(self.settings.hook_tokens.read())

@@ -76,7 +76,7 @@ def vaults(**titles):
     ],
 )
 def test_all_that_no_rule_allows_is_denied(namespace, vault, is_allowed):
-    grant = policy.parse(RULES.encode()).grant(namespace)
+    grant = policy.parse(RULES.encode()).matching(namespace, {}).grant(policy.OWN_TOKEN)
     assert grant.allows(vault, vaults(a="Prod", b="Closed")) == is_allowed
 
 
@@ -210,7 +210,7 @@ def test_the_cause_of_a_broken_file_goes_once_to_the_log_alone(tmp_path, caplog,
     policy_file = policy.PolicyFile(path)
     for _ in range(2):
         with pytest.raises(Problem) as caught:
-            policy_file.grant("shop")
+            policy_file.usable()
         assert caught.value.reason == "PolicyUnreadable"
         assert "Prod" not in caught.value.message
     (logged,) = errors(caplog)
@@ -254,12 +254,12 @@ def test_a_file_as_people_save_it_means_the_same(content):
 
 def test_rules_can_share_a_list():
     text = b"rules: [{namespaces: [a], vaults: &v [V]}, {namespaces: [b], vaults: *v}]"
-    assert policy.parse(text).grant("b").vaults == {"V"}
+    assert policy.parse(text).matching("b", {}).grant(policy.OWN_TOKEN).vaults == {"V"}
 
 
 def test_every_scalar_is_a_name():
     parsed = policy.parse(b"rules: [{namespaces: [123], vaults: [2024, No, 1.10]}]")
-    assert parsed.grant("123").vaults == {"2024", "No", "1.10"}
+    assert parsed.matching("123", {}).grant(policy.OWN_TOKEN).vaults == {"2024", "No", "1.10"}
 
 
 def test_a_repeated_key_is_refused_since_either_reading_could_be_meant():
