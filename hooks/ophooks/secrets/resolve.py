@@ -19,6 +19,7 @@ from cachetools import LRUCache, TTLCache
 from ophooks.base import formats, problems
 from ophooks.base.expiry import Expiry
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
+from ophooks.base.work import WorkQueue
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.items import ItemPath, ItemVersion
@@ -111,6 +112,7 @@ class Resolved(NamedTuple):
     listed: int | None = None  # What the lists showed of the items, if that is known.
     cached: Result | None = None  # Set if a failure was taken from the cache.
     refresh_in: float = 0
+    has_waited: bool = False  # For 1Password or for slow work, so the Secret may have changed.
 
 
 def values(
@@ -152,10 +154,12 @@ def values(
         results.put(_key(request), result)
         return reader.with_origins(made)
 
-    outcome = or_problem(read, request)
+    queue = context.singleton(WorkQueue, context.clock)
+    with queue.attempt(request.parent.namespace, _until_renewal(request, source)) as attempt:
+        outcome = or_problem(read, request)
     if reader is None:
         return Resolved(outcome)
-    return Resolved(outcome, reader.last_listed, cached, reader.refresh_in)
+    return Resolved(outcome, reader.last_listed, cached, reader.refresh_in, attempt.has_waited)
 
 
 def or_problem(read: Callable[[], ResolvedData], request: SecretRequest) -> ResolvedData | Problem:
@@ -213,6 +217,12 @@ def _digest(request: SecretRequest, values: ResolvedData) -> bytes:
 def _key(request: SecretRequest) -> Hashable:
     # A Secret that is filled, and has mittwald's annotations too, is the parent of two requests.
     return request.parent.uid, request.target.name, request.target.record_id
+
+
+def _until_renewal(request: SecretRequest, source: Secret | None) -> Hashable:
+    """Return a key for a Secret that changes with its spec, and with each write of its values."""
+    record = source.annotations.get(records.key_of(source)) if source else None
+    return _key(request), request.parent.generation, request.reported.generated_at, hash(record)
 
 
 def _size(result: Result) -> int:

@@ -56,7 +56,7 @@ _ESCAPES = dict(zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True))
 _BCRYPT_PREFIX = b"$2a$10$"
 _LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 _TO_BCRYPT_ALPHABET = bytes.maketrans(_LETTERS + b"+/", b"./" + _LETTERS)
-_CACHED_HASHES = 10_000  # About 3 MB.
+_hashes: LRUCache[bytes, bytes] = LRUCache(10_000)  # About 3 MB.
 
 
 def _json(value: bytes) -> bytes:
@@ -105,7 +105,7 @@ def _cache_key(password: bytes, place: str) -> bytes:
     return hmac.digest(place.encode(), password, "sha256")
 
 
-@cached(LRUCache(_CACHED_HASHES), key=_cache_key, lock=threading.Lock())
+@cached(_hashes, key=_cache_key, lock=threading.Lock())
 def bcrypt_hash(password: bytes, place: str) -> bytes:
     """Return a hash whose salt follows from `place`. It takes 60 ms, so it is cached.
 
@@ -120,6 +120,11 @@ def bcrypt_hash(password: bytes, place: str) -> bytes:
     return bcrypt.hashpw(
         password, _BCRYPT_PREFIX + base64.b64encode(salt)[:22].translate(_TO_BCRYPT_ALPHABET)
     )
+
+
+def is_hashed(password: bytes, place: str) -> bool:
+    """Whether `bcrypt_hash` would answer from its cache."""
+    return _cache_key(password, place) in _hashes
 
 
 def _go_quoted(value: bytes) -> bytes:

@@ -1,12 +1,15 @@
 """Put a Secret's keys together from whole items, templates and a registry login."""
 
 import base64
+import contextlib
+import hashlib
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ophooks.base import expiry
+from ophooks.base import expiry, formats, work
 from ophooks.base.metadata_keys import IGNORE_TAG
 from ophooks.base.problems import Note, Problem, Reason, quoted
 from ophooks.kube import secret_rules
@@ -14,7 +17,7 @@ from ophooks.onepassword.items import File, Item, ItemPath
 from ophooks.onepassword.keys import NEW_SECRET, HeldKeys, normalise
 from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.fields import Fields, in_format, value_among
-from ophooks.templates.filters import NEEDS
+from ophooks.templates.filters import NEEDS, is_hashed
 from ophooks.templates.placeholders import Placeholder, Template, Var
 from ophooks.templates.references import Reference
 from ophooks.templates.selections import Selection
@@ -27,6 +30,12 @@ DOCKER_CONFIG = ".dockerconfigjson"
 
 # What spec.data and spec.registry can take of the values without a filter.
 _UNFILTERED_BYTES = 2 * secret_rules.MAX_DATA_BYTES
+# A hook's own thread filters this much, in a few milliseconds. Each step counts as some bytes.
+_QUICK_BYTES, _STEP_BYTES = 128 * 1024, 128
+
+
+class _Slow(Exception):
+    """The templates need a new hash, or filter more than _QUICK_BYTES."""
 
 
 @dataclass(frozen=True)
@@ -141,15 +150,24 @@ class ItemValues:
         return self._fields[selection]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Renderer:
     """Renders the templates of one Secret, which share their vars and a budget."""
 
     resolve: Callable[[Reference], bytes]
     allow_empty: bool
     address: str
+    quick_bytes: float = math.inf  # With a limit, it raises _Slow beyond it, and for a new hash.
     budget: Budget = field(default_factory=Budget)
     variables: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    def keys(self, recipe: Recipe) -> dict[str, bytes]:
+        """Return the keys that a recipe's templates make."""
+        for name, template in recipe.variables.items():
+            self.define(name, template)
+        registry = self._render_all(recipe.registry)
+        login = {DOCKER_CONFIG: _docker_config(registry)} if registry else {}
+        return login | self._render_all(recipe.data)
 
     def define(self, name: str, template: Template) -> None:
         value = self.render(f"${name}", template)
@@ -165,6 +183,13 @@ class Renderer:
             secret_rules.check_data_size(len(text))
         return bytes(text)
 
+    def _render_all(self, templates: Mapping[str, Template]) -> dict[str, bytes]:
+        values, size = {}, 0
+        for key, template in templates.items():
+            values[key] = self.render(key, template)
+            secret_rules.check_data_size(size := size + len(values[key]))
+        return values
+
     def _filtered(self, part: Placeholder, place: str) -> bytes:
         """Return a placeholder's value after its filters. `place` is for bcrypt's salt."""
         if isinstance(part.source, bytes):
@@ -178,6 +203,10 @@ class Renderer:
             if not value and step.name != "default" and "default" in names[index:]:
                 continue  # Or a missing password would become the hash of an empty one.
             self.budget.spend(value)
+            self.quick_bytes -= len(value) + _STEP_BYTES
+            is_new_hash = step.name == "bcrypt" and not is_hashed(value, place)
+            if self.quick_bytes < 0 or (is_new_hash and self.quick_bytes < math.inf):
+                raise _Slow
             try:
                 value = step.apply(value, place)
             except ValueError:
@@ -220,22 +249,24 @@ def compose(
         notes = {note.topic: note for note in included.notes} | notes
         secret_rules.check_data_size(sum(map(len, data.values())))
 
-    renderer = Renderer(resolve, items.allow_empty or recipe.is_exact, address)
-    for name, template in recipe.variables.items():
-        renderer.define(name, template)
-
-    def render(templates: Mapping[str, Template]) -> dict[str, bytes]:
-        values, size = {}, 0
-        for key, template in templates.items():
-            values[key] = renderer.render(key, template)
-            secret_rules.check_data_size(size := size + len(values[key]))
-        return values
-
-    if recipe.registry:
-        data[DOCKER_CONFIG] = _docker_config(render(recipe.registry))
-    data |= render(recipe.data)
+    data |= _rendered(recipe, resolve, items.allow_empty or recipe.is_exact, address)
     key_sections = tuple(sorted(sections)) if recipe.includes else None
     return ResolvedData(data, notes=tuple(notes.values()), key_sections=key_sections)
+
+
+def _rendered(
+    recipe: Recipe, resolve: Callable[[Reference], bytes], allow_empty: bool, address: str
+) -> dict[str, bytes]:
+    """Return the keys that the templates make. If that is slow, it waits for its turn."""
+    with contextlib.suppress(_Slow):
+        return Renderer(resolve, allow_empty, address, _QUICK_BYTES).keys(recipe)
+    values = {reference: resolve(reference) for reference in recipe.references}
+    numbered = {str(number): value for number, value in enumerate(values.values())}
+    inputs = formats.framed(f"{address} {hash(tuple(recipe.templates))}", numbered)
+    parts = [part.source for template in recipe.templates for part in template.parts]
+    size = len(inputs) + sum(len(part) if isinstance(part, bytes) else 512 for part in parts)
+    render = partial(Renderer(values.__getitem__, allow_empty, address).keys, recipe)
+    return work.run(hashlib.sha256(inputs).digest(), render, size)
 
 
 def _docker_config(values: dict[str, bytes]) -> bytes:
