@@ -5,8 +5,7 @@ import re
 
 import yaml
 
-from ophooks.commands.doctor import gather, kubeconfig, printing, report
-from ophooks.commands.doctor.survey import Survey
+from ophooks.commands.doctor import gather, kubeconfig, report
 from ophooks.kube.client import ApiClient
 from tests.support import files, pods
 from tests.support.api import encode
@@ -19,8 +18,8 @@ def memory_finding(plane, namespace=""):
     facts = gather.Reader(client, namespace).read()
     assert re.match(r"v1\.\d+", facts.version)
     assert not leaks(json.dumps([one.raw for kind in facts.objects.values() for one in kind]))
-    result = report.run_checks(Survey(facts), "test")
-    assert not leaks(printing.as_json(result))
+    result = report.Report(facts, "test")
+    assert not leaks(result.as_json())
     return next((one for one in result.findings["metacontroller"] if "memory" in one.code), None)
 
 

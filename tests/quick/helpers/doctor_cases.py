@@ -6,8 +6,9 @@ A change that adds none is a near miss of the one before it.
 import json
 
 from ophooks.base import metadata_keys
-from ophooks.base.problems import Problem, Reason
-from ophooks.commands.doctor.facts import CRD, ITEM, PUSH, Preview, Probe, resource_name
+from ophooks.commands.doctor.checks import note, onepassword
+from ophooks.commands.doctor.facts import CRD, ITEM, PUSH, resource_name
+from ophooks.commands.doctor.previews import Preview
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import policy
 from ophooks.resources import manifests
@@ -55,8 +56,12 @@ def steps(*changes):
     return lambda cluster: [change(cluster) for change in changes]
 
 
-def probed(*arguments, **fields):
-    return lambda cluster: setattr(cluster, "probe", Probe(*arguments, **fields))
+def probed(findings):
+    findings = list(findings)
+    return lambda cluster: setattr(cluster, "probed", findings)
+
+
+ANSWERS = probed([note("1password-answers", None, "It was asked from here.")])
 
 
 def kept(cluster):
@@ -301,11 +306,6 @@ cases(
         "note metacontroller-memory",
     ),
     secrets_not_measured=(engine_with("1Gi", Pod=100),),
-    connect_cut_off=(
-        probed("Connect", vaults=1, unhealthy=("sync",)),
-        "note 1password-answers",
-        "warning connect-unhealthy",
-    ),
     service_account=(service_account, "note dates-by-service-account"),
     from_connect_to_service_account=(
         steps(service_account, stopped_operator()),
@@ -410,15 +410,13 @@ cases(
         ].pop("authorization"),
         "error token-not-sent",
     ),
-    answers_here=(probed("Connect", vaults=2), "note 1password-answers"),
-    no_vaults=(probed("Connect"), "warning 1password-no-vaults"),
-    fails_here=(
-        probed("Connect", problem=Problem(Reason.UNAUTHORIZED, "Renew it.")),
-        "error 1password-fails-here",
+    answers_here=(ANSWERS, "note 1password-answers"),
+    bad_setting=(
+        probed(onepassword.probe({"OP_CONNECT_HOST": "x"})),
+        "unchecked 1password-bad-setting",
     ),
-    bad_setting=(probed(bad_setting="Set it."), "unchecked 1password-bad-setting"),
     answers_here_but_not_the_pods=(
-        steps(probed("Connect", vaults=2), lambda c: c.item("db", "True", "Unreachable")),
+        steps(ANSWERS, lambda c: c.item("db", "True", "Unreachable")),
         "note 1password-answers",
         "error 1password-fails",
         "warning not-synced",

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor import report
+from ophooks.commands.doctor import previews, report
 from ophooks.commands.doctor.facts import (
     API_VERSIONS,
     CLUSTER_ITEM,
@@ -15,7 +15,6 @@ from ophooks.commands.doctor.facts import (
     CRD,
     HOOK_TOKEN,
     ITEM,
-    Facts,
     resource_name,
 )
 from ophooks.commands.doctor.survey import Survey
@@ -53,12 +52,21 @@ def condition(kind, status, reason):
     return {"type": kind, "status": status, "reason": reason, "message": f"Because of {reason}."}
 
 
+def survey_of(raws, now, namespace=""):
+    survey = Survey(now, namespace)
+    for resource in map(Resource, raws):
+        survey.objects.setdefault(resource.kind, []).append(resource)
+    for each in survey.anywhere("ConfigMap"):
+        survey.config_maps[each.address] = each.raw.get("data", {})
+    return survey.index()
+
+
 class DoctorCluster:
     def __init__(self):
         self.objects = []
         self.hook_tokens = {}
         self.gaps = {}
-        self.probe = None
+        self.probed = []
         self.previews = None
         self.namespace = ""
         self.version = "v1.34.1"
@@ -242,15 +250,16 @@ class DoctorCluster:
             self.hook_tokens = {}
 
     def survey(self):
-        objects = {}
-        for raw in self.objects:
-            objects.setdefault(raw["kind"], []).append(Resource(raw))
-        facts = Facts(NOW, self.namespace, objects, self.hook_tokens, self.gaps, self.probe)
-        facts.version, facts.sizes, facts.previews = self.version, self.sizes, self.previews
-        return Survey(facts)
+        survey = survey_of(self.objects, NOW, self.namespace)
+        survey.hook_tokens, survey.gaps = self.hook_tokens, self.gaps
+        survey.version, survey.sizes = self.version, self.sizes
+        survey.from_shell["1password"] = self.probed
+        if self.previews:
+            survey.from_shell["manifests"] = list(previews.check(survey, self.previews))
+        return survey
 
     def report(self):
-        return report.run_checks(self.survey(), "test")
+        return report.Report(self.survey(), "test")
 
     def findings(self):
         return self.report().all_findings

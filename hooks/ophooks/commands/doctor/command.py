@@ -2,40 +2,16 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
-from ophooks.commands.diagnostics import CannotRun
+from ophooks.commands.diagnostics import Level
 from ophooks.commands.manifest_commands import one_namespace
 
-if TYPE_CHECKING:
-    from ophooks.kube.client import ApiClient
-
-
-context_option = click.option(
-    "--context", metavar="NAME", help="The kubeconfig's context, if not the current one."
-)
+context_option = click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
 namespace_option = click.option(
-    "--namespace",
-    "-n",
-    metavar="NAME",
-    callback=one_namespace,
-    help="Look at the items, Secrets and workloads of this namespace only.",
+    "--namespace", "-n", metavar="NAME", callback=one_namespace, help="Look at this namespace only."
 )
-
-
-def connect(context: str | None) -> tuple[str, "ApiClient"]:
-    """Return the name of the kubeconfig's context, and a client for its cluster."""
-    from ophooks.commands.doctor import gather, kubeconfig
-    from ophooks.kube.client import ApiClient
-    from ophooks.settings import SettingError
-
-    try:
-        context, configuration = kubeconfig.load(os.environ.get("KUBECONFIG"), context)
-        return context, ApiClient(configuration, gather.TIMEOUT_SECONDS)
-    except SettingError as error:
-        raise CannotRun(str(error)) from None
 
 
 @click.command()
@@ -48,8 +24,8 @@ def connect(context: str | None) -> tuple[str, "ApiClient"]:
     type=click.Choice(["table", "json", "script", "policy"]),
     default="table",
     show_default=True,
-    help="script prints the commands that hand the Secrets of External Secrets to the manifests. "
-    "policy prints the narrowest policy for what the cluster uses now.",
+    help="script: the commands that take Secrets over from External Secrets. "
+    "policy: the narrowest policy that allows what the cluster uses now.",
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
 def doctor(
@@ -57,8 +33,8 @@ def doctor(
 ) -> None:
     """Check a cluster, and show which item feeds which Secret and workloads.
 
-    With the PATH of a file or folder, or - for standard input, it also tells which keys those
-    manifests would change. It changes nothing and prints no values. See docs/doctor.md.
+    It changes nothing and prints no values. Give the PATH of manifests, or - for standard input,
+    to see which keys they would change. See docs/doctor.md.
 
     \b
     Exit codes:
@@ -67,29 +43,29 @@ def doctor(
       2  the cluster could not be examined
       3  no error was found, but a check is incomplete
     """
-    from ophooks.commands.doctor import gather, needed_policy, printing, report
-    from ophooks.commands.doctor.previews import Previewer
-    from ophooks.commands.doctor.survey import Survey
+    from ophooks.commands.doctor import gather, needed_policy, previews, report
+    from ophooks.commands.doctor.checks import onepassword
 
     if output == "script" and not paths:
-        raise click.UsageError("For a script, name the manifests that are to get the Secrets.")
+        raise click.UsageError("--output script needs the PATH of the new manifests.")
     if output == "policy" and paths:
-        raise click.UsageError("A policy comes from the cluster alone. Leave out the paths.")
-    context, client = connect(context)
-    facts = gather.Reader(client, namespace).read(with_secret_data=output != "policy")
-    survey = Survey(facts)
+        raise click.UsageError("--output policy reads only the cluster. Leave out the paths.")
+    context, client = gather.connect(context)
+    survey = gather.Reader(client, namespace).read(with_secret_data=output != "policy")
     if output == "policy":
         click.echo(needed_policy.as_yaml(survey).encode(), nl=False)
         if gaps := needed_policy.gaps(survey):
             click.echo(f"This is not a whole policy: {'; '.join(gaps)}.", err=True)
         sys.exit(3 if gaps else 0)
-    facts.probe = gather.probe(os.environ)
+    survey.from_shell["1password"] = list(onepassword.probe(os.environ))
     if paths:
-        facts.previews = list(Previewer(client, survey, os.environ).previews(paths))
-    result = report.run_checks(survey, context, report.MANIFESTS if output == "script" else "")
+        planned = list(previews.Previewer(client, survey, os.environ).previews(paths))
+        survey.from_shell["manifests"] = list(previews.check(survey, planned))
+    result = report.Report(survey, context, ["manifests"] if output == "script" else report.CHECKS)
     if output == "script":
-        click.echo(printing.as_script(facts.previews or (), context), nl=False)
-        click.echo(printing.beside_script(result), nl=False, err=True)
+        click.echo(previews.as_script(planned, context), nl=False)
+        for line in report.described(f for f in result.all_findings if f.level is not Level.NOTE):
+            click.echo(line, err=True)
     else:
-        click.echo(printing.as_json(result) if output == "json" else printing.as_table(result))
+        click.echo(result.as_json() if output == "json" else result.as_table())
     sys.exit(result.exit_code(strict=strict))

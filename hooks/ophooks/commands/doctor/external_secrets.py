@@ -3,7 +3,6 @@
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import Copying, is_tracking
-from ophooks.commands.doctor.programs import Program
 from ophooks.kube import managed_fields
 from ophooks.kube.managed_fields import EXTERNAL_SECRETS
 from ophooks.kube.objects import Changes, OwnerReference, Resource, Secret, section
@@ -11,11 +10,6 @@ from ophooks.resources.requests import Mode, SecretRequest
 from ophooks.secrets import records
 
 MANAGED_LABEL = "reconcile.external-secrets.io/managed"
-
-
-def is_controller(program: Program) -> bool:
-    """Whether a program with ESO's image is its controller, and not one of its two other jobs."""
-    return {"webhook", "certcontroller"}.isdisjoint(program.container.get("args") or [])
 
 
 def has_written(secret: Resource) -> bool:

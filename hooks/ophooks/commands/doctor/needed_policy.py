@@ -10,7 +10,7 @@ from ophooks.base.metadata_keys import ALLOW_PUSH, ITEM_PATH, Copying
 from ophooks.base.problems import Problem, Reason, printable
 from ophooks.commands.doctor import facts
 from ophooks.commands.doctor.facts import ClusterEvent
-from ophooks.commands.doctor.survey import Survey, holds_items
+from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import ItemPath, ItemVersion
@@ -35,9 +35,8 @@ class _Access(NamedTuple):
 
 def gaps(survey: Survey) -> list[str]:
     """Return why the cluster was not seen in full."""
-    read = survey.facts
-    narrowed = [f"only the namespace {read.namespace} was read"] if read.namespace else []
-    return [*narrowed, *read.why_not(*_NEEDS)]
+    narrowed = [f"only the namespace {survey.namespace} was read"] if survey.namespace else []
+    return [*narrowed, *survey.why_not(*_NEEDS)]
 
 
 def as_yaml(survey: Survey) -> str:
@@ -48,7 +47,7 @@ def as_yaml(survey: Survey) -> str:
         # A title leads to only one of the vaults that have it, so the ID in use is named too.
         names = {access.path.vault, *([access.held.vault_id] if access.held else [])}
         names.discard(policy.ALL_VAULTS)
-        by = f"{access.by.kind} {access.by.address.lstrip('/')}"
+        by = facts.full_name(access.by)
         if not _is_served(survey, access.namespace):
             remarks.add(f"Left out, since nothing serves {access.namespace}: {by}")
         elif _is_denied(survey, access):
@@ -58,7 +57,7 @@ def as_yaml(survey: Survey) -> str:
         else:
             rule = (access.namespace, access.write, access.push_secret)
             vaults.setdefault(rule, set()).update(names)
-    for parent in survey.facts.in_scope(facts.CLUSTER_ITEM):
+    for parent in survey.in_scope(facts.CLUSTER_ITEM):
         if "namespaceSelector" in facts.dig(parent.raw, "spec"):
             remarks.add(f"Add a rule for each namespace that {parent.reference} selects later.")
 
@@ -93,24 +92,23 @@ def _accesses(survey: Survey) -> Iterator[_Access]:
             for path in source.paths:
                 yield _Access(parent, parent.namespace, path, held.get(path), path == store, view)
     # These have no request: filled Secrets, and those whose manifest is invalid for now.
-    broken = {uid for uid, asks in survey.asks.items() if asks.problems}
     unclaimed = {secret.address for secret in survey.unclaimed if not records.is_copy(secret)}
     for secret in survey.secrets.values():
-        if secret.address in unclaimed or any(owner["uid"] in broken for owner in secret.owners):
+        if secret.address in unclaimed or survey.has_invalid_owner(secret):
             record = records.read(secret)
             items: dict[ItemPath, ItemVersion | None] = dict(record.items) if record else {}
             with contextlib.suppress(Problem):
                 items.setdefault(ItemPath.parse(secret.annotations.get(ITEM_PATH, "")))
             for path, ref in items.items():
                 yield _Access(secret, secret.namespace, path, ref, secret=secret)
-    for pusher in (*survey.pushed_secrets, *survey.facts.in_scope(facts.PUSH)):
+    for pusher in (*survey.pushed_secrets, *survey.in_scope(facts.PUSH)):
         with contextlib.suppress(Problem):
             push = push_spec.parse(pusher)
             known = write_records.read(pusher, push.path).known
             named = push.secret_name if known and _rests_on_policy(survey, push) else ""
             yield _Access(pusher, pusher.namespace, push.path, known, True, push_secret=named)
     # The items that these have made are among the requests. A named namespace may come later.
-    for parent in survey.facts.in_scope(facts.CLUSTER_ITEM):
+    for parent in survey.in_scope(facts.CLUSTER_ITEM):
         with contextlib.suppress(Problem):
             paths = cluster_item_spec.parse(parent, Copying()).source.paths
             for name in set(cluster_item_spec.selection(parent).names) - survey.namespaces.keys():
@@ -139,7 +137,9 @@ def _is_denied(survey: Survey, access: _Access) -> bool:
     elif access.write:
         written = write_records.stored(access.by)
         told = [written.problem] if written and written.problem else []
-    elif not (access.secret and holds_items(access.secret)) or nudges.is_denied(access.secret):
+    elif not (access.secret and facts.holds_items(access.secret)) or nudges.is_denied(
+        access.secret
+    ):
         told = [*survey.warnings_about(access.by)]
     refused = {each.message for each in told if each.reason == Reason.POLICY_DENIED}
     refused.discard(policy.no_rules().message)

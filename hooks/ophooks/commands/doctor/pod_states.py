@@ -5,6 +5,7 @@ Secret, but not one with a subPath, and nothing shows whether the program reads 
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _STATUSES = {
     "containers": "containerStatuses",
     "ephemeralContainers": "ephemeralContainerStatuses",
 }
+_METADATA = "name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "ownerReferences"
 _OUR_MANAGERS = ("metacontroller", managed_fields.SERVICE)
 
 
@@ -47,76 +49,92 @@ class _Reading(NamedTuple):
     how: str
 
 
-def outline(pod: Resource) -> Json:
-    """Return the parts of a pod's spec and status that tell what it read, and when."""
-    spec, status = section(pod.raw, "spec"), section(pod.raw, "status")
+def outline(made: Resource) -> Resource:
+    """Return only what tells whose a pod is and what it has read, since a cluster has many."""
+    spec, status = section(made.raw, "spec"), section(made.raw, "status")
     kept_spec, kept_status = only(spec, ["volumes"]), only(status, ["phase"])
     for group, field in _STATUSES.items():
-        kept_spec[group] = []
-        for container in spec.get(group) or []:
-            env = [variable for variable in container.get("env") or [] if "valueFrom" in variable]
-            kept = only(container, ["name", "envFrom", "volumeMounts"])
-            kept_spec[group].append(kept | {"env": env})
+        kept_spec[group] = [
+            only(container, ["name", "envFrom", "volumeMounts"])
+            | {"env": [each for each in container.get("env") or [] if "valueFrom" in each]}
+            for container in spec.get(group) or []
+        ]
         if status.get(field):
             kept_status[field] = [only(each, ["name", "state"]) for each in status[field]]
-    return {"spec": kept_spec, "status": kept_status}
+    kept = {"metadata": only(made.metadata, _METADATA), "spec": kept_spec, "status": kept_status}
+    return Resource(only(made.raw, ["apiVersion", "kind"]) | kept)
 
 
-def secret_names(pod: Resource) -> set[str]:
-    """Return the names of the Secrets that a running pod reads."""
-    return {reading.reference.name for reading in _readings(pod, times.created(pod))}
+@dataclass(frozen=True)
+class PodReader:
+    """A running pod, and each way in which it has read one Secret."""
+
+    pod: Resource
+    readings: list[_Reading]
+    is_optional: bool  # The pod can have started without the Secret.
+
+    def judge(self, secret: Secret, keys: Collection[str] | None = None) -> Verdict | None:
+        """Return the pod's state, or None if it reads none of these keys. None is all of ours."""
+        keys = keys_ever(*records.read_all(secret)) if keys is None else keys
+        verdicts = [
+            self._judge(reading, secret, read)
+            for reading in self.readings
+            if (read := set(keys).intersection(reading.reference.keys or keys))
+        ]
+        return worst(verdicts) if verdicts else None
+
+    def is_behind(self, secret: Secret, keys: Collection[str] | None = None) -> bool:
+        verdict = self.judge(secret, keys)
+        return verdict is not None and verdict.state is not State.CURRENT
+
+    def predates(self, secret: Secret, at: datetime | None) -> bool:
+        """Whether it can have read the Secret before this time, and a key has changed since."""
+        is_older = at and any(reading.as_of <= at + PRECISION for reading in self.readings)
+        return bool(is_older) and self.is_behind(secret)
+
+    def lost_value_at(self, secret: Secret) -> datetime | None:
+        """Return when the Secret replaced a lost generated value, if the pod still has that."""
+        for reference, _, as_of, _ in self.readings:
+            if (at := records.replaced_at(secret, reference.keys or None)) and as_of <= at:
+                return at
+        return None
+
+    def _judge(self, reading: _Reading, secret: Secret, keys: set[str]) -> Verdict:
+        created = times.created(secret)
+        changed = max(changed_at(secret, keys), created if self.is_optional else LONG_AGO)
+        if reading.as_of < changed:
+            return Verdict(State.OUTDATED, f"{reading.how} from before {timestamp(changed)}")
+        if reading.started < created:
+            return Verdict(State.UNKNOWN, f"it is older than the Secret, of {timestamp(created)}")
+        if reading.as_of <= (latest := max(changed + PRECISION, _unrecorded_until(secret, keys))):
+            return Verdict(State.UNKNOWN, f"the data can have changed until {timestamp(latest)}")
+        return Verdict(State.CURRENT)
+
+
+def readers(pod: Resource, now: datetime) -> dict[str, PodReader]:
+    """Return a pod's readings by the Secret's name. A pod that does not run has none."""
+    optional = workloads.optional_sources(section(pod.raw, "spec"))
+    by_name: dict[str, PodReader] = {}
+    for reading in _readings(pod, now):
+        name = reading.reference.name
+        by_name.setdefault(name, PodReader(pod, [], name in optional)).readings.append(reading)
+    return by_name
 
 
 def worst(verdicts: Collection[Verdict]) -> Verdict:
     return min(verdicts, key=lambda verdict: list(State).index(verdict.state))
 
 
+def keys_ever(*recorded: records.Record) -> set[str]:
+    """Return the records' keys, and those that they have removed, which pods may still have."""
+    changed = {key for record in recorded if record.changed for key in record.changed.key_times}
+    return changed.union(*(record.keys for record in recorded)) - {records.ANY_KEY}
+
+
 def changed_at(secret: Secret, keys: Collection[str]) -> datetime:
     """Return when we last changed any of these keys, or LONG_AGO."""
     changes = (record.changed.key_times for record in records.read_all(secret) if record.changed)
     return max((each[key] for each in changes for key in keys if key in each), default=LONG_AGO)
-
-
-def judge(pod: Resource, secret: Secret, keys: Collection[str], now: datetime) -> Verdict | None:
-    """Return the state of a pod, or None if it reads none of these keys or does not run."""
-    optional = workloads.optional_sources(section(pod.raw, "spec"))
-    verdicts = [
-        _judge(reading, secret, read, is_optional=secret.name in optional)
-        for reading in _readings_of(pod, secret, now)
-        if (read := set(keys).intersection(reading.reference.keys or keys))
-    ]
-    return worst(verdicts) if verdicts else None
-
-
-def read_before(pod: Resource, secret: Secret, at: datetime, now: datetime) -> bool:
-    """Whether a pod can have read a Secret before this time."""
-    return any(each.as_of <= at + PRECISION for each in _readings_of(pod, secret, now))
-
-
-def is_older(pod: Resource, secret: Secret, now: datetime) -> bool:
-    """Whether a container that reads a Secret started before the Secret was made."""
-    return any(each.started < times.created(secret) for each in _readings_of(pod, secret, now))
-
-
-def lost_value_at(pod: Resource, secret: Secret, now: datetime) -> datetime | None:
-    """Return when the Secret replaced a generated value that it had lost, if the pod has that."""
-    for reference, _, as_of, _ in _readings_of(pod, secret, now):
-        if (at := records.replaced_at(secret, reference.keys or None)) and as_of <= at:
-            return at
-    return None
-
-
-def _judge(reading: _Reading, secret: Secret, keys: set[str], *, is_optional: bool) -> Verdict:
-    changed, created = changed_at(secret, keys), times.created(secret)
-    if is_optional:  # The pod can have started without it.
-        changed = max(changed, created)
-    if reading.as_of < changed:
-        return Verdict(State.OUTDATED, f"{reading.how} from before {timestamp(changed)}")
-    if reading.started < created:
-        return Verdict(State.UNKNOWN, f"it is older than the Secret, of {timestamp(created)}")
-    if reading.as_of <= (latest := max(changed + PRECISION, _unrecorded_until(secret, keys))):
-        return Verdict(State.UNKNOWN, f"the data can have changed until {timestamp(latest)}")
-    return Verdict(State.CURRENT)
 
 
 def _unrecorded_until(secret: Secret, keys: set[str]) -> datetime:
@@ -132,10 +150,6 @@ def _unrecorded_until(secret: Secret, keys: set[str]) -> datetime:
         if not (is_recorded and entry.manager in _OUR_MANAGERS)
     )
     return max([LONG_AGO, *gaps, *(at for at in writes if at > times.created(secret))])
-
-
-def _readings_of(pod: Resource, secret: Secret, now: datetime) -> list[_Reading]:
-    return [each for each in _readings(pod, now) if each.reference.name == secret.name]
 
 
 def _readings(pod: Resource, now: datetime) -> Iterator[_Reading]:

@@ -1,12 +1,15 @@
 """Plan manifests against the live Secrets, by the hooks' own path. Only keys' names are kept."""
 
+import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, listed
-from ophooks.commands.diagnostics import Level
-from ophooks.commands.doctor import external_secrets
-from ophooks.commands.doctor.facts import Preview
+from ophooks.base.formats import Json
+from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, invalid, listed
+from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.doctor import external_secrets, programs
+from ophooks.commands.doctor.checks import Findings, error, explained, note, unchecked, warning
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.inputs import files
 from ophooks.commands.inputs.trees import Node
@@ -18,6 +21,27 @@ from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import records
 
+_HOW_TO = "docs/how-to/move-from-external-secrets.md"
+_KEYS_SHOWN = 1000
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a manifest from a file would do to its Secret. Of the data it has only keys' names."""
+
+    subject: str  # The Secret, or the file and line where that is not known.
+    address: str = ""
+    kind: str = ""  # The manifest's.
+    is_owner: bool = True
+    handover: Json | None = None  # The patch that takes the Secret from External Secrets.
+    unknown: str = ""  # Why the keys could not be compared.
+    problem: str = ""  # Why the manifest would not work.
+    is_new: bool = False
+    changed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    stale: tuple[str, ...] = ()  # External Secrets writes these, and the manifest does not.
+
 
 class Previewer:
     def __init__(self, cluster: Cluster, survey: Survey, environment: Mapping[str, str]) -> None:
@@ -27,7 +51,7 @@ class Previewer:
             environment = {**environment, "ALLOW_EMPTY_VALUES": str(allows_empty).lower()}
         self._vault = VaultAccess(environment)
         self._cluster = cluster
-        self._namespace = survey.facts.namespace
+        self._namespace = survey.namespace
         self._by_name: dict[str, list[Secret]] = {}
         for secret in survey.secrets.values():
             self._by_name.setdefault(secret.name, []).append(secret)
@@ -49,8 +73,8 @@ class Previewer:
                     yield self._compare(parse_manifest.in_namespace(request, namespace))
         except Problem as problem:
             yield Preview(place, unknown=problem.message)
-        except (ClusterError, AskAgain) as error:
-            yield Preview(place, unknown=f"A read failed: {str(error).rstrip('.')}.")
+        except (ClusterError, AskAgain) as fault:
+            yield Preview(place, unknown=f"A read failed: {str(fault).rstrip('.')}.")
 
     def _namespaces(self, manifest: Node, request: SecretRequest) -> Sequence[str]:
         """Return where a manifest applies. kustomize or Flux often sets the namespace later."""
@@ -69,7 +93,7 @@ class Previewer:
         if len(namespaces) != 1:
             rivals = f", and fits Secrets in {listed(namespaces)}" if namespaces else ""
             message = f"It has no namespace{rivals}. Give --namespace, or pipe in the built YAML."
-            raise Problem(Reason.INVALID_SPEC, message)
+            raise invalid(message)
         return namespaces
 
     def _compare(self, request: SecretRequest) -> Preview:
@@ -86,14 +110,14 @@ class Previewer:
             return replace(preview, unknown="Its values are settled by a write to spec.store.")
         try:
             plan = plan_secret(request, self._vault, live)
-        except AskAgain as error:
-            return replace(preview, unknown=f"{error}. Try again.")
+        except AskAgain as fault:
+            return replace(preview, unknown=f"{fault}. Try again.")
         if problem := plan.problem:
             if problem.reason is Reason.NOT_CONFIGURED:
                 return replace(preview, unknown=SET_CREDENTIALS)
             if problem.reason.remedy is Remedy.TIME:
                 return replace(preview, unknown=problem.message)
-            return replace(preview, problem=f"{problem.reason}: {problem.message}")
+            return replace(preview, problem=explained(problem))
         if live is None:
             return replace(preview, is_new=True)
         changes = plan.patch.get("data", {}) if plan.patch else {}
@@ -106,3 +130,56 @@ class Previewer:
             removed=tuple(key for key in keys if changes[key] is None),
             stale=tuple(sorted(theirs - {*written, *keys})),
         )
+
+
+def check(survey: Survey, previews: list[Preview]) -> Findings:
+    """Report what the manifests would do, and which Secrets stay with External Secrets."""
+    for preview in previews:
+        if preview.handover:
+            message = "External Secrets has it, and pruning the ExternalSecret could delete it."
+            remedy = f"Hand it over before you merge, with --output script. See {_HOW_TO}."
+            yield warning("eso-handover", preview.subject, message, remedy)
+        if preview.kind and survey.is_installed and survey.lacks_controller(preview.kind):
+            message, remedy = f"No controller serves {preview.kind}.", "Enable its component."
+            yield error("manifest-not-served", preview.subject, message, remedy)
+        yield _describe_keys(preview, preview.subject)
+    for program in survey.running(programs.ESO) if any(each.handover for each in previews) else ():
+        # Its two other jobs have the same image.
+        if {"webhook", "certcontroller"}.isdisjoint(program.container.get("args") or []):
+            message = "External Secrets runs, and would take its Secrets back."
+            yield warning("eso-running", program, message, "Scale it to 0 before the handover.")
+    owned = {preview.address for preview in previews if preview.is_owner}
+    written = {preview.address for preview in previews}
+    for secret in filter(external_secrets.has_written, survey.secrets.values()):
+        is_unasked = secret.address not in written and not records.read_all(secret)
+        if secret.address not in owned if external_secrets.is_owner_of(secret) else is_unasked:
+            message = "External Secrets writes it, and none of these manifests takes it over."
+            remedy = "Keep its ExternalSecret and the operator, or it is deleted or goes stale."
+            yield warning("eso-remains", secret, message, remedy)
+
+
+def _describe_keys(preview: Preview, subject: str) -> Diagnostic:
+    if preview.unknown:
+        return unchecked("not-compared", subject, "Its keys were not compared.", preview.unknown)
+    if preview.problem:
+        return error("manifest-fails", subject, "The manifest would not work.", preview.problem)
+    if preview.is_new:
+        return note("secret-new", subject, "It does not exist, and would be made.")
+    changes = {"change": preview.changed, "be added": preview.added, "go": preview.removed}
+    changes["stay, but no longer be updated"] = preview.stale
+    told = [f"{listed(keys, _KEYS_SHOWN)} would {how}." for how, keys in changes.items() if keys]
+    if not told:
+        return note("keys-same", subject, "It would keep its keys and bytes.")
+    remedy = "If that is not meant, correct the manifest or the item. Its readers may restart."
+    return warning("keys-differ", subject, " ".join(told), remedy)
+
+
+def as_script(previews: list[Preview], context: str) -> str:
+    """Return the commands that hand the Secrets of External Secrets over, one a line."""
+    commands = []
+    for preview in (each for each in previews if each.handover):
+        namespace, _, name = preview.address.partition("/")
+        kubectl = ("kubectl", f"--context={context}", f"--namespace={namespace}")
+        patch = ("patch", "secret", name, "-p", json.dumps(preview.handover))
+        commands.append(shlex.join([*kubectl, *patch]))
+    return "".join(f"{line}\n" for line in dict.fromkeys(["set -e", *commands])) if commands else ""

@@ -1,77 +1,64 @@
-"""Find ophooks, Metacontroller and other operators, and read their settings and our controllers."""
+"""Read the settings of ophooks, Metacontroller and other operators, and of our controllers."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ophooks import version
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.commands.doctor.facts import Facts, dig
+from ophooks.commands.doctor.facts import dig, resource_name
 from ophooks.kube.objects import Resource, section
 
 # The last names of other programs' images.
-ESO = "external-secrets"
-MITTWALD = "kubernetes-secret-generator"
-RELOADER = "reloader"
-
-# No other variable is read, since it could be a token.
-_SETTINGS = (
-    "ALLOW_EMPTY_VALUES",
-    "AUTO_RESTART",
-    "ENABLE_ANNOTATIONS",
-    "MANAGE_CONNECT",
-    "OP_CONNECT_HOST",
-    "POLICY_FILE",
-    "POLLING_INTERVAL",
-    "WATCH_INTERVAL",
-    "WATCH_NAMESPACE",
-)
+ESO, MITTWALD, RELOADER = "external-secrets", "kubernetes-secret-generator", "reloader"
 
 
 @dataclass(frozen=True, repr=False)
-class Program:
-    """One container of a Deployment or StatefulSet."""
+class Program(Resource):
+    """A Deployment or StatefulSet, and one of its containers."""
 
-    workload: Resource
     container: Json
     config_maps: Mapping[str, Json]  # Their data, by namespace and name.
 
-    @property
-    def repository(self) -> str:
-        """The image's last name, which a mirror keeps."""
-        return self._image.partition(":")[0]
+    @cached_property
+    def image(self) -> tuple[str, str]:
+        """The image's last name, which a mirror keeps, and its tag."""
+        last_part = str(self.container.get("image", "")).partition("@")[0].rpartition("/")[2]
+        return last_part.partition(":")[::2]
 
     @property
-    def tag(self) -> str:
-        return self._image.partition(":")[2]
-
-    @property
-    def version(self) -> str:
+    def release(self) -> str:
         """The image's tag if that is a version, since an overlay may pin it. Else the label."""
-        match = re.fullmatch(r"v?([0-9]+\.[0-9]+\.[0-9]+)", self.tag)
-        return match[1] if match else str(self.workload.labels.get(version.LABEL, ""))
+        match = re.fullmatch(r"v?([0-9]+\.[0-9]+\.[0-9]+)", self.image[1])
+        return match[1] if match else str(self.labels.get(version.LABEL, ""))
 
     @property
     def is_running(self) -> bool:
-        wanted = section(self.workload.raw, "spec").get("replicas", 1)
-        return bool(wanted or section(self.workload.raw, "status").get("replicas"))
+        wanted = section(self.raw, "spec").get("replicas", 1)
+        return bool(wanted or section(self.raw, "status").get("replicas"))
 
     @property
     def is_ready(self) -> bool:
-        return bool(section(self.workload.raw, "status").get("readyReplicas"))
+        return bool(section(self.raw, "status").get("readyReplicas"))
+
+    @property
+    def is_operator(self) -> bool:
+        named = self.setting("OPERATOR_NAME") or ""
+        return self.image[0] == "onepassword-operator" or named.startswith("onepassword")
 
     @property
     def memory_limit(self) -> str:
         return str(section(self.container, "resources", "limits").get("memory", ""))
 
-    @property
-    def uses_service_account(self) -> bool:
-        return self.has_variable("OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
+    @cached_property
+    def variables(self) -> dict[str, Json]:
+        return {variable["name"]: variable for variable in self.container.get("env") or []}
 
-    def has_variable(self, *names: str) -> bool:
-        """Whether `env` names one of these. The value is not read."""
-        return any(variable["name"] in names for variable in self.container.get("env") or [])
+    def has_token(self, name: str) -> bool:
+        """Whether `env` gives this token or its file. The value is not read."""
+        return name in self.variables or f"{name}_FILE" in self.variables
 
     def flag(self, name: str) -> str | None:
         """Read a flag as Go does: one dash or two, and the last one wins."""
@@ -85,25 +72,30 @@ class Program:
 
     def setting(self, name: str) -> str | None:
         """Return "" for a variable that is unset, and None for one that could not be read."""
-        for variable in reversed(self.container.get("env") or []):
-            if variable["name"] == name:
-                return self._value(variable)
-        for source in reversed(self.container.get("envFrom") or []):
-            if (reference := source.get("configMapRef")) and not source.get("prefix"):
-                value = self._from_config_map(reference, name)
-                if value != "":
-                    return value
-        return ""
-
-    def seconds(self, name: str, default: int) -> int:
-        text = (self.setting(name) or "").strip()
-        return int(text) if text.isdecimal() else default
+        if (variable := self.variables.get(name)) is None:
+            sources = reversed(self.container.get("envFrom") or [])
+            maps = (source.get("configMapRef") for source in sources if not source.get("prefix"))
+            values = (self._from_config_map(reference, name) for reference in filter(None, maps))
+            return next((value for value in values if value != ""), "")
+        source = section(variable, "valueFrom")
+        if reference := source.get("configMapKeyRef"):
+            return self._from_config_map(reference, reference["key"])
+        if section(source, "fieldRef").get("fieldPath") == "metadata.namespace":
+            return self.namespace
+        return None if source else str(variable.get("value", ""))
 
     def switch(self, name: str) -> bool | None:
         text = self.setting(name)
         return None if text is None else bool(metadata_keys.parse_switch(text.strip()))
 
-    @property
+    def setting_sources(self) -> set[str]:
+        """Name the ConfigMaps that hold its settings. One that holds a token is left out."""
+        references = [dig(source, "configMapRef") for source in self.container.get("envFrom") or []]
+        others = (variable for name, variable in self.variables.items() if "TOKEN" not in name)
+        references += [dig(variable, "valueFrom", "configMapKeyRef") for variable in others]
+        return {reference["name"] for reference in references if "name" in reference}
+
+    @cached_property
     def namespaces(self) -> frozenset[str]:
         """The namespaces that it serves. Empty means all, or that they are not known."""
         names = (self.setting("WATCH_NAMESPACE") or "").split(",")
@@ -112,98 +104,39 @@ class Program:
     def serves(self, namespace: str) -> bool:
         return not self.namespaces or namespace in self.namespaces
 
-    @property
-    def _image(self) -> str:
-        return str(self.container.get("image", "")).partition("@")[0].rpartition("/")[2]
-
-    def _value(self, variable: Json) -> str | None:
-        source = section(variable, "valueFrom")
-        if reference := source.get("configMapKeyRef"):
-            return self._from_config_map(reference, reference["key"])
-        if section(source, "fieldRef").get("fieldPath") == "metadata.namespace":
-            return self.workload.namespace
-        return None if source else str(variable.get("value", ""))
+    def serves_our_controllers(self) -> bool | None:
+        """Whether a Metacontroller does. None is a selector that does not name our label."""
+        selector = (self.flag("target-label-selector") or "").replace(" ", "").replace("==", "=")
+        if selector in ("", "app.kubernetes.io/part-of=ophooks"):
+            return True
+        return False if "app.kubernetes.io/part-of!=ophooks" in selector.split(",") else None
 
     def _from_config_map(self, reference: Json, key: str) -> str | None:
-        data = self.config_maps.get(f"{self.workload.namespace}/{reference.get('name')}")
+        data = self.config_maps.get(f"{self.namespace}/{reference.get('name')}")
         return None if data is None else str(data.get(key, ""))
 
 
-def find(facts: Facts) -> list[Program]:
-    """Return a Program for each container of a Deployment or StatefulSet."""
-    data = {source.address: section(source.raw, "data") for source in facts.anywhere("ConfigMap")}
-    return [
-        Program(workload, container, data)
-        for workload in facts.anywhere("Deployment", "StatefulSet")
-        for container in section(workload.raw, "spec", "template", "spec").get("containers") or []
-    ]
+class Controller(Resource):
+    """A CompositeController or DecoratorController of ours."""
 
+    @property
+    def serves_reloader(self) -> bool:
+        """Whether the component reloader has changed its route."""
+        webhook = dig(self.raw, "spec", "hooks", "sync", "webhook")
+        return str(webhook.get("url") or webhook.get("path")).endswith("/v1/reloader/sync")
 
-def is_service(program: Program) -> bool:
-    return program.container.get("name") == "ophooks"
+    def serves(self, kind: str) -> bool:
+        spec = section(self.raw, "spec")
+        rules = spec.get("resources") or [section(spec, "parentResource")]
+        return resource_name(kind) in (
+            f"{rule.get('resource')}.{rule.get('apiVersion', '').rpartition('/')[0]}".rstrip(".")
+            for rule in rules
+        )
 
+    def webhooks(self) -> list[Json]:
+        return [dig(hook, "webhook") for hook in section(self.raw, "spec", "hooks").values()]
 
-def is_metacontroller(program: Program) -> bool:
-    return "metacontroller" in (program.repository, program.container.get("name"))
-
-
-def serves_our_controllers(program: Program) -> bool | None:
-    """Whether a Metacontroller does. None is a selector that does not name our label."""
-    selector = (program.flag("target-label-selector") or "").replace(" ", "").replace("==", "=")
-    if selector in ("", "app.kubernetes.io/part-of=ophooks"):
-        return True
-    return False if "app.kubernetes.io/part-of!=ophooks" in selector.split(",") else None
-
-
-def is_operator(program: Program) -> bool:
-    named = program.setting("OPERATOR_NAME") or ""
-    return program.repository == "onepassword-operator" or named.startswith("onepassword")
-
-
-def config_maps(facts: Facts) -> list[tuple[str, str]]:
-    """Name the ConfigMaps that hold the settings of ophooks or of the official operator."""
-    names = set()
-    for program in find(facts):
-        if program.workload.kind == "Deployment" and (is_service(program) or is_operator(program)):
-            sources = program.container.get("envFrom") or []
-            references = [section(source, "configMapRef") for source in sources]
-            for variable in program.container.get("env") or []:
-                if variable["name"] in _SETTINGS:
-                    references.append(section(variable, "valueFrom", "configMapKeyRef"))
-            namespace = program.workload.namespace
-            names |= {(namespace, ref["name"]) for ref in references if "name" in ref}
-    return sorted(names)
-
-
-def serves_reloader(controller: Resource) -> bool:
-    """Whether the component reloader has changed a controller's route."""
-    webhook = dig(controller.raw, "spec", "hooks", "sync", "webhook")
-    return str(webhook.get("url") or webhook.get("path")).endswith("/v1/reloader/sync")
-
-
-def calls_in_plain_text(controller: Resource) -> bool:
-    """Whether any hook is called without TLS, other than on loopback."""
-    for hook in section(controller.raw, "spec", "hooks").values():
-        webhook = dig(hook, "webhook")
-        url = str(webhook.get("url") or f"{dig(webhook, 'service').get('protocol')}://")
-        if not re.match(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])[:/]", url):
-            return True
-    return False
-
-
-def token_keys(controller: Resource) -> set[tuple[str, ...]]:
-    """Return the namespace, Secret and key of each hook's token. What is not set is ""."""
-    hooks = section(controller.raw, "spec", "hooks").values()
-    references = (dig(hook, "webhook", "authorization", "secretRef") for hook in hooks)
-    fields = ("namespace", "name", "key")
-    return {tuple(str(reference.get(field, "")) for field in fields) for reference in references}
-
-
-def parent_resources(controller: Resource) -> set[str]:
-    """Return the kinds that a controller serves, named as their CRDs would be."""
-    spec = section(controller.raw, "spec")
-    rules = spec.get("resources") or [section(spec, "parentResource")]
-    return {
-        f"{rule.get('resource')}.{rule.get('apiVersion', '').rpartition('/')[0]}".rstrip(".")
-        for rule in rules
-    }
+    def token_keys(self) -> Iterator[tuple[str, ...]]:
+        """Yield the namespace, Secret and key of each hook's token. What is not set is ""."""
+        for reference in (dig(hook, "authorization", "secretRef") for hook in self.webhooks()):
+            yield tuple(str(reference.get(field, "")) for field in ("namespace", "name", "key"))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ophooks.base import formats
 from ophooks.base.metadata_keys import ITEM_PATH
-from ophooks.commands.doctor.survey import Survey, is_by_operator
+from ophooks.commands.doctor.facts import is_by_operator
+from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.resources.requests import SecretRequest

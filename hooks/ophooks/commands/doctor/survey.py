@@ -1,14 +1,18 @@
-"""Index the facts, and answer the questions about them that several checks ask."""
+"""What was read of a cluster and what could not be, with the answers that several checks need."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 
 from ophooks.base import metadata_keys
-from ophooks.base.metadata_keys import FILLED, ITEM_PATH, ITEM_VERSION, RECORD
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import FILLED, ITEM_PATH, RECORD
 from ophooks.base.problems import Problem
-from ophooks.commands.doctor import facts, pod_states, programs
-from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, WORKLOADS, ClusterEvent, Facts
-from ophooks.commands.doctor.programs import Program
+from ophooks.commands.diagnostics import Diagnostic
+from ophooks.commands.doctor import facts, pod_states
+from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, PARENTS, WORKLOADS, ClusterEvent
+from ophooks.commands.doctor.programs import Controller, Program
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, only
 from ophooks.kube.workloads import Workload
@@ -20,85 +24,111 @@ from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
 
 
+@dataclass
 class Survey:
-    def __init__(self, read: Facts) -> None:
-        self.facts = read
-        self.controllers = {resource.name: resource for resource in read.anywhere(*CONTROLLERS)}
-        self.namespaces = {resource.name: resource for resource in read.anywhere("Namespace")}
-        self.secrets = {secret.address: Secret(secret.raw) for secret in read.in_scope("Secret")}
+    now: datetime
+    namespace: str = ""  # Empty means all.
+    objects: dict[str, list[Resource]] = field(default_factory=dict)  # By kind.
+    config_maps: dict[str, Json] = field(default_factory=dict)  # Their data, by address.
+    # The only Secrets with their data, by address. None is one that does not exist.
+    hook_tokens: dict[str, Secret | None] = field(default_factory=dict)
+    gaps: dict[str, str] = field(default_factory=dict)  # Why each subject was not read.
+    version: str = ""  # Of Kubernetes.
+    sizes: Counter[str] = field(default_factory=Counter)  # Bytes of JSON, by kind.
+    # The findings that need this shell's files or its access to 1Password, by check.
+    from_shell: dict[str, list[Diagnostic]] = field(default_factory=dict)
 
+    def knows(self, *subjects: str) -> bool:
+        """Whether these were read in full, so that an absent object does not exist."""
+        return self.gaps.keys().isdisjoint(subjects)
+
+    def why_not(self, *subjects: str) -> list[str]:
+        """Return why any of these was not read in full."""
+        return list(dict.fromkeys(only(self.gaps, subjects).values()))
+
+    def anywhere(self, *kinds: str) -> list[Resource]:
+        return [resource for kind in kinds for resource in self.objects.get(kind, ())]
+
+    def in_scope(self, *kinds: str) -> list[Resource]:
+        """Return the objects of these kinds, or with --namespace only those that are in it."""
+        return [each for each in self.anywhere(*kinds) if self.namespace in ("", each.namespace)]
+
+    def crd(self, kind: str) -> Resource | None:
+        name = facts.resource_name(kind)
+        return next((crd for crd in self.anywhere(facts.CRD) if crd.name == name), None)
+
+    def lacks_crd(self, kind: str) -> bool:
+        return self.knows(facts.CRD) and self.crd(kind) is None
+
+    def index(self) -> "Survey":
+        """Sort the objects once they are in. ConfigMaps, tokens and sizes may follow later."""
+        self.controllers = {each.name: Controller(each.raw) for each in self.anywhere(*CONTROLLERS)}
+        self.has_reloader_component = any(c.serves_reloader for c in self.controllers.values())
+        self.namespaces = {each.name: each for each in self.anywhere("Namespace")}
+        self.secrets = {each.address: Secret(each.raw) for each in self.in_scope("Secret")}
+
+        self._by_uid = {each.uid: Workload(each.raw) for each in self.in_scope(*WORKLOADS)}
         self.workloads: list[Workload] = []
         self.malformed: list[Workload] = []
-        for workload in (Workload(resource.raw) for resource in read.in_scope(*WORKLOADS)):
+        for workload in self._by_uid.values():
             if not workload.is_passed_down:
                 (self.workloads if _is_well_formed(workload) else self.malformed).append(workload)
-        self._by_uid = {resource.uid: resource for resource in read.in_scope(*WORKLOADS)}
-        self.live_workloads = [
-            workload for workload in self.workloads if not workload.is_terminating
+        self.live_workloads = [each for each in self.workloads if not each.is_terminating]
+
+        self.events: dict[str, list[ClusterEvent]] = {}  # By their subject's UID, the newest last.
+        for event in sorted(map(ClusterEvent, self.anywhere("Event")), key=lambda each: each.order):
+            self.events.setdefault(event.subject.uid, []).append(event)
+
+        self._programs = found = [
+            Program(workload.raw, container, self.config_maps)
+            for workload in self.anywhere("Deployment", "StatefulSet")
+            for container in Workload(workload.raw).pod_spec.get("containers") or []
         ]
-
-        events = map(ClusterEvent, read.anywhere("Event"))
-        self.events = sorted(events, key=lambda event: event.order)
-        self._events_by_uid: dict[str, list[ClusterEvent]] = {}
-        for event in self.events:
-            self._events_by_uid.setdefault(event.subject.uid, []).append(event)
-
-        self._programs = programs.find(read)
-        self.service = next(filter(programs.is_service, self._programs), None)
-        self.operators = list(filter(programs.is_operator, self._programs))
+        self.service = next((p for p in found if p.container.get("name") == "ophooks"), None)
+        self.operators = [program for program in found if program.is_operator]
         self.metacontrollers = [
-            engine
-            for engine in filter(programs.is_metacontroller, self._programs)
-            if programs.serves_our_controllers(engine) is not False
+            program
+            for program in found
+            if "metacontroller" in (program.image[0], program.container.get("name"))
+            and program.serves_our_controllers() is not False
         ]
-        self.with_operator_finalizer = [
-            resource
-            for resource in read.in_scope(ITEM, "Deployment")
-            if metadata_keys.OPERATOR_FINALIZER in resource.finalizers
-        ]
-        has_written = any(map(is_by_operator, self.secrets.values()))
-        self._had_operator = bool(self.operators or self.with_operator_finalizer or has_written)
-        self.has_reloader_component = any(map(programs.serves_reloader, self.controllers.values()))
+        return self
 
-    def running(self, repository: str) -> list[Program]:
+    def running(self, image: str) -> list[Program]:
         """Return the programs that run an image of this name."""
-        named = (program for program in self._programs if program.repository == repository)
-        return [program for program in named if program.is_running]
+        return [each for each in self._programs if each.image[0] == image and each.is_running]
 
-    def controllers_of(self, kind: str) -> list[Resource]:
-        name, ours = facts.resource_name(kind), self.controllers.values()
-        return [controller for controller in ours if name in programs.parent_resources(controller)]
+    def has_controller(self, kind: str) -> bool:
+        return any(controller.serves(kind) for controller in self.controllers.values())
 
     def lacks_controller(self, kind: str) -> bool:
-        return self.facts.knows(*CONTROLLERS) and not self.controllers_of(kind)
+        return self.knows(*CONTROLLERS) and not self.has_controller(kind)
 
     @cached_property
     def is_installed(self) -> bool:
         """Whether ophooks is installed. A tenant can tell only by statuses and records."""
-        if self.controllers or self.facts.knows(*CONTROLLERS):
+        if self.controllers or self.knows(*CONTROLLERS):
             return bool(self.controllers)
-        has_status = any(map(facts.has_our_status, self.facts.in_scope(ITEM)))
+        has_status = any(map(facts.has_our_status, self.in_scope(ITEM)))
         return has_status or any(map(records.read_all, self.secrets.values()))
 
     def is_served(self, namespace: str) -> bool:
         return self.is_installed and (self.service is None or self.service.serves(namespace))
 
+    def is_service(self, workload: Resource) -> bool:
+        return self.service is not None and self.service.uid == workload.uid
+
     def operator_serves(self, namespace: str) -> bool:
         return any(program.is_running and program.serves(namespace) for program in self.operators)
-
-    def awaits_move(self, namespace: str) -> bool:
-        """Whether the official operator serves a namespace, or did and ophooks does not yet."""
-        is_left_behind = self._had_operator and not self.is_served(namespace)
-        return self.operator_serves(namespace) or is_left_behind
 
     @cached_property
     def parents(self) -> list[Resource]:
         """The items, and the generators unless mittwald's operator serves them."""
-        served = [ITEM, *filter(self.controllers_of, facts.GENERATORS)]
-        is_unknown = not self.facts.knows(*CONTROLLERS)
+        served = [ITEM, *filter(self.has_controller, facts.GENERATORS)]
+        is_unknown = not self.knows(*CONTROLLERS)
         return [
             parent
-            for parent in self.facts.in_scope(*facts.PARENTS)
+            for parent in self.in_scope(*PARENTS)
             if parent.kind in served or (is_unknown and facts.has_our_status(parent))
             if not parent.is_terminating
         ]
@@ -111,28 +141,34 @@ class Survey:
 
     @cached_property
     def requests(self) -> dict[str, list[SecretRequest]]:
-        """The requests for each Secret, by its namespace and name."""
+        """The requests for each Secret, by its address."""
         by_address: dict[str, list[SecretRequest]] = {}
         for asks in self.asks.values():
             for request in asks.requests.values():
                 by_address.setdefault(request.address, []).append(request)
         return by_address
 
+    def has_invalid_owner(self, secret: Secret) -> bool:
+        owners = only(self.asks, (owner["uid"] for owner in secret.owners))
+        return any(asks.problems for asks in owners.values())
+
     @cached_property
     def unclaimed(self) -> list[Secret]:
         """The Secrets that name an item, and that nothing is known to own or ask for."""
-        if not self.facts.knows(ITEM, *WORKLOADS):
+        if not self.knows(ITEM, *WORKLOADS):
             return [secret for secret in self.secrets.values() if FILLED in secret.annotations]
-        broken = {uid for uid, asks in self.asks.items() if asks.problems}
         return [
             secret
-            for secret in self.secrets.values()
-            if ITEM_PATH in secret.annotations
-            and RECORD not in secret.annotations
-            and not secret.is_terminating
-            and secret.address not in self.requests
-            and broken.isdisjoint(owner["uid"] for owner in secret.owners)
+            for address, secret in self.secrets.items()
+            if ITEM_PATH in secret.annotations and RECORD not in secret.annotations
+            if not (secret.is_terminating or address in self.requests)
+            if not self.has_invalid_owner(secret)
         ]
+
+    @cached_property
+    def pushed_secrets(self) -> list[Secret]:
+        live = (secret for secret in self.secrets.values() if not secret.is_terminating)
+        return [secret for secret in live if metadata_keys.PUSH_TO in secret.annotations]
 
     def used_by(self, workload: Workload) -> dict[str, Secret | None]:
         """Return by name each Secret that a workload reads or asks for, or None if it is absent."""
@@ -141,21 +177,13 @@ class Survey:
         return {name: self.secrets.get(f"{workload.namespace}/{name}") for name in names}
 
     @cached_property
-    def pushed_secrets(self) -> list[Secret]:
-        live = (secret for secret in self.secrets.values() if not secret.is_terminating)
-        return [secret for secret in live if metadata_keys.PUSH_TO in secret.annotations]
-
-    def pods_reading(self, namespace: str, secret_name: str) -> list[Resource]:
-        """Return the running pods that read a Secret, which their workload may no longer do."""
-        return self._pods_by_secret.get((namespace, secret_name), [])
-
-    @cached_property
-    def _pods_by_secret(self) -> dict[tuple[str, str], list[Resource]]:
-        by_secret: dict[tuple[str, str], list[Resource]] = {}
-        for pod in self.facts.in_scope("Pod"):
-            for name in pod_states.secret_names(pod):
-                by_secret.setdefault((pod.namespace, name), []).append(pod)
-        return by_secret
+    def readers(self) -> dict[str, list[pod_states.PodReader]]:
+        """The running pods that read each Secret, which their workload may no longer do."""
+        by_address = defaultdict(list)
+        for pod in self.in_scope("Pod"):
+            for name, reader in pod_states.readers(pod, self.now).items():
+                by_address[f"{pod.namespace}/{name}"].append(reader)
+        return by_address
 
     def workload_of(self, made: Resource) -> Resource:
         """Return the outermost workload that controls a pod, or else the pod."""
@@ -186,64 +214,39 @@ class Survey:
         # A parent that only shares the Secret may spell the path in another way.
         return not request.parent.controls(secret) or set(record.items) == set(request.source.paths)
 
-    def events_about(self, resource: Resource) -> list[ClusterEvent]:
-        """Return the Events about an object, the newest last."""
-        return self._events_by_uid.get(resource.uid, [])
-
     def warnings_about(self, resource: Resource) -> list[ClusterEvent]:
-        events = self.events_about(resource)
+        events = self.events.get(resource.uid, [])
         return [event for event in events if event.source == "ophooks" and event.is_warning]
 
-    def warning_events(self) -> Iterator[tuple[Resource, ClusterEvent]]:
-        """Yield our warnings about workloads and filled Secrets, which have no status of ours.
+    @cached_property
+    def open_warnings(self) -> list[tuple[Resource, ClusterEvent]]:
+        """Our warnings about workloads and filled Secrets, which have no status of ours.
 
         A warning is left out if all that its subject asks for was written after it.
         """
-        for workload in self.live_workloads:
+        subjects: list[tuple[Resource, list[Secret]]] = []
+        for workload in filter(self.warnings_about, self.live_workloads):
             asks = self.asks[workload.uid]
-            requests = asks.requests.values()
-            is_met = not asks.problems and all(map(self.is_granted, requests))
-            secrets = [self.secrets[request.address] for request in requests] if is_met else []
-            yield from self._warnings_since_write(workload, secrets)
-        for secret in self.unclaimed:
-            yield from self._warnings_since_write(secret, [secret] if holds_items(secret) else [])
-
-    def _warnings_since_write(
-        self, subject: Resource, secrets: list[Secret]
-    ) -> Iterator[tuple[Resource, ClusterEvent]]:
-        written = max(filter(None, map(managed_fields.last_written, secrets)), default=None)
-        # A nudge moves the time of our last write, though it fixes nothing.
-        is_behind = any(map(nudges.is_pending, secrets))
-        for event in self.warnings_about(subject):
-            if event.reason in ("EditUndone", "SecretRecreated"):
-                continue  # The write itself ends these.
-            # Times have whole seconds, and one sync can both warn and write.
-            if written is None or is_behind or event.time >= written:
-                yield subject, event
+            is_met = not asks.problems and all(map(self.is_granted, asks.requests.values()))
+            met = asks.requests.values() if is_met else ()
+            subjects.append((workload, [self.secrets[request.address] for request in met]))
+        subjects += [(each, [each] if facts.holds_items(each) else []) for each in self.unclaimed]
+        return [
+            (subject, event)
+            for subject, secrets in subjects
+            for event in self.warnings_about(subject)
+            if not _is_settled(event, secrets)
+        ]
 
 
-def is_by_operator(secret: Secret) -> bool:
-    is_ours = RECORD in secret.annotations or FILLED in secret.annotations
-    return not is_ours and all(map(secret.annotations.get, (ITEM_PATH, ITEM_VERSION)))
-
-
-def holds_items(secret: Secret) -> bool:
-    record = records.read(secret)
-    return bool(record and record.items)
-
-
-def key_names(secret: Secret) -> set[str]:
-    """Return a Secret's keys as its records and managedFields show them. No data was read."""
-    recorded = (record.keys for record in records.read_all(secret) if not record.is_paused)
-    entries = managed_fields.entries(secret)
-    written = (managed_fields.owned_names(entries, (group,)) for group in ("data", "stringData"))
-    return {key for keys in (*recorded, *written) for key in keys}
-
-
-def keys_ever(*recorded: records.Record) -> set[str]:
-    """Return the records' keys, and those that they have removed, which pods may still have."""
-    changed = {key for record in recorded if record.changed for key in record.changed.key_times}
-    return changed.union(*(record.keys for record in recorded)) - {records.ANY_KEY}
+def _is_settled(warning: ClusterEvent, secrets: list[Secret]) -> bool:
+    if warning.reason in ("EditUndone", "SecretRecreated"):
+        return True  # The write itself ends these.
+    # A nudge moves the time of our last write, though it fixes nothing.
+    is_behind = any(map(nudges.is_pending, secrets))
+    writes = filter(None, map(managed_fields.last_written, secrets))
+    # Times have whole seconds, and one sync can both warn and write.
+    return not is_behind and any(written > warning.time for written in writes)
 
 
 def _sources(secret: Secret) -> set[str]:

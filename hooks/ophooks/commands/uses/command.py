@@ -1,17 +1,12 @@
 """`ophooks uses`. The clients are imported only when it runs."""
 
 import json
-import math
 import sys
 import time
-from typing import TYPE_CHECKING
 
 import click
 
-from ophooks.commands.doctor.command import connect, context_option, namespace_option
-
-if TYPE_CHECKING:
-    from ophooks.commands.doctor.survey import Survey
+from ophooks.commands.doctor.command import context_option, namespace_option
 
 _POLL_SECONDS = 3
 _LONGEST_CHECK_SECONDS = 30
@@ -23,16 +18,12 @@ _EXIT_CODES = {"current": 0, "outdated": 1, "unknown": 3}
 @context_option
 @namespace_option
 @click.option("--output", "-o", type=click.Choice(["table", "json"]), default="table")
-@click.option("--check", is_flag=True, help="Exit with 0 only if all is current.")
+@click.option("--check", is_flag=True, help="Exit with 0 only if everything is current.")
 @click.option("--wait", is_flag=True, help="Wait until --check would pass, and show the progress.")
 @click.option(
     "--timeout", type=click.IntRange(0), default=900, show_default=True, help="Seconds, for --wait."
 )
-@click.option(
-    "--item-version",
-    type=click.IntRange(1),
-    help="The item's version in 1Password. A Secret with an older one is outdated.",
-)
+@click.option("--item-version", type=click.IntRange(1), help="Count older versions as outdated.")
 def uses(
     reference: str,
     context: str | None,
@@ -53,13 +44,12 @@ def uses(
       0  every Secret and pod is current
       1  one has an old value
       2  the cluster could not be examined
-      3  it cannot be told for all of them
+      3  the state of one is unknown
     """
     import msgspec
 
     from ophooks.base.problems import Problem
-    from ophooks.commands.doctor import gather
-    from ophooks.commands.doctor.survey import Survey
+    from ophooks.commands.doctor import gather, report
     from ophooks.commands.uses import matching, usage
 
     try:
@@ -68,14 +58,14 @@ def uses(
         raise click.BadParameter(problem.message, param_hint="REFERENCE") from None
     if item_version and not wanted.item:
         raise click.UsageError("--item-version needs a reference to an item or a field.")
-    context, client = connect(context)
+    context, client = gather.connect(context)
     began, progress = time.monotonic(), ""
     while True:
         elapsed = time.monotonic() - began
-        survey = Survey(gather.Reader(client, namespace).read(with_secret_data=False))
+        survey = gather.Reader(client, namespace).read(with_secret_data=False)
         found = usage.find(survey, wanted, item_version)
         # An edit from just before this command may not have been noticed yet.
-        delay = _watch_delay(survey) if (check or wait) and not item_version else 0
+        delay = usage.watch_delay(survey) if (check or wait) and not item_version else 0
         is_early = found.state == "current" and elapsed < delay
         if is_early:
             late = f"An edit can take {delay} s to arrive. Wait for that, or give --item-version."
@@ -91,16 +81,5 @@ def uses(
         head = {"context": context, "namespace": namespace or None, "state": found.state}
         click.echo(json.dumps(head | msgspec.to_builtins(found), indent=2))
     else:
-        scope = f"namespace {namespace}" if namespace else "all namespaces"
-        click.echo(f"Context {context}, {scope}\n\n{found.table()}")
+        click.echo(f"{report.heading(context, namespace)}\n\n{found.table()}")
     sys.exit(_EXIT_CODES[found.state] if check or wait else 0)
-
-
-def _watch_delay(survey: "Survey") -> int:
-    """Return the seconds within which the service notices an edit, by its settings."""
-    interval = 2
-    if service := survey.service:
-        if service.uses_service_account:
-            interval = service.seconds("POLLING_INTERVAL", 600) * 4 // 5
-        interval = service.seconds("WATCH_INTERVAL", interval)
-    return math.ceil(1.5 * interval) + 3

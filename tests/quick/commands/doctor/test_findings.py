@@ -7,8 +7,8 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import KUBECTL_LAST_APPLIED
-from ophooks.commands.doctor import printing, report
-from ophooks.commands.doctor.facts import ITEM, Probe, everywhere
+from ophooks.commands.doctor import report
+from ophooks.commands.doctor.facts import EVERYWHERE, ITEM
 from tests.quick.helpers.doctor_cases import (
     ARGO,
     CASES,
@@ -33,7 +33,7 @@ BEFORE_THE_MOVE = {
     "note operator-running",
     "unchecked 1password-unknown",
 }
-SUBJECTS = sorted({need for check in report.CHECKS for need in check.needs})
+SUBJECTS = sorted({need for _, needs in report.CHECKS.values() for need in needs})
 
 
 def cluster_of(name):
@@ -44,7 +44,7 @@ def cluster_of(name):
 
 
 def document(cluster):
-    return json.loads(printing.as_json(cluster.report()))
+    return json.loads(cluster.report().as_json())
 
 
 def test_a_healthy_cluster_and_an_unmigrated_one_have_only_their_usual_findings():
@@ -61,20 +61,27 @@ def test_a_change_adds_exactly_its_findings_and_no_value(name):
     assert cluster.codes() - start().codes() == expected
     assert all(entry.remedy for entry in cluster.findings() if entry.level != "note")
     result = cluster.report()
-    assert not leaks(printing.as_json(result) + printing.as_table(result))
+    assert not leaks(result.as_json() + result.as_table())
 
 
 def test_every_finding_is_tested_and_described():
     source = "".join(
         path.read_text() for path in files.ROOT.glob("hooks/ophooks/commands/doctor/**/*.py")
     )
-    written = set(re.findall(r'(?:error|warning|note|unchecked)\)?\(\s*"([\w-]+)",', source))
+    written = set(
+        re.findall(
+            r'(?:error|warning|note|unchecked|level|if_installed)\)?\(\s*"([\w-]+)",', source
+        )
+    )
     tested = {*HEALTHY, *BEFORE_THE_MOVE, "unchecked incomplete"}
     tested.add("error value-lost")  # In test_lost_values.py.
+    # In test_probe.py.
+    tested |= {"warning connect-unhealthy", "warning 1password-no-vaults"}
+    tested.add("error 1password-fails-here")
     tested |= {code for _, _, codes in CASES.values() for code in codes}
     assert written == {code.split()[1] for code in tested}
     page = (files.ROOT / "docs/doctor.md").read_text()
-    names = (*written, *(check.name for check in report.CHECKS))
+    names = (*written, *report.CHECKS)
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
@@ -88,8 +95,8 @@ def test_a_forbidden_read_never_hides_a_finding_in_silence(name):
         cluster = DoctorCluster.__new__(DoctorCluster)
         vars(cluster).update(vars(whole), gaps={})
         cluster.deny(subject)
-        if everywhere(subject) in SUBJECTS:
-            cluster.gaps[everywhere(subject)] = "the same"
+        if subject in EVERYWHERE:
+            cluster.gaps[EVERYWHERE[subject]] = "the same"
         result = cluster.report()
         assert result.exit_code(strict=False) != 0
         for check, findings in result.findings.items():
@@ -108,11 +115,11 @@ def test_a_forbidden_read_is_not_taken_for_an_absence(subject):
     cluster.fanned_out_item()
     cluster.add("Secret", "tls", "app", {metadata_keys.ALLOW_PUSH: "true"})
     cluster.deny(subject)
-    if everywhere(subject) in SUBJECTS:
-        cluster.gaps[everywhere(subject)] = "the same"
+    if subject in EVERYWHERE:
+        cluster.gaps[EVERYWHERE[subject]] = "the same"
     assert cluster.codes() - HEALTHY == {"unchecked incomplete"}
     assert cluster.report().exit_code(strict=True) == 3
-    assert f"you may not read {subject}" in printing.as_table(cluster.report())
+    assert f"you may not read {subject}" in cluster.report().as_table()
 
 
 @pytest.mark.parametrize(
@@ -132,7 +139,7 @@ def test_old_pods_are_not_to_be_replaced_while_new_ones_fail(change, is_advised)
     cluster = DoctorCluster.healthy()
     steps(rotated(600), change, pod(700))(cluster)
     assert "warning pods-outdated" in cluster.codes()
-    assert ("rollout restart" in printing.as_table(cluster.report())) == is_advised
+    assert ("rollout restart" in cluster.report().as_table()) == is_advised
 
 
 def test_an_error_outranks_a_gap():
@@ -164,8 +171,7 @@ def test_the_finding_on_1password_names_its_source():
 
     cluster = DoctorCluster.healthy()
     assert "1Password itself was not asked" in told(cluster)
-    cluster.probe = Probe("Connect", vaults=2)
-    assert "from here through Connect" in told(cluster)
+    assert "from here" in told(cluster_of("answers_here"))
     assert told(cluster_of("answers_here_but_not_the_pods")).startswith("Statuses show")
     assert told(cluster_of("outage_in_an_event")).startswith("Events show")
 
@@ -177,7 +183,7 @@ def test_one_cause_is_one_finding_with_all_its_objects():
     (finding,) = (entry for entry in document(cluster)["findings"] if entry["check"] == "items")
     assert finding["message"] == "Not Ready. PolicyDenied: Because of PolicyDenied."
     assert finding["objects"] == [f"OnePasswordItem app/item-{number:02}" for number in range(12)]
-    table = printing.as_table(cluster.report())
+    table = cluster.report().as_table()
     assert "app/item-09\n        and 2 more" in table
 
 
@@ -187,7 +193,7 @@ def test_a_namespace_narrows_the_parents_and_not_the_install():
     cluster.operator()
     cluster.namespace = "app"
     assert cluster.codes() - HEALTHY == {"error operator-overlaps"}
-    assert [entry.secret for entry in cluster.report().secrets] == ["db"]
+    assert [entry["secret"] for entry in document(cluster)["secrets"]] == ["db"]
 
 
 @pytest.mark.parametrize(
@@ -228,7 +234,7 @@ def test_the_map_comes_from_the_records():
         ],
         "workloads": ["CronJob/report"],
     }
-    rows = printing.as_table(cluster.report()).split("\n\n")[2].splitlines()
+    rows = cluster.report().as_table().split("\n\n")[2].splitlines()
     assert [" ".join(row.split()) for row in rows] == [
         "NAMESPACE ITEM VERSION SECRET WRITER PARENT WORKLOADS",
         f"app {mail} - absent - Job/waits Job/waits",
@@ -242,11 +248,11 @@ def test_the_map_comes_from_the_records():
 
 def test_the_map_check_names_a_workload_that_the_map_leaves_out():
     cluster = DoctorCluster.healthy()
-    assert cluster.report().verdicts["map"] == "ok"
+    assert cluster.report().verdict("map") == "ok"
     cluster.workload("Rollout", "r", asking("unlisted"), reads={"volumes": {"name": "x"}})
     result = cluster.report()
-    assert [entry.secret for entry in result.secrets] == ["db"]
-    assert result.verdicts["map"] == "warning"
+    assert [entry["secret"] for entry in document(cluster)["secrets"]] == ["db"]
+    assert result.verdict("map") == "warning"
     assert [finding.objects for finding in result.findings["map"]] == [("Rollout app/r",)]
     assert result.exit_code(strict=False) == 0
 
@@ -271,6 +277,6 @@ def test_a_title_cannot_steer_the_terminal():
     cluster = DoctorCluster.healthy()
     cluster.add("Secret", "x", "app", {metadata_keys.ITEM_PATH: "vaults/Größe\x1b[2J/items/a\nok"})
     cluster.workload("Job", "j", asking("y", "\x1b[2J"))
-    table = printing.as_table(cluster.report())
+    table = cluster.report().as_table()
     assert "vaults/Größe\\x1b[2J/items/a\\nok" in table
     assert "\x1b" not in table

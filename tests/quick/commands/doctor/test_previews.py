@@ -8,15 +8,11 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor import printing
 from ophooks.commands.doctor.external_secrets import MANAGED_LABEL
-from ophooks.commands.doctor.facts import Facts, Preview
-from ophooks.commands.doctor.previews import Previewer
-from ophooks.commands.doctor.survey import Survey
-from ophooks.kube.objects import Resource
+from ophooks.commands.doctor.previews import Preview, Previewer, as_script
 from tests.quick.helpers import harness
 from tests.quick.helpers.custom_resources import Parent
-from tests.quick.helpers.doctor_cluster import NOW, DoctorCluster
+from tests.quick.helpers.doctor_cluster import NOW, DoctorCluster, survey_of
 from tests.quick.helpers.generators import PASSWORD
 from tests.support.api import encode
 from tests.support.canary import CANARY, leaks
@@ -50,11 +46,10 @@ def by_eso(hooks, values, namespace="shop", owners=(OWNER | {"controller": True}
 def preview(hooks, tmp_path):
     def preview(*manifests, namespace="", objects=(), **variables):
         (tmp_path / "app.yaml").write_text(yaml.safe_dump_all(manifests))
-        before, by_kind = hooks.cluster.snapshot(), {}
-        for raw in (*before, *objects):
-            by_kind.setdefault(raw["kind"], []).append(Resource(raw))
+        before = hooks.cluster.snapshot()
+        survey = survey_of((*before, *objects), NOW, namespace)
         environment = harness.environment(hooks.connect.server.url, **variables)
-        previewer = Previewer(hooks.cluster, Survey(Facts(NOW, namespace, by_kind)), environment)
+        previewer = Previewer(hooks.cluster, survey, environment)
         results = list(previewer.previews([str(tmp_path)]))
         assert hooks.cluster.snapshot() == before
         assert not leaks(repr(results))
@@ -206,7 +201,7 @@ def test_empty_values_count_as_they_do_in_the_install(hooks, preview):
 def test_the_script_passes_any_context_and_patch_as_one_word_each():
     patch = {"metadata": {"labels": {"it's": None}}}
     previews = [SAME, *[replace(SAME, handover=patch)] * 2]
-    first, command = printing.as_script(previews, "a b; $(c)").splitlines()
+    first, command = as_script(previews, "a b; $(c)").splitlines()
     words = shlex.split(command)
     assert (first, words[1], json.loads(words[-1])) == ("set -e", "--context=a b; $(c)", patch)
-    assert printing.as_script([SAME], "test") == ""
+    assert as_script([SAME], "test") == ""

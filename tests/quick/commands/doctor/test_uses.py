@@ -8,13 +8,12 @@ from click.testing import CliRunner
 
 from ophooks.base import metadata_keys
 from ophooks.commands.doctor import gather
-from ophooks.commands.doctor.facts import ITEM, Facts
-from ophooks.commands.doctor.survey import Survey
+from ophooks.commands.doctor.facts import ITEM
 from ophooks.commands.uses import command, usage
 from ophooks.commands.uses.matching import Wanted
 from ophooks.kube.cluster import Address
 from ophooks.kube.objects import Resource, timestamp
-from tests.quick.helpers.doctor_cluster import DoctorCluster, ago, asking
+from tests.quick.helpers.doctor_cluster import DoctorCluster, ago, asking, survey_of
 from tests.quick.helpers.harness import NAMESPACE
 from tests.support import pods
 from tests.support.api import encode
@@ -59,18 +58,18 @@ class Shop:
         running = {"startedAt": timestamp(self.hooks.clock.now())}
         pod["status"]["containerStatuses"][0]["state"] = {"running": running}
 
-    def facts(self):
+    def survey(self):
         reader = gather.Reader(None, "")
         raws = list(self.cluster.objects)
         for version, kind in (("v1", "Secret"), ("onepassword.com/v1", ITEM)):
             raws += self.hooks.cluster.list(Address(version, kind, NAMESPACE))
-        facts = Facts(self.hooks.clock.now(), gaps=self.cluster.gaps)
-        for resource in filter(None, map(reader._keep, raws)):
-            facts.objects.setdefault(resource.kind, []).append(resource)
-        return facts
+        kept = (resource.raw for resource in filter(None, map(reader._keep, raws)))
+        survey = survey_of(kept, self.hooks.clock.now())
+        survey.gaps = self.cluster.gaps
+        return survey
 
     def find(self, reference=KEY, version=None):
-        found = usage.find(Survey(self.facts()), Wanted.parse(reference), version)
+        found = usage.find(self.survey(), Wanted.parse(reference), version)
         assert not leaks(found.table())
         return found
 
@@ -362,8 +361,8 @@ def run(shop, monkeypatch):
         )
         return CliRunner().invoke(command.uses, arguments, catch_exceptions=False)
 
-    monkeypatch.setattr(command, "connect", lambda _: ("test", None))
-    monkeypatch.setattr(gather.Reader, "read", lambda *_, **__: shop.facts())
+    monkeypatch.setattr(gather, "connect", lambda _: ("test", None))
+    monkeypatch.setattr(gather.Reader, "read", lambda *_, **__: shop.survey())
     return run
 
 

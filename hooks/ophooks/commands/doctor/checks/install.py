@@ -1,28 +1,25 @@
-"""Check the install: Kubernetes, our CRDs and controllers, the service, and the hook token.
+"""Check what is installed: Kubernetes, the CRDs, our controllers and Metacontroller."""
 
-Metacontroller's Events give the cause of a failure only as text, so this module matches on that
-text. It never shows the text, which can quote a Secret.
-"""
-
+import math
 import re
-from collections.abc import Iterator
 from datetime import timedelta
 
 from ophooks import version
-from ophooks.base.problems import listed, quoted
-from ophooks.commands.diagnostics import Diagnostic
-from ophooks.commands.doctor import facts, programs
-from ophooks.commands.doctor.checks import error, note, warning
-from ophooks.commands.doctor.facts import ClusterEvent, crd_fields
+from ophooks.base import formats
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import LAST_APPLIED, RECORD
+from ophooks.base.problems import listed
+from ophooks.commands.doctor import facts
+from ophooks.commands.doctor.checks import REINSTALL, Findings, error, note, warning
+from ophooks.commands.doctor.programs import Controller, Program
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, section
+from ophooks.kube.secret_rules import USE_SERVER_SIDE_APPLY
 from ophooks.resources import crds, kinds
-from ophooks.resources.requests import Condition
 from ophooks.restart import times
-from ophooks.settings import STRONG_TOKEN_LENGTH
 
-# The CRDs' validation rules use optionalOldSelf, which is on by default from this version.
-_OLDEST_KUBERNETES = (1, 30)
+CREATE_SECRETS = "Run `ophooks create-secrets`, which makes the Secrets that are missing."
+
 # The controller for bare Pods may be left out, and all others are opt-in.
 _REQUIRED_CONTROLLERS = {
     "ophooks-items": "no OnePasswordItem is served",
@@ -34,240 +31,194 @@ _REQUIRED_CONTROLLERS = {
     "ophooks-secrets": "no plain Secret is filled",
     "ophooks-watch": "a rotation waits for POLLING_INTERVAL",
 }
-# After this many Events about an object, Metacontroller sends one only every five minutes.
-_EVENT_BURST = 25
-_RECENT = timedelta(minutes=6)
-_LATELY = "in the last six minutes"
-_LONGEST_SYNC = timedelta(seconds=30)  # The hooks' timeouts, and some more.
-_ROUTING_DELAY = timedelta(seconds=2)  # From a pod's readiness until the Service leads to it.
+# Why a controller did not start, and the remedy, by the words of Metacontroller's Event.
+_START_FAILURES = {
+    "authorization secret": ("its hook token cannot be read", CREATE_SECRETS),
+    "caBundle": ("its CA certificate cannot be read", CREATE_SECRETS),
+    "can't find": ("a kind that it serves is not installed", "Install that kind's CRD."),
+    "": ("Metacontroller refuses it", "Read its Event with `kubectl describe`."),
+}
 _DISCOVERY = timedelta(minutes=2)  # Metacontroller's discovery interval, and its next retry.
-_UNKNOWN_KIND = "a kind that it serves is not installed"
-_APPLY_CRD = (
-    "Apply the install's CRD over it. Never delete a CRD: that deletes its objects and their "
-    "Secrets."
-)
-_RETRY = "Metacontroller tries again within 17 minutes, or at once when it is restarted."
-_WRITE_FAILED = "Metacontroller could not write the result"
-_CREATE_SECRETS = "Run `ophooks create-secrets`, which makes the Secrets that are missing."
-_NEW_TOKEN = "the output of `openssl rand -hex 32`"
+_TLS_OR_LOOPBACK = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])[:/]")
+_VERSION = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})(\.[0-9]+)?")
+_APPLY_CRD = "Apply the install's CRD over it. Do not delete it: its objects and Secrets would go."
+_INSTALL_ENGINE = "Install Metacontroller 4.16 or later, with metacontroller/helm-values.yaml."
+_OFF = (None, "0", "f", "F", "false", "False", "FALSE")  # A flag that is unset, or false in Go.
+_MIB = 2**20
 
 
-def check_kubernetes(survey: Survey) -> Iterator[Diagnostic]:
-    match = re.match(r"v([0-9]{1,9})\.([0-9]{1,9})", survey.facts.version)
-    if match and (int(match[1]), int(match[2])) < _OLDEST_KUBERNETES:
+def check_kubernetes(survey: Survey) -> Findings:
+    # The CRDs' validation rules use optionalOldSelf, which is on by default from 1.30.
+    if (match := _VERSION.match(survey.version)) and (int(match[1]), int(match[2])) < (1, 30):
         message = f"Kubernetes {match[0]} lacks validation rules that the CRDs use."
-        yield error("kubernetes-old", message, "Upgrade the cluster to 1.30 or later.")
+        yield error("kubernetes-old", None, message, "Upgrade the cluster to 1.30 or later.")
 
 
-def check_crds(survey: Survey) -> Iterator[Diagnostic]:
-    if survey.facts.lacks_crd(facts.ITEM):
-        message = "There is no CRD for OnePasswordItem."
-        yield (error if survey.is_installed else note)("crd-missing", message, "Apply the install.")
+def check_crds(survey: Survey) -> Findings:
+    if_installed = error if survey.is_installed else note
+    if survey.lacks_crd(facts.ITEM):
+        yield if_installed("crd-missing", None, "There is no CRD for OnePasswordItem.", REINSTALL)
     for kind in (*kinds.ALL, kinds.PUSH):
-        crd = survey.facts.crd(kind.name)
-        if crd and (kind.name not in facts.GENERATORS or survey.controllers_of(kind.name)):
-            yield from _check_crd(survey, kind, crd)
+        crd = survey.crd(kind.name)
+        if not crd or (kind.name in facts.GENERATORS and not survey.has_controller(kind.name)):
+            continue
+        if crd.is_terminating:
+            message = "The CRD is being deleted, and with it its objects and their Secrets."
+            remedy = "Back up the Secrets. Once the CRD is gone, apply it and the objects again."
+            yield error("crd-terminating", crd, message, remedy)
+        if "status.observedGeneration" not in (fields := _crd_fields(crd)):
+            message = "The CRD is another operator's, and drops fields of our spec and status."
+            yield if_installed("crd-foreign", crd, message, _APPLY_CRD)
+            continue
+        # Release 0.1.0 is the only one whose CRDs have no label.
+        release, ours = crd.labels.get(version.LABEL, "0.1.0"), Resource(crds.crd(kind))
+        if survey.service and (running := survey.service.release) not in ("", release):
+            message = f"The CRD is of ophooks {release}, and the service is {running}."
+            yield warning("crd-version", crd, message, "Apply the CRDs and image of one release.")
+        if missing := _crd_fields(ours) - fields:
+            message = f"The CRD is older than this command, and drops {listed(sorted(missing))}."
+            yield warning("crd-outdated", crd, message, _APPLY_CRD)
+        if missing := ours.annotations.keys() - crd.annotations.keys():
+            message = f"A deployment tool could prune the CRD. It lacks {listed(sorted(missing))}."
+            yield warning("crd-unprotected", crd, message, _APPLY_CRD)
 
 
-def _check_crd(survey: Survey, kind: kinds.Kind, crd: Resource) -> Iterator[Diagnostic]:
-    if crd.is_terminating:
-        message = "The CRD is being deleted, and with it its objects and their Secrets."
-        remedy = (
-            "Back up the Secrets that are left. Once the CRD is gone, apply it and the objects."
-        )
-        yield error("crd-terminating", message, remedy, about=crd)
-    fields = crd_fields(crd.raw)
-    if "status.observedGeneration" not in fields:
-        message = "The CRD is another operator's, and drops fields of our spec and status."
-        yield (error if survey.is_installed else note)(
-            "crd-foreign", message, _APPLY_CRD, about=crd
-        )
-        return
-    # Release 0.1.0 is the only one whose CRDs have no label.
-    release = crd.labels.get(version.LABEL, "0.1.0")
-    if survey.service and survey.service.version not in ("", release):
-        message = f"The CRD is of ophooks {release}, and the service is {survey.service.version}."
-        remedy = "Apply the CRDs and the image of one release."
-        yield warning("crd-version", message, remedy, about=crd)
-    ours = crds.crd(kind)
-    if missing := crd_fields(ours) - fields:
-        message = f"The CRD is older than this command, and drops {listed(sorted(missing))}."
-        yield warning("crd-outdated", message, _APPLY_CRD, about=crd)
-    if missing := ours["metadata"]["annotations"].keys() - crd.annotations.keys():
-        message = f"A deployment tool could prune the CRD. It lacks {listed(sorted(missing))}."
-        yield warning("crd-unprotected", message, _APPLY_CRD, about=crd)
+def _crd_fields(crd: Resource) -> set[str]:
+    """Return the dotted name of every field in the schema of a CRD's stored version."""
+
+    def fields(schema: Json) -> set[str]:
+        names = fields(schema["items"]) if "items" in schema else set()
+        for name, child in section(schema, "properties").items():
+            names |= {name, *(f"{name}.{inner}" for inner in fields(child))}
+        return names
+
+    stored = (
+        each for each in section(crd.raw, "spec").get("versions") or [] if each.get("storage")
+    )
+    return fields(section(next(stored, {}), "schema", "openAPIV3Schema"))
 
 
-def check_controllers(survey: Survey) -> Iterator[Diagnostic]:
-    if survey.facts.knows(*facts.CONTROLLERS):
-        if not survey.controllers:
-            remedy = "Follow the install steps of the README."
-            yield error("not-installed", "ophooks is not installed: it has no controller.", remedy)
-            return
+def check_controllers(survey: Survey) -> Findings:
+    if survey.knows(*facts.CONTROLLERS) and not survey.controllers:
+        message = "ophooks is not installed: it has no controller."
+        yield error("not-installed", None, message, "Follow the install steps of the README.")
+    elif survey.knows(*facts.CONTROLLERS):
         for name in _REQUIRED_CONTROLLERS.keys() - survey.controllers.keys():
             message = f"The controller {name} is missing, so {_REQUIRED_CONTROLLERS[name]}."
-            yield error("controller-missing", message, "Apply the install again.")
+            yield error("controller-missing", None, message, REINSTALL)
     for controller in survey.controllers.values():
-        if programs.calls_in_plain_text(controller):
-            message = "It calls the hooks over plain HTTP, which shows values and the hook token."
-            remedy = "Apply the install again. Since 0.3.0, the service answers only over TLS."
-            yield error("hook-plain-http", message, remedy, about=controller)
-        if failure := _start_failure(survey, controller):
-            why, remedy = failure
-            if why == _UNKNOWN_KIND and _has_new_crd(survey, controller):
-                message = "The controller starts once Metacontroller has discovered its new CRD."
-                yield note("controller-starting", message, about=controller)
-                continue
-            message = f"The controller did not start: {why}."
-            yield error("controller-failed", message, f"{remedy} {_RETRY}", about=controller)
+        for hook in controller.webhooks():
+            url = hook.get("url") or f"{facts.dig(hook, 'service').get('protocol')}://"
+            if not _TLS_OR_LOOPBACK.match(str(url)):
+                message = "It calls the hooks over plain HTTP, which shows values and the token."
+                remedy = f"{REINSTALL} Since 0.3.0, the service answers only over TLS."
+                yield error("hook-plain-http", controller, message, remedy)
+        yield from _check_start(survey, controller)
 
 
-def _has_new_crd(survey: Survey, controller: Resource) -> bool:
-    served = programs.parent_resources(controller)
-    needed = (crd for crd in survey.facts.anywhere(facts.CRD) if crd.name in served)
-    return any(survey.facts.now - times.created(crd) < _DISCOVERY for crd in needed)
-
-
-def _start_failure(survey: Survey, controller: Resource) -> tuple[str, str] | None:
-    """Return why a controller did not start, and the remedy."""
-    # For a CompositeController whose CRD is missing, Metacontroller sends no Event.
-    for kind in facts.CUSTOM_KINDS:
-        if survey.facts.lacks_crd(kind) and controller in survey.controllers_of(kind):
-            remedy = "Install it, or disable its component in the chart or your overlay."
-            return f"the CRD {facts.resource_name(kind)} is missing", remedy
-    events = survey.events_about(controller)
+def _check_start(survey: Survey, controller: Controller) -> Findings:
+    served = list(filter(controller.serves, facts.CUSTOM_KINDS))
+    events = survey.events.get(controller.uid, [])
     attempts = [event for event in events if event.reason == "Started" or event.is_warning]
-    if not attempts or attempts[-1].reason == "Started":
-        return None
-    if "authorization secret" in attempts[-1].message:
-        return "its hook token cannot be read", _CREATE_SECRETS
-    if "caBundle" in attempts[-1].message:
-        return "its CA certificate cannot be read", _CREATE_SECRETS
-    if "can't find" in attempts[-1].message:
-        return _UNKNOWN_KIND, "Install that kind's CRD."
-    return "Metacontroller refuses it", "Read its Event with `kubectl describe`."
+    # For a CompositeController whose CRD is missing, Metacontroller sends no Event.
+    if kind := next(filter(survey.lacks_crd, served), None):
+        why = f"the CRD {facts.resource_name(kind)} is missing"
+        remedy = "Install it, or disable its component in the chart or your overlay."
+    elif attempts and attempts[-1].reason != "Started":
+        words = next(words for words in _START_FAILURES if words in attempts[-1].message)
+        ages = (survey.now - times.created(crd) for crd in filter(None, map(survey.crd, served)))
+        if words == "can't find" and any(age < _DISCOVERY for age in ages):
+            message = "The controller starts once Metacontroller has discovered its new CRD."
+            yield note("controller-starting", controller, message)
+            return
+        why, remedy = _START_FAILURES[words]
+    else:
+        return
+    remedy += " Metacontroller tries again within 17 minutes, or at once when it is restarted."
+    yield error("controller-failed", controller, f"The controller did not start: {why}.", remedy)
 
 
-def check_service(survey: Survey) -> Iterator[Diagnostic]:
-    service = survey.service
-    if service and not service.is_ready:
-        message = "ophooks has no ready pod. The Secrets stay, and are not updated."
-        remedy = "See its pods' Events and logs. They need the image and the tokens' Secrets."
-        yield error("service-down", message, remedy, about=service.workload)
-    if service and (service.setting("OP_CONNECT_HOST") or "").startswith("http://"):
-        message = "ophooks calls Connect over plain HTTP, which shows values and its token."
-        remedy = "Unless a mesh encrypts that, use https. See docs/security.md."
-        yield note("connect-plain-http", message, remedy, about=service.workload)
-    if survey.controllers and not service and survey.facts.knows(facts.ALL_DEPLOYMENTS):
-        message = "No Deployment has a container named ophooks, so its settings are not known."
-        remedy = (
-            "Apply the install again, unless the service runs in another way. If you deleted "
-            "its namespace to remove it, follow docs/how-to/uninstall.md."
-        )
-        yield warning("service-not-found", message, remedy)
-    yield from (failure for failure in _sync_failures(survey) if failure.code != "token-refused")
+def check_engine(survey: Survey) -> Findings:
+    if any(map(survey.lacks_crd, facts.CONTROLLERS)):
+        message = "Metacontroller's CRDs are not installed."
+        yield error("metacontroller-missing", None, message, _INSTALL_ENGINE)
+        return
+    for crd in filter(None, map(survey.crd, facts.CONTROLLERS)):
+        if "spec.hooks.sync.webhook.authorization" not in _crd_fields(crd):
+            message = "The CRD is from before Metacontroller 4.16, and drops the hook token."
+            remedy = f"Apply Metacontroller's CRDs, since Helm does not upgrade them. {REINSTALL}"
+            yield error("metacontroller-crd-old", crd, message, remedy)
+    engines = survey.metacontrollers
+    if not engines and survey.knows(*facts.ALL_PROGRAMS):
+        message = "No StatefulSet or Deployment runs a Metacontroller for our controllers."
+        remedy = f"Unless it runs in another way: {_INSTALL_ENGINE}"
+        yield warning("metacontroller-not-found", None, message, remedy)
+    serving = [each for each in engines if each.is_running and each.serves_our_controllers()]
+    for engine in serving if len(serving) > 1 else ():
+        message = "Several Metacontrollers serve our controllers, and may undo each other's writes."
+        remedy = "Give all but one --target-label-selector=app.kubernetes.io/part-of!=ophooks."
+        yield warning("metacontroller-twice", engine, message, remedy)
+    for engine in engines:
+        if not (match := _VERSION.match(engine.image[1])):
+            message = "The image's tag does not tell Metacontroller's version."
+            remedy = "Name a version in the tag, 4.16 or later."
+            yield warning("metacontroller-version-unknown", engine, message, remedy)
+        elif (int(match[1]), int(match[2])) < (4, 16):
+            message = f"Metacontroller {match[0]} cannot send the hook token."
+            yield error("metacontroller-old", engine, message, "Upgrade it and its CRDs to 4.16.")
+        else:
+            yield note("metacontroller-version", engine, f"Metacontroller is {match[0]}.")
+        if not engine.is_ready:
+            message = "Metacontroller has no ready pod, so no Secret is written."
+            remedy = "Scale it up, or see why in its pods' Events and logs."
+            yield error("metacontroller-down", engine, message, remedy)
+        if "Secret" in survey.sizes and engine.memory_limit:
+            yield from _check_memory(survey, engine)
 
 
-def check_hook_token(survey: Survey) -> Iterator[Diagnostic]:
-    for controller in survey.controllers.values():
-        for namespace, name, key in programs.token_keys(controller):
-            if not name:
-                message = "A hook of the controller has no authorization, so its calls are refused."
-                remedy = "With the CRDs of Metacontroller 4.16 or later, apply the install again."
-                yield error("token-not-sent", message, remedy, about=controller)
-            elif (address := f"{namespace}/{name}") in survey.facts.hook_tokens:
-                yield from _check_token(address, key, survey.facts.hook_tokens[address])
-    yield from (failure for failure in _sync_failures(survey) if failure.code == "token-refused")
+def _check_memory(survey: Survey, engine: Program) -> Findings:
+    """Compare Metacontroller's memory limit with the size of the objects that it caches."""
+    from kubernetes.utils import parse_quantity  # Without the package, doctor must get to say so.
+
+    sizes = dict(survey.sizes)
+    if survey.controllers and survey.lacks_controller("Pod"):
+        sizes.pop("Pod", None)
+    secrets, others = sizes.pop("Secret") / _MIB, sum(sizes.values()) / _MIB
+    is_tuned = "GOMEMLIMIT" in engine.variables
+    # Memory at the start, for each byte of JSON. bench/engine_memory.py measures these.
+    for_secrets, for_others = (4, 8) if is_tuned else (6, 14)
+    need = math.ceil(100 + for_secrets * secrets + for_others * others)
+    limit = int(parse_quantity(engine.memory_limit)) // _MIB  # type: ignore[no-untyped-call]
+    cached = "Secrets and ConfigMaps," if survey.has_reloader_component else "Secrets"
+    message = f"Metacontroller needs up to {need} MiB to start, for {secrets:.0f} MiB of {cached}"
+    message += f" and {others:.0f} MiB of workloads and items. Its limit is {limit} MiB."
+    if need <= limit:
+        yield note("metacontroller-memory", engine, message)
+    else:
+        remedy = f"Raise the limit above {need}Mi, or delete Secrets, such as old Helm releases."
+        tip = "" if is_tuned else " GOMEMLIMIT, as in metacontroller/helm-values.yaml, helps too."
+        yield warning("metacontroller-memory-low", engine, message, remedy + tip)
 
 
-def _check_token(address: str, key: str, secret: Secret | None) -> Iterator[Diagnostic]:
-    where = f"the key {quoted(key)} of the Secret {address}"
-    token = secret.data.get(key, b"").strip() if secret else b""
-    store = f"Store {_NEW_TOKEN} there, and restart Metacontroller."
-    if not token:
-        yield error(
-            "token-missing",
-            f"There is no hook token in {where}.",
-            store if secret else _CREATE_SECRETS,
-        )
-    elif not (token.isascii() and token.decode().isprintable()):
-        yield error("token-malformed", f"The token in {where} is not one line of ASCII.", store)
-    elif len(token) < STRONG_TOKEN_LENGTH:
-        message = f"The token in {where} is shorter than {STRONG_TOKEN_LENGTH} characters."
-        remedy = f"Change it to {_NEW_TOKEN}, by the steps in docs/security.md."
-        yield warning("token-weak", message, remedy)
-
-
-def _sync_failures(survey: Survey) -> list[Diagnostic]:
-    """Return the latest failure of each parent of ours, unless it has passed."""
-    # The watch's controller starts when Metacontroller does, which then reads the token afresh.
-    watch = survey.controllers.get("ophooks-watch")
-    watch_events = survey.events_about(watch) if watch else []
-    starts = [event.time for event in watch_events if event.reason == "Started"]
-    since = max([survey.facts.now - _RECENT, *starts])
-    ours = {uid for uid, asks in survey.asks.items() if asks.requests}
-    ours |= {parent.uid for parent in (*survey.parents, *survey.unclaimed)}
-    # An install syncs our Deployment too, which has Events left when the watch has used up its own.
-    ours |= {survey.service.workload.uid} if survey.service else set()
-    latest: dict[str, ClusterEvent] = {}
-    for event in survey.events:
-        is_ours = _is_about_watch(event) or event.subject.uid in ours
-        is_failure = (event.source, event.reason) == ("metacontroller", "SyncError")
-        # A write that only lost to another one is settled by the next sync.
-        is_race = re.search("the object has been modified|already exists", event.message)
-        if is_ours and is_failure and event.time > since and not is_race:
-            latest[event.subject.uid] = event
-    return [
-        _describe_failure(event)
-        for event in latest.values()
-        if not (_was_while_starting(survey, event) or _was_retried_with_success(survey, event))
-    ]
-
-
-def _is_about_watch(event: ClusterEvent) -> bool:
-    return (event.subject.kind, event.subject.name) == ("ClusterRole", "ophooks")
-
-
-def _was_retried_with_success(survey: Survey, failure: ClusterEvent) -> bool:
-    """Whether the retry of an object's latest failure is overdue. Only a success has no Event."""
-    about = survey.events_about(failure.subject)
-    count = sum(event.count for event in about if event.source == "metacontroller")
-    bursts = (engine.flag("events-burst") or "" for engine in survey.metacontrollers)
-    if count >= min((int(text) for text in bursts if text.isdecimal()), default=_EVENT_BURST):
-        return False
-    # Metacontroller doubles its wait from 5 ms, and calls the watch every two seconds.
-    wait = timedelta(seconds=2 if _is_about_watch(failure) else 0.005 * 2 ** min(count - 1, 18))
-    return failure.time + wait + _LONGEST_SYNC < survey.facts.now
-
-
-def _was_while_starting(survey: Survey, failure: ClusterEvent) -> bool:
-    """Whether a call got no answer before the pods became ready. A TLS error was an answer."""
-    ready = facts.condition(survey.service.workload, "Available") if survey.service else Condition()
-    since = ready.changed_at if ready.status == "True" else None
-    is_unanswered = "http error:" in failure.message and "tls:" not in failure.message
-    return bool(since and is_unanswered and failure.time < since + _ROUTING_DELAY)
-
-
-def _describe_failure(event: ClusterEvent) -> Diagnostic:
-    status = re.search(r"unsupported status code: ([0-9]+)", event.message)
-    if status and status[1] == "401":
-        return error(
-            "token-refused",
-            f"The hooks refused Metacontroller's token (401) {_LATELY}.",
-            "Restart Metacontroller, which reads the token only when it starts. If that does "
-            "not help, check that the service mounts the Secret that the controllers name.",
-            about=event.subject,
-        )
-    if status or "http error:" not in event.message:
-        cause = "the hook answered with an error" if status else _WRITE_FAILED
-        message = f"A sync failed {_LATELY}: {cause}."
-        remedy = "Read the SyncError Event with `kubectl describe`."
-        return warning("sync-failed", message, remedy, about=event.subject)
-    message = f"Metacontroller got no answer from a hook {_LATELY}."
-    remedy = (
-        "Check that the pods are ready, and that the NetworkPolicy admits "
-        "Metacontroller's namespace."
-    )
-    if "x509:" in event.message:
-        remedy = "It distrusts the certificate. Restart it, since it reads the CA when it starts."
-    return error("hook-unreachable", message, remedy, about=event.subject)
+def check_exposure(survey: Survey) -> Findings:
+    """Check the two places where Metacontroller can show data: an annotation, and its log."""
+    for secret in survey.secrets.values():
+        copy = formats.load(secret.annotations.get(LAST_APPLIED, ""))
+        if copy.get("data") and RECORD in secret.annotations:
+            message = f"The annotation {LAST_APPLIED} holds a copy of the data, and tools show it."
+            remedy = "The next sync removes it. If the Secret has no manifest, remove it yourself."
+            yield warning("data-in-annotation", secret, message, remedy)
+    for engine in survey.metacontrollers:
+        if engine.flag("apply-strategy") != "server-side-apply":
+            message = "Metacontroller copies a new Secret's data into an annotation for a moment, "
+            message += "and cannot create a Secret of over 190 kB."
+            remedy = f"{USE_SERVER_SIDE_APPLY} The flag affects your other controllers too."
+            yield warning("default-apply-strategy", engine, message, remedy)
+        if (level := engine.flag("zap-log-level") or "").isdecimal() and int(level[:9]) > 4:
+            message = "At this log level Metacontroller logs Secret data."
+            remedy = "Set --zap-log-level to 4 or less, and rotate the values that the log holds."
+            yield warning("data-in-log", engine, message, remedy)
+        if engine.flag("zap-devel") not in _OFF:
+            message = "With --zap-devel, Metacontroller logs whole objects, Secrets included."
+            remedy = "Remove the flag, and rotate the values that the log holds."
+            yield warning("data-in-log", engine, message, remedy)
