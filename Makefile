@@ -35,6 +35,7 @@ lint: $(VENV)/develops
 generate: $(VENV)/runs
 	$(BIN)/python metacontroller/generate.py
 	$(BIN)/python charts/generate.py
+	$(BIN)/python docs/generate.py
 
 version:
 	@echo $(VERSION)

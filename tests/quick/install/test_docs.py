@@ -1,7 +1,9 @@
 """The docs name all that exists, and their snippets work."""
 
 import re
+import runpy
 import shutil
+import textwrap
 
 import pytest
 import yaml
@@ -9,9 +11,13 @@ import yaml
 from ophooks.base.problems import Reason
 from ophooks.server import app
 from tests.quick.helpers.custom_resources import Parent
-from tests.support import files, sample_vault
+from tests.support import authoring, files, sample_vault
 
-PAGES = [*sorted(files.ROOT.glob("*.md")), *sorted((files.ROOT / "docs").rglob("*.md"))]
+PAGES = sorted(
+    path
+    for pattern in ("*.md", "docs/**/*.md", "examples/*.md", "bench/*.md", "tests/**/README.md")
+    for path in files.ROOT.glob(pattern)
+)
 
 
 def page(name):
@@ -66,3 +72,28 @@ def test_the_manifests_with_templates_work_on_the_sample_vault(hooks, path):
     (spec,) = (yaml.safe_load(block)["spec"] for block in blocks if "{{" in block)
     sample_vault.load(hooks.account)
     assert Parent(hooks, spec).settle().data["STRIPE_KEY"] == "sample-live-key"
+
+
+def test_the_generated_pages_are_current():
+    generated = runpy.run_path(str(files.ROOT / "docs/generate.py"))["generated_files"]()
+    stale = [path.name for path, text in generated.items() if path.read_text() != text]
+    assert stale == [], "run make generate"
+
+
+def test_every_page_is_two_links_from_the_readme_at_most():
+    def linked(path):
+        targets = re.findall(r"\]\((?!http)([^)#]+\.md)", path.read_text())
+        return {(path.parent / target).resolve() for target in targets}
+
+    near = linked(files.ROOT / "README.md")
+    reached = near.union(*map(linked, near))
+    assert {path.resolve() for path in files.ROOT.glob("docs/**/*.md")} - reached == set()
+
+
+def test_the_teams_policy_passes_the_check_that_the_page_gives(tmp_path):
+    text = page("how-to/set-up-teams.md")
+    rules = textwrap.dedent(re.search(r"```yaml\n(.*?) *```", text, re.DOTALL)[1])
+    (tmp_path / "policy.yaml").write_text(rules)
+    command = re.search(r"ophooks (validate .*)", text)[1]
+    result = authoring.run(*command.replace("policy.yaml", str(tmp_path / "policy.yaml")).split())
+    assert result.exit_code == 0, result.output
