@@ -1,4 +1,4 @@
-"""Run the benchmark and print its tables. docs/performance.md describes the method."""
+"""Run the benchmark and print its tables. bench/README.md describes the method."""
 
 import statistics
 import time

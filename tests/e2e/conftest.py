@@ -1,4 +1,4 @@
-"""Fixtures for tests in running pods. docs/development.md lists the variables that they need."""
+"""Fixtures for tests in running pods. tests/README.md lists the variables that they need."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from tests.e2e.cluster import CONNECT_HOST, Cluster, Connect, Release, Tenant
 
 def required(variable):
     if not os.environ.get(variable):
-        pytest.exit(f"Set {variable}. See docs/development.md.", returncode=2)
+        pytest.exit(f"Set {variable}. See tests/README.md.", returncode=2)
     return os.environ[variable]
 
 

@@ -1,4 +1,4 @@
-"""`make soak`. docs/soak.md describes it."""
+"""`make soak`. tests/soak/README.md describes it."""
 
 import secrets
 import shutil

@@ -27,7 +27,7 @@ _FROM_MAKE_TOOLS = (
 # All that any test runs.
 PROGRAMS = (*_FROM_MAKE_TOOLS, "htpasswd", "metacontroller", "promtool")
 
-_SKIP = "NOT TESTED: missing {} (see docs/development.md)"
+_SKIP = "NOT TESTED: missing {} (see tests/README.md)"
 
 
 def require(*needs):
@@ -48,7 +48,7 @@ def how_to_get(missing):
     """Return the command that runs the skipped tests, and what it cannot install by itself."""
     installed = {*_FROM_MAKE_TOOLS, str(TERRAFORM_PLUGINS)}
     if others := [Path(name).name for name in missing if name not in installed]:
-        return f"make tools test (first add {', '.join(others)}: see docs/development.md)"
+        return f"make tools test (first add {', '.join(others)}: see tests/README.md)"
     return "make tools test"
 
 

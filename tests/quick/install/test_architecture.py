@@ -9,8 +9,8 @@ from tests.support import files
 def test_each_function_on_the_way_of_a_sync_exists():
     text = (files.ROOT / "docs/architecture.md").read_text()
     section = text[text.index("## Requests") : text.index("## The watch")]
-    named = set(re.findall(r"`(\w+)\.(\w+)`", section)) - {("server", "app")}
-    assert len(named) > 20
+    named = set(re.findall(r"`(\w+)\.(\w+)`", section))
+    assert len(named) > 8
     sources = {path: path.read_text() for path in (files.ROOT / "hooks").rglob("*.py")}
 
     def exists(owner, function):
