@@ -43,7 +43,7 @@ PLACES = {
 }
 _OPERATOR, _MITTWALD = "operator.1password.io", "secret-generator.v1.mittwald.de"
 _RELOADER = "reloader.stakater.com"
-# `annotations` fails on a key of the table that has no entry here.
+# What each key of the table means, in the order of the page.
 MEANINGS = {
     f"{_OPERATOR}/item-path": "The item [to read](workloads.md#a-secret-from-annotations)",
     f"{_OPERATOR}/item-name": "The Secret to make of that item",
@@ -51,6 +51,7 @@ MEANINGS = {
     "ophooks/restart-window": "[When](workloads.md#restart-windows) restarts may start",
     "ophooks/staged-restart": '`"false"` restarts [without waiting](workloads.md#staged-restarts)',
     "ophooks/refresh": "Each new value [rereads the items](how-to/rotate-a-password.md)",
+    "ophooks/accept-vault": "The ID of a [new default vault](how-to/set-up-teams.md) to accept",
     "ophooks/adopt": "[Gives it](onepassworditem.md#a-secret-that-already-exists) to `KIND/NAME`",
     "ophooks/allow-merge": '`"true"` allows [merging](lifecycle.md#merging-into-a-secret)',
     "ophooks/allow-push": '`"true"` allows a [OnePasswordPush](writing.md#onepasswordpush)',
@@ -116,6 +117,8 @@ def _field_list(schema: Json, described: set[tuple[str, str]], path: str = "") -
 
 
 def annotations() -> Iterator[str]:
+    if missing := ANNOTATIONS.keys() - MEANINGS.keys():
+        raise SystemExit(f"Add to MEANINGS in docs/generate.py: {', '.join(sorted(missing))}")
     yield "A manifest is one of [our kinds](fields.md). `ophooks validate` checks each annotation."
     yield "[Stored formats](stored-formats.md) lists those that ophooks writes.\n"
     yield "| Annotation | On | Meaning |\n| --- | --- | --- |"

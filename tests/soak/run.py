@@ -40,7 +40,7 @@ CHECKS = (
     request_counts.too_many,
 )
 
-# tests/soak/README.md adds up the back-offs. It is well below POLLING_INTERVAL, which must not be needed.
+# README.md adds up the back-offs. It is well below POLLING_INTERVAL, which must not be needed.
 CONVERGENCE_SECONDS = 240
 # Each takes as long as changes take to settle, and nothing may be written meanwhile.
 _SENTINEL_RESTARTS = 2
