@@ -1,7 +1,8 @@
 """What /metrics counts. A replica is one worker process, so its figures are in one place.
 
-A label's value is a fixed word, never a name, a namespace or a path. Prometheus cannot see the
-step from no series to 1, so a series whose first step matters starts at 0.
+A label's value is a fixed word or a token's name, and never comes from a tenant. The install's own
+token has an empty name, which Prometheus takes for no label. Prometheus cannot see the step from
+no series to 1, so a series whose first step matters starts at 0.
 """
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
@@ -26,10 +27,12 @@ WARNINGS = Counter(
     ["reason"],
 )
 REQUESTS = Counter(
-    "ophooks_onepassword_requests_total", "Finished requests to 1Password.", ["request", "outcome"]
+    "ophooks_onepassword_requests_total",
+    "Finished requests to 1Password.",
+    ["request", "outcome", "token"],
 )
 CACHE_HITS = Counter(
-    "ophooks_cache_hits_total", "Requests to 1Password that the cache saved.", ["request"]
+    "ophooks_cache_hits_total", "Requests to 1Password that the cache saved.", ["request", "token"]
 )
 RESTARTS = Counter("ophooks_restarts_total", "Restarts of workloads.")
 WATCH_AGE = Gauge(
@@ -43,9 +46,12 @@ LIST_CACHE_USAGE = Gauge(
 
 REQUEST_KINDS = ("vaults", "items", "item", "file", "health")
 
-for _kind in REQUEST_KINDS:
-    REQUESTS.labels(_kind, "ok")
-    CACHE_HITS.labels(_kind)
 # The last two come only once for each occasion.
 for _reason in (*map(str, Reason), "OldSecretKept", "ValuesReplaced"):
     WARNINGS.labels(_reason)
+
+
+def add_token(label: str) -> None:
+    for kind in REQUEST_KINDS:
+        REQUESTS.labels(kind, "ok", label)
+        CACHE_HITS.labels(kind, label)

@@ -1,11 +1,12 @@
 """Read the settings from the environment. Every error names the setting that is wrong."""
 
+import os
 import re
 import ssl
 import stat
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ STRONG_TOKEN_LENGTH = 32
 
 _MAX_SECONDS = 365 * 24 * 3600
 _HEADER_SAFE = re.compile(r"[ -~]+")
+_TOKEN_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]*")
+_SERVICE_ACCOUNT_PREFIX = "ops_"
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
@@ -41,12 +44,32 @@ class Tokens:
             text = _read_text(self.path) if self.path else self.text
         except OSError as error:
             raise SettingError(f"{self.name} cannot be read: {error.strerror}.") from None
-        tokens = tuple(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
-        if not tokens:
-            raise SettingError(f"{self.name} holds no token.")
-        if not all(_HEADER_SAFE.fullmatch(token) for token in tokens):
-            raise SettingError(f"{self.name} holds a character that is not printable ASCII.")
-        return tokens
+        return _parse_tokens(self.name, text)
+
+    def one(self) -> "Tokens":
+        """Return the one token as it is now, whatever becomes of its file."""
+        token, *others = self.read()
+        if others:
+            raise SettingError(f"{self.name} must hold one token, on one line.")
+        return Tokens(self.name, token)
+
+
+@lru_cache(maxsize=1024)
+def _parse_tokens(name: str, text: str) -> tuple[str, ...]:
+    tokens = tuple(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
+    if not tokens:
+        raise SettingError(f"{name} holds no token.")
+    if not all(_HEADER_SAFE.fullmatch(token) for token in tokens):
+        raise SettingError(f"{name} holds a character that is not printable ASCII.")
+    return tokens
+
+
+def file_version(info: os.stat_result) -> Hashable:
+    """Return what changes with a file's content, or None if that cannot be told yet.
+
+    File times are coarse, so two writes in quick succession may have the same one.
+    """
+    return (info.st_ino, info.st_ctime_ns) if time.time() - info.st_ctime > 2 else None
 
 
 def _read_text(path: Path, *, in_folder: bool = False) -> str:
@@ -57,17 +80,15 @@ def _read_text(path: Path, *, in_folder: bool = False) -> str:
         if in_folder:  # The link of a key that the kubelet has just removed leads nowhere.
             return ""
         raise
-    # File times are coarse, so two writes in quick succession may have the same one.
-    load = _load if time.time() - info.st_ctime > 2 else _load.__wrapped__
-    is_folder = stat.S_ISDIR(info.st_mode) and not in_folder
-    content = load(path, is_folder, info.st_ino, info.st_ctime_ns)
+    load = _load if (version := file_version(info)) else _load.__wrapped__
+    content = load(path, stat.S_ISDIR(info.st_mode) and not in_folder, version)
     if isinstance(content, str):
         return content
     return "\n".join(_read_text(file, in_folder=True) for file in content)
 
 
-@lru_cache(maxsize=32)
-def _load(path: Path, is_folder: bool, *_version: int) -> str | list[Path]:
+@lru_cache(maxsize=1024)
+def _load(path: Path, is_folder: bool, _version: Hashable) -> str | list[Path]:
     # A folder is a mounted Secret, in which the kubelet hides its own entries.
     return sorted(path.glob("[!.]*")) if is_folder else path.read_text("utf-8-sig", "replace")
 
@@ -77,6 +98,7 @@ class Connect:
     host: str
     token: Tokens
     ca_file: Path | None
+    host_name: str = "OP_CONNECT_HOST"  # Where the host is set, for messages.
 
 
 @dataclass(frozen=True)
@@ -84,18 +106,24 @@ class ServiceAccount:
     token: Tokens
 
 
+Source = Connect | ServiceAccount
+
+
 @dataclass(frozen=True)
 class Settings:
     hook_tokens: Tokens
-    source: Connect | ServiceAccount | None  # None is enough for generated secrets.
+    source: Source | None  # The install's own token. Teams and generated secrets need none.
     kubeconfig: str | None
     polling_interval: int
-    watch_interval: int
+    watch_interval: int | None  # None takes the default for each kind of token.
     namespaces: frozenset[str]  # Empty means all.
     allow_empty_values: bool
     auto_restart: bool
     copying: Copying
     policy_file: Path | None = None
+    team_tokens: Path | None = None
+    connect_host: str = ""
+    ca_file: Path | None = None
     allow_writes: bool = False
     max_read_lag: int = 10  # Seconds until every read of 1Password shows a write.
     own_namespace: str = "ophooks"
@@ -103,6 +131,38 @@ class Settings:
 
     def serves(self, namespace: str) -> bool:
         return not self.namespaces or namespace in self.namespaces
+
+    def source_for(self, name: str, connect_host: str) -> Source:
+        """Return a team's token as it is now, or the install's own if the name is empty."""
+        if name:
+            return self._team_source(name, connect_host)
+        if self.source is None:
+            raise SettingError(
+                "ophooks runs without 1Password credentials of its own. Give it OP_CONNECT_HOST "
+                "and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN, or name a token in the policy."
+            )
+        return replace(self.source, token=self.source.token.one())
+
+    def _team_source(self, name: str, connect_host: str) -> Source:
+        folder, described = self.team_tokens, f"TEAM_TOKENS_DIR/{name}"
+        if not (folder and _TOKEN_NAME.fullmatch(name) and os.path.isfile(folder / name)):  # noqa: PTH113
+            raise SettingError(
+                f"The policy names the token {quoted(name)}, but TEAM_TOKENS_DIR has no such file. "
+                "Ask whoever runs ophooks to add it."
+            )
+        token = Tokens(described, path=folder / name).one()
+        if token.text.startswith(_SERVICE_ACCOUNT_PREFIX):
+            if connect_host:
+                raise SettingError(f"{described} is a service account's. Remove connectHost.")
+            return ServiceAccount(token)
+        if connect_host:
+            return Connect(connect_host, token, self.ca_file, "the policy's connectHost")
+        if not self.connect_host:
+            raise SettingError(
+                f"{described} is a token of Connect, and no server is set. Add connectHost to the "
+                "policy's rule, or set OP_CONNECT_HOST."
+            )
+        return Connect(self.connect_host, token, self.ca_file)
 
 
 def load(environment: Environment) -> Settings:
@@ -114,21 +174,20 @@ def load(environment: Environment) -> Settings:
             "Set HOOK_TOKEN or HOOK_TOKEN_FILE to the token that Metacontroller sends. "
             "Without one, any pod could ask for any item."
         )
-    source = _source(env)
-    polling_interval = _seconds(env, "POLLING_INTERVAL", 600)
-    # A service account has a daily quota. Its watch runs just often enough for POLLING_INTERVAL.
-    watch_interval = max(2, polling_interval * 4 // 5) if isinstance(source, ServiceAccount) else 2
     return Settings(
         hook_tokens=hook_tokens,
-        source=source,
+        source=_source(env),
         kubeconfig=env.get("KUBECONFIG"),
-        polling_interval=polling_interval,
-        watch_interval=_seconds(env, "WATCH_INTERVAL", watch_interval),
+        polling_interval=_seconds(env, "POLLING_INTERVAL", 600),
+        watch_interval=_seconds(env, "WATCH_INTERVAL", 0) or None,
         namespaces=_namespaces(env),
         allow_empty_values=_switch(env, "ALLOW_EMPTY_VALUES"),
         auto_restart=_switch(env, "AUTO_RESTART"),
         copying=Copying(_switch(env, "ENABLE_ANNOTATIONS"), _list(env, "TRACKING_LABELS")),
         policy_file=Path(env["POLICY_FILE"]) if "POLICY_FILE" in env else None,
+        team_tokens=Path(env["TEAM_TOKENS_DIR"]) if "TEAM_TOKENS_DIR" in env else None,
+        connect_host=_base_url(env, "OP_CONNECT_HOST") if "OP_CONNECT_HOST" in env else "",
+        ca_file=_ca_file(env) if env.keys() & {"OP_CONNECT_HOST", "TEAM_TOKENS_DIR"} else None,
         allow_writes=_switch(env, "ALLOW_WRITES"),
         max_read_lag=_seconds(env, "MAX_READ_LAG", Settings.max_read_lag),
         own_namespace=env.get("POD_NAMESPACE", Settings.own_namespace),
@@ -150,27 +209,21 @@ def _tokens(env: Environment, name: str) -> Tokens | None:
     return tokens
 
 
-def _source(env: Environment) -> Connect | ServiceAccount | None:
-    connect = _one_token(env, "OP_CONNECT_TOKEN")
-    account = _one_token(env, "OP_SERVICE_ACCOUNT_TOKEN")
+def _source(env: Environment) -> Source | None:
+    connect, account = _tokens(env, "OP_CONNECT_TOKEN"), _tokens(env, "OP_SERVICE_ACCOUNT_TOKEN")
+    for token in filter(None, (connect, account)):
+        token.one()
     if connect and account and "OP_CONNECT_HOST" in env:
         raise SettingError(f"Set {connect.name} or {account.name}, not both.")
     if account:
         return ServiceAccount(account)
     if connect:
         return Connect(_base_url(env, "OP_CONNECT_HOST"), connect, _ca_file(env))
-    if "OP_CONNECT_HOST" in env:
+    if "OP_CONNECT_HOST" in env and "TEAM_TOKENS_DIR" not in env:
         raise SettingError(
             "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or else OP_SERVICE_ACCOUNT_TOKEN."
         )
     return None
-
-
-def _one_token(env: Environment, name: str) -> Tokens | None:
-    token = _tokens(env, name)
-    if token and len(token.read()) > 1:
-        raise SettingError(f"{token.name} must hold one token, on one line.")
-    return token
 
 
 def base_url(text: str) -> str:
@@ -214,7 +267,8 @@ def _tls(env: Environment) -> tuple[str, str] | None:
 
 
 def _seconds(env: Environment, name: str, default: int) -> int:
-    text = env.get(name, str(default))
+    if (text := env.get(name)) is None:
+        return default
     if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= _MAX_SECONDS:
         raise SettingError(
             f"{name} is {quoted(text)}. Write whole seconds, from 1 to {_MAX_SECONDS}."

@@ -178,12 +178,12 @@ def snapshot(vault: tuple[str, ...], output: Path | None, max_items: int | None)
     """
     from ophooks.base.problems import Problem, printable
     from ophooks.commands.render import preview, vault_files
-    from ophooks.server import wiring
+    from ophooks.onepassword.connections import new_client
 
     settings = preview.load_settings(os.environ, with_access=True)
     if settings.source is None:
         raise CannotRun(preview.SET_CREDENTIALS)
-    source = wiring.source(settings)
+    source = new_client(settings.source)
     if max_items is None and not isinstance(settings.source, Connect):
         max_items = _QUOTA_ITEMS
     if output and not output.parent.is_dir():

@@ -43,7 +43,7 @@ def values(
     )
     stored = None
     if generator.store:
-        timing = write_timing(context.settings)
+        timing = write_timing(context.settings, reader.connection(generator.store))
         observed = StoredGenerator(request, live, randomness, keyring, context.now(), timing)
         stored = _stored_values(context, observed, reader)
     before = ObservedGenerator(request, live, randomness, keyring, context.now())

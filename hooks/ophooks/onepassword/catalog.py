@@ -1,8 +1,7 @@
 """Items by path. An item is fetched again only when its vault's list shows that it has changed."""
 
 import threading
-import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,7 +9,7 @@ from cachetools import LRUCache
 
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
 from ophooks.onepassword import lookup
-from ophooks.onepassword.fetcher import WAIT_TIMEOUT_SECONDS, Fetched, Fetcher, Request
+from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.freshness import KnownItem, Located, NotBefore, Refetches, Refreshes
 from ophooks.onepassword.items import (
     File,
@@ -33,28 +32,19 @@ _CACHED = NotBefore()
 
 
 class Catalog:
-    def __init__(
-        self,
-        source: VaultReader,
-        ttls: Ttls,
-        clock: Callable[[], float] = time.monotonic,
-        timeout: float = WAIT_TIMEOUT_SECONDS,
-    ) -> None:
+    def __init__(self, source: VaultReader, ttls: Ttls, fetcher: Fetcher) -> None:
         self._source = source
-        self._ttls = ttls
-        self._fetcher = Fetcher(clock, timeout)
-        self._lists = Lists(source, self._fetcher, clock)
-        self._clock = clock
+        self._ttls = self.ttls = ttls
+        self._fetcher = fetcher
+        self._lists = Lists(source, fetcher)
+        self._clock = clock = fetcher.clock
         self.refetches = Refetches(clock, ttls.first.vaults)
         self._refetches_before_recreating = Refetches(clock, ttls.first.vaults)
         self._lock = threading.Lock()
         # For lists that have times and no versions. An entry outlives its item in the cache.
         self._versions: LRUCache[Hashable, ItemVersion] = LRUCache(_MAX_VERSIONS)
         self.refreshes = Refreshes(clock, ttls.per_refresh)
-        self.ahead = self._fetcher.ahead
         self.watched = Watched(self._lists, ttls.watch, self._version_of)
-        self.for_one_call = self._fetcher.for_one_call
-        self.times_waited = self._fetcher.times_waited
 
     def get(self, known: KnownItem, not_before: NotBefore = _CACHED) -> Item:
         """Return the item at a path, no older than `not_before` or than what the cluster knows.
@@ -120,6 +110,10 @@ class Catalog:
     def vaults(self, known: KnownItem, since: float = ANY_TIME) -> list[Vault]:
         """Return the list in which `get` would seek the vault."""
         return self._lists.vaults(self._ttl(known), since).value
+
+    def first_vaults(self) -> list[Vault]:
+        """Return the list in which a new Secret would seek its vault."""
+        return self._lists.vaults(self._ttls.first).value
 
     def latest_vaults(self) -> list[Vault]:
         return self._lists.latest_vaults(self._ttls.watch).value

@@ -10,6 +10,7 @@ import contextlib
 import logging
 import math
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from typing import Any, Generic, TypeVar
 from cachetools import LRUCache
 
 from ophooks import metrics
-from ophooks.base import problems
+from ophooks.base import problems, work
 from ophooks.base.backoff import Backoff
 from ophooks.base.problems import AskAgain, Problem, Reason
 
@@ -38,6 +39,9 @@ _FIRST_BACKOFF_SECONDS = 2.0
 _FORGET_SECONDS = 120.0
 _MAX_FAILURES = 20_000
 _MAX_UNCLAIMED = 32
+
+_call_ends: ContextVar[float] = ContextVar("call_ends", default=math.inf)
+_is_ahead: ContextVar[bool] = ContextVar("is_ahead", default=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,46 +91,53 @@ class _Running:
     is_late: bool = False
 
 
-class Fetcher:
+class Limits:
+    """What the fetchers of all tokens share: the memory, and the time that hooks may wait."""
+
     def __init__(self, clock: Callable[[], float], timeout: float = WAIT_TIMEOUT_SECONDS) -> None:
-        self._clock = clock
-        self._timeout = timeout
-        self._lock = threading.Lock()
+        self.clock, self.timeout = clock, timeout
+        self.lock = threading.Lock()
+        self.fetchers: weakref.WeakSet[Fetcher] = weakref.WeakSet()
+
+    def for_one_call(self, timeouts: float = 2) -> contextlib.AbstractContextManager[None]:
+        """Limit the total wait of a hook call, since it may make many requests in a row."""
+        return _assigned(_call_ends, self.clock() + timeouts * self.timeout)
+
+
+@contextlib.contextmanager
+def ahead() -> Iterator[None]:
+    """Start the requests of a block without waiting, and leave the block at the first miss.
+
+    Retries are left to the caller that waits, and half of each lane to other callers.
+    """
+    with _assigned(_is_ahead, True), contextlib.suppress(AskAgain, Problem):
+        yield
+
+
+@contextlib.contextmanager
+def _assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+class Fetcher:
+    """The requests of one token. `label` is that token's in the metrics."""
+
+    def __init__(self, limits: Limits, label: str = "") -> None:
+        self._limits, self._label = limits, label
+        self.clock, self._lock = limits.clock, limits.lock
         # Lists of items have their own cache, so that they and large files cannot evict each other.
         self._lists, self._others = _cache(MAX_LISTS_BYTES), _cache(MAX_CACHE_BYTES)
         self._failures: LRUCache[Hashable, _FailedRequest] = LRUCache(_MAX_FAILURES)
         self._lane_retry_at: LRUCache[Hashable, float] = LRUCache(_MAX_FAILURES)
         self._running: dict[Hashable, _Running] = {}
         self._unclaimed: LRUCache[Hashable, _Running] = LRUCache(_MAX_UNCLAIMED)
-        self._call_ends: ContextVar[float] = ContextVar("call_ends", default=math.inf)
-        self._times_waited: ContextVar[int] = ContextVar("times_waited", default=0)
-        self._is_ahead: ContextVar[bool] = ContextVar("is_ahead", default=False)
-
-    @contextlib.contextmanager
-    def for_one_call(self) -> Iterator[None]:
-        """Limit the total wait of a hook call, since it may make many requests in a row."""
-        token = self._call_ends.set(self._clock() + 2 * self._timeout)
-        try:
-            yield
-        finally:
-            self._call_ends.reset(token)
-
-    def times_waited(self) -> int:
-        """Return how often this thread has had to wait for 1Password."""
-        return self._times_waited.get()
-
-    @contextlib.contextmanager
-    def ahead(self) -> Iterator[None]:
-        """Start the requests of a block without waiting, and leave the block at the first miss.
-
-        Retries are left to the caller that waits, and half of each lane to other callers.
-        """
-        token = self._is_ahead.set(True)
-        try:
-            with contextlib.suppress(AskAgain, Problem):
-                yield
-        finally:
-            self._is_ahead.reset(token)
+        metrics.add_token(label)
+        with self._lock:
+            limits.fetchers.add(self)
 
     def get(
         self, request: Request[T], accept: Callable[[Fetched[T]], bool], *, waits: bool = True
@@ -139,9 +150,9 @@ class Fetcher:
                     cached = self._claim(request.key, cached)
                 # A recorded failure is newer than the cached value, so it wins.
                 if cached and request.key not in self._failures and accept(cached):
-                    metrics.CACHE_HITS.labels(request.kind).inc()
+                    metrics.CACHE_HITS.labels(request.kind, self._label).inc()
                     return cached
-                if self._is_ahead.get():
+                if _is_ahead.get():
                     self._start_ahead(request)
                     raise AskAgain("it has not been fetched yet")
                 self._give_up_on_overdue(request.key)
@@ -151,8 +162,7 @@ class Fetcher:
                 wait = self._wait_for(request.lane, is_own=is_own) if waits else 0
                 if not waits:
                     self._unclaimed[request.key] = running
-            self._times_waited.set(self.times_waited() + 1)
-            if not running.done.wait(wait):
+            if not work.wait(running.done, wait):
                 running.is_late |= waits
                 raise failure.problem() if failure else AskAgain("1Password is slow to answer")
             if isinstance(running.result, _FailedRequest):
@@ -173,7 +183,7 @@ class Fetcher:
 
     def _check_backoff(self, request: Request[T]) -> _FailedRequest | None:
         """Return the last failure if a retry is due, and raise it if none is."""
-        failure, now = self._failures.get(request.key), self._clock()
+        failure, now = self._failures.get(request.key), self.clock()
         if failure is None or now > max(failure.retry_at, failure.last_asked) + _FORGET_SECONDS:
             return None
         failure.last_asked = now
@@ -188,15 +198,16 @@ class Fetcher:
         return [running for running in self._running.values() if running.request.lane == lane]
 
     def _wait_for(self, lane: Hashable, *, is_own: bool) -> float:
+        """Return the wait for a request. It is short or none in a lane that is slow already."""
         oldest = min(running.started for running in self._in_lane(lane))
-        now = self._clock()
-        wait = max(oldest + self._timeout - now, _SHORTEST_WAIT_SECONDS if is_own else 0)
-        return max(0, min(wait, self._call_ends.get() - now))
+        now, timeout = self.clock(), self._limits.timeout
+        wait = max(oldest + timeout - now, _SHORTEST_WAIT_SECONDS if is_own else 0)
+        return max(0, min(wait, _call_ends.get() - now))
 
     def _start(self, request: Request[T]) -> _Running:
         if len(self._in_lane(request.lane)) >= MAX_REQUESTS_PER_LANE:
             raise AskAgain("too many requests to 1Password are under way")
-        running = _Running(request, self._clock())
+        running = _Running(request, self.clock())
         # `Thread.start` would wait for the thread to run, while this one holds the lock.
         _thread.start_new_thread(self._run, (running,))
         self._running[request.key] = running
@@ -207,7 +218,7 @@ class Fetcher:
         try:
             value = running.request.load()
             size = running.request.size(value)
-            result = Fetched(value, running.started, self._clock(), size, running.is_late)
+            result = Fetched(value, running.started, self.clock(), size, running.is_late)
         except Problem as problem:
             result = problem
         except Exception as error:
@@ -218,7 +229,7 @@ class Fetcher:
 
     def _give_up_on_overdue(self, key: Hashable) -> None:
         running = self._running.get(key)
-        if running and self._clock() - running.started > GIVE_UP_SECONDS:
+        if running and self.clock() - running.started > GIVE_UP_SECONDS:
             message = "1Password does not answer in time. Check the server and the way to it."
             self._finish(running, Problem(Reason.UNREACHABLE, message))
 
@@ -227,19 +238,26 @@ class Fetcher:
             return
         request = running.request
         outcome = result.reason.value if isinstance(result, Problem) else "ok"
-        metrics.REQUESTS.labels(request.kind, outcome).inc()
+        metrics.REQUESTS.labels(request.kind, outcome, self._label).inc()
         if isinstance(result, Problem):
-            earlier, now = self._failures.get(request.key), self._clock()
+            earlier, now = self._failures.get(request.key), self.clock()
             last = earlier.backoff if earlier else 0
             backoff = Backoff(_FIRST_BACKOFF_SECONDS, request.backoff).after(last)
             failure = _FailedRequest(result.reason, result.message, backoff, now + backoff, now)
             running.result = self._failures[request.key] = failure
         else:
             running.result = self._cache_of(request.key)[request.key] = result
+            self._make_room(request.key)
             if self._failures.pop(request.key, None):
                 self._lane_retry_at.pop(request.lane, None)
         del self._running[request.key]
         running.done.set()
+
+    def _make_room(self, key: Hashable) -> None:
+        """Keep all tokens' caches within one limit, at the cost of the token that has the most."""
+        caches = [fetcher._cache_of(key) for fetcher in self._limits.fetchers]
+        while sum(cache.currsize for cache in caches) > self._cache_of(key).maxsize:
+            max(caches, key=lambda cache: cache.currsize).popitem()
 
     def peek(self, key: Hashable) -> Fetched[Any] | None:
         with self._lock:

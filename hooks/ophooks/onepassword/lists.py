@@ -4,7 +4,7 @@ One list answers for every item in it, so the cost of polling does not grow with
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.source import ReportsHealth, VaultReader
-from ophooks.settings import ServiceAccount, Settings
+from ophooks.settings import Settings
 
 # The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
 TICK_SECONDS = 2.0
@@ -44,6 +44,7 @@ class Ttl:
 
 @dataclass(frozen=True)
 class Ttls:
+    interval: float  # Of the watch.
     watch: Ttl
     first: Ttl  # For a Secret that does not have its item yet.
     resync: Ttl  # For one that has. A nudge tells it of any news.
@@ -51,22 +52,26 @@ class Ttls:
     per_refresh: float = TICK_SECONDS / 20  # The ration of `refresh` gains one item in this time.
 
 
-def ttls_for(settings: Settings) -> Ttls:
-    interval = settings.watch_interval
+def ttls_for(settings: Settings, *, is_connect: bool) -> Ttls:
+    # A service account has a daily quota. Its watch runs just often enough for POLLING_INTERVAL.
+    default = TICK_SECONDS if is_connect else max(TICK_SECONDS, settings.polling_interval * 4 // 5)
+    interval = settings.watch_interval or default
+    if settings.connect_host and not is_connect and settings.team_tokens:
+        interval = max(interval, default)  # A WATCH_INTERVAL for Connect would use up that quota.
     # A little under the interval, or a call that came a moment early would skip its turn.
     # The others are over it, so that they add no request while the watch runs on this replica.
     watched, fresh = interval - TICK_SECONDS / 4, interval + TICK_SECONDS / 10
-    if isinstance(settings.source, ServiceAccount):
+    if not is_connect:
         watch = Ttl(watched, _SERVICE_ACCOUNT_RELIST_SECONDS, _SERVICE_ACCOUNT_BACKOFF_SECONDS)
         first = replace(watch, vaults=fresh, grace=_GRACE_SECONDS)
-        return Ttls(watch, first, first, _SERVICE_ACCOUNT_RELIST_SECONDS, per_refresh=3 * interval)
+        return Ttls(interval, watch, first, first, _SERVICE_ACCOUNT_RELIST_SECONDS, 3 * interval)
 
     watch = Ttl(watched, max(_CONNECT_RELIST_SECONDS, watched), TICK_SECONDS, confirms=True)
     # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
     oldest = min(settings.polling_interval / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)
     backoff = min(TICK_SECONDS, oldest)
     first = Ttl(min(fresh, oldest), oldest, backoff, confirms=True, grace=_GRACE_SECONDS)
-    return Ttls(watch, first, replace(first, vaults=min(5 * interval, oldest)), backoff)
+    return Ttls(interval, watch, first, replace(first, vaults=min(5 * interval, oldest)), backoff)
 
 
 @dataclass(frozen=True)
@@ -77,10 +82,10 @@ class VaultItems:
 
 
 class Lists:
-    def __init__(self, source: VaultReader, fetcher: Fetcher, clock: Callable[[], float]) -> None:
+    def __init__(self, source: VaultReader, fetcher: Fetcher) -> None:
         self._source = source
         self._fetcher = fetcher
-        self._clock = clock
+        self._clock = fetcher.clock
 
     def vaults(self, ttl: Ttl, since: float = ANY_TIME) -> Fetched[list[Vault]]:
         def size(vaults: list[Vault]) -> int:

@@ -1,13 +1,14 @@
 """Which namespaces may read or write which vaults, and with which token. All else is denied.
 
-The rules are in POLICY_FILE, which is read at each use. With no file, or with one that cannot be
+The rules are in POLICY_FILE, whose changes count at once. With no file, or with one that cannot be
 used, every vault is denied.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ from ophooks.base import problems, schema
 from ophooks.base.formats import Json
 from ophooks.base.problems import Findings, Problem, Reason, invalid, quoted
 from ophooks.onepassword import lookup
-from ophooks.onepassword.items import ItemVersion, Vault, looks_like_id
-from ophooks.settings import base_url
+from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
+from ophooks.settings import base_url, file_version
 
 MAX_BYTES = 1024 * 1024
 ALL_VAULTS = "*"
@@ -72,12 +73,17 @@ class PolicyRule:
     def lets_push(self, secret: str) -> bool:
         return any(fnmatchcase(secret, pattern) for pattern in self.push_secrets)
 
-    def has_vault(self, part: str, listed: ListedVaults, held: ItemVersion | None) -> bool:
+    def names(self, part: str) -> bool:
+        return ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults)
+
+    def has_vault(
+        self, part: str, listed: Callable[[], Sequence[Vault]], held: ItemVersion | None
+    ) -> bool:
         """Whether `vaults` has a path's vault. A list is needed only to match an ID to a title."""
-        if ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults):
+        if self.names(part):
             return True
-        has_id = any(map(looks_like_id, (part, *self.vaults)))
-        return has_id and Grant(frozenset(self.vaults)).allows(part, listed(self.credential), held)
+        has_id = self.vaults and any(map(looks_like_id, (part, *self.vaults)))
+        return bool(has_id) and Grant(frozenset(self.vaults)).allows(part, listed(), held)
 
 
 @dataclass(frozen=True)
@@ -121,6 +127,7 @@ class NamespaceRules:
 
     namespace: str
     rules: tuple[PolicyRule, ...]
+    is_policy_empty: bool = False
 
     def rule_for(
         self, vault: str, listed: ListedVaults = lambda _: (), held: ItemVersion | None = None
@@ -129,7 +136,20 @@ class NamespaceRules:
 
         `listed` gives the vaults that a token sees. Without it, titles and IDs count as written.
         """
-        return next((rule for rule in self.rules if rule.has_vault(vault, listed, held)), None)
+        for rule in self.rules:
+            if rule.has_vault(vault, seen := partial(listed, rule.credential), held):
+                # An earlier rule may have the vault by its other name, with a token that lacks it.
+                return next(first for first in self.rules if first.has_vault(vault, seen, held))
+        return None
+
+    def credential_for(
+        self, vault: str, listed: ListedVaults, held: ItemVersion | None = None
+    ) -> Credential | None:
+        """Return the token of `rule_for`. Where there is no choice, its grant is left to decide."""
+        if len(credentials := {rule.credential for rule in self.rules if rule.vaults}) == 1:
+            return credentials.pop()
+        rule = self.rule_for(vault, listed, held)
+        return rule.credential if rule else None
 
     def grant(self, credential: Credential, *, write: bool = False, secret: str = "") -> Grant:
         """Return the vaults to read or write with a token, or to push the named Secret to."""
@@ -150,19 +170,36 @@ class NamespaceRules:
             )
         return next(iter(defaults), None)
 
+    def resolved(self, path: ItemPath) -> ItemPath:
+        """Return a path with the default vault in place of ".". Raise if there is none."""
+        if path.vault != ".":
+            return path
+        if vault := self.default_vault():
+            return ItemPath(vault, path.item)
+        raise Problem(
+            Reason.POLICY_DENIED,
+            f'The policy gives the namespace {quoted(self.namespace)} no defaultVault, so "." has '
+            "no meaning. Name the vault, or ask whoever runs ophooks to set one.",
+        )
+
 
 @dataclass(frozen=True)
 class Policy:
     rules: tuple[PolicyRule, ...]
 
-    @property
+    @cached_property
+    def credentials(self) -> tuple[Credential, ...]:
+        """The tokens that the rules name, each once."""
+        return tuple(dict.fromkeys(rule.credential for rule in self.rules))
+
+    @cached_property
     def needs_labels(self) -> bool:
         return any(rule.selector for rule in self.rules)
 
     def matching(self, namespace: str, labels: Mapping[str, str]) -> NamespaceRules:
         labels = {**labels, "kubernetes.io/metadata.name": namespace}  # As the API server adds it.
         rules = tuple(rule for rule in self.rules if rule.covers(namespace, labels))
-        return NamespaceRules(namespace, rules)
+        return NamespaceRules(namespace, rules, not self.rules)
 
 
 def denied(namespace: str, vault: str) -> Problem:
@@ -266,10 +303,7 @@ class PolicyFile:
 
     def __init__(self, path: Path | None, unset: bytes = _DENY_ALL) -> None:
         self._path, self._unset = path, unset
-        self._last: tuple[bytes | str, Policy | None] | None = None
-
-    def grant(self, namespace: str, *, write: bool = False, secret: str = "") -> Grant:
-        return self.usable().matching(namespace, {}).grant(OWN_TOKEN, write=write, secret=secret)
+        self._last: tuple[Hashable, bytes | str | None, Policy | None] = None, None, None
 
     def usable(self) -> Policy:
         """Return the policy that the file has now, or raise."""
@@ -281,24 +315,26 @@ class PolicyFile:
 
     def current(self) -> Policy | None:
         """Return the policy that the file has now, or None if it cannot be used."""
-        content = _read_file(self._path) if self._path else self._unset
-        last = self._last
-        if last is None or last[0] != content:
-            self._last = last = content, _parse_or_log(content)
-        return last[1]
+        version, content, parsed = self._last
+        try:
+            latest = file_version(self._path.stat()) if self._path else "unset"
+            if latest and latest == version:
+                return parsed
+            read: bytes | str = _read_file(self._path) if self._path else self._unset
+        except OSError as error:
+            latest, read = None, f"{error.strerror}."
+        parsed = parsed if read == content else _parse_or_log(read)
+        self._last = latest, read, parsed
+        return parsed
 
     @property
     def has_no_rules(self) -> bool:
         return self.current() == Policy(())
 
 
-def _read_file(path: Path) -> bytes | str:
-    """Return the content, or why there is none."""
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        return f"{error.strerror}."
+def _read_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def _parse_or_log(content: bytes | str) -> Policy | None:

@@ -16,16 +16,14 @@ log = logging.getLogger(__name__)
 
 MAX_RUNNING = 16
 
-_WAIT_SECONDS = 0.5
 _MAX_FAILURES = 2000
 
 _OnEnd = Callable[[Problem | None], None]  # It is given the failure, if any.
 
 
 class Sender:
-    def __init__(self, destination: Client, timeout: float = _WAIT_SECONDS) -> None:
-        self._destination = destination
-        self._timeout = timeout
+    def __init__(self, destination: Client, label: str, timeout: float) -> None:
+        self._destination, self._label, self._timeout = destination, label, timeout
         self._lock = threading.Lock()
         self._running: set[str] = set()
         self._failures: LRUCache[str, Problem] = LRUCache(_MAX_FAILURES)
@@ -59,7 +57,7 @@ class Sender:
             bug = problems.internal(error)
             failure = MayHaveWritten(bug.reason, bug.message)
         kind = "update" if change.item else "create"
-        metrics.REQUESTS.labels(kind, failure.reason.value if failure else "ok").inc()
+        metrics.REQUESTS.labels(kind, failure.reason.value if failure else "ok", self._label).inc()
         if failure:
             with self._lock:
                 self._failures[write_id] = failure

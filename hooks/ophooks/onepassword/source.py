@@ -1,10 +1,9 @@
 """What the catalog and the sender need from a way into 1Password."""
 
-from typing import Any, NoReturn, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-from ophooks.base.problems import Problem, Reason
+from ophooks.base.problems import Problem
 from ophooks.onepassword.items import File, Item, ItemChange, Summary, Vault
-from ophooks.settings import SettingError, Tokens
 
 # A new Connect server holds requests for up to 10 s while it first syncs.
 DEADLINE_SECONDS = 11.0
@@ -38,24 +37,3 @@ class ReportsHealth(Protocol):
 
 class MayHaveWritten(Problem):
     """A write got no clear answer, so only a later read can tell what became of it."""
-
-
-def current_token(tokens: Tokens) -> str:
-    try:
-        return tokens.read()[0]
-    except SettingError as error:
-        raise Problem(Reason.UNAUTHORIZED, str(error)) from None
-
-
-class NoSource:
-    """Stands where 1Password would, in an install that only generates secrets."""
-
-    serves_unlisted = False
-
-    def vaults(self) -> list[Vault]:
-        return []
-
-    def _needs_vault(self, *_args: Any, **_kwargs: Any) -> NoReturn:
-        raise LookupError("there is no vault to read or write")
-
-    summaries = item = file = write = _needs_vault

@@ -12,6 +12,7 @@ from ophooks.base.metadata_keys import PUSH_TO, WRITTEN
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.items import Vault
+from ophooks.onepassword.policy import Grant
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push import plan_manifest, plan_push, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
@@ -21,7 +22,6 @@ from ophooks.resources import kinds, push_spec
 from ophooks.resources.push_spec import Push
 from ophooks.secrets import nudges, observe
 from ophooks.secrets.item_reader import ItemReader
-from ophooks.settings import Connect
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 
@@ -78,7 +78,7 @@ def sync_manifest(context: Context, body: Any) -> Json:
         writer = ItemWriter(context, parent, push.path)
         _push_named(context, push, related.get(push.secret_name), writer, notes)
         # After a move to a service account, the watch no longer takes the nudge back.
-        if nudges.is_cut_off(parent) and isinstance(context.settings.source, Connect):
+        if nudges.is_cut_off(parent) and writer.connection.is_connect:
             problem = nudges.cut_off_problem()
     except Problem as error:
         problem = error
@@ -104,9 +104,15 @@ def _push_named(
     """Push a Secret that another object names. Nothing that comes before consent depends on it."""
     if denial := writer.denial():
         raise denial
-    grant = context.policy.grant(push.parent.namespace, write=True, secret=push.secret_name)
-    vaults = context.catalog.latest_vaults
-    is_named = bool(grant.vaults) and grant.allows(push.path.vault, vaults())
+    path, grant = push.path, Grant(frozenset())
+    if any(rule.lets_push(push.secret_name) for rule in writer.rules.rules):
+        path, credential = writer.rules.resolved(path), writer.connection.credential
+        grant = writer.rules.grant(credential, write=True, secret=push.secret_name)
+
+    def vaults() -> list[Vault]:
+        return writer.connection.catalog.latest_vaults()
+
+    is_named = bool(grant.vaults) and grant.allows(path.vault, vaults())
     allowed = plan_manifest.consenting(push, secret, is_named_in_policy=is_named)
 
     def check_vault(vault: Vault) -> None:
@@ -128,9 +134,7 @@ def _push(
     """Bring the item up to date, or raise a Problem. `notes` gets the warnings either way."""
     if denial := writer.denial():
         raise denial
-    reader = ItemReader(
-        context.catalog, context.settings, context.policy, push.request, None, context.now()
-    )
+    reader = ItemReader(context.connections, context.rules, push.request, None, context.now())
 
     def compare(observed: ObservedItem, record: WriteRecord) -> DesiredFields:
         # A denial is reported even if nothing differs, or it would show only at the next change.

@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 
 from cachetools import TTLCache
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from ophooks.base.problems import AskAgain, Problem, Reason, quoted
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import MergePatch, Resource, only
 from ophooks.onepassword import policy
+from ophooks.onepassword.connections import Connection
 from ophooks.onepassword.items import Item, ItemPath, Vault
 from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push import plan_fields, plan_write, write_leases, write_records
@@ -24,7 +25,7 @@ from ophooks.push.plan_write import ReadStep, WriteStep, WriteTask
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target
 from ophooks.secrets.item_reader import ItemReader
-from ophooks.settings import ServiceAccount, Settings
+from ophooks.settings import Settings
 from ophooks.sync.context import Context
 
 # Objects that write at the same time share the lists that they read.
@@ -35,9 +36,9 @@ _MAX_READS = 10_000
 _Complete = Callable[[DesiredFields], DesiredFields]
 
 
-def write_timing(settings: Settings) -> plan_write.WriteTiming:
+def write_timing(settings: Settings, connection: Connection) -> plan_write.WriteTiming:
     # Each try costs a service account about seven requests of its daily quota.
-    first = 60 if isinstance(settings.source, ServiceAccount) else 2
+    first = 2 if connection.is_connect else 60
     lag = timedelta(seconds=settings.max_read_lag)
     return plan_write.WriteTiming(lag, Backoff(first, longest=128 * first))
 
@@ -51,6 +52,17 @@ class ItemWriter:
         self.wait: float | None = None  # Seconds until there is something to do.
         self.is_queued = False  # Whether it waits for another write to the vault.
 
+    @cached_property
+    def rules(self) -> policy.NamespaceRules:
+        return self._context.rules(self._object.namespace)
+
+    @cached_property
+    def connection(self) -> Connection:
+        """The token that the policy gives the path."""
+        return self._context.connections.for_vault(
+            self.rules, self.rules.resolved(self._path).vault
+        )
+
     def denial(self, vault: Vault | None = None) -> Problem | None:
         """Return why the settings or the policy forbid a write, if they do."""
         context, namespace = self._context, self._object.namespace
@@ -60,8 +72,10 @@ class ItemWriter:
                 f"ophooks runs without ALLOW_WRITES=true, so it does not write to "
                 f"{quoted(str(self._path))}. Ask whoever runs it to set that.",
             )
-        grant = context.policy.grant(namespace, write=True)
-        if grant and vault and not grant.allows_id(vault.id, context.catalog.latest_vaults()):
+        if vault is None:
+            return None
+        grant = self.rules.grant(self.connection.credential, write=True)
+        if not grant.allows_id(vault.id, self.connection.catalog.latest_vaults()):
             return policy.write_denied(namespace, self._path.vault)
         return None
 
@@ -90,7 +104,7 @@ class ItemWriter:
             compare=checked,
             seal=lambda earlier: context.keyring().seal(asked, values, earlier),
             denial=self.denial,
-            timing=write_timing(context.settings),
+            timing=write_timing(context.settings, self.connection),
         )
         read = ReadStep(LONG_AGO)
         step: plan_write.NextStep = read
@@ -136,9 +150,7 @@ class ItemWriter:
             return []
         context, metadata = self._context, only(self._object.metadata, ("name", "namespace", "uid"))
         request = SecretRequest(Resource({"metadata": metadata}), Source(tuple(paths)), Target(""))
-        reader = ItemReader(
-            context.catalog, context.settings, context.policy, request, None, context.now()
-        )
+        reader = ItemReader(context.connections, context.rules, request, None, context.now())
         return reader.with_items(lambda read: list(read.items.values()))
 
     def _take_step(
@@ -180,7 +192,7 @@ class ItemWriter:
     ) -> bool:
         """Take the Leases, record the write, and only then send it. False if the vault is taken."""
         context, is_first = self._context, item_lease.live is None
-        context.sender.check_room()
+        self.connection.sender.check_room()
         seals = only(desired.seals or {}, desired.values)
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
         attempt = self.record.attempt or WriteAttempt()
@@ -199,7 +211,7 @@ class ItemWriter:
             item_lease.release(sent)
             vault_lease.release(sent)
             raise
-        context.sender.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
+        self.connection.sender.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
         self._record_send_failure(observed)
         if is_first:
             write_leases.delete_unused(context)
@@ -207,9 +219,9 @@ class ItemWriter:
 
     def _record_send_failure(self, observed: ObservedItem) -> None:
         context, sent = self._context, self.record.sent
-        if sent and (problem := context.sender.failure(sent.id)):
+        if sent and (problem := self.connection.sender.failure(sent.id)):
             may_have_written = isinstance(problem, MayHaveWritten)
-            backoff = write_timing(context.settings).backoff
+            backoff = write_timing(context.settings, self.connection).backoff
             self.record = plan_write.after_failure(
                 self.record, problem, backoff, may_have_written=may_have_written
             )

@@ -69,7 +69,7 @@ def requested(
         if observed.live is None:
             observed = observe.live(context, observed, target.name, target.record_id)
 
-        resolved, times_waited = Resolved(ResolvedData({})), context.catalog.times_waited()
+        resolved = Resolved(ResolvedData({}))
         plan = planner.without_values(request, observed)
         if plan is None:
             source = observe.in_use(request.parent, *planner.readable(request, observed))
@@ -83,8 +83,11 @@ def requested(
             refusals.check_namespace(context, observed)
 
         # Metacontroller's apply has no precondition, so it must follow a read closely.
-        has_waited = context.catalog.times_waited() > times_waited
-        if is_owned and plan.desired and (has_waited or _may_have_been_slow(request, plan)):
+        if (
+            is_owned
+            and plan.desired
+            and (resolved.has_waited or _may_have_been_slow(request, plan))
+        ):
             observe.check_unchanged(context, observed, target.name)
         return _apply_requested(context, request, observed, resolved, plan)
     except (AskAgain, ClusterError):

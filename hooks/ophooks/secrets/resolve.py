@@ -130,8 +130,7 @@ def values(
 
     def read() -> ResolvedData:
         nonlocal reader, cached
-        catalog, settings, now = context.catalog, context.settings, context.now()
-        reader = ItemReader(catalog, settings, context.policy, request, source, now)
+        reader = ItemReader(context.connections, context.rules, request, source, context.now())
         if source and not generate and records.is_edited(source, observed.keyring):
             reader.refetch_lists(source)  # The item may have got the ignore tag a moment ago.
         last = results.get(_key(request), context.clock())

@@ -119,7 +119,7 @@ def _call(context: Context, hook: Hook) -> Json | flask.Response:
         message = "Hooks need HTTPS. Apply the controllers of this version of ophooks."
         _warn_once(message)
         return _json_error(HTTPStatus.TOO_MANY_REQUESTS, message, {"Retry-After": "1"})
-    with context.catalog.for_one_call():
+    with context.connections.for_one_call():
         try:
             return hook(context, body)
         except Outdated as error:

@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from ophooks import metrics
 from ophooks.base.problems import Reason
+from ophooks.onepassword.policy import OWN_TOKEN
 from ophooks.sync.context import Context
 from ophooks.sync.expiries import Expiries
 from ophooks.sync.retries import Labels
@@ -72,6 +73,7 @@ class _Gauges(Collector):
             count("restarts_failed" if has_failed else "restarts_waiting", labels, number)
         for names, at in context.singleton(Expiries, context).soonest().items():
             gauges["expiry_timestamp_seconds"].add_metric(names, at.timestamp())
-        for part, is_healthy in context.catalog.watched.latest_health(_HEALTH_SECONDS).items():
+        catalog = context.connections.get(OWN_TOKEN).catalog
+        for part, is_healthy in catalog.watched.latest_health(_HEALTH_SECONDS).items():
             gauges["connect_healthy"].add_metric([part], is_healthy)
         return list(gauges.values())

@@ -86,7 +86,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
         if any(len(token) < STRONG_TOKEN_LENGTH for token in self._settings.hook_tokens.read()):
             log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
-        if self._settings.source is None:
+        if not (self._settings.source or self._settings.team_tokens):
             log.warning("No 1Password credentials are set, so only generated secrets are served.")
         try:
             return app.create(wiring.context(self._settings))

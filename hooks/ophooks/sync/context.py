@@ -3,21 +3,23 @@
 import threading
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, ParamSpec, TypeVar
 
 from ophooks.base.formats import Keyring
 from ophooks.kube.cluster import Address, Cluster
 from ophooks.kube.objects import Secret
-from ophooks.onepassword.catalog import Catalog
+from ophooks.onepassword.connections import Connections
 from ophooks.onepassword.namespaces import NamespaceLabels
 from ophooks.onepassword.policy import NamespaceRules, PolicyFile
-from ophooks.onepassword.sender import Sender
 from ophooks.settings import Settings
 from ophooks.sync.events import Events
 from ophooks.sync.retries import Retries, Unsynced
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_keyring = lru_cache(maxsize=4)(Keyring)
 
 
 class Context:
@@ -26,15 +28,13 @@ class Context:
     def __init__(
         self,
         settings: Settings,
-        catalog: Catalog,
-        sender: Sender,
+        connections: Connections,
         cluster: Cluster,
         clock: Callable[[], float],
         now: Callable[[], datetime],
     ) -> None:
         self.settings = settings
-        self.catalog = catalog
-        self.sender = sender
+        self.connections = connections
         self.cluster = cluster
         self.clock = clock
         self.now = now
@@ -67,7 +67,7 @@ class Context:
         return policy.matching(namespace, labels)
 
     def keyring(self) -> Keyring:
-        return Keyring(self.settings.hook_tokens.read())
+        return _keyring(self.settings.hook_tokens.read())
 
     def live_secret(self, namespace: str, name: str) -> Secret | None:
         raw = self.cluster.get(Address("v1", "Secret", namespace, name))

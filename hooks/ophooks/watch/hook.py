@@ -62,7 +62,8 @@ class Watcher:
     """The state of the watch in one replica."""
 
     def __init__(self, context: Context) -> None:
-        self._watched, self._clock = context.catalog.watched, context.clock
+        catalog = context.connections.get(policy.OWN_TOKEN).catalog
+        self._watched, self._clock = catalog.watched, context.clock
         self._policy, self._rules = context.policy, context.policy.current()
         self._needs_rules = context.settings.source is not None
         self._log_missing_rules()
@@ -72,7 +73,7 @@ class Watcher:
         self._item_lists = ItemListTracker(self._watched, self._clock)
         # Another replica may still write a Secret from its older cache, so a change is swept again:
         # once that replica must have listed the vaults, and once it must have listed the items.
-        lag = 1.5 * context.settings.watch_interval
+        lag = 1.5 * catalog.ttls.interval
         self._repeats = (0, lag, 30 + lag)
         self._outages = Outages(self._clock)
         self._lock = threading.Lock()
@@ -99,6 +100,10 @@ class Watcher:
                 self._sweeps.schedule(sweeps.EVERYTHING)
             # A short outage shows in the watch's age, and in the status of whatever is synced.
             with contextlib.suppress(Problem, AskAgain):
+                if not self._needs_rules:
+                    self._sweeps.run(until, narrow_only=False)
+                    self._last_good = self._clock()
+                    return
                 if (listed := self._list_vaults()) is None:
                     self._sweeps.run(until, narrow_only=False)
                     return

@@ -15,6 +15,7 @@ from ophooks.onepassword import lookup
 from ophooks.onepassword.freshness import KnownItem
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME
+from ophooks.onepassword.policy import OWN_TOKEN
 from ophooks.push import write_records
 from ophooks.resources.kinds import PUSH
 from ophooks.secrets import nudges, records
@@ -75,7 +76,8 @@ class StalenessCheck:
     """Compares Secrets with the lists of 1Password, and remembers what needs another look."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._catalog, self._clock = context, context.catalog, context.clock
+        self._context, self._clock = context, context.clock
+        self._catalog = context.connections.get(OWN_TOKEN).catalog
         self.vaults_in_use: set[str] = set()
         self.has_no_vault_list = False  # Connect refuses the token, or has been down for long.
         self.is_cut_off: bool | None = None  # From 1Password.com. None while that is uncertain.
@@ -203,7 +205,7 @@ class StalenessCheck:
 
         The wait is the same for a denied vault and for one that does not exist.
         """
-        grant = self._context.policy.grant(namespace)
+        grant = self._context.rules(namespace).grant(OWN_TOKEN)
         if grant.allows_all:
             return True
         latest = self._catalog.latest_vaults()

@@ -13,6 +13,7 @@ from ophooks.base.metadata_keys import GENERATED_FOR, ITEM_LABEL, SEVERAL, VAULT
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
+from ophooks.onepassword.policy import OWN_TOKEN
 from ophooks.resources.kinds import PUSH
 from ophooks.secrets import plan_owned, records
 from ophooks.sync.context import Context
@@ -120,7 +121,7 @@ class Sweeps:
         """List a scope's Secrets. A wide one has all pushes too, so that an outage reaches them."""
         context = self._context
         yield from context.cluster.secret_metadata(scope.selector, few=scope.is_narrow)
-        is_connect = context.catalog.watched.ttl.confirms
+        is_connect = context.connections.get(OWN_TOKEN).is_connect
         if context.settings.allow_writes and is_connect and not scope.is_narrow:
             try:
                 pushes = Address(PUSH.api_version, PUSH.name)

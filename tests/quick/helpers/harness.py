@@ -7,10 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from ophooks import settings
 from ophooks.kube.cluster import Address
-from ophooks.onepassword import lists
-from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.connect.client import ConnectClient
-from ophooks.onepassword.sender import Sender
+from ophooks.onepassword.connections import Connections
+from ophooks.onepassword.policy import OWN_TOKEN
 from ophooks.server import app
 from ophooks.sync.context import Context
 from tests.quick.helpers.fake_cluster import FakeCluster, merged
@@ -118,12 +117,16 @@ class Harness:
     def restart(self, timeout=WAIT_TIMEOUT, source=None, **variables):
         """Start a replica with these settings and an empty cache. Calls then go to it."""
         loaded = settings.load(environment(self.connect.server.url, **variables))
-        source = source(loaded.source) if source else ConnectClient(loaded.source, WAIT_TIMEOUT)
-        catalog = Catalog(source, lists.ttls_for(loaded), self.clock, timeout)
-        clocks = self.clock, self.clock.now
-        self.context = Context(loaded, catalog, Sender(source, timeout), self.cluster, *clocks)
+        make_client = source or (lambda config: ConnectClient(config, WAIT_TIMEOUT))
+        connections = Connections(loaded, self.clock, timeout, make_client=make_client)
+        self.context = Context(loaded, connections, self.cluster, self.clock, self.clock.now)
         self.client = app.create(self.context).test_client()
         return self.client
+
+    @property
+    def connection(self):
+        """That of the install's own token."""
+        return self.context.connections.get(OWN_TOKEN)
 
     def tick(self):
         """Call the watch."""

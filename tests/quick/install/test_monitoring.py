@@ -14,7 +14,6 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason
 from ophooks.kube.objects import Resource
 from ophooks.onepassword.service_account.client import ServiceAccountClient
-from ophooks.onepassword.source import NoSource
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.readers import ON
@@ -207,7 +206,7 @@ def test_a_healthy_service_account_raises_no_alert(hooks, interval, tmp_path):
 
 
 def test_an_install_without_1password_raises_no_alert(hooks, tmp_path):
-    hooks.restart(source=lambda _: NoSource(), OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
+    hooks.restart(OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
     parent = Parent(hooks, {"fields": [{"fieldName": "password"}]}, "StringSecret")
     evaluate(tmp_path, record(hooks, lambda _: (hooks.tick(), parent.settle())), [fired(MINUTES)])
 

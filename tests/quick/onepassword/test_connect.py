@@ -188,10 +188,13 @@ def test_the_client_outlives_a_restart_of_connect(hooks, calls):
     assert call() == before
 
 
-def test_the_token_file_is_read_again(hooks, calls, tmp_path):
+def test_the_token_file_is_read_again(hooks, tmp_path):
+    def call():
+        return hooks.connection.client.vaults()
+
     file = tmp_path / "token"
     file.write_text("expired\n")
-    call = calls(OP_CONNECT_TOKEN="", OP_CONNECT_TOKEN_FILE=file)["vaults"]
+    hooks.restart(OP_CONNECT_TOKEN="", OP_CONNECT_TOKEN_FILE=file)
     assert failure(call).reason == "Unauthorized"
     file.write_text(CONNECT_TOKEN + "\r\n")
     assert [vault.title for vault in call()] == ["Prod"]

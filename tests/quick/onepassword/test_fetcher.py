@@ -7,7 +7,7 @@ import pytest
 
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.onepassword import fetcher
-from ophooks.onepassword.fetcher import Fetcher, Request
+from ophooks.onepassword.fetcher import Fetcher, Limits, Request
 from tests.quick.helpers.harness import Clock
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
@@ -19,13 +19,13 @@ class Bench:
 
     def __init__(self):
         self.clock = Clock()
-        self.fetcher = Fetcher(self.clock, WAIT_TIMEOUT)
+        self.fetcher = Fetcher(Limits(self.clock, WAIT_TIMEOUT))
         self.loads, self.fails = [], False
         self.gate = threading.Event()
         self.gate.set()
 
     def hold_up(self):
-        self.fetcher = Fetcher(self.clock, timeout=0)
+        self.fetcher = Fetcher(Limits(self.clock, timeout=0))
         self.gate.clear()
 
     def get(self, key="key", lane="lane", accept=lambda _: True, size=1):

@@ -11,7 +11,6 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import Vault
-from ophooks.onepassword.source import NoSource
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.harness import START
 from tests.support import files
@@ -346,8 +345,6 @@ def test_with_no_rules_nothing_is_written_to_a_vault(hooks):
 
 
 def test_an_install_without_1password_needs_no_rules(hooks, caplog):
-    hooks.restart(
-        source=lambda _: NoSource(), POLICY_FILE="", OP_CONNECT_HOST="", OP_CONNECT_TOKEN=""
-    )
+    hooks.restart(POLICY_FILE="", OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
     watch(hooks)
     assert (errors(caplog), hooks.scrape()("watch_age_seconds") < 5) == ([], True)

@@ -260,13 +260,13 @@ def test_a_title_that_really_returns_to_the_older_item_is_followed(hooks, how):
 def test_one_partial_list_does_not_move_a_secret_to_an_item_with_the_same_title(hooks):
     held = hooks.synced()
     hooks.store("App", TWO)
-    summaries, lists = hooks.context.catalog._source.summaries, []
+    summaries, lists = hooks.connection.client.summaries, []
 
     def every_other_is_partial(vault_id):
         lists.append(vault_id)
         return [one for one in summaries(vault_id) if one.id != held or len(lists) % 2 == 0]
 
-    hooks.context.catalog._source.summaries = every_other_is_partial
+    hooks.connection.client.summaries = every_other_is_partial
     hooks.settle()
     lists.clear()
     for _ in range(2):

@@ -63,8 +63,8 @@ def test_the_cache_holds_the_stated_number_of_items(hooks):
     hooks.ask("x" * 40)
     hooks.settle()
     run(hooks, 4)
-    (vault,) = hooks.context.catalog.latest_vaults()
-    size = hooks.context.catalog.watched.cached_items(vault).size
+    (vault,) = hooks.connection.catalog.latest_vaults()
+    size = hooks.connection.catalog.watched.cached_items(vault).size
     assert 100_000 * size <= fetcher.MAX_LISTS_BYTES
 
 

@@ -19,19 +19,18 @@ from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.generate.randomness import RsaKeys, SystemRandomSource
 from ophooks.generate.resolve import composed
 from ophooks.kube.objects import Secret
-from ophooks.onepassword import lists, lookup
-from ophooks.onepassword.catalog import Catalog
+from ophooks.onepassword import lookup
+from ophooks.onepassword.connections import Connections
 from ophooks.onepassword.fetcher import GIVE_UP_SECONDS
 from ophooks.onepassword.items import ItemPath
-from ophooks.onepassword.policy import ALLOW_ALL, PolicyFile
+from ophooks.onepassword.policy import ALLOW_ALL, NamespaceRules, PolicyFile
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Source, Updates
 from ophooks.secrets import reconcile, records, resolve
 from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.secrets.plans import Observed, Plan
-from ophooks.server import wiring
-from ophooks.settings import Connect, Settings, Tokens
+from ophooks.settings import Settings
 from ophooks.templates.placeholders import Template
 from ophooks.templates.recipes import ItemValues, Recipe, Renderer
 
@@ -51,20 +50,17 @@ class VaultAccess:
         from_file = vault_files.load(vault_file) if vault_file else None
         self.is_snapshot = bool(from_file and from_file.is_snapshot)
         self.settings = load_settings(environment, with_access=not vault_file)
-        source = from_file or wiring.source(self.settings)
-        if vault_file:
-            # The reader refuses to work without credentials, so the file poses as Connect.
-            connect = Connect(str(vault_file), Tokens("unused"), None)
-            self.settings = replace(self.settings, source=connect)
         self.keyring = Keyring(self.settings.hook_tokens.read())
-        self._catalog = Catalog(source, lists.ttls_for(self.settings), timeout=GIVE_UP_SECONDS)
+        self._connections = Connections(self.settings, timeout=GIVE_UP_SECONDS, stand_in=from_file)
         # Whoever runs a command holds the token, so only a policy that they name applies.
         self._policy = PolicyFile(self.settings.policy_file, unset=ALLOW_ALL)
         self._policy.current()  # Logs a broken file at the start.
 
     def reader(self, request: SecretRequest, live: Secret | None) -> ItemReader:
-        now = datetime.now(UTC)
-        return ItemReader(self._catalog, self.settings, self._policy, request, live, now)
+        def rules(namespace: str) -> NamespaceRules:
+            return self._policy.usable().matching(namespace, {})
+
+        return ItemReader(self._connections, rules, request, live, datetime.now(UTC))
 
 
 def load_settings(environment: Mapping[str, str], *, with_access: bool) -> Settings:

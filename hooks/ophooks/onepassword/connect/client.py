@@ -20,7 +20,7 @@ from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import secret_rules
 from ophooks.onepassword.connect import replies
 from ophooks.onepassword.items import FieldChange, File, Item, ItemChange, Summary, Vault
-from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten, current_token
+from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ MAX_ITEM_BYTES = 8 * 1024 * 1024
 
 _POOL_SIZE = 32
 
-_CHECK_TOKEN = "Check OP_CONNECT_TOKEN; it may have expired."
+_CHECK_TOKEN = "Check {}; it may have expired."
 _WRITE_REFUSALS: dict[int, tuple[Reason, str]] = {
     HTTPStatus.UNAUTHORIZED: (Reason.UNAUTHORIZED, _CHECK_TOKEN),
     HTTPStatus.FORBIDDEN: (Reason.READ_ONLY, "Give the token write access to the vault."),
@@ -50,9 +50,10 @@ class ConnectClient:
     def __init__(self, config: settings.Connect, deadline: float = DEADLINE_SECONDS) -> None:
         self._config = config
         self._deadline = deadline
+        self._bearer = f"Bearer {config.token.one().text}"
 
     def vaults(self) -> list[Vault]:
-        missing = _bad_reply("404 for the list of vaults")
+        missing = self._bad_reply("404 for the list of vaults")
         return self._json("/v1/vaults", replies.vaults, MAX_LIST_BYTES, missing)
 
     def summaries(self, vault_id: str) -> list[Summary]:
@@ -86,20 +87,27 @@ class ConnectClient:
         status, _ = self._call(method, route, MAX_ITEM_BYTES, json.dumps(body).encode())
         if HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR:
             reason, advice = _WRITE_REFUSALS.get(status, (Reason.WRITE_REFUSED, "Check its logs."))
+            advice = advice.format(self._config.token.name)
             raise Problem(reason, f"Connect refuses the write ({status}). {advice}")
         if status not in (HTTPStatus.OK, HTTPStatus.CREATED):
             message = f"Connect answers {status} to the write. Check its logs."
             raise MayHaveWritten(Reason.UNREACHABLE, message)
 
     def health(self) -> dict[str, str]:
-        return self._json("/health", replies.health, MAX_ITEM_BYTES, _bad_reply("404 for /health"))
+        return self._json(
+            "/health", replies.health, MAX_ITEM_BYTES, self._bad_reply("404 for /health")
+        )
 
     def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int, missing: Exception) -> T:
         body = self._get(route, max_bytes, missing)
         try:
             return parse(json.loads(body))
         except replies.MALFORMED:
-            raise _bad_reply("something other than its JSON") from None
+            raise self._bad_reply("something other than its JSON") from None
+
+    def _bad_reply(self, what: str) -> Problem:
+        advice = f"Check {self._config.host_name} and any proxy in between."
+        return Problem(Reason.BAD_REPLY, f"Connect answers with {what}. {advice}")
 
     @cached_property
     def _pool(self) -> tuple[urllib3.HTTPConnectionPool, str]:
@@ -119,20 +127,20 @@ class ConnectClient:
         if status == HTTPStatus.NOT_FOUND:
             raise missing
         if status == HTTPStatus.UNAUTHORIZED:
-            raise Problem(Reason.UNAUTHORIZED, f"Connect refuses the token (401). {_CHECK_TOKEN}")
+            advice = _CHECK_TOKEN.format(self._config.token.name)
+            raise Problem(Reason.UNAUTHORIZED, f"Connect refuses the token (401). {advice}")
         if status == HTTPStatus.FORBIDDEN:
             advice = "If this lasts, give the token access to the vault."
             raise Problem(Reason.FORBIDDEN, f"Connect denies access (403). {advice}")
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
             raise Problem(Reason.UNREACHABLE, f"Connect answers {status}. Check its logs.")
-        raise _bad_reply(str(status))
+        raise self._bad_reply(str(status))
 
     def _call(
         self, method: str, route: str, max_bytes: int, sent: bytes | None = None
     ) -> tuple[int, bytes]:
         ends = time.monotonic() + self._deadline
-        bearer = f"Bearer {current_token(self._config.token)}"
-        headers = {"Authorization": bearer, "Accept": "*/*", "Accept-Encoding": "gzip"}
+        headers = {"Authorization": self._bearer, "Accept": "*/*", "Accept-Encoding": "gzip"}
         # A write that fails on its way may still have arrived, unless no connection was made.
         failure = MayHaveWritten if sent else Problem
         try:
@@ -155,7 +163,7 @@ class ConnectClient:
             message = "The TLS handshake with Connect failed. For a private CA, set SSL_CERT_FILE."
             raise failure(Reason.UNREACHABLE, message) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            message = "Connect does not answer. Check that it runs, and OP_CONNECT_HOST."
+            message = f"Connect does not answer. Check that it runs, and {self._config.host_name}."
             if isinstance(error, urllib3.exceptions.NewConnectionError):
                 failure = Problem
             raise failure(Reason.UNREACHABLE, message) from None
@@ -175,11 +183,6 @@ def _read(response: urllib3.BaseHTTPResponse, max_bytes: int, ends: float) -> by
         if time.monotonic() > ends:
             raise TimeoutError
     return bytes(body)
-
-
-def _bad_reply(what: str) -> Problem:
-    message = f"Connect answers with {what}. Check OP_CONNECT_HOST and any proxy in between."
-    return Problem(Reason.BAD_REPLY, message)
 
 
 def _file_unavailable(file: File, why: str) -> Problem:

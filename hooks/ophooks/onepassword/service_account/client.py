@@ -20,7 +20,7 @@ from ophooks.base.backoff import Backoff
 from ophooks.base.problems import Problem, Reason
 from ophooks.onepassword import items, receipts
 from ophooks.onepassword.items import NO_SECTION, Field, File, Item, ItemChange, Summary, Vault
-from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten, current_token
+from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten
 from ophooks.version import VERSION
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ _NOT_FOUND = "resource not found"  # It does not say what, so the request must.
 _MESSAGES = {
     Reason.RATE_LIMITED: "The service account has reached a rate limit, so ophooks pauses its "
     "requests. Raise WATCH_INTERVAL, find what else uses the account's quota, or use Connect.",
-    Reason.UNAUTHORIZED: "1Password refuses the token. Check OP_SERVICE_ACCOUNT_TOKEN; it may "
+    Reason.UNAUTHORIZED: "1Password refuses the token. Check {token}; it may "
     "have expired or been revoked.",
     Reason.FORBIDDEN: "1Password denies access. Check that the service account may read the vault.",
     Reason.VAULT_NOT_FOUND: "1Password lists the vault but does not serve it. Check that it was "
@@ -133,11 +133,11 @@ class ServiceAccountClient:
         clock: Callable[[], float] = time.monotonic,
         now: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
-        self._config = config
+        self._token = config.token.one()
         self._authenticate = authenticate or sdk.Client.authenticate
         self._now = now
         self._lock = threading.Lock()
-        self._session: tuple[str, Any] | None = None
+        self._session: Any = None
         # Writes have a lower limit of their own, which must not stop reads.
         self._reads, self._writes = _RateLimitPause(clock), _RateLimitPause(clock)
 
@@ -221,16 +221,15 @@ class ServiceAccountClient:
             reason = Reason.RATE_LIMITED if is_limit else _reason_in(error, phrases)
             if reason is Reason.RATE_LIMITED:
                 pause.start()
-            raise _problem(reason or Reason.UNREACHABLE) from None
+            raise _problem(reason or Reason.UNREACHABLE, self._token.name) from None
         pause.reset()
         return result
 
     def _client(self) -> Any:
-        token = current_token(self._config.token)
         with self._lock:
-            if self._session is None or self._session[0] != token:
-                self._session = token, _run(self._authenticate(auth=token, **_INTEGRATION))
-            return self._session[1]
+            if self._session is None:
+                self._session = _run(self._authenticate(auth=self._token.text, **_INTEGRATION))
+            return self._session
 
 
 def _run(call: Awaitable[T]) -> T:
@@ -278,8 +277,8 @@ def _reason_in(error: Exception, phrases: dict[str, Reason]) -> Reason | None:
     return next((reason for phrase, reason in phrases.items() if phrase in str(error)), None)
 
 
-def _problem(reason: Reason) -> Problem:
-    return Problem(reason, _MESSAGES[reason])
+def _problem(reason: Reason, token: str = "") -> Problem:
+    return Problem(reason, _MESSAGES[reason].format(token=token))
 
 
 async def _write(client: Any, change: ItemChange) -> None:

@@ -12,10 +12,10 @@ from ophooks.kube.objects import Secret
 from ophooks.onepassword import policy
 from ophooks.onepassword.connect import health
 from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connections import new_client
 from ophooks.push import write_records
 from ophooks.resources import push_spec
 from ophooks.resources.workload_spec import SecretRequests
-from ophooks.server import wiring
 
 _OUTAGES = (
     *(Reason.UNREACHABLE, Reason.UNAUTHORIZED, Reason.FORBIDDEN, Reason.RATE_LIMITED),
@@ -35,7 +35,7 @@ def probe(environment: settings.Environment) -> Findings:
         return
     access = {name: text for name, text in environment.items() if name.startswith(_ACCESS)}
     try:
-        source = wiring.source(settings.load(access | {"HOOK_TOKEN": "unused"}))
+        source = new_client(settings.load(access | {"HOOK_TOKEN": "unused"}).source_for("", ""))
     except settings.SettingError as fault:
         message = "1Password was not asked, because the OP_* variables cannot be used."
         yield unchecked("1password-bad-setting", None, message, str(fault))
