@@ -192,9 +192,9 @@ spec:
                     properties:
                       itemPath:
                         description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is a
-                          title or an ID. Where a title starts or ends with a slash, use the ID. Every
-                          field, labelled URL and file of the item becomes a key, unless data or registry
-                          is given.
+                          title or an ID. Where a title starts or ends with a slash, use the ID. The vault
+                          . is the defaultVault that the policy gives the namespace. Every field, labelled
+                          URL and file of the item becomes a key, unless data or registry is given.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -324,7 +324,7 @@ spec:
                           properties:
                             itemPath:
                               description: The item, as vaults/VAULT/items/ITEM. The vault . is that of
-                                spec.itemPath.
+                                spec.itemPath, or else the defaultVault that the policy gives the namespace.
                               type: string
                               maxLength: 2048
                               x-kubernetes-validations:
@@ -412,7 +412,7 @@ spec:
                           properties:
                             itemPath:
                               description: The item, as vaults/VAULT/items/ITEM. The vault . is that of
-                                spec.itemPath.
+                                spec.itemPath, or else the defaultVault that the policy gives the namespace.
                               type: string
                               maxLength: 2048
                               x-kubernetes-validations:

@@ -68,8 +68,9 @@ spec:
             properties:
               itemPath:
                 description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is a title or
-                  an ID. Where a title starts or ends with a slash, use the ID. Every field, labelled
-                  URL and file of the item becomes a key, unless data or registry is given.
+                  an ID. Where a title starts or ends with a slash, use the ID. The vault . is the defaultVault
+                  that the policy gives the namespace. Every field, labelled URL and file of the item
+                  becomes a key, unless data or registry is given.
                 type: string
                 maxLength: 2048
                 x-kubernetes-validations:
@@ -196,7 +197,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath,
+                        or else the defaultVault that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -281,7 +283,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath,
+                        or else the defaultVault that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:

@@ -47,8 +47,9 @@ crds:
               properties:
                 itemPath:
                   description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is a title
-                    or an ID. Where a title starts or ends with a slash, use the ID. Every field, labelled
-                    URL and file of the item becomes a key, unless data or registry is given.
+                    or an ID. Where a title starts or ends with a slash, use the ID. The vault . is the
+                    defaultVault that the policy gives the namespace. Every field, labelled URL and file
+                    of the item becomes a key, unless data or registry is given.
                   type: string
                   maxLength: 2048
                   x-kubernetes-validations:
@@ -161,7 +162,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath,
+                          or else the defaultVault that the policy gives the namespace.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -223,7 +225,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath,
+                          or else the defaultVault that the policy gives the namespace.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -531,9 +534,10 @@ crds:
                       properties:
                         itemPath:
                           description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is
-                            a title or an ID. Where a title starts or ends with a slash, use the ID. Every
-                            field, labelled URL and file of the item becomes a key, unless data or registry
-                            is given.
+                            a title or an ID. Where a title starts or ends with a slash, use the ID. The
+                            vault . is the defaultVault that the policy gives the namespace. Every field,
+                            labelled URL and file of the item becomes a key, unless data or registry is
+                            given.
                           type: string
                           maxLength: 2048
                           x-kubernetes-validations:
@@ -649,7 +653,8 @@ crds:
                             properties:
                               itemPath:
                                 description: The item, as vaults/VAULT/items/ITEM. The vault . is that
-                                  of spec.itemPath.
+                                  of spec.itemPath, or else the defaultVault that the policy gives the
+                                  namespace.
                                 type: string
                                 maxLength: 2048
                                 x-kubernetes-validations:
@@ -716,7 +721,8 @@ crds:
                             properties:
                               itemPath:
                                 description: The item, as vaults/VAULT/items/ITEM. The vault . is that
-                                  of spec.itemPath.
+                                  of spec.itemPath, or else the defaultVault that the policy gives the
+                                  namespace.
                                 type: string
                                 maxLength: 2048
                                 x-kubernetes-validations:

@@ -112,7 +112,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
+                          that the policy gives the namespace.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -258,7 +259,7 @@ crds:
                   properties:
                     itemPath:
                       description: The item, as vaults/VAULT/items/ITEM. It is created if no item has
-                        that title.
+                        that title. The vault . is the defaultVault that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -431,7 +432,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
+                          that the policy gives the namespace.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -577,7 +579,7 @@ crds:
                   properties:
                     itemPath:
                       description: The item, as vaults/VAULT/items/ITEM. It is created if no item has
-                        that title.
+                        that title. The vault . is the defaultVault that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -728,7 +730,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
+                          that the policy gives the namespace.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -874,7 +877,7 @@ crds:
                   properties:
                     itemPath:
                       description: The item, as vaults/VAULT/items/ITEM. It is created if no item has
-                        that title.
+                        that title. The vault . is the defaultVault that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:

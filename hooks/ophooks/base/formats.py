@@ -9,7 +9,7 @@ import hashlib
 import hmac
 import json
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from typing import Annotated, Any, TypeVar
 
@@ -23,6 +23,25 @@ VERSION = 2  # Version 1 has no field that says so.
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 Json = dict[str, Any]
+
+LONG_AGO = datetime.fromtimestamp(0, UTC)
+# Replicas whose clocks differ by less do not correct each other's times.
+_CLOCK_SKEW = timedelta(seconds=30)
+
+
+def is_future(moment: datetime, now: datetime) -> bool:
+    """Whether a stored time must be from a clock that ran ahead."""
+    return moment > now + _CLOCK_SKEW
+
+
+def not_future(moment: datetime, now: datetime) -> datetime:
+    """Return a stored time, or now if it is in the future. Store that, or it moves on with now."""
+    return now if is_future(moment, now) else moment
+
+
+def digest(text: str, length: int = 16) -> str:
+    """Return a hash for a name or a label. It has no key, so it must not be of a secret value."""
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def present(entries: Json) -> Json:
@@ -96,7 +115,7 @@ class Keyring:
         digests = self._digests(subject, data)
         if digests.items() <= _parse_seal(previous).items():
             return previous
-        return ",".join(f"{name}:{digest}" for name, digest in sorted(digests.items()))
+        return ",".join(f"{name}:{text}" for name, text in sorted(digests.items()))
 
     def check(self, subject: str, data: Mapping[str, bytes], seal: str) -> Verdict:
         sealed, digests = _parse_seal(seal), self._digests(subject, data)

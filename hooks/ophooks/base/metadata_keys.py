@@ -32,6 +32,7 @@ GENERATED_FOR = "ophooks/generated-for"  # A label that finds generated values b
 BACKUP_LABEL = "ophooks/backup"  # On the copy of the values that a generator merges.
 ADOPT = "ophooks/adopt"  # KIND/NAME, by which a Secret's keeper gives it to a parent.
 REFRESH = "ophooks/refresh"  # On a parent. Each new value has its items read past the cache.
+ACCEPT_VAULT = "ophooks/accept-vault"  # On a parent: the IDs of vaults that "." may move to.
 RESTART_WINDOW = "ophooks/restart-window"  # On a workload or its Namespace.
 STAGED_RESTART = "ophooks/staged-restart"  # On those, a manifest, a Secret or a ConfigMap.
 RESTART_GROUP = "ophooks/restart-group"  # On a Lease: its state, and as a label its last day.
@@ -90,7 +91,8 @@ def is_applied(key: str) -> bool:
     """Whether this is a reserved label or annotation that our answers to Metacontroller hold."""
     others = (PUSH_TO, PUSH_KEYS, PREFER, WRITTEN, NUDGE, ADOPT, REFRESH, MERGED, ALLOW_MERGE)
     return key in (ITEM_PATH, ITEM_VERSION) or (
-        key.startswith("ophooks/") and not key.startswith((*others, ALLOW_PUSH, STAGED_RESTART))
+        key.startswith("ophooks/")
+        and not key.startswith((*others, ALLOW_PUSH, STAGED_RESTART, ACCEPT_VAULT))
     )
 
 

@@ -55,6 +55,7 @@ class Reason(StrEnum):
     ITEM_NOT_WRITABLE = "ItemNotWritable", Remedy.OUTSIDE_CHANGE
     PUSH_NOT_ALLOWED = "PushNotAllowed", Remedy.OUTSIDE_CHANGE
     POLICY_DENIED = "PolicyDenied", Remedy.OUTSIDE_CHANGE
+    DEFAULT_VAULT_CHANGED = "DefaultVaultChanged", Remedy.OUTSIDE_CHANGE
     NOT_CONFIGURED = "NotConfigured", Remedy.OUTSIDE_CHANGE
     VAULT_NOT_FOUND = "VaultNotFound", Remedy.OUTSIDE_CHANGE
     ITEM_NOT_FOUND = "ItemNotFound", Remedy.OUTSIDE_CHANGE

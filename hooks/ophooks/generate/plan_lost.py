@@ -116,7 +116,7 @@ def _changed_keys(before: ObservedGenerator, made: ResolvedData) -> set[str]:
 def _made_at(before: ObservedGenerator, made: ResolvedData) -> datetime:
     """Return when the new values were made. With spec.store that can be long before the Secret."""
     assert made.generated
-    return before.now.replace(microsecond=0) if before.state else made.generated.at
+    return before.now.replace(microsecond=0) if before.state else made.generated.made_at
 
 
 def _events(before: ObservedGenerator, made: ResolvedData, lost: Set[str]) -> Iterator[Event]:

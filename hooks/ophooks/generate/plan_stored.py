@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from ophooks.base import ssh_keys
-from ophooks.base.formats import Verdict
+from ophooks.base.formats import LONG_AGO, Verdict
 from ophooks.base.metadata_keys import IGNORE_TAG, PREFER
 from ophooks.base.problems import Event, Problem, Reason, listed
 from ophooks.generate import plan_values
@@ -137,7 +137,9 @@ class StoredGenerator(plan_values.ObservedGenerator):
             state = structs.replace(state, uid=parent.uid, generation=parent.generation)
         if receipt and receipt.generated_at:
             revision = self._revision_served(state, receipt)
-            state = structs.replace(state, at=receipt.generated_at, revision_digest=revision)
+            if state.at != receipt.generated_at:
+                state = structs.replace(state, at=receipt.generated_at, seen_at=None)
+            state = structs.replace(state, revision_digest=revision)
         cause = generators.why_due(generator, parent, state, None, self.now)
         return (state if cause else self._up_to_date(state)), cause
 
@@ -189,9 +191,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
     def _receipt(self, item: Item | None) -> Receipt | None:
         """Return the latest receipt for these values. Another manifest may have made them."""
         owners = only(receipts.owners(item), (field.label for field in self._fields(item).values()))
-        return max(
-            owners.values(), key=lambda owner: owner.at or plan_fields.LONG_AGO, default=None
-        )
+        return max(owners.values(), key=lambda owner: owner.at or LONG_AGO, default=None)
 
     def _may_follow(self, item: Item, keys: list[str]) -> bool:
         """Whether the Secret has these values from us, and their fields have changed since.

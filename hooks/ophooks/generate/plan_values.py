@@ -11,7 +11,7 @@ from datetime import datetime
 from msgspec import structs
 
 from ophooks.base import ssh_keys
-from ophooks.base.formats import Keyring, Verdict
+from ophooks.base.formats import Keyring, Verdict, is_future, not_future
 from ophooks.base.problems import Event, Note, Outdated, Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret, only
@@ -99,6 +99,21 @@ class ObservedGenerator:
             previous=dict(generator.previous_keys),
         )
         return ResolvedData(carried | data, generated=state, notes=_notes(generator, data))
+
+    def without_future_times(self, made: ResolvedData) -> ResolvedData:
+        """Return the values with now for each time in the future, so that the record keeps it.
+
+        `at` itself stays, since it tells these values from others, also in the item of spec.store.
+        """
+        assert made.generated
+        state, now = made.generated, self.now.replace(microsecond=0)
+        seen_at = self.state.seen_at if self.state and self.state.at == state.at else None
+        state = structs.replace(
+            state,
+            seen_at=now if is_future(seen_at or state.at, now) else seen_at,
+            replaced={key: not_future(at, now) for key, at in state.replaced.items()},
+        )
+        return replace(made, generated=state)
 
     def check_seal(self) -> Verdict:
         """Return whether the Secret still has the values that we wrote."""

@@ -48,7 +48,8 @@ def values(
         stored = _stored_values(context, observed, reader)
     before = ObservedGenerator(request, live, randomness, keyring, context.now())
     made = composed(before, reader, stored)
-    return plan_lost.with_history(before, made, _lost_keys(context, before, made))
+    made = plan_lost.with_history(before, made, _lost_keys(context, before, made))
+    return before.without_future_times(made)
 
 
 def composed(

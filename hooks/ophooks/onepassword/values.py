@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 import msgspec
 
 from ophooks.base.expiry import Expiry
-from ophooks.base.formats import Moment
+from ophooks.base.formats import Moment, not_future
 from ophooks.base.problems import Event, Note
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 
@@ -26,6 +27,19 @@ class GenerationState(msgspec.Struct, frozen=True, rename="camel"):
     previous: dict[str, str] = {}  # By field, the key that has its value from before the renewal.
     replaced: dict[str, Moment] = {}  # When each key changed because a lost value was made anew.
     replacement_seals: dict[str, str] = {}  # Of each value that stands in for a lost one.
+    seen_at: Moment | None = None  # When `at` was first found to be in the future.
+
+    @property
+    def made_at(self) -> datetime:
+        return self.seen_at or self.at
+
+    def due_at(self, period: timedelta, now: datetime) -> datetime:
+        """Return when a period ends.
+
+        A clock that is still ahead goes by `at`, or it would renew after each correction.
+        """
+        due = not_future(self.made_at, now) + period
+        return self.at + period if due <= self.at <= now else due
 
 
 @dataclass(frozen=True)

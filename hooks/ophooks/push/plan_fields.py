@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec.structs import replace
 
+from ophooks.base.formats import LONG_AGO
 from ophooks.base.metadata_keys import WRITE_TAG
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.kube.objects import only
@@ -15,8 +16,6 @@ from ophooks.onepassword.items import Field, FieldChange, Item, ItemChange, Item
 from ophooks.onepassword.lookup import Listing, folded
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push.write_records import SentWrite
-
-LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
+from ophooks.base.formats import LONG_AGO, is_future, not_future
 from ophooks.base.problems import Problem, Reason, listed
 from ophooks.onepassword import items, receipts
 from ophooks.onepassword.items import Item, Vault
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push.plan_fields import (
-    LONG_AGO,
     DesiredFields,
     ObservedItem,
     check_no_other_writer,
@@ -80,6 +80,7 @@ def next_step(
 ) -> tuple[NextStep, WriteRecord]:
     """Return what to do, and the record as it should be by then."""
     item, known = observed.item, record.known
+    record = _without_future_times(record, task.timing.backoff, now)
     if sent := record.sent:
         if step := await_write(sent, observed, task.timing, now):
             failure = record.attempt and record.attempt.failure
@@ -146,10 +147,8 @@ def settled_at(receipt: Receipt | None, item: Item, timing: WriteTiming, now: da
 
 def after_try(attempt: WriteAttempt, backoff: Backoff, now: datetime) -> WriteAttempt:
     """Return the attempt after one more try. Each is counted before its outcome is known."""
-    # The record has the number of tries, from which the last wait follows.
-    last_wait = backoff.first * 2 ** min(attempt.tries - 1, 32) if attempt.tries else 0
-    retry_at = now + timedelta(seconds=backoff.after(last_wait))
-    return WriteAttempt(attempt.seal, tries=attempt.tries + 1, retry_at=retry_at)
+    tries = attempt.tries + 1
+    return WriteAttempt(attempt.seal, tries=tries, retry_at=now + _wait_after(tries, backoff))
 
 
 def after_failure(
@@ -180,6 +179,24 @@ def without_absence(record: WriteRecord) -> WriteRecord:
     if record.attempt and record.attempt.absent_since:
         return replace(record, attempt=replace(record.attempt, absent_since=None))
     return record
+
+
+def _wait_after(tries: int, backoff: Backoff) -> timedelta:
+    return timedelta(seconds=min(backoff.first * 2 ** min(tries - 1, 32), backoff.longest))
+
+
+def _without_future_times(record: WriteRecord, backoff: Backoff, now: datetime) -> WriteRecord:
+    """Return the record as if whatever it dates in the future had happened now."""
+    sent, attempt = record.sent, record.attempt
+    if sent:
+        sent = replace(sent, at=not_future(sent.at, now))
+    if attempt and attempt.absent_since:
+        attempt = replace(attempt, absent_since=not_future(attempt.absent_since, now))
+    if attempt and attempt.retry_at:
+        wait = _wait_after(attempt.tries, backoff)
+        if is_future(attempt.retry_at, now + wait * 1.5):  # A conflict's jitter adds up to half.
+            attempt = replace(attempt, retry_at=now + wait)
+    return replace(record, sent=sent, attempt=attempt)
 
 
 def _before_write(

@@ -5,10 +5,10 @@ item's names its last write, and is free once a read shows that write, or that i
 """
 
 import contextlib
-import hashlib
 import logging
 from datetime import datetime, timedelta
 
+from ophooks.base.formats import digest
 from ophooks.base.metadata_keys import CONFLICT_AT, TAKEN_AT
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import ClusterError
@@ -34,7 +34,7 @@ class WriteLease(leases.Lease):
 
     def __init__(self, context: Context, kind: str, subject: str) -> None:
         self._context = context
-        self._name = f"ophooks-{kind}-{hashlib.sha256(subject.encode()).hexdigest()[:32]}"
+        self._name = f"ophooks-{kind}-{digest(subject, 32)}"
         super().__init__(context, self._name)
         self._spec = section(self.live.raw, "spec") if self.live else {}
 

@@ -11,6 +11,7 @@ from cachetools import TTLCache
 from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
+from ophooks.base.formats import LONG_AGO, is_future
 from ophooks.base.metadata_keys import REFRESH, WRITTEN
 from ophooks.base.problems import AskAgain, Problem, Reason, quoted
 from ophooks.kube.cluster import ClusterError
@@ -20,7 +21,7 @@ from ophooks.onepassword.connections import Connection
 from ophooks.onepassword.items import Item, ItemPath, Vault
 from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push import plan_fields, plan_write, write_leases, write_records
-from ophooks.push.plan_fields import LONG_AGO, DesiredFields, ObservedItem
+from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.plan_write import ReadStep, WriteStep, WriteTask
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target
@@ -172,6 +173,9 @@ class ItemWriter:
         item_lease = write_leases.for_item(context, observed)
         holder = item_lease.holder
         busy = holder and plan_write.await_write(holder, observed, task.timing, context.now())
+        if holder and busy and is_future(holder.at, context.now()):
+            item_lease.take(replace(holder, at=context.now()))
+            return self._queued(observed)
         if busy or isinstance(step, ReadStep):
             return busy or step
         if not self._send(task, observed, complete(step.desired), vault_lease, item_lease):
@@ -239,7 +243,10 @@ class FreshReads:
     def begin(self, subject: str, now: datetime) -> datetime:
         """Return since when a reply is fresh. A slow read goes on over several hook calls."""
         with self._lock:
-            return self._begun.setdefault(subject, now - _SHARED)
+            since = self._begun.setdefault(subject, now - _SHARED)
+            if since > now:  # The clock has been set back.
+                since = self._begun[subject] = now
+            return since
 
     def finish(self, subject: str) -> None:
         with self._lock:

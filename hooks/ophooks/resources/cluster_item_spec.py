@@ -5,7 +5,7 @@ from typing import Any
 
 from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import Copying
+from ophooks.base.metadata_keys import ACCEPT_VAULT, ALLOW_MERGE, REFRESH, STAGED_RESTART, Copying
 from ophooks.base.problems import Findings, Problem, invalid
 from ophooks.kube.objects import Resource, only, section
 from ophooks.resources import manifests
@@ -73,13 +73,12 @@ def _item(parent: Resource, copying: Copying) -> Resource:
     """Return the template as a OnePasswordItem, less what would let a deployment tool prune it."""
     template = _without_nulls(section(parent.raw, "spec", "template"))
     stated = Resource(template)
-    passed_on = metadata_keys.REFRESH, metadata_keys.ALLOW_MERGE, metadata_keys.STAGED_RESTART
     metadata = {
         "name": stated.metadata.get("name") or parent.name,
         "uid": parent.uid,
         "labels": metadata_keys.inherited(stated.labels, copying.also_tracking),
         "annotations": metadata_keys.inherited(stated.annotations, copying.also_tracking)
-        | only(stated.annotations, passed_on),
+        | only(stated.annotations, (REFRESH, ALLOW_MERGE, STAGED_RESTART, ACCEPT_VAULT)),
     }
     typed = {"apiVersion": parent.api_version, "kind": "OnePasswordItem"}
     return Resource(template | typed | {"metadata": metadata})

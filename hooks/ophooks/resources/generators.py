@@ -120,7 +120,7 @@ def why_due(
     is_edited = state.uid == parent.uid and parent.generation > state.generation
     if generator.renews_each_generation and is_edited:
         return "the spec has changed while forceRegenerate is true"
-    if generator.renews_every and now >= state.at + generator.renews_every:
+    if generator.renews_every and now >= state.due_at(generator.renews_every, now):
         return "spec.rotateEvery has passed"
     return None
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import msgspec
 
-from ophooks.base.formats import Json
+from ophooks.base.formats import Json, not_future
 from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, timestamp
@@ -97,8 +97,9 @@ def build(
 def dated(parent: Resource, condition: Condition, now: datetime) -> dict[str, str]:
     """Return a condition's fields, with the time since which it has had this status."""
     earlier = requests.reported_status(parent).conditions.get(condition.type)
-    since = earlier.since if earlier and earlier.status == condition.status else None
-    return dict(msgspec.to_builtins(condition), lastTransitionTime=since or timestamp(now))
+    since = earlier.changed_at if earlier and earlier.status == condition.status else None
+    changed_at = timestamp(not_future(since or now, now))
+    return dict(msgspec.to_builtins(condition), lastTransitionTime=changed_at)
 
 
 def _items(request: SecretRequest | None, live: Secret, record: Record) -> Status:
@@ -128,7 +129,7 @@ def _generator_fields(parent: Resource, live: Secret | None, record: Record | No
     fields, reported = Status(), requests.reported_status(parent)
     # The time outlives a deleted Secret, so that the next one is known to replace values.
     state = record.generated if record else None
-    if at := timestamp(state.at) if state else reported.generated_at:
+    if at := timestamp(state.made_at) if state else reported.generated_at:
         fields["generatedAt"] = at
     if live and not state:
         spec = parent.raw.get("spec")

@@ -86,14 +86,8 @@ def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Referenc
 
 
 def in_own_vault(path: ItemPath, own: ItemPath | None) -> ItemPath:
-    """Return the path with the vault of spec.itemPath in place of a "." for its vault."""
-    if path.vault != SAME_VAULT:
-        return path
-    if own is None:
-        raise invalid(
-            'The vault "." stands for that of spec.itemPath, and there is none. Name the vault.'
-        )
-    return ItemPath(own.vault, path.item)
+    """Return the path with the vault of spec.itemPath for ".". Else the policy gives that."""
+    return ItemPath(own.vault, path.item) if own and path.vault == SAME_VAULT else path
 
 
 def _asks_for_openssh(text: str, query: str) -> bool:

@@ -152,7 +152,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
+                        that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -335,7 +336,7 @@ spec:
                 properties:
                   itemPath:
                     description: The item, as vaults/VAULT/items/ITEM. It is created if no item has that
-                      title.
+                      title. The vault . is the defaultVault that the policy gives the namespace.
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:
@@ -608,7 +609,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
+                        that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -791,7 +793,7 @@ spec:
                 properties:
                   itemPath:
                     description: The item, as vaults/VAULT/items/ITEM. It is created if no item has that
-                      title.
+                      title. The vault . is the defaultVault that the policy gives the namespace.
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:
@@ -1032,7 +1034,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
+                        that the policy gives the namespace.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -1215,7 +1218,7 @@ spec:
                 properties:
                   itemPath:
                     description: The item, as vaults/VAULT/items/ITEM. It is created if no item has that
-                      title.
+                      title. The vault . is the defaultVault that the policy gives the namespace.
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:

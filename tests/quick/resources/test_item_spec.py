@@ -24,8 +24,6 @@ def refusal(spec):
     ("spec", "advice"),
     [
         ({"data": {"a": "{{ password }}"}}, 'spec.data.a: "password" is a field of spec.itemPath'),
-        ({"data": {"a": "op://./I/f"}}, "Name the vault"),
-        ({"include": [{"itemPath": "vaults/./items/I"}]}, "spec.include[0].itemPath"),
         ({"itemPath": APP, "data": {"PASSWORD": None}}, "has no key"),
         ({"data": dict.fromkeys("ab", '{{ "" }}' * 1001)}, "2000 placeholders"),
         ({"itemPath": APP, "secret": {"annotations": dict.fromkeys("abc", "x" * 60000)}}, "in all"),
@@ -62,7 +60,6 @@ def test_keys_or_metadata_that_cannot_work_are_refused(spec, advice):
         ({"vars": dict.fromkeys("ab", '{{ "" }}' * 1001)}, "2000 placeholders"),
         ({"vars": {"a": '{{ "x" | bcrypt }}' * 17}}, "bcrypt 16 times"),
         ({"from": [db(prefix="pg_")], "data": {"a": "{{ password }}"}}, 'Those are "pg_"'),
-        ({"from": [{"itemPath": "vaults/./items/Db"}]}, "spec.from[0].itemPath"),
         ({"from": [db(exclude=["a"])]}, 'no field "exclude"'),
         ({"from": [db()], "itemPath": APP, "data": None}, "writes no key by itself"),
         ({"vars": {"a": "x"}, "itemPath": APP, "data": None}, "writes no key by itself"),

@@ -129,7 +129,8 @@ def _renews_in(context: Context, request: SecretRequest | None, plan: Plan) -> f
     state = plan.record.generated if plan.record else None
     if not (period and state) or plan.problem or plan.paused:
         return math.inf
-    return max((state.at + period - context.now()).total_seconds(), _SOONEST_RENEWAL_SECONDS)
+    now = context.now()
+    return max((state.due_at(period, now) - now).total_seconds(), _SOONEST_RENEWAL_SECONDS)
 
 
 def _report_change(
