@@ -96,7 +96,10 @@ def _push_spec(of_item: Json) -> Json:
             "minLength": 1,
         },
         "itemPath": of_item["from"]["items"]["properties"]["itemPath"]
-        | {"description": "The item, as vaults/VAULT/items/ITEM. A missing one is created."},
+        | {
+            "description": "The item, as vaults/VAULT/items/ITEM. A missing one is created. The "
+            "vault . is the defaultVault that the policy gives the namespace."
+        },
         "keys": {
             "description": "The keys to copy, each as KEY or KEY=FIELD. The default is all keys.",
             "type": ["array", "null"],

@@ -2,7 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from ophooks.base import work
 from tests.quick.helpers.harness import Harness
+from tests.support.waiting import WAIT_TIMEOUT
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +14,8 @@ def _no_proxy(monkeypatch):
 
 
 @pytest.fixture
-def hooks():
+def hooks(monkeypatch):
+    monkeypatch.setattr(work, "WAIT_SECONDS", WAIT_TIMEOUT)  # A busy machine causes no 429.
     harness = Harness()
     yield harness
     harness.close()

@@ -897,7 +897,8 @@ crds:
                       and ".", with a letter or digit at each end.'}
                   minLength: 1
                 itemPath:
-                  description: The item, as vaults/VAULT/items/ITEM. A missing one is created.
+                  description: The item, as vaults/VAULT/items/ITEM. A missing one is created. The vault
+                    . is the defaultVault that the policy gives the namespace.
                   type: string
                   maxLength: 2048
                   x-kubernetes-validations:

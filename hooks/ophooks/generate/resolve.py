@@ -9,7 +9,7 @@ from ophooks.base.problems import Problem
 from ophooks.generate import plan_annotated, plan_lost
 from ophooks.generate.plan_stored import StoredGenerator
 from ophooks.generate.plan_values import ObservedGenerator
-from ophooks.generate.randomness import RsaKeys, SystemRandomSource
+from ophooks.generate.randomness import SystemRandomSource
 from ophooks.kube.cluster import Address, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
@@ -38,9 +38,7 @@ def values(
         generator = replace(generator, renews_each_generation=False)
         request = replace(request, source=replace(source, generator=generator))
     # In the seconds that an RSA key takes, another cluster may write the item that was just read.
-    randomness = SystemRandomSource(
-        context.singleton(RsaKeys), request.parent.namespace, only_ready=bool(generator.store)
-    )
+    randomness = SystemRandomSource(waits=not generator.store)
     stored = None
     if generator.store:
         timing = write_timing(context.settings, reader.connection(generator.store))

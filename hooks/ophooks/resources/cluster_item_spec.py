@@ -9,7 +9,7 @@ from ophooks.base.metadata_keys import ACCEPT_VAULT, ALLOW_MERGE, REFRESH, STAGE
 from ophooks.base.problems import Findings, Problem, invalid
 from ophooks.kube.objects import Resource, only, section
 from ophooks.resources import manifests
-from ophooks.resources.requests import SecretRequest
+from ophooks.resources.requests import SecretRequest, once_per_spec
 
 ONE_SELECTION = (
     "Set one of spec.namespaces and spec.namespaceSelector. The selector {} matches all namespaces."
@@ -41,6 +41,7 @@ class NamespaceSelection:
         return ",".join(terms)
 
 
+@once_per_spec
 def selection(parent: Resource) -> NamespaceSelection:
     """Return the selected namespaces, or raise why they are not known. It ignores the template."""
     spec = section(parent.raw, "spec")
@@ -58,8 +59,7 @@ def selection(parent: Resource) -> NamespaceSelection:
 
 def parse(parent: Resource, copying: Copying) -> SecretRequest:
     """Return the Secret that each namespace gets. Its parent is the item, with no namespace."""
-    schema.check(_SCHEMA, {"spec": section(parent.raw, "spec")})
-    selection(parent)
+    _check(parent)
     try:
         return manifests.parse_item(_item(parent, copying), copying)
     except Problem as problem:
@@ -67,6 +67,12 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
             fault.where = ("spec", "template", *fault.where)
             fault.message = f"In spec.template: {fault.message}"
         raise
+
+
+@once_per_spec
+def _check(parent: Resource) -> None:
+    schema.check(_SCHEMA, {"spec": section(parent.raw, "spec")})
+    selection(parent)
 
 
 def _item(parent: Resource, copying: Copying) -> Resource:

@@ -38,6 +38,16 @@ _SHORTEST_PERIOD, _LONGEST_PERIOD = timedelta(seconds=1), timedelta(days=36500)
 
 
 def parse(parent: Resource, copying: Copying) -> SecretRequest:
+    source, secret_type = _source(parent)
+    if source.generator.store:
+        push_spec.preference(parent)
+    target = manifests.target(parent, secret_type, copying)
+    return SecretRequest(parent, source, target, requests.reported_status(parent))
+
+
+@requests.once_per_spec
+def _source(parent: Resource) -> tuple[GeneratedSource, str]:
+    """Return what a generator makes, and the type of its Secret."""
     schema_name = schema.file_name(parent.api_version, parent.kind)
     schema.check(schema_name, {"spec": parent.raw.get("spec")})
     spec = present(section(parent.raw, "spec"))
@@ -47,13 +57,9 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
     with located("spec", "type"):
         secret_rules.check_type_allowed(secret_type)
     manifests.check_keys_for_type(secret_type, generator.keys | recipe.named_keys)
-    paths = recipe.paths
-    if generator.store:
-        push_spec.preference(parent)
-        paths = tuple(dict.fromkeys((generator.store, *paths)))
+    paths = tuple(dict.fromkeys(filter(None, (generator.store, *recipe.paths))))
     source = GeneratedSource(paths, recipe, manifests.data_spec(parent), generator=generator)
-    target = manifests.target(parent, secret_type, copying)
-    return SecretRequest(parent, source, target, requests.reported_status(parent))
+    return source, secret_type
 
 
 def _string_secret(spec: Json) -> Generator:

@@ -112,6 +112,14 @@ def _check_switch(entries: Mapping[str, str], *where: str) -> None:
 
 def parse_item(parent: Resource, copying: Copying) -> SecretRequest:
     """Return the Secret that an item asks for, or raise why the manifest cannot work."""
+    source, secret_type = _item_source(parent)
+    reported = requests.reported_status(parent)
+    return SecretRequest(parent, source, target(parent, secret_type, copying), reported)
+
+
+@requests.once_per_spec
+def _item_source(parent: Resource) -> tuple[Source, str]:
+    """Return where an item's values come from, and the type of its Secret."""
     schema.check(schema.ITEM, {name: parent.raw.get(name) for name in ("spec", "type")})
     spec = section(parent.raw, "spec")
     own = ItemPath.parse(spec["itemPath"]) if spec.get("itemPath") else None
@@ -124,15 +132,12 @@ def parse_item(parent: Resource, copying: Copying) -> SecretRequest:
         check_keys_for_type(secret_type, recipe.named_keys)
     paths = recipe.paths if recipe else (own,)
     in_order = tuple(sorted(filter(None, paths), key=lambda path: path != own))
-    source = Source(in_order, recipe, data_spec(parent) if recipe else b"")
-    return SecretRequest(
-        parent, source, target(parent, secret_type, copying), requests.reported_status(parent)
-    )
+    return Source(in_order, recipe, data_spec(parent) if recipe else b""), secret_type
 
 
 def _item_recipe(spec: Json, own: ItemPath | None) -> Recipe | None:
     if spec.keys() <= {"itemPath", "type", "secret"}:
-        return None  # That is most manifests, and this runs at every sync.
+        return None  # That is most manifests.
     recipe = recipe_spec.parse(spec, own, Findings())
     if own and spec.get("data") is not None and not recipe.named_keys:
         # One unset value of a chart must not put the whole item in the Secret.

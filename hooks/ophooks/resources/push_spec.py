@@ -16,7 +16,7 @@ from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import items, keys
 from ophooks.onepassword.items import ItemPath
-from ophooks.resources.requests import SecretRequest, Source, Target
+from ophooks.resources.requests import SecretRequest, Source, Target, once_per_spec
 
 _PUSHERS = ("Secret", "OnePasswordPush")
 
@@ -49,7 +49,10 @@ class Preference(NamedTuple):
 
 def parse(parent: Resource) -> Push:
     """Return the push of an annotated Secret or of a OnePasswordPush."""
-    push = _from_annotations(parent) if isinstance(parent, Secret) else _from_spec(parent)
+    if isinstance(parent, Secret):
+        push = _from_annotations(parent)
+    else:
+        push = Push(parent, *_from_spec(parent))
     preference(parent)
     return push
 
@@ -65,16 +68,15 @@ def _from_annotations(secret: Secret) -> Push:
     return Push(secret, str(secret.metadata.get("name", "")), path, chosen)
 
 
-def _from_spec(parent: Resource) -> Push:
-    spec = parent.raw.get("spec") or {}
+@once_per_spec
+def _from_spec(parent: Resource) -> tuple[str, ItemPath, dict[str, str] | None, bool]:
+    """Return the fields of a Push that follow its parent."""
+    spec, findings = parent.raw.get("spec") or {}, Findings()
     schema.check(schema.file_name(parent.api_version, parent.kind), {"spec": spec})
-    findings = Findings()
-    with findings.at("spec", "itemPath"):
-        path = ItemPath.parse(spec["itemPath"])
     with findings.at("spec", "keys"):
         chosen = _keys(spec["keys"]) if spec.get("keys") else None
     findings.raise_any()
-    return Push(parent, spec["secretName"], path, chosen, is_base64=bool(spec.get("encode")))
+    return spec["secretName"], ItemPath.parse(spec["itemPath"]), chosen, bool(spec.get("encode"))
 
 
 def _check_type(secret: Secret, advice: str) -> None:

@@ -4,13 +4,16 @@ Another controller may have written that status, so a field of the wrong type co
 """
 
 import contextlib
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import ClassVar
+from functools import wraps
+from typing import ClassVar, TypeVar
 
 import msgspec
+from cachetools import LRUCache, cached
 
 from ophooks.base import formats, metadata_keys
 from ophooks.base.problems import Problem
@@ -19,6 +22,30 @@ from ophooks.kube.objects import Resource, parsed_once, section
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 from ophooks.resources.generators import AUTH, Generator
 from ophooks.templates.recipes import Recipe
+
+T = TypeVar("T")
+
+MAX_PARSED_BYTES = 8 * 1024 * 1024  # For each parser.
+_BYTES_PER_PART = 600
+
+
+def once_per_spec(parse: Callable[[Resource], T]) -> Callable[[Resource], T]:
+    """Cache the results of a parser that reads no metadata and no status.
+
+    The key is the spec itself, so equal manifests in many namespaces share one entry.
+    """
+    results: LRUCache[str, tuple[T, int]] = LRUCache(MAX_PARSED_BYTES, lambda entry: entry[1])
+
+    @cached(results, key=lambda _, text: text, lock=threading.Lock())
+    def with_size(parent: Resource, text: str) -> tuple[T, int]:
+        parts = text.count("{{") + text.count(":")  # Placeholders and fields.
+        return parse(parent), 4 * len(text) + _BYTES_PER_PART * parts
+
+    @wraps(parse)
+    def parse_cached(parent: Resource) -> T:
+        return with_size(parent, repr([*map(parent.raw.get, ("kind", "spec", "type"))]))[0]
+
+    return parse_cached
 
 
 class Condition(msgspec.Struct, frozen=True):

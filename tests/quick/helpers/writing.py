@@ -1,6 +1,7 @@
 """Secrets that push and generators that store, with time that passes between their syncs."""
 
 from ophooks.base.metadata_keys import PUSH_TO
+from ophooks.base.work import WorkQueue
 from ophooks.kube.cluster import Address
 from ophooks.kube.objects import Secret, encoded
 from ophooks.onepassword import receipts
@@ -8,6 +9,7 @@ from ophooks.push import write_records
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.generators import PASSWORD, STRING
 from tests.quick.helpers.harness import NAMESPACE, Answer, Harness
+from tests.support.waiting import eventually
 
 PATH = "vaults/Prod/items/Backup"
 STORE = {"store": {"itemPath": PATH}}
@@ -113,6 +115,10 @@ class Stored(Parent):
                 answer = Answer(response)
                 if answer.outcome[1] not in ("WritePending", "Writing") and not self._is_due():
                     return answer
+            # An RSA key for spec.store is made between two calls, in real time.
+            eventually(
+                lambda: not self.hooks.context.singleton(WorkQueue, self.hooks.clock)._running
+            )
             self.hooks.clock.advance(1)
         raise AssertionError("it stays pending")
 

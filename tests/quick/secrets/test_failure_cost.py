@@ -5,12 +5,12 @@ import threading
 
 import pytest
 
+from ophooks.base import work
 from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
-from ophooks.base.problems import AskAgain
 from ophooks.generate import randomness
-from ophooks.generate.randomness import RsaKeys
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import fetcher
+from ophooks.resources.generators import KeyRule
 from ophooks.secrets import reconcile
 from tests.quick.helpers.custom_resources import Parent
 from tests.support.connect import Fault
@@ -148,23 +148,30 @@ def test_a_shared_secret_whose_item_is_missing_does_not_list_at_each_retry(
     assert Resource(hooks.secret()).controller["name"] == "b"
 
 
-def test_slow_keys_of_one_namespace_hold_up_no_other_and_none_is_used_twice():
-    may_finish, started, keys = threading.Event(), [], RsaKeys(wait=0)
+def test_slow_keys_of_one_namespace_hold_up_no_other_and_none_is_used_twice(hooks, monkeypatch):
+    may_finish, started, real = threading.Event(), [], randomness._private_key
 
-    def slow():
-        started.append(number := object())
-        may_finish.wait()
-        return number
+    def make(rule):
+        if rule.bits == 8192:
+            started.append(rule)
+            may_finish.wait()
+        return real(KeyRule("ed25519", 256))
 
-    def take(namespace, make):
-        try:
-            return keys.take(namespace, 8192, make)
-        except AskAgain:
-            return None
+    def call(parent):
+        return hooks.metacontroller.sync(parent.raw)
 
-    assert [take("greedy", slow) for _ in range(50)] == [None] * 50
-    assert eventually(lambda: take("other", lambda: b"key")) == b"key"
-    assert eventually(lambda: len(started) == randomness.PER_NAMESPACE)
-    may_finish.set()
-    taken = [eventually(lambda: take("greedy", slow)) for _ in range(5)]
-    assert len(set(taken)) == 5
+    def key(parent):
+        eventually(lambda: call(parent).status_code == 200)
+        return parent.settle().raw_data["ssh-privatekey"]
+
+    monkeypatch.setattr(randomness, "_private_key", make)
+    monkeypatch.setattr(work, "WAIT_SECONDS", 0)
+    greedy = [Parent(hooks, {"length": "8192"}, "SSHKeyPair", f"key-{n}") for n in range(5)]
+    try:
+        assert {call(parent).headers["Retry-After"] for parent in greedy * 2} == {"5"}
+        other = key(Parent(hooks, {}, "SSHKeyPair", namespace="other"))
+        assert eventually(lambda: len(started)) == 1
+    finally:
+        may_finish.set()
+    assert len({other, *map(key, greedy)}) == 6
+    assert len(started) == 5

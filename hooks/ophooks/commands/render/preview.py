@@ -16,7 +16,7 @@ from ophooks.commands.validate import samples
 from ophooks.commands.validate.parse_manifest import item_body
 from ophooks.commands.validate.review import Review
 from ophooks.generate.plan_values import ObservedGenerator
-from ophooks.generate.randomness import RsaKeys, SystemRandomSource
+from ophooks.generate.randomness import SystemRandomSource
 from ophooks.generate.resolve import composed
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup
@@ -90,7 +90,7 @@ def plan_secret(
         if request.source.is_recoverable:
             values = reader.values()
         else:
-            randomness = SystemRandomSource(RsaKeys(), request.parent.namespace)
+            randomness = SystemRandomSource()
             generator = ObservedGenerator(request, held or live, randomness, vault.keyring, now)
             values = composed(generator, reader)
         if vault.is_snapshot and request.source.paths:
