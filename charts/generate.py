@@ -84,12 +84,14 @@ def _resources(folder):
 
 
 def _part(*folders):
-    """Return the CRDs, the controllers and the RBAC rules that these kustomize folders add."""
-    part = {name: [] for name in (*_GROUPS.values(), *_RULES.values())}
+    """Return the CRDs, controllers, roles and RBAC rules that these kustomize folders add."""
+    part = {name: [] for name in (*_GROUPS.values(), *_RULES.values(), "userRoles")}
     for folder in folders:
         for resource in _resources(folder):
             if resource["kind"] in _GROUPS:
                 part[_GROUPS[resource["kind"]]].append(resource)
+            elif "/aggregate-to-" in str(resource["metadata"].get("labels")):
+                part["userRoles"].append(resource)
             elif resource["kind"] == "ClusterRole":
                 part[_RULES[resource["metadata"]["name"]]] += resource["rules"]
         for patch in _load(folder / "kustomization.yaml").get("patches", []):

@@ -7,6 +7,7 @@ resources:
   - cluster-item-crd.yaml
   - push-crd.yaml
   - rbac.yaml
+  - user-roles.yaml
   - service.yaml
   - network-policy.yaml
   - controllers/items.yaml
@@ -35,6 +36,7 @@ configMapGenerator:
     literals:
       - OP_CONNECT_HOST=http://onepassword-connect:8080
       - POLICY_FILE=/run/ophooks/policy/policy.yaml
+      - TEAM_TOKENS_DIR=/run/ophooks/team-tokens
       - TLS_CERT_FILE=/run/ophooks/tls/tls.crt
       - TLS_KEY_FILE=/run/ophooks/tls/tls.key
   # This has no rules, so it denies every vault. Replace it as examples/install does.

@@ -58,6 +58,9 @@ spec:
             - name: policy
               mountPath: /run/ophooks/policy
               readOnly: true
+            - name: team-tokens
+              mountPath: /run/ophooks/team-tokens
+              readOnly: true
             - name: tls
               mountPath: /run/ophooks/tls
               readOnly: true
@@ -97,6 +100,11 @@ spec:
         - name: policy
           configMap:
             name: ophooks-policy
+        # A key for each token that the policy names. It may be created later, with no restart.
+        - name: team-tokens
+          secret:
+            secretName: ophooks-team-tokens
+            optional: true
         - name: tls
           secret:
             secretName: ophooks-tls

@@ -21,6 +21,11 @@ onepassword:
   caCertificate: ""
   existingCaSecret: ""
 
+# The tokens that rules of the policy name. If every rule names one, no other token is needed.
+teamTokens:
+  # A Secret of yours with a key for each token. It may be created later, with no restart.
+  existingSecret: ophooks-team-tokens
+
 # The variables of docs/settings.md. pollingInterval is POLLING_INTERVAL, and so on.
 settings:
   pollingInterval: 600
@@ -93,6 +98,7 @@ networkPolicy:
   enabled: true
 
 rbac:
+  aggregateRoles: true # Lets the roles view, edit and admin use our namespaced kinds.
   extraRules: [] # For the service.
   extraMetacontrollerRules: []
 

@@ -1,6 +1,7 @@
 """The shipped manifests, as the API server sees them."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -42,6 +43,26 @@ def test_the_service_account_can_do_no_more_than_it_needs(stack):
         ("delete", "onepassworditems"),
     ]:
         assert not may(verb, resource)
+
+
+def test_a_namespaces_owner_may_write_our_manifests_and_a_viewer_may_read_them(tenant):
+    plane, namespace = tenant.stack.plane, f"--namespace={tenant.api.namespace}"
+
+    def may(role, verb, resource):
+        answer = plane.kubectl(
+            "auth", "can-i", verb, resource, namespace, f"--as={role}", check=False
+        )
+        return answer.stdout.strip() == "yes"
+
+    for role in ("view", "edit", "admin"):
+        plane.kubectl(
+            "create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}", namespace
+        )
+    for resource in ("onepassworditems", "onepasswordpushes"):
+        for role, verb in (("view", "list"), ("edit", "create"), ("admin", "delete")):
+            eventually(partial(may, role, verb, resource))
+        assert not may("view", "create", resource)
+    assert not may("admin", "create", "clusteronepassworditems")
 
 
 def test_explain_describes_the_fields(stack):

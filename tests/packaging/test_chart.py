@@ -14,6 +14,7 @@ from tests.support import certificates, chart, clients, files
 from tests.support.install import CONTROLLERS
 
 ON = {"enabled": True}
+TEAM_RULE = {"namespaces": ["shop"], "vaults": ["*"], "token": "shop"}
 COMPONENTS = {
     "connect": {"connect": ON},
     "generators": {"generators": ON},
@@ -22,9 +23,10 @@ COMPONENTS = {
     "rollouts": {"rollouts": ON},
     "reloader": {"reloader": ON},
     "service-account": {"onepassword": {"source": "serviceAccount"}},
+    "team-tokens-only": {"policy": {"rules": [TEAM_RULE]}},
     "without-1password": {"onepassword": {"source": "none"}},
 }
-TOGETHER = [name for name in COMPONENTS if "onepassword" not in COMPONENTS[name]]
+TOGETHER = ["connect", "generators", "monitoring", "policy", "rollouts", "reloader"]
 NARROW_ROLE = {"existingMetacontroller": {"serviceAccount": "metacontroller"}}
 DEFAULTS = yaml.safe_load((chart.FOLDER / "values.yaml").read_text())
 PART_OF = "app.kubernetes.io/part-of"
@@ -41,9 +43,8 @@ def kustomized(folder, components, namespace):
         "resources": ["base", "base/narrow-role"],
         "components": [f"base/components/{name}" for name in components],
     }
-    (folder / "base/components/policy/policy.yaml").write_text(
-        json.dumps({"rules": chart.EVERY_VAULT})
-    )
+    rules = values_of(components).get("policy", {}).get("rules", chart.EVERY_VAULT)
+    (folder / "base/components/policy/policy.yaml").write_text(json.dumps({"rules": rules}))
     (folder / "kustomization.yaml").write_text(json.dumps(overlay))
     text = json.dumps(files.kustomize(folder))
     # Kustomize restarts the pods by a hash in the ConfigMap's name, and the chart by an annotation.
@@ -65,6 +66,7 @@ def loaded(objects, folder):
     named = environment(objects)
     mounts = tuple(one["mountPath"] for one in pod(objects)["containers"][0]["volumeMounts"])
     paths = {name: str(folder / "file") for name, text in named.items() if text.startswith(mounts)}
+    paths |= {name: str(folder) for name in paths if name.endswith("_DIR")}
     return settings.load(named | paths | certificates.mount(folder))
 
 
@@ -134,7 +136,7 @@ def test_every_setting_has_a_value(tmp_path):
     tokens = {name.removesuffix("_FILE") for name in given if name.endswith("TOKEN_FILE")}
     # REQUESTS_CA_BUNDLE is another name for SSL_CERT_FILE, and a pod needs no POD_NAMESPACE.
     names -= {"REQUESTS_CA_BUNDLE", "POD_NAMESPACE"}
-    assert names == tokens | {one for one in given if "TOKEN" not in one}
+    assert names == tokens | {one for one in given if not one.endswith("TOKEN_FILE")}
 
 
 def test_each_setting_reaches_the_service_and_restarts_it(tmp_path):
@@ -179,6 +181,7 @@ def test_it_lints_and_renders_the_same_bytes_twice_with_no_lookup(tmp_path):
         ({"onepassword": {"caCertificate": "a", "existingCaSecret": "b"}}, "not both"),
         ({"onepassword": {"source": "none"}, "connect": ON}, "onepassword.source"),
         ({"policy": {"rules": [{"namespaces": ["a"]}]} | ON}, "vaults"),
+        ({"policy": {"rules": [TEAM_RULE]}, "onepassword": {"source": "none"}}, "names a token"),
         ({"policy": {}}, "--set-json 'policy.rules="),
         ({"policy": ON}, "ophooks doctor --output policy"),
         ({"policy": {"rules": None}, "onepassword": {"source": "serviceAccount"}}, "no rules"),
@@ -215,14 +218,31 @@ def test_null_is_the_same_as_an_empty_value(tmp_path):
 def test_secrets_of_the_users_are_mounted_and_no_job_runs(tmp_path):
     ours = {"existingSecret": "op", "existingSecretKey": "key", "existingCaSecret": "ca"}
     values = {"onepassword": ours, "hookToken": {"existingSecret": "hook"}}
-    values["tls"] = {"existingSecret": "tls"}
+    values |= {"tls": {"existingSecret": "tls"}, "teamTokens": {"existingSecret": "teams"}}
     objects = chart.render(tmp_path, values)
     mounted = {one["secret"]["secretName"] for one in pod(objects)["volumes"] if "secret" in one}
-    assert mounted == {"op", "ca", "tls"}
+    assert mounted == {"op", "ca", "tls", "teams"}
     assert loaded(objects, tmp_path).source.ca_file
     assert environment(objects)["OP_CONNECT_TOKEN_FILE"].endswith("/key")
     assert "ophooks-hook-token" not in str(objects)
     assert not {"Secret", "Job"} & {kind for kind, _ in objects}
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize("others", [[], chart.EVERY_VAULT])
+def test_the_installs_own_token_is_needed_only_by_a_rule_that_names_none(others, as_text, tmp_path):
+    rules = [TEAM_RULE, *others]
+    values = {"policy": {"rules": yaml.dump({"rules": rules}) if as_text else rules}}
+    objects = chart.render(tmp_path, values)
+    assert ("onepassword-token" in str(pod(objects))) == bool(others)
+    assert ("OP_CONNECT_TOKEN_FILE" in environment(objects)) == bool(others)
+
+
+def test_the_roles_for_users_can_be_left_out(tmp_path):
+    without = chart.render(tmp_path, {"generators": ON, "rbac": {"aggregateRoles": False}})
+    added = chart.render(tmp_path, {"generators": ON}).keys() - without.keys()
+    names = ("ophooks-view", "ophooks-edit", "ophooks-generators-edit")
+    assert added == {("ClusterRole", name) for name in names}
 
 
 def test_the_other_keys_of_a_users_secret_do_not_become_hook_tokens(tmp_path):

@@ -87,7 +87,7 @@ class ControlPlane:
             "--kube-api-qps=200",
             "--kube-api-burst=400",
             "--controllers=garbagecollector,namespace,serviceaccount,deployment,replicaset,"
-            "statefulset,daemonset,job,cronjob",
+            "statefulset,daemonset,job,cronjob,clusterrole-aggregation",
         )
 
     def let_metacontroller(self, purpose, rules):

@@ -1262,3 +1262,22 @@ metacontrollerRules:
 - apiGroups: ['']
   resources: [pods]
   verbs: [list, watch]
+userRoles:
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: ophooks-view
+    labels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}
+  rules:
+  - apiGroups: [onepassword.com]
+    resources: [onepassworditems, onepasswordpushes]
+    verbs: [get, list, watch]
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: ophooks-edit
+    labels: {rbac.authorization.k8s.io/aggregate-to-edit: 'true', rbac.authorization.k8s.io/aggregate-to-admin: 'true'}
+  rules:
+  - apiGroups: [onepassword.com]
+    resources: [onepassworditems, onepasswordpushes]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

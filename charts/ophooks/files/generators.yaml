@@ -1084,3 +1084,13 @@ metacontrollerRules:
 - apiGroups: [secretgenerator.mittwald.de]
   resources: [stringsecrets/status, basicauths/status, sshkeypairs/status]
   verbs: [update]
+userRoles:
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: ophooks-generators-edit
+    labels: {rbac.authorization.k8s.io/aggregate-to-edit: 'true', rbac.authorization.k8s.io/aggregate-to-admin: 'true'}
+  rules:
+  - apiGroups: [secretgenerator.mittwald.de]
+    resources: [stringsecrets, basicauths, sshkeypairs]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -9,3 +9,4 @@ metacontrollerRules:
 - apiGroups: ['']
   resources: [configmaps]
   verbs: [list, watch]
+userRoles: []

@@ -42,3 +42,4 @@ metacontrollerRules:
 - apiGroups: [argoproj.io]
   resources: [rollouts]
   verbs: [list, watch]
+userRoles: []

@@ -61,6 +61,21 @@ metadata:
 {{- .Values.tls.existingSecret | default "ophooks-tls" -}}
 {{- end -}}
 
+{{/* The text of the policy file. */}}
+{{- define "ophooks.policy" -}}
+{{- $rules := .Values.policy.rules | default list -}}
+{{- ternary $rules (toYaml (dict "rules" $rules)) (kindIs "string" $rules) -}}
+{{- end -}}
+
+{{/* Not empty if a rule of the policy reads with the install's own token. */}}
+{{- define "ophooks.usesOwnToken" -}}
+{{- if ne .Values.onepassword.source "none" -}}
+  {{- range (include "ophooks.policy" . | fromYaml).rules -}}
+    {{- if not (and (kindIs "map" .) (hasKey . "token")) }}true{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* Not empty if the service is to call the Connect server that this chart runs. */}}
 {{- define "ophooks.usesOwnConnect" -}}
 {{- $ours := printf `^https?://onepassword-connect(\.%s(\.svc[^:/]*)?)?:(8080|8443)/?$` .Release.Namespace -}}
@@ -180,6 +195,9 @@ OP_CONNECT_HOST: {{ .Values.onepassword.connectHost | quote }}
 SSL_CERT_FILE: /run/ophooks/ca/ca.crt
 {{- end }}
 POLICY_FILE: /run/ophooks/policy/policy.yaml
+{{- if ne .Values.onepassword.source "none" }}
+TEAM_TOKENS_DIR: /run/ophooks/team-tokens
+{{- end }}
 TLS_CERT_FILE: /run/ophooks/tls/tls.crt
 TLS_KEY_FILE: /run/ophooks/tls/tls.key
 {{- range $name, $value := .Values.settings }}

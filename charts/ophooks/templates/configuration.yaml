@@ -8,8 +8,12 @@
 {{- if and (ne $onepassword.source "connect") (or .Values.connect.enabled $onepassword.caCertificate $onepassword.existingCaSecret) }}
 {{- fail "connect.enabled and a private CA are for Connect. Set onepassword.source to connect, or leave them out." }}
 {{- end }}
-{{- $rules := .Values.policy.rules | default list }}
-{{- $policy := ternary $rules (toYaml (dict "rules" $rules)) (kindIs "string" $rules) }}
+{{- $policy := include "ophooks.policy" . }}
+{{- range (fromYaml $policy).rules }}
+{{- if and (eq $onepassword.source "none") (kindIs "map" .) (hasKey . "token") }}
+{{- fail "A rule names a token, and onepassword.source is none. Leave source out: if every rule names a token, the install needs none of its own." }}
+{{- end }}
+{{- end }}
 {{- if and (ne $onepassword.source "none") (not (fromYaml $policy).rules) }}
 {{- fail (print
   "policy.rules has no rules, so no namespace could read a vault. For a new install, add: "

@@ -56,3 +56,8 @@ kind: RoleBinding
   namespace: {{ quote . }}
 {{ include "ophooks.binding" (list "ClusterRole" "ophooks-writes" "ophooks" $namespace) }}
 {{- end }}
+{{- if .Values.rbac.aggregateRoles }}
+{{- range include "ophooks.collect" (list . "userRoles") | fromJsonArray }}
+{{- include "ophooks.document" (list $ .) }}
+{{- end }}
+{{- end }}

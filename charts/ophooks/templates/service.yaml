@@ -8,10 +8,11 @@
 {{- $next := dict "name" . "items" (list (dict "key" "next" "path" "next")) "optional" true }}
 {{- $_ := set $volumes "hook-token" (dict "projected" (dict "sources" (list (dict "secret" $token) (dict "secret" $next)))) }}
 {{- end }}
-{{- if ne $onepassword.source "none" }}
+{{- if include "ophooks.usesOwnToken" . }}
 {{- $_ := set $volumes "onepassword" (dict "secret" (dict "secretName" ($onepassword.existingSecret | default "onepassword-token"))) }}
 {{- end }}
 {{- $_ := set $volumes "policy" (dict "configMap" (dict "name" "ophooks-policy")) }}
+{{- $_ = set $volumes "team-tokens" (dict "secret" (dict "secretName" .Values.teamTokens.existingSecret "optional" true)) }}
 {{- $_ = set $volumes "tls" (dict "secret" (dict "secretName" (include "ophooks.tlsSecret" .))) }}
 {{- if $onepassword.caCertificate }}
 {{- $_ := set $volumes "ca" (dict "configMap" (dict "name" "ophooks-ca")) }}
@@ -64,7 +65,7 @@ spec:
           env:
             - name: HOOK_TOKEN_FILE
               value: /run/ophooks/hook-token
-            {{- if ne $onepassword.source "none" }}
+            {{- if include "ophooks.usesOwnToken" . }}
             - name: OP_{{ snakecase $onepassword.source | upper }}_TOKEN_FILE
               value: {{ print "/run/ophooks/onepassword/" $onepassword.existingSecretKey | quote }}
             {{- end }}

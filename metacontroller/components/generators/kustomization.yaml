@@ -6,6 +6,7 @@ resources:
   - crds.yaml
   - controllers.yaml
   - annotations.yaml
+  - user-role.yaml
 
 patches:
   - target: {kind: ClusterRole, name: ophooks}

@@ -2,26 +2,13 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
+components:
+  - ../team-tokens-only
+
 configMapGenerator:
   - name: ophooks
     namespace: ophooks
     behavior: merge
     literals:
       - OP_CONNECT_HOST=
-
-patches:
-  - patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata: {name: ophooks, namespace: ophooks}
-      spec:
-        template:
-          spec:
-            containers:
-              - name: ophooks
-                env:
-                  - {name: OP_CONNECT_TOKEN_FILE, $patch: delete}
-                volumeMounts:
-                  - {mountPath: /run/ophooks/onepassword, $patch: delete}
-            volumes:
-              - {name: onepassword, $patch: delete}
+      - TEAM_TOKENS_DIR=

@@ -13,6 +13,7 @@ SOURCES = {
     None: settings.Connect,
     "connect": settings.Connect,
     "service-account": settings.ServiceAccount,
+    "team-tokens-only": type(None),
     "without-1password": type(None),
 }
 EXTRAS = ["generators", "monitoring", "policy", "rollouts", "reloader"]
@@ -67,6 +68,9 @@ def test_the_service_gets_settings_that_it_can_start_with(source, tmp_path):
     for name in [name for name in env if name.endswith("_FILE")]:
         assert env[name].startswith(tuple(mounts))
         env[name] = str(tmp_path / "token")
+    if env["TEAM_TOKENS_DIR"]:
+        assert mounts[env["TEAM_TOKENS_DIR"]] == "team-tokens"
+        env["TEAM_TOKENS_DIR"] = str(tmp_path)
     loaded = settings.load(env | certificates.mount(tmp_path))
     assert isinstance(loaded.source, SOURCES[source])
     assert loaded.policy_file
