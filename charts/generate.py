@@ -30,6 +30,7 @@ _MAY_BE_NULL = (
     "topologySpreadConstraints",
     "pollingInterval",
     "maxReadLag",
+    "restartDelay",
 )
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 
@@ -131,6 +132,7 @@ def _schema(values):
         "settings.watchNamespace": {"type": "array", "items": _NAMESPACE, "uniqueItems": True},
         "settings.trackingLabels": {"type": "array", "items": {"type": "string"}},
         "policy.rules": policy["properties"]["rules"] | {"type": ["array", "string"]},
+        "settings.restartDelay": _SECONDS | {"minimum": 0, "maximum": 15},
         "replicas": {"type": "integer", "minimum": 0},
         "resources": {"type": "object"},
         "metacontroller": {"type": "object", "properties": {"enabled": {"type": "boolean"}}},

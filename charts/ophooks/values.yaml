@@ -35,6 +35,7 @@ settings:
   allowWrites: false
   maxReadLag: 10
   autoRestart: false
+  restartDelay: 3
   enableAnnotations: false
   allowEmptyValues: false
   trackingLabels: []

@@ -146,6 +146,7 @@ def test_each_setting_reaches_the_service_and_restarts_it(tmp_path):
     before = chart.render(tmp_path)
     for name, default in DEFAULTS["settings"].items():
         value = {bool: True, list: ["a", "123"]}.get(type(default), 31_536_000)
+        value = 0 if name == "restartDelay" else value
         after = chart.render(tmp_path, {"settings": {name: value}})
         assert loaded(after, tmp_path) != loaded(before, tmp_path), name
         assert checksum(after) != checksum(before), name

@@ -70,7 +70,7 @@ def soak(options, folder, say=print):
     """Leave the logs, actions.log, changes.jsonl and evidence.jsonl in the folder."""
     stack = KillableStack(folder, options.strategy)
     try:
-        settings = (parts.load(name).settings.items() for name in options.parts)
+        settings = (parts.load(name).settings_in(folder).items() for name in options.parts)
         stack.start(**dict(chain.from_iterable(settings)))
         return _soak(options, stack, say)
     finally:

@@ -26,6 +26,11 @@ class Part:
         self.stack, self.vaults, self.rng, self.size = stack, vaults, rng, size
         self.api = stack.plane.api.within(self.namespace)
 
+    @classmethod
+    def settings_in(cls, _folder):
+        """Return the settings for the replicas, and write any files that those name."""
+        return cls.settings
+
     def call(self, request, may_lack=False):
         """Send a request, and outlast a dead API server."""
         return retry(self.stack, request, may_lack)
