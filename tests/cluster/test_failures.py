@@ -1,5 +1,7 @@
 """Whatever goes wrong, the Secret stays byte for byte and the status says why."""
 
+import contextlib
+import functools
 import json
 import time
 
@@ -9,6 +11,7 @@ from ophooks.base import metadata_keys
 from ophooks.kube.objects import Resource
 from ophooks.secrets import nudges
 from tests.cluster.rollouts import Rollouts
+from tests.cluster.stack import NO_POLLING
 from tests.cluster.strategies import dynamic_only, server_side_only
 from tests.cluster.tenant import ITEM
 from tests.quick.helpers.fake_cluster import merged
@@ -204,12 +207,13 @@ def test_a_secret_that_a_quota_refuses_is_not_ready_and_says_why(tenant):
     tenant.status("app", "True", "Synced")
 
 
-@server_side_only
-def test_an_admission_policy_that_quotes_the_value_is_reported_without_it(tenant):
+@contextlib.contextmanager
+def refusing_secrets(tenant, operation, probe):
+    """Have an admission policy refuse an operation, and quote the value, until the block ends."""
     api, name = tenant.stack.plane.api, tenant.namespace
     secrets = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}
     here = {"matchLabels": {"kubernetes.io/metadata.name": name}}
-    rules = [secrets | {"operations": ["CREATE"]}]
+    rules = [secrets | {"operations": [operation]}]
     denial = {"expression": "false", "messageExpression": "'weak key ' + object.data.key"}
     specs = {
         "Policy": {
@@ -229,19 +233,58 @@ def test_an_admission_policy_that_quotes_the_value_is_reported_without_it(tenant
 
     def is_refused():
         try:
-            tenant.api.call(
-                "POST", tenant.api.path("Secret") + "?dryRun=All", {"metadata": {"name": "probe"}}
-            )
+            probe()
         except ApiError as error:
             return "denied request" in str(error)
 
-    eventually(is_refused)
-    tenant.store("app", {"key": "only-in-this-test"})
-    tenant.ask("app", "app")
-    ready = tenant.status("app", "False", "SecretRefused")["Ready"]
-    assert ready["message"].endswith("denied request: weak key [redacted]")
-    for path in paths.values():
-        api.call("DELETE", f"/apis/{group}/{path}/{name}")
+    try:
+        eventually(is_refused)
+        yield
+    finally:
+        for path in paths.values():
+            api.call("DELETE", f"/apis/{group}/{path}/{name}")
+
+
+@server_side_only
+def test_an_admission_policy_that_quotes_the_value_is_reported_without_it(tenant):
+    path, probe = tenant.api.path("Secret") + "?dryRun=All", {"metadata": {"name": "probe"}}
+    with refusing_secrets(tenant, "CREATE", lambda: tenant.api.call("POST", path, probe)):
+        tenant.store("app", {"key": "only-in-this-test"})
+        tenant.ask("app", "app")
+        ready = tenant.status("app", "False", "SecretRefused")["Ready"]
+        assert ready["message"].endswith("denied request: weak key [redacted]")
+
+
+@pytest.mark.usefixtures("generators")
+@pytest.mark.settings(**NO_POLLING)
+def test_a_rotation_that_a_policy_refuses_is_reported_until_the_policy_goes(tenant):
+    api, item_id = tenant.api, tenant.synced("plain", {"key": "only-before"})
+    api.create("Secret", "merged", metadata={"annotations": {"ophooks/allow-merge": "true"}})
+    tenant.ask("merged", "plain", spec={"secret": {"mode": "Merge"}})
+    template = {"key": f"{{{{ op://{tenant.namespace}/plain/key }}}}"}
+    api.create("StringSecret", "generated", spec={"templates": template})
+    kinds = {"plain": "OnePasswordItem", "merged": "OnePasswordItem", "generated": "StringSecret"}
+    for name, kind in kinds.items():
+        tenant.status(name, "True", "Synced", kind)
+
+    def answered_status(name):
+        calls = (call for call in tenant.calls(name) if call.parent["kind"] == kinds[name])
+        return "".join(str(call.answer) for call in calls if call.status == 200)
+
+    with refusing_secrets(tenant, "UPDATE", lambda: api.patch("Secret", "merged", metadata={})):
+        tenant.account.edit(item_id, {"key": "only-after"})
+        for name, kind in kinds.items():
+            synced = tenant.status(name, "True", "SecretRefused", kind)["Synced"]
+            assert synced["message"].endswith("denied request: weak key [redacted]")
+            assert ("Warning", "SecretRefused", synced["message"]) in tenant.events(name)
+        tenant.stack.kill_service()
+        tenant.stack.balancer.calls.clear()
+        tenant.stack.serve(**NO_POLLING)
+        for name in kinds:
+            assert "SecretRefused" in eventually(functools.partial(answered_status, name))
+    for name, kind in kinds.items():
+        tenant.holds(name, {"key": "only-after"})
+        tenant.status(name, "True", "Synced", kind)
 
 
 @server_side_only

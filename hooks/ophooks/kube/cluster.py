@@ -20,7 +20,6 @@ from ophooks.kube.objects import MergePatch, Resource, plural
 FIELD_MANAGER = "ophooks"
 
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
-_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 _PAGE_SIZE = 500
 _SMALL_PAGE_SIZE = 50  # For whole Secrets, which can have over a megabyte each.
 
@@ -140,13 +139,13 @@ class Cluster(ABC):
             _result(status, body, "create", address)
         return status != HTTPStatus.CONFLICT
 
-    def patch(self, target: Resource, patch: MergePatch) -> Json:
+    def patch(self, target: Resource, patch: MergePatch, *, dry_run: bool = False) -> Json:
         """Merge-patch an object, or raise AskAgain if it is no longer as `target` shows it."""
         address = Address.from_resource(target)
         precondition = {"resourceVersion": target.metadata["resourceVersion"]}
         status, body = self._call(
             "PATCH",
-            _url(address, fieldManager=FIELD_MANAGER),
+            _url(address, fieldManager=FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})),
             {**patch, "metadata": {**patch.get("metadata", {}), **precondition}},
             {"Content-Type": "application/merge-patch+json"},
         )
@@ -155,7 +154,8 @@ class Cluster(ABC):
         try:
             return _result(status, body, "patch", address)
         except ClusterError as error:
-            if status in _REFUSALS:
+            # An admission policy chooses the status, and a webhook that is down gives 500.
+            if status <= HTTPStatus.INTERNAL_SERVER_ERROR:
                 error.refusal = str(formats.load(body.decode(errors="replace")).get("message", ""))
             raise
 

@@ -18,7 +18,7 @@ from ophooks.resources.requests import (
     SecretRequest,
     Target,
 )
-from ophooks.secrets import observe, ownership, plan_owned, reconcile, records, refusals
+from ophooks.secrets import observe, ownership, plan_owned, reconcile, records
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync.context import Context
 
@@ -63,10 +63,8 @@ def sync(context: Context, observed: Observed, request: SecretRequest | None, me
     return reconcile.requested(context, request, observed, lambda *_: values)
 
 
-def with_outcome(context: Context, observed: Observed, merged: Plan, backup: Plan) -> Plan:
+def with_outcome(merged: Plan, backup: Plan) -> Plan:
     """Return the merged Secret's plan, with a condition if its backup cannot be written."""
-    if observed.reported.conditions and not backup.live:  # A first sync has had nothing refused.
-        backup = refusals.with_cause(context, observed, backup)
     notes = [Note("NotKept", str(note.reason), note.message) for note in backup.warnings[:1]]
     return replace(merged, notes=(*merged.notes, *notes))
 

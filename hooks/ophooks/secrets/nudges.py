@@ -12,7 +12,7 @@ from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH
 from ophooks.base.problems import Problem, Reason
-from ophooks.kube.objects import MergePatch, Resource, parsed_once
+from ophooks.kube.objects import Changes, MergePatch, Resource, parsed_once
 from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.secrets import records
 
@@ -75,7 +75,26 @@ def patch(
         return None
     entries = {str(path): seen for path, seen in wanted.items()}
     text = json.dumps(entries | ({_CUT_OFF: True} if cut_off else {}), ensure_ascii=False)
-    return {"metadata": {"annotations": {key_of(secret): text}}}
+    annotations = for_siblings(secret, _news(holds, seen)) | {key_of(secret): text}
+    return {"metadata": {"annotations": annotations}}
+
+
+def for_siblings(secret: Resource, news: _Holds) -> Changes:
+    """Return the nudges of the other writers that have an older version at the same paths.
+
+    With all in one patch, the Secret's hook writes their keys at once, and readers restart once.
+    """
+    nudges: Changes = {}
+    for other in records.views(secret) if news and records.id_of(secret) else ():
+        held, stored = followed(other), _stored(other)
+        newer = {
+            str(at): str(ref)
+            for at, ref in news.items()
+            if at in held and ref.is_ahead_of(held[at])
+        }
+        if newer and not is_denied(other) and key_of(other) != key_of(secret):
+            nudges[key_of(other)] = json.dumps(stored | newer, ensure_ascii=False)
+    return nudges
 
 
 def failing_paths(secret: Resource, holds: _Holds, seen: _Seen) -> _Seen:
@@ -121,11 +140,14 @@ def _has_recovered(text: object, seen: _Seen, path: ItemPath) -> bool:
     return text == UNREADABLE and seen.get(path) is not None
 
 
-def is_pending(secret: Resource) -> bool:
-    """Whether a nudge tells of a failure, or of a version that no sync has dealt with."""
+def has_news(secret: Resource) -> bool:
+    """Whether a nudge tells of a version that no sync has dealt with."""
     holds = followed(secret)
-    news = _news(holds, {path: read(secret, path) for path in holds})
-    return is_denied(secret) or tells_of_outage(secret) or bool(news)
+    return bool(_news(holds, {path: read(secret, path) for path in holds}))
+
+
+def is_pending(secret: Resource) -> bool:
+    return is_denied(secret) or tells_of_outage(secret) or has_news(secret)
 
 
 def _news(holds: _Holds, seen: _Seen) -> _Holds:

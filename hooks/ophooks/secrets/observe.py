@@ -9,13 +9,14 @@ from ophooks.kube import managed_fields, workloads
 from ophooks.kube.cluster import Address, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
-from ophooks.resources import generators, manifests, workload_spec
+from ophooks.resources import generators, kinds, manifests, workload_spec
 from ophooks.resources.requests import ReportedStatus, SecretRequest
 from ophooks.secrets import ownership, records, resolve
 from ophooks.secrets.ownership import Peer
 from ophooks.secrets.plans import Observed
 from ophooks.sync.context import Context
 
+MANIFEST_KINDS = {kind.name: kind for kind in (kinds.ITEM, *kinds.GENERATORS)}
 _MAX_VERSIONS_BACK = 3
 
 
@@ -29,11 +30,21 @@ def live(context: Context, observed: Observed, name: str, record_id: str = "") -
     return replace(observed, live=secret and records.view(secret, record_id))
 
 
-def check_unchanged(context: Context, observed: Observed, name: str) -> None:
+def check_unchanged(context: Context, before: Secret | None, namespace: str, name: str) -> None:
     """Raise if a Secret is no longer as it was observed, after a step that took a while."""
-    secret, before = context.live_secret(observed.parent.namespace, name), observed.live
-    if (secret and secret.metadata) != (before and before.metadata):
+    secret = context.live_secret(namespace, name)
+    if (secret and secret.version) != (before and before.version):
         raise Outdated(f"the Secret {name} changed in the meantime")
+
+
+def manifest(context: Context, namespace: str, reference: str) -> Resource | None:
+    """Read the manifest that a record names as its parent. A workload or a Secret is none."""
+    kind_name, _, name = reference.partition("/")
+    kind = MANIFEST_KINDS.get(kind_name)
+    raw = (
+        kind and name and context.cluster.get(Address(kind.api_version, kind.name, namespace, name))
+    )
+    return Resource(raw) if raw else None
 
 
 def earlier_versions(context: Context, secret: Secret) -> Iterator[Secret]:

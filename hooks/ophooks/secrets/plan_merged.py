@@ -6,6 +6,7 @@ mittwald's annotations.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import timedelta
 
 from msgspec import structs
 
@@ -16,10 +17,12 @@ from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields, secret_rules
 from ophooks.kube.objects import Changes, MergePatch, Resource, Secret, only
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources import generators, manifests, requests
+from ophooks.resources import generators, kinds, manifests, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
 from ophooks.secrets import desired_secrets, nudges, ownership, records, updates
 from ophooks.secrets.plans import Action, Observed, Plan
+
+_HOOK_TAKES = timedelta(seconds=5)
 
 
 def label_of(secret_name: str) -> str:
@@ -85,8 +88,25 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     # The Secret gets its record even in an outage. Pods may start without our keys meanwhile, and
     # the record is what lets them be restarted when the keys come.
     if plan.record and plan.desired and not plan.is_written:
-        return replace(plan, patch=desired_secrets.rewrite_patch(live, plan.record, plan.desired))
+        patch = desired_secrets.rewrite_patch(live, plan.record, plan.desired)
+        if isinstance(values, ResolvedData):  # This sync may have seen a rotation before the watch.
+            patch["metadata"]["annotations"] |= nudges.for_siblings(live, values.items)
+        return replace(plan, patch=patch)
     return plan
+
+
+def waits_for_siblings(observed: Observed) -> bool:
+    """Whether the Secret's hook is about to write this rotation for several manifests at once.
+
+    A manifest's own patch would make that fail with a conflict. The wait ends when the hook nudges
+    the manifest, and after a few seconds in any case.
+    """
+    live, nudged_for = observed.live, observed.parent.annotations.get(metadata_keys.NUDGE)
+    if not (live and records.id_of(live) and nudges.has_news(live)):
+        return False
+    at = managed_fields.last_annotated(live, nudges.key_of(live))
+    is_recent = at and abs(observed.now - at) < _HOOK_TAKES and nudged_for != str(live.version)
+    return bool(is_recent) and sum(map(nudges.has_news, records.views(live))) > 1
 
 
 def unrequested(observed: Observed, live: Secret, *, is_replaced: bool) -> Plan:
@@ -173,15 +193,21 @@ def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
     )
 
 
-def is_wiped(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
-    """Whether the Secret has lost keys that the manifest's status says it has, for this spec."""
+def only_lacks_values(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
+    """Whether a manifest's status says Synced, but the Secret has since lost keys or been nudged.
+
+    A generator is nudged in any case, so that no two syncs make or store its values at once.
+    """
     live = records.view(secret, manifests.record_id(manifest))
     reported = requests.reported_status(manifest)
     synced = reported.conditions.get("Synced")
     was_synced = synced and synced.status == "True" and reported.secret_name == secret.name
     is_current = reported.observed_generation == manifest.generation and not manifest.is_terminating
-    has_keys = records.read(live) and not records.has_lost_keys(live, keyring)
-    return bool(was_synced and is_current and not has_keys and not nudges.is_pending(live))
+    if nudges.is_pending(live):
+        lacks = nudges.has_news(live) and manifest.kind == kinds.ITEM.name
+    else:
+        lacks = not records.read(live) or records.has_lost_keys(live, keyring)
+    return bool(was_synced and is_current and lacks)
 
 
 def _refusal(target: Target, live: Secret) -> Problem | None:

@@ -103,3 +103,11 @@ class Plan:
     @property
     def is_written(self) -> bool:
         return bool(self.desired and self.live and self.desired.is_met_by(self.live))
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.desired and (self.patch or not self.is_written))
+
+    @property
+    def is_refused(self) -> bool:
+        return bool(self.problem and self.problem.reason is Reason.SECRET_REFUSED)

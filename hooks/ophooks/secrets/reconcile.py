@@ -1,21 +1,23 @@
 """The way of every Secret, whatever its parent: observe, resolve, plan, apply.
 
 A hook parses its parent first, and builds its answer from the plans afterwards. Besides `apply`,
-only the watch's nudges, the record of a push and the mark of a deleted manifest patch a Secret.
+only `merged_together`, the watch's nudges, the record of a push and the mark of a deleted manifest
+patch a Secret.
 """
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from ophooks.base import problems
-from ophooks.base.formats import Verdict
+from ophooks.base.formats import Verdict, present
 from ophooks.base.metadata_keys import OPERATOR_FINALIZER
 from ophooks.base.problems import AskAgain, Outdated, Problem
-from ophooks.kube.cluster import Address, ClusterError, Forbidden
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.cluster import Address, ClusterError
+from ophooks.kube.objects import MergePatch, Resource, Secret, section
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target
 from ophooks.secrets import (
@@ -41,6 +43,7 @@ log = logging.getLogger(__name__)
 # Nothing tells us when another workload is fixed, unless its sync reaches this replica.
 NO_PEER_SECONDS = 60.0
 _SOONEST_REFRESH_SECONDS = 1.0
+_MERGE_RETRIES = 2
 _LOGGED = {Action.ADOPT: "Adopting a Secret", Action.TRANSFER: "Transferring a Secret"}
 
 
@@ -61,43 +64,49 @@ def requested(
     context: Context, request: SecretRequest, observed: Observed, generate: Generate | None = None
 ) -> Plan:
     """Sync a Secret that the parent asks for. After a bug, the Secret stays as it is."""
-    target, is_owned = request.target, request.target.mode is Mode.OWN
-    planner = planner_for(target)
+    # Another manifest may have patched the Secret first, and a 429 would cost a second.
+    for _ in range(_MERGE_RETRIES if request.target.record_id and not observed.live else 0):
+        with contextlib.suppress(Outdated):
+            return _sync(context, request, observed, generate)
+    return _sync(context, request, observed, generate)
+
+
+def merged_together(
+    context: Context, secret: Secret, writers: Sequence[tuple[SecretRequest, Generate | None]]
+) -> tuple[Secret, list[tuple[SecretRequest, Plan]]]:
+    """Write the keys of several manifests in one patch. Return the Secret, and the plans written.
+
+    Each is planned on the Secret as the ones before it would leave it. One that has a problem, or
+    has to wait, is left to its own sync, and so are all after a refusal.
+    """
+    if writers:
+        observe.check_unchanged(context, secret, secret.namespace, secret.name)
+    draft, patch, planned = secret, MergePatch(metadata={}), []
+    for request, generate in writers:
+        draft = records.view(draft, request.target.record_id)
+        observed = Observed(
+            request.parent,
+            context.keyring(),
+            context.now(),
+            reported=request.reported,
+            lifecycle=request.target,
+            live=draft,
+        )
+        with contextlib.suppress(AskAgain):
+            plan = _plan(context, request, observed, generate)
+            if plan.patch and plan.action is Action.UPDATE and not plan.problem:
+                draft, patch = _patched(draft, plan.patch), _combined(patch, plan.patch)
+                planned.append((request, observed, plan))
     try:
-        # A Secret that is its own parent is not read: only a patch writes to it, which fails if
-        # the copy in the request is old.
-        if observed.live is None:
-            observed = observe.live(context, observed, target.name, target.record_id)
-
-        resolved = Resolved(ResolvedData({}))
-        plan = planner.without_values(request, observed)
-        if plan is None:
-            source = observe.in_use(request.parent, *planner.readable(request, observed))
-            if problem := _cannot_write(context, request, observed):
-                resolved = Resolved(problem)
-            else:
-                resolved = resolve.values(context, request, observed, source, generate)
-            observed = replace(observed, now=context.now())
-            plan = planner.with_values(request, resolved.values, observed)
-        if plan.action is Action.CREATE:
-            refusals.check_namespace(context, observed)
-
-        # Metacontroller's apply has no precondition, so it must follow a read closely.
-        if (
-            is_owned
-            and plan.desired
-            and (resolved.has_waited or _may_have_been_slow(request, plan))
-        ):
-            observe.check_unchanged(context, observed, target.name)
-        return _apply_requested(context, request, observed, resolved, plan)
-    except (AskAgain, ClusterError):
-        raise
-    except Exception as error:
-        log.exception("Planning met a bug", extra={"secret": request.address})
-        if not is_owned:
-            return Plan(problem=problems.internal(error))
-        observed = observe.live(context, observed, target.name)
-        return plan_owned.retain(observed, problems.internal(error))
+        written = Secret(context.cluster.patch(secret, patch)) if planned else secret
+    except ClusterError as error:
+        if not refusals.is_refusal(error):
+            raise
+        return secret, []
+    for request, observed, plan in planned:
+        _send_events(context, observed, plan, records.view(written, request.target.record_id))
+        context.singleton(Reverts, context.clock).count(request, observed, wrote=True)
+    return written, [(request, plan) for request, _, plan in planned]
 
 
 def other_children(
@@ -113,29 +122,38 @@ def other_children(
     for name in (name for name in observed.children if name not in desired):
         child = observe.live(context, observed, name)
         plan = plan_owned.unrequested(child, is_replaced=is_replaced, successor=successor)
-        others.append(apply(context, child, plan))
+        plan = apply(context, child, plan)
+        if plan.is_refused and not plan.desired:
+            # An answer without the child would delete it, and one with it would claim a copy.
+            if child.live and records.read(child.live) and child.parent.controls(child.live):
+                plan = replace(plan_owned.retain(child, plan.problem), backoff=plan.backoff)
+            else:
+                check_not_refused(context, child.parent, plan)
+        others.append(plan)
     return others
 
 
 def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
     """Send a plan's patch and Events, and return the plan with the Secret as it then is.
 
-    The patch has the observed resourceVersion as its precondition. So a Namespace that is read
-    after the Secret is still the Secret's when the patch succeeds, and its UID is not stale.
+    If the API server refuses the patch, the plan has that problem and leaves the Secret as it is.
     """
     plan = plan_owned.with_own_write(_after_offer(context, observed, plan), observed)
-    if not (plan.live and plan.needs_namespace):
-        return _send(context, observed, plan)
     try:
-        raw = context.cluster.get(Address("v1", "Namespace", name=plan.live.namespace))
-        namespace = Resource(raw) if raw else None
-        patch = ownership.with_namespace_owner(plan.live, plan.patch, namespace)
-        return _send(context, observed, replace(plan, patch=patch))
-    except Forbidden:
-        if plan.action is Action.ADOPT:
-            raise
-    # An admission plugin may forbid a change of owners. That must not hold up a rotation.
-    return _send(context, observed, replace(plan, notes=(*plan.notes, NOT_KEPT)))
+        return _send_kept(context, observed, plan)
+    except ClusterError as error:
+        problem = refusals.problem(error, observed.live or observed.parent, plan.desired)
+    return plan_owned.without_write(
+        refusals.with_problem(context, observed, plan, problem), observed
+    )
+
+
+def check_not_refused(context: Context, parent: Resource, plan: Plan) -> None:
+    """Report a refused patch and raise, where no answer is safe without that patch."""
+    if plan.problem and plan.is_refused:
+        context.events.warn(parent, [plan.problem])
+        context.unsynced.record(parent, [plan.problem], plan.backoff)
+        raise AskAgain("the API server refuses a patch", math.ceil(plan.backoff))
 
 
 def next_sync(
@@ -166,7 +184,12 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
     if OPERATOR_FINALIZER not in parent.finalizers:
         return parent
     others = [name for name in parent.finalizers if name != OPERATOR_FINALIZER]
-    return Resource(context.cluster.patch(parent, {"metadata": {"finalizers": others}}))
+    patched = refusals.patch_or_warn(context, parent, {"metadata": {"finalizers": others}})
+    if patched is parent and parent.is_terminating:
+        raise AskAgain(
+            "its finalizer cannot be removed", math.ceil(context.retries.poll(parent.uid))
+        )
+    return patched
 
 
 def _cannot_write(context: Context, request: SecretRequest, observed: Observed) -> Problem | None:
@@ -175,7 +198,7 @@ def _cannot_write(context: Context, request: SecretRequest, observed: Observed) 
         return too_new
     if request.source.is_recoverable:
         return None
-    return context.singleton(Reverts).in_backoff(request, observed)
+    return context.singleton(Reverts, context.clock).in_backoff(request, observed)
 
 
 def _may_have_been_slow(request: SecretRequest, plan: Plan) -> bool:
@@ -184,10 +207,62 @@ def _may_have_been_slow(request: SecretRequest, plan: Plan) -> bool:
     return bool(recipe and recipe.hashes) or (is_generated and not plan.is_written)
 
 
-def _apply_requested(
-    context: Context, request: SecretRequest, observed: Observed, resolved: Resolved, plan: Plan
+def _sync(
+    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
 ) -> Plan:
-    """Apply a plan, unless another controller keeps undoing its write, or the spec has changed."""
+    target = request.target
+    try:
+        # A Secret that is its own parent is not read: only a patch writes to it, which fails if
+        # the copy in the request is old.
+        if observed.live is None:
+            observed = observe.live(context, observed, target.name, target.record_id)
+        if plan_merged.waits_for_siblings(observed):
+            raise AskAgain("the Secret's hook is writing the keys of several manifests")
+        planned = _plan(context, request, observed, generate)
+        plan = refusals.explained(context, observed, apply(context, observed, planned))
+        reverts = context.singleton(Reverts, context.clock)
+        problem = reverts.count(request, observed, wrote=planned.writes and not plan.is_refused)
+    except (AskAgain, ClusterError):
+        raise
+    except Exception as error:
+        log.exception("Planning met a bug", extra={"secret": request.address})
+        if target.mode is Mode.MERGE:
+            return Plan(problem=problems.internal(error))
+        observed = observe.live(context, observed, target.name)
+        return plan_owned.retain(observed, problems.internal(error))
+    # Only a Secret that is in place says so, since Connect's copy still serves to write one.
+    if plan.is_written and not plan.paused and plan.live and nudges.is_cut_off(plan.live):
+        problem = problem or nudges.cut_off_problem()
+    return replace(plan, problem=problem) if problem and not plan.problem else plan
+
+
+def _plan(
+    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
+) -> Plan:
+    """Get the values, and return the plan. It has no write while another controller undoes it."""
+    target, planner = request.target, planner_for(request.target)
+    resolved = Resolved(ResolvedData({}))
+    plan = planner.without_values(request, observed)
+    if plan is None:
+        source = observe.in_use(request.parent, *planner.readable(request, observed))
+        if problem := _cannot_write(context, request, observed):
+            resolved = Resolved(problem)
+        else:
+            resolved = resolve.values(context, request, observed, source, generate)
+        observed = replace(observed, now=context.now())
+        plan = planner.with_values(request, resolved.values, observed)
+    if plan.action is Action.CREATE:
+        refusals.check_namespace(context, observed)
+
+    # Metacontroller's apply has no precondition, so it must follow a read closely.
+    has_waited = resolved.has_waited
+    if (
+        target.mode is Mode.OWN
+        and plan.desired
+        and (has_waited or _may_have_been_slow(request, plan))
+    ):
+        observe.check_unchanged(context, observed.live, request.parent.namespace, target.name)
+
     # The offer comes first. A cached failure would keep it from being made again.
     plan = _after_offer(context, observed, plan)
     if resolved.cached:
@@ -196,7 +271,7 @@ def _apply_requested(
         resolve.note_failure(context, request, observed, resolved, plan)
     if observed.live and plan.action is Action.SHARE and not plan.problem:
         context.singleton(Results).put(observed.live.address, None)  # It has an able peer now.
-    reverts = context.singleton(Reverts)
+    reverts = context.singleton(Reverts, context.clock)
     plan = reverts.with_warning(request, observed, plan)
     plan = reverts.limit(request, resolved.values, observed, plan)
     live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
@@ -205,17 +280,6 @@ def _apply_requested(
         raw = context.cluster.get(Address.from_resource(observed.parent))
         if raw and Resource(raw).generation > observed.parent.generation:
             raise Outdated("the manifest has changed in the meantime")
-    try:
-        plan = apply(context, observed, plan)
-    except ClusterError as error:
-        if not (error.refusal and plan.desired) or plan.action is Action.ADOPT:
-            raise
-        refused = refusals.refused(context, observed, plan, error.refusal)
-        plan = plan_owned.without_write(refused, observed)
-    # Only a Secret that is in place says so, since Connect's copy still serves to write one.
-    is_fine = plan.is_written and not (plan.problem or plan.paused)
-    if is_fine and plan.live and nudges.is_cut_off(plan.live):
-        plan = replace(plan, problem=nudges.cut_off_problem())
     return replace(plan, refresh_in=resolved.refresh_in) if resolved.refresh_in else plan
 
 
@@ -229,14 +293,34 @@ def _after_offer(context: Context, observed: Observed, plan: Plan) -> Plan:
     if last and last.inputs == inputs and plan.action is Action.RETAIN:
         return plan
     peers = observe.peers(context, observed, live)
-    observe.check_unchanged(context, observed, live.name)
+    observe.check_unchanged(context, live, live.namespace, live.name)
     results.put(live.address, Result(inputs, until=now + NO_PEER_SECONDS))
     return plan_owned.transfer(observed, live, offer, peers) or plan
 
 
+def _send_kept(context: Context, observed: Observed, plan: Plan) -> Plan:
+    """Send a plan, with the Namespace as an owner if the Secret is to be kept.
+
+    The patch has the observed resourceVersion as its precondition. So a Namespace that is read
+    after the Secret is still the Secret's when the patch succeeds, and its UID is not stale.
+    """
+    if not (plan.live and plan.needs_namespace):
+        return _send(context, observed, plan)
+    try:
+        raw = context.cluster.get(Address("v1", "Namespace", name=plan.live.namespace))
+        patch = ownership.with_namespace_owner(
+            plan.live, plan.patch, Resource(raw) if raw else None
+        )
+        return _send(context, observed, replace(plan, patch=patch))
+    except ClusterError as error:
+        if plan.action is Action.ADOPT or not refusals.is_refusal(error):
+            raise
+    # An admission plugin may forbid a change of owners. That must not hold up a rotation.
+    return _send(context, observed, replace(plan, notes=(*plan.notes, NOT_KEPT)))
+
+
 def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
-    parent, live = observed.parent, observed.live
-    occasion = f"generation {parent.generation}"
+    parent, live, written = observed.parent, observed.live, None
     if (patch := plan.patch) and live:
         if plan.action is Action.ADOPT:
             _check_still_there(context, parent)
@@ -246,25 +330,41 @@ def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
         if plan.action in _LOGGED:
             log.info(_LOGGED[plan.action], extra={"secret": live.address})
         written = replace(live, raw=context.cluster.patch(live, patch))
-        occasion = written.metadata["resourceVersion"]
-        if plan.live:
-            # The status of this very answer will have the change, so no later sync reports it.
-            events = (*plan.events, *updates.change_events(written, observed))
-            plan = replace(
-                plan,
-                live=written,
-                record=records.read(written),
-                is_outdated=plan.is_outdated and bool(plan.problem or plan.paused),
-                events=tuple(dict.fromkeys(events)),
-            )
-    for event in plan.events:
-        context.events.send(parent, *event._replace(occasion=event.occasion or occasion))
+    _send_events(context, observed, plan, written)
+    if written and plan.live:
+        is_outdated = plan.is_outdated and bool(plan.problem or plan.paused)
+        plan = replace(plan, live=written, record=records.read(written), is_outdated=is_outdated)
     if live and live.uid != parent.uid and plan.action in (Action.TRANSFER, Action.RELEASE):
         # The request lists the Secret as a child, so any answer would delete it. A patch is
         # progress, after which the next sync need not back off.
         kind = AskAgain if plan.patch else Outdated
         raise kind(f"the Secret {live.name} is no longer this parent's")
     return plan
+
+
+def _send_events(context: Context, observed: Observed, plan: Plan, written: Secret | None) -> None:
+    parent, events = observed.parent, plan.events
+    occasion = str(written.version) if written else f"generation {parent.generation}"
+    if written and plan.live:
+        # The status of this very answer will have the change, so no later sync reports it.
+        events += updates.change_events(written, observed)
+    for event in dict.fromkeys(events):
+        context.events.send(parent, *event._replace(occasion=event.occasion or occasion))
+
+
+def _combined(first: Any, second: Any) -> Any:
+    """Return one merge patch that does what these two do in turn."""
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second
+    return first | {key: _combined(first.get(key), value) for key, value in second.items()}
+
+
+def _patched(secret: Secret, patch: MergePatch) -> Secret:
+    """Return a Secret as a patch of its data, labels and annotations would leave it."""
+    raw = _combined(secret.raw, patch)
+    maps = {name: present(raw["metadata"][name]) for name in ("labels", "annotations")}
+    raw |= {"metadata": raw["metadata"] | maps, "data": present(section(raw, "data"))}
+    return replace(secret, raw=raw)
 
 
 def _check_still_there(context: Context, parent: Resource) -> None:

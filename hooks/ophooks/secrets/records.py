@@ -5,8 +5,9 @@ another writer's, the data from a hand edit, and one version of an item from the
 at most one record of its own, and one more for each manifest that merges keys into it.
 """
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -37,6 +38,8 @@ class MergedSecret(Secret):
     """A Secret as one merging writer sees it: `read` gives that writer's record."""
 
     record_id: str
+    # By their text. All views share them, or each of many writers would parse all records.
+    parsed: dict[str, "Record | None"] = field(compare=False)
 
 
 class DataChange(msgspec.Struct, frozen=True, rename="camel"):
@@ -85,7 +88,7 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Record(msgspec.Struct, frozen=True, dict=True):
-    """The stored form. docs/architecture.md describes each key."""
+    """The stored form. docs/stored-formats.md describes each key."""
 
     secret: str  # Namespace and name, so that a copy of the Secret is not taken for it.
     parent: str = ""  # Kind and name. A restore from backup changes the UID.
@@ -156,7 +159,7 @@ def view(secret: Resource, record_id: str) -> Secret:
     """Return the Secret as the writer of one record sees it. "" selects its own record."""
     if isinstance(secret, Secret) and id_of(secret) == record_id:
         return secret  # Its record may be parsed already.
-    return MergedSecret(secret.raw, record_id) if record_id else Secret(secret.raw)
+    return MergedSecret(secret.raw, record_id, _parsed(secret)) if record_id else Secret(secret.raw)
 
 
 def views(secret: Resource) -> list[Secret]:
@@ -179,6 +182,19 @@ def key_of(secret: Resource) -> str:
 @parsed_once
 def read(secret: Resource) -> Record | None:
     """Return the selected record. One that is damaged, copied or of a newer format is none."""
+    if not isinstance(secret, MergedSecret):
+        return _parse(secret)
+    if (text := secret.annotations.get(key_of(secret), "")) not in secret.parsed:
+        secret.parsed[text] = _parse(secret)
+    return secret.parsed[text]
+
+
+@parsed_once
+def _parsed(secret: Resource) -> dict[str, Record | None]:
+    return secret.parsed if isinstance(secret, MergedSecret) else {}
+
+
+def _parse(secret: Resource) -> Record | None:
     stored = _stored(secret)
     if stored.keys().isdisjoint({"items", "keys"}) or is_copy(secret) or newer_format(secret):
         return None
@@ -314,6 +330,7 @@ def read_active(secret: Resource) -> list[Record]:
     return list(filter(None, map(read, filter(is_active, views(secret)))))
 
 
+@parsed_once
 def others(secret: Resource) -> list[Record]:
     """Return the records of all active writers but the selected one."""
     rest = (other for other in views(secret) if id_of(other) != id_of(secret) and is_active(other))
@@ -331,7 +348,7 @@ def with_own_keys(secret: Secret, record: Record | None = None) -> Secret:
     if not (record := record or read(secret)):
         return secret
     data = encoded(only(secret.data, own_keys(secret, record)))
-    return view(Resource(secret.raw | {"data": data}), id_of(secret))
+    return dataclasses.replace(secret, raw=secret.raw | {"data": data})
 
 
 def watch_labels(own: Iterable[ItemVersion], secret: Resource | None) -> dict[str, str]:

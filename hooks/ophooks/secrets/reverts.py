@@ -4,6 +4,7 @@ Each replica counts for itself. The other writer may remove anything that we sto
 """
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
@@ -55,7 +56,8 @@ class _Writes:
 
 
 class Reverts:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         # The UID of each workload's Secret, since a workload has no status to hold it.
         self._last_seen: LRUCache[int, str] = LRUCache(_MAX_SECRETS)
         self._lock = threading.Lock()
@@ -63,7 +65,7 @@ class Reverts:
 
     def in_backoff(self, request: SecretRequest, observed: Observed) -> Problem | None:
         """Return the problem if the Secret lacks a key, and may not be repaired yet."""
-        now = observed.now.timestamp()
+        now = self._clock()
         with self._lock:
             writes = self._current(request, now)
         is_whole = observed.live and observed.live.data.keys() >= request.source.named_keys
@@ -73,18 +75,41 @@ class Reverts:
     def limit(
         self, request: SecretRequest, values: ResolvedData | Problem, observed: Observed, plan: Plan
     ) -> Plan:
-        """Return the plan, with a problem and perhaps no write if the last ones were undone."""
-        now = observed.now.timestamp()
+        """Return the plan, without its write while the backoff after the last one lasts."""
         is_held = isinstance(values, Problem) and values.reason is Reason.WRITE_REVERTED
+        if not (is_held or plan.writes):
+            return plan
+        live, now = observed.live, self._clock()
         with self._lock:
-            writes = self._current(request, now)
-            if is_held or (plan.desired and (plan.patch or not plan.is_written)):
-                writes = _same_content(writes, request, values, observed)
-                self._writes[_key(request)] = writes
-                if not _may_write(writes, request, observed, plan, now):
-                    plan = plan_owned.without_write(plan, observed)
-            problem = writes.problem(request.target.name) if writes else None
-        return replace(plan, problem=problem) if problem and not plan.problem else plan
+            writes = _same_content(self._current(request, now), request, values, observed)
+            self._writes[_key(request)] = writes
+            is_quick, writes.last_needed = now - writes.last_needed < 1, now
+            if live and plan.desired:
+                manager = managed_fields.other_writer(live, plan.desired.differences(live))
+                writes.manager = manager or writes.manager
+            if now < writes.next_allowed:
+                return plan_owned.without_write(plan, observed)
+            writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
+        return plan
+
+    def count(self, request: SecretRequest, observed: Observed, *, wrote: bool) -> Problem | None:
+        """Count a write, and return the problem if the last ones were undone.
+
+        This comes after the patch, since one that has met a conflict was never there to undo.
+        """
+        live, child = observed.live, observed.children.get(request.target.name)
+        version = child.uid if child else observed.reported.secret_uid
+        version, now = str(live.metadata.get("resourceVersion")) if live else version, self._clock()
+        with self._lock:
+            if not (writes := self._current(request, now)):
+                return None
+            # The same version again means that the write is still under way, or was refused.
+            if wrote and (version != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
+                writes.over, writes.count = version, writes.count + 1
+                writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
+            if wrote:
+                writes.next_allowed = now + writes.backoff
+            return writes.problem(request.target.name)
 
     def with_warning(self, request: SecretRequest, observed: Observed, plan: Plan) -> Plan:
         """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
@@ -183,25 +208,3 @@ def _same_content(
     if writes and not is_renewal and (writes.items, writes.accepted) == (items, accepted):
         return writes
     return _Writes(_spec(request), items, accepted)
-
-
-def _may_write(
-    writes: _Writes, request: SecretRequest, observed: Observed, plan: Plan, now: float
-) -> bool:
-    """Count a write that is due, and return whether its backoff has passed."""
-    live, child = observed.live, observed.children.get(request.target.name)
-    is_quick, writes.last_needed = now - writes.last_needed < 1, now
-    if live and plan.desired:
-        manager = managed_fields.other_writer(live, plan.desired.differences(live))
-        writes.manager = manager or writes.manager
-    if now < writes.next_allowed:
-        return False
-    version = child.uid if child else observed.reported.secret_uid
-    version = str(live.metadata.get("resourceVersion")) if live else version
-    writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
-    # The same version again means that the write is still under way, or was refused.
-    if version != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES:
-        writes.over, writes.count = version, writes.count + 1
-        writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
-    writes.next_allowed = now + writes.backoff if writes.backoff else 0
-    return True

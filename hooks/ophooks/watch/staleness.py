@@ -18,7 +18,7 @@ from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.policy import OWN_TOKEN
 from ophooks.push import write_records
 from ophooks.resources.kinds import PUSH
-from ophooks.secrets import nudges, records
+from ophooks.secrets import nudges, records, refusals
 from ophooks.sync.context import Context
 
 # By then the other replicas have listed the vaults again too, so any of them can answer the nudge.
@@ -229,7 +229,7 @@ class StalenessCheck:
         self._unresolved.pop(record_id, None)
 
     def _nudge(self, secret: Resource, patch: MergePatch | None) -> Resource | None:
-        return Resource(self._context.cluster.patch(secret, patch)) if patch else None
+        return refusals.nudge(self._context, secret, patch) if patch else None
 
 
 def _held_versions(resource: Resource) -> _HeldVersions:

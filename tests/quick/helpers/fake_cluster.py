@@ -99,11 +99,13 @@ class FakeCluster:
             self._store(manifest)
         return is_new
 
-    def patch(self, target, patch):
+    def patch(self, target, patch, *, dry_run=False):
         live = self.get(Address.from_resource(target))
         expected = target.metadata["resourceVersion"]
         if live is None or live["metadata"]["resourceVersion"] != expected:
             raise Outdated("it changed in the meantime")
+        if dry_run:
+            return merged(live, patch)
         self.patches.append((Address.from_resource(target), patch))
         return self.put(merged(live, patch), "ophooks")
 

@@ -2,16 +2,21 @@
 
 import base64
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from ophooks.kube.cluster import Forbidden
+from ophooks.base.metadata_keys import ITEM_PATH, OPERATOR_FINALIZER
+from ophooks.kube.cluster import ClusterError, Forbidden
 from ophooks.kube.objects import timestamp
 from ophooks.secrets import refusals
+from tests.quick.helpers import watching
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.generators import PASSWORD, STRING
 from tests.quick.helpers.harness import NAMESPACE
+from tests.quick.secrets.lifecycle.steps import ALLOWED, settle
+from tests.support.api import data
 from tests.support.canary import CANARY, leaks
 
 QUOTA = 'secrets "app" is forbidden: exceeded quota: few, requested: secrets=1, limited: secrets=0'
@@ -96,6 +101,120 @@ def test_a_refused_backup_is_a_condition(hooks, refusing):
     assert "NotKept" not in parent.sync().conditions
     sync_error(hooks, parent)
     assert later(hooks, parent).conditions["NotKept"]["reason"] == "SecretRefused"
+
+
+def refuse_patches(hooks, monkeypatch, kind="Secret", name=None):
+    def patch(target, change, send=hooks.cluster.patch, **options):
+        if target.kind != kind or name not in (None, target.name):
+            return send(target, change, **options)
+        error = ClusterError("422")
+        error.refusal = f"frozen at {CANARY}"
+        raise error
+
+    monkeypatch.setattr(hooks.cluster, "patch", patch)
+
+
+def unsynced(hooks):
+    return sorted((labels.kind, labels.reason) for labels in hooks.context.unsynced.counts())
+
+
+def events(hooks):
+    found = (raw for raw in hooks.cluster.snapshot() if raw["kind"] == "Event")
+    return [
+        (raw["involvedObject"]["kind"], raw["message"])
+        for raw in found
+        if raw["reason"] == "SecretRefused"
+    ]
+
+
+REFUSED = 'The API server refuses the Secret "app": frozen at [redacted]'
+TEMPLATE = {"templates": {"key": "{{ op://Prod/App/key }}"}}
+
+
+@pytest.mark.parametrize("secret", [{}, {"mode": "Merge"}])
+@pytest.mark.parametrize(("kind", "spec"), [("OnePasswordItem", ITEM), (STRING, TEMPLATE)])
+def test_a_refused_nudge_shows_in_the_status_until_it_ends(hooks, monkeypatch, kind, spec, secret):
+    item = hooks.store("App", {"key": CANARY})
+    if secret:
+        hooks.put_secret({}, metadata=ALLOWED)
+    parent = Parent(hooks, spec | {"secret": secret}, kind)
+    settle(parent), watching.run(hooks, 40)
+    lagging = hooks.client
+    hooks.restart()
+    refuse_patches(hooks, monkeypatch, name="app")
+    hooks.account.edit(item, {"key": "two"})
+    watching.run(hooks, 2)
+    assert refusals.NUDGE_REFUSED in parent.raw["metadata"]["annotations"]
+    monkeypatch.setattr(hooks.cluster, "apply", lambda *_: None)
+    hooks.client = lagging  # Its lists do not show the rotation yet.
+    for _ in range(2):
+        answer = settle(parent)
+        assert (answer.outcome, message(answer)) == (("True", "SecretRefused"), REFUSED)
+        hooks.restart()
+    settle(parent)
+    assert (unsynced(hooks), events(hooks)) == ([(kind, "SecretRefused")], [(kind, REFUSED)])
+    monkeypatch.undo()
+    assert (settle(parent).outcome, unsynced(hooks)) == (("True", "Synced"), [])
+    assert data(hooks.secret()) == {"key": "two"}
+    assert refusals.NUDGE_REFUSED not in parent.raw["metadata"]["annotations"]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "Secret"])
+def test_the_watch_reports_a_refused_nudge_where_there_is_no_status(hooks, monkeypatch, kind):
+    item = hooks.store("App", {"key": CANARY})
+    if kind == "Deployment":
+        parent = hooks.put_deployment(annotations=ASKING)
+    else:
+        parent = hooks.put_secret({}, metadata={"annotations": {ITEM_PATH: ITEM["itemPath"]}})
+    hooks.metacontroller.sync(parent)
+    watching.run(hooks, 40)
+    refuse_patches(hooks, monkeypatch)
+    hooks.account.edit(item, {"key": "two"})
+    watching.run(hooks, 300)
+    assert (unsynced(hooks), events(hooks)) == ([(kind, "SecretRefused")], [(kind, REFUSED)])
+    monkeypatch.undo()
+    assert (watching.run(hooks, 100), unsynced(hooks)) == (["app"], [])
+
+
+def test_a_workload_counts_as_not_synced_while_the_apply_is_refused(hooks, refusing):
+    hooks.store("App", {"key": "one"})
+    workload = hooks.put_deployment(annotations=ASKING)
+    hooks.metacontroller.sync(workload)
+    sync_error(hooks, SimpleNamespace(raw=workload))
+    hooks.clock.advance(3)
+    hooks.metacontroller.sync(workload)
+    assert unsynced(hooks) == [("Deployment", "SecretRefused")]
+
+
+def test_a_refused_adoption_shows_in_the_status(hooks, monkeypatch):
+    hooks.store("App", {"key": "one"})
+    given = {"annotations": {"ophooks/adopt": "OnePasswordItem/app"}}
+    before = hooks.put_secret({"theirs": CANARY}, metadata=given)
+    refuse_patches(hooks, monkeypatch)
+    answer = settle(Parent(hooks, ITEM))
+    assert (message(answer), answer.children, hooks.secret()) == (REFUSED, [], before)
+
+
+def test_a_secret_whose_release_is_refused_stays_and_is_reported(hooks, monkeypatch):
+    hooks.store("App", {"key": CANARY})
+    parent = Parent(hooks, ITEM | {"secret": {"onDelete": "Keep"}})
+    settle(parent)
+    refuse_patches(hooks, monkeypatch, name="app")
+    answer = settle(parent.edit(secret={"name": "new"}))
+    assert (message(answer), parent.children().keys()) == (REFUSED, {"app", "new"})
+    monkeypatch.undo()
+    assert (settle(parent).outcome[1], parent.children().keys()) == ("Synced", {"new"})
+    assert parent.data("app") == parent.data("new")
+
+
+def test_a_manifest_that_cannot_be_patched_is_still_synced(hooks, monkeypatch):
+    hooks.store("App", {"key": "one"})
+    hooks.put_secret({}, metadata=ALLOWED)
+    parent = Parent(hooks, ITEM | {"secret": {"mode": "Merge"}})
+    hooks.cluster.put(merged(parent.raw, {"metadata": {"finalizers": [OPERATOR_FINALIZER]}}))
+    refuse_patches(hooks, monkeypatch, "OnePasswordItem")
+    assert settle(parent).outcome == ("True", "Synced")
+    assert ("Warning", "SecretRefused") in parent.events()
 
 
 @pytest.mark.parametrize(

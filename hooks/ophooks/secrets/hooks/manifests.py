@@ -23,7 +23,6 @@ from ophooks.secrets import (
     plan_merged,
     plan_owned,
     reconcile,
-    refusals,
     status,
 )
 from ophooks.secrets.hooks import plain_secrets
@@ -67,19 +66,22 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
         plain_secrets.free_abandoned_keys(context, parent.namespace, target.name)
     owned, is_in_place = [], _is_in_place(plan)
     if is_owner:
-        owned.append(plan := refusals.explained(context, observed, plan))
+        owned.append(plan)
     elif generate:
         owned.append(backups.sync(context, observed, request, plan))
-        plan = backups.with_outcome(context, observed, plan, owned[0])
+        plan = backups.with_outcome(plan, owned[0])
 
     # The Secrets of earlier names go once Metacontroller has seen the new one.
     is_seen = not is_owner or target.name in children
-    others = reconcile.other_children(
+    children_left = reconcile.other_children(
         context, observed, owned, is_replaced=is_in_place and is_seen, successor=plan.live
     )
+    others = [*readopted, *children_left]
     if isinstance(previous, MergedSecret):
         leave = plan_merged.unrequested(observed, previous, is_replaced=is_in_place)
-        reconcile.apply(context, replace(observed, live=previous), leave)
+        others.append(reconcile.apply(context, replace(observed, live=previous), leave))
+    if refused := next((each for each in others if each.is_refused), None):
+        plan = replace(plan, problem=plan.problem or refused.problem, backoff=refused.backoff)
 
     _report_change(context, observed, request, plan)
     at_most = _renews_in(context, request, plan)
@@ -91,7 +93,7 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
         wait = min(wait, context.retries.until_seen(parent.uid))
     return {
         "status": status.build(parent, request, plan, context.now(), previous, bool(generate)),
-        "children": plan_owned.children([*owned, *others], observed),
+        "children": plan_owned.children([*owned, *children_left], observed),
         "resyncAfterSeconds": wait,
     }
 

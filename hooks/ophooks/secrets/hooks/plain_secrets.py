@@ -13,18 +13,25 @@ from typing import Any
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, RECORD
-from ophooks.base.problems import AskAgain, Problem
+from ophooks.base.problems import AskAgain, Outdated, Problem
 from ophooks.kube.cluster import Address, Forbidden
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import MergePatch, Resource, Secret
 from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Mode, Target
-from ophooks.secrets import ownership, plan_merged, plan_owned, reconcile, records
+from ophooks.secrets import (
+    nudges,
+    observe,
+    ownership,
+    plan_merged,
+    plan_owned,
+    reconcile,
+    records,
+    refusals,
+)
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.secrets.resolve import Generate
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
-
-_KINDS = {kind.name: kind for kind in (kinds.ITEM, *kinds.GENERATORS)}
 
 _AFTER_CONFLICT_SECONDS = 0.2
 
@@ -36,8 +43,8 @@ def sync_filled(context: Context, body: Any) -> Json:
         return {}
     observed = Observed(secret, context.keyring(), context.now(), live=secret)
     if RECORD in secret.annotations and records.read(secret):
-        reconcile.apply(context, observed, plan_owned.controller_gone(secret))
-        return {}
+        plan = reconcile.apply(context, observed, plan_owned.controller_gone(secret))
+        return _answer(context, secret, plan) if plan.problem else {}
     try:
         if ITEM_PATH not in secret.annotations or not ownership.is_fillable(secret):
             return {}
@@ -46,6 +53,10 @@ def sync_filled(context: Context, body: Any) -> Json:
         plan = Plan(problem=problem)
     else:
         plan = reconcile.requested(context, request, observed)
+    return _answer(context, secret, plan)
+
+
+def _answer(context: Context, secret: Secret, plan: Plan) -> Json:
     context.events.warn(secret, plan.warnings)
     return {"resyncAfterSeconds": reconcile.next_sync(context, secret, [plan])}
 
@@ -57,12 +68,20 @@ def sync_merged(context: Context, body: Any, generate: Generate) -> Json:
         return {}
     manifests, answer = list(_manifests_of(context, secret)), {}
     version, keyring = secret.metadata["resourceVersion"], context.keyring()
-    for manifest in manifests:
-        is_nudged = manifest.annotations.get(NUDGE) == version
+    due = [
+        manifest
+        for manifest in manifests
+        if manifest.annotations.get(NUDGE) != version
+        and plan_merged.needs_sync(manifest, secret, keyring)
+    ]
+    try:
+        secret, finished = _write_values(context, secret, due, generate)
+    except Outdated:
+        return {"resyncAfterSeconds": _AFTER_CONFLICT_SECONDS}
+    nudge = MergePatch(metadata={"annotations": {NUDGE: secret.metadata["resourceVersion"]}})
+    for manifest in (each for each in due if each.uid not in finished):
         try:
-            is_due = not is_nudged and plan_merged.needs_sync(manifest, secret, keyring)
-            if is_due and not _put_back(context, manifest, secret, generate):
-                context.cluster.patch(manifest, {"metadata": {"annotations": {NUDGE: version}}})
+            refusals.patch_or_warn(context, manifest, nudge)
         except AskAgain:
             answer = {"resyncAfterSeconds": _AFTER_CONFLICT_SECONDS}
     if records.allows_merge(secret) and not secret.is_terminating:
@@ -74,8 +93,7 @@ def label_manifest(context: Context, manifest: Resource, target: Target) -> None
     """Label a manifest with the Secret that it merges into. Without that it is only polled."""
     label = plan_merged.label_of(target.name) if target.mode is Mode.MERGE else None
     if manifest.labels.get(MERGES_INTO) != label:
-        with contextlib.suppress(Forbidden):
-            context.cluster.patch(manifest, {"metadata": {"labels": {MERGES_INTO: label}}})
+        refusals.patch_or_warn(context, manifest, {"metadata": {"labels": {MERGES_INTO: label}}})
 
 
 def free_abandoned_keys(context: Context, namespace: str, name: str) -> None:
@@ -85,36 +103,33 @@ def free_abandoned_keys(context: Context, namespace: str, name: str) -> None:
         raise AskAgain("the keys of a deleted manifest are free now")
 
 
-def _put_back(context: Context, manifest: Resource, secret: Secret, generate: Generate) -> bool:
-    """Write a manifest's keys again if the Secret has just lost them. Return whether it has them.
+def _write_values(
+    context: Context, secret: Secret, due: list[Resource], generate: Generate
+) -> tuple[Secret, set[str]]:
+    """Write the lost or rotated keys of all manifests in one patch, so that readers restart once.
 
-    A tool that replaces the Secret replaces the manifest next, and a nudge would make that fail.
+    Return the Secret as it then is, and the UIDs of the manifests that need no sync for their
+    status. A tool that replaces the Secret replaces those next, and a nudge would make that fail.
     """
-    if not plan_merged.is_wiped(manifest, secret, context.keyring()):
-        return False
-    kind = _KINDS[manifest.kind]
-    try:
-        request = kind.parse(manifest, context.settings.copying)
-    except Problem:
-        return False
-    reported, now = requests.reported_status(manifest), context.now()
-    observed = Observed(
-        manifest, context.keyring(), now, reported=reported, lifecycle=request.target
-    )
-    plan = reconcile.requested(
-        context,
-        replace(request, reported=reported),
-        observed,
-        None if kind is kinds.ITEM else generate,
-    )
-    # A new value needs the manifest's own sync, which backs it up.
-    is_renewed = any(event.reason not in ("DataChanged", "EditUndone") for event in plan.events)
-    return plan.is_written and not (plan.problem or plan.paused or is_renewed)
+    writers, keyring = [], context.keyring()
+    for manifest in (each for each in due if plan_merged.only_lacks_values(each, secret, keyring)):
+        kind, reported = observe.MANIFEST_KINDS[manifest.kind], requests.reported_status(manifest)
+        with contextlib.suppress(Problem):
+            request = replace(kind.parse(manifest, context.settings.copying), reported=reported)
+            writers.append((request, None if kind is kinds.ITEM else generate))
+    written, plans = reconcile.merged_together(context, secret, writers)
+    return written, {
+        request.parent.uid
+        for request, plan in plans
+        if not nudges.is_pending(records.view(secret, request.target.record_id))
+        # A new value needs the manifest's own sync, which backs it up.
+        and all(event.reason in ("DataChanged", "EditUndone") for event in plan.events)
+    }
 
 
 def _manifests_of(context: Context, secret: Secret) -> Iterator[Resource]:
     selector = f"{MERGES_INTO}={plan_merged.label_of(secret.name)}"
-    for kind in _KINDS.values():
+    for kind in observe.MANIFEST_KINDS.values():
         address = Address(kind.api_version, kind.name, secret.namespace)
         with contextlib.suppress(Forbidden):  # The generators may not be installed.
             yield from map(Resource, context.cluster.labelled(address, selector))
@@ -125,26 +140,23 @@ def _mark_abandoned(context: Context, secret: Secret, existing: Collection[str] 
 
     No hook is called when a manifest is deleted. `existing` has the references of some that exist.
     """
-    written = secret
+    written: Resource = secret
     for record_id in filter(None, map(records.id_of, records.views(secret))):
         live = records.view(written, record_id)
-        record, patch = records.read(live), plan_merged.abandon(live, context.keyring())
-        if (
-            patch
-            and record
-            and record.parent not in existing
-            and _is_gone(context, record.parent, live)
-        ):
-            written = Secret(context.cluster.patch(live, patch))
-    return written is not secret
+        record = records.read(live)
+        if not record or record.parent in existing:
+            continue
+        patch = plan_merged.abandon(live, context.keyring())
+        if patch and _is_gone(context, record.parent, live):
+            written = refusals.patch_or_warn(context, live, patch)
+    return written.metadata != secret.metadata
 
 
 def _is_gone(context: Context, reference: str, secret: Secret) -> bool:
-    kind_name, _, name = reference.partition("/")
-    if not (name and (kind := _KINDS.get(kind_name))):
+    if reference.partition("/")[0] not in observe.MANIFEST_KINDS:
         return False
     try:
-        raw = context.cluster.get(Address(kind.api_version, kind.name, secret.namespace, name))
+        manifest = observe.manifest(context, secret.namespace, reference)
     except Forbidden:
         return False
-    return raw is None or not plan_merged.is_writer(Resource(raw), secret)
+    return not (manifest and plan_merged.is_writer(manifest, secret))

@@ -59,7 +59,8 @@ def sync(context: Context, body: Any, restart: Restart) -> Json:
     is_replaced = not parsed.problems and all(plan.exists for plan in plans)
     others = reconcile.other_children(context, observed, plans, is_replaced=is_replaced)
     context.events.warn(workload, [plan.problem for plan in others if plan.problem])
-    if outcomes := [*plans, *(Plan(problem=problem) for problem in parsed.problems)]:
+    refused = [plan for plan in others if plan.is_refused]
+    if outcomes := [*plans, *refused, *(Plan(problem=problem) for problem in parsed.problems)]:
         waits.append(_next_sync(context, workload, outcomes))
     if any(plan.desired and plan.desired.name not in children for plan in plans):
         waits.append(context.retries.until_seen(workload.uid))
@@ -77,7 +78,8 @@ def _transfer_secrets(context: Context, workload: Workload, observed: Observed) 
         names |= dict.fromkeys(workload_spec.parse(workload).requests)
     for name in names:
         child = observe.live(context, observed, name)
-        reconcile.apply(context, child, plan_owned.parent_deleted(child))
+        plan = reconcile.apply(context, child, plan_owned.parent_deleted(child))
+        reconcile.check_not_refused(context, workload, plan)
 
 
 def _next_sync(context: Context, workload: Workload, plans: list[Plan]) -> float:

@@ -1,11 +1,13 @@
 """secret.mode: Merge. Several writers, each with its own record."""
 
 import random
+from unittest.mock import Mock
 
 import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import ADOPT, ALLOW_MERGE
+from ophooks.secrets import records
 from tests.quick.helpers import watching
 from tests.quick.helpers.custom_resources import message
 from tests.quick.helpers.fake_cluster import merged
@@ -66,7 +68,7 @@ def test_a_rotation_and_a_hand_edit_reach_only_their_manifest_and_restart_once(h
     for name, parent in parents.items():
         hooks.account.edit(items[name], {name: "two"})
         assert watching.run(hooks, 4) == ["app"]
-        assert (notified(hooks), notified(hooks)) == ([name], [])
+        assert notified(hooks) == [name]
         settle(parent)
         assert (data(hooks.secret())[name], reader.settle()) == ("two", 1)
         by_hand(hooks, **{name: "edited"})
@@ -75,11 +77,65 @@ def test_a_rotation_and_a_hand_edit_reach_only_their_manifest_and_restart_once(h
         assert (data(hooks.secret())[name], reader.settle()) == ("two", 0)
 
 
-def test_one_sweep_nudges_each_writer_of_an_item(hooks, items):
-    merging(hooks, "a"), merging(hooks, "b", "a", data={"b": "{{ a }}"})
-    watching.run(hooks, 40)
+@pytest.mark.parametrize("count", [2, 40])
+def test_a_rotation_for_many_writers_is_one_nudge_one_write_and_one_restart(
+    hooks, items, count, monkeypatch
+):
+    names = [f"m{number}" for number in range(count)]
+    parents = [merging(hooks, name, "a", data={name: "{{ a }}"}) for name in names]
+    merging(hooks, "b")
+    reader = Reader(hooks, pods.env_from("app"))
+    assert (reader.settle(), watching.run(hooks, 4)) == (0, [])
     hooks.account.edit(items["a"], {"a": "two"})
-    assert (watching.run(hooks, 2), notified(hooks)) == (["app", "app"], ["a", "b"])
+    assert watching.run(hooks, 2) == ["app"]
+    parse = Mock(wraps=records._parse)
+    monkeypatch.setattr(records, "_parse", parse)
+    assert notified(hooks) == names
+    assert sum(bool(records.id_of(*call.args)) for call in parse.mock_calls) <= 4 * (count + 1)
+    assert [address.kind for address, _ in hooks.cluster.patches].count("Secret") == 1
+    assert data(hooks.secret()) == THEIRS | {"b": "one"} | dict.fromkeys(names, "two")
+    assert notified(hooks) == []
+    assert [one.sync().status["itemVersion"] for one in parents] == [2] * count
+    assert (len(hooks.cluster.patches), reader.settle()) == (0, 1)
+    assert {event for event in parents[0].events() if event[0] == "Warning"} == set()
+
+
+def test_a_poll_leaves_a_shared_rotation_to_the_secrets_hook_but_not_for_long(hooks, items):
+    x, y, z = (merging(hooks, name, "a", data={name: "{{ a }}"}) for name in "xyz")
+    hooks.account.edit(items["a"], {"a": "two"})
+    hooks.age_caches()
+    assert x.sync().outcome == SYNCED  # It is ahead of the watch, so it nudges the others.
+    assert (y.call().status_code, z.call().status_code) == (429, 429)
+    hooks.clock.advance(6)
+    assert (y.sync().outcome, z.sync().outcome) == (SYNCED, SYNCED)
+    assert data(hooks.secret()) == THEIRS | dict.fromkeys("xyz", "two")
+
+
+def test_a_conflict_with_a_sibling_is_no_revert(hooks, items, monkeypatch):
+    def too_late(target, patch, send=hooks.cluster.patch):
+        hooks.edit_secret(metadata={"annotations": {"sibling": str(target.version)}})
+        return send(target, patch)
+
+    a = merging(hooks, "a")
+    hooks.account.edit(items["a"], {"a": "two"})
+    hooks.age_caches()
+    monkeypatch.setattr(hooks.cluster, "patch", too_late)
+    assert [a.call().status_code for _ in range(10)] == [429] * 10
+    monkeypatch.undo()
+    assert (a.sync().outcome, data(hooks.secret())["a"]) == (SYNCED, "two")
+
+
+def test_a_writer_with_a_problem_holds_up_no_sibling(hooks, items):
+    hooks.account.edit(items["a"], {"a": "one", "other": "one"})
+    a, b = (
+        merging(hooks, "a", data={"x": "{{ other }}"}),
+        merging(hooks, "b", "a", data={"y": "{{ a }}"}),
+    )
+    watching.run(hooks, 4)
+    hooks.account.edit(items["a"], {"a": "two", "other": ""})
+    assert (watching.run(hooks, 2), notified(hooks)) == (["app"], ["a", "b"])
+    assert data(hooks.secret()) == THEIRS | {"x": "one", "y": "two"}
+    assert (settle(a).outcome[1], settle(b).outcome) == ("FieldNotFound", SYNCED)
 
 
 def test_a_secret_that_is_missing_or_made_again_gets_the_keys_when_it_comes(hooks):
