@@ -51,17 +51,6 @@ def filled(entries: Json) -> Json:
     return {key: value for key, value in entries.items() if value}
 
 
-class Key(str):
-    """A key of the output, with the line whose comments and anchor it takes over."""
-
-    line: int
-
-    def __new__(cls, text: str, line: int) -> "Key":
-        key = super().__new__(cls, text)
-        key.line = line
-        return key
-
-
 class Budget:
     """Limits the bytes that one manifest's rewrites and templates read and build.
 

@@ -31,6 +31,11 @@ class Document:
     def line_at(self, position: int) -> int:
         return self.first_line + self.text.count("\n", 0, position)
 
+    @property
+    def lines(self) -> dict[int, str]:
+        """Each line, by its number in the file."""
+        return dict(enumerate(self.text.split("\n"), self.first_line))
+
     def nodes(self, builder: Builder) -> list[Node]:
         """Return the root nodes: none for an empty document, and several for a run of JSON."""
         events = self._json_events() if is_json(self.text) else self._yaml_events()
@@ -39,8 +44,8 @@ class Document:
     def _yaml_events(self) -> Events:
         # kubectl's parser is a port of libyaml. PyYAML's own refuses tabs that both take.
         try:
-            for event in yaml.parse(self.text, yaml.CBaseLoader):
-                yield self.first_line + (event.start_mark.line if event.start_mark else 0), event
+            for event in iter(yaml.CBaseLoader(self.text).get_event, None):
+                yield self.first_line + event.start_mark.line, event
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
@@ -88,6 +93,25 @@ def split(content: bytes) -> Iterator[Document]:
         if part.strip():
             yield Document(part.removeprefix("\ufeff"), line)
         line += part.count("\n") + 1
+
+
+def roots(content: bytes, *, all_text: bool = False) -> list[Node]:
+    """Return the root of each document. Raise a DiagnosticError if any cannot be read."""
+    builder = Builder(all_text=all_text)
+    return [root for document in split(content) for root in document.nodes(builder)]
+
+
+def unlisted(node: Node) -> Iterator[Node]:
+    """Yield an object, or each entry of a List. An entry with no type takes the List's."""
+    if not node.kind.endswith("List"):
+        yield from [node] if isinstance(node.value, dict) else []
+        return
+    implied = {"apiVersion": node.at("apiVersion").value, "kind": node.kind.removesuffix("List")}
+    typed = {key: Node(value, node.at(key).line) for key, value in implied.items()}
+    for entry in node.entries("items"):
+        if isinstance(entry.value, dict):
+            is_typed = any(map(entry.value.get, typed))
+            yield from unlisted(entry if is_typed else entry.with_entries(typed))
 
 
 def decode_exactly(content: bytes) -> tuple[str, str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 import click
 
@@ -27,7 +27,7 @@ exclude_option = click.option(
     "--exclude",
     multiple=True,
     metavar="GLOB",
-    help="Leave out the files and folders that fit. May be repeated.",
+    help="Skip files and folders that match, such as base or '*.tmpl.yaml'. May be repeated.",
 )
 
 
@@ -37,6 +37,11 @@ class Input:
     content: bytes = field(repr=False)
     path: Path | None = None
     is_chosen: bool = True  # Somebody named it as a manifest. A repository has all sorts of files.
+
+    @property
+    def folder(self) -> Path | None:
+        """The file's folder, or None for standard input or a pipe."""
+        return self.path.resolve().parent if self.path and self.path.is_file() else None
 
     @property
     def is_script(self) -> bool:
@@ -50,7 +55,9 @@ def gather(
     seen = set()
     for name in dict.fromkeys(paths):
         if name == "-":
-            yield _standard_input()
+            if not (content := sys.stdin and _read_limited(sys.stdin.buffer, "Standard input")):
+                raise CannotRun("Standard input is empty. See whether the command before it failed.")
+            yield Input("<stdin>", content)
             continue
         try:
             is_folder = Path(name).is_dir()
@@ -66,23 +73,15 @@ def gather(
 def read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return _within_limit(str(path), file.read(MAX_BYTES + 1))
+            return _read_limited(file, str(path))
     except OSError as error:
         _stop(error)
 
 
-def _standard_input() -> Input:
-    content = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
-    if not content:
-        raise CannotRun("Standard input is empty. See whether the command before this one failed.")
-    return Input("<stdin>", _within_limit("Standard input", content))
-
-
-def _within_limit(name: str, content: bytes) -> bytes:
-    if len(content) > MAX_BYTES:
-        raise CannotRun.about(
-            name, f"is larger than {MAX_BYTES >> 20} MiB. Split it, or exclude it."
-        )
+def _read_limited(file: BinaryIO, name: str) -> bytes:
+    if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        limit = f"is larger than {MAX_BYTES >> 20} MiB."
+        raise CannotRun.about(name, f"{limit} Split it, or exclude it.")
     return content
 
 
@@ -107,12 +106,9 @@ def _is_script(path: Path) -> bool:
 
 
 def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:
-    """Whether a pattern fits any run of whole names in the path."""
-    if not patterns:
-        return False
-    names = _names(path)
+    """Whether a pattern matches any run of whole names in the path."""
     globs = filter(None, (_names(Path(pattern)) for pattern in patterns))
-    return any(_starts_with(names[start:], glob) for glob in globs for start in range(len(names)))
+    return any(_starts_with(_names(path), ("**", *glob)) for glob in globs)
 
 
 def _names(path: Path) -> tuple[str, ...]:

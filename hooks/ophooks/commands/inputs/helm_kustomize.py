@@ -10,7 +10,7 @@ from ophooks.commands.diagnostics import Diagnostic, DiagnosticError
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import read
-from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.trees import Node
 
 HELM = 'This is a Helm template. Check its output: "helm template CHART | ophooks validate -".'
 PATCH = 'This is a patch. Check the result: "kustomize build FOLDER | ophooks validate -".'
@@ -34,28 +34,27 @@ def explain(document: Document, fault: Diagnostic) -> Diagnostic:
     """Name the cause of a document that is not YAML, where braces are to blame."""
     if match := HELM_SYNTAX.search(document.text):
         return Diagnostic(document.line_at(match.start()), HELM)
-    line = document.text.split("\n")[(fault.line or 0) - document.first_line :][:1]
-    return Diagnostic(fault.line, _QUOTE_BRACES) if _LEADING_BRACES.search("".join(line)) else fault
+    line = document.lines.get(fault.line or 0, "")
+    return Diagnostic(fault.line, _QUOTE_BRACES) if _LEADING_BRACES.search(line) else fault
 
 
-def is_in_chart(path: Path) -> bool:
+def is_template(document: Document, path: Path | None) -> bool:
+    """Whether a document has braces and is in the templates of a Helm chart."""
+    if not (path and "{{" in document.text):
+        return False
     located = path.parent.resolve() / path.name  # A template may be a link to a file elsewhere.
     folders = (folder for folder in located.parents if folder.name == "templates")
     return any((folder.parent / "Chart.yaml").is_file() for folder in folders)
 
 
-def is_patch(path: Path) -> bool:
-    return _is_listed(path, "patchesStrategicMerge") or _is_listed(path, "patches", "path")
+def is_patch(path: Path | None) -> bool:
+    return is_listed(path, "patchesStrategicMerge") or is_listed(path, "patches", "path")
 
 
-def is_resource(path: Path) -> bool:
-    return _is_listed(path, "resources")
-
-
-def _is_listed(path: Path, *where: str) -> bool:
+def is_listed(path: Path | None, *where: str) -> bool:
     """Whether a kustomization lists the file there. Only one at or above its folder can."""
-    real = _real(path)
-    return any(real in _listed(folder, *where) for folder in real.parents)
+    real = path and _real(path)
+    return bool(real and any(real in _listed(folder, *where) for folder in real.parents))
 
 
 def find_folder(file: Path, from_root: str) -> Path | None:
@@ -75,7 +74,7 @@ def is_built(path: Path, folder: Path) -> bool:
     return is_built(path, nested) if nested else bool(below)
 
 
-def namespaces_of(path: Path, flux_objects: Iterable[tuple[Path, Node]]) -> list[str]:
+def namespaces_of(path: Path, flux_objects: Iterable[tuple[Path, Node]] = ()) -> list[str]:
     """Return the namespaces that Flux, or else a kustomization at or above it, gives a file."""
     targets = [
         target
@@ -126,8 +125,7 @@ def _included(start: Path) -> set[Path]:
 @lru_cache(maxsize=1024)
 def _listed(folder: Path, name: str, *where: str) -> set[Path]:
     """Return the paths in one list of a folder's kustomization. `where` leads into each entry."""
-    lists = (root.at(name) for root in _kustomization(folder))
-    texts = (entry.text(*where) for entries in lists for entry in entries.children.values())
+    texts = (entry.text(*where) for root in _kustomization(folder) for entry in root.entries(name))
     return {Path(os.path.normpath(folder / text)) for text in texts if text}
 
 
@@ -135,8 +133,7 @@ def _listed(folder: Path, name: str, *where: str) -> set[Path]:
 def _kustomization(folder: Path) -> list[Node]:
     """Return the documents of a folder's kustomization, if it has one that can be read."""
     files = filter(os.path.isfile, (folder / name for name in _KUSTOMIZATIONS))
-    parts = (part for file in files for part in documents.split(read(file)))
     try:
-        return [root for part in parts for root in part.nodes(Builder())]
+        return [root for file in files for root in documents.roots(read(file))]
     except DiagnosticError:
         return []

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from ophooks.base.problems import Where, quoted
+from ophooks.base.problems import Problem, quoted
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
 
 MAX_DEPTH = 100
@@ -21,6 +21,7 @@ MAX_VALUES = 1_000_000  # Of one document, keys included.
 MAX_REPEATED_BYTES = 8 * 1024 * 1024
 
 _VALUE_BYTES = 16  # What a value counts for beside its text, so that empty ones add up too.
+_TOO_DEEP = f"Maps and lists may be nested {MAX_DEPTH} deep at most."
 _STANDARD = "tag:yaml.org,2002:"
 _TYPED = tuple(_STANDARD + name for name in ("bool", "float", "int", "null"))
 
@@ -28,17 +29,17 @@ Events = Iterator[tuple[int, Any]]  # Each with its line.
 
 Scalar = str | bool | int | float | None
 
-_SPELLINGS: dict[str, Scalar] = {
-    **dict.fromkeys(["y", "yes", "true", "on"], True),
-    **dict.fromkeys(["n", "no", "false", "off"], False),
-    **dict.fromkeys(["", "~", "null"]),
-    **dict.fromkeys([".inf", "+.inf", ".Inf", "+.Inf"], math.inf),
-    **dict.fromkeys(["-.inf", "-.Inf"], -math.inf),
-    **dict.fromkeys([".nan", ".NaN"], math.nan),
-}
-_WORDS = {
+_WORDS: dict[str, Scalar] = {
     spelling: value
-    for word, value in _SPELLINGS.items()
+    for value, words in (
+        (True, ("y", "yes", "true", "on")),
+        (False, ("n", "no", "false", "off")),
+        (None, ("", "~", "null")),
+        (math.inf, (".inf", "+.inf", ".Inf", "+.Inf")),
+        (-math.inf, ("-.inf", "-.Inf")),
+        (math.nan, (".nan", ".NaN")),
+    )
+    for word in words
     for spelling in (word, word.capitalize(), word.upper())
 }
 _INTEGERS = (
@@ -51,7 +52,7 @@ _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]+
 _LARGEST_FLOAT32 = 3e38  # Nearly, so that no rounding overflows.
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False, eq=False)
 class Node:
     """A YAML value with its line. For an entry of a map, that is the line of its key."""
 
@@ -60,7 +61,6 @@ class Node:
     children: dict[Any, "Node"] = field(default_factory=dict)
     diagnostics: tuple[Diagnostic, ...] = ()
     size: int = _VALUE_BYTES
-    height: int = 0
     is_block: bool = False  # Text written after "|", whose lines are those of the file.
 
     @property
@@ -71,7 +71,7 @@ class Node:
     @property
     def title(self) -> str:
         """A manifest's KIND/NAMESPACE/NAME, as far as it states them."""
-        parts = (self.text("kind"), self.namespace, self.name)
+        parts = (self.kind, self.namespace, self.name)
         return "/".join(part[:253] for part in parts if part)
 
     @property
@@ -83,18 +83,21 @@ class Node:
         return self.text("metadata", "namespace")
 
     @property
+    def kind(self) -> str:
+        return self.text("kind")
+
+    @property
     def data_keys(self) -> list[str]:
         """The keys that a Secret's manifest states."""
-        return [str(key) for part in ("data", "stringData") for key in self.at(part).children]
+        return [*self.items("data"), *self.items("stringData")]
 
     def is_core(self, *kinds: str) -> bool:
         """Whether a manifest is of one of these kinds, with the apiVersion v1."""
-        return self.text("apiVersion") == "v1" and self.text("kind") in kinds
+        return self.text("apiVersion") == "v1" and self.kind in kinds
 
     def annotations(self, *holder: str) -> dict[str, "Node"]:
         """Return a manifest's annotations, or those of the template at this path."""
-        entries = self.at(*holder, "metadata", "annotations").children
-        return {str(key): entry for key, entry in entries.items()}
+        return self.items(*holder, "metadata", "annotations")
 
     def error(self, message: str) -> Diagnostic:
         return Diagnostic(self.line, message)
@@ -102,24 +105,35 @@ class Node:
     def warning(self, message: str) -> Diagnostic:
         return Diagnostic(self.line, message, Level.WARNING)
 
+    def note(self, message: str) -> Diagnostic:
+        return Diagnostic(self.line, message, Level.NOTE)
+
+    def errors(self, problem: Problem) -> list[Diagnostic]:
+        """Return an error for each fault of a problem, at its line."""
+        return [self.at(*fault.where).error(fault.message) for fault in (problem, *problem.others)]
+
+    def at(self, *where: str | int) -> "Node":
+        """Return the node at a place. An absent one is null, on the line of what should hold it."""
+        node = self
+        for step in where:
+            if step not in node.children:
+                return Node(None, node.line)
+            node = node.children[step]
+        return node
+
     def text(self, *where: str | int) -> str:
         """Return the text at a place, or "" if there is anything else."""
         value = self.at(*where).value
         return value if isinstance(value, str) else ""
 
-    def along(self, where: Where) -> list["Node"]:
-        """Return this node and those on the way, as far as they exist."""
-        nodes = [self]
-        for step in where:
-            if step not in nodes[-1].children:
-                break
-            nodes.append(nodes[-1].children[step])
-        return nodes
+    def items(self, *where: str) -> dict[str, "Node"]:
+        """Return the entries of the map at a place, or none if there is anything else."""
+        node = self.at(*where)
+        return node.children if isinstance(node.value, dict) else {}
 
-    def at(self, *where: str | int) -> "Node":
-        """Return the node at a place. An absent one is null, on the line of what should hold it."""
-        *before, last = self.along(where)
-        return last if len(before) == len(where) else Node(None, last.line)
+    def entries(self, *where: str) -> list["Node"]:
+        """Return the entries of the list or map at a place."""
+        return list(self.at(*where).children.values())
 
     def with_children(self, children: dict[Any, "Node"]) -> "Node":
         """Return this map or list with other entries."""
@@ -133,16 +147,18 @@ class Node:
             entries = {where[0]: self.at(where[0]).with_entries(entries, *where[1:])}
         return self.with_children(self.children | entries)
 
+    def walk(self) -> Iterator["Node"]:
+        """Yield this node and all below it, in the order of the file."""
+        yield self
+        for child in self.children.values():
+            yield from child.walk() if child.children else (child,)
+
     def line_of(self, text: str) -> int | None:
         """Return the first line that has exactly this value."""
-        if self.value == text:
-            return self.line
-        return next(filter(None, (node.line_of(text) for node in self.children.values())), None)
+        return next((node.line for node in self.walk() if node.value == text), None)
 
-    def all_diagnostics(self) -> Iterator[Diagnostic]:
-        yield from self.diagnostics
-        for child in self.children.values():
-            yield from child.all_diagnostics()
+    def all_diagnostics(self) -> list[Diagnostic]:
+        return [diagnostic for node in self.walk() for diagnostic in node.diagnostics]
 
 
 class Builder:
@@ -150,7 +166,7 @@ class Builder:
 
     def __init__(self, *, all_text: bool = False) -> None:
         self._all_text = all_text
-        self._repeated = self._values = 0
+        self._repeated = self._values = self._size = 0
         self._anchors: dict[str, Node] = {}
 
     def documents(self, events: Events) -> Iterator[Node]:
@@ -160,58 +176,59 @@ class Builder:
                 yield self._node(line, event, events, 0)
 
     def _node(self, line: int, event: Any, events: Events, depth: int) -> Node:
-        _check_depth(line, depth)
         self._values += 1
         if self._values > MAX_VALUES:
             message = f"A document may have {MAX_VALUES} values at most. Split it."
             raise DiagnosticError(line, message)
+        if depth > MAX_DEPTH:
+            raise DiagnosticError(line, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(line, str(event.anchor), depth)
+        size_before = self._size
+        self._size += _VALUE_BYTES
         if isinstance(event, yaml.ScalarEvent):
             node = self._scalar(line, event)
         elif isinstance(event, yaml.MappingStartEvent):
             children = self._map(events, depth + 1)
-            node = _holding({key: child.value for key, child in children.items()}, line, children)
+            node = Node({key: child.value for key, child in children.items()}, line, children)
         else:
             entries = [self._node(*entry, events, depth + 1) for entry in _entries(events)]
-            node = _holding([entry.value for entry in entries], line, dict(enumerate(entries)))
+            node = Node([entry.value for entry in entries], line, dict(enumerate(entries)))
+        node.size = self._size - size_before
         if event.anchor:
-            self._anchors[event.anchor] = node
+            self._anchors[event.anchor] = replace(node)  # `_map` changes the one that it gets.
         return node
 
     def _alias(self, line: int, anchor: str, depth: int) -> Node:
-        if anchor not in self._anchors:
+        if not (node := self._anchors.get(anchor)):
             message = 'An alias has no whole anchor before it. Quote text that starts with "*".'
             raise DiagnosticError(line, message)
-        node = self._anchors[anchor]
-        _check_depth(line, depth + node.height)
+        self._size += node.size
         self._repeated += node.size
         if self._repeated > MAX_REPEATED_BYTES:
             raise DiagnosticError(line, f"Aliases repeat more than {MAX_REPEATED_BYTES >> 20} MiB.")
-        return node
+        if depth + _height(node) > MAX_DEPTH:
+            raise DiagnosticError(line, _TOO_DEEP)
+        return replace(node)
 
     def _scalar(self, line: int, event: Any) -> Node:
         text, tag = event.value, event.tag
-        value: Any = text
-        diagnostics = []
-        if tag == f"{_STANDARD}binary":
-            value = self._binary(line, text)
-        elif tag in _TYPED or not (tag or event.style):
-            value = (text or None) if self._all_text else resolve_scalar(text)
+        node = Node(text, line, is_block=event.style == "|")
+        self._size += len(text)
+        if not (tag or event.style) or tag in _TYPED:
+            node.value = (text or None) if self._all_text else resolve_scalar(text)
+        elif tag == f"{_STANDARD}binary":
+            try:
+                raw = base64.b64decode("".join(text.split()), validate=True)
+            except ValueError:
+                raise DiagnosticError(line, "A !!binary value must be base64.") from None
+            text = node.value = raw.decode(errors="surrogateescape" if self._all_text else "replace")
         elif tag and not tag.startswith(_STANDARD):
             message = 'YAML drops the word that starts with "!", as a tag. To keep it, quote it.'
-            diagnostics.append(Diagnostic(line, message, Level.WARNING))
-        if isinstance(value, str) and "\ufffd" in value:
-            diagnostics.append(Diagnostic(line, "This text is not UTF-8. Save the file as UTF-8."))
-        size, is_block = _VALUE_BYTES + len(text), event.style == "|"
-        return Node(value, line, {}, tuple(diagnostics), size, 0, is_block)
-
-    def _binary(self, line: int, text: str) -> str:
-        try:
-            raw = base64.b64decode("".join(text.split()), validate=True)
-        except ValueError:
-            raise DiagnosticError(line, "A value with the tag !!binary must be base64.") from None
-        return raw.decode(errors="surrogateescape" if self._all_text else "replace")
+            node.diagnostics += (node.warning(message),)
+        if "\ufffd" in text:
+            node.diagnostics += (node.error("This text is not UTF-8. Save the file as UTF-8."),)
+        return node
 
     def _map(self, events: Events, depth: int) -> dict[str, Node]:
         children: dict[str, Node] = {}
@@ -219,33 +236,23 @@ class Builder:
         for line, event in _entries(events):
             key_node = self._node(line, event, events, depth)
             node = self._node(*next(events), events, depth)
+            node.line, node.diagnostics = line, key_node.diagnostics + node.diagnostics
             is_plain = isinstance(event, yaml.ScalarEvent) and not event.style
             if is_plain and event.value == "<<":
-                merged = _merged(line, node)
-                for key in merged.keys() & stated.keys():
-                    message = f'A later "<<" replaces {quoted(key)}. Put the "<<" first.'
-                    warning = Diagnostic(stated[key], message, Level.WARNING)
-                    child = merged[key]
-                    merged[key] = replace(child, diagnostics=(*child.diagnostics, warning))
-                children |= merged
+                children |= _merged(node, stated)
                 continue
-            key = _key(key_node)
-            if is_plain and ":" in key and node.value is None:
+            key = key_node.value if isinstance(key_node.value, str) else _key(key_node)
+            if is_plain and node.value is None and ":" in key:
                 # As in {password:text}, where a message that named the key would show the value.
                 message = "A key has a colon and no value. Put a space after the colon."
                 raise DiagnosticError(line, message)
-            faults = [*key_node.diagnostics, *node.diagnostics]
             if is_plain and key != event.value:
                 message = f"YAML reads the key {event.value[:60]} as {quoted(key)}."
-                faults.append(Diagnostic(line, f"{message} Put it in quotes.", Level.WARNING))
+                node.diagnostics += (node.warning(f"{message} Put it in quotes."),)
             if key in stated:
                 message = f"{quoted(key)} replaces the same key of line {stated[key]}. Remove one."
-                faults.append(Diagnostic(line, message, Level.WARNING))
-            stated[key] = line
-            size = node.size + key_node.size
-            children[key] = Node(
-                node.value, line, node.children, tuple(faults), size, node.height, node.is_block
-            )
+                node.diagnostics += (node.warning(message),)
+            children[key], stated[key] = node, line
         return children
 
 
@@ -254,10 +261,8 @@ def _entries(events: Events) -> Events:
         yield entry
 
 
-def _holding(value: Any, line: int, children: dict[Any, Node]) -> Node:
-    size = _VALUE_BYTES + sum(child.size for child in children.values())
-    height = 1 + max((child.height for child in children.values()), default=0)
-    return Node(value, line, children, (), size, height)
+def _height(node: Node) -> int:
+    return 1 + max(map(_height, node.children.values())) if node.children else 0
 
 
 def _key(node: Node) -> str:
@@ -268,17 +273,17 @@ def _key(node: Node) -> str:
     return as_key(node.value)
 
 
-def _merged(line: int, node: Node) -> dict[str, Node]:
-    """Return the entries that a merge key brings in. Of several maps, the first wins."""
-    maps = list(node.children.values()) if isinstance(node.value, list) else [node]
+def _merged(node: Node, stated: dict[str, int]) -> dict[str, Node]:
+    """Return the entries that "<<" brings in. Of several maps, the first wins."""
+    maps = node.entries() if isinstance(node.value, list) else [node]
     if not all(isinstance(source.value, dict) for source in maps):
-        raise DiagnosticError(line, '"<<" needs a map or a list of maps.')
-    return {key: child for source in reversed(maps) for key, child in source.children.items()}
-
-
-def _check_depth(line: int, depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise DiagnosticError(line, f"Maps and lists may be nested {MAX_DEPTH} deep at most.")
+        raise DiagnosticError(node.line, '"<<" needs a map or a list of maps.')
+    merged = {key: child for source in reversed(maps) for key, child in source.children.items()}
+    for key in merged.keys() & stated.keys():
+        message = f'A later "<<" replaces {quoted(key)}. Put the "<<" first.'
+        warning = Diagnostic(stated[key], message, Level.WARNING)
+        merged[key] = replace(merged[key], diagnostics=(*merged[key].diagnostics, warning))
+    return merged
 
 
 def resolve_scalar(text: str) -> Scalar:
@@ -296,17 +301,13 @@ def resolve_scalar(text: str) -> Scalar:
 
 def as_key(value: str | bool | int | float) -> str:
     """Return the text that kubectl makes of a key, since JSON has no other keys."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return _short_float(value) if isinstance(value, float) else str(value)
-
-
-def _short_float(value: float) -> str:
-    """Format like Go's %g, with the fewest digits that tell 32-bit numbers apart."""
+    if not isinstance(value, float):
+        return str(value).lower() if isinstance(value, bool) else str(value)
     if math.isnan(value):
         return ".nan"
     if abs(value) > _LARGEST_FLOAT32:
         return ".inf" if value > 0 else "-.inf"
+    # Like Go's %g, with the fewest digits that tell 32-bit numbers apart.
     packed = struct.pack("f", value)
     texts = (f"{struct.unpack('f', packed)[0]:.{digits}e}" for digits in range(9))
     text = next(text for text in texts if struct.pack("f", float(text)) == packed)
