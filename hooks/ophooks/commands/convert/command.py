@@ -69,12 +69,12 @@ def convert(
     inventory = Inventory(relevant, by_store, provider, snapshot)
     converter = Converter(relevant, inventory, in_place=in_place)
     changes = [(file.source, converter.convert(file)) for file in relevant]
+    policy = converter.policy.finish()
     reports = [FileReport(file.source.name, file.diagnostics) for file in relevant]
     for line in Reporter(inventory.variables.restore, files=reports).lines("text"):
         click.echo(line, err=True)
     left = sum(entry.level is Level.ERROR for report in reports for entry in report.diagnostics)
 
-    policy = policy_rules.as_policy(converter.rules, inventory.variables.restore)
     if write_policy:
         output.write_policy(write_policy, policy)
     for source, edits in changes:
@@ -83,9 +83,9 @@ def convert(
     manifests = "" if in_place else "".join(converter.documents)
     comments = "" if write_policy else policy_rules.as_comments(policy)
     click.echo((manifests + comments).encode(), nl=False)
-    if converter.converted:
+    if converter.converted or policy:
         place = "that --write-policy wrote" if write_policy else "that ends the output"
-        click.echo(policy_rules.advice(policy, place), err=True)
+        click.echo(converter.policy.advice(policy, place), err=True)
     if total := converter.converted + left:
         click.echo(f"Converted {converter.converted} of {counted(total, 'manifest')}.", err=True)
     else:

@@ -24,7 +24,7 @@ from ophooks.commands.validate import parse_manifest
 class Converter:
     def __init__(self, files: list[ScannedFile], inventory: Inventory, *, in_place: bool) -> None:
         self.documents: list[str] = []
-        self.rules: list[Json] = []
+        self.policy = policy_rules.PolicyDraft(inventory.variables.restore)
         self.converted = 0
         self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
         self._flux_objects = [
@@ -44,7 +44,7 @@ class Converter:
         """Convert a file's objects, and return the edits that --in-place makes to it."""
         edits, already_noted = [], len(self._inventory.assumed)
         for eso_object in file.objects:
-            node, kind = eso_object.node, eso_object.node.text("kind")
+            node, kind = eso_object.node, eso_object.node.kind
             try:
                 if kind in TO_CONVERT:
                     edits += self._convert_object(eso_object, file)
@@ -79,17 +79,16 @@ class Converter:
             manifest = replace(Part.root(store, self._variables), warnings=file.diagnostics)
             stated = read_store(manifest)
             vaults = dict.fromkeys((*stated.vaults, *self._inventory.chosen_vault(stated.name)))
-            own = self._namespaces(store, file)
-            if rule := policy_rules.store_rule(manifest, list(vaults), own):
-                self.rules.append(rule)
+            stated, own = replace(stated, vaults=tuple(vaults)), self._namespaces(store, file)
+            self.policy.add(list(policy_rules.store_rules(manifest, stated, own)))
         except DiagnosticError as error:
             message = f"The policy has no rule for this store: {error.diagnostic.message}"
             file.report(error.diagnostic.line, message, Level.WARNING)
 
     def _convert_object(self, eso_object: EsoObject, file: ScannedFile) -> list[output.Edit]:
-        node, kind = eso_object.node, eso_object.node.text("kind")
-        owners = node.at("metadata", "ownerReferences").children.values()
-        if any(owner.text("kind") == f"Cluster{kind}" for owner in owners):
+        node, kind = eso_object.node, eso_object.node.kind
+        owners = node.entries("metadata", "ownerReferences")
+        if any(owner.kind == f"Cluster{kind}" for owner in owners):
             message = f"{node.title} is skipped. Convert the Cluster{kind} that made it."
             file.report(node.line, message, Level.NOTE)
             return []
@@ -107,7 +106,7 @@ class Converter:
             raise DiagnosticError(None, message)
 
         manifest = Part.root(node, self._variables)
-        rules: list[Json] = []
+        rules: list[policy_rules.Rule] = []
         with manifest["spec"].as_subject():
             if kind == "PushSecret":
                 namespaces = self._namespaces(node, file)
@@ -121,8 +120,10 @@ class Converter:
         text, edits = output.replacement(
             eso_object, manifests, self._variables, in_place=self._in_place
         )
+        self.policy.add(
+            [rule._replace(source=replace(manifest, warnings=file.diagnostics)) for rule in rules]
+        )
         self.documents.append(f"---\n{text}")
-        self.rules += rules
         file.diagnostics += [*node.all_diagnostics(), *manifest.warnings]
         self.converted += 1
         return edits

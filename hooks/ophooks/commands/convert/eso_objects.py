@@ -7,7 +7,7 @@ quotes names, and no text of a template.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,7 +20,7 @@ from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
-from ophooks.commands.validate import review
+from ophooks.commands.inputs.yaml_writer import Key
 
 TO_CONVERT = ("ExternalSecret", "ClusterExternalSecret", "PushSecret", "ClusterPushSecret")
 NEEDS_ESO = "needs-eso"  # The code of a warning about something that breaks without ESO.
@@ -70,7 +70,7 @@ class Budget:
             )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Part:
     """A field of a manifest, which may be absent. In its texts, Flux's variables are hidden."""
 
@@ -86,7 +86,7 @@ class Part:
 
     def __getitem__(self, key: str) -> "Part":
         self._expect(dict, "a map")
-        return replace(self, node=self.node.at(key), path=f"{self.path}.{key}".lstrip("."))
+        return self.at(self.node.at(key), f"{self.path}.{key}".lstrip("."))
 
     def __bool__(self) -> bool:
         return self.node.value not in (None, "", [], {}, False)
@@ -98,6 +98,9 @@ class Part:
     @property
     def is_set(self) -> bool:
         return self.node.value is not None
+
+    def at(self, node: Node, path: str) -> "Part":
+        return Part(node, self.variables, self.budget, self.warnings, path)
 
     def only(self, *keys: str) -> "Part":
         """Return this map, after checking that it has no other key."""
@@ -134,8 +137,7 @@ class Part:
 
     def entries(self) -> list["Part"]:
         self._expect(list, "a list")
-        children = self.node.children.items()
-        return [replace(self, node=node, path=f"{self.path}[{index}]") for index, node in children]
+        return [self.at(node, f"{self.path}[{n}]") for n, node in self.node.children.items()]
 
     def items(self) -> Iterator[tuple[Key, "Part"]]:
         """Yield the entries of a map. Kubernetes drops one with no value, and so does this."""
@@ -199,7 +201,7 @@ class InputConfigMap:
     def text(self, key: str) -> str | None:
         if isinstance(stated := self.node.at("data", key).value, str):
             return stated
-        for entry in self.node.at("files").children.values():
+        for entry in self.node.entries("files"):
             name, _, file = entry.text().rpartition("=")
             if self.folder and key == (name or PurePosixPath(file).name) and "\0" not in file:
                 path = (self.folder / file).resolve()
@@ -265,7 +267,7 @@ def _scan_document(
 ) -> bool:
     """Add a document's objects to the file. Return whether it is one of ESO's own, or a CRD."""
     path, own_kind = file.source.path, _OWN_KIND.search(document.text)
-    if "{{" in document.text and path and helm_kustomize.is_in_chart(path):
+    if helm_kustomize.is_template(document, path):
         if own_kind:
             file.report(document.line_at(own_kind.end()), _HELM)
         return bool(own_kind)
@@ -278,31 +280,31 @@ def _scan_document(
         elif _OWN_GROUP.search(document.text):
             file.report(line, message, Level.WARNING, NEEDS_ESO)
         return bool(own_kind)
-    nodes = [node for root in roots for node in review.unlisted(root)]
+    nodes = [node for root in roots for node in documents.unlisted(root)]
     for node in nodes:
         file.config_maps += _config_maps(file.source, node)
-        is_wanted = node.text("kind") in TO_CONVERT
+        is_wanted = node.kind in TO_CONVERT
         if not GROUP.match(node.text("apiVersion")):
             _note_patches(file, node)
             file.flux_objects += [node] if ".toolkit.fluxcd.io/" in node.text("apiVersion") else []
         elif node.at("sops", "mac").value:
             level = Level.ERROR if is_wanted else Level.WARNING
             file.report(node.line, "This is encrypted. Decrypt it first.", level)
-        elif is_wanted and path and helm_kustomize.is_patch(path):
+        elif is_wanted and helm_kustomize.is_patch(path):
             file.report(node.line, f"This is a patch. {PATCH_ADVICE}")
             file.patched[node.name] = node.line
         else:
             is_alone = len(roots) == 1 and node is roots[0]
             file.objects.append(EsoObject(document, node, is_alone, before))
     return any(
-        GROUP.match(node.text("apiVersion")) or node.text("kind") == "CustomResourceDefinition"
+        GROUP.match(node.text("apiVersion")) or node.kind == "CustomResourceDefinition"
         for node in nodes
     )
 
 
 def _config_maps(source: Input, node: Node) -> Iterator[InputConfigMap]:
     folder = source.path.parent if source.path else None
-    entries = [(entry, entry) for entry in node.at("configMapGenerator").children.values()]
+    entries = [(entry, entry) for entry in node.entries("configMapGenerator")]
     if node.is_core("ConfigMap"):
         entries.append((node, node.at("metadata")))
     for entry, metadata in entries:
@@ -316,7 +318,7 @@ def _config_maps(source: Input, node: Node) -> Iterator[InputConfigMap]:
 def _note_patches(file: ScannedFile, kustomization: Node) -> None:
     """Note each ExternalSecret that kustomize or Flux patches by name, and warn of each store."""
     lists = ("patches",), ("patchesJson6902",), ("spec", "patches")
-    for patch in (entry for where in lists for entry in kustomization.at(*where).children.values()):
+    for patch in (entry for where in lists for entry in kustomization.entries(*where)):
         kind, name = patch.text("target", "kind"), patch.text("target", "name")
         if not patch.at("target").value and (match := _PATCHED.search(patch.text("patch"))):
             kind, name = match.groups()

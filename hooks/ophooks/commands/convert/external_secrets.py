@@ -8,10 +8,11 @@ from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert import sources
-from ophooks.commands.convert.eso_objects import Key, Part, filled
+from ophooks.commands.convert.eso_objects import Part, filled
 from ophooks.commands.convert.inventory import Inventory
 from ophooks.commands.convert.secret_data import SecretData
 from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.kube import secret_rules
 from ophooks.resources.kinds import CLUSTER_ITEM, GENERATORS, ITEM, Kind
 

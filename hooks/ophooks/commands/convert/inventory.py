@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert.eso_objects import Part, ScannedFile
@@ -20,25 +20,45 @@ STORE_KINDS = ("SecretStore", "ClusterSecretStore")
 CONNECT, SDK = "onepassword", "onepasswordSDK"
 
 
+class TokenSecret(NamedTuple):
+    """The key of a Secret in which a store has its token."""
+
+    namespace: str  # Empty for a SecretStore, whose Secret is beside it.
+    name: str
+    key: str
+
+
 @dataclass(frozen=True)
 class Store:
     name: str
     vaults: tuple[str, ...]  # In the order in which ESO searches them.
     provider: str | None  # "connect" or "sdk". None for a missing store without --provider.
+    # These go only into the policy, so the copies of a store for two clusters may differ in them.
+    token: TokenSecret | None = field(default=None, compare=False)
+    connect_host: str = field(default="", compare=False)
 
 
 def read_store(manifest: Part) -> Store:
     name, provider = manifest["metadata"]["name"].text(), manifest["spec"]["provider"]
-    if provider[CONNECT].is_set:
-        ranks = {key: rank.number(0) for key, rank in provider[CONNECT]["vaults"].items()}
+
+    def token(reference: Node) -> TokenSecret | None:
+        texts = (manifest.variables.hide(reference.text(part)) for part in TokenSecret._fields)
+        secret = TokenSecret(*texts)
+        secret = secret._replace(namespace="") if manifest.node.kind == "SecretStore" else secret
+        return secret if reference.value else None
+
+    if (connect := provider[CONNECT]).is_set:
+        ranks = {key: rank.number(0) for key, rank in connect["vaults"].items()}
         if not ranks or len(set(ranks.values())) < len(ranks):
-            raise provider[CONNECT]["vaults"].refused("must give each vault a rank of its own.")
-        return Store(name, tuple(sorted(ranks, key=ranks.__getitem__)), "connect")
-    if provider[SDK].is_set:
-        provider[SDK]["environment"].refuse_if_set("is set, and ophooks reads only vaults.")
-        return Store(name, (provider[SDK]["vault"].required(),), "sdk")
-    names = listed(provider.node.children) or "none"
-    raise provider.refused(f"is {names}, and not 1Password.")
+            raise connect["vaults"].refused("must give each vault a rank of its own.")
+        vaults = tuple(sorted(ranks, key=ranks.__getitem__))
+        secret = token(connect.node.at("auth", "secretRef", "connectTokenSecretRef"))
+        return Store(name, vaults, "connect", secret, connect["connectHost"].text())
+    if (sdk := provider[SDK]).is_set:
+        sdk["environment"].refuse_if_set("is set, and ophooks reads only vaults.")
+        secret = token(sdk.node.at("auth", "serviceAccountSecretRef"))
+        return Store(name, (sdk["vault"].required(),), "sdk", secret)
+    raise provider.refused(f"is {listed(provider.node.children) or 'none'}, and not 1Password.")
 
 
 class Inventory:
@@ -61,7 +81,7 @@ class Inventory:
         for file in files:
             for node in (eso_object.node for eso_object in file.objects):
                 name = self.variables.hide(node.name)
-                self._named[node.text("kind"), name].append((file.source.name, node))
+                self._named[node.kind, name].append((file.source.name, node))
 
     def store(self, reference: Part, namespace: str) -> Store:
         """Return the store that a reference names. --vault overrides it, or stands in for it."""

@@ -1,31 +1,26 @@
-"""Write manifests with the comments and anchors of the object that they replace, and edit files.
-
-The YAML is written here because no emitter of PyYAML's writes comments, or a block scalar with a
-space at the end of a line. An edit of a file keeps every byte outside the replaced lines.
-"""
+"""Put manifests in the place of an object, and keep every other byte of its file."""
 
 import contextlib
 import json
-import math
 import os
 import re
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from ophooks.base.formats import Json
-from ophooks.commands.convert.eso_objects import EsoObject, Key
+from ophooks.commands.convert.eso_objects import EsoObject
 from ophooks.commands.diagnostics import CannotRun, DiagnosticError
-from ophooks.commands.inputs import documents, trees
+from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.documents import Document
-from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import Variables
+from ophooks.commands.inputs.yaml_writer import Layout, as_yaml
 
 _NO_CONTENT = re.compile(r"[ \t]*+(?:#.*)?|\.\.\.(?:[ \t].*)?")
 # libyaml counts these as line breaks, and editors do not.
@@ -35,9 +30,7 @@ _GO_COMMENT = re.compile(r"\{\{(?:-\s)?/\*(.*?)(?:\*/|\Z)", re.DOTALL)
 _SCHEMA_COMMENT = re.compile(
     r"\s*#\s*yaml-language-server:.*(?:external|push)secret", re.IGNORECASE
 )
-_INDENT = "  "
 _ENDING_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")  # Windows lacks some.
-_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 
 
@@ -58,12 +51,12 @@ def replacement(
     if in_place and not (old.is_alone and (len(manifests) == 1 or not is_json)):
         raise DiagnosticError(None, "It cannot be replaced in a List or in JSON. Omit --in-place.")
     layout = _read_layout(old.document) if old.is_alone and not is_json else Layout()
-    body = "---\n".join(as_yaml(manifest, layout, variables.restore) for manifest in manifests)
+    body = "---\n".join(as_yaml(manifest, variables.restore, layout) for manifest in manifests)
     expected = variables.restore_all(manifests)
     if [node.value for node in read_back(body)] != expected:
         raise DiagnosticError(None, "It has text that convert cannot write as YAML.")
 
-    lines = _numbered_lines(old.document)
+    lines = old.document.lines
     if is_json:
         filled = [number for number, line in lines.items() if line.strip()]
         text = json.dumps(expected[0], indent=2, ensure_ascii=False)
@@ -81,7 +74,7 @@ def replacement(
     head = "".join(f"{line}\n" for line in above.values() if not _SCHEMA_COMMENT.match(line))
     # The schema comment may also stand before the "---", in a document of only comments.
     if old.before and not re.search(r"^[ \t]*+[^#\s]", old.before.text, re.MULTILINE):
-        above |= _numbered_lines(old.before)
+        above |= old.before.lines
     removals = [Edit(n, n, "") for n, line in above.items() if _SCHEMA_COMMENT.match(line)]
     return head + body, [Edit(layout.first, last, body), *removals]
 
@@ -89,18 +82,14 @@ def replacement(
 def read_back(text: str) -> list[Node]:
     """Parse text that convert wrote, as kubectl would."""
     try:
-        return [node for part in documents.split(text.encode()) for node in part.nodes(Builder())]
+        return documents.roots(text.encode())
     except DiagnosticError as error:
         message = f"The result could not be read: {error.diagnostic.message}"
         raise DiagnosticError(None, message) from None
 
 
-def _numbered_lines(document: Document) -> dict[int, str]:
-    return dict(enumerate(document.text.split("\n"), document.first_line))
-
-
 def _read_layout(document: Document) -> Layout:
-    layout = Layout(lines=_numbered_lines(document))
+    layout = Layout(lines=document.lines)
     in_scalars: set[int] = set()
     token_ends: dict[int, int] = {}  # The column from which a "#" starts a comment.
     for token in yaml.scan(_OTHER_BREAKS.sub("x", document.text), yaml.CBaseLoader):

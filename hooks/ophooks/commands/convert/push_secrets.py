@@ -6,10 +6,12 @@ from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert import go_templates
-from ophooks.commands.convert.eso_objects import Key, Part, filled
+from ophooks.commands.convert.eso_objects import Part, filled
 from ophooks.commands.convert.external_secrets import TEMPLATE_FIELDS, as_manifest, read_metadata
 from ophooks.commands.convert.go_templates import Slot, Vars
 from ophooks.commands.convert.inventory import Inventory
+from ophooks.commands.convert.policy_rules import Rule
+from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.kinds import PUSH
@@ -17,13 +19,14 @@ from ophooks.resources.kinds import PUSH
 
 def convert(
     manifest: Part, inventory: Inventory, namespaces: list[str]
-) -> tuple[list[Json], list[Json]]:
+) -> tuple[list[Json], list[Rule]]:
     """Return a OnePasswordPush for each item and encoding, and the policy rules that they need."""
     metadata, name = read_metadata(manifest["metadata"]), manifest["metadata"]["name"].required()
     namespace = manifest["metadata"]["namespace"].text()
     spec = _checked(manifest["spec"])
     secret = spec["selector"]["secret"]["name"]
     fields: defaultdict[tuple[ItemPath, str | None, bool], list[str]] = defaultdict(list)
+    rules = []
     for reference in spec["secretStoreRefs"].entries():
         reference["labelSelector"].refuse_if_set("has no equivalent. Name each store.")
         store = inventory.store(reference, namespace)
@@ -32,6 +35,8 @@ def convert(
             title = entry["match"]["remoteRef"]["remoteKey"]
             path = inventory.item_path(store, title.required(), title)
             fields[path, encode, field is None] += filter(None, [field])
+            rule = {"vaults": [path.vault], "write": True, "pushSecrets": [secret.text()]}
+            rules.append(Rule(manifest, store, {"namespaces": namespaces} | rule))
     if not fields:
         raise spec.refused("needs a store in secretStoreRefs, and an entry in data.")
 
@@ -54,8 +59,7 @@ def convert(
             f"{listed(vaults)}, write: true and pushSecrets: [{quoted(secret.text())}]."
         )
     manifest.warn(message)
-    rule = {"vaults": vaults, "write": True, "pushSecrets": [secret.text()]}
-    return manifests, [{"namespaces": namespaces} | rule] if namespaces else []
+    return manifests, rules if namespaces else []
 
 
 def _checked(spec: Part) -> Part:

@@ -89,13 +89,13 @@ class _FluxObjects:
         self._sources = {_CHART} | {
             node.name for _, node in objects if node.text("spec", "url").endswith(f"/{_CHART}")
         }
-        releases = [(path, node) for path, node in objects if node.text("kind") == "HelmRelease"]
+        releases = [(path, node) for path, node in objects if node.kind == "HelmRelease"]
         self._contents = {
             "ESO's release": [path for path, node in releases if self._installs_eso(node)],
             "a store of ESO": [
                 file.source.path
                 for file in files
-                if any(entry.node.text("kind") in STORE_KINDS for entry in file.objects)
+                if any(entry.node.kind in STORE_KINDS for entry in file.objects)
             ],
         }
         self._other_releases = [
@@ -107,16 +107,16 @@ class _FluxObjects:
         self._roles: dict[tuple[str, str], list[tuple[str, str]]] = {}
         for path, node in objects:
             role = (node.namespace, self._role(path, node))
-            self._roles.setdefault((node.text("kind"), node.name), []).append(role)
+            self._roles.setdefault((node.kind, node.name), []).append(role)
 
     def references(self, file: ScannedFile) -> Iterator[tuple[int, str]]:
         for node in file.flux_objects:
-            for entry in node.at("spec", "dependsOn").children.values():
-                if target := self._describe(node.text("kind"), entry, node.namespace):
+            for entry in node.entries("spec", "dependsOn"):
+                if target := self._describe(node.kind, entry, node.namespace):
                     yield entry.line, f"This depends on {target}."
             is_release = self._role(file.source.path, node) == "ESO's release"
             for name in ("healthChecks", "healthCheckExprs"):
-                for entry in node.at("spec", name).children.values():
+                for entry in node.entries("spec", name):
                     kind, line = entry.text("kind"), entry.at("kind").line
                     if GROUP.match(entry.text("apiVersion")):
                         yield line, f"This health check waits for ESO's kind {quoted(kind)}."
@@ -141,7 +141,7 @@ class _FluxObjects:
 
     def _role(self, file: Path | None, node: Node) -> str:
         """Return the part of ESO that an object applies, unless it also installs something else."""
-        if node.text("kind") != "Kustomization":
+        if node.kind != "Kustomization":
             return "ESO's release" if self._installs_eso(node) else ""
         folder = file and helm_kustomize.find_folder(file, node.text("spec", "path"))
         if not folder:

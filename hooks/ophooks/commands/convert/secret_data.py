@@ -5,11 +5,12 @@ import re
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
 from ophooks.commands.convert import go_templates
-from ophooks.commands.convert.eso_objects import Key, Part, template_error
+from ophooks.commands.convert.eso_objects import Part, template_error
 from ophooks.commands.convert.go_templates import Slot, Text, Vars
 from ophooks.commands.convert.sources import Generated, Layer, OneField, WholeItem
 from ophooks.commands.diagnostics import DiagnosticError
 from ophooks.commands.inputs.variables import may_equal, may_start_with
+from ophooks.commands.inputs.yaml_writer import Key
 
 # What a name in a placeholder, or a part of a reference, cannot have.
 _NOT_A_NAME = re.compile(r"[?|${}\n]|^\s|\s$|://")

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
 from ophooks.commands.convert import key_rewrites
-from ophooks.commands.convert.eso_objects import Key, Part, filled
+from ophooks.commands.convert.eso_objects import Part, filled
 from ophooks.commands.convert.inventory import Inventory, Store
 from ophooks.commands.convert.key_rewrites import Renaming
+from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.generators import MAX_LENGTH

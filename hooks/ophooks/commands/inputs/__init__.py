@@ -1,1 +1,1 @@
-"""Read users' YAML files as kubectl does, and keep the line of each value."""
+"""Read users' YAML files as kubectl does, with the line of each value, and write YAML for it."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import yaml
 
@@ -43,8 +44,9 @@ class Document:
 
     def _yaml_events(self) -> Events:
         # kubectl's parser is a port of libyaml. PyYAML's own refuses tabs that both take.
+        parser: Any = yaml.CBaseLoader(self.text)
         try:
-            for event in iter(yaml.CBaseLoader(self.text).get_event, None):
+            for event in iter(parser.get_event, None):
                 yield self.first_line + event.start_mark.line, event
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None

@@ -56,7 +56,7 @@ def gather(
     for name in dict.fromkeys(paths):
         if name == "-":
             if not (content := sys.stdin and _read_limited(sys.stdin.buffer, "Standard input")):
-                raise CannotRun("Standard input is empty. See whether the command before it failed.")
+                raise CannotRun("Standard input is empty. Did the command before this one fail?")
             yield Input("<stdin>", content)
             continue
         try:

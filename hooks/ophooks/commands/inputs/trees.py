@@ -222,7 +222,8 @@ class Builder:
                 raw = base64.b64decode("".join(text.split()), validate=True)
             except ValueError:
                 raise DiagnosticError(line, "A !!binary value must be base64.") from None
-            text = node.value = raw.decode(errors="surrogateescape" if self._all_text else "replace")
+            errors = "surrogateescape" if self._all_text else "replace"
+            text = node.value = raw.decode(errors=errors)
         elif tag and not tag.startswith(_STANDARD):
             message = 'YAML drops the word that starts with "!", as a tag. To keep it, quote it.'
             node.diagnostics += (node.warning(message),)

@@ -1,13 +1,10 @@
 """Print a Secret as YAML, without the labels and annotations by which the hooks track it."""
 
-import math
 from collections.abc import Mapping
-
-import yaml
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json, present
-from ophooks.commands.inputs import trees
+from ophooks.commands.inputs import yaml_writer
 from ophooks.commands.validate import samples
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.resources.requests import SecretRequest
@@ -16,19 +13,6 @@ from ophooks.secrets.desired_secrets import DesiredSecret
 # Neither is base64, so the API server refuses a masked Secret that is applied by mistake.
 MASKED, SAMPLE = "<masked>", "<sample>"
 SAMPLE_KEYS = "ophooks/sample-keys"
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Represent a string, in quotes where kubectl would not read it as text."""
-        style = "|" if "\n" in text else None
-        is_text = style or isinstance(trees.resolve_scalar(text), str)
-        if not (is_text and text.replace("\n", "").isprintable()):
-            style = '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool) -> str:
@@ -54,11 +38,10 @@ def as_yaml(request: SecretRequest, desired: DesiredSecret, *, show_values: bool
     masked = {key: SAMPLE if key in sample_keys else MASKED for key in sorted(data)}
     manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": present(metadata)}
     manifest |= {"type": desired.type, **(_shown(data) if show_values else {"data": masked})}
-    text = yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     warning = "# Do not apply this: its generated values are samples.\n" if sample_keys else ""
     if request.target.record_id and not isinstance(request.parent, Secret):
         warning += "# Do not apply this: these keys are merged into a Secret that has others.\n"
-    return f"---\n{warning}{text}"
+    return f"---\n{warning}{yaml_writer.as_yaml(manifest)}"
 
 
 def _unreserved(entries: Mapping[str, str]) -> dict[str, str]:

@@ -18,7 +18,6 @@ from ophooks.base.formats import Json
 from ophooks.base.problems import Problem, did_you_mean, printable, quoted
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
 from ophooks.commands.inputs import documents, files, trees
-from ophooks.commands.inputs.trees import Builder
 from ophooks.kube.objects import section
 from ophooks.onepassword import keys, lookup
 from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
@@ -246,9 +245,8 @@ def _section(entry: _SnapshotEntry) -> Section:
 
 def load(path: Path) -> VaultFile:
     """Read a vault file. Every value is text as written, so the password 0123 keeps its zero."""
-    builder = Builder(all_text=True)
     try:
-        roots = [root for part in documents.split(files.read(path)) for root in part.nodes(builder)]
+        roots = documents.roots(files.read(path), all_text=True)
     except DiagnosticError as error:
         raise _refused(path, [error.diagnostic]) from None
     if len(roots) != 1 or not isinstance(roots[0].value, dict) or not roots[0].value:
@@ -260,12 +258,11 @@ def load(path: Path) -> VaultFile:
         except msgspec.ValidationError as error:
             message = f'{error}. Take the snapshot again, with this version\'s "ophooks snapshot".'
             raise _refused(path, [Diagnostic(None, message)]) from None
-    diagnostics = list(root.all_diagnostics())
+    diagnostics = root.all_diagnostics()
     try:
         schema.check(schema.SAMPLE_VAULT, root.value)
     except Problem as problem:
-        faults = (problem, *problem.others)
-        diagnostics += [root.at(*fault.where).error(fault.message) for fault in faults]
+        diagnostics += root.errors(problem)
     if diagnostics:
         raise _refused(path, diagnostics)
     return _from_sample(section(root.value, "vaults"))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from enum import Flag, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from ophooks.base import metadata_keys as keys
@@ -151,12 +152,12 @@ _IN_OPERATOR_DOMAIN = {
 
 
 def own_kind(manifest: Node) -> kinds.Kind | None:
-    typed = (manifest.text("apiVersion"), manifest.text("kind"))
+    typed = (manifest.text("apiVersion"), manifest.kind)
     return next((kind for kind in OWN_KINDS if (kind.api_version, kind.name) == typed), None)
 
 
 def place_of(manifest: Node) -> Place:
-    version, kind = manifest.typed["apiVersion"], manifest.text("kind")
+    version, kind = manifest.typed["apiVersion"], manifest.kind
     group = version.rpartition("/")[0]
     if own_kind(manifest):
         return Place.CUSTOM_RESOURCE
@@ -336,6 +337,7 @@ def _nearest_of_operator(key: str) -> str | None:
     return f"{meant}{dot}{suffix}" if meant in (ITEM_PATH, ITEM_NAME) else meant
 
 
+@lru_cache(maxsize=4096)  # difflib is slow, and most keys recur.
 def is_near(text: str, known: str) -> bool:
     return abs(len(text) - len(known)) <= 4 and likeness(text, known) >= 0.85
 

@@ -145,7 +145,7 @@ def _check_pushes(manifests: Sequence[Node]) -> _Diagnostics:
                 yield manifest, [Diagnostic(name.line, message, Level.NOTE)]
         if not push:
             continue
-        keys = ["tls.crt", "tls.key"] if secret.text("kind") == "Certificate" else secret.data_keys
+        keys = ["tls.crt", "tls.key"] if secret.kind == "Certificate" else secret.data_keys
         path = ItemPath(folded(push.path.vault), folded(push.path.item))
         for label in map(str, push.keys or keys):
             if (rival := pushers.setdefault((path, label), manifest).title) != manifest.title:

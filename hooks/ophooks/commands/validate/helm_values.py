@@ -71,12 +71,12 @@ def _value_problem(key: str, entry: Node) -> Problem | None:
 
 
 def _values(manifest: Node) -> Iterator[Node]:
-    group, kind = manifest.text("apiVersion").partition("/")[0], manifest.text("kind")
+    group, kind = manifest.text("apiVersion").partition("/")[0], manifest.kind
     if (group, kind) == ("helm.toolkit.fluxcd.io", "HelmRelease"):
         yield manifest.at("spec", "values")
     elif group == "argoproj.io" and kind in ("Application", "ApplicationSet"):
         spec = manifest.at("spec", *(("template", "spec") if kind == "ApplicationSet" else ()))
-        for source in (spec.at("source"), *spec.at("sources").children.values()):
+        for source in (spec.at("source"), *spec.entries("sources")):
             yield from (source.at("helm", name) for name in ("valuesObject", "values"))
 
 

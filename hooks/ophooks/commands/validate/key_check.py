@@ -93,7 +93,7 @@ class KeyCheck:
         self._patched.update(secret_references.patched_objects(review) if file.folder else ())
         for manifest, use in uses:
             if use.key and not (use.is_optional or has_variable(use.key)):
-                reader = (manifest.namespace, manifest.text("kind"), manifest.name, manifest.title)
+                reader = (manifest.namespace, manifest.kind, manifest.name, manifest.title)
                 is_workload = workloads.kind_of(manifest.typed) is not None
                 self._reads.append(_KeyRead(file, use, *reader, is_workload))
         for manifest in review.manifests:
@@ -153,7 +153,7 @@ class KeyCheck:
 
 
 def _scopes(source: Input, review: Review) -> _FileScopes:
-    folder = source.path.resolve().parent if source.path and source.path.is_file() else None
+    folder = source.folder
     places = {"file": source.name, "folder": folder, "kustomization": helm_kustomize.home(folder)}
     scopes: list[_Scope] = [(name, place) for name, place in places.items() if place]
     return _FileScopes(review.report, folder, [*scopes, _ALL])

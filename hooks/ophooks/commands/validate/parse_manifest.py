@@ -7,6 +7,7 @@ import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json, present
@@ -199,7 +200,7 @@ def _parse_annotated(manifest: Node) -> ParsedManifest | None:
 
 def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diagnostic]:
     # A second `annotations` replaces the first, and ours with it.
-    for node in manifest.along((*holder, "metadata", "annotations")):
+    for node in accumulate((*holder, "metadata", "annotations"), Node.at, initial=manifest):
         yield from node.diagnostics
     yield from annotations.check_keys(manifest.at(*holder, "metadata"))
     switch = manifest.at(*holder, "metadata", "annotations", AUTO_RESTART)
@@ -214,7 +215,7 @@ def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diag
 
 def _check_metadata(manifest: Node, holder: tuple[str, ...]) -> None:
     where = (*holder, "metadata")
-    for index, node in enumerate(manifest.along(where)):
+    for index, node in enumerate(accumulate(where, Node.at, initial=manifest)):
         if not isinstance(node.value, dict | None):
             raise invalid(f"{where[index - 1]} must be a map.", *where[:index])
     metadata = present(manifest.at(*where).value or {})
@@ -324,7 +325,7 @@ def _generator_warnings(spec: Node, generator: Generator) -> Iterator[Diagnostic
             advice = f"To have {quoted(key)} filled in, move it to spec.templates."
             yield entry.warning(f"spec.data is plain text. {advice}")
     lines: dict[str, int] = {}
-    for entry in spec.at("fields").children.values():
+    for entry in spec.entries("fields"):
         name = entry.at("fieldName")
         if name.value in lines:
             message = f"{quoted(name.value)} replaces the same field of line {lines[name.value]}."

@@ -62,13 +62,13 @@ def review_file(
 
     With `variables`, Flux's are hidden in the result. Without, they are plain text.
     """
-    report = FileReport(source.name, is_stream=not (source.path and source.path.is_file()))
+    report = FileReport(source.name, is_stream=not source.folder)
     review, builder = Review(report), Builder()
     if source.is_chosen and not source.content:
         message = "It is empty. See whether the command that wrote it failed."
         report.diagnostics.append(Diagnostic(None, message))
-    is_patch = cache(lambda: bool(source.path and helm_kustomize.is_patch(source.path)))
-    is_resource = cache(lambda: bool(source.path and helm_kustomize.is_resource(source.path)))
+    is_patch = cache(lambda: helm_kustomize.is_patch(source.path))
+    is_resource = cache(lambda: helm_kustomize.is_listed(source.path, "resources"))
     for document in documents.split(source.content):
         helm_source = _HELM_SOURCE.search(document.text)
         report.helm_sources.append((document.first_line, helm_source[1] if helm_source else ""))
@@ -150,7 +150,7 @@ def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic
 def _in_namespace(manifest: Node, namespace: str) -> Node:
     metadata = manifest.at("metadata")
     is_missing = isinstance(metadata.value, dict) and metadata.value.get("namespace") in (None, "")
-    if not (namespace and is_missing) or _CLUSTER_SCOPED.match(manifest.text("kind")):
+    if not (namespace and is_missing) or _CLUSTER_SCOPED.match(manifest.kind):
         return manifest
     return manifest.with_entries({"namespace": Node(namespace, metadata.line)}, "metadata")
 
@@ -175,7 +175,7 @@ def _manifests(
     )
     if _SKIP.search(document.text) or not (may_matter or source.is_chosen):
         return
-    if "{{" in document.text and source.path and helm_kustomize.is_in_chart(source.path):
+    if helm_kustomize.is_template(document, source.path):
         if is_ours:
             level = Level.ERROR if source.is_chosen else Level.NOTE
             line = document.line_at(document.text.index("{{"))
@@ -186,7 +186,7 @@ def _manifests(
             if is_ours and (fault := _not_an_object(root)):
                 diagnostics.append(fault)
             if may_matter:
-                yield from unlisted(root)
+                yield from documents.unlisted(root)
     except DiagnosticError as error:
         if is_ours or (source.is_chosen and "{{" not in text):
             diagnostics.append(helm_kustomize.explain(document, error.diagnostic))
@@ -201,19 +201,3 @@ def _not_an_object(root: Node) -> Diagnostic | None:
     if str(root.at("kind").value).endswith("List") and isinstance(root.at("items").value, dict):
         return root.at("items").error('items must be a list. Start each entry with "- ".')
     return None
-
-
-def unlisted(node: Node) -> Iterator[Node]:
-    """Yield an object, or each entry of a List. An entry with no type takes the List's."""
-    if not isinstance(node.value, dict):
-        return
-    kind = str(node.value.get("kind"))
-    if not kind.endswith("List"):
-        yield node
-        return
-    implied = {"apiVersion": node.value.get("apiVersion"), "kind": kind.removesuffix("List")}
-    for entry in node.at("items").children.values():
-        if isinstance(entry.value, dict):
-            missing = {} if any(map(entry.value.get, implied)) else implied
-            typed = {key: replace(node.at(key), value=value) for key, value in missing.items()}
-            yield from unlisted(entry.with_entries(typed))

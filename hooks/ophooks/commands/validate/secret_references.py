@@ -92,7 +92,7 @@ def _requested(manifest: Node, request: SecretRequest, keys: frozenset[str] | No
 
 
 def _stated(manifest: Node, name: str, keys: frozenset[str] | None) -> MadeSecret:
-    kind = manifest.text("kind")
+    kind = manifest.kind
     return MadeSecret(manifest.namespace, name, keys, manifest.line, kind, manifest.name)
 
 
@@ -108,9 +108,9 @@ def _own_keys(secret: Node, *, is_filled: bool) -> frozenset[str] | None:
 
 def _other_names(manifest: Node) -> Iterator[str]:
     """Yield the Secrets that another tool makes of a manifest, or we would but for a fault."""
-    for entry in manifest.at("secretGenerator").children.values():
+    for entry in manifest.entries("secretGenerator"):
         yield entry.text("name")
-    kind = manifest.text("kind")
+    kind = manifest.kind
     if kind.endswith(("Secret", "Certificate")) or kinds.kind_of(manifest.typed):
         names = (manifest.text(*where) for where in (*_NAME_PLACES, ("metadata", "name")))
         yield next(filter(None, names), "")
@@ -133,7 +133,7 @@ def _within(name: str, node: Node) -> Iterator[SecretUse]:
             case "volumes" | "sources":
                 source = child.at("secret")
                 name_field = "secretName" if name == "volumes" else "name"
-                yield from _uses(source, name_field, list(source.at("items").children.values()))
+                yield from _uses(source, name_field, source.entries("items"))
             case "envFrom":
                 yield from _uses(child.at("secretRef"), "name", [])
             case "imagePullSecrets":
@@ -157,13 +157,13 @@ def _uses(source: Node, name_field: str, entries: list[Node]) -> Iterator[Secret
 def patched_objects(review: Review) -> Iterator[tuple[str, str]]:
     """Yield the kind and name of each object whose keys, or use of keys, a patch may change."""
     for patch in review.incomplete:
-        if _matters(patch.text("kind"), repr(patch.value)):
-            yield patch.text("kind"), patch.name
+        if _matters(patch.kind, repr(patch.value)):
+            yield patch.kind, patch.name
     for manifest in review.manifests:
         # Flux's Kustomization has them in its spec.
         for holder in (manifest, manifest.at("spec")):
             for name in _PATCH_LISTS:
-                for entry in holder.at(name).children.values():
+                for entry in holder.entries(name):
                     yield from _targets(entry)
 
 
@@ -171,7 +171,7 @@ def _targets(entry: Node) -> Iterator[tuple[str, str]]:
     text = entry.text() or entry.text("patch")
     stated = dict(reversed(_STATED.findall(text)))
     target = entry.at("target")
-    kind = target.text("kind") or stated.get("kind", "")
+    kind = target.kind or stated.get("kind", "")
     name = target.text("name") if target.value else stated.get("name", "")
     if _matters(kind, text) or (kind in _MAKERS and not text):
         is_plain = re.fullmatch(r"[a-z0-9.-]+", name) and not has_variable(name)
