@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from operator import itemgetter
+from pathlib import Path
 
 import click
 
@@ -76,6 +77,7 @@ class FileReport:
 
     name: str
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    folder: Path | None = None
     is_stream: bool = False  # Nobody can open it, so a line number alone says little.
     checked: int = 0  # How many manifests were checked.
     # The first line of each document, and the template that Helm made it from, if any.

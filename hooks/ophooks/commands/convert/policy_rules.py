@@ -48,11 +48,15 @@ def store_rules(manifest: Part, store: Store, own_namespaces: list[str]) -> Iter
         if (selector := condition["namespaceSelector"]).is_set:
             # A part of the wrong shape is refused. If it is empty, it would seem to select all.
             selector.only("matchLabels", "matchExpressions")["matchLabels"].texts()
-            selector["matchExpressions"].entries()
-            selectors.append({"namespaceSelector": filled(selector.whole())})
-    for scope in (
-        [{"namespaces": list(dict.fromkeys(namespaces))}] if namespaces else []
-    ) + selectors:
+            for expression in selector["matchExpressions"].entries():
+                for value in expression["values"].entries():
+                    value.text()
+            if terms := filled(selector.whole()):
+                selectors.append({"namespaceSelector": terms})
+            else:
+                namespaces.append("*")
+    named = [{"namespaces": list(dict.fromkeys(namespaces))}] if namespaces else []
+    for scope in (*named, *selectors):
         yield Rule(manifest, store, scope | {"vaults": list(store.vaults)})
     host = re.sub(r"^\w+://|[:/].*", "", store.connect_host)
     if store.token and host and "." not in host and not has_variable(host):

@@ -91,6 +91,11 @@ class Node:
         """The keys that a Secret's manifest states."""
         return [*self.items("data"), *self.items("stringData")]
 
+    @property
+    def is_owned(self) -> bool:
+        """Whether a controller has made the object, and so has copied its annotations."""
+        return bool(self.at("metadata", "ownerReferences").value)
+
     def is_core(self, *kinds: str) -> bool:
         """Whether a manifest is of one of these kinds, with the apiVersion v1."""
         return self.text("apiVersion") == "v1" and self.kind in kinds

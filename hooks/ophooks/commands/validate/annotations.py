@@ -1,6 +1,6 @@
 """The table of the annotations that users write, and the checks of their place and spelling."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from enum import Flag, auto
 from functools import lru_cache
@@ -184,7 +184,7 @@ def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
 def stated_maps(manifest: Node) -> list[Node]:
     """Return an object's metadata and its templates'. An owned workload has only copies."""
     place = place_of(manifest)
-    if place in Place.WORKLOAD and manifest.at("metadata", "ownerReferences").value:
+    if place in Place.WORKLOAD and manifest.is_owned:
         return []
     paths = [(*holder, "metadata") for holder in metadata_holders(manifest)]
     paths += [("spec", "secretTemplate")] if place is Place.CERTIFICATE else []
@@ -223,23 +223,18 @@ def value_problem(key: str, entry: Node) -> Problem | None:
     return None
 
 
-def check_places(manifests: Sequence[Node]) -> Iterator[tuple[Node, list[Diagnostic]]]:
-    """Find our annotations and the 1Password operator's on objects where nothing reads them."""
-    common = {pair for manifest in manifests for pair in _common_annotations(manifest)}
-    for manifest in manifests:
-        if manifest.at("metadata", "ownerReferences").value:
-            continue  # Its controller has copied them.
-        place, kind = place_of(manifest), manifest.typed["kind"]
-        for holder in metadata_holders(manifest):
-            for key, entry in manifest.annotations(*holder).items():
-                if is_known(key) and (key, str(entry.value)) not in common:
-                    annotation = ANNOTATIONS.get(key, _ITEM)  # The others have no suffix.
-                    for places, text in annotation.misplaced.items():
-                        if place in places & ~annotation.read_on:
-                            yield manifest, [entry.warning(text.format(key=key, kind=kind))]
+def check_places(manifest: Node, everywhere: Container[tuple[str, str]]) -> Iterator[Diagnostic]:
+    """Find our annotations and the 1Password operator's on an object where nothing reads them."""
+    for holder in () if manifest.is_owned else metadata_holders(manifest):
+        for key, entry in manifest.annotations(*holder).items():
+            if is_known(key) and (key, str(entry.value)) not in everywhere:
+                annotation = ANNOTATIONS.get(key, _ITEM)  # The others have no suffix.
+                for places, text in annotation.misplaced.items():
+                    if place_of(manifest) in places & ~annotation.read_on:
+                        yield entry.warning(text.format(key=key, kind=manifest.kind))
 
 
-def _common_annotations(manifest: Node) -> Iterator[tuple[str, str]]:
+def common(manifest: Node) -> Iterator[tuple[str, str]]:
     """Yield what looks like kustomize's commonAnnotations, which it puts on every object."""
     if place_of(manifest) is Place.RESTARTABLE:
         in_template = manifest.annotations(*metadata_holders(manifest)[-1])

@@ -3,9 +3,12 @@
 Only the manifests of one file or stream are sure to meet in one cluster.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from ophooks.onepassword.policy import NamespaceRules
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import ALLOW_MERGE, ALLOW_PUSH, PUSH_TO
@@ -26,20 +29,36 @@ from ophooks.restart import reloader
 
 _PUSH_ANNOTATIONS = (PUSH_TO, metadata_keys.PUSH_KEYS, metadata_keys.PREFER)
 
-Requests = list[tuple[Node, SecretRequest]]  # Each with its manifest.
-_Diagnostics = Iterator[tuple[Node, list[Diagnostic]]]
+Report = Callable[[Node, Iterable[Diagnostic]], None]  # Takes those about one manifest.
 
 
-def check(manifests: Sequence[Node]) -> _Diagnostics:
-    """Yield the diagnostics with the manifest that they are about."""
-    yield from _check_lifecycles(manifests)
-    yield from annotations.check_places(manifests)
+@dataclass
+class Ask:
+    """A Secret that a manifest asks for."""
+
+    manifest: Node
+    request: SecretRequest
+    selector: Json | None = None  # A ClusterOnePasswordItem's, in place of the namespace.
+    rules: NamespaceRules | None = None  # Of its namespace, if a policy was given.
+    is_allowed: bool = True  # Not if that policy denies it, or may.
+    keys: frozenset[str] | None = None  # Those that a preview gave.
+
+
+class StatedPush(NamedTuple):
+    manifest: Node
+    at: Node  # Its item's path.
+    push: push_spec.Push
+    is_allowed: bool | None  # By its Secret. None if that is not in the file.
+
+
+def check(manifests: Sequence[Node], report: Report) -> None:
+    _check_lifecycles(manifests, report)
+    common = {pair for manifest in manifests for pair in annotations.common(manifest)}
     for manifest in manifests:
+        report(manifest, annotations.check_places(manifest, common))
         for metadata in annotations.stated_maps(manifest):
-            yield manifest, list(annotations.check_own_keys(metadata))
-        yield manifest, list(helm_values.check(manifest))
-    yield from _check_pushes(manifests)
-    yield from _check_restarts(manifests)
+            report(manifest, annotations.check_own_keys(metadata))
+        report(manifest, [*helm_values.check(manifest), *_check_restarts(manifest)])
 
 
 def has_annotations(manifest: Node) -> bool:
@@ -53,32 +72,30 @@ def has_annotations(manifest: Node) -> bool:
     )
 
 
-def drop_rivals(requests: Requests) -> tuple[Requests, list[Diagnostic]]:
-    """Return the requests that would be met, and an error for each that an earlier one blocks."""
+def drop_rivals(asks: list[Ask], report: Report) -> Iterator[Ask]:
+    """Yield the requests that would be met, and report each that an earlier one blocks."""
     # An object that is stated again replaces itself.
-    parents = (request.parent for _, request in requests)
+    parents = (ask.request.parent for ask in asks)
     last = {(parent.namespace, parent.reference): parent for parent in parents}
-    first: dict[tuple[str, str | None], tuple[Node, SecretRequest]] = {}
-    met, diagnostics = [], []
-    for manifest, request in requests:
+    first: dict[tuple[str, str | None], Ask] = {}
+    for ask in asks:
+        request = ask.request
         if request.parent is not last[request.parent.namespace, request.parent.reference]:
             continue
         # None is the whole Secret. Manifests that merge share the Secret, but no key.
         claims = [*([] if request.target.record_id else [None]), *sorted(request.source.named_keys)]
-        holders = [first.setdefault((request.address, key), (manifest, request)) for key in claims]
-        for key, (earlier, rival) in zip(claims, holders, strict=True):
-            if rival is not request and not _may_share(request, rival):
+        for key, rival in [(key, first.setdefault((request.address, key), ask)) for key in claims]:
+            if rival is not ask and not _may_share(request, rival.request):
                 part = "" if key is None else f"the key {quoted(key)} of "
                 message = (
-                    f"{rival.parent.reference} of line {earlier.line} asks for {part}the Secret "
-                    f"{quoted(request.target.name)} too, and only one can have it. "
-                    "Use another name."
+                    f"{rival.request.parent.reference} of line {rival.manifest.line} asks for "
+                    f"{part}the Secret {quoted(request.target.name)} too, and only one can have "
+                    "it. Use another name."
                 )
-                diagnostics.append(Diagnostic(manifest.line, message, manifest=manifest.title))
+                report(ask.manifest, [ask.manifest.error(message)])
                 break
         else:
-            met.append((manifest, request))
-    return met, diagnostics
+            yield ask
 
 
 def _may_share(request: SecretRequest, rival: SecretRequest) -> bool:
@@ -92,7 +109,7 @@ def _may_share(request: SecretRequest, rival: SecretRequest) -> bool:
     )
 
 
-def _check_lifecycles(manifests: Sequence[Node]) -> _Diagnostics:
+def _check_lifecycles(manifests: Sequence[Node], report: Report) -> None:
     """Find lifecycle fields that cannot have the effect that was meant."""
     ours = [manifest for manifest in manifests if kinds.kind_of(manifest.typed)]
     secrets = (manifest for manifest in manifests if manifest.is_core("Secret"))
@@ -102,14 +119,14 @@ def _check_lifecycles(manifests: Sequence[Node]) -> _Diagnostics:
         if maker and maker.text("metadata", "annotations", ALLOW_MERGE) != "true":
             message = (
                 f"The Secret {quoted(_secret_address(manifest)[1])} does not allow merging. "
-                f"Give the {maker.text('kind')} of line {maker.line} the annotation "
+                f"Give the {maker.kind} of line {maker.line} the annotation "
                 f'{ALLOW_MERGE}: "true".'
             )
-            yield manifest, [manifest.at("spec", "secret", "mode").warning(message)]
+            report(manifest, [manifest.at("spec", "secret", "mode").warning(message)])
         for name in ("rotateEvery", "forceRegenerate"):
             if manifest.text("spec", "updates") == "Once" and manifest.at("spec", name).value:
                 message = f"With updates: Once nothing is renewed, so {name} has no effect."
-                yield manifest, [manifest.at("spec", name).warning(message)]
+                report(manifest, [manifest.at("spec", name).warning(message)])
 
 
 def _merges(manifest: Node) -> bool:
@@ -120,8 +137,8 @@ def _secret_address(manifest: Node) -> tuple[str, str]:
     return manifest.namespace, manifest.text("spec", "secret", "name") or manifest.name
 
 
-def _check_pushes(manifests: Sequence[Node]) -> _Diagnostics:
-    """Check each push: of a OnePasswordPush, a Secret, or the Secret that cert-manager makes."""
+def pushes(manifests: Sequence[Node], report: Report) -> Iterator[StatedPush]:
+    """Yield each push: of a OnePasswordPush, a Secret, or the Secret that cert-manager makes."""
     secrets = {
         (manifest.namespace, manifest.text("spec", "secretName") or manifest.name): manifest
         for manifest in manifests
@@ -130,27 +147,27 @@ def _check_pushes(manifests: Sequence[Node]) -> _Diagnostics:
     pushers: dict[tuple[ItemPath, str], Node] = {}  # The first to push to each field of an item.
     for manifest in manifests:
         secret, push, at = manifest, None, manifest.at("spec", "itemPath")
+        is_allowed: bool | None = True
         if entries := _secret_annotations(manifest):
             push, diagnostics = _parse_push(manifest.text("type"), entries)
             at = entries.at(PUSH_TO)
-            yield manifest, diagnostics
+            report(manifest, diagnostics)
         elif annotations.own_kind(manifest) is kinds.PUSH:
             with suppress(Problem):  # `parse_manifest` reports it.
                 raw: Json = {**manifest.typed, "metadata": {}, "spec": manifest.at("spec").value}
                 push = push_spec.parse(Resource(raw))
-            name = manifest.at("spec", "secretName")
-            secret = secrets.get((manifest.namespace, name.text()), manifest)
-            if (entries := _secret_annotations(secret)) and entries.text(ALLOW_PUSH) != "true":
-                message = f'Its Secret needs {ALLOW_PUSH}: "true", or a policy rule\'s pushSecrets.'
-                yield manifest, [Diagnostic(name.line, message, Level.NOTE)]
+            secret = secrets.get((manifest.namespace, manifest.text("spec", "secretName")), manifest)
+            entries = _secret_annotations(secret)
+            is_allowed = entries.text(ALLOW_PUSH) == "true" if entries else None
         if not push:
             continue
+        yield StatedPush(manifest, at, push, is_allowed)
         keys = ["tls.crt", "tls.key"] if secret.kind == "Certificate" else secret.data_keys
         path = ItemPath(folded(push.path.vault), folded(push.path.item))
         for label in map(str, push.keys or keys):
             if (rival := pushers.setdefault((path, label), manifest).title) != manifest.title:
                 fault = f"{rival} pushes {quoted(label)} to this item too."
-                yield manifest, [at.error(f"{fault} Use another field or item.")]
+                report(manifest, [at.error(f"{fault} Use another field or item.")])
                 break
 
 
@@ -178,48 +195,36 @@ def _parse_push(secret_type: str, entries: Node) -> tuple[push_spec.Push | None,
         ]
 
 
-def _check_restarts(manifests: Sequence[Node]) -> _Diagnostics:
-    """Check Reloader's annotations and restart windows."""
-    for manifest in manifests:
-        yield manifest, list(_check_restart_keys(manifest))
-        problems: Iterable[Problem] = ()
-        if workloads.kind_of(manifest.typed):
-            problems = reloader.problems(Workload(_outline(manifest)))
-        elif manifest.is_core("Secret", "ConfigMap"):
-            problems = reloader.source_problems(Resource(_outline(manifest)))
-        yield manifest, [manifest.at(*fault.where).warning(fault.message) for fault in problems]
-
-
-def _check_restart_keys(manifest: Node) -> Iterator[Diagnostic]:
-    for holder in _restart_holders(manifest):
-        for key, entry in manifest.at(*holder, "metadata", "labels").children.items():
-            if reloader.is_meant_for_it(str(key)):
-                yield annotations.written_as_label(key, entry, Level.WARNING)
-        for key, entry in manifest.annotations(*holder).items():
-            if reloader.is_meant_for_it(key) and not isinstance(entry.value, str | None):
-                # Flux takes it even with no kustomization file, so it may work as it is.
-                yield entry.warning(f"{key} must be text. Put its value in quotes.")
-
-
-def _outline(manifest: Node) -> Json:
-    """Return an object's names and annotations, without what the API server would refuse."""
+def _check_restarts(manifest: Node) -> Iterator[Diagnostic]:
+    """Check Reloader's annotations. Its parser gets only those that the API server would take."""
     outline: Json = dict(manifest.typed)
     for holder in _restart_holders(manifest):
+        for key, entry in manifest.items(*holder, "metadata", "labels").items():
+            if reloader.is_meant_for_it(key):
+                yield annotations.written_as_label(key, entry, Level.WARNING)
+        texts = {}
+        for key, entry in manifest.annotations(*holder).items():
+            if isinstance(entry.value, str):
+                texts[key] = entry.value
+            elif reloader.is_meant_for_it(key) and entry.value is not None:
+                # Flux takes it even with no kustomization file, so it may work as it is.
+                yield entry.warning(f"{key} must be text. Put its value in quotes.")
         part = outline
         for name in holder:
             part = part.setdefault(name, {})
-        entries = manifest.annotations(*holder).items()
-        texts = {key: entry.value for key, entry in entries if isinstance(entry.value, str)}
         part["metadata"] = {"annotations": texts}
     outline.setdefault("metadata", {}).update(name=manifest.name, namespace=manifest.namespace)
-    return outline
+    problems: Iterable[Problem] = ()
+    if workloads.kind_of(outline):
+        problems = reloader.problems(Workload(outline))
+    elif manifest.is_core("Secret", "ConfigMap"):
+        problems = reloader.source_problems(Resource(outline))
+    yield from (manifest.at(*fault.where).warning(fault.message) for fault in problems)
 
 
 def _restart_holders(manifest: Node) -> list[tuple[str, ...]]:
-    """Return where to look for restart annotations. An owned workload has only copies."""
-    if manifest.is_core("Secret", "ConfigMap"):
-        return [()]
-    is_ours = annotations.place_of(manifest) in Place.WORKLOAD | Place.CUSTOM_RESOURCE
-    is_owned = manifest.at("metadata", "ownerReferences").value
-    is_checked = (is_ours or manifest.is_core("Namespace")) and not is_owned
+    """Return where to look for restart annotations."""
+    place = annotations.place_of(manifest)
+    is_read = place in Place.WORKLOAD | Place.CUSTOM_RESOURCE | Place.NAMESPACE
+    is_checked = (is_read and not manifest.is_owned) or manifest.is_core("Secret", "ConfigMap")
     return annotations.metadata_holders(manifest) if is_checked else []

@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
+from ophooks.onepassword.items import ItemPath
+from ophooks.templates.placeholders import Template
+from ophooks.templates.recipes import Recipe
 from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, REFRESH, Copying
@@ -69,6 +72,22 @@ def item_body(manifest: Node) -> Node:
 def in_namespace(request: SecretRequest, namespace: str) -> SecretRequest:
     metadata = request.parent.metadata | {"namespace": namespace}
     return replace(request, parent=Resource(request.parent.raw | {"metadata": metadata}))
+
+
+def templates_of(request: SecretRequest) -> dict[tuple[str, str], Template]:
+    """Return a request's templates, by their field of the spec and their key."""
+    recipe = request.source.recipe or Recipe()
+    data = "templates" if isinstance(request.source, GeneratedSource) else "data"
+    fields = {"vars": recipe.variables, data: recipe.data, "registry": recipe.registry}
+    return {(name, key): fields[name][key] for name in fields for key in fields[name]}
+
+
+def line_of_item(manifest: Node, request: SecretRequest, path: ItemPath) -> int:
+    """Return the line that names an item, or else that of the first template that uses it."""
+    body, templates = item_body(manifest), templates_of(request).items()
+    uses = (at for at, text in templates if path in (ref.path for ref in text.references))
+    named = body.line_of(str(path)) or body.line_of(str(replace(path, vault=".")))
+    return named or next((body.at("spec", *at).line for at in uses), body.line)
 
 
 def _misspelt_type(manifest: Node) -> Diagnostic | None:

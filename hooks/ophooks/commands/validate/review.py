@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from ophooks.commands.validate.file_checks import Ask
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Problem
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level
@@ -26,8 +27,6 @@ _MAY_BE_OURS = re.compile(
     r"(?:1|one)pas|secretgen|mittwald|stringsec|basicauth|sshkey|item-?(?:path|name)|auto-?restart"
     r"|reloader|stakater|restart.?window|ophook|/(?:adopt|allow-|prefer|push-|refresh|staged)"
 )
-# A Namespace's labels say whether it gets a ClusterOnePasswordItem's Secret.
-_MAY_USE_SECRETS = re.compile(r"secret|kind\W{1,9}namespace")
 # Strict enough to blame a document that cannot be parsed.
 _IS_OURS = re.compile(
     r"operator\.1password\.io/(?:item-|auto-)|onepassword\.com/v|secretgenerator\.mittwald\.de/v"
@@ -43,16 +42,19 @@ _CLUSTER_SCOPED = re.compile(r"Namespace$|Cluster[A-Z]")
 @dataclass
 class Review:
     report: FileReport
-    requests: file_checks.Requests = field(default_factory=list)
+    asks: list[Ask] = field(default_factory=list)
+    pushes: list[file_checks.StatedPush] = field(default_factory=list)
     # Every object that may be ours or may deal with a Secret, faulty or not.
     manifests: list[Node] = field(default_factory=list)
     # The same for patches and encrypted objects, which are not checked.
     incomplete: list[Node] = field(default_factory=list)
 
+    @property
+    def requests(self) -> list[tuple[Node, SecretRequest]]:
+        return [(ask.manifest, ask.request) for ask in self.asks]
+
     def add(self, manifest: Node, diagnostics: Iterable[Diagnostic]) -> None:
-        self.report.diagnostics += (
-            replace(entry, manifest=manifest.title) for entry in diagnostics
-        )
+        self.report.diagnostics += (replace(each, manifest=manifest.title) for each in diagnostics)
 
 
 def review_file(
@@ -62,7 +64,7 @@ def review_file(
 
     With `variables`, Flux's are hidden in the result. Without, they are plain text.
     """
-    report = FileReport(source.name, is_stream=not source.folder)
+    report = FileReport(source.name, folder=source.folder, is_stream=not source.folder)
     review, builder = Review(report), Builder()
     if source.is_chosen and not source.content:
         message = "It is empty. See whether the command that wrote it failed."
@@ -85,58 +87,32 @@ def review_file(
             if not parsed and may_be_ours and file_checks.has_annotations(manifest):
                 parsed = ParsedManifest()  # It counts as checked, by `file_checks`.
             if parsed and why:
-                review.add(manifest, [Diagnostic(manifest.line, why, Level.NOTE)])
+                review.add(manifest, [manifest.note(why)])
             elif parsed:
                 report.checked += 1
                 review.add(manifest, parsed.diagnostics)
                 if not parsed.has_error:
                     if manifest is not written:
                         review.add(manifest, _needs_substitution(written, copying))
-                    requests = _in_each_namespace(manifest, parsed.requests, namespace)
-                    review.requests += [(manifest, request) for request in requests]
-    review.requests, errors = file_checks.drop_rivals(review.requests)
-    report.diagnostics += errors
+                    review.asks += _asks(manifest, parsed.requests, namespace)
+    review.asks = list(file_checks.drop_rivals(review.asks, review.add))
     faulty = {entry.line for entry in report.diagnostics if entry.level is Level.ERROR}
-    for manifest, diagnostics in file_checks.check(review.manifests):
-        unsaid = (
-            entry for entry in diagnostics if entry.code != NOT_TEXT or entry.line not in faulty
-        )
-        review.add(manifest, unsaid)
+
+    def add_unsaid(manifest: Node, found: Iterable[Diagnostic]) -> None:
+        review.add(manifest, (each for each in found if each.code != NOT_TEXT or each.line not in faulty))
+
+    file_checks.check(review.manifests, add_unsaid)
+    review.pushes += file_checks.pushes(review.manifests, review.add)
     return review
 
 
-def review_policy(path: Path) -> FileReport:
-    """Check a policy file with the service's own parser, and give each fault its line."""
-    content, builder, report = files.read(path), Builder(all_text=True), FileReport(str(path))
-    parts = documents.split(content) if len(content) <= policy.MAX_BYTES else ()
-    try:
-        roots = [(part, root) for part in parts for root in part.nodes(builder)]
-    except DiagnosticError as error:
-        return replace(report, diagnostics=[error.diagnostic])
-    if problem := _policy_problem(content):
-        root = next((root for part, root in roots if _policy_problem(part.text.encode())), None)
-        for fault in (problem, *problem.others):
-            line = root.at(*fault.where).line if root and fault.where else None
-            report.diagnostics.append(Diagnostic(line, fault.message))
-    return report
-
-
-def _policy_problem(content: bytes) -> Problem | None:
-    try:
-        policy.parse(content)
-    except Problem as problem:
-        return problem
-    return None
-
-
-def _in_each_namespace(
-    manifest: Node, requests: list[SecretRequest], default: str
-) -> list[SecretRequest]:
+def _asks(manifest: Node, requests: list[SecretRequest], default: str) -> list[Ask]:
     """Repeat a ClusterOnePasswordItem's request for each namespace. A selector gets the default."""
     if not parse_manifest.is_cluster_item(manifest):
-        return requests
+        return [Ask(manifest, request) for request in requests]
     names = dict.fromkeys(manifest.at("spec", "namespaces").value or [default])
-    return [parse_manifest.in_namespace(request, name) for request in requests for name in names]
+    selector = manifest.at("spec", "namespaceSelector").value
+    return [Ask(manifest, parse_manifest.in_namespace(request, name), selector) for request in requests for name in names]
 
 
 def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic]:
@@ -144,7 +120,7 @@ def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic
     parsed = parse_manifest.parse(manifest, copying)
     if parsed and parsed.has_error:
         message = "This is valid only once Flux replaces each ${VARIABLE}. No value was checked."
-        yield Diagnostic(manifest.line, message, Level.NOTE)
+        yield manifest.note(message)
 
 
 def _in_namespace(manifest: Node, namespace: str) -> Node:
@@ -159,8 +135,8 @@ def _with_quoted_annotations(manifest: Node) -> Node:
     """Return the manifest as kustomize builds it, with text for a number or a boolean there."""
     quoted = {
         key: replace(entry, value=trees.as_key(entry.value))
-        for key, entry in manifest.at("metadata", "annotations").children.items()
-        if isinstance(key, str) and isinstance(entry.value, int | float)
+        for key, entry in manifest.annotations().items()
+        if isinstance(entry.value, int | float)
     }
     return manifest.with_entries(quoted, "metadata", "annotations") if quoted else manifest
 
@@ -170,9 +146,7 @@ def _manifests(
 ) -> Iterator[Node]:
     """Yield the objects of a document that may matter. The text is without its comments."""
     lower, is_ours = text.lower(), _IS_OURS.search(text)
-    may_matter = _MAY_BE_OURS.search(lower) or (
-        _MAY_USE_SECRETS.search(lower) and not _CRD.search(text)
-    )
+    may_matter = _MAY_BE_OURS.search(lower) or ("secret" in lower and not _CRD.search(text))
     if _SKIP.search(document.text) or not (may_matter or source.is_chosen):
         return
     if helm_kustomize.is_template(document, source.path):
@@ -198,6 +172,6 @@ def _not_an_object(root: Node) -> Diagnostic | None:
     entries = root.children.values() if isinstance(root.value, list) else ()
     if any(isinstance(entry.value, dict) and kinds.kind_of(entry.value) for entry in entries):
         return root.error('kubectl takes no bare list. Use "---", or the items of a List.')
-    if str(root.at("kind").value).endswith("List") and isinstance(root.at("items").value, dict):
+    if root.kind.endswith("List") and isinstance(root.at("items").value, dict):
         return root.at("items").error('items must be a list. Start each entry with "- ".')
     return None
