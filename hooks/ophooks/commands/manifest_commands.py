@@ -46,7 +46,12 @@ namespace_option = click.option(
 @click.option(
     "--vault-file", type=FILE, help="Check items, fields and keys against this snapshot too."
 )
-@click.option("--policy", type=FILE, multiple=True, help="Check this policy file.")
+@click.option(
+    "--policy",
+    type=FILE,
+    multiple=True,
+    help="Check this policy, and the manifests against it. May be repeated.",
+)
 @click.option(
     "--repository",
     is_flag=True,
@@ -75,26 +80,28 @@ def validate(
     """
     from ophooks.base.metadata_keys import Copying
     from ophooks.commands.inputs.variables import Variables
-    from ophooks.commands.validate import review
-    from ophooks.commands.validate.key_check import KeyCheck
+    from ophooks.commands.validate import key_check, policy_check, review
 
-    variables, key_check = Variables(), KeyCheck()
-    reporter = Reporter(variables.restore)
     paths = paths if policy else files.or_standard_input(paths)
-    vault = None
+    vault, variables = None, Variables()
     if vault_file:
         from ophooks.commands.render import preview
 
         vault = preview.VaultAccess(os.environ, vault_file)
+        policy = policy or tuple(map(Path, filter(None, [os.environ.get("POLICY_FILE")])))
     copying = vault.settings.copying if vault else Copying()
+    policies = policy_check.Policies(policy, vault.vaults if vault else None)
+    reporter = Reporter(variables.restore, policies.reports)
+    keys = key_check.KeyCheck(policies.namespaces)
     try:
-        for path in policy:
-            reporter.policies.append(review.review_policy(path))
-        for source in files.gather(paths, exclude, repository=repository):
+        for source in policies.read_labels(files.gather(paths, exclude, repository=repository)):
             reviewed = review.review_file(source, copying, namespace, variables)
-            key_check.add(source, reviewed, preview.keys_of(reviewed, vault) if vault else {})
             reporter.files.append(reviewed.report)
-        key_check.finish()
+            policies.check(reviewed, source)
+            if vault:
+                preview.previews(reviewed, vault, is_check=True)
+            keys.add(reviewed)
+        keys.finish()
     finally:
         # A file that cannot be read hides no finding before it.
         for line in reporter.lines(form) if form != "json" else ():
@@ -110,12 +117,19 @@ def validate(
 @click.option(
     "--vault-file", type=FILE, help="Read this sample vault or snapshot in place of 1Password."
 )
+@click.option(
+    "--policy",
+    type=FILE,
+    envvar="POLICY_FILE",
+    help="Apply this policy, with its default vaults and tokens. The default is POLICY_FILE.",
+)
 @click.option("--show-values", is_flag=True, help="Print the values, which are otherwise masked.")
 def render(
     paths: tuple[str, ...],
     exclude: tuple[str, ...],
     namespace: str,
     vault_file: Path | None,
+    policy: Path | None,
     show_values: bool,
 ) -> None:
     """Print the Secrets that manifests would give, with no cluster.
@@ -130,21 +144,23 @@ def render(
       2  a path, the vault file or 1Password could not be read
     """
     from ophooks.commands.render import preview, secret_yaml
-    from ophooks.commands.validate import review
+    from ophooks.commands.validate import policy_check, review
 
-    reporter, secrets = Reporter(), []
-    vault = preview.VaultAccess(os.environ, vault_file)
+    vault, secrets = preview.VaultAccess(os.environ, vault_file), []
     if show_values and vault.is_snapshot:
         raise CannotRun("A snapshot has no values to show. Leave out --show-values.")
+    policies = policy_check.Policies([policy] if policy else [], vault.vaults)
+    reporter = Reporter(policies=policies.reports)
     try:
-        for source in files.gather(files.or_standard_input(paths), exclude, repository=False):
+        if reporter.count(Level.ERROR):
+            raise CannotRun("The policy cannot be used.")
+        sources = files.gather(files.or_standard_input(paths), exclude, repository=False)
+        for source in policies.read_labels(sources):
             reviewed = review.review_file(source, vault.settings.copying, namespace)
-            for manifest, request in reviewed.requests:
-                secret, diagnostics = preview.preview(request, vault, manifest)
-                reviewed.add(manifest, diagnostics)
-                if secret:
-                    secrets.append(secret_yaml.as_yaml(request, secret, show_values=show_values))
             reporter.files.append(reviewed.report)
+            policies.check(reviewed, source, unsure=Level.ERROR)
+            for request, secret in preview.previews(reviewed, vault, is_check=False):
+                secrets.append(secret_yaml.as_yaml(request, secret, show_values=show_values))
     finally:
         for line in reporter.lines("text"):
             click.echo(line, err=True)

@@ -55,7 +55,7 @@ def store_rules(manifest: Part, store: Store, own_namespaces: list[str]) -> Iter
                 selectors.append({"namespaceSelector": terms})
             else:
                 namespaces.append("*")
-    named = [{"namespaces": list(dict.fromkeys(namespaces))}] if namespaces else []
+    named: list[Json] = [{"namespaces": list(dict.fromkeys(namespaces))}] if namespaces else []
     for scope in (*named, *selectors):
         yield Rule(manifest, store, scope | {"vaults": list(store.vaults)})
     host = re.sub(r"^\w+://|[:/].*", "", store.connect_host)

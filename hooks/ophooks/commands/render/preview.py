@@ -1,6 +1,7 @@
 """Work out the Secret that a request would give, with the hooks' own reader and planner."""
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.commands.render import vault_files
 from ophooks.commands.validate import samples
-from ophooks.commands.validate.parse_manifest import item_body
+from ophooks.commands.validate.parse_manifest import item_body, line_of_item, templates_of
 from ophooks.commands.validate.review import Review
 from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.generate.randomness import SystemRandomSource
@@ -22,8 +23,8 @@ from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup
 from ophooks.onepassword.connections import Connections
 from ophooks.onepassword.fetcher import GIVE_UP_SECONDS
-from ophooks.onepassword.items import ItemPath
-from ophooks.onepassword.policy import ALLOW_ALL, NamespaceRules, PolicyFile
+from ophooks.onepassword.items import ItemPath, Vault
+from ophooks.onepassword.policy import Credential, NamespaceRules, Policy, PolicyRule
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Source, Updates
 from ophooks.secrets import reconcile, records, resolve
@@ -31,15 +32,15 @@ from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.settings import Settings
-from ophooks.templates.placeholders import Template
 from ophooks.templates.recipes import ItemValues, Recipe, Renderer
 
 SET_CREDENTIALS = "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
 
-_CONTENT_SETTINGS = ("ALLOW_EMPTY_VALUES", "ENABLE_ANNOTATIONS", "POLICY_FILE", "TRACKING_LABELS")
-_ACCESS_SETTINGS = ("OP_", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+_CONTENT_SETTINGS = ("ALLOW_EMPTY_VALUES", "ENABLE_ANNOTATIONS", "TRACKING_LABELS")
+_ACCESS_SETTINGS = ("OP_", "TEAM_TOKENS_DIR", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
-_Templates = dict[tuple[str, str], Template]  # By their field of the spec, and their key.
+_ALLOW_ALL = Policy((PolicyRule(namespaces=("*",), vaults=("*",)),))
+
 _Faults = Iterator[tuple[int, Problem]]
 
 
@@ -51,16 +52,24 @@ class VaultAccess:
         self.is_snapshot = bool(from_file and from_file.is_snapshot)
         self.settings = load_settings(environment, with_access=not vault_file)
         self.keyring = Keyring(self.settings.hook_tokens.read())
-        self._connections = Connections(self.settings, timeout=GIVE_UP_SECONDS, stand_in=from_file)
         # Whoever runs a command holds the token, so only a policy that they name applies.
-        self._policy = PolicyFile(self.settings.policy_file, unset=ALLOW_ALL)
-        self._policy.current()  # Logs a broken file at the start.
+        self.rules: Callable[[str], NamespaceRules] = lambda name: _ALLOW_ALL.matching(name, {})
+        self._connections = Connections(self.settings, timeout=GIVE_UP_SECONDS, stand_in=from_file)
+
+    def under(self, rules: NamespaceRules | None) -> "VaultAccess":
+        """Return the same access with these rules, if there are any."""
+        other = copy.copy(self)
+        other.rules = (lambda _: rules) if rules else self.rules
+        return other
+
+    def vaults(self, credential: Credential) -> list[Vault]:
+        try:
+            return self._connections.get(credential).catalog.first_vaults()
+        except Problem as problem:
+            raise CannotRun(problem.message) from None
 
     def reader(self, request: SecretRequest, live: Secret | None) -> ItemReader:
-        def rules(namespace: str) -> NamespaceRules:
-            return self._policy.usable().matching(namespace, {})
-
-        return ItemReader(self._connections, rules, request, live, datetime.now(UTC))
+        return ItemReader(self._connections, self.rules, request, live, datetime.now(UTC))
 
 
 def load_settings(environment: Mapping[str, str], *, with_access: bool) -> Settings:
@@ -102,7 +111,34 @@ def plan_secret(
     return plan or planner.with_values(request, resolve.or_problem(read, request), observed)
 
 
-def preview(
+def previews(
+    review: Review, vault: VaultAccess, *, is_check: bool
+) -> list[tuple[SecretRequest, DesiredSecret]]:
+    """Return the Secrets of a file. Its review gets their keys, and the faults of the others.
+
+    A check passes over what reads no item, and needs no answer where the vault is ".".
+    """
+    secrets = []
+    for ask in review.asks:
+        paths = ask.request.source.paths
+        if not ask.is_allowed or (is_check and not paths):
+            continue
+        if not ask.rules and (path := next((path for path in paths if path.vault == "."), None)):
+            line = line_of_item(ask.manifest, ask.request, path)
+            message = 'Only a policy\'s defaultVault says which vault "." is. Give --policy.'
+            review.add(
+                ask.manifest, [Diagnostic(line, message, Level.NOTE if is_check else Level.ERROR)]
+            )
+            continue
+        secret, diagnostics = _preview(ask.request, vault.under(ask.rules), ask.manifest)
+        review.add(ask.manifest, diagnostics)
+        if secret:
+            ask.keys = frozenset(secret.data)
+            secrets.append((ask.request, secret))
+    return secrets
+
+
+def _preview(
     request: SecretRequest, vault: VaultAccess, manifest: Node
 ) -> tuple[DesiredSecret | None, list[Diagnostic]]:
     """Return the Secret that an empty cluster would get, or every fault with its line.
@@ -125,33 +161,20 @@ def preview(
         ]
         if source.recipe and source.recipe.hashes and not (parent.namespace or is_stand_in):
             why = "The cluster will have other bcrypt hashes, since they depend on the namespace."
-            diagnostics.append(Diagnostic(manifest.line, f"{why} Give --namespace.", Level.NOTE))
+            diagnostics.append(manifest.note(f"{why} Give --namespace."))
         if not plan.problem:
             return plan.desired, diagnostics
         if plan.problem.reason is Reason.POLICY_DENIED and not parent.namespace:
-            advice = "Set metadata.namespace. For a selector, give --namespace."
-            message = f"POLICY_FILE is set, and a policy goes by namespace. {advice}"
+            message = "The policy goes by namespace. For a selector, give --namespace."
             return None, [manifest.at("metadata").error(message)]
         first = _error(manifest.line, plan.problem, is_stand_in)
-        faults = list(_located_faults(request, vault, item_body(manifest)))
+        faults = list(_located_faults(request, vault, manifest))
     except AskAgain as error:
         raise CannotRun(f"{error}. Try again.") from None
     errors = [_error(line, problem, is_stand_in) for line, problem in faults]
     # A fault of the Secret as a whole, such as its size, belongs to no item or template.
     is_located = plan.problem.args in (problem.args for _, problem in faults)
     return None, [*errors, *([] if is_located else [first]), *diagnostics]
-
-
-def keys_of(review: Review, vault: VaultAccess) -> dict[int, frozenset[str]]:
-    """Return the keys of each request that reads an item, by its id(). Faults go to the review."""
-    keys = {}
-    for manifest, request in review.requests:
-        if request.source.paths:
-            secret, diagnostics = preview(request, vault, manifest)
-            review.add(manifest, diagnostics)
-            if secret:
-                keys[id(request)] = frozenset(secret.data)
-    return keys
 
 
 def _for_empty_cluster(request: SecretRequest) -> SecretRequest:
@@ -186,25 +209,22 @@ def _located_faults(request: SecretRequest, vault: VaultAccess, manifest: Node) 
         return reader.with_items(lambda items: items)
 
     recipe = request.source.recipe or Recipe()
-    data = "templates" if isinstance(request.source, GeneratedSource) else "data"
-    fields = {"vars": recipe.variables, data: recipe.data, "registry": recipe.registry}
-    templates = {(name, key): fields[name][key] for name in fields for key in fields[name]}
     readable = []
     for path in request.source.paths:
         try:
             read(path)
             readable.append(path)
         except Problem as problem:
-            yield _line_of_item(manifest, path, templates), problem
+            yield line_of_item(manifest, request, path), problem
     try:
         items = read(*readable)
     except Problem as problem:
-        yield manifest.line, problem
+        yield item_body(manifest).line, problem
         return
 
     renderer = Renderer(items.value, items.allow_empty or recipe.is_exact, request.address)
-    for (name, key), template in templates.items():
-        line = manifest.at("spec", name, key).line
+    for (name, key), template in templates_of(request).items():
+        line = item_body(manifest).at("spec", name, key).line
         usable = [ref for ref in template.references if ref.paths and {*ref.paths} <= {*readable}]
         has_vars = renderer.variables.keys() >= {*template.var_names}
         can_render = has_vars and usable == template.references
@@ -221,10 +241,3 @@ def _located_faults(request: SecretRequest, vault: VaultAccess, manifest: Node) 
                 renderer.render(key, template)
         except Problem as problem:
             yield line, problem
-
-
-def _line_of_item(manifest: Node, path: ItemPath, templates: _Templates) -> int:
-    """Return the line that names an item, or else that of the first template that uses it."""
-    uses = (at for at, text in templates.items() if path in (ref.path for ref in text.references))
-    named = manifest.line_of(str(path)) or manifest.line_of(str(replace(path, vault=".")))
-    return named or next((manifest.at("spec", *at).line for at in uses), manifest.line)

@@ -1,6 +1,6 @@
 """The table of the annotations that users write, and the checks of their place and spelling."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from difflib import SequenceMatcher
 from enum import Flag, auto
 from functools import lru_cache

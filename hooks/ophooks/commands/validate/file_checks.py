@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ophooks.onepassword.policy import NamespaceRules
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import ALLOW_MERGE, ALLOW_PUSH, PUSH_TO
@@ -23,6 +22,7 @@ from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.lookup import folded
+from ophooks.onepassword.policy import NamespaceRules
 from ophooks.resources import kinds, push_spec
 from ophooks.resources.requests import SecretRequest
 from ophooks.restart import reloader
@@ -156,7 +156,9 @@ def pushes(manifests: Sequence[Node], report: Report) -> Iterator[StatedPush]:
             with suppress(Problem):  # `parse_manifest` reports it.
                 raw: Json = {**manifest.typed, "metadata": {}, "spec": manifest.at("spec").value}
                 push = push_spec.parse(Resource(raw))
-            secret = secrets.get((manifest.namespace, manifest.text("spec", "secretName")), manifest)
+            secret = secrets.get(
+                (manifest.namespace, manifest.text("spec", "secretName")), manifest
+            )
             entries = _secret_annotations(secret)
             is_allowed = entries.text(ALLOW_PUSH) == "true" if entries else None
         if not push:

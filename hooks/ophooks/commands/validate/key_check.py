@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ophooks.commands.validate.file_checks import Ask
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, listed, quoted
@@ -20,6 +19,7 @@ from ophooks.commands.diagnostics import Diagnostic, FileReport, Level
 from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
+from ophooks.commands.validate.file_checks import Ask
 from ophooks.commands.validate.policy_check import Namespaces
 from ophooks.commands.validate.review import Review
 from ophooks.kube import workloads
@@ -149,14 +149,18 @@ class KeyCheck:
         home = helm_kustomize.home(report.folder)
         places = {"file": report.name, "folder": report.folder, "kustomization": home}
         scopes: list[_Scope] = [*((name, place) for name, place in places.items() if place), _ALL]
-        objects = {node: _object(report, scopes, node) for node in (*review.manifests, *review.incomplete)}
+        objects = {
+            node: _object(report, scopes, node) for node in (*review.manifests, *review.incomplete)
+        }
         made = [self._requested(objects[ask.manifest], ask) for ask in review.asks]
         made += _stated(review, objects)
         uses = [use for node in review.manifests for use in _uses(objects[node], node)]
         self._made += made
         self._wrong_names += _wrong_names(made, uses)
         self._patched.update(_patched_objects(review) if report.folder else ())
-        self._reads += (use for use in uses if use.key and not (use.is_optional or has_variable(use.key)))
+        self._reads += (
+            use for use in uses if use.key and not (use.is_optional or has_variable(use.key))
+        )
 
     def _requested(self, maker: _Object, ask: Ask) -> _Made:
         parent, source, target = ask.request.parent, ask.request.source, ask.request.target
@@ -211,7 +215,8 @@ class KeyCheck:
             suspects = (
                 made
                 for made in suspects
-                if reader.namespace or not helm_kustomize.are_apart(reader.report.folder, made.by.report.folder)
+                if reader.namespace
+                or not helm_kustomize.are_apart(reader.report.folder, made.by.report.folder)
             )
         if made := next(suspects, None):
             use.report(makers.lack(use, made), level)
@@ -231,7 +236,9 @@ def _stated(review: Review, objects: Mapping[Node, _Object]) -> Iterator[_Made]:
     asking, incomplete = {ask.manifest for ask in review.asks}, set(review.incomplete)
     for node, maker in objects.items():
         if node.is_core("Secret") and node not in incomplete:
-            yield _Made(maker, maker.namespace, maker.name, _own_keys(node, is_filled=node in asking))
+            yield _Made(
+                maker, maker.namespace, maker.name, _own_keys(node, is_filled=node in asking)
+            )
         elif node not in asking:
             yield from (_Made(maker, maker.namespace, name) for name in _other_names(node))
 
@@ -305,11 +312,11 @@ def _wrong_names(made: Sequence[_Made], uses: Sequence[_Use]) -> Iterator[tuple[
             advice = "Refer to its spec.secret.name, and not to the manifest's name."
             # A chart gives all its objects one prefix, with no kustomize to blame.
             if name == use.secret or not use.by.report.helm_source_at(use.line):
-                yield use, (
+                message = (
                     f"Nothing here makes the Secret {quoted(use.secret)}, and nothing uses "
-                    f"{quoted(meant.name)}, which {meant.by.kind}/{name} of line {meant.by.line} "
-                    f"makes. {_NAME_REFERENCE if name == meant.name else advice}"
+                    f"{quoted(meant.name)}, which {meant.by.kind}/{name} of line {meant.by.line}"
                 )
+                yield use, f"{message} makes. {_NAME_REFERENCE if name == meant.name else advice}"
             break
 
 

@@ -9,9 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-from ophooks.onepassword.items import ItemPath
-from ophooks.templates.placeholders import Template
-from ophooks.templates.recipes import Recipe
 from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, REFRESH, Copying
@@ -24,11 +21,14 @@ from ophooks.commands.validate.annotations import OWN_KINDS, is_near, likeness
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.kube.workloads import Workload
+from ophooks.onepassword.items import ItemPath
 from ophooks.resources import kinds, manifests, mittwald_annotations, workload_spec
 from ophooks.resources.generators import Generator
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import ownership
 from ophooks.templates import references
+from ophooks.templates.placeholders import Template
+from ophooks.templates.recipes import Recipe
 
 _TEMPLATES = (("spec", "data"), ("spec", "registry"), ("spec", "templates"), ("spec", "vars"))
 _MAPS_OF_TEXT = ("data", "templates", "vars", "secret.labels", "secret.annotations")

@@ -6,12 +6,12 @@ on such a rule, the result is a warning that says what is missing.
 
 import json
 import re
-from fnmatch import fnmatchcase
-from itertools import product
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from ophooks.base.formats import Json, present
@@ -27,12 +27,14 @@ from ophooks.commands.validate.file_checks import Ask, StatedPush
 from ophooks.commands.validate.review import Review
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import ItemPath, looks_like_id
-from ophooks.onepassword.policy import ListedVaults, NamespaceRules, Policy, PolicyRule, Requirement
+from ophooks.onepassword.policy import ListedVaults, NamespaceRules, PolicyRule, Requirement
 from ophooks.resources.requests import GeneratedSource
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _NAMESPACE = re.compile(r"kind\W{1,9}Namespace")
-_NO_LABELS = "the labels of the namespace {} are not known. Add one Namespace manifest that has them."
+_NO_LABELS = (
+    "the labels of the namespace {} are not known. Add one Namespace manifest that has them."
+)
 _NEEDS_CONSENT = f'Its Secret needs {ALLOW_PUSH}: "true", or a policy rule\'s pushSecrets.'
 
 
@@ -47,7 +49,9 @@ class Namespaces:
         parts = (part for part in documents.split(source.content) if _NAMESPACE.search(part.text))
         for part in parts:
             with suppress(DiagnosticError):  # `review_file` reports it.
-                for node in (node for root in part.nodes(Builder()) for node in documents.unlisted(root)):
+                for node in (
+                    node for root in part.nodes(Builder()) for node in documents.unlisted(root)
+                ):
                     if node.is_core("Namespace"):
                         self._add(node, is_patch=helm_kustomize.is_patch(source.path))
         return source
@@ -100,7 +104,7 @@ class Policies:
         return sources
 
     def check(self, review: Review, source: Input, unsure: Level = Level.WARNING) -> None:
-        """Check a file's reads and writes. `unsure` is the level for a Secret that may be denied."""
+        """Check a file's reads and writes. `unsure` is the level of "may deny" for a Secret."""
         # A kustomization's namespace replaces the one that a manifest states.
         given = helm_kustomize.namespaces_of(source.path) if source.path and self._files else []
         for file in self._files:
@@ -112,14 +116,18 @@ class Policies:
                 ask.rules = ask.rules or file.rules(namespace)
                 for fault in file.check_ask(ask, namespace):
                     level = unsure if fault.level is Level.WARNING else fault.level
-                    review.add(ask.manifest, [replace(fault, message=fault.message + suffix, level=level)])
+                    review.add(
+                        ask.manifest, [replace(fault, message=fault.message + suffix, level=level)]
+                    )
                     ask.is_allowed &= level is Level.NOTE
             for push in review.pushes:
-                if fault := file.check_push(push, (given or [push.manifest.namespace])[0]):
-                    review.add(push.manifest, [replace(fault, message=fault.message + suffix)])
+                if denial := file.check_push(push, (given or [push.manifest.namespace])[0]):
+                    review.add(push.manifest, [replace(denial, message=denial.message + suffix)])
         for push in () if self._files else review.pushes:
             if push.is_allowed is False:
-                review.add(push.manifest, [push.manifest.at("spec", "secretName").note(_NEEDS_CONSENT)])
+                review.add(
+                    push.manifest, [push.manifest.at("spec", "secretName").note(_NEEDS_CONSENT)]
+                )
 
 
 class _PolicyFile:
@@ -129,7 +137,9 @@ class _PolicyFile:
         self._matching = cache(self._find_matching)
         self.report, content = FileReport(str(path)), files.read(path)
         try:
-            roots = documents.roots(content, all_text=True) if len(content) <= policy.MAX_BYTES else []
+            roots = (
+                documents.roots(content, all_text=True) if len(content) <= policy.MAX_BYTES else []
+            )
             nodes = (node for root in roots for node in root.entries("rules"))
             self._nodes = dict(zip(policy.parse(content).rules, nodes, strict=True))
         except DiagnosticError as error:
@@ -151,7 +161,9 @@ class _PolicyFile:
                         f"The rule of line {self._nodes[rules[0]].line} gives {quoted(name)} the "
                         f"defaultVault {quoted(rules[0].default_vault)} already. Keep one."
                     )
-                    self.report.diagnostics.append(self._nodes[rule].at("defaultVault").error(message))
+                    self.report.diagnostics.append(
+                        self._nodes[rule].at("defaultVault").error(message)
+                    )
 
     def check_ask(self, ask: Ask, namespace: str) -> Iterator[Diagnostic]:
         """Check what a manifest reads and stores, in each namespace that it is known to reach."""
@@ -165,7 +177,9 @@ class _PolicyFile:
         store = source.generator.store if isinstance(source, GeneratedSource) else None
         for name, path in product(names, source.paths):
             if fault := self._check(name, path, write=path == store):
-                yield replace(fault, line=parse_manifest.line_of_item(ask.manifest, ask.request, path))
+                yield replace(
+                    fault, line=parse_manifest.line_of_item(ask.manifest, ask.request, path)
+                )
 
     def check_push(self, stated: StatedPush, namespace: str) -> Diagnostic | None:
         manifest, at, push, is_allowed = stated
@@ -181,7 +195,9 @@ class _PolicyFile:
     def rules(self, namespace: str, also: PolicyRule | None = None) -> NamespaceRules:
         """Return the rules that are known to match a namespace, and `also` in its place."""
         matching = self._matching(namespace).items()
-        return NamespaceRules(namespace, tuple(rule for rule, is_sure in matching if is_sure or rule is also))
+        return NamespaceRules(
+            namespace, tuple(rule for rule, is_sure in matching if is_sure or rule is also)
+        )
 
     def _find_matching(self, namespace: str) -> dict[PolicyRule, bool]:
         """Return the rules that may match a namespace, and whether they surely do."""
@@ -193,7 +209,9 @@ class _PolicyFile:
                 matching[rule] = bool(is_named and meets)
         return matching
 
-    def _check(self, namespace: str, path: ItemPath, *, write: bool, secret: str = "") -> Diagnostic | None:
+    def _check(
+        self, namespace: str, path: ItemPath, *, write: bool, secret: str = ""
+    ) -> Diagnostic | None:
         """Return an error if the policy denies a path, and a warning if it may."""
         matching = self._matching(namespace)
         # If some of the uncertain rules together lead to a denial, then one or none of them does.
@@ -211,12 +229,19 @@ class _PolicyFile:
             for vault in (defaults if path.vault == "." else [path.vault])
         )
         if all(faults) and not may_pass:
-            return max(filter(None, faults), key=lambda fault: fault.level is Level.WARNING)
+            fault = max(filter(None, faults), key=lambda fault: fault.level is Level.WARNING)
+            use = f"{'write to' if write else 'read'} the vault {quoted(path.vault)}"
+            anywhere = Diagnostic(None, f"The policy lets no namespace {use}.")
+            return fault if namespace or fault.level is Level.WARNING else anywhere
         if namespace and not has_variable(namespace):
             return _unsure(path, _NO_LABELS.format(quoted(namespace)))
-        return _unsure(path, "the namespace is not known. Set metadata.namespace, or give --namespace.")
+        return _unsure(
+            path, "the namespace is not known. Set metadata.namespace, or give --namespace."
+        )
 
-    def _fault(self, rules: NamespaceRules, path: ItemPath, write: bool, secret: str) -> Diagnostic | None:
+    def _fault(
+        self, rules: NamespaceRules, path: ItemPath, write: bool, secret: str
+    ) -> Diagnostic | None:
         """Return what the hooks would say under these rules, as far as names can tell."""
         vaults = self._listed or (lambda _: ())
         try:
@@ -231,14 +256,19 @@ class _PolicyFile:
         if names and (has_variable(vault) or "${" in "".join((vault, *names))):
             return _unsure(path, "a vault's name has a ${VARIABLE}. Check the substituted files.")
         if not self._listed and any(looks_like_id(name) != looks_like_id(vault) for name in names):
-            return _unsure(path, "only 1Password knows which ID has which title. Give a snapshot as --vault-file.")
-        if not rules.namespace:
-            return Diagnostic(None, f"No rule of the policy lets a namespace {'write to' if write else 'read'} {quoted(vault)}.")
-        return Diagnostic(None, (policy.write_denied if write else policy.denied)(rules.namespace, vault).message)
+            return _unsure(
+                path,
+                "only 1Password knows which ID has which title. Give a snapshot as --vault-file.",
+            )
+        return Diagnostic(
+            None, (policy.write_denied if write else policy.denied)(rules.namespace, vault).message
+        )
 
 
 def _unsure(path: ItemPath, why: str) -> Diagnostic:
-    return Diagnostic(None, f"The policy may deny the vault {quoted(path.vault)}: {why}", Level.WARNING)
+    return Diagnostic(
+        None, f"The policy may deny the vault {quoted(path.vault)}: {why}", Level.WARNING
+    )
 
 
 def _is_invalid(root: Node) -> bool:

@@ -4,21 +4,18 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 
-from ophooks.commands.validate.file_checks import Ask
 from ophooks.base.metadata_keys import Copying
-from ophooks.base.problems import Problem
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level
-from ophooks.commands.inputs import documents, files, helm_kustomize, trees
+from ophooks.commands.inputs import documents, helm_kustomize, trees
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
 from ophooks.commands.validate import file_checks, parse_manifest
 from ophooks.commands.validate.annotations import NOT_TEXT
+from ophooks.commands.validate.file_checks import Ask
 from ophooks.commands.validate.parse_manifest import ParsedManifest
-from ophooks.onepassword import policy
 from ophooks.resources import kinds
 from ophooks.resources.requests import SecretRequest
 
@@ -99,7 +96,9 @@ def review_file(
     faulty = {entry.line for entry in report.diagnostics if entry.level is Level.ERROR}
 
     def add_unsaid(manifest: Node, found: Iterable[Diagnostic]) -> None:
-        review.add(manifest, (each for each in found if each.code != NOT_TEXT or each.line not in faulty))
+        review.add(
+            manifest, (each for each in found if each.code != NOT_TEXT or each.line not in faulty)
+        )
 
     file_checks.check(review.manifests, add_unsaid)
     review.pushes += file_checks.pushes(review.manifests, review.add)
@@ -112,7 +111,11 @@ def _asks(manifest: Node, requests: list[SecretRequest], default: str) -> list[A
         return [Ask(manifest, request) for request in requests]
     names = dict.fromkeys(manifest.at("spec", "namespaces").value or [default])
     selector = manifest.at("spec", "namespaceSelector").value
-    return [Ask(manifest, parse_manifest.in_namespace(request, name), selector) for request in requests for name in names]
+    return [
+        Ask(manifest, parse_manifest.in_namespace(request, name), selector)
+        for request in requests
+        for name in names
+    ]
 
 
 def _needs_substitution(manifest: Node, copying: Copying) -> Iterator[Diagnostic]:

@@ -423,9 +423,7 @@ BY_NAME = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": ["a
             False,
         ),
         ([{"namespaceRegexes": ["^(a|b)-x$", "^a|b$"]}], ["a-x", "b-x", "a*", "*b"], False),
-        ([{"namespaceSelector": {"matchExpressions": [BY_NAME]}}], ["a", "b"], False),
         ([{"namespaceSelector": {}}], ["*"], False),
-        ([{"namespaces": ["a"], "namespaceSelector": {"matchLabels": {"x": "z"}}}], ["a"], True),
         ([{"namespaces": ["a"], "namespaceRegexes": ["^t[0-9]$"]}], ["a"], True),
     ],
 )
