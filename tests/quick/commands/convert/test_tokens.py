@@ -42,7 +42,9 @@ def test_each_namespace_reads_each_vault_with_the_token_of_its_store(tmp_path):
         tmp_path,
         store(provider=connect("Prod", "all")),
         store("same", provider=connect("Other", "all")),
-        store("data", provider=connect("Data", "data", "https://data.example"), conditions=by_label),
+        store(
+            "data", provider=connect("Data", "data", "https://data.example"), conditions=by_label
+        ),
         store("op", "SecretStore", sdk("Prod", "own"), {"namespace": "shop"}),
         store("op", "SecretStore", sdk("Blog", "own"), {"namespace": "blog"}),
     )
@@ -73,7 +75,7 @@ def test_the_printed_command_copies_each_token_whatever_its_names_hold(tmp_path)
     output = subprocess.check_output(["bash", "-c", command], env=environment, text=True)
     assert output.splitlines() == [
         'op: get secret/first -n eso -o go-template={{index .data "a.b" | base64decode}}',
-        "op_2: get secret/$(echo it's) -n eso -o go-template={{index .data \"token\" | base64decode}}",
+        'op_2: get secret/$(echo it\'s) -n eso -o go-template={{index .data "token" | base64decode}}',
     ]
 
 
@@ -95,7 +97,11 @@ def test_the_result_passes_validate_with_its_policy_and_a_push_has_its_own_token
     [
         (connect("A", "t", "http://connect:8080"), "names a Service in ESO's namespace", True),
         (connect("A", "t", "${HOST}"), "Write the value of each ${VARIABLE}", True),
-        (connect("A", "t", "connect.op:8080"), "no rule for this store: Invalid connectHost", False),
+        (
+            connect("A", "t", "connect.op:8080"),
+            "no rule for this store: Invalid connectHost",
+            False,
+        ),
         (connect("A", "t", "http://me:hunter2@a.b"), "Invalid connectHost", False),
         (connect("A", "t", namespace=""), "needs a Secret's name, key and namespace", False),
     ],

@@ -151,7 +151,9 @@ def test_clashing_defaults_are_reported_at_the_rule_and_at_the_manifest():
 def test_a_snapshot_matches_an_id_to_its_title():
     fields = [{"label": "a"}]
     items = [{"title": "Postgres", "id": "b" * 26, "fields": fields}]
-    Path("vaults").write_text(json.dumps({"snapshot": [{"title": "Shop", "id": ID, "items": items}]}))
+    Path("vaults").write_text(
+        json.dumps({"snapshot": [{"title": "Shop", "id": ID, "items": items}]})
+    )
     assert check(item("shop", ID), options=["--vault-file", "vaults"]) == []
     assert check(item("blog", ID), options=["--vault-file", "vaults"])[0][0] == "error"
 
@@ -172,7 +174,10 @@ def test_render_takes_the_default_vault_from_the_policy():
     assert "password: " in expected
     assert authoring.render(dotted, "--show-values", "--policy", "policy").stdout == expected
     assert authoring.render(dotted, "--show-values", POLICY_FILE="policy").stdout == expected
-    assert authoring.validate(dotted, "--strict", "--vault-file", authoring.SAMPLE_VAULT).exit_code == 0
+    assert (
+        authoring.validate(dotted, "--strict", "--vault-file", authoring.SAMPLE_VAULT).exit_code
+        == 0
+    )
     for text, options, words in (
         (dotted, [], "Give --policy"),
         (text_of(item("", ".")), ["--policy", "policy"], "namespace is not known"),
@@ -215,8 +220,11 @@ def test_without_labels_a_verdict_holds_for_any_labels(seed):
         def levels(*manifests):
             return [level for level, _, line in check(*manifests) if line.startswith("itemPath")]
 
-        assert set(truths) <= {(): {True}, ("error",): {False}, ("warning",): {True, False}}[
-            tuple(levels(asked))
-        ]
+        assert (
+            set(truths)
+            <= {(): {True}, ("error",): {False}, ("warning",): {True, False}}[tuple(levels(asked))]
+        )
         world = chance.randrange(len(worlds))
-        assert levels(asked, labelled("n1", **worlds[world])) == ([] if truths[world] else ["error"])
+        assert levels(asked, labelled("n1", **worlds[world])) == (
+            [] if truths[world] else ["error"]
+        )
