@@ -220,15 +220,7 @@ class _PolicyFile:
         faults = [self._fault(rules, path, write, secret) for rules in cases]
         if not any(faults):
             return None
-        # A default, a token and the right to write may each come from another uncertain rule.
-        defaults = {rule.default_vault for rule in matching if rule.default_vault}
-        able = (rule for rule in matching if rule.write or not write)
-        may_pass = cases[1:] and any(
-            rule.names(vault) and (not secret or rule.lets_push(secret))
-            for rule in able
-            for vault in (defaults if path.vault == "." else [path.vault])
-        )
-        if all(faults) and not may_pass:
+        if all(faults) and not _may_pass(matching, path, write, secret):
             fault = max(filter(None, faults), key=lambda fault: fault.level is Level.WARNING)
             use = f"{'write to' if write else 'read'} the vault {quoted(path.vault)}"
             anywhere = Diagnostic(None, f"The policy lets no namespace {use}.")
@@ -263,6 +255,17 @@ class _PolicyFile:
         return Diagnostic(
             None, (policy.write_denied if write else policy.denied)(rules.namespace, vault).message
         )
+
+
+def _may_pass(matching: dict[PolicyRule, bool], path: ItemPath, write: bool, secret: str) -> bool:
+    """Whether uncertain rules may allow a path together: with a default, a token and a right."""
+    vaults = {path.vault}
+    if path.vault == ".":
+        sure = {rule.default_vault.casefold() for rule in matching if matching[rule]} - {""}
+        vaults = set() if len(sure) > 1 else sure or {rule.default_vault for rule in matching}
+    rules = [rule for rule in matching if any(map(rule.names, vaults - {""}))]
+    is_able = any(rule.write >= write and (not secret or rule.lets_push(secret)) for rule in rules)
+    return is_able and sum(not is_sure for is_sure in matching.values()) > 1
 
 
 def _unsure(path: ItemPath, why: str) -> Diagnostic:

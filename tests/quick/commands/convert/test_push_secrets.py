@@ -178,7 +178,7 @@ def test_the_rules_have_the_namespace_that_flux_or_kustomize_sets(tmp_path, file
     result = authoring.run("convert", "--in-place", tmp_path)
     policy = yaml.safe_load("\n".join(line[1:] for line in result.stdout.splitlines()[1:]))
     rule = {"namespaces": namespaces, "vaults": ["Prod"]}
-    expected = {"rules": [rule, rule | {"write": True, "pushSecrets": ["tls"]}]}
+    expected = {"rules": [rule | {"write": True, "pushSecrets": ["tls"]}, rule]}
     assert policy == (expected if namespaces else None)
     assert result.stderr.count("states no namespace") == (0 if namespaces else 2)
 

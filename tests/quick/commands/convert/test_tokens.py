@@ -62,13 +62,13 @@ def test_the_printed_command_copies_each_token_whatever_its_names_hold(tmp_path)
     """A stand-in for kubectl prints its arguments, and the content of each file that it gets."""
     (kubectl := tmp_path / "kubectl").write_text(
         '#!/bin/bash\n[ "$1" = get ] && { echo "$*"; exit; }\n'
-        'for a; do case $a in --from-file=*) a=${a#*=}; echo "${a%%=*}: $(cat "${a#*=}")";; esac; done'
+        'for a in "${@:7}"; do a=${a#--from-file=}; echo "${a%%=*}: $(cat "${a#*=}")"; done'
     )
     kubectl.chmod(0o755)
     _, result = written(
         tmp_path,
         store(provider=connect("A", "first", key="a.b")),
-        store(provider=connect("B", "$(echo it's)")),
+        store(provider=connect("B", "$(it's)")),
     )
     command = result.stderr[result.stderr.index("  kubectl -n") :].partition("\nThere is no")[0]
     environment = {"PATH": f"{tmp_path}:{os.defpath}"}

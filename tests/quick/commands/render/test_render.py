@@ -205,7 +205,7 @@ def test_the_settings_that_shape_a_secret_apply(tmp_path):
     assert render(text, POLICY_FILE=str(policy)).exit_code == 0
     denied = render(text.replace("shop", "other"), POLICY_FILE=str(policy))
     assert (denied.exit_code, "The policy does not let" in denied.stderr) == (1, True)
-    assert "Set metadata.namespace." in render(ITEM, POLICY_FILE=str(policy)).stderr
+    assert "Set metadata.namespace" in render(ITEM, POLICY_FILE=str(policy)).stderr
 
 
 def test_trouble_with_1password_is_not_the_manifests_fault(hooks):

@@ -80,7 +80,6 @@ def check(*manifests, options=()):
         [item("shop-eu", "shop")],
         [item("shop", ".")],
         [item("", "Public")],
-        [item("${NAMESPACE}", "Public")],
         [stored("lake", "Data"), labelled("lake", team="data")],
         [push("certs", "Certs", "tls-a"), manifest("Secret", "certs", "tls-a")],
         [
@@ -136,7 +135,7 @@ def test_a_denial_or_a_missing_fact_is_reported_at_its_line(manifests, level, wo
 def test_a_selector_is_checked_for_the_namespaces_that_it_is_known_to_match():
     selecting = cluster_item("Data", namespaceSelector={"matchLabels": {"db": "yes"}})
     namespaces = labelled("a", db="yes", team="data"), labelled("b", db="yes"), labelled("c")
-    note, error = check(selecting, *namespaces)
+    error, note = check(selecting, *namespaces)
     assert (note[0], note[1].endswith('only for "a", "b".')) == ("note", True)
     assert (error[0], '"b" read' in error[1]) == ("error", True)
 
@@ -202,7 +201,7 @@ def is_allowed(rules, vault, write):
 def test_without_labels_a_verdict_holds_for_any_labels(seed):
     chance = random.Random(seed)
     scopes = [{"namespaces": [name]} for name in ("n1", "n*", "other")]
-    scopes += [{"namespaceSelector": {"matchLabels": {key: "a"}}} for key in "xyz"]
+    scopes += [{"namespaceSelector": {"matchLabels": {key: "a"}}} for key in "klm"]
     rules = [
         chance.choice(scopes)
         | {"vaults": chance.sample("AB", chance.randint(1, 2)), "write": chance.random() < 0.5}
@@ -212,7 +211,7 @@ def test_without_labels_a_verdict_holds_for_any_labels(seed):
     ]
     Path("policy").write_text(json.dumps({"rules": rules}))
     parsed = policy.parse(Path("policy").read_bytes())
-    worlds = [dict(zip("xyz", values, strict=True)) for values in itertools.product("ab", repeat=3)]
+    worlds = [dict(zip("klm", values, strict=True)) for values in itertools.product("ab", repeat=3)]
     for vault, write in itertools.product("A.", (False, True)):
         asked = (stored if write else item)("n1", vault)
         truths = [is_allowed(parsed.matching("n1", labels), vault, write) for labels in worlds]

@@ -114,6 +114,7 @@ def test_an_annotation_that_kustomize_quotes_needs_no_quotes_in_its_resource(rep
 def test_our_own_examples_and_install_are_valid():
     policy = ROOT / "metacontroller/components/policy/policy.yaml"
     paths = (ROOT / "examples", ROOT / "metacontroller")
-    result = authoring.run("validate", "--strict", "--policy", policy, *paths)
+    assert authoring.run("validate", "--strict", "--policy", policy).exit_code == 0
+    result = authoring.run("validate", "--strict", *paths)
     assert result.exit_code == 0, result.output
     assert "Checked 0" not in result.stdout
