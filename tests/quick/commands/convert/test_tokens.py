@@ -75,7 +75,7 @@ def test_the_printed_command_copies_each_token_whatever_its_names_hold(tmp_path)
     output = subprocess.check_output(["bash", "-c", command], env=environment, text=True)
     assert output.splitlines() == [
         'op: get secret/first -n eso -o go-template={{index .data "a.b" | base64decode}}',
-        'op_2: get secret/$(echo it\'s) -n eso -o go-template={{index .data "token" | base64decode}}',
+        'op_2: get secret/$(it\'s) -n eso -o go-template={{index .data "token" | base64decode}}',
     ]
 
 
