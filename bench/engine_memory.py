@@ -15,10 +15,10 @@ from pathlib import Path
 
 import yaml
 
-from ophooks.commands.demo.loopback import free_port
 from tests.cluster.stack import Stack
 from tests.support import files, pods
 from tests.support.control_plane import ControlPlane
+from tests.support.loopback import free_port
 from tests.support.waiting import eventually
 
 SETTLE_SECONDS = 3

@@ -17,12 +17,12 @@ import psutil
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from ophooks.commands.demo.loopback import free_port
 from ophooks.onepassword.lists import TICK_SECONDS
 from tests.support import certificates, files, install
 from tests.support.account import Account
 from tests.support.connect import ConnectStandIn, Fault
 from tests.support.control_plane import ControlPlane
+from tests.support.loopback import free_port
 from tests.support.waiting import eventually
 
 NAMESPACE = "bench"

@@ -75,10 +75,5 @@ def serve(bind: str) -> None:
 def demo() -> None:
     """Show an item becoming a Secret, a rotation and an outage. Needs no cluster or account."""
     from ophooks.commands.demo import tour
-    from ophooks.kube import credentials
 
-    try:
-        credentials.require_package()  # The demo's service finds its cluster by a kubeconfig.
-    except settings.SettingError as error:
-        raise click.ClickException(str(error)) from None
     tour.run(click.echo)

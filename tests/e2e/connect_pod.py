@@ -3,7 +3,7 @@
 import json
 from http.server import ThreadingHTTPServer
 
-from ophooks.commands.demo import loopback
+from tests.support import loopback
 from tests.support.account import Account
 from tests.support.connect import ConnectStandIn
 

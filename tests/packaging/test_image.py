@@ -15,7 +15,6 @@ import urllib3
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from ophooks.commands.demo.loopback import Reply, free_port
 from tests.packaging import dockerfile
 from tests.packaging.tools import run
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN, SYNC, environment, manifest
@@ -23,7 +22,7 @@ from tests.support import account
 from tests.support.api import data
 from tests.support.connect import ConnectStandIn
 from tests.support.files import ROOT
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply, free_port
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
 BASE = re.compile(r"python:(3\.\d+)\.\d+-slim-trixie@sha256:[0-9a-f]{64}")
@@ -157,7 +156,7 @@ def test_the_steps_install_a_command_that_turns_an_item_into_a_secret(surroundin
             process.terminate()
     assert [data(child)["username"] for child in body["children"]] == ["app"], body["status"]
     assert process.returncode == 0
-    for name in ("doctor", "demo"):
-        ran = subprocess.run(["ophooks", name], env=env, capture_output=True, text=True)
-        assert ran.returncode
-        assert ran.stderr.endswith("Run: pip install kubernetes\n")
+    ran = subprocess.run(["ophooks", "doctor"], env=env, capture_output=True, text=True)
+    assert ran.returncode
+    assert ran.stderr.endswith("Run: pip install kubernetes\n")
+    assert "sample-password-2" in subprocess.check_output(["ophooks", "demo"], env=env, text=True)

@@ -7,9 +7,8 @@ import sys
 import pytest
 import urllib3
 
-from ophooks.commands.demo.loopback import Reply, free_port
 from tests.support import certificates, chart
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply, free_port
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
 SOURCE = (chart.FOLDER / "files/starting.py").read_text()

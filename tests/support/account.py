@@ -1,14 +1,30 @@
-"""The demo's account, with updates, deletions, conflicts, and reads that lag behind writes."""
+"""The vaults behind the Connect stand-in, as Connect's JSON, with reads that can lag."""
 
+import base64
+import hashlib
+import itertools
+import threading
 import time
 from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from ophooks.commands.demo import account as demo
+from ophooks.base.formats import Json
+
+_EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
 
 
-class Account(demo.Account):
-    def __init__(self):
-        super().__init__()
+class Account:
+    """A 1Password account. Its timestamps are a second apart, in the order of creation."""
+
+    def __init__(self) -> None:
+        self.vaults: dict[str, Json] = {}
+        self.items: dict[str, Json] = {}
+        self.files: dict[str, bytes] = {}
+        self.writes: list[Json] = []  # Each item as a write through the API left it.
+        self.lock = threading.RLock()
+        self._serial = itertools.count()
         self.moves_content_version = True
         self.lag = 0.0  # Seconds until reads show a write through the API.
         self.clock = time.monotonic
@@ -16,6 +32,58 @@ class Account(demo.Account):
         self.conflicts = 0
         self._busy_until = Counter()
         self._unseen = []  # For each such write: until when, and the item after and before it.
+
+    def add_vault(self, name: str, **raw: Any) -> str:
+        with self.lock:
+            vault = self._new(name=name, contentVersion=1, type="USER_CREATED") | raw
+            self.vaults[vault["id"]] = vault
+            return str(vault["id"])
+
+    def add_item(
+        self,
+        vault_id: str,
+        title: str,
+        values: Mapping[str, str] | None = None,
+        attach: Mapping[str, bytes] | None = None,
+        **raw: Any,
+    ) -> str:
+        """Add an item and return its ID. `attach` holds files, and `raw` other JSON keys."""
+        with self.lock:
+            item = self._new(title=title, vault={"id": vault_id}, category="LOGIN")
+            item["id"] = raw.pop("id", item["id"])
+            self.items[item["id"]] = item | {"version": 0, "fields": [], "files": [], "tags": []}
+            self.edit(item["id"], values, attach, **raw)
+            return str(item["id"])
+
+    def edit(
+        self,
+        item_id: str,
+        values: Mapping[str, str | None] | None = None,
+        attach: Mapping[str, bytes] | None = None,
+        **raw: Any,
+    ) -> None:
+        """Save a new version. A value of None removes its field."""
+        with self.lock:
+            item = self.items[item_id]
+            values, attach = values or {}, attach or {}
+            fields = [field for field in item["fields"] if field.get("label") not in values]
+            fields += [
+                {"id": self._new()["id"], "type": "CONCEALED", "label": label, "value": value}
+                for label, value in values.items()
+                if value is not None
+            ]
+            files = [file for file in item["files"] if file.get("name") not in attach]
+            files += [self._store(name, content) for name, content in attach.items()]
+            changes = {"version": item["version"] + 1, "updatedAt": self._new()["updatedAt"]}
+            self.items[item_id] = item | changes | {"fields": fields, "files": files} | raw
+            self._changed(item["vault"]["id"])
+
+    def create(self, vault_id: str, content: Json) -> Json:
+        """Add an item as the API does, and return it."""
+        with self.lock:
+            item = self.items[self.add_item(vault_id, **content)]
+            self.writes.append(item)
+            return item
 
     def meets_conflict(self, vault_id):
         """Return whether a write through the API must be refused now, and count it."""
@@ -51,7 +119,9 @@ class Account(demo.Account):
 
     def served_vaults(self):
         with self.lock:
-            served = super().served_vaults()
+            items = self.served_items().values()
+            counts = Counter(item["vault"]["id"] for item in items if "state" not in item)
+            served = [{"items": counts[key]} | vault for key, vault in self.vaults.items()]
             unseen = Counter(after["vault"]["id"] for _, after, _ in self._lagging())
             for vault in served:
                 if unseen[vault["id"]] and self.moves_content_version:
@@ -64,7 +134,8 @@ class Account(demo.Account):
 
     def move_content_version(self, vault_id):
         with self.lock:
-            super()._changed(vault_id)
+            vault = self.vaults[vault_id]
+            self.vaults[vault_id] = vault | {"contentVersion": vault["contentVersion"] + 1}
 
     def _changed(self, vault_id):
         if self.moves_content_version:
@@ -80,6 +151,27 @@ class Account(demo.Account):
         self._unseen = [write for write in self._unseen if write[0] > self.clock()]
         return self._unseen
 
+    def _store(self, name: str, content: bytes) -> Json:
+        file_id = self._new()["id"]
+        self.files[file_id] = content
+        return {"id": file_id, "name": name, "size": len(content)}
 
-def sample():
-    return demo.add_sample(Account())
+    def _new(self, **fields: Any) -> Json:
+        serial = next(self._serial)
+        digest = hashlib.sha256(str(serial).encode()).digest()
+        moment = (_EPOCH + timedelta(seconds=serial)).strftime("%Y-%m-%dT%H:%M:%S.123456789Z")
+        new_id = base64.b32encode(digest).decode().lower()[:26]
+        return {"id": new_id, "createdAt": moment, "updatedAt": moment, **fields}
+
+
+def sample() -> Account:
+    """Return an account with the vault and the item that the examples read."""
+    account = Account()
+    account.add_item(
+        account.add_vault("Demo"),
+        "Postgres",
+        {"username": "app", "password": "sample-password-1", "database name": "shop"},
+        {"ca.crt": b"sample certificate"},
+        urls=[{"label": "server", "href": "postgres://db.example.com", "primary": True}],
+    )
+    return account

@@ -1,18 +1,20 @@
-"""The demo's Connect stand-in, with the rest of the API, a count of its requests, and faults."""
+"""A stand-in for 1Password Connect, with a count of its requests, and faults.
+
+It follows Connect's published API. It was never compared with a real server.
+"""
 
 import json
 import random
 import re
 import threading
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
-from ophooks.commands.demo import connect as demo
-from ophooks.commands.demo.connect import error
-from ophooks.commands.demo.loopback import Reply
-from tests.support.loopback import LoopbackServer, ReplyInPieces
+from tests.support.loopback import LoopbackServer, Reply, ReplyInPieces
 
+_PATH = re.compile(r"/v1/vaults(?:/([^/]+)/items(?:/([^/]+)(?:/files/([^/]+)/content)?)?)?")
+_NOT_LISTED = ("fields", "files", "sections")
 _READS = ("vaults", "items", "item", "file")  # By the number of IDs in the path.
 _WRITES = {("POST", "items"): "create", ("PATCH", "item"): "update", ("PUT", "item"): "update"}
 _FILTER = re.compile(r'(?:name|title) eq "(.*)"')
@@ -33,9 +35,16 @@ class Fault:
     seconds: float = 0  # For "delay".
 
 
-class ConnectStandIn(demo.ConnectStandIn):
+class ConnectStandIn:
     def __init__(self, account, token, tls=None):
-        super().__init__(account, token)
+        self.account = account
+        self.token = token
+        self.health = {
+            "sqlite": "ACTIVE",
+            "account_data": "AVAILABLE",
+            "sync": "ACTIVE",
+            "1Password": "ACTIVE",
+        }
         # Writes go here even if a test replaces `account` with an old copy.
         self._written = account
         self.server = LoopbackServer(self._answer, tls, self._answer)
@@ -75,13 +84,26 @@ class ConnectStandIn(demo.ConnectStandIn):
             return error(act)
         if isinstance(act, bytes):
             return Reply(200, act)
-        reply = super()._answer(target, authorization, method, body)
+        reply = self._answer_well(target, authorization, method, body)
         if reply.status == 401:
             return reply
         parts = reply.status, reply.body, {**reply.headers, "1Password-Connect-Version": "1.7.1"}
         if act == "trickle":
             return ReplyInPieces(*parts, _trickle(reply.body, recovered))
         return ReplyInPieces(*parts, [reply.body[:-1]]) if act == "cut" else Reply(*parts)
+
+    def _answer_well(self, target, authorization, method, body):
+        url = urlsplit(target)
+        if (method, url.path) == ("GET", "/health"):
+            parts = [{"service": name, "status": status} for name, status in self.health.items()]
+            return Reply.json({"name": "stand-in", "version": "1.7.1", "dependencies": parts})
+        if authorization != f"Bearer {self.token}":
+            return error(401)
+        ids = ids_in(url.path)
+        if ids is None:
+            return error(404)
+        with self.account.lock:
+            return self._serve(method, url, body, ids)
 
     def _serve(self, method, url, body, ids):
         if _route(method, url.path) == "other":
@@ -97,7 +119,18 @@ class ConnectStandIn(demo.ConnectStandIn):
                 content = [item for item in content if item.get("state") != "ARCHIVED"]
             if self.shuffles:
                 self._random.shuffle(content)
-        return demo.reply(self._trimmed(content))
+        return _as_reply(self._trimmed(content))
+
+    def _read(self, vault_id: str = "", item_id: str = "", file_id: str = "") -> Any:
+        if not vault_id:
+            return self.account.served_vaults()
+        if not item_id:
+            return [
+                {key: value for key, value in item.items() if key not in _NOT_LISTED}
+                for item in self.account.served_items().values()
+                if item["vault"]["id"] == vault_id
+            ]
+        return self.account.files[file_id] if file_id else self.account.served_items()[item_id]
 
     def _refusal(self, vault_id="", item_id="", file_id=""):
         """Return the status that a read fails with, if any."""
@@ -150,8 +183,24 @@ class ConnectStandIn(demo.ConnectStandIn):
         return value
 
 
+def ids_in(path: str) -> list[str] | None:
+    """Return the IDs of vault, item and file, as far as the path goes. None if it is unknown."""
+    match = _PATH.fullmatch(path)
+    return [part for part in match.groups() if part] if match else None
+
+
+def _as_reply(content: Any) -> Reply:
+    if isinstance(content, bytes):
+        return Reply(200, content, {"Content-Type": "application/octet-stream"})
+    return Reply.json(content)
+
+
+def error(status: int) -> Reply:
+    return Reply.json({"status": status, "message": "The stand-in says no."}, status)
+
+
 def _route(method, path):
-    ids = demo.ids_in(path)
+    ids = ids_in(path)
     if ids is None:
         return "health" if (method, path) == ("GET", "/health") else "other"
     return _READS[len(ids)] if method == "GET" else _WRITES.get((method, _READS[len(ids)]), "other")

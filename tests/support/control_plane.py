@@ -13,9 +13,9 @@ import trustme
 import urllib3
 import yaml
 
-from ophooks.commands.demo.loopback import free_port
 from tests.support import files
 from tests.support.api import Api, ApiError
+from tests.support.loopback import free_port
 from tests.support.service import write_kubeconfig
 from tests.support.waiting import eventually
 

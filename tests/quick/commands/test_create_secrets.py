@@ -9,8 +9,7 @@ from cryptography import x509
 from cryptography.x509 import verification
 
 from ophooks import cli
-from ophooks.commands.demo.loopback import Reply
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 from tests.support.service import write_kubeconfig
 
 

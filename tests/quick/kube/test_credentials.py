@@ -12,7 +12,6 @@ from urllib.request import getproxies
 import pytest
 import trustme
 
-from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
@@ -21,7 +20,7 @@ from ophooks.server import wiring
 from ophooks.settings import SettingError, load
 from tests.cluster.pod_runner import ServiceProxy
 from tests.support.certificates import minimal_authority
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 
 AUTHORITY = trustme.CA()
 CLIENT = AUTHORITY.issue_cert("client")

@@ -6,14 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from ophooks.base.problems import AskAgain
-from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
 from ophooks.kube.client import ApiClient, deadline
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import app
 from tests.quick.helpers.harness import SYNC
 from tests.support import files
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 from tests.support.service import write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 

@@ -3,12 +3,11 @@
 import pytest
 
 from ophooks.base.problems import AskAgain, Outdated
-from ophooks.commands.demo.loopback import Reply
 from ophooks.commands.doctor import kubeconfig
 from ophooks.kube.client import ApiClient, ServiceClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 from tests.support.service import write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT
 

@@ -9,7 +9,6 @@ import trustme
 
 from ophooks.base.metadata_keys import TITLE_TAG
 from ophooks.base.problems import Problem
-from ophooks.commands.demo.loopback import Reply
 from ophooks.kube import secret_rules
 from ophooks.onepassword.connect import client, replies
 from ophooks.onepassword.items import Field, File, Url
@@ -17,7 +16,7 @@ from tests.quick.helpers.harness import CONNECT_TOKEN, connect_client
 from tests.support.canary import CANARY, leaks
 from tests.support.certificates import minimal_authority
 from tests.support.connect import ConnectStandIn, Fault
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 
 ITEM_ID = "i" * 26
 

@@ -4,9 +4,8 @@ from urllib.request import getproxies
 
 import pytest
 
-from ophooks.commands.demo.loopback import Reply
 from tests.quick.helpers.harness import connect_client
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 
 
 @pytest.fixture

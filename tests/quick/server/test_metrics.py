@@ -10,7 +10,6 @@ import pytest
 import urllib3
 
 from ophooks.base import metadata_keys
-from ophooks.commands.demo.loopback import Reply
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import fetcher
 from ophooks.onepassword.lists import TICK_SECONDS
@@ -20,7 +19,7 @@ from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE, SYNC, WATCH_ROLE,
 from tests.support import files, pods
 from tests.support.canary import CANARY, leaks
 from tests.support.connect import Fault
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 from tests.support.scraping import Scrape
 from tests.support.service import ServiceProcess, write_kubeconfig
 from tests.support.waiting import eventually

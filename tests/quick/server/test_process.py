@@ -11,12 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
-from ophooks.commands.demo.loopback import Reply
 from ophooks.server import app
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN, SYNC, environment
 from tests.support.api import data
 from tests.support.canary import CANARY, leaks
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 from tests.support.service import ServiceProcess, write_kubeconfig
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 

@@ -1,1 +1,1 @@
-"""`ophooks demo`, and the small Connect stand-in that it runs against."""
+"""`ophooks demo`: the real hooks, with 1Password and a cluster in memory."""

@@ -9,10 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from ophooks import cli
-from ophooks.commands.demo.loopback import Reply
 from tests.quick.helpers.kubeconfigs import context_file
 from tests.support.canary import CANARY, leaks
-from tests.support.loopback import LoopbackServer
+from tests.support.loopback import LoopbackServer, Reply
 from tests.support.service import write_kubeconfig
 
 
