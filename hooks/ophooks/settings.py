@@ -126,6 +126,7 @@ class Settings:
     ca_file: Path | None = None
     allow_writes: bool = False
     max_read_lag: int = 10  # Seconds until every read of 1Password shows a write.
+    restart_delay: int = 3  # Seconds without a further change. Argo CD's waves are 2 s apart.
     own_namespace: str = "ophooks"
     tls: tuple[str, str] | None = None  # The files of the certificate and of its key.
 
@@ -190,6 +191,7 @@ def load(environment: Environment) -> Settings:
         ca_file=_ca_file(env) if env.keys() & {"OP_CONNECT_HOST", "TEAM_TOKENS_DIR"} else None,
         allow_writes=_switch(env, "ALLOW_WRITES"),
         max_read_lag=_seconds(env, "MAX_READ_LAG", Settings.max_read_lag),
+        restart_delay=_seconds(env, "RESTART_DELAY", Settings.restart_delay, 0, 15),
         own_namespace=env.get("POD_NAMESPACE", Settings.own_namespace),
         tls=_tls(env),
     )
@@ -266,12 +268,14 @@ def _tls(env: Environment) -> tuple[str, str] | None:
     return files
 
 
-def _seconds(env: Environment, name: str, default: int) -> int:
+def _seconds(
+    env: Environment, name: str, default: int, least: int = 1, most: int = _MAX_SECONDS
+) -> int:
     if (text := env.get(name)) is None:
         return default
-    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= _MAX_SECONDS:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= most:
         raise SettingError(
-            f"{name} is {quoted(text)}. Write whole seconds, from 1 to {_MAX_SECONDS}."
+            f"{name} is {quoted(text)}. Write whole seconds, from {least} to {most}."
         )
     return int(text)
 
