@@ -10,7 +10,7 @@ from ophooks.base import metadata_keys
 from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import Workload
 from ophooks.restart import times
-from ophooks.restart.plan_restart import SETTLE_SECONDS
+from ophooks.settings import Settings
 from tests.cluster import sentinels
 from tests.cluster.rollouts import OFF, ON, Rollouts
 from tests.cluster.strategies import dynamic_only, server_side_only
@@ -267,7 +267,8 @@ def test_twenty_workloads_rotate_together(tenant, rollouts):
     tenant.settled()
     # On a slow machine the two Secrets may be written too far apart to settle together. The times
     # are whole seconds, and are taken before the write is stored.
-    apart = [name for name in names if abs(written[name] - written["common"]) >= SETTLE_SECONDS - 1]
+    near = Settings.restart_delay - 1
+    apart = [name for name in names if abs(written[name] - written["common"]) >= near]
     expected = {name: min(rollouts.writes()[name], 2) if name in apart else 1 for name in names}
     assert rollouts.reach(**expected) == rollouts.writes()
     for name in names:

@@ -55,6 +55,7 @@ class SourceChange(NamedTuple):
     # Replaces `old_seal` once some pods have the new data, so that going back is a change too.
     mixed_seal: str | None = None
     is_generated: bool = False
+    is_provisional: bool = False  # We may be about to put the earlier data back.
 
     @property
     def counts_from_sight(self) -> bool:
@@ -133,7 +134,8 @@ class Comparer:
         workload = self.workload
         has_rolled = baselines.undone_restart(workload) or times.rolled_out(workload) >= emptied
         if compared.change and has_rolled and records.read_all(secret):
-            return replace(compared, change=compared.change._replace(is_unfilled=True))
+            change = compared.change._replace(is_unfilled=True, is_provisional=True)
+            return replace(compared, change=change)
         stored = self._stored_seal(followed)
         return replace(compared, seal=stored, change=None, unfilled_seal=compared.seal)
 
@@ -177,6 +179,14 @@ class Comparer:
         if is_removal and self.now - at > _SEEN_WITHIN:
             is_dated = False  # That time is of an earlier write.
         change = SourceChange(old_seal, seal, at, is_dated, is_removal=is_removal)
+        if isinstance(source, Secret):
+            needs_repair = records.read_all(source) and not records.is_as_written(source, keyring)
+            is_wiped = has_fewer and (
+                records.allows_merge(source)
+                or ITEM_PATH in source.annotations
+                or asks_to_generate(source.annotations)
+            )
+            change = change._replace(is_provisional=bool(needs_repair or is_wiped))
         return self._staged(followed, source, change, waiting)
 
     def _staged(

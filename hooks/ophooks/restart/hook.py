@@ -22,10 +22,12 @@ from ophooks.kube.workloads import Workload, secrets_read_by
 from ophooks.resources import workload_spec
 from ophooks.restart import baselines, following, health, plan_restart, plan_timing, reloader, times
 from ophooks.restart.baselines import WaitReason
-from ophooks.restart.changes import Comparer
+from ophooks.restart.changes import Comparer, counts_in_seconds
 from ophooks.restart.groups import GroupLeases, GroupMemory
+from ophooks.restart.health import Risk
 from ophooks.restart.observer import Observer
 from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods
+from ophooks.restart.plan_stages import GATHER_SECONDS
 from ophooks.restart.plan_timing import Staging
 from ophooks.secrets.hooks import workloads
 from ophooks.sync import protocol
@@ -33,7 +35,7 @@ from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
 
 _AFTER_REFUSAL_SECONDS = 5.0
-# For what Metacontroller does not watch. It is less than changes take to settle, so adds no time.
+# For what Metacontroller does not watch.
 _POLL_SECONDS = 5.0
 _POLL_IF_ABSENT_SECONDS = 30.0
 
@@ -136,8 +138,18 @@ def _observe_and_plan(
         states = observer.pod_states if needs_states else []
         names = plan_timing.needed_groups(workload, comparisons, namespace, states)
         # Other readers write the Leases too, so a late read makes for fewer conflicts.
-        staging = Staging(states, leases.read(names, again=may_restart))
-        return plan_restart.plan(workload, comparisons, namespace, now, debounce, pods, staging)
+        groups, delay = leases.read(names, again=may_restart), context.settings.restart_delay
+        # Within a longer delay, other readers have had their time to queue anyway.
+        may_be_alone = groups and delay < GATHER_SECONDS and health.risk(workload) is not Risk.SAFE
+        is_alone = bool(may_be_alone) and (
+            all(map(counts_in_seconds, groups))
+            and all(each.uid == workload.uid for group in groups.values() for each in group.queue)
+            and observer.read_by_others.isdisjoint(c.followed.name for c in comparisons if c.change)
+        )
+        staging = Staging(states, groups, is_alone)
+        return plan_restart.plan(
+            workload, comparisons, namespace, now, delay, debounce, pods, staging
+        )
 
     plan = make_plan(None)
     while plan.patch or plan.settled:

@@ -11,7 +11,7 @@ from operator import attrgetter
 from ophooks.base.metadata_keys import AUTO_RESTART, LAST_RESTARTED, RECORD
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import ConfigMap, Resource, Secret, section
-from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, secrets_read_by
+from ophooks.kube.workloads import CONFIG_MAP, KINDS, SECRET, Workload, secrets_read_by
 from ophooks.restart import baselines, following, health, times
 from ophooks.restart.changes import Comparer, Comparison, SecretOrConfigMap
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
@@ -111,6 +111,18 @@ class Observer:
             return list(filter(None, (health.pod_state(pod, config_maps) for pod in pods)))
         except Forbidden:
             return []
+
+    @cached_property
+    def read_by_others(self) -> set[str]:
+        """The sources that restart other workloads of the namespace."""
+        sources: set[str] = set()
+        for kind in (kind for kind in KINDS if kind.restarts):
+            address = Address(kind.api_version, kind.name, self._workload.namespace)
+            with contextlib.suppress(Forbidden):  # We do not serve that kind.
+                for other in map(Workload, self._context.cluster.list(address)):
+                    if other.uid != self._workload.uid:
+                        sources.update(following.split(e)[1] for e in baselines.read(other).seals)
+        return sources
 
     @cached_property
     def _replica_sets(self) -> list[Resource]:

@@ -24,13 +24,12 @@ from ophooks.restart.health import PodState
 from ophooks.restart.plan_stages import Decision, Group
 from ophooks.restart.plan_timing import Staging, Timing
 
-# Changes that follow each other within this time give one rollout.
-SETTLE_SECONDS = 6
-# Changes that never stop give one after this time. It leaves room below 30 s for another replica,
-# which may have seen the first change later.
+# Changes that never stop give a rollout after this time. It leaves room below 30 s for another
+# replica, which may have seen the first change later.
 MAX_WAIT_SECONDS = 20
 
-_MAX_CLOCK_SKEW_SECONDS = 60
+# Whatever RESTART_DELAY says, a change that we are about to repair settles for this long.
+_PROVISIONAL_SECONDS = 10
 # Each replica counts from when it first sees a change that has no time, so all must see it soon.
 _WHILE_UNDATED_SECONDS = 0.5
 _WHILE_NEXT_SECONDS = 1.0
@@ -74,12 +73,14 @@ def plan(
     comparisons: Sequence[Comparison],
     namespace_annotations: Mapping[str, str],
     now: datetime,
+    delay: float,
     debounce: Debounce | None = None,
     pods: RunningPods | None = None,
     staging: Staging | None = None,
 ) -> RestartPlan:
     """Return the restart or the new baseline that is due.
 
+    Changes that follow each other within `delay` seconds give one rollout.
     Without `pods`, all pods are taken to have the old data. Without `staging`, none is ready.
     """
     stored, staging = baselines.read(workload), staging or Staging()
@@ -103,7 +104,10 @@ def plan(
     if may_repeat and any(compared[entry].lacks_data for entry in seals):
         restart, undone = undone, None  # It is repeated when the data is back.
     repeats = _repeats(undone, seals)
-    wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now)
+    wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now, delay)
+    if changes and times.restarted(workload) == now.replace(microsecond=0):
+        # A second restart within one second would leave the spec as it is.
+        wait = max(wait, 1 - now.microsecond / 1e6)
     planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
     planned = replace(planned, restart=restart if seals else None, next_check=next_check)
     timing = Timing(workload, namespace_annotations, staging, restart or undone, now)
@@ -163,7 +167,7 @@ def plan(
         hold = Hold(decision.reason, stored.hold.since if stored.hold else now)
         return defer(decision.message, _WHILE_NEXT_SECONDS if decision.is_next else None, hold)
     if not decision.may_restart:
-        return look_again(_WHILE_UNDATED_SECONDS, decision)
+        return look_again(decision.gathers_for, decision)
 
     # The new pods get every source as it is now, also one that seems not to have changed.
     seals |= {entry: each.unfilled_seal for entry, each in compared.items() if each.unfilled_seal}
@@ -246,7 +250,7 @@ def _repeats(undone: LastRestart | None, seals: Mapping[str, str]) -> dict[str, 
     if not undone:
         return {}
     return {
-        entry: SourceChange(old_seal, seals[entry], undone.at, is_dated=False)
+        entry: SourceChange(old_seal, seals[entry], undone.at, False, is_provisional=True)
         for entry, old_seal in undone.old_seals.items()
         if entry in seals
     }
@@ -290,25 +294,25 @@ def _trigger(workload: Workload, now: datetime) -> Json:
 
 
 def _settle(
-    changes: Collection[SourceChange], before: Debounce | None, now: datetime
+    changes: Collection[SourceChange], before: Debounce | None, now: datetime, delay: float
 ) -> tuple[float, Debounce | None]:
     """Return the seconds until changes have settled, and what to remember of them.
 
     A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
     """
-    written = {
-        change.new_seal: now if change.counts_from_sight else change.at
-        for change in changes
-        if not change.is_waiting
-    }
-    if not written:
+    if not (unsettled := [change for change in changes if not change.is_waiting]):
         return 0, None
     before = before or Debounce(now, {})
-    seen = {seal: before.seen.get(seal, now) for seal in written}
-    latest = now + timedelta(seconds=_MAX_CLOCK_SKEW_SECONDS)
-    last = max((min(at, seen[seal]) for seal, at in written.items() if at < latest), default=None)
-    until_settled = SETTLE_SECONDS - (now - last).total_seconds() if last else 0
-    wait = min(until_settled, MAX_WAIT_SECONDS - (now - before.since).total_seconds())
+    seen = {change.new_seal: before.seen.get(change.new_seal, now) for change in unsettled}
+
+    def left(change: SourceChange) -> float:
+        written = seen[change.new_seal]
+        if not change.counts_from_sight:  # Its time is rounded down to a second.
+            written = min(written, change.at + times.PRECISION)
+        seconds = max(delay, _PROVISIONAL_SECONDS) if change.is_provisional else delay
+        return seconds - (now - written).total_seconds()
+
+    wait = min(max(map(left, unsettled)), MAX_WAIT_SECONDS - (now - before.since).total_seconds())
     if any(change.counts_from_sight for change in changes):
         wait = min(wait, _WHILE_UNDATED_SECONDS)
     return wait, Debounce(before.since, seen)

@@ -26,7 +26,7 @@ from ophooks.restart.health import Risk
 AT_A_TIME = 10
 
 # A reader that may not be the safest gives others this long to join the queue.
-_GATHER = timedelta(seconds=3)
+GATHER_SECONDS = 3
 # A place in the queue lapses unless it is renewed, since its workload may be gone.
 _RENEW_AFTER, _LAPSES_AFTER = timedelta(seconds=10), timedelta(seconds=20)
 # For the try after a failure it counts longer, since its workload's syncs may only be late.
@@ -91,6 +91,7 @@ class Reader(NamedTuple):
     changes: Mapping[str, SourceChange]  # By the baseline's entry.
     changed: datetime  # When what it reads last changed.
     waits_since: datetime
+    is_alone: bool = False  # No other workload can join its groups.
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Decision:
     reason: WaitReason | None = None  # None if the wait is too short to tell of.
     message: str = ""
     is_next: bool = False  # It has a place in a queue, and should ask again soon.
+    gathers_for: float = 0  # The seconds that it still gives safer readers to join a queue.
 
 
 class _Opening(NamedTuple):
@@ -130,7 +132,7 @@ def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: 
     has_tried = any(trial.namespace == workload.namespace for trial in trials)
     place = Place(workload.uid, workload.namespace, (health.risk(workload), has_tried), now, now)
     queued = {name: _with_place(groups[name], workload.uid, place, now) for name in openings}
-    message, is_gathering = "", False
+    message, gathers_for = "", 0.0
     for name, opening in openings.items():
         if opening.is_trial and _own_trial(workload, groups[name]):
             continue
@@ -138,9 +140,10 @@ def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: 
         queue = [each for each in queue if opening.follows_failure or not each.has_lapsed(now)]
         if sum(each.order < place.order for each in queue) >= opening.free:
             message = _turn_message(opening, workload)
-        elif opening.is_trial and place.order != (Risk.SAFE, False):
-            is_gathering |= any(now - each.since < _GATHER for each in queue)
-    if is_due and not (message or is_gathering):
+        elif opening.is_trial and place.order != (Risk.SAFE, False) and not reader.is_alone:
+            ages = ((now - each.since).total_seconds() for each in queue)
+            gathers_for = max(gathers_for, GATHER_SECONDS - min(ages, default=GATHER_SECONDS))
+    if is_due and not (message or gathers_for):
         writes = {
             name: _with_turn(reader, name, groups[name], now, is_trial=opening.is_trial)
             for name, opening in openings.items()
@@ -148,7 +151,7 @@ def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: 
         return Decision(writes, may_restart=True)
     is_next = any(each.uid == workload.uid for group in queued.values() for each in group.queue)
     reason = WaitReason.TURN if message else None
-    return Decision(_changed(queued, groups), reason=reason, message=message, is_next=is_next)
+    return Decision(_changed(queued, groups), False, reason, message, is_next, gathers_for)
 
 
 def without_waiting(

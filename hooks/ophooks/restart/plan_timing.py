@@ -31,6 +31,7 @@ class Staging:
 
     pods: Sequence[PodState] = ()  # Of every revision.
     groups: Mapping[str, Group] = field(default_factory=dict)
+    is_alone: bool = False  # No other workload can join those groups.
 
 
 def needs_pod_states(workload: Workload, comparisons: Sequence[Comparison], now: datetime) -> bool:
@@ -78,7 +79,9 @@ class Timing:
         versions = _versions(workload, changes.values(), self.namespace_annotations)
         changed = max(now if each.counts_from_sight else each.at for each in changes.values())
         since = stored.hold.since if stored.hold else now
-        reader = Reader(workload, only(versions, groups), changes, changed, since)
+        reader = Reader(
+            workload, only(versions, groups), changes, changed, since, self.staging.is_alone
+        )
         if last and not (has_failed or is_down) and self._backs_off(last, changes):
             queued = Decision()
             if last.backoff <= _KEEPS_PLACE_SECONDS:

@@ -145,6 +145,7 @@ class Fleet:
         self.run(max(0, 3 - self.second))  # Pods of the same second may have the new value.
         self.hooks.account.edit(self.items[title], values)
         self.deliver(only)
+        self.hooks.clock.advance(1)  # Both replicas then give the change the same time.
         self.second = 0
         for app in self.apps:
             app.restarts.clear()

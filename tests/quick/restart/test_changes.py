@@ -31,7 +31,7 @@ def plan(raw, secret, switched_on=True, now=LATER):
     (followed,) = following.by_switch(workload, [])
     comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), now)
     comparison = comparer.compare(followed, Secret(secret) if secret else None)
-    return plan_restart.plan(workload, [comparison], {}, now)
+    return plan_restart.plan(workload, [comparison], {}, now, 3)
 
 
 def rotated(hooks, item_id, values):
@@ -98,7 +98,7 @@ def test_switching_off_removes_the_baseline(hooks):
 
 @pytest.mark.parametrize(
     ("fields", "age", "wait"),
-    [("f:data", 1, 5), ("f:data", 6, None), ("f:metadata", 1, None), ("f:data", -3600, None)],
+    [("f:data", 1, 3), ("f:data", 4, None), ("f:metadata", 1, None), ("f:data", -3600, 3)],
 )
 def test_a_restart_waits_until_the_data_has_settled(hooks, fields, age, wait):
     item_id = hooks.synced()

@@ -19,7 +19,7 @@ from tests.quick.helpers.fake_cluster import merged
 from tests.support import pods
 from tests.support.reloader import window
 
-NOW = datetime(2025, 1, 1, tzinfo=UTC)
+NOW, DELAY = datetime(2025, 1, 1, tzinfo=UTC), 3
 APP, OTHER = (Followed(SECRET, name, FollowRule.SWITCH) for name in ("app", "other"))
 OLD, NEW = Baseline({"app": "old"}), Baseline({"app": "new"})
 NIGHT, ALWAYS, NEVER = window("02:00-04:00"), window("00:00-24:00"), window("never")
@@ -51,7 +51,7 @@ def workload(stored=OLD, own=None, on_template=None, kind="Deployment"):
 def outcome(comparisons, stored=OLD, namespace=None, **observed):
     """Return whether the plan restarts, the baseline that it writes, and how long it waits."""
     web = workload(stored)
-    plan = plan_restart.plan(web, comparisons, namespace or {}, NOW, **observed)
+    plan = plan_restart.plan(web, comparisons, namespace or {}, NOW, DELAY, **observed)
     restarts = "spec" in (plan.patch or {})
     assert plan.restarts_for == ({"app"} if restarts else set())
     return restarts, plan.patch and baselines.read(Workload(merged(web.raw, plan.patch))), plan.wait
@@ -60,7 +60,7 @@ def outcome(comparisons, stored=OLD, namespace=None, **observed):
 RESTARTED = replace(NEW, restart=LastRestart(NOW, OLD.seals))
 NOTHING, RESTART, ONLY_RECORDED = (False, None, None), (True, RESTARTED, None), (False, NEW, None)
 UNDATED = changed(is_dated=False)
-SEEN = Debounce(ago(6), {"new": ago(6)})
+SEEN = Debounce(ago(10), {"new": ago(10)})
 UNFILLED = Comparison(OTHER, "full", unfilled_seal="empty")
 WITH_OTHER = Baseline({"app": "old", "other": "full"})
 
@@ -68,9 +68,10 @@ CASES = {
     "nothing has changed": ([Comparison(APP, "old")], {}, NOTHING),
     "a new source is recorded": ([Comparison(APP, "new")], {"stored": Baseline()}, ONLY_RECORDED),
     "a source that is off is dropped": ([Comparison(APP)], {}, (False, Baseline(), None)),
-    "a change settles": ([changed(1)], {}, (False, None, 5)),
-    "a settled change restarts": ([changed(6)], {}, RESTART),
-    "a time far ahead is not waited for": ([changed(-3600)], {}, RESTART),
+    "a change settles": ([changed(2)], {}, (False, None, 2)),
+    "a settled change restarts": ([changed(4)], {}, RESTART),
+    "a time in the future counts as now": ([changed(-3600)], {}, (False, None, 3)),
+    "what we may repair settles longer": ([changed(4, is_provisional=True)], {}, (False, None, 7)),
     "a later write with the same seal adds no time": ([changed(1)], {"debounce": SEEN}, RESTART),
     "endless changes wait 20 s in all": (
         [changed(0)],
@@ -83,7 +84,7 @@ CASES = {
     "a change from before the baseline is noted while it settles": (
         [changed(1)],
         {"stored": Baseline()},
-        (False, OLD, 5),
+        (False, OLD, 3),
     ),
     "older pods restart": ([changed(60)], {"pods": RunningPods(ago(61))}, RESTART),
     "so do pods of the next second": ([changed(60)], {"pods": RunningPods(ago(59))}, RESTART),
@@ -161,7 +162,7 @@ def test_the_plan(comparisons, given, wanted):
     ("app", "sources"), [(Comparison(APP, "new"), {"app"}), (changed(), {"app", "other"})]
 )
 def test_a_baseline_depends_on_what_differs_and_a_restart_on_every_source(app, sources):
-    plan = plan_restart.plan(workload(WITH_OTHER), [app, Comparison(OTHER, "full")], {}, NOW)
+    plan = plan_restart.plan(workload(WITH_OTHER), [app, Comparison(OTHER, "full")], {}, NOW, DELAY)
     assert plan.depends_on == sources
 
 
@@ -176,7 +177,7 @@ def test_a_baseline_depends_on_what_differs_and_a_restart_on_every_source(app, s
     ],
 )
 def test_the_field_that_restarts_each_kind(kind, spec):
-    assert plan_restart.plan(workload(kind=kind), [changed()], {}, NOW).patch["spec"] == spec
+    assert plan_restart.plan(workload(kind=kind), [changed()], {}, NOW, DELAY).patch["spec"] == spec
 
 
 OWNER = {"apiVersion": "v1", "kind": "Kafka", "name": "main", "uid": "main", "controller": True}
@@ -187,7 +188,7 @@ def owned(web):
 
 
 def test_a_workload_with_a_controller_also_gets_the_annotation_of_kubectl():
-    plan = plan_restart.plan(owned(workload(kind="StatefulSet")), [changed()], {}, NOW)
+    plan = plan_restart.plan(owned(workload(kind="StatefulSet")), [changed()], {}, NOW, DELAY)
     marks = dict.fromkeys((LAST_RESTARTED, RESTARTED_AT), timestamp(NOW))
     assert plan.patch["spec"] == {"template": {"metadata": {"annotations": marks}}}
 
@@ -195,7 +196,7 @@ def test_a_workload_with_a_controller_also_gets_the_annotation_of_kubectl():
 def test_a_newer_template_spares_no_pod_that_it_cannot_replace():
     paused = Workload(merged(workload().raw, {"spec": {"paused": True}}))
     pods = RunningPods(None, has_newer_template=True)
-    assert plan_restart.plan(paused, [changed()], {}, NOW, pods=pods).restarts_for == {"app"}
+    assert plan_restart.plan(paused, [changed()], {}, NOW, DELAY, pods=pods).restarts_for == {"app"}
 
 
 ONCE, TWICE = (
@@ -204,7 +205,7 @@ ONCE, TWICE = (
 REPEATED = replace(NEW, restart=LastRestart(NOW, OLD.seals, is_repeat=True))
 REVERTED = {
     "app": Comparison(APP, "old", SourceChange("new", "old", ago(10))),
-    "debounce": Debounce(ago(6), {"old": ago(6)}),
+    "debounce": Debounce(ago(10), {"old": ago(10)}),
 }
 WARNING = [Reason.PODS_NOT_REPLACED]
 
@@ -259,6 +260,7 @@ def test_a_restart_that_another_writer_removes(given, wanted):
         [given.get("app", Comparison(APP, "new"))],
         given.get("namespace", {}),
         NOW,
+        DELAY,
         given.get("debounce", SEEN),
         given.get("pods", RunningPods(ago(31))),
     )
@@ -280,7 +282,7 @@ def test_a_restart_that_another_writer_removes(given, wanted):
     ],
 )
 def test_the_nearest_window_wins(own, on_template, of_namespace, restarts):
-    plan = plan_restart.plan(workload(OLD, own, on_template), [changed()], of_namespace, NOW)
+    plan = plan_restart.plan(workload(OLD, own, on_template), [changed()], of_namespace, NOW, DELAY)
     assert ("spec" in plan.patch, plan.problems) == (restarts, ())
     assert plan.event.reason == ("Restarted" if restarts else Reason.RESTART_WAITING)
 

@@ -110,7 +110,7 @@ def test_binary_data_counts_and_metadata_does_not(hooks):
     write(hooks, "ConfigMap", annotations={"note": "new"})
     assert web.settle() == 0
     write(hooks, "ConfigMap", binaryData={"file": "/w=="})
-    assert (web.wait(), web.settle()) == (pytest.approx(6, abs=0.1), 1)
+    assert (web.wait(), web.settle()) == (pytest.approx(3, abs=0.1), 1)
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet", "Rollout"])

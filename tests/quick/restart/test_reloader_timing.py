@@ -104,7 +104,7 @@ def test_a_removed_key_restarts_in_time_though_replicas_take_turns(hooks):
         if web.get()["spec"] != spec:
             break
         hooks.clock.advance(wait)
-    assert 6 <= hooks.clock.seconds - removed < 8
+    assert 3 <= hooks.clock.seconds - removed < 5
 
 
 def test_a_volume_whose_name_no_source_can_have_is_not_looked_up(hooks, monkeypatch):

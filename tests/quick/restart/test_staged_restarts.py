@@ -12,7 +12,7 @@ from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.workloads import Workload
 from ophooks.restart import health
 from ophooks.restart.baselines import RestartState, WaitReason
-from ophooks.restart.plan_restart import SETTLE_SECONDS
+from ophooks.settings import Settings
 from tests.quick.helpers.fake_cluster import address_of
 from tests.quick.helpers.fleet import RECREATE, Fleet
 from tests.quick.helpers.generators import made
@@ -23,7 +23,7 @@ from tests.support.api import encode
 from tests.support.reloader import AUTO, window
 
 UNSTAGED = {STAGED_RESTART: "false"}
-DUE = [int(SETTLE_SECONDS + 0.9)]
+DUE = [Settings.restart_delay]
 
 
 @pytest.fixture
@@ -689,3 +689,20 @@ def test_the_second_try_waits_some_minutes_for_a_namespace_whose_syncs_lag(
         fleet.order = list
     fleet.run(15 if returns else 300)
     assert fleet.restarted().keys() == {"web", second}
+
+
+@pytest.mark.parametrize(("has_other", "wanted"), [(False, {"worker": [0]}), (True, {"web": [0]})])
+def test_with_no_delay_only_a_reader_that_is_alone_skips_the_wait_for_a_safer_one(
+    hooks, fleet, has_other, wanted
+):
+    switch_component(hooks)
+    for name in ("theirs", "unchanged"):
+        write(hooks, "Secret", name, {name: "first"})
+    fleet.replicas = [hooks.restart(RESTART_DELAY=0)]
+    fleet.add("shop/worker", annotations=AUTO, reads=["theirs", "unchanged"], **RECREATE)
+    fleet.add("shop/web", annotations=AUTO, reads=["theirs" if has_other else "unchanged"])
+    fleet.run(3)
+    fleet.second = 0
+    write(hooks, "Secret", "theirs", {"theirs": "typo"})
+    fleet.run(20)
+    assert fleet.restarted() == wanted
