@@ -63,12 +63,10 @@ def serve(bind: str) -> None:
 
     logging.config.dictConfig(logs.CONFIG)
     try:
-        loaded = settings.load(os.environ)
-        runner.require_tls(loaded, bind)
+        runner.serve(settings.load(os.environ), bind)
     except settings.SettingError as error:
         logging.getLogger(__name__).critical("%s", error)
         sys.exit(2)
-    runner.serve(loaded, bind)
 
 
 @main.command()

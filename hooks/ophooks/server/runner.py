@@ -1,20 +1,24 @@
-"""Run the hooks under gunicorn: one threaded worker, so that all calls share one cache."""
+"""Run the hooks in one threaded worker of gunicorn, so that all calls share one cache.
+
+There is no master process, which would take over 20 MiB. The kubelet restarts a replica that has
+ended, or that no longer answers its probe.
+"""
 
 import gc
 import logging
 import re
 import socket
 import ssl
-import sys
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gunicorn.app.base import BaseApplication
-from gunicorn.arbiter import Arbiter
+from gunicorn.config import Config
 from gunicorn.glogging import Logger
+from gunicorn.sock import create_sockets
+from gunicorn.workers.gthread import ThreadWorker
 
-from ophooks.server import logs
+from ophooks.server import app, logs, wiring
 from ophooks.settings import STRONG_TOKEN_LENGTH, SettingError, Settings
 from ophooks.version import VERSION
 
@@ -22,17 +26,12 @@ log = logging.getLogger(__name__)
 
 _TLS_HANDSHAKE = b"\x16"  # The first byte that a TLS client sends.
 _OPTIONS = {
-    "workers": 1,
-    "worker_class": "gthread",
     "threads": 32,
     # Above the 90 s for which Metacontroller keeps an idle connection, so that it closes first.
     "keepalive": 120,
     # Below the pod's terminationGracePeriodSeconds, less its preStop pause.
     "graceful_timeout": 20,
-    "control_socket_disable": True,
     "do_handshake_on_connect": True,  # Otherwise gunicorn starts one on a plain connection too.
-    # gunicorn would build an access log entry for each call, only for logs.CONFIG to drop it.
-    "logger_class": type("NoAccessLog", (Logger,), {"access": lambda *_: None}),
     "logconfig_dict": logs.CONFIG,
 }
 
@@ -66,33 +65,26 @@ def _mark_plain(_worker: object, request: Any) -> None:
         request.force_close()
 
 
-class _Server(BaseApplication):  # type: ignore[misc]
-    def __init__(self, settings: Settings, bind: str) -> None:
-        self._settings = settings
-        self._options = _OPTIONS | {"bind": bind}
-        if settings.tls:
-            self._options["certfile"], self._options["keyfile"] = settings.tls
-            self._options |= {"ssl_context": _TlsOrPlain, "pre_request": _mark_plain}
-        super().__init__()
+class _Logger(Logger):  # type: ignore[misc]
+    def access(self, *_call: object) -> None:
+        """Build no access log entry."""
 
-    def load_config(self) -> None:
-        for name, value in self._options.items():
-            self.cfg.set(name, value)
 
-    def load(self) -> Any:
-        # Imported in the worker alone, which keeps the supervising process small.
-        from ophooks.server import app, wiring
+class _Worker(ThreadWorker):  # type: ignore[misc]
+    """gunicorn's worker, without what it does for a master."""
 
-        gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
-        if any(len(token) < STRONG_TOKEN_LENGTH for token in self._settings.hook_tokens.read()):
-            log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
-        if not (self._settings.source or self._settings.team_tokens):
-            log.warning("No 1Password credentials are set, so only generated secrets are served.")
-        try:
-            return app.create(wiring.context(self._settings))
-        except SettingError as error:
-            log.critical("%s", error)
-            sys.exit(Arbiter.WORKER_BOOT_ERROR)
+    def load_wsgi(self) -> None:
+        self.wsgi = self.app
+
+    def notify(self) -> None:
+        pass
+
+    def is_parent_alive(self) -> bool:
+        return True
+
+    def handle_exit(self, *signal: object) -> None:
+        super().handle_exit(*signal)
+        self.method_queue.defer(log.info, "Stopping once the calls under way are answered")
 
 
 def require_tls(settings: Settings, bind: str) -> None:
@@ -105,6 +97,20 @@ def require_tls(settings: Settings, bind: str) -> None:
 
 
 def serve(settings: Settings, bind: str) -> None:
-    """Serve until SIGTERM, and then finish the calls that are under way."""
-    log.info("Starting ophooks %s", VERSION)
-    _Server(settings, bind).run()
+    """Serve until SIGTERM, and then finish the calls under way. A bad setting raises at once."""
+    require_tls(settings, bind)
+    context = wiring.context(settings)
+    log.info("Starting ophooks %s on %s", VERSION, bind)
+    if any(len(token) < STRONG_TOKEN_LENGTH for token in settings.hook_tokens.read()):
+        log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
+    if settings.source is None:
+        log.warning("No 1Password credentials are set, so only generated secrets are served.")
+    options, config = _OPTIONS | {"bind": bind}, Config()
+    if settings.tls:
+        options["certfile"], options["keyfile"] = settings.tls
+        options |= {"ssl_context": _TlsOrPlain, "pre_request": _mark_plain}
+    for name, value in options.items():
+        config.set(name, value)
+    hooks, logger = app.create(context), _Logger(config)
+    gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
+    _Worker(0, 0, create_sockets(config, logger), hooks, 0, config, logger).init_process()

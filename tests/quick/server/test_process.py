@@ -126,7 +126,7 @@ def test_sigterm_lets_a_call_under_way_finish(hooks, api, service):
         call = pool.submit(post, service, body)
         assert api.asked.wait(WAIT_TIMEOUT)
         service.process.terminate()
-        eventually(lambda: "Handling signal: term" in service.log.read_text())
+        eventually(lambda: "Stopping once" in service.log.read_text())
         with pytest.raises(subprocess.TimeoutExpired):
             service.process.wait(0.5)
         api.gate.set()
