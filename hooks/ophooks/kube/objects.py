@@ -60,7 +60,7 @@ class Resource:
 
     @property
     def metadata(self) -> Json:
-        return section(self.raw, "metadata")
+        return self.raw.get("metadata") or {}
 
     @property
     def name(self) -> str:
@@ -92,11 +92,11 @@ class Resource:
 
     @property
     def labels(self) -> dict[str, str]:
-        return section(self.metadata, "labels")
+        return self.metadata.get("labels") or {}
 
     @property
     def annotations(self) -> dict[str, str]:
-        return section(self.metadata, "annotations")
+        return self.metadata.get("annotations") or {}
 
     @property
     def finalizers(self) -> list[str]:

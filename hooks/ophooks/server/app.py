@@ -1,15 +1,19 @@
 """The routes, and what each outcome looks like over HTTP.
 
 Metacontroller changes nothing after any status but 200. It copies an error's body into an Event.
+Hook calls are answered by a WSGI middleware, as Flask's request handling took a sixth of their CPU.
 """
 
 import hmac
+import json
 import logging
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from functools import cache, partial
-from http import HTTPStatus
-from typing import Any
+from http.client import responses
+from typing import Any, NamedTuple
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 import flask
 import msgspec
@@ -69,59 +73,68 @@ DEADLINES = {route: math.inf if route.endswith("/customize") else 15.0 for route
 }
 
 
+class _Reply(NamedTuple):
+    status: int
+    body: Json
+    headers: tuple[tuple[str, str], ...] = ()
+
+
 def create(context: Context) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
-    # Werkzeug cuts a chunked body off at this length, so one more byte tells that it was too long.
-    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES + 1
     for route in ("/healthz", "/readyz"):
         app.add_url_rule(route, route, lambda: {"status": "ok"})
     scrape = partial(prometheus_client.make_wsgi_app, gauges.registry(context))
     app.add_url_rule("/metrics", "/metrics", scrape)
-    for route, hook in HOOKS.items():
-        app.add_url_rule(route, route, partial(_answer, context, route, hook), methods=["POST"])
-        metrics.SYNC_SECONDS.labels(route)
-    app.register_error_handler(Exception, _error_response)
+    for route in HOOKS:
+        app.add_url_rule(route, route, methods=["POST"])  # So that another method gets a 405.
+    app.register_error_handler(Exception, _flask_error)
+    other_routes = app.wsgi_app
+    durations = {route: metrics.SYNC_SECONDS.labels(route) for route in HOOKS}
+    counter = cache(metrics.SYNCS.labels)
+
+    def with_hooks(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        route, began = environ["PATH_INFO"], time.monotonic()
+        if route not in HOOKS or environ["REQUEST_METHOD"] != "POST":
+            return other_routes(environ, start_response)
+        try:
+            with client.deadline(DEADLINES[route]):
+                reply = _call(context, route, environ)
+            body = json.dumps(reply.body).encode()
+        except Exception as error:  # noqa: BLE001 (_error_reply logs a bug)
+            reply = _error_reply(route, error)
+            body = json.dumps(reply.body).encode()
+        durations[route].observe(time.monotonic() - began)
+        counter(route, *_outcome(reply)).inc()
+        headers = ("Content-Type", "application/json"), ("Content-Length", str(len(body)))
+        start_response(f"{reply.status} {responses[reply.status]}", [*headers, *reply.headers])
+        return [body]
+
+    app.wsgi_app = with_hooks  # type: ignore[method-assign]
     return app
 
 
-def _answer(context: Context, route: str, hook: Hook) -> flask.Response:
-    with metrics.SYNC_SECONDS.labels(route).time():
-        try:
-            with client.deadline(DEADLINES[route]):
-                answer = _call(context, hook)
-            response = flask.make_response(answer)
-        except Exception as error:  # noqa: BLE001 (_error_response logs a bug)
-            answer = response = _error_response(error)
-    metrics.SYNCS.labels(route, *_outcome(answer)).inc()
-    return response
-
-
-def _outcome(answer: Json | flask.Response) -> tuple[str, str]:
+def _outcome(reply: _Reply) -> tuple[str, str]:
     """Return a call's outcome, and its reason: that of `Synced`, or else the HTTP status."""
-    if isinstance(answer, flask.Response):
-        code = answer.status_code
-        if code == HTTPStatus.TOO_MANY_REQUESTS:
-            return "retry", str(code)
-        return "error" if code >= HTTPStatus.INTERNAL_SERVER_ERROR else "refused", str(code)
-    for condition in section(answer, "status").get("conditions", []):
+    for condition in section(reply.body, "status").get("conditions", []):
         if condition["type"] == "Synced":
             return _SYNCED_OUTCOMES[condition["status"]], condition["reason"]
-    return "ok", "200"
+    outcome = {200: "ok", 429: "retry"}.get(reply.status)
+    return outcome or ("error" if reply.status >= 500 else "refused"), str(reply.status)
 
 
-def _call(context: Context, hook: Hook) -> Json | flask.Response:
-    if not _is_authorised(context.settings.hook_tokens):
+def _call(context: Context, route: str, environ: WSGIEnvironment) -> _Reply:
+    if not _is_authorised(environ.get("HTTP_AUTHORIZATION", ""), context.settings.hook_tokens):
         message = "Send HOOK_TOKEN as a bearer token. Metacontroller reads it when it starts."
-        return _json_error(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
-    body = _body()
-    if context.settings.tls and not flask.request.is_secure:
+        return _error(401, message, ("WWW-Authenticate", "Bearer"))
+    body = _body(route, environ)
+    if context.settings.tls and environ["wsgi.url_scheme"] != "https":
         # During the upgrade to TLS this passes, and a 429 puts no Warning on every workload.
         message = "Hooks need HTTPS. Apply the controllers of this version of ophooks."
         _warn_once(message)
-        return _json_error(HTTPStatus.TOO_MANY_REQUESTS, message, {"Retry-After": "1"})
+        return _error(429, message, ("Retry-After", "1"))
     with context.connections.for_one_call():
         try:
-            return hook(context, body)
+            return _Reply(200, HOOKS[route](context, body))
         except Outdated as error:
             error.seconds = math.ceil(context.retries.backoff(*parent_version(body)))
             raise
@@ -132,48 +145,52 @@ def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-def _is_authorised(tokens: Tokens) -> bool:
-    scheme, _, given = flask.request.headers.get("Authorization", "").partition(" ")
+def _is_authorised(header: str, tokens: Tokens) -> bool:
+    scheme, _, given = header.partition(" ")
     return scheme.lower() == "bearer" and any(
         hmac.compare_digest(given.strip().encode(), token.encode()) for token in tokens.read()
     )
 
 
-def _body() -> Any:
+def _body(route: str, environ: WSGIEnvironment) -> Any:
+    stream = environ["wsgi.input"]  # gunicorn ends it with the body, even if that is chunked.
     try:
-        if flask.request.path == "/v1/workloads/sync":
-            return large_requests.read(flask.request, MAX_REQUEST_BYTES)
-        if flask.request.path == "/v1/reloader/sync":
-            return large_requests.read(flask.request, MAX_REQUEST_BYTES, only_ours=False)
-        data = flask.request.get_data(cache=False)
-        if len(data) > MAX_REQUEST_BYTES:
+        if route in ("/v1/workloads/sync", "/v1/reloader/sync"):
+            only_ours = route == "/v1/workloads/sync"
+            return large_requests.read(stream, MAX_REQUEST_BYTES, only_ours=only_ours)
+        if int(environ.get("CONTENT_LENGTH") or 0) > MAX_REQUEST_BYTES:
             raise RequestEntityTooLarge
-        if flask.request.path == "/v1/cluster-items/sync":
+        if len(data := stream.read(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
+            raise RequestEntityTooLarge
+        if route == "/v1/cluster-items/sync":
             return msgspec.json.decode(data, type=ClusterItemBody)
         return msgspec.json.decode(data)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, OSError):
         raise MalformedRequest("the body must be JSON, nested to a sane depth") from None
 
 
-def _error_response(error: Exception) -> flask.Response:
+def _flask_error(error: Exception) -> tuple[Json, int]:
+    reply = _error_reply(flask.request.path, error)
+    return reply.body, reply.status
+
+
+def _error_reply(route: str, error: Exception) -> _Reply:
     match error:
         case AskAgain():
-            headers = {"Retry-After": str(error.seconds)}
-            return _json_error(HTTPStatus.TOO_MANY_REQUESTS, f"Ask again: {error}.", headers)
+            return _error(429, f"Ask again: {error}.", ("Retry-After", str(error.seconds)))
         case MalformedRequest():
-            return _json_error(HTTPStatus.BAD_REQUEST, f"Not a v2 hook request: {error}.")
+            return _error(400, f"Not a v2 hook request: {error}.")
         case RequestEntityTooLarge():
-            message = f"The request is larger than {MAX_REQUEST_BYTES} bytes."
-            return _json_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+            return _error(413, f"The request is larger than {MAX_REQUEST_BYTES} bytes.")
         case HTTPException(code=int(code)):
-            return _json_error(code, error.name)
+            return _error(code, error.name)
         case ClusterError() | SettingError():
-            log.error("%s", error, extra={"route": flask.request.path})
-            return _json_error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+            log.error("%s", error, extra={"route": route})
+            return _error(503, str(error))
         case _:
-            log.error("A hook met a bug", exc_info=error, extra={"route": flask.request.path})
-            return _json_error(HTTPStatus.INTERNAL_SERVER_ERROR, problems.internal(error).message)
+            log.error("A hook met a bug", exc_info=error, extra={"route": route})
+            return _error(500, problems.internal(error).message)
 
 
-def _json_error(status: int, message: str, headers: dict[str, str] | None = None) -> flask.Response:
-    return flask.make_response({"error": message}, status, headers or {})
+def _error(status: int, message: str, *headers: tuple[str, str]) -> _Reply:
+    return _Reply(status, {"error": message}, headers)

@@ -8,11 +8,9 @@ one Secret or ConfigMap at a time, and data is kept only of those that may count
 import codecs
 import json
 import re
-import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
-import flask
 import msgspec
 from werkzeug.exceptions import RequestEntityTooLarge
 
@@ -26,13 +24,12 @@ _SOURCES = (("related", "Secret.v1"), ("related", "ConfigMap.v1"))
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
-def read(request: flask.Request, limit: int, *, only_ours: bool = True) -> Any:
+def read(stream: IO[bytes], limit: int, *, only_ours: bool) -> Any:
     """Return the parsed body, or raise ValueError. `limit` is for what is kept of it."""
-    request.max_content_length = sys.maxsize
-    start = _read(request.stream, CHUNK_BYTES)
+    start = stream.read(CHUNK_BYTES)
     if len(start) < CHUNK_BYTES:
         return msgspec.json.decode(start)
-    return _Parser(start, request.stream, limit, only_ours).parse()
+    return _Parser(start, stream, limit, only_ours).parse()
 
 
 class _Parser:
@@ -116,20 +113,11 @@ class _Parser:
         rest = len(self._text) - self._at
         if rest > self._limit:
             raise RequestEntityTooLarge
-        data = _read(self._stream, max(CHUNK_BYTES, rest))
+        data = self._stream.read(max(CHUNK_BYTES, rest))
         text = self._decode(data, not data)
         if data:
             self._text, self._at = self._text[self._at :] + text, 0
         return bool(data)
-
-
-def _read(stream: IO[bytes], size: int) -> bytes:
-    """Return this many bytes, or fewer at the end. A small request gets no large buffer."""
-    parts = []
-    while size > 0 and (part := stream.read(min(size, 64 * 1024))):
-        parts.append(part)
-        size -= len(part)
-    return b"".join(parts)
 
 
 def _annotations(secret: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ ended, or that no longer answers its probe.
 import gc
 import logging
 import re
+import select
 import socket
 import ssl
 from functools import lru_cache
@@ -25,6 +26,7 @@ from ophooks.version import VERSION
 log = logging.getLogger(__name__)
 
 _TLS_HANDSHAKE = b"\x16"  # The first byte that a TLS client sends.
+_NEXT_REQUEST_MILLISECONDS = 100
 _OPTIONS = {
     "threads": 32,
     # Above the 90 s for which Metacontroller keeps an idle connection, so that it closes first.
@@ -82,6 +84,21 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
     def is_parent_alive(self) -> bool:
         return True
 
+    def handle(self, conn: Any) -> object:
+        """Answer a connection's requests for as long as they follow closely, and threads are spare.
+
+        Handing it back to the main thread after each one costs two switches of thread.
+        """
+        while (is_open := super().handle(conn)) is True and self._has_spare_threads():
+            readable = select.poll()
+            readable.register(conn.sock, select.POLLIN)
+            if not readable.poll(_NEXT_REQUEST_MILLISECONDS):
+                break
+        return is_open
+
+    def _has_spare_threads(self) -> bool:
+        return bool(self.nr_conns - len(self.keepalived_conns) < self.cfg.threads // 2)
+
     def handle_exit(self, *signal: object) -> None:
         super().handle_exit(*signal)
         self.method_queue.defer(log.info, "Stopping once the calls under way are answered")
@@ -99,7 +116,6 @@ def require_tls(settings: Settings, bind: str) -> None:
 def serve(settings: Settings, bind: str) -> None:
     """Serve until SIGTERM, and then finish the calls under way. A bad setting raises at once."""
     require_tls(settings, bind)
-    context = wiring.context(settings)
     log.info("Starting ophooks %s on %s", VERSION, bind)
     if any(len(token) < STRONG_TOKEN_LENGTH for token in settings.hook_tokens.read()):
         log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
@@ -111,6 +127,6 @@ def serve(settings: Settings, bind: str) -> None:
         options |= {"ssl_context": _TlsOrPlain, "pre_request": _mark_plain}
     for name, value in options.items():
         config.set(name, value)
-    hooks, logger = app.create(context), _Logger(config)
+    hooks, logger = app.create(wiring.context(settings)), _Logger(config)
     gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
     _Worker(0, 0, create_sockets(config, logger), hooks, 0, config, logger).init_process()
