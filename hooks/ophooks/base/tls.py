@@ -5,28 +5,70 @@ or a key usage, as older EKS and MicroK8s clusters have and as `openssl req -x50
 The issuer, the dates and the server's name are still checked.
 """
 
+import contextlib
+import http.client
 import ssl
+from collections import deque
 
 import urllib3
 from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
 
 
+def _context(mode: ssl.VerifyMode = ssl.CERT_REQUIRED) -> ssl.SSLContext:
+    context = create_urllib3_context(cert_reqs=mode)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 class _Connection(urllib3.connection.HTTPSConnection):
     def connect(self) -> None:
         # urllib3 loads files into the context as it connects, so threads must not share one.
-        self.ssl_context = create_urllib3_context(cert_reqs=resolve_cert_reqs(self.cert_reqs))
-        self.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self.ssl_context = _context(resolve_cert_reqs(self.cert_reqs))
         if not (self.ca_certs or self.ca_cert_data):
             self.ssl_context.load_default_certs()
         super().connect()
 
 
-class Pool(urllib3.HTTPSConnectionPool):
+class _Pool(urllib3.HTTPSConnectionPool):
     ConnectionCls = _Connection
 
 
 def use_in(manager: urllib3.PoolManager) -> urllib3.PoolManager:
     """Make a manager use these connections, and return it. One for a SOCKS proxy keeps its own."""
     if manager.pool_classes_by_scheme["https"] is urllib3.HTTPSConnectionPool:
-        manager.pool_classes_by_scheme = manager.pool_classes_by_scheme | {"https": Pool}
+        manager.pool_classes_by_scheme = manager.pool_classes_by_scheme | {"https": _Pool}
     return manager
+
+
+class DirectConnections:
+    """Connections to one server with no proxy. A request takes half of urllib3's CPU time."""
+
+    def __init__(self, address: str, ca_file: str) -> None:
+        self._address, self._ca_file = address, ca_file
+        self._idle: deque[http.client.HTTPSConnection] = deque()
+
+    def send(
+        self, method: str, url: str, body: bytes | None, headers: dict[str, str], seconds: float
+    ) -> tuple[int, bytes]:
+        """Return the status and body of the reply, or raise OSError or HTTPException."""
+        try:
+            connection = self._idle.pop()
+            connection.sock.settimeout(seconds)
+        except IndexError:
+            (context := _context()).load_verify_locations(self._ca_file)  # It may be renewed.
+            connection = http.client.HTTPSConnection(
+                self._address, timeout=seconds, context=context
+            )
+        try:
+            connection.request(method, url, body, headers)
+            response = connection.getresponse()
+            reply = response.status, response.read()
+        except Exception:
+            connection.close()
+            with contextlib.suppress(IndexError):
+                while True:  # The server may have closed them all, and a retry needs a good one.
+                    self._idle.pop().close()
+            raise
+        if connection.sock:
+            self._idle.append(connection)
+        return reply

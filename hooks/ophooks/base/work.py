@@ -9,8 +9,9 @@ in the commands, the functions here do the work at once.
 import contextlib
 import math
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -27,20 +28,23 @@ WAIT_SECONDS = 1.0  # For a job that has started at once. No hook waits for a qu
 SHORT_WAIT_SECONDS = 0.2
 LONG_WAITS_PER_NAMESPACE, MAX_LONG_WAITS = 2, 4
 RETRIES_PER_SECOND = 25  # For one namespace. All together get twice as many.
-MAX_QUEUED_BYTES, QUEUED_BYTES_PER_NAMESPACE = 32 * 1024 * 1024, 4 * 1024 * 1024
-MAX_RESULTS_BYTES = 24 * 1024 * 1024
+JOBS_PER_NAMESPACE = 16  # Further ones are queued by a later call.
+MAX_QUEUED_BYTES, MAX_RESULTS_BYTES = 32 * 1024 * 1024, 24 * 1024 * 1024
 
-_ENTRY_BYTES = 2048  # Of a job or of a Secret's results, besides the values.
+_ENTRY_BYTES = 8192  # Of a job or of a Secret's results, besides the values.
 _KEEP_SECONDS = 600  # The next calls may all go to another replica.
 _MAX_NAMESPACES = 10_000
 
 
-@dataclass(repr=False)
+class Queued(AskAgain):
+    """The values wait for their turn, which may take long."""
+
+
+@dataclass(eq=False, repr=False)
 class _Job:
-    key: Hashable
-    make: Callable[[], Any]
+    make: Callable[[], Any] | None  # It holds the inputs, so it is dropped once it has run.
     size: int
-    results: dict[Hashable, Any]  # What the Secret's steps have given so far. This one joins them.
+    result: Any = None
     done: threading.Event = field(default_factory=threading.Event)
 
 
@@ -51,15 +55,10 @@ class Attempt:
     queue: "WorkQueue"
     namespace: str
     secret: Hashable
-    earlier: dict[Hashable, Any]
-    results: dict[Hashable, Any] = field(default_factory=dict)
-    repeats: Counter[Hashable] = field(default_factory=Counter)
+    earlier: dict[Hashable, Any]  # The jobs and random values of the last attempt.
+    kept: dict[Hashable, Any] = field(default_factory=dict)
+    uses: Counter[Hashable] = field(default_factory=Counter)
     has_waited: bool = False
-
-    def numbered(self, key: Hashable) -> Hashable:
-        """Return a key for each use of a key, so that two fields with one rule get two values."""
-        self.repeats[key] += 1
-        return key, self.repeats[key]
 
 
 _attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
@@ -72,17 +71,15 @@ def run(key: Hashable, make: Callable[[], T], size: int = 0, *, waits: bool = Tr
     """
     if (attempt := _attempt.get()) is None:
         return make()
-    key = attempt.numbered(key)
-    results = attempt.earlier
-    if key not in results:
-        job = _Job(key, make, size + _size(attempt.results), dict(attempt.results))
-        has_started = attempt.queue.submit(attempt.namespace, attempt.secret, job)
-        if not (has_started and waits and wait(job.done, WAIT_SECONDS)):
+    job = keep(key, lambda: _Job(make, size + _ENTRY_BYTES))
+    if not job.done.is_set():
+        if not attempt.queue.submit(attempt, job):
+            raise Queued("hashes, keys or large values wait for their turn")
+        if not (waits and wait(job.done, WAIT_SECONDS)):
             raise AskAgain("hashes, keys or large values are being made")
-        results = job.results
-    if isinstance(results[key], Exception):
-        raise results[key]
-    result: T = attempt.results.setdefault(key, results[key])
+    if isinstance(job.result, Exception):
+        raise job.result
+    result: T = job.result
     return result
 
 
@@ -90,9 +87,10 @@ def keep(key: Hashable, make: Callable[[], T]) -> T:
     """Make a random value now, or return the one whose hash an earlier call has asked for."""
     if (attempt := _attempt.get()) is None:
         return make()
-    key = attempt.numbered(key)
+    attempt.uses[key] += 1  # So that two fields with one rule get two values.
+    key = key, attempt.uses[key]
     result: T = attempt.earlier[key] if key in attempt.earlier else make()
-    attempt.results[key] = result
+    attempt.kept[key] = result
     return result
 
 
@@ -105,17 +103,16 @@ def wait(done: threading.Event, seconds: float) -> bool:
 
 
 class WorkQueue:
-    """A replica's slow work. A thread ends when no job is left for it."""
+    """A replica's slow work."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        # By namespace, in the order of their turns, and then by Secret.
-        self._queued: dict[str, dict[Hashable, _Job]] = {}
-        self._running: dict[str, tuple[Hashable, _Job]] = {}
-        self._queued_bytes: Counter[str] = Counter()
+        # A namespace with jobs has one task in the pool, which goes to the back after each job.
+        self._pool = ThreadPoolExecutor(MAX_THREADS)
+        self._jobs: dict[str, deque[tuple[Attempt, _Job]]] = {}
         self._long_waits: Counter[str] = Counter()
-        self._results: TTLCache[Hashable, dict[Hashable, Any]] = TTLCache(
+        self._kept: TTLCache[Hashable, dict[Hashable, Any]] = TTLCache(
             MAX_RESULTS_BYTES, _KEEP_SECONDS, clock, _size
         )
         self._last_retry: TLRUCache[str, float] = TLRUCache(
@@ -129,40 +126,34 @@ class WorkQueue:
         `secret` must change when the Secret gets new values, so that none is ever used again.
         """
         with self._lock:
-            attempt = Attempt(self, namespace, secret, self._results.get(secret, {}))
+            attempt = Attempt(self, namespace, secret, self._kept.get(secret, {}))
         token = _attempt.set(attempt)
         try:
             yield attempt
         except AskAgain as error:
             error.seconds = max(error.seconds, self._next_retry(namespace))
             raise
-        else:
-            with self._lock:
-                self._results.pop(secret, None)
-                self._dequeue(namespace, secret)  # Another replica has done it.
         finally:
             _attempt.reset(token)
+        if attempt.earlier or attempt.kept:
+            with self._lock:
+                self._kept.pop(secret, None)
 
-    def submit(self, namespace: str, secret: Hashable, job: _Job) -> bool:
-        """Queue a Secret's job, unless there is no room. Return whether it has started at once."""
+    def submit(self, attempt: Attempt, job: _Job) -> bool:
+        """Queue a job, unless there is no room. Return whether it has started at once."""
         with self._lock:
-            running_for, running = self._running.get(namespace, (None, job))
-            is_running = running_for == secret and running.key == job.key
-            if is_running or job.key in self._results.get(secret, ()):
+            own = self._jobs.get(attempt.namespace, deque())
+            if len(own) >= JOBS_PER_NAMESPACE or not job.make or any(job is j for _, j in own):
                 return False
-            if namespace not in self._running and len(self._running) < MAX_THREADS:
-                threading.Thread(target=self._work, args=(namespace,), daemon=True).start()
-                self._running[namespace] = secret, job
-                return True
-            replaced = self._queued.get(namespace, {}).get(secret)
-            growth = job.size - (replaced.size if replaced else 0)
-            own, total = self._queued_bytes[namespace], self._queued_bytes.total()
+            total = sum(queued.size for jobs in self._jobs.values() for _, queued in jobs)
             room = MAX_QUEUED_BYTES // 2 if own else MAX_QUEUED_BYTES  # Half is for first jobs.
-            if total + growth <= room and own < QUEUED_BYTES_PER_NAMESPACE:
-                self._queued.setdefault(namespace, {})[secret] = job
-                self._queued_bytes[namespace] += growth
-                self._results[secret] = job.results
-            return False
+            if total + job.size > room:
+                return False
+            self._kept[attempt.secret], self._jobs[attempt.namespace] = attempt.kept, own
+            own.append((attempt, job))
+            if len(own) == 1:
+                self._pool.submit(self._run_first, own)
+            return len(own) == 1 and len(self._jobs) <= MAX_THREADS
 
     def wait(self, namespace: str, done: threading.Event, seconds: float) -> bool:
         def has_share() -> bool:
@@ -187,42 +178,29 @@ class WorkQueue:
             due = self._last_retry[namespace] = max(now, self._last_retry.get(namespace, now)) + gap
         return math.ceil(due - now)
 
-    def _dequeue(self, namespace: str, secret: Hashable) -> None:
-        if job := self._queued.get(namespace, {}).pop(secret, None):
-            self._queued_bytes[namespace] -= job.size
-            if not self._queued[namespace]:
-                del self._queued[namespace], self._queued_bytes[namespace]
-
-    def _work(self, namespace: str | None) -> None:
-        while namespace is not None:
-            with self._lock:
-                secret, job = self._running[namespace]
-                self._results[secret] = job.results
-            try:
-                result = job.make()
-            except Problem as problem:
-                result = Problem(problem.reason, problem.message)  # Its stack holds the inputs.
-            except Exception as error:  # noqa: BLE001 (`run` raises it in the hook)
-                result = error
-            with self._lock:
-                self._results[secret] = job.results = job.results | {job.key: result}
-                namespace = self._next_turn(namespace)
+    def _run_first(self, jobs: deque[tuple[Attempt, _Job]]) -> None:
+        attempt, job = jobs[0]
+        try:
+            job.result = job.make and job.make()
+        except Problem as problem:
+            job.result = Problem(problem.reason, problem.message)  # Its stack holds the inputs.
+        except Exception as error:  # noqa: BLE001 (`run` raises it in the hook)
+            job.result = error
+        with self._lock:
+            # Stored again, so that the size of the result counts.
+            self._kept[attempt.secret] = self._kept.get(attempt.secret, attempt.kept)
+            job.make = None
             job.done.set()
-
-    def _next_turn(self, last: str) -> str | None:
-        """Send a namespace to the back, and start a job of the first that has none running."""
-        del self._running[last]
-        if last in self._queued:
-            self._queued[last] = self._queued.pop(last)
-        for namespace, jobs in self._queued.items():
-            if namespace not in self._running:
-                secret, _ = self._running[namespace] = next(iter(jobs.items()))
-                self._dequeue(namespace, secret)
-                return namespace
-        return None
+            jobs.popleft()
+            if jobs:
+                self._pool.submit(self._run_first, jobs)
+            else:
+                del self._jobs[attempt.namespace]
 
 
-def _size(result: object) -> int:
-    if isinstance(result, dict):
-        return min(_ENTRY_BYTES + sum(map(_size, result.values())), MAX_RESULTS_BYTES)
-    return len(result) if isinstance(result, bytes) else 0
+def _size(kept: object) -> int:
+    if isinstance(kept, dict):
+        return min(_ENTRY_BYTES + sum(map(_size, kept.values())), MAX_RESULTS_BYTES)
+    if isinstance(kept, _Job):
+        return _size(kept.result)
+    return len(kept) if isinstance(kept, bytes) else 0

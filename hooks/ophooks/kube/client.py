@@ -1,11 +1,14 @@
 """Send requests to an API server. All those of one hook call share that hook's `deadline`."""
 
 import contextlib
+import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from http import HTTPStatus
+from http.client import HTTPException
 from typing import TYPE_CHECKING
 
 import urllib3
@@ -33,40 +36,38 @@ class ApiClient(Cluster):
     ) -> None:
         self._configuration = configuration
         self._seconds = seconds
-        self._pool: urllib3.PoolManager | urllib3.HTTPConnectionPool
-        if isinstance(configuration, InCluster):
-            self._pool, self._base_url = configuration.pool(_POOL_SIZE), ""
-        else:
+        self._send: Callable[[str, str, bytes | None, Json, float], tuple[int, bytes]]
+        if not isinstance(configuration, InCluster):
             from kubernetes.client.rest import RESTClientObject
 
             configuration.connection_pool_maxsize = _POOL_SIZE
-            self._pool = tls.use_in(RESTClientObject(configuration).pool_manager)
-            self._base_url = configuration.host.rstrip("/")
+            pools = RESTClientObject(configuration).pool_manager
+            self._send = partial(_send_with, tls.use_in(pools), configuration.host.rstrip("/"))
+        elif proxy := configuration.proxy(_POOL_SIZE):
+            self._send = partial(_send_with, tls.use_in(proxy), f"https://{configuration.address}")
+        else:
+            self._send = tls.DirectConnections(configuration.address, configuration.ca).send
 
     def _call(
         self, method: str, url: str, body: Json | None = None, headers: Json | None = None
     ) -> tuple[int, bytes]:
+        headers, sent = {"User-Agent": "ophooks", **(headers or {})}, None
+        if body is not None:
+            sent = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+            headers.setdefault("Content-Type", "application/json")
         if bearer := self._configuration.auth_settings().get("BearerToken"):
-            headers = (headers or {}) | {"Authorization": str(bearer["value"]).strip()}
+            headers["Authorization"] = str(bearer["value"]).strip()
         # The attempts share one time limit, so a call that has timed out is not sent again.
         ends = time.monotonic() + self._seconds
         for _ in range(_ATTEMPTS):
             left = min(_seconds_left(), ends - time.monotonic())
             if left <= 0:
                 break
-            with contextlib.suppress(urllib3.exceptions.HTTPError):
-                response = self._pool.request(
-                    method,
-                    self._base_url + url,
-                    json=body,
-                    headers=headers,
-                    timeout=urllib3.Timeout(total=left),
-                    retries=False,
-                    redirect=False,
-                )
-                if response.status == HTTPStatus.TOO_MANY_REQUESTS:
+            with contextlib.suppress(urllib3.exceptions.HTTPError, HTTPException, OSError):
+                reply = self._send(method, url, sent, headers, left)
+                if reply[0] == HTTPStatus.TOO_MANY_REQUESTS:
                     raise AskAgain("the Kubernetes API is busy")
-                return response.status, response.data
+                return reply
         _seconds_left()
         raise ClusterError("The Kubernetes API does not answer.")
 
@@ -87,6 +88,20 @@ class ServiceClient(ApiClient):
         if super()._call("GET", "/readyz")[0] != HTTPStatus.OK:
             raise AskAgain("the Kubernetes API is not ready")
         return super()._call(method, url, body, headers)
+
+
+def _send_with(
+    pools: urllib3.PoolManager,
+    base_url: str,
+    method: str,
+    url: str,
+    body: bytes | None,
+    headers: Json,
+    seconds: float,
+) -> tuple[int, bytes]:
+    options: Json = {"timeout": urllib3.Timeout(total=seconds), "retries": False, "redirect": False}
+    response = pools.urlopen(method, base_url + url, body=body, headers=headers, **options)
+    return response.status, response.data
 
 
 @contextlib.contextmanager

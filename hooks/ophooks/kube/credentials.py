@@ -10,7 +10,6 @@ from urllib.request import getproxies
 
 import urllib3
 
-from ophooks.base import tls
 from ophooks.settings import SettingError, Tokens
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class InCluster:
         self.token = Tokens("The service account's token file", path=POD_FOLDER / "token")
         self.ca = str(POD_FOLDER / "ca.crt")
         try:
-            self.host = os.environ["KUBERNETES_SERVICE_HOST"]
+            self.host = os.environ["KUBERNETES_SERVICE_HOST"].lower()
             self.port = int(os.environ["KUBERNETES_SERVICE_PORT"])
             if self.host and self.token.read() and Path(self.ca).read_bytes():
                 return
@@ -36,26 +35,29 @@ class InCluster:
             pass
         raise SettingError(_NOT_IN_A_POD)
 
-    def pool(self, size: int) -> urllib3.HTTPConnectionPool:
-        """Return connections to the API server, through the environment's proxy if it applies."""
+    def proxy(self, size: int) -> urllib3.PoolManager | None:
+        """Return connections through the environment's proxy, if it applies to the API server."""
         proxies = getproxies()
         proxy = proxies.get("https") or proxies.get("all")
         if not proxy or any(map(self._is_named_by, proxies.get("no", "").split(","))):
-            return tls.Pool(self.host, self.port, maxsize=size, ca_certs=self.ca)
+            return None
         try:
-            manager = tls.use_in(urllib3.ProxyManager(proxy, maxsize=size, ca_certs=self.ca))
-            return manager.connection_from_host(self.host, self.port, "https")
+            return urllib3.ProxyManager(proxy, maxsize=size, ca_certs=self.ca)
         except (urllib3.exceptions.HTTPError, ValueError):
             # The error quotes the URL, which may hold a password.
             raise SettingError("HTTPS_PROXY or ALL_PROXY is not an http or https URL.") from None
 
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
     def _is_named_by(self, entry: str) -> bool:
         """Whether an entry of NO_PROXY covers the API server: a network, a domain, or `*`."""
-        entry, host = entry.strip().lower().lstrip("."), self.host.lower()
+        entry = entry.strip().lower().lstrip(".")
         with contextlib.suppress(ValueError):
-            return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
-        address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
-        return entry == "*" or any(f".{name}".endswith(f".{entry}") for name in (host, address))
+            return ipaddress.ip_address(self.host) in ipaddress.ip_network(entry, strict=False)
+        names = self.host, self.address
+        return entry == "*" or any(f".{name}".endswith(f".{entry}") for name in names)
 
     def auth_settings(self) -> dict[str, dict[str, str]]:
         """Return the current token, in the form that the package's `Configuration` gives."""

@@ -112,7 +112,9 @@ def test_memory_is_bounded_and_all_work_finishes_on_two_replicas(gate, seed):
             job = lambda: work.run(0, lambda: gate.wait() and megabyte, len(megabyte))  # noqa: E731
             if ask(queue, *secret, job) is megabyte:
                 waiting.remove(secret)
-            assert queue._queued_bytes.total() <= work.MAX_QUEUED_BYTES
+            with queue._lock:
+                queued = sum(map(len, queue._jobs.values()))
+            assert queued * len(megabyte) <= work.MAX_QUEUED_BYTES
         return not waiting
 
     assert not sync_all()
@@ -155,7 +157,6 @@ def test_slow_templates_get_429_while_another_namespace_is_served(
     hooks.ask()
     assert hooks.settle().outcome == ("True", "Synced")
     gate.set()
-    eventually(lambda: len(applied) == len(greedy))
     for parent in greedy:
         eventually(lambda parent=parent: hooks.metacontroller.sync(parent.raw).status_code == 200)
         assert parent.settle().outcome == ("True", "Synced")

@@ -6,6 +6,8 @@ import os
 import ssl
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from urllib.request import getproxies
 
@@ -16,11 +18,13 @@ from ophooks.commands.doctor import kubeconfig
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError
+from ophooks.kube.objects import Resource
 from ophooks.server import wiring
 from ophooks.settings import SettingError, load
 from tests.cluster.pod_runner import ServiceProxy
 from tests.support.certificates import minimal_authority
 from tests.support.loopback import LoopbackServer, Reply
+from tests.support.waiting import WAIT_TIMEOUT
 
 AUTHORITY = trustme.CA()
 CLIENT = AUTHORITY.issue_cert("client")
@@ -71,6 +75,7 @@ def serve(monkeypatch):
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", server.url.rpartition(":")[2])
         return server.url
 
+    start.servers = servers
     yield start
     for server in servers:
         server.stop()
@@ -114,6 +119,33 @@ def test_a_pod_follows_the_rotation_of_its_token(serve, pod):
     }
     (pod / "token").write_text("other\n")
     assert client.get(SECRET)["as"] == "Bearer other"
+
+
+def test_a_pod_reuses_its_connections_and_outlives_a_restart_of_the_server(serve):
+    serve()
+    (server,), together = serve.servers, threading.Barrier(4, timeout=WAIT_TIMEOUT)
+    client = ApiClient(credentials.for_service(None), WAIT_TIMEOUT)
+    server.answer = lambda *_: Reply.json({"number": together.wait()})
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(3):
+            assert {got["number"] for got in pool.map(client.get, [SECRET] * 4)} == {0, 1, 2, 3}
+    assert server.connections == 4
+    server.stop()
+    server.start()
+    server.write = lambda _path, _token, _method, body: Reply(200, body, {"Connection": "close"})
+    raw = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "resourceVersion": "7"}}
+    for text in ("é", "凭"):
+        sent = client.patch(Resource(raw), {"metadata": {"annotations": {"a": text}}})
+        assert sent == {"metadata": {"annotations": {"a": text}, "resourceVersion": "7"}}
+
+
+def test_a_pod_gives_up_on_a_server_that_hangs(serve):
+    serve()
+    ended = threading.Event()
+    serve.servers[0].answer = lambda *_: ended.wait() and Reply.json({})
+    with pytest.raises(ClusterError, match="does not answer"):
+        ApiClient(credentials.for_service(None), 0.2).get(SECRET)
+    ended.set()
 
 
 @pytest.mark.parametrize("wrong", [{"name": "other.example"}, {"authority": trustme.CA()}])
@@ -203,7 +235,7 @@ def test_no_proxy_exempts_the_api_server(host, no_proxy, is_direct, monkeypatch)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert (credentials.InCluster().pool(1).proxy is None) == is_direct
+    assert (credentials.InCluster().proxy(1) is None) == is_direct
 
 
 @pytest.mark.parametrize("url", ["socks5://user:word@proxy", "proxy:3128", "http://user:word@[::"])
