@@ -16,8 +16,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from cachetools import TLRUCache, TTLCache
-
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import AskAgain, Problem
 
 T = TypeVar("T")
@@ -33,7 +32,6 @@ MAX_QUEUED_BYTES, MAX_RESULTS_BYTES = 32 * 1024 * 1024, 24 * 1024 * 1024
 
 _ENTRY_BYTES = 8192  # Of a job or of a Secret's results, besides the values.
 _KEEP_SECONDS = 600  # The next calls may all go to another replica.
-_MAX_NAMESPACES = 10_000
 
 
 class Queued(AskAgain):
@@ -112,12 +110,8 @@ class WorkQueue:
         self._pool = ThreadPoolExecutor(MAX_THREADS)
         self._jobs: dict[str, deque[tuple[Attempt, _Job]]] = {}
         self._long_waits: Counter[str] = Counter()
-        self._kept: TTLCache[Hashable, dict[Hashable, Any]] = TTLCache(
-            MAX_RESULTS_BYTES, _KEEP_SECONDS, clock, _size
-        )
-        self._last_retry: TLRUCache[str, float] = TLRUCache(
-            _MAX_NAMESPACES, lambda _namespace, due, _now: due + 1, clock
-        )
+        self._kept = ExpiringCache[dict[Hashable, Any]](clock, MAX_RESULTS_BYTES, _size)
+        self._last_retry = ExpiringCache[float](clock)
 
     @contextlib.contextmanager
     def attempt(self, namespace: str, secret: Hashable) -> Iterator[Attempt]:
@@ -125,8 +119,7 @@ class WorkQueue:
 
         `secret` must change when the Secret gets new values, so that none is ever used again.
         """
-        with self._lock:
-            attempt = Attempt(self, namespace, secret, self._kept.get(secret, {}))
+        attempt = Attempt(self, namespace, secret, self._kept.get(secret) or {})
         token = _attempt.set(attempt)
         try:
             yield attempt
@@ -135,9 +128,7 @@ class WorkQueue:
             raise
         finally:
             _attempt.reset(token)
-        if attempt.earlier or attempt.kept:
-            with self._lock:
-                self._kept.pop(secret, None)
+        self._kept.put(secret, None)
 
     def submit(self, attempt: Attempt, job: _Job) -> bool:
         """Queue a job, unless there is no room. Return whether it has started at once."""
@@ -149,8 +140,8 @@ class WorkQueue:
             room = MAX_QUEUED_BYTES // 2 if own else MAX_QUEUED_BYTES  # Half is for first jobs.
             if total + job.size > room:
                 return False
-            self._kept[attempt.secret], self._jobs[attempt.namespace] = attempt.kept, own
-            own.append((attempt, job))
+            self._kept.put(attempt.secret, attempt.kept, _KEEP_SECONDS)
+            self._jobs.setdefault(attempt.namespace, own).append((attempt, job))
             if len(own) == 1:
                 self._pool.submit(self._run_first, own)
             return len(own) == 1 and len(self._jobs) <= MAX_THREADS
@@ -175,8 +166,9 @@ class WorkQueue:
         """Return the seconds until the namespace's next free time for a retry, and take it."""
         with self._lock:
             now, gap = self._clock(), max(1, len(self._last_retry) / 2) / RETRIES_PER_SECOND
-            due = self._last_retry[namespace] = max(now, self._last_retry.get(namespace, now)) + gap
-        return math.ceil(due - now)
+            seconds = max(0, (self._last_retry.get(namespace) or now) - now) + gap
+            self._last_retry.put(namespace, now + seconds, seconds + 1)
+        return math.ceil(seconds)
 
     def _run_first(self, jobs: deque[tuple[Attempt, _Job]]) -> None:
         attempt, job = jobs[0]
@@ -188,7 +180,8 @@ class WorkQueue:
             job.result = error
         with self._lock:
             # Stored again, so that the size of the result counts.
-            self._kept[attempt.secret] = self._kept.get(attempt.secret, attempt.kept)
+            kept = self._kept.get(attempt.secret) or attempt.kept
+            self._kept.put(attempt.secret, kept, _KEEP_SECONDS)
             job.make = None
             job.done.set()
             jobs.popleft()

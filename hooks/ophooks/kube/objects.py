@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, wraps
-from typing import NotRequired, TypedDict, TypeVar
+from typing import NotRequired, TypedDict, TypeVar, cast
 
 from ophooks.base.formats import Json
 from ophooks.kube import secret_rules
@@ -44,11 +44,32 @@ class MergePatch(TypedDict):
 CONTROLLING = _Control(controller=True, blockOwnerDeletion=True)
 
 
+def _metadata(key: str, kind: Callable[..., T]) -> cached_property[T]:
+    """Return a property for a field of the metadata. One that is absent or null is empty."""
+
+    def read(resource: "Resource") -> T:
+        value = resource.metadata.get(key) or kind()
+        # YAML may give a number for a name, or the other way round.
+        return cast(T, kind(value) if kind in (str, int) else value)
+
+    return cached_property(read)
+
+
 @dataclass(frozen=True, repr=False)
 class Resource:
     """Any object. It has no repr, because it may be a Secret."""
 
     raw: Json
+
+    name = _metadata("name", str)
+    namespace = _metadata("namespace", str)
+    uid = _metadata("uid", str)
+    generation = _metadata("generation", int)
+    labels = _metadata("labels", dict[str, str])
+    annotations = _metadata("annotations", dict[str, str])
+    finalizers = _metadata("finalizers", list[str])
+    managed_fields = _metadata("managedFields", list[Json])
+    _owner_references = _metadata("ownerReferences", list[OwnerReference])
 
     @property
     def api_version(self) -> str:
@@ -63,14 +84,6 @@ class Resource:
         return self.raw.get("metadata") or {}
 
     @property
-    def name(self) -> str:
-        return str(self.metadata["name"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.metadata.get("namespace", ""))
-
-    @property
     def address(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -79,28 +92,8 @@ class Resource:
         return f"{self.kind}/{self.name}"
 
     @property
-    def uid(self) -> str:
-        return str(self.metadata["uid"])
-
-    @property
     def version(self) -> int:
         return int(self.metadata["resourceVersion"])
-
-    @property
-    def generation(self) -> int:
-        return int(self.metadata.get("generation", 0))
-
-    @property
-    def labels(self) -> dict[str, str]:
-        return self.metadata.get("labels") or {}
-
-    @property
-    def annotations(self) -> dict[str, str]:
-        return self.metadata.get("annotations") or {}
-
-    @property
-    def finalizers(self) -> list[str]:
-        return self.metadata.get("finalizers") or []
 
     @property
     def owners(self) -> list[OwnerReference]:
@@ -111,14 +104,6 @@ class Resource:
     def namespace_owner(self) -> OwnerReference | None:
         """The reference by which a Secret outlives its manifest. Its UID may be stale."""
         return next(filter(_is_namespace, self._owner_references), None)
-
-    @property
-    def _owner_references(self) -> list[OwnerReference]:
-        return self.metadata.get("ownerReferences") or []
-
-    @property
-    def managed_fields(self) -> list[Json]:
-        return self.metadata.get("managedFields") or []
 
     @property
     def controller(self) -> OwnerReference | None:

@@ -5,13 +5,11 @@ An Event's name is made from what it says, so replicas and resyncs cannot repeat
 
 import hashlib
 import logging
-import threading
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
-from cachetools import TTLCache
-
 from ophooks import metrics
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Note, Problem, Reason
 from ophooks.kube.cluster import Cluster, ClusterError
@@ -28,10 +26,7 @@ class Events:
     def __init__(self, cluster: Cluster, now: Callable[[], datetime]) -> None:
         self._cluster = cluster
         self._now = now
-        self._lock = threading.Lock()
-        self._sent: TTLCache[str, bool] = TTLCache(
-            _MAX_REMEMBERED, _OFFER_AGAIN_SECONDS, lambda: now().timestamp()
-        )
+        self._sent = ExpiringCache[bool](lambda: now().timestamp(), _MAX_REMEMBERED)
 
     def warn(
         self,
@@ -62,9 +57,8 @@ class Events:
             metrics.WARNINGS.labels(reason).inc()
         digest = hashlib.sha256(repr((about.uid, reason, message, occasion)).encode()).hexdigest()
         name = f"{about.name[:200].rstrip('-.')}.{digest[:16]}"
-        with self._lock:
-            if name in self._sent:
-                return
+        if self._sent.get(name):
+            return
         level = logging.INFO if event_type == "Normal" else logging.WARNING
         where = {"kind": about.kind, "parent": about.address}
         moment, namespace = timestamp(self._now()), {"namespace": about.namespace}
@@ -86,8 +80,7 @@ class Events:
         was_there = False
         try:
             was_there = self._cluster.create(event) is False
-            with self._lock:
-                self._sent[name] = True
+            self._sent.put(name, True, _OFFER_AGAIN_SECONDS)
         except (ClusterError, AskAgain) as error:
             log.warning("An Event was not sent: %s", error, extra=where)
         # What happened once is logged by one replica, and a problem that lasts by each.

@@ -1,12 +1,10 @@
 """Tell of Secrets that expire: by a Warning on their parent, and by a gauge."""
 
 import heapq
-import threading
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from cachetools import TTLCache
-
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.expiry import EXPIRING, WARN_BEFORE, Expiry
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Resource, timestamp
@@ -14,7 +12,6 @@ from ophooks.resources import requests
 from ophooks.sync.context import Context
 from ophooks.sync.retries import MAX_UIDS
 
-_MAX_PARENTS = 100_000
 # Just under the hour for which the API server keeps an Event, and refuses a second one.
 _SEND_FOR_SECONDS = 55 * 60
 
@@ -26,21 +23,15 @@ class Expiries:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._lock = threading.Lock()
-        self._parents: TTLCache[str, _Entry] = TTLCache(
-            _MAX_PARENTS, context.settings.polling_interval + 30, context.clock
-        )
+        self._parents = ExpiringCache[_Entry](context.clock)
 
     def report(
         self, parent: Resource, secrets: Sequence[tuple[Resource, Expiry]], key: str
     ) -> None:
         """Note when a parent's Secrets expire, and send the Warnings that it has not had."""
-        with self._lock:
-            if secrets:
-                labels = (parent.uid, parent.namespace, parent.kind)
-                self._parents[key] = min(expiry.at for _, expiry in secrets), labels
-            else:
-                self._parents.pop(key, None)
+        labels = parent.uid, parent.namespace, parent.kind
+        first = min(((expiry.at, labels) for _, expiry in secrets), default=None)
+        self._parents.put(key, first, self._context.settings.polling_interval + 30)
         for secret, expiry in secrets:
             note = expiry.note(secret.name, self._context.now())
             if note and self._is_news(parent, secret, expiry, note.message):
@@ -59,6 +50,5 @@ class Expiries:
 
     def soonest(self) -> dict[tuple[str, str, str], datetime]:
         """Return the times of the parents that expire first, by their labels."""
-        with self._lock, self._parents.timer:  # The clock stands still, so none expires midway.
-            entries = heapq.nsmallest(MAX_UIDS, self._parents.values())
+        entries = heapq.nsmallest(MAX_UIDS, self._parents.values())
         return {labels: at for at, labels in reversed(entries)}

@@ -1,13 +1,11 @@
 """When Metacontroller should sync a parent again, and which parents have a problem."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from cachetools import TLRUCache
-
 from ophooks.base.backoff import Backoff
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import Problem, Remedy
 from ophooks.kube.objects import Resource
 
@@ -23,7 +21,6 @@ _PACE = {
 
 _POLL_SECONDS, _POLLS_PER_SECOND = 10.0, 10
 _BACKOFF = Backoff(first=0.5, longest=5)
-_MAX_PARENTS = 100_000
 # A parent is forgotten this long after its wait, which allows for Metacontroller's queue.
 _KEEP_SECONDS = 30
 
@@ -31,63 +28,53 @@ MAX_UIDS = 1000
 MAX_NAMESPACES = 200
 
 
+class _Waits(ExpiringCache[float]):
+    def note(self, key: Hashable, wait: float) -> float:
+        self.put(key, wait, wait + _KEEP_SECONDS)
+        return wait
+
+
 class Retries:
     def __init__(self, polling_interval: int, clock: Callable[[], float]) -> None:
         # The rest of the interval is for the age of a cached list, and for the sync itself.
         self.regular = polling_interval - min(polling_interval / 4, 60)
-        self._lock = threading.Lock()
-        self._backoffs = _waits(clock)
-        self._waiting = {remedy: _waits(clock) for remedy in _PACE}
-        self._polled, self._unseen = _waits(clock), _waits(clock)
+        self._backoffs, self._polled, self._unseen = (_Waits(clock) for _ in range(3))
+        self._waiting = {remedy: _Waits(clock) for remedy in _PACE}
 
     def poll(self, parent_uid: str) -> float:
         """Return the wait of a parent that is not told when its Secret is deleted."""
-        return self._paced(self._polled, parent_uid)
+        return self._polled.note(parent_uid, paced_wait(len(self._polled)))
 
     def until_seen(self, parent_uid: str) -> float:
         """Return the wait of a parent whose answer has a child that Metacontroller has not seen.
 
         If that child comes and goes while Metacontroller's watch is down, no event brings a sync.
         """
-        return self._paced(self._unseen, parent_uid)
-
-    def _paced(self, waiting: TLRUCache[Hashable, float], parent_uid: str) -> float:
-        with self._lock:
-            wait = paced_wait(len(waiting))
-            waiting[parent_uid] = wait
-        return wait
+        return self._unseen.note(parent_uid, paced_wait(len(self._unseen)))
 
     def backoff(self, *key: str) -> float:
         """Return a wait that doubles while the same thing keeps going wrong for a parent.
 
         Metacontroller sends the same request again and again while its watch is down.
         """
-        with self._lock:
-            wait = self._backoffs[key] = _BACKOFF.after(self._backoffs.get(key, 0))
-        return wait
+        return self._backoffs.note(key, _BACKOFF.after(self._backoffs.get(key) or 0))
 
     def after(self, parent_uid: str, problems: Iterable[Problem]) -> float:
         """Return the wait of a parent that has these problems, or none."""
         remedies = {problem.reason.remedy for problem in problems}
-        with self._lock:
-            soonest = self.regular
-            for remedy, (shortest, rate) in _PACE.items():
-                waiting = self._waiting[remedy]
-                waiting.pop(parent_uid, None)
-                if remedy in remedies:
-                    wait = min(self.regular, max(shortest, (len(waiting) + 1) / rate))
-                    waiting[parent_uid] = wait
-                    soonest = min(soonest, wait)
+        soonest = self.regular
+        for remedy, (shortest, rate) in _PACE.items():
+            waiting = self._waiting[remedy]
+            waiting.put(parent_uid, None)
+            if remedy in remedies:
+                wait = min(self.regular, max(shortest, (len(waiting) + 1) / rate))
+                soonest = min(soonest, waiting.note(parent_uid, wait))
         return soonest
 
 
 def paced_wait(parents: int) -> float:
     """Return the wait between syncs when this many parents share the polling rate."""
     return max(_POLL_SECONDS, parents / _POLLS_PER_SECOND)
-
-
-def _waits(clock: Callable[[], float]) -> TLRUCache[Hashable, float]:
-    return TLRUCache(_MAX_PARENTS, lambda _, wait, now: now + wait + _KEEP_SECONDS, clock)
 
 
 class Labels(NamedTuple):
@@ -97,7 +84,7 @@ class Labels(NamedTuple):
     reason: str
 
 
-class Unsynced:
+class Unsynced(ExpiringCache[Labels]):
     """The parents whose last sync on this replica met a problem, for /metrics.
 
     Another replica may see the fix, and no hook is called for a deletion. So a parent is forgotten
@@ -105,29 +92,18 @@ class Unsynced:
     with its UID, by which a query counts it once.
     """
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._lock = threading.Lock()
-        self._parents: TLRUCache[str, tuple[Labels, float]] = TLRUCache(
-            _MAX_PARENTS, lambda _, entry, now: now + entry[1] + _KEEP_SECONDS, clock
-        )
-
     def record(
         self, parent: Resource, problems: Sequence[Problem | None], wait: float, key: str = ""
     ) -> None:
         """Note the first problem of a parent that is synced again after `wait`, or forget it."""
         problem = next(filter(None, problems), None)
-        with self._lock:
-            if problem:
-                labels = Labels(parent.uid, parent.namespace, parent.kind, problem.reason.value)
-                self._parents[key or parent.uid] = labels, wait
-            else:
-                self._parents.pop(key or parent.uid, None)
+        names = parent.uid, parent.namespace, parent.kind
+        labels = Labels(*names, problem.reason.value) if problem else None
+        self.put(key or parent.uid, labels, wait + _KEEP_SECONDS)
 
     def counts(self) -> Counter[Labels]:
         """Count the parents. Past the limits they lose their UID, and then their namespace."""
-        with self._lock, self._parents.timer:  # The clock stands still, so none expires midway.
-            parents = [labels for labels, _ in self._parents.values()]
-        parents.sort()  # So that the replicas give their UIDs to the same parents.
+        parents = sorted(self.values())  # So that the replicas give their UIDs to the same parents.
         rest = parents[MAX_UIDS:]
         named = set(sorted({labels.namespace for labels in rest})[:MAX_NAMESPACES])
         return Counter(parents[:MAX_UIDS]) + Counter(
