@@ -63,10 +63,12 @@ def serve(bind: str) -> None:
 
     logging.config.dictConfig(logs.CONFIG)
     try:
-        runner.serve(settings.load(os.environ), bind)
+        loaded = settings.load(os.environ)
+        runner.require_tls(loaded, bind)
     except settings.SettingError as error:
         logging.getLogger(__name__).critical("%s", error)
         sys.exit(2)
+    runner.serve(loaded, bind)
 
 
 @main.command()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, wraps
-from typing import NotRequired, TypedDict, TypeVar, cast
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 from ophooks.base.formats import Json
 from ophooks.kube import secret_rules
@@ -48,7 +48,7 @@ def _metadata(key: str, kind: Callable[..., T]) -> cached_property[T]:
     """Return a property for a field of the metadata. One that is absent or null is empty."""
 
     def read(resource: "Resource") -> T:
-        value = resource.metadata.get(key) or kind()
+        value: Any = resource.metadata.get(key) or kind()
         # YAML may give a number for a name, or the other way round.
         return cast(T, kind(value) if kind in (str, int) else value)
 

@@ -10,6 +10,7 @@ import re
 import select
 import socket
 import ssl
+import sys
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -114,12 +115,11 @@ def require_tls(settings: Settings, bind: str) -> None:
 
 
 def serve(settings: Settings, bind: str) -> None:
-    """Serve until SIGTERM, and then finish the calls under way. A bad setting raises at once."""
-    require_tls(settings, bind)
+    """Serve until SIGTERM, and then finish the calls that are under way."""
     log.info("Starting ophooks %s on %s", VERSION, bind)
     if any(len(token) < STRONG_TOKEN_LENGTH for token in settings.hook_tokens.read()):
         log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
-    if settings.source is None:
+    if not (settings.source or settings.team_tokens):
         log.warning("No 1Password credentials are set, so only generated secrets are served.")
     options, config = _OPTIONS | {"bind": bind}, Config()
     if settings.tls:
@@ -127,6 +127,10 @@ def serve(settings: Settings, bind: str) -> None:
         options |= {"ssl_context": _TlsOrPlain, "pre_request": _mark_plain}
     for name, value in options.items():
         config.set(name, value)
-    hooks, logger = app.create(wiring.context(settings)), _Logger(config)
+    try:
+        hooks, logger = app.create(wiring.context(settings)), _Logger(config)
+    except SettingError as error:
+        log.critical("%s", error)
+        sys.exit(2)
     gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
     _Worker(0, 0, create_sockets(config, logger), hooks, 0, config, logger).init_process()
