@@ -43,7 +43,7 @@ def doctor(
       2  the cluster could not be examined
       3  no error was found, but a check is incomplete
     """
-    from ophooks.commands.doctor import gather, needed_policy, previews, report
+    from ophooks.commands.doctor import gather, policies, previews, report
     from ophooks.commands.doctor.checks import onepassword
 
     if output == "script" and not paths:
@@ -53,8 +53,8 @@ def doctor(
     context, client = gather.connect(context)
     survey = gather.Reader(client, namespace).read(with_secret_data=output != "policy")
     if output == "policy":
-        click.echo(needed_policy.as_yaml(survey).encode(), nl=False)
-        if gaps := needed_policy.gaps(survey):
+        click.echo(policies.as_yaml(survey).encode(), nl=False)
+        if gaps := policies.gaps(survey):
             click.echo(f"This is not a whole policy: {'; '.join(gaps)}.", err=True)
         sys.exit(3 if gaps else 0)
     survey.from_shell["1password"] = list(onepassword.probe(os.environ))

@@ -30,6 +30,7 @@ API_VERSIONS = {
 
 # What could not be read is called a gap. It is named by its kind, or by one of these.
 HOOK_TOKEN, VERSION, SIZES = "hook token", "version", "sizes"
+POLICY, TEAM_TOKENS = "policy", "team tokens"
 # The install can be in any namespace, so these kinds are read in all of them.
 EVERYWHERE = {kind: f"{kind} everywhere" for kind in ("Deployment", "StatefulSet", "Event")}
 ALL_DEPLOYMENTS = EVERYWHERE["Deployment"]

@@ -13,6 +13,7 @@ from ophooks.base.problems import AskAgain, quoted
 from ophooks.commands.diagnostics import CannotRun
 from ophooks.commands.doctor import facts, kubeconfig, pod_states
 from ophooks.commands.doctor.facts import API_VERSIONS, CRD, resource_name
+from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.validate import placeholders
 from ophooks.kube.client import ApiClient
@@ -57,6 +58,8 @@ class Reader:
         for program in filter(None, (survey.service, *survey.operators)):
             for name in program.setting_sources():
                 self._read_config_map(program.namespace, name)
+        if survey.service:
+            self._read_policy(survey.service)
         if with_secret_data:
             self._read_hook_tokens()
             self._measure_secrets()
@@ -138,6 +141,31 @@ class Reader:
     def _read_config_map(self, namespace: str, name: str) -> None:
         if raw := self._get("ConfigMap", namespace, name):
             self._survey.config_maps[f"{namespace}/{name}"] = section(raw, "data")
+
+    def _read_policy(self, service: Program) -> None:
+        """Read the rules, and the names of the team tokens. Their values are never requested."""
+        survey, (source, key) = self._survey, service.volume("POLICY_FILE", "configMap")
+        if name := source.get("name"):
+            self._read_config_map(service.namespace, name)
+            survey.use_policy(survey.config_maps.get(f"{service.namespace}/{name}", {}).get(key))
+        # A service from before team tokens is known well enough without its rules.
+        if not survey.policy and service.setting("TEAM_TOKENS_DIR") != "":
+            cause = survey.policy_fault and "the policy is not valid"
+            why = cause or survey.gaps.get("ConfigMap") or "POLICY_FILE leads to no ConfigMap's key"
+            survey.gaps[facts.POLICY] = why
+        if survey.policy and survey.policy.needs_labels and not survey.knows("Namespace"):
+            survey.gaps[facts.POLICY] = survey.gaps["Namespace"]
+        if not (survey.policy and any(each.token for each in survey.policy.credentials)):
+            return
+        name = service.volume("TEAM_TOKENS_DIR", "secret")[0].get("secretName")
+        with self._attempt(facts.TEAM_TOKENS, f"list secrets in {service.namespace}"):
+            address, fields = Address("v1", "Secret", service.namespace), f"metadata.name={name}"
+            raws = self._client.select(address, fields, only_metadata=True) if name else ()
+            secret = next(map(Secret, raws), None)
+            survey.team_tokens = facts.key_names(secret) if secret else set()
+            is_elsewhere = service.setting("TEAM_TOKENS_DIR") != "" and not name
+            if is_elsewhere or (secret and not secret.managed_fields):
+                survey.gaps[facts.TEAM_TOKENS] = "no Secret's metadata shows the team tokens' names"
 
     def _read_hook_tokens(self) -> None:
         keys = (key for each in self._survey.controllers.values() for key in each.token_keys())

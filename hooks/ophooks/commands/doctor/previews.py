@@ -10,6 +10,7 @@ from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, invalid, li
 from ophooks.commands.diagnostics import Diagnostic, Level
 from ophooks.commands.doctor import external_secrets, programs
 from ophooks.commands.doctor.checks import Findings, error, explained, note, unchecked, warning
+from ophooks.commands.doctor.facts import POLICY
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.inputs import files
 from ophooks.commands.inputs.trees import Node
@@ -50,7 +51,11 @@ class Previewer:
         if allows_empty is not None:
             environment = {**environment, "ALLOW_EMPTY_VALUES": str(allows_empty).lower()}
         self._vault = VaultAccess(environment)
-        self._cluster = cluster
+        # A cluster that knows no teams is compared with the shell's token, whatever it allows.
+        present = survey.policy.rules if survey.policy else ()
+        if any(rule.credential.token or rule.default_vault for rule in present):
+            self._vault.rules = survey.rules
+        self._cluster, self._survey = cluster, survey
         self._namespace = survey.namespace
         self._by_name: dict[str, list[Secret]] = {}
         for secret in survey.secrets.values():
@@ -108,13 +113,18 @@ class Previewer:
             live = external_secrets.patched(live, patch)
         if isinstance(request.source, GeneratedSource) and request.source.generator.store:
             return replace(preview, unknown="Its values are settled by a write to spec.store.")
+        if request.source.paths and (gaps := self._survey.why_not(POLICY)):
+            return replace(preview, unknown=f"Its token is not known, since {gaps[0]}.")
         try:
             plan = plan_secret(request, self._vault, live)
         except AskAgain as fault:
             return replace(preview, unknown=f"{fault}. Try again.")
         if problem := plan.problem:
             if problem.reason is Reason.NOT_CONFIGURED:
-                return replace(preview, unknown=SET_CREDENTIALS)
+                rules = self._vault.rules(parent.namespace).rules
+                teams = listed(sorted({rule.credential.token for rule in rules} - {""}))
+                advice = teams and f" For the team's token ({teams}), set TEAM_TOKENS_DIR."
+                return replace(preview, unknown=SET_CREDENTIALS + advice)
             if problem.reason.remedy is Remedy.TIME:
                 return replace(preview, unknown=problem.message)
             return replace(preview, problem=explained(problem))

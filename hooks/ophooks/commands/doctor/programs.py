@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from ophooks import version
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.commands.doctor.facts import dig, resource_name
 from ophooks.kube.objects import Resource, section
+from ophooks.kube.workloads import Workload
 
 # The last names of other programs' images.
 ESO, MITTWALD, RELOADER = "external-secrets", "kubernetes-secret-generator", "reloader"
@@ -56,9 +58,27 @@ class Program(Resource):
     def variables(self) -> dict[str, Json]:
         return {variable["name"]: variable for variable in self.container.get("env") or []}
 
-    def has_token(self, name: str) -> bool:
-        """Whether `env` gives this token or its file. The value is not read."""
-        return name in self.variables or f"{name}_FILE" in self.variables
+    @property
+    def uses_service_account(self) -> bool:
+        return any(name.startswith("OP_SERVICE_ACCOUNT_TOKEN") for name in self.variables)
+
+    @property
+    def lacks_own_token(self) -> bool:
+        """Whether it has no 1Password token but the teams'. No value is read to tell."""
+        may_have = any("secretRef" in source for source in self.container.get("envFrom") or [])
+        names = ("OP_CONNECT_TOKEN", "OP_CONNECT_TOKEN_FILE", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
+        has_token = any(name in self.variables or self.setting(name) != "" for name in names)
+        return not (may_have or has_token or self.uses_service_account)
+
+    def volume(self, variable: str, kind: str) -> tuple[Json, str]:
+        """Return the `secret` or `configMap` volume that a variable's path is in, and the key."""
+        path = PurePosixPath(self.setting(variable) or "")
+        volumes = {each["name"]: each for each in Workload(self.raw).pod_spec.get("volumes") or []}
+        for mount in self.container.get("volumeMounts") or []:
+            source = dig(volumes, mount["name"], kind)
+            if source and "items" not in source and path.is_relative_to(mount["mountPath"]):
+                return source, mount.get("subPath") or str(path.relative_to(mount["mountPath"]))
+        return {}, ""
 
     def flag(self, name: str) -> str | None:
         """Read a flag as Go does: one dash or two, and the last one wins."""

@@ -9,7 +9,7 @@ import msgspec
 from ophooks.base.metadata_keys import ALLOW_PUSH
 from ophooks.base.problems import printable
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.doctor import checks, facts, secret_map
+from ophooks.commands.doctor import checks, facts, policies, secret_map
 from ophooks.commands.doctor.checks import (
     install,
     migration,
@@ -36,7 +36,10 @@ CHECKS: dict[str, tuple[Callable[[Survey], Iterable[Diagnostic]], tuple[str, ...
     "service": (service.check_service, (*_SYNCS, "ConfigMap")),
     "hook-token": (service.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS)),
     "1password": (onepassword.check_access, (*ASKING, "Event", *_SERVED)),
-    "policy": (onepassword.check_policy, (*ASKING, "Event", *_SERVED)),
+    "policy": (
+        policies.check_policy,
+        (*ASKING, "Event", *_SERVED, facts.POLICY, facts.TEAM_TOKENS),
+    ),
     "dates": (onepassword.check_dates, ALL_PROGRAMS),
     "exposure": (install.check_exposure, ("Secret", *ALL_PROGRAMS)),
     "items": (secrets.check_items, (*facts.PARENTS, "Event", *_SERVED)),

@@ -16,12 +16,16 @@ from ophooks.commands.doctor.programs import Controller, Program
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, only
 from ophooks.kube.workloads import Workload
+from ophooks.onepassword import policy
+from ophooks.onepassword.policy import NamespaceRules, Policy
 from ophooks.resources import kinds, workload_spec
 from ophooks.resources.requests import SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
 from ophooks.restart import baselines, following, health
 from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
+
+_ALLOW_ALL = policy.parse(policy.ALLOW_ALL)
 
 
 @dataclass
@@ -35,6 +39,9 @@ class Survey:
     gaps: dict[str, str] = field(default_factory=dict)  # Why each subject was not read.
     version: str = ""  # Of Kubernetes.
     sizes: Counter[str] = field(default_factory=Counter)  # Bytes of JSON, by kind.
+    policy: Policy | None = None  # The service's, if it was found and is valid.
+    policy_fault: str = ""
+    team_tokens: set[str] = field(default_factory=set)  # Their names.
     # The findings that need this shell's files or its access to 1Password, by check.
     from_shell: dict[str, list[Diagnostic]] = field(default_factory=dict)
 
@@ -93,6 +100,18 @@ class Survey:
             and program.serves_our_controllers() is not False
         ]
         return self
+
+    def use_policy(self, text: str | None) -> None:
+        try:
+            self.policy = None if text is None else policy.parse(text.encode())
+        except Problem as problem:
+            self.policy_fault = problem.message
+
+    def rules(self, namespace: str) -> NamespaceRules:
+        """Return a namespace's rules, by its real labels. With no known rules, all is allowed."""
+        known = self.namespaces.get(namespace)
+        present = self.policy if self.policy and self.policy.rules else _ALLOW_ALL
+        return present.matching(namespace, known.labels if known else {})
 
     def running(self, image: str) -> list[Program]:
         """Return the programs that run an image of this name."""

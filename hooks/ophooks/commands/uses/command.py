@@ -65,7 +65,7 @@ def uses(
         survey = gather.Reader(client, namespace).read(with_secret_data=False)
         found = usage.find(survey, wanted, item_version)
         # An edit from just before this command may not have been noticed yet.
-        delay = usage.watch_delay(survey) if (check or wait) and not item_version else 0
+        delay = usage.watch_delay(survey, found) if (check or wait) and not item_version else 0
         is_early = found.state == "current" and elapsed < delay
         if is_early:
             late = f"An edit can take {delay} s to arrive. Wait for that, or give --item-version."

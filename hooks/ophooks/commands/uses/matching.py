@@ -3,13 +3,10 @@
 Where only 1Password could tell whether two names mean one field, they count as one.
 """
 
-import contextlib
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ophooks.base.problems import Problem, invalid, quoted
-from ophooks.commands.doctor.secret_map import MapItem
+from ophooks.base.problems import invalid, quoted
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import Field, Item, ItemPath, ItemVersion, looks_like_id
 from ophooks.onepassword.lookup import folded
@@ -23,7 +20,7 @@ from ophooks.templates.selections import Selection
 # The IDs of built-in fields whose label is another word.
 _LABELS = {"notesplain": "notes", "hostname": "server"}
 
-_Pair = tuple[ItemPath, ItemPath]  # A path as it was written, and in IDs.
+Pair = tuple[ItemPath, ItemPath | None]  # A path as it was written, and in IDs once it was read.
 
 
 @dataclass(frozen=True)
@@ -50,23 +47,20 @@ class Wanted:
         return cls(*parts[:2], *field, *parts[2:-1])
 
 
-def paths(wanted: Wanted, items: Iterable[MapItem]) -> set[str]:
-    """Return the paths that lead to what is wanted. Records tell which title goes with which ID."""
-    pairs = []
-    for item in items:
-        with contextlib.suppress(Problem):
-            pairs.append((ItemPath.parse(item.path), ItemPath.parse(item.resolved or item.path)))
-    pairs = _named(wanted.vault, pairs, "vault")
-    return {str(path) for path, _ in (_named(wanted.item, pairs, "item") if wanted.item else pairs)}
+def named(name: str, part: str, pairs: set[Pair]) -> set[Pair]:
+    """Return the pairs whose vault or item has this title or ID, under any of its names.
 
-
-def _named(name: str, pairs: list[_Pair], part: str) -> list[_Pair]:
-    """Return the pairs whose vault or item has this title or ID, under any of its names."""
-    spelt = [{folded(getattr(path, part)) for path in pair} for pair in pairs]
-    names = {folded(name)}
-    for _ in range(2):  # From a title to its ID, and from there to the other titles.
-        names = names.union(*(each for each in spelt if each & names))
-    return [pair for pair, each in zip(pairs, spelt, strict=True) if each & names]
+    Two tokens can each have a vault of one title, so a title never joins two IDs.
+    """
+    spelt = {pair: [folded(getattr(path, part)) if path else "" for path in pair] for pair in pairs}
+    ids = {held for written, held in spelt.values() if held and folded(name) in (written, held)}
+    others = {written for written, held in spelt.values() if held in ids} - {"."}
+    names = {folded(name), *ids, *others}
+    return {
+        pair
+        for pair, (written, held) in spelt.items()
+        if not name or (held in ids if held else written in names)
+    }
 
 
 def keys_from(wanted: Wanted, at: set[str], source: Source, present: set[str]) -> set[str]:

@@ -1,11 +1,12 @@
 """Follow a reference to its Secrets, workloads and pods, and note all that cannot be told."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 
 import msgspec
 
-from ophooks.base.problems import listed, printable
+from ophooks.base.problems import Problem, listed, printable
 from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import facts, pod_states, report, secret_map
 from ophooks.commands.doctor.checks.workloads import old_pods_remedy
@@ -159,15 +160,19 @@ class _Origin:
 def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) -> Usage:
     """Return who has the wanted values. `version` is the item's, if the user knows it."""
     entries = [*secret_map.build(survey), *secret_map.copies(survey)]
-    at = matching.paths(wanted, (item for entry in entries for item in entry.items))
+    pairs = {(it.namespace, item): _pair(survey, it, item) for it in entries for item in it.items}
+    in_vault = matching.named(wanted.vault, "vault", set(filter(None, pairs.values())))
+    matched = matching.named(wanted.item, "item", in_vault)
+    doubts: list[str] = []
+    if len(ids := sorted({held.vault for _, held in matched if held})) > 1:
+        doubts, version = [f"Several vaults have this title: {listed(ids)}. Give the ID."], None
     newest = _newest_versions(survey, entries)
     specs = {(each.namespace, each.reference): each.pod_spec for each in survey.workloads}
     secrets: list[SecretUse] = []
     verdicts: dict[str, tuple[Resource, Verdict]] = {}
-    doubts: list[str] = []
     to_restart: dict[str, set[str]] = {}  # The workloads, by remedy.
     for entry in entries:
-        if not (items := [item for item in entry.items if item.path in at]):
+        if not (items := [item for item in entry.items if pairs[entry.namespace, item] in matched]):
             continue
         origin = _Origin(survey, entry, items)
         secret, (keys, maybe), own = (
@@ -210,14 +215,30 @@ def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) ->
     return Usage(secrets, pods, list(dict.fromkeys(unchecked)), remedies)
 
 
-def watch_delay(survey: Survey) -> int:
+def _pair(survey: Survey, entry: MapEntry, item: MapItem) -> matching.Pair | None:
+    """Return an item's path, with its namespace's default vault for "." if there is one."""
+    pair = None
+    with contextlib.suppress(Problem):
+        pair = ItemPath.parse(item.path), ItemPath.parse(item.resolved) if item.resolved else None
+        pair = survey.rules(entry.namespace).resolved(pair[0]), pair[1]
+    return pair
+
+
+def watch_delay(survey: Survey, found: Usage) -> int:
     """Return the seconds within which the service notices an edit, by its settings."""
 
     def seconds(name: str, default: int) -> int:
         text = (survey.service and survey.service.setting(name)) or ""
         return int(text) if text.strip().isdecimal() else default
 
-    is_slow = survey.service and survey.service.has_token("OP_SERVICE_ACCOUNT_TOKEN")
+    # A team's token may be a service account's, unless its rule names a Connect server.
+    rules = (
+        survey.rules(namespace).rules for namespace in {use.namespace for use in found.secrets}
+    )
+    tokens = {
+        rule.credential.token for each in rules for rule in each if not rule.credential.connect_host
+    }
+    is_slow = any(tokens) or (tokens and survey.service and survey.service.uses_service_account)
     interval = seconds("POLLING_INTERVAL", 600) * 4 // 5 if is_slow else 2
     return math.ceil(1.5 * seconds("WATCH_INTERVAL", interval)) + 3
 
@@ -256,7 +277,9 @@ def _doubt(reader: PodReader, name: str, why: str) -> str:
 
 def _unchecked(survey: Survey, *, has_version: bool) -> Iterator[str]:
     """Yield why a Secret or a pod may be missing, or a change may not have reached the cluster."""
-    needs = facts.ASKING if has_version else (*facts.ASKING, *facts.ALL_PROGRAMS, "Event")
+    needs = (
+        facts.ASKING if has_version else (*facts.ASKING, *facts.ALL_PROGRAMS, "Event", facts.POLICY)
+    )
     yield from (f"{gap[0].upper()}{gap[1:]}." for gap in survey.why_not(*needs))
     for finding in report.Report(survey, "", () if has_version else _HEALTH_CHECKS).all_findings:
         if finding.level is Level.ERROR or finding.code == "1password-failed":

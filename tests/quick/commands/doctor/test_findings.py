@@ -78,6 +78,9 @@ def test_every_finding_is_tested_and_described():
     # In test_probe.py.
     tested |= {"warning connect-unhealthy", "warning 1password-no-vaults"}
     tested.add("error 1password-fails-here")
+    # In test_teams.py.
+    tested |= {"error policy-invalid", "error team-token-missing", "error own-token-missing"}
+    tested |= {"error default-vault-clash", "error default-vault-missing"}
     tested |= {code for _, _, codes in CASES.values() for code in codes}
     assert written == {code.split()[1] for code in tested}
     page = (files.ROOT / "docs/doctor.md").read_text()

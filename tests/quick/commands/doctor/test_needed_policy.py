@@ -8,7 +8,7 @@ import yaml
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason
-from ophooks.commands.doctor import needed_policy
+from ophooks.commands.doctor import policies
 from ophooks.commands.doctor.facts import CLUSTER_ITEM, ITEM, PUSH
 from ophooks.onepassword import policy
 from tests.quick.helpers.doctor_cluster import DoctorCluster, asking
@@ -19,7 +19,7 @@ def path(vault):
 
 
 def text(cluster):
-    return needed_policy.as_yaml(cluster.survey())
+    return policies.as_yaml(cluster.survey())
 
 
 def rules(cluster):
@@ -122,7 +122,7 @@ def test_a_partial_view_is_no_policy(gap):
         cluster.namespace = "app"
     else:
         cluster.deny(gap)
-    assert needed_policy.gaps(cluster.survey())
+    assert policies.gaps(cluster.survey())
     assert text(cluster).startswith("# INCOMPLETE")
     with pytest.raises(Problem, match="empty"):
         policy.parse(text(cluster).encode())

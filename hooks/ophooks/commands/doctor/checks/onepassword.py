@@ -9,7 +9,6 @@ from ophooks.commands.doctor.checks import SEE_DOCS, Findings, error, note, unch
 from ophooks.commands.doctor.facts import condition, is_answered
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Secret
-from ophooks.onepassword import policy
 from ophooks.onepassword.connect import health
 from ophooks.onepassword.connect.client import ConnectClient
 from ophooks.onepassword.connections import new_client
@@ -21,10 +20,9 @@ _OUTAGES = (
     *(Reason.UNREACHABLE, Reason.UNAUTHORIZED, Reason.FORBIDDEN, Reason.RATE_LIMITED),
     *(Reason.BAD_REPLY, Reason.CONNECT_CUT_OFF, Reason.NOT_CONFIGURED, Reason.POLICY_UNREADABLE),
 )
-_SERVICE_ACCOUNT = "OP_SERVICE_ACCOUNT_TOKEN"
 # Connect's token alone names no server. The install leaves it in the user's shell.
-_SOURCES = ("OP_CONNECT_HOST", _SERVICE_ACCOUNT, f"{_SERVICE_ACCOUNT}_FILE")
-_ACCESS = ("OP_", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+_SOURCES = ("OP_CONNECT_HOST", "OP_SERVICE_ACCOUNT_TOKEN", "OP_SERVICE_ACCOUNT_TOKEN_FILE")
+_ACCESS = ("OP_", "TEAM_TOKENS_DIR", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 _ASK = "To ask it from here, set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN."
 _DATES = "It gives dates as 2026-01-01 and 01/2026, and Connect as Unix seconds and 202601."
 
@@ -35,7 +33,9 @@ def probe(environment: settings.Environment) -> Findings:
         return
     access = {name: text for name, text in environment.items() if name.startswith(_ACCESS)}
     try:
-        source = new_client(settings.load(access | {"HOOK_TOKEN": "unused"}).source_for("", ""))
+        if not (own := settings.load(access | {"HOOK_TOKEN": "unused"}).source):
+            return  # The shell has only teams' tokens.
+        source = new_client(own)
     except settings.SettingError as fault:
         message = "1Password was not asked, because the OP_* variables cannot be used."
         yield unchecked("1password-bad-setting", None, message, str(fault))
@@ -99,26 +99,14 @@ def _shows_good_read(survey: Survey) -> bool:
     return any(map(facts.holds_items, others)) and survey.knows("Event")
 
 
-def check_policy(survey: Survey) -> Findings:
-    """Report a service with no rules, which denies every vault, or allowed all before 0.3.0."""
-    told = [condition(parent, "Synced").message for parent in survey.parents]
-    told += [event.message for _, event in survey.open_warnings]
-    remedy = "Install the rules that `ophooks doctor --output policy` prints. See docs/security.md."
-    if policy.no_rules().message in told:
-        yield error("policy-missing", None, "ophooks has no rules, and denies every vault.", remedy)
-    elif survey.service and survey.service.setting("POLICY_FILE") == "":
-        message = "ophooks has no policy. That allows every vault before 0.3.0, and none since."
-        if any(map(_needs_items, survey.asks.values())):
-            yield warning("policy-missing", None, message, remedy)
-
-
 def check_dates(survey: Survey) -> Findings:
-    if not (service := survey.service):
+    # Only its value tells what kind a team's token is.
+    if not (service := survey.service) or service.lacks_own_token:
         return
-    if has_account := service.has_token(_SERVICE_ACCOUNT):
+    if service.uses_service_account:
         yield note("dates-by-service-account", service, f"ophooks uses a service account. {_DATES}")
     for operator in survey.operators:
-        if operator.has_token(_SERVICE_ACCOUNT) != has_account:
+        if operator.uses_service_account != service.uses_service_account:
             message = f"Only one of the operator and ophooks uses a service account. {_DATES}"
             remedy = "The move changes date fields. Check that their readers take the new form."
             yield warning("dates-differ", operator, message, remedy)
