@@ -2,23 +2,28 @@
 
 import statistics
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 import pytest
 
 from bench import (
+    commands,
     fan_out,
     large_secrets,
     many_vaults,
     mistakes,
+    peers,
     pushes,
     reloader,
     scenarios,
     staging,
-    validation,
+    starts,
+    teams,
 )
-from bench.rig import Rig, require_only_loopback
+from bench.rig import Rig
 from ophooks.sync.retries import Retries, paced_wait
 
 RESYNC_SECONDS = round(Retries(600, time.monotonic).regular)
@@ -36,10 +41,13 @@ PARTS = (
     "staging",
     "reloader",
     "large",
-    "validate",
+    "starts",
+    "teams",
+    "tenants",
+    "commands",
     "mistakes",
 )
-SLOW_CONNECT_SECONDS = 0.05
+SLOW_CONNECT_SECONDS = 0.01
 WITH_GENERATORS = "tests/cluster/with_generators"
 BINARY = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 
@@ -57,6 +65,7 @@ ROWS = {
     "first sync ratio": ("As a share of the operator's time", "{:.2f}".format),
     "all ready": ("Until all are Ready", "{:.1f} s".format),
     "all ready ratio": ("As a share of the operator's time", "{:.2f}".format),
+    "first cpu": ("CPU of the peer or the replica until then", "{:.1f} s".format),
     "sync cpu": ("Service CPU a sync", "{:.1f} ms".format),
     "first requests": ("Connect requests, an item", "{:.2f}".format),
     "recheck cpu": ("CPU while new Secrets are synced once more, of one core", "{:.1f} %".format),
@@ -78,6 +87,9 @@ ROWS = {
     "merged": ("Rotation for merged keys", _spread),
     "moved": ("A title moves to another item", _spread),
     "late": ("An item is created after its manifest", _spread),
+    "needless fetches": ("Fetches of items that had not changed", str),
+    "edit to restart": ("An edit in 1Password to the restart, median and worst", _spread),
+    "warnings": ("Warning Events", str),
     "first restart": ("Until the first restarts", "{:.1f} s".format),
     "restarts": ("Until all have restarted", "{:.1f} s".format),
     "change to restart": ("A ConfigMap's change to the restart, median and worst", _spread),
@@ -107,18 +119,21 @@ def measure(scenario, *arguments, **options):
         raise click.ClickException(missing.msg) from None
 
 
-def first_syncs(title, runs, count, operator, **options):
+def first_syncs(runs, count, others, **options):
     """Return a column of medians for each controller. They take turns, to meet the same load."""
-    ours, theirs = [], []
-    for _ in range(runs):
-        figures = measure(scenarios.first_sync, count, **options)
-        ours.append(figures)
-        if operator:
-            theirs.append(measure(scenarios.first_sync, count, operator=operator, **options))
+    columns = {"ophooks": None} | {peer.title: peer for peer in others}
+    rounds = [
+        {
+            name: measure(scenarios.first_sync, count, peer=peer, **options)
+            for name, peer in columns.items()
+        }
+        for _ in range(runs)
+    ]
+    for results in rounds:
+        for figures in results.values() if "operator" in results else ():
             for key in ("first sync", "all ready"):
-                figures[f"{key} ratio"] = figures[key] / theirs[-1][key]
-    columns = {f"operator, {title}": theirs, f"ophooks, {title}": ours}
-    return {name: medians(name, results) for name, results in columns.items() if results}
+                figures[f"{key} ratio"] = figures[key] / results["operator"][key]
+    return {name: medians(name, [results[name] for results in rounds]) for name in columns}
 
 
 def medians(name, results):
@@ -144,8 +159,8 @@ def print_sorts(runs, count):
     click.echo("\n".join(lines))
 
 
-def print_table(columns):
-    click.echo(f"\n| | {' | '.join(columns)} |\n|{' --- |' * (len(columns) + 1)}")
+def print_table(columns, title=""):
+    click.echo(f"\n| {title} | {' | '.join(columns)} |\n|{' --- |' * (len(columns) + 1)}")
     for key, (label, show) in ROWS.items():
         cells = [
             show(figures[key]) if figures.get(key) is not None else ""
@@ -160,6 +175,12 @@ def print_table(columns):
     "--operator",
     type=BINARY,
     help="The official operator's binary, for a column of its own.",
+)
+@click.option(
+    "--external-secrets",
+    type=(BINARY, BINARY),
+    metavar="BINARY CRDS",
+    help="The binary of External Secrets and the file with its CRDs, for a column of its own.",
 )
 @click.option(
     "--reloader",
@@ -183,38 +204,28 @@ def print_table(columns):
     show_default=True,
     help="How often the parts first, slow and sorts run. Their figures are medians.",
 )
-def main(operator, stakater, count, parts, idle, runs):
+def main(operator, external_secrets, stakater, count, parts, idle, runs):
     if stakater:
-        require_only_loopback()
+        peers.require_only_loopback()
     parts = parts or PARTS
-    columns = {}
+    others = [peers.Operator(operator)] if operator else []
+    if external_secrets:
+        others.append(peers.ExternalSecrets(external_secrets[0], crds=external_secrets[1]))
     if "first" in parts:
-        columns |= first_syncs(f"{count:,} items", runs, count, operator)
+        print_table(first_syncs(runs, count, [*others, peers.BareHook()]), f"{count:,} items")
     if "slow" in parts:
-        # The operator makes its requests one after another, so all items would take it minutes.
-        title = f"{count // 10:,} items, Connect at {SLOW_CONNECT_SECONDS * 1000:.0f} ms"
-        columns |= first_syncs(
-            title, runs, count // 10, operator, connect_delay=SLOW_CONNECT_SECONDS
-        )
-    if columns:
-        print_table(columns)
+        columns = first_syncs(runs, count, others, connect_delay=SLOW_CONNECT_SECONDS)
+        print_table(columns, f"Connect at {SLOW_CONNECT_SECONDS * 1000:.0f} ms")
     if "sorts" in parts:
         print_sorts(runs, count)
-    columns = {}
     if "items" in parts:
-        if operator:
-            columns[f"operator, {count:,} items"] = measure(
-                scenarios.items, count, 60, operator=operator
-            )
-        columns[f"ophooks, {count:,} items"] = measure(
-            scenarios.items, count, idle, count // 5, paced_wait(count)
-        )
+        columns = {"ophooks": measure(scenarios.items, count, idle, count // 5, paced_wait(count))}
+        for peer in others:
+            peer = replace(peer, polling_seconds=peers.FAST_POLLING_SECONDS)
+            columns[peer.title] = measure(scenarios.items, count, 60, peer=peer)
+        print_table(columns, f"{count:,} items")
     if "scale" in parts:
-        columns[f"ophooks, {10 * count:,} items"] = measure(
-            scenarios.items, 10 * count, 60, 2 * count
-        )
-    if columns:
-        print_table(columns)
+        print_table({f"{10 * count:,} items": measure(scenarios.items, 10 * count, 60, 2 * count)})
     if "vaults" in parts:
         title = f"{many_vaults.VAULTS} vaults of {many_vaults.ITEMS_PER_VAULT} items"
         print_table({title: measure(many_vaults.measure)})
@@ -230,13 +241,12 @@ def main(operator, stakater, count, parts, idle, runs):
     if "staging" in parts:
         print_table({f"{count // 5} readers of one item": measure(staging.measure, count // 5)})
     if "reloader" in parts:
-        title, columns = f"{count:,} Deployments, {3 * count:,} ConfigMaps", {}
+        ours = partial(measure, reloader.measure, count, idle, folder=reloader.FOLDER)
+        columns = {"ophooks": ours(), "RESTART_DELAY=0": ours(settings={"RESTART_DELAY": "0"})}
         if stakater:
-            columns[f"Reloader, {title}"] = measure(
-                reloader.measure, count, idle, reloader=stakater
-            )
-        ours = measure(reloader.measure, count, idle, folder=reloader.FOLDER)
-        print_table(columns | {f"ophooks, {title}": ours})
+            peer = peers.Reloader(stakater)
+            columns[peer.title] = measure(reloader.measure, count, idle, peer=peer)
+        print_table(columns, f"{count:,} Deployments, {3 * count:,} ConfigMaps")
     if "large" in parts:
         print_table(
             {
@@ -246,8 +256,22 @@ def main(operator, stakater, count, parts, idle, runs):
                 for secrets in (13, 15)
             }
         )
-    if "validate" in parts:
-        click.echo(validation.table(count // 10))
+    if "starts" in parts:
+        warm, cold = count * 6 // 5, 3 * count
+        columns = {
+            f"{warm:,} items": measure(starts.measure, warm, False),
+            f"{cold:,} items, and a new replica": measure(starts.measure, cold, True),
+        }
+        print_table(columns, "While Metacontroller starts")
+    if "teams" in parts:
+        sizes = (max(1, count // 500), max(1, count // teams.TOKENS))
+        columns = {f"{size} items each": measure(teams.many_tokens, size) for size in sizes}
+        print_table(columns, f"{teams.TOKENS} tokens, one of whose servers hangs")
+    if "tenants" in parts:
+        print_table({"Beside a tenant's bcrypt hashes": measure(teams.many_hashes)})
+        print_table({f"{teams.WRITERS} writers of one Secret": measure(teams.many_writers)})
+    if "commands" in parts:
+        click.echo(commands.table(3 * count // 10))
     if "mistakes" in parts:
         keys = measure(mistakes.large_keys, folder=WITH_GENERATORS)
         deletion = measure(mistakes.deleted_namespace, count)

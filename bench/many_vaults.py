@@ -19,7 +19,7 @@ def measure(rig):
         titles = (f"item-{index}" for index in range(ITEMS_PER_VAULT))
         added = [rig.account.add_item(vault, title, {"password": "first"}) for title in titles]
         ids.append(added[0])
-    secrets = Arrivals(rig.api, "Secret", scenarios._password)
+    secrets = Arrivals(rig.api, "Secret", scenarios.password)
 
     def ask(name):
         rig.api.create("OnePasswordItem", name, spec={"itemPath": f"vaults/{name}/items/item-0"})
@@ -41,6 +41,6 @@ def measure(rig):
         "lists a vault": lists / VAULTS * 30 / took,
         "idle writes": len(rig.plane.writes()) - writes,
     }
-    delays, fetches = scenarios._rotate(rig, secrets, random.Random(1).sample(ids, ROTATIONS))
-    figures |= {"rotation": scenarios._spread(delays), "rotation fetches": fetches}
+    delays, fetches = scenarios.rotate(rig, secrets, random.Random(1).sample(ids, ROTATIONS))
+    figures |= {"rotation": scenarios.spread(delays), "rotation fetches": fetches}
     return figures | {"memory": rig.resident_mib(), "failed calls": rig.failed_hook_calls()}

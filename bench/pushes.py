@@ -36,7 +36,7 @@ def measure(rig, count):
     rig.wait_until_idle()
     return {
         "all pushed": took,
-        "change to item": scenarios._spread(delays),
+        "change to item": scenarios.spread(delays),
         "extra writes": len(writes) + rig.account.conflicts - count - len(delays),
         "failed calls": rig.failed_hook_calls(),
     }

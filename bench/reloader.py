@@ -15,7 +15,8 @@ CHANGES = 12
 
 
 def measure(rig, count, idle_seconds):
-    state = _state_under_reloader if rig.reloader else scenarios.restart_state
+    is_ours = rig.syncs() is not None
+    state = scenarios.restart_state if is_ours else _state_under_reloader
     workloads = Arrivals(rig.api, "Deployment", state)
     names = [f"web-{number}" for number in range(count)]
 
@@ -29,11 +30,11 @@ def measure(rig, count, idle_seconds):
         rig.api.create("Deployment", name, metadata={"annotations": reloader.AUTO}, spec=spec)
 
     rig.create_all(deploy, names)
-    if not rig.reloader:
+    if is_ours:
         workloads.wait("has baseline", count)
     eventually(lambda: len(rig.api.list("ReplicaSet")) >= count, timeout=900)
     rig.wait_until_idle()
-    if not rig.reloader:
+    if is_ours:
         eventually(lambda: _has_empty_queue(rig), timeout=900)
     idle = scenarios.idle(rig, idle_seconds)
 

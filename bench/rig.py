@@ -1,10 +1,8 @@
-"""A fresh control plane and Connect stand-in, with ophooks, the operator or Reloader on it."""
+"""A fresh control plane and Connect stand-in, with ophooks or a peer on it."""
 
 import contextlib
 import json
 import secrets
-import shutil
-import socket
 import sys
 import tempfile
 import threading
@@ -12,11 +10,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import click
 import psutil
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench.peers import Peer
 from ophooks.onepassword.lists import TICK_SECONDS
 from tests.support import certificates, files, install
 from tests.support.account import Account
@@ -26,14 +24,6 @@ from tests.support.loopback import free_port
 from tests.support.waiting import eventually
 
 NAMESPACE = "bench"
-OPERATOR_POLLING_SECONDS = 10
-
-# The operator reads its namespace from a pod's credentials. It gets a private folder in their
-# place, so that it can never see those of the machine that runs the benchmark.
-_AS_A_POD = """
-mount -t tmpfs none /var/run && folder=/var/run/secrets/kubernetes.io/serviceaccount &&
-mkdir -p $folder && echo default > $folder/namespace && PATH= exec "$@"
-"""
 
 # The replica uses a service account, as in the install, from a folder of this run.
 _IN_CLUSTER = """
@@ -44,15 +34,6 @@ credentials.POD_FOLDER = pathlib.Path(sys.argv.pop(1))
 from ophooks.cli import main
 main()
 """
-
-
-def require_only_loopback():
-    """Refuse Reloader where others could reach it. It listens on port 9090 of every address."""
-    if others := [name for _, name in socket.if_nameindex() if name != "lo"]:
-        raise click.ClickException(
-            f"Reloader would listen on {', '.join(others)}. Run the benchmark under "
-            "`unshare --net`, after `ip link set lo up`."
-        )
 
 
 class Arrivals:
@@ -85,14 +66,11 @@ class Arrivals:
 
 
 class Rig:
-    def __init__(
-        self, operator=None, folder="metacontroller", connect_delay=0, settings=None, reloader=None
-    ):
-        self.reloader = reloader
-        self._settings = settings or {}
-        self._operator, self._folder = operator, folder
-        self.period = OPERATOR_POLLING_SECONDS if operator else TICK_SECONDS
-        self._exits = contextlib.ExitStack()
+    def __init__(self, peer=None, folder="metacontroller", connect_delay=0, settings=None):
+        self._is_ours, self.peer = peer is None, peer or Peer()
+        self._settings, self._folder = settings or {}, folder
+        self.period = peer.polling_seconds if peer else TICK_SECONDS
+        self.exits = contextlib.ExitStack()
         self.account = Account()
         self.vault = self.account.add_vault("Bench")
         self.connect = ConnectStandIn(self.account, secrets.token_hex(16))
@@ -103,7 +81,7 @@ class Rig:
         self._service_url = None
 
     def __enter__(self):
-        with self._exits as exits:
+        with self.exits as exits:
             self.plane = ControlPlane(Path(exits.enter_context(tempfile.TemporaryDirectory())))
             exits.callback(self.connect.server.stop)
             exits.callback(self.plane.stop)
@@ -111,25 +89,24 @@ class Rig:
             self.plane.start()
             self.plane.api.create("Namespace", NAMESPACE)
             self.api = self.plane.api.within(NAMESPACE)
-            if self.reloader:
-                self._start_reloader()
-            elif self._operator:
-                self._start_operator()
+            if self._is_ours:
+                self._start_ophooks()
             else:
-                self._start_ophooks(exits)
-            self._exits = exits.pop_all()
+                self.processes = self.peer.start(self)
+            self.exits = exits.pop_all()
         return self
 
     def __exit__(self, *_):
-        self._exits.close()
+        self.exits.close()
 
     def create_all(self, create, names):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(create, names))
 
-    def cpu_seconds(self):
+    def cpu_seconds(self, since=None):
         return {
             name: sum(sum(one.cpu_times()[:2]) for one in self._tree(name))
+            - (since[name] if since else 0)
             for name in self.processes
         }
 
@@ -148,7 +125,7 @@ class Rig:
                 return
 
     def syncs(self):
-        """Return how many hook calls the replica has answered, or None for the operator."""
+        """Return how many hook calls the replica has answered, or None for a peer."""
         if self._service_url is None:
             return None
         page = urllib3.request("GET", f"{self._service_url}/metrics").data.decode()
@@ -177,92 +154,54 @@ class Rig:
             (folder / key).symlink_to(f"..data/{key}")
         return folder
 
-    def _start_ophooks(self, exits):
-        token = secrets.token_hex(32)
-        self.plane.apply(
-            [
-                one
-                for one in files.kustomize("metacontroller")
-                if one["kind"] in ("Namespace", "ServiceAccount")
-            ]
-        )
-        address = f"127.0.0.1:{free_port()}"
-        self._service_url = f"http://{address}"
-        url = self._service_url.replace("http://127.0.0.1", "https://localhost")
-        install.apply(self.plane, url, token, self._folder)
+    def install(self, port, token):
+        """Apply the install for hooks on this port, and return the settings for their TLS."""
+        objects = files.kustomize("metacontroller")
+        self.plane.apply([one for one in objects if one["kind"] in ("Namespace", "ServiceAccount")])
+        install.apply(self.plane, f"https://localhost:{port}", token, self._folder)
+        return certificates.mount(self.plane.folder / "tls")
+
+    def start_replica(self):
+        """Start the replica, in place of any that runs."""
+        self.plane.run("replica", *self._arguments, env=self._settings)
+        self.processes["replica"] = self.plane.processes["replica"]
+        eventually(self._is_serving)
+
+    def start_metacontroller(self):
+        self.plane.start_metacontroller()
+        self.processes["Metacontroller"] = self.plane.processes["metacontroller"]
+
+    def _start_ophooks(self):
+        token, port = secrets.token_hex(32), free_port()
+        self._service_url = f"http://127.0.0.1:{port}"
+        tls = self.install(port, token)
         kubeconfig = json.loads(Path(self.plane.service_kubeconfig()).read_text())
         account = {
             "token": kubeconfig["users"][0]["user"]["token"],
             "ca.crt": self.api.ca_file.read_text(),
         }
         self.plane.programs["replica"] = sys.executable
-        self.plane.run(
-            "replica",
-            *(
-                "-c",
-                _IN_CLUSTER,
-                self._mount("serviceaccount", **account),
-                "serve",
-                "--bind",
-                address,
-            ),
-            env={
-                "MALLOC_ARENA_MAX": "1",  # As in the Dockerfile.
-                "PYTHONPATH": str(files.ROOT / "hooks"),
-                "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-                "KUBERNETES_SERVICE_PORT": str(self.plane.port),
-                "HOOK_TOKEN_FILE": self._mount("hook-token", token=token),
-                "OP_CONNECT_HOST": self.connect.server.url,
-                "OP_CONNECT_TOKEN_FILE": self._mount("connect", token=self.connect.token) / "token",
-                "POLICY_FILE": str(files.ALLOW_ALL_POLICY),
-                **certificates.mount(self.plane.folder / "tls"),
-                **self._settings,
-            },
-        )
-        replica = self.plane.processes["replica"]
-        exits.callback(replica.wait)
-        exits.callback(replica.terminate)
-        eventually(self._is_serving)
-        self.plane.start_metacontroller()
-        self.processes = {
-            "replica": replica,
-            "Metacontroller": self.plane.processes["metacontroller"],
+        credentials = self._mount("serviceaccount", **account)
+        self._arguments = ("-c", _IN_CLUSTER, credentials, "serve", "--bind", f"127.0.0.1:{port}")
+        self.team_tokens = self._mount("team-tokens")
+        policy = {"policy.yaml": files.ALLOW_ALL_POLICY.read_text()}
+        self.policy = self._mount("policy", **policy) / "policy.yaml"
+        self._settings = {
+            "MALLOC_ARENA_MAX": "1",  # As in the Dockerfile.
+            "PYTHONPATH": str(files.ROOT / "hooks"),
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            "KUBERNETES_SERVICE_PORT": str(self.plane.port),
+            "HOOK_TOKEN_FILE": self._mount("hook-token", token=token),
+            "OP_CONNECT_HOST": self.connect.server.url,
+            "OP_CONNECT_TOKEN_FILE": self._mount("connect", token=self.connect.token) / "token",
+            "POLICY_FILE": self.policy,
+            "TEAM_TOKENS_DIR": self.team_tokens,
+            **tls,
+            **self._settings,
         }
+        self.start_replica()
+        self.start_metacontroller()
 
     def _is_serving(self):
         with contextlib.suppress(urllib3.exceptions.HTTPError):
             return urllib3.request("GET", f"{self._service_url}/readyz", retries=False)
-
-    def _start_operator(self):
-        self.plane.apply(files.documents(files.OPERATOR_CRD))
-        self._start_peer(
-            "operator",
-            self._operator,
-            # The audit log knows every controller under this one user.
-            f"--kubeconfig={self.plane.kubeconfig('metacontroller')}",
-            "--metrics-bind-address=0",
-            f"--health-probe-bind-address=127.0.0.1:{free_port()}",
-            "--zap-log-level=error",
-            env={
-                "OP_CONNECT_HOST": self.connect.server.url,
-                "OP_CONNECT_TOKEN": self.connect.token,
-                "POLLING_INTERVAL": str(OPERATOR_POLLING_SECONDS),
-            },
-        )
-
-    def _start_reloader(self):
-        require_only_loopback()
-        kubeconfig = self.plane.kubeconfig("metacontroller")
-        self._start_peer("Reloader", self.reloader, env={"KUBECONFIG": kubeconfig})
-        eventually(psutil.Process(self.processes["Reloader"].pid).net_connections)
-
-    def _start_peer(self, name, *command, env):
-        everything = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
-        self.plane.let_metacontroller("peer", [everything])
-        self.plane.programs[name] = shutil.which("unshare")
-        self.plane.run(
-            name,
-            *("--map-root-user", "--mount", "sh", "-c", _AS_A_POD, "sh", *command),
-            env={"PATH": "/usr/bin:/bin", **env},
-        )
-        self.processes = {name: self.plane.processes[name]}

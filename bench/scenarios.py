@@ -24,7 +24,6 @@ def _generated(_name):
 
 # The kind, and a function that returns the spec for a name.
 SORTS = {
-    "plain": ("OnePasswordItem", lambda name: {"itemPath": _path(name)}),
     "shaped": ("OnePasswordItem", _shaped),
     "generated": ("StringSecret", _generated),
 }
@@ -32,7 +31,7 @@ SORTS = {
 
 def first_sync(rig, count, sort="plain"):
     """Manifests of one sort, from the first creation until each has its Secret and is Ready."""
-    return _first_sync(rig, Arrivals(rig.api, "Secret", _password), count, sort)[0]
+    return fill(rig, Arrivals(rig.api, "Secret", password), count, sort)[0]
 
 
 def items(rig, count, idle_seconds, burst=0, recheck_seconds=0):
@@ -40,14 +39,14 @@ def items(rig, count, idle_seconds, burst=0, recheck_seconds=0):
 
     ophooks syncs each new Secret once more. Those `recheck_seconds` get a CPU figure of their own.
     """
-    secrets = Arrivals(rig.api, "Secret", _password)
-    figures, ids = _first_sync(rig, secrets, count, "plain")
+    secrets = Arrivals(rig.api, "Secret", password)
+    figures, ids = fill(rig, secrets, count, "plain")
     rig.wait_until_idle()
     if recheck_seconds:
         figures["recheck cpu"] = idle(rig, recheck_seconds)["idle cpu"]
     figures |= idle(rig, idle_seconds)
-    delays, fetches = _rotate(rig, secrets, random.Random(1).sample(list(ids.values()), ROTATIONS))
-    figures |= {"rotation": _spread(delays), "rotation fetches": fetches}
+    waits, fetches = rotate(rig, secrets, random.Random(1).sample(list(ids.values()), ROTATIONS))
+    figures |= {"rotation": spread(waits), "rotation fetches": fetches}
     if burst:
         began = time.monotonic()
         with rig.account.lock:
@@ -59,9 +58,9 @@ def items(rig, count, idle_seconds, burst=0, recheck_seconds=0):
 
 def other_parents(rig, count=6):
     """The time to a Secret on each way in that is not a plain rotation of a OnePasswordItem."""
-    secrets = Arrivals(rig.api, "Secret", _password)
-    _warm_up(rig, secrets)
-    ids = _store(rig, 4 * count)
+    secrets = Arrivals(rig.api, "Secret", password)
+    warm_up(rig, secrets)
+    ids = store(rig, 4 * count)
     groups = [list(ids)[start::4] for start in range(4)]
     for name in groups[0]:
         annotations = {metadata_keys.ITEM_PATH: _path(name), metadata_keys.ITEM_NAME: name}
@@ -72,7 +71,7 @@ def other_parents(rig, count=6):
             "Secret", name, metadata={"annotations": {metadata_keys.ITEM_PATH: _path(name)}}
         )
     for name in groups[2]:
-        _ask(rig, name)
+        ask(rig, name)
     for name in groups[3]:
         rig.api.create(
             "Secret", name, metadata={"annotations": {metadata_keys.ALLOW_MERGE: "true"}}
@@ -91,52 +90,66 @@ def other_parents(rig, count=6):
         rig.account.add_item(rig.vault, name, {"password": password})
 
     figures = {
-        "workload": _spread(_rotate(rig, secrets, [ids[name] for name in groups[0]])[0]),
-        "filled": _spread(_rotate(rig, secrets, [ids[name] for name in groups[1]])[0]),
-        "merged": _spread(_rotate(rig, secrets, [ids[name] for name in groups[3]])[0]),
-        "moved": _spread(_delays(rig, secrets, groups[2], move_title)),
+        "workload": spread(rotate(rig, secrets, [ids[name] for name in groups[0]])[0]),
+        "filled": spread(rotate(rig, secrets, [ids[name] for name in groups[1]])[0]),
+        "merged": spread(rotate(rig, secrets, [ids[name] for name in groups[3]])[0]),
+        "moved": spread(delays(rig, secrets, groups[2], move_title)),
     }
     late = [f"late-{number}" for number in range(count)]
     for name in late:
-        _ask(rig, name)
-    return figures | {"late": _spread(_delays(rig, secrets, late, create))}
+        ask(rig, name)
+    return figures | {"late": spread(delays(rig, secrets, late, create))}
 
 
 def restarts(rig, count):
-    """Deployments that each read a Secret of their own, which all rotate at once."""
-    secrets = Arrivals(rig.api, "Secret", _password)
+    """Deployments that each read a Secret of their own. A few rotate alone, then all at once."""
+    secrets = Arrivals(rig.api, "Secret", password)
     workloads = Arrivals(rig.api, "Deployment", restart_state)
-    _warm_up(rig, secrets)
-    ids = _store(rig, count)
+    warm_up(rig, secrets)
+    ids = store(rig, count)
 
-    def deploy(name):
-        _ask(rig, name)
-        spec = pods.spec("Deployment", name, reads=pods.env_from(name), replicas=0)
-        metadata = {"annotations": {metadata_keys.AUTO_RESTART: "true"}}
-        rig.api.create("Deployment", name, metadata=metadata, spec=spec)
-
-    rig.create_all(deploy, ids)
+    rig.create_all(lambda name: (ask(rig, name), deploy(rig, name)), ids)
     workloads.wait("has baseline", count)
     rig.wait_until_idle()
+    alone = []
+    for index, name in enumerate(list(ids)[:6]):
+        time.sleep(rig.period * index / 6)
+        began = time.monotonic()
+        rig.account.edit(ids.pop(name), {"password": "alone"})
+        alone.append(workloads.wait("restarted", index + 1) - began)
     began, cpu = time.monotonic(), rig.cpu_seconds()
     with rig.account.lock:
         for item_id in ids.values():
             rig.account.edit(item_id, {"password": "burst"})
     took = workloads.wait("restarted", count) - began
-    spent = {name: now - cpu[name] for name, now in rig.cpu_seconds().items()}
+    spent = rig.cpu_seconds(since=cpu)
     time.sleep(10)
-    # One generation at creation, one for the baseline, and one for each restart.
-    extra = sum(one["metadata"]["generation"] - 3 for one in rig.api.list("Deployment"))
-    failed = rig.failed_hook_calls()
-    return {"restarts": took, "restart cpu": spent, "extra restarts": extra, "failed calls": failed}
+    return {
+        "edit to restart": spread(alone),
+        "restarts": took,
+        "restart cpu": spent,
+        "extra restarts": extra_restarts(rig),
+        "failed calls": rig.failed_hook_calls(),
+    }
 
 
-def _first_sync(rig, secrets, count, sort):
-    """Return the figures, and the items' IDs by name."""
-    kind, spec = SORTS[sort]
-    _warm_up(rig, secrets)
+def deploy(rig, name):
+    spec = pods.spec("Deployment", name, reads=pods.env_from(name), replicas=0)
+    metadata = {"annotations": {metadata_keys.AUTO_RESTART: "true"}}
+    rig.api.create("Deployment", name, metadata=metadata, spec=spec)
+
+
+def extra_restarts(rig):
+    """A Deployment has one generation at creation, one for the baseline, and one for a restart."""
+    return sum(one["metadata"]["generation"] - 3 for one in rig.api.list("Deployment"))
+
+
+def fill(rig, secrets, count, sort="plain"):
+    """Ask for items, and wait until all are Ready. Return the figures, and the IDs by name."""
+    kind, spec = SORTS.get(sort, (rig.peer.kind, rig.peer.spec))
+    warm_up(rig, secrets)
     parents = Arrivals(rig.api, kind, _ready_state)
-    ids = _store(rig, count)
+    ids = store(rig, count)
     rig.connect.requests.clear()
     syncs, cpu = rig.syncs(), rig.cpu_seconds()
     began = time.monotonic()
@@ -146,8 +159,8 @@ def _first_sync(rig, secrets, count, sort):
         "first requests": rig.connect.count() / count,
         "all ready": parents.wait("ready", count) - began,
     }
+    spent = figures["first cpu"] = next(iter(rig.cpu_seconds(since=cpu).values()))
     if syncs is not None:
-        spent = rig.cpu_seconds()["replica"] - cpu["replica"]
         figures["sync cpu"] = 1000 * spent / (rig.syncs() - syncs)
     return figures, ids
 
@@ -164,38 +177,38 @@ def idle(rig, seconds):
     }
 
 
-def _rotate(rig, secrets, item_ids):
+def rotate(rig, secrets, item_ids):
     before = rig.connect.count("item")
-    delays = _delays(
+    waits = delays(
         rig, secrets, item_ids, lambda one, password: rig.account.edit(one, {"password": password})
     )
-    return delays, (rig.connect.count("item") - before) / len(item_ids)
+    return waits, (rig.connect.count("item") - before) / len(item_ids)
 
 
-def _delays(rig, secrets, subjects, change):
+def delays(rig, secrets, subjects, change):
     """Change one subject at a time, with pauses that spread the changes over a polling period."""
-    delays = []
+    waits = []
     for index, subject in enumerate(subjects):
         time.sleep(rig.period * (index + 0.5) / len(subjects))
         began = time.monotonic()
         change(subject, f"new-{subject}")
-        delays.append(secrets.wait(f"new-{subject}", 1) - began)
-    return delays
+        waits.append(secrets.wait(f"new-{subject}", 1) - began)
+    return waits
 
 
-def _spread(delays):
-    return statistics.median(delays), max(delays)
+def spread(waits):
+    return statistics.median(waits), max(waits)
 
 
-def _warm_up(rig, secrets):
+def warm_up(rig, secrets):
     """Leave the controller's own start out of the figures."""
     rig.account.add_item(rig.vault, "warm-up", {"password": "warm"})
-    _ask(rig, "warm-up")
+    ask(rig, "warm-up")
     secrets.wait("warm", 1)
     time.sleep(3)
 
 
-def _store(rig, count):
+def store(rig, count):
     values = {"username": "app", "password": "first", "url": "postgres://db.example.com/app"}
     names = (f"item-{number}" for number in range(count))
     return {name: rig.account.add_item(rig.vault, name, values) for name in names}
@@ -205,11 +218,11 @@ def _path(name):
     return f"vaults/Bench/items/{name}"
 
 
-def _ask(rig, name):
-    rig.api.create("OnePasswordItem", name, spec={"itemPath": _path(name)})
+def ask(rig, name):
+    rig.api.create(rig.peer.kind, name, spec=rig.peer.spec(name))
 
 
-def _password(secret):
+def password(secret):
     return base64.b64decode(secret.get("data", {}).get("password", "")).decode()
 
 

@@ -40,7 +40,7 @@ def measure(rig, count):
         began, cpu = time.monotonic(), rig.cpu_seconds()
         rig.account.edit(item_id, {"password": "second"})
         took = workloads.wait("restarted", count) - began
-        spent = {name: now - cpu[name] for name, now in rig.cpu_seconds().items()}
+        spent = rig.cpu_seconds(since=cpu)
         time.sleep(20)
         extra = sum(len(api.list("ReplicaSet")) for api in teams) - 2 * count
         rig.account.edit(item_id, {"password": "typo"})
