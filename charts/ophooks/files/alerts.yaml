@@ -16,25 +16,27 @@ groups:
         or late.', description: 'Check Metacontroller, its DecoratorController ophooks-watch, the way
         to 1Password and the policy.'}
   - alert: OphooksOnePasswordFailing
-    expr: 'sum by (outcome) (increase(ophooks_onepassword_requests_total{request="vaults", outcome!="ok"}[20m]))
+    expr: 'sum by (token, outcome) (increase(ophooks_onepassword_requests_total{request="vaults", outcome!="ok"}[20m]))
       > 0
 
-      unless on ()
+      unless on (token)
 
-      sum(increase(ophooks_onepassword_requests_total{request="vaults", outcome="ok"}[20m])) > 0
+      sum by (token) (increase(ophooks_onepassword_requests_total{request="vaults", outcome="ok"}[20m]))
+      > 0
 
       '
     for: 5m
     labels: {severity: warning}
-    annotations: {summary: 'ophooks cannot list the vaults: {{ $labels.outcome }}.', description: The
-        Secrets stay as they are. Look the reason up in docs/troubleshooting.md.}
+    annotations: {summary: 'ophooks cannot list the vaults{{ with $labels.token }} of the token {{ . }}{{
+        end }}: {{ $labels.outcome }}.', description: The Secrets stay as they are. Look the reason up
+        in docs/troubleshooting.md.}
   - alert: OphooksConnectUnhealthy
-    expr: min by (part) (ophooks_connect_healthy) == 0
+    expr: min by (token, part) (ophooks_connect_healthy) == 0
     for: 15m
     labels: {severity: warning}
-    annotations: {summary: 'Connect''s /health shows trouble with {{ $labels.part }}, so Secrets may be
-        old though Synced is True.', description: 'Check Connect''s logs, its credentials and its way
-        to 1Password.com.'}
+    annotations: {summary: 'Connect''s /health shows trouble with {{ $labels.part }}{{ with $labels.token
+        }} for the token {{ . }}{{ end }}, so Secrets may be old though Synced is True.', description: 'Check
+        Connect''s logs, its credentials and its way to 1Password.com.'}
   - alert: OphooksHookErrors
     expr: sum by (route, reason) (increase(ophooks_syncs_total{outcome=~"error|refused"}[20m])) > 0
     for: 25m

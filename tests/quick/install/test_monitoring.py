@@ -71,8 +71,8 @@ def syncs(outcome, reason):
     return f'ophooks_syncs_total{{route="/v1/items/sync",outcome="{outcome}",reason="{reason}"}}'
 
 
-def lists(outcome, replica="a"):
-    labels = f'request="vaults",outcome="{outcome}",instance="{replica}"'
+def lists(outcome, replica="a", token=""):
+    labels = f'request="vaults",token="{token}",outcome="{outcome}",instance="{replica}"'
     return f"ophooks_onepassword_requests_total{{{labels}}}"
 
 
@@ -109,6 +109,11 @@ FIRING = {
     "a revoked token": (
         {lists("ok"): "0+30x5 150x55", lists("Unauthorized"): "0x5 0+30x55"},
         30,
+        "OnePasswordFailing",
+    ),
+    "one team's token is revoked": (
+        {lists("ok"): STEADY, lists("Unauthorized", token="shop"): STEADY},
+        6,
         "OnePasswordFailing",
     ),
     "a wrong hook token": ({syncs("refused", 401): STEADY}, 26, "HookErrors"),
