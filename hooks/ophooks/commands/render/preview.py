@@ -1,6 +1,5 @@
 """Work out the Secret that a request would give, with the hooks' own reader and planner."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -55,12 +54,6 @@ class VaultAccess:
         # Whoever runs a command holds the token, so only a policy that they name applies.
         self.rules: Callable[[str], NamespaceRules] = lambda name: _ALLOW_ALL.matching(name, {})
         self._connections = Connections(self.settings, timeout=GIVE_UP_SECONDS, stand_in=from_file)
-
-    def under(self, rules: NamespaceRules | None) -> "VaultAccess":
-        """Return the same access with these rules, if there are any."""
-        other = copy.copy(self)
-        other.rules = (lambda _: rules) if rules else self.rules
-        return other
 
     def vaults(self, credential: Credential) -> list[Vault]:
         try:
@@ -130,7 +123,9 @@ def previews(
                 ask.manifest, [Diagnostic(line, message, Level.NOTE if is_check else Level.ERROR)]
             )
             continue
-        secret, diagnostics = _preview(ask.request, vault.under(ask.rules), ask.manifest)
+        if ask.rules:
+            vault.rules = {ask.request.parent.namespace: ask.rules}.__getitem__
+        secret, diagnostics = _preview(ask.request, vault, ask.manifest)
         review.add(ask.manifest, diagnostics)
         if secret:
             ask.keys = frozenset(secret.data)

@@ -5,10 +5,10 @@ time or size. So it changes only when a reference could notice, and a rotation l
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import yaml
@@ -17,7 +17,7 @@ from ophooks.base import schema
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem, did_you_mean, printable, quoted
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
-from ophooks.commands.inputs import documents, files, trees
+from ophooks.commands.inputs import documents, files
 from ophooks.kube.objects import section
 from ophooks.onepassword import keys, lookup
 from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
@@ -141,25 +141,12 @@ def take_snapshot(source: VaultReader, wanted: Sequence[str], max_items: int | N
         items = [_item(source, vault, summary) for summary in _oldest_first(listed[vault.id])]
         taken.append(_SnapshotVault(vault.title, vault.id, items))
     document = msgspec.to_builtins(_SnapshotFile(taken))
-    text = yaml.dump(
-        document,
-        Dumper=yaml.CSafeDumper,
-        sort_keys=False,
-        default_flow_style=None,
-        allow_unicode=True,
-        width=2**30,
-    )
-    content = (_HEADER + text).encode()
-    if len(content) > files.MAX_BYTES or _values_in(document) > trees.MAX_VALUES:
-        raise CannotRun("The snapshot is too large to be read again. Choose vaults with --vault.")
-    return content
-
-
-def _values_in(value: Any) -> int:
-    """Count the keys and values, as reading does."""
-    if isinstance(value, dict):
-        return 1 + len(value) + sum(map(_values_in, value.values()))
-    return 1 + sum(map(_values_in, value)) if isinstance(value, list) else 1
+    style: Json = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
+    content = (_HEADER + yaml.dump(document, None, yaml.CSafeDumper, width=2**30, **style)).encode()
+    with suppress(DiagnosticError):
+        if len(content) <= files.MAX_BYTES and documents.roots(content):
+            return content
+    raise CannotRun("The snapshot is too large to be read again. Choose vaults with --vault.")
 
 
 def _chosen(vaults: list[Vault], wanted: Sequence[str]) -> list[Vault]:

@@ -118,6 +118,7 @@ ANNOTATIONS = {
     ),
     keys.PUSH_KEYS: Annotation(Place.SECRET),
     REFRESH: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.WRITTEN_SECRET),
+    keys.ACCEPT_VAULT: Annotation(Place.CUSTOM_RESOURCE | Place.WORKLOAD | Place.SECRET),
     keys.STAGED_RESTART: Annotation(
         _RESTART_PLACES | Place.SECRET | Place.CONFIG_MAP, _parse_switch
     ),

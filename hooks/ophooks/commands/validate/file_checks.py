@@ -99,12 +99,13 @@ def drop_rivals(asks: list[Ask], report: Report) -> Iterator[Ask]:
 
 
 def _may_share(request: SecretRequest, rival: SecretRequest) -> bool:
-    """Whether both are workloads that may mean one item. An ID could stand for any title."""
+    """Whether both are workloads that may mean one item. An ID or "." could be any title."""
     if not (isinstance(request.parent, Workload) and isinstance(rival.parent, Workload)):
         return False
     (ours,), (theirs,) = request.source.paths, rival.source.paths
     return all(
-        left.casefold() == right.casefold() or looks_like_id(left) or looks_like_id(right)
+        left.casefold() == right.casefold()
+        or any(looks_like_id(part) or part == "." for part in (left, right))
         for left, right in ((ours.vault, theirs.vault), (ours.item, theirs.item))
     )
 
@@ -165,7 +166,9 @@ def pushes(manifests: Sequence[Node], report: Report) -> Iterator[StatedPush]:
             continue
         yield StatedPush(manifest, at, push, is_allowed)
         keys = ["tls.crt", "tls.key"] if secret.kind == "Certificate" else secret.data_keys
-        path = ItemPath(folded(push.path.vault), folded(push.path.item))
+        # Each namespace may have its own default vault.
+        vault = f"./{manifest.namespace}" if push.path.vault == "." else folded(push.path.vault)
+        path = ItemPath(vault, folded(push.path.item))
         for label in map(str, push.keys or keys):
             if (rival := pushers.setdefault((path, label), manifest).title) != manifest.title:
                 fault = f"{rival} pushes {quoted(label)} to this item too."
