@@ -19,7 +19,7 @@ from cachetools import LRUCache, TTLCache
 from ophooks.base import formats, problems
 from ophooks.base.expiry import Expiry
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
-from ophooks.base.work import WorkQueue
+from ophooks.base.work import Queued, WorkQueue
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.items import ItemPath, ItemVersion
@@ -154,8 +154,16 @@ def values(
         return reader.with_origins(made)
 
     queue = context.singleton(WorkQueue, context.clock)
-    with queue.attempt(request.parent.namespace, _until_renewal(request, source)) as attempt:
-        outcome = or_problem(read, request)
+    try:
+        with queue.attempt(request.parent.namespace, _until_renewal(request, source)) as attempt:
+            outcome = or_problem(read, request)
+    except Queued:
+        # A 429 leaves the status as it is, so one that is no longer true is first replaced.
+        synced = observed.reported.conditions.get("Synced")
+        if not (synced and synced.status == "True" and reader and _is_behind(source, reader)):
+            raise
+        message = "The new values wait for their turn among this namespace's hashes and keys."
+        return Resolved(Problem(Reason.WRITE_PENDING, message), has_waited=attempt.has_waited)
     if reader is None:
         return Resolved(outcome)
     return Resolved(outcome, reader.last_listed, cached, reader.refresh_in, attempt.has_waited)
@@ -211,6 +219,17 @@ def _held_values(
 def _digest(request: SecretRequest, values: ResolvedData) -> bytes:
     subject = request.source.spec, records.as_texts(values.items), values.key_sections or ()
     return hashlib.sha256(formats.framed(repr(subject), values.data)).digest()
+
+
+def _is_behind(source: Secret | None, reader: ItemReader) -> bool:
+    """Whether a Secret is gone or has older items. After a restart it may just be hashed again."""
+    if not (source and (record := records.read(source))):
+        return True
+    try:
+        items = reader.with_items(lambda fetched: fetched.items)
+    except Problem:
+        return True
+    return any(record.items.get(path) != item.ref for path, item in items.items())
 
 
 def _key(request: SecretRequest) -> Hashable:

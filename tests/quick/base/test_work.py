@@ -13,7 +13,7 @@ from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.base.work import WorkQueue
 from ophooks.templates import filters
 from tests.quick.helpers.custom_resources import Parent
-from tests.quick.helpers.harness import Clock
+from tests.quick.helpers.harness import Answer, Clock
 from tests.support.waiting import eventually
 
 
@@ -160,3 +160,42 @@ def test_slow_templates_get_429_while_another_namespace_is_served(
     for parent in greedy:
         eventually(lambda parent=parent: hooks.metacontroller.sync(parent.raw).status_code == 200)
         assert parent.settle().outcome == ("True", "Synced")
+
+
+@pytest.mark.parametrize("change", ["rotation", "deletion", "restart"])
+def test_a_status_is_not_green_while_a_change_waits_for_its_turn(hooks, gate, monkeypatch, change):
+    monkeypatch.setattr(bcrypt, "hashpw", lambda password, salt: gate.wait() and salt + password)
+    filters.bcrypt_hash.cache_clear()
+    item_id = hooks.store("App", {"password": "one"})
+    spec = {"itemPath": "vaults/Prod/items/App", "data": {"key": "{{ password | bcrypt }}"}}
+    gate.set()
+    parent = Parent(hooks, spec)
+    eventually(lambda: parent.call().status_code == 200)
+    assert parent.settle().outcome == ("True", "Synced")
+    before = parent.data()
+
+    gate.clear()
+    filters.bcrypt_hash.cache_clear()
+    if change == "rotation":
+        hooks.account.edit(item_id, {"password": "two"})
+    if change == "deletion":
+        parent.delete_secret()
+    hooks.restart()
+    assert Parent(hooks, spec, name="ahead").call().status_code == 429
+    if change == "restart":
+        response = parent.call()
+        assert response.status_code == 429 or Answer(response).outcome == ("True", "Synced")
+    else:
+        answer = parent.sync()
+        synced = answer.conditions["Synced"]
+        assert (synced["status"], synced["reason"]) == ("Unknown", "WritePending")
+        assert answer.conditions["Ready"]["status"] == (
+            "True" if change == "rotation" else "Unknown"
+        )
+        assert parent.call().status_code == 429
+    assert change == "deletion" or parent.data() == before
+
+    gate.set()
+    eventually(lambda: parent.call().status_code == 200)
+    assert parent.settle().outcome == ("True", "Synced")
+    assert parent.data()["key"].endswith(b"two" if change == "rotation" else b"one")
