@@ -56,3 +56,4 @@ class ResolvedData:
     expires: Expiry | None = None  # The earliest date that one of the items has.
     # KEY@SECTION_ID for each key of a whole item that comes from a section.
     key_sections: tuple[str, ...] | None = None
+    inputs: str = ""  # A seal of the data and all that made it, if the record can tell the rest.

@@ -87,7 +87,7 @@ def from_values(
         key_sections=(before if has_same_sections else values).key_sections,
         blank=tuple(sorted(map(str, values.blank))) if has_spec else (),
     )
-    return _build(request, values.data, record, request.source.paths, live)
+    return _build(request, values.data, record, request.source.paths, live, values.inputs)
 
 
 def last_good(
@@ -156,6 +156,7 @@ def _build(
     record: Record,
     order: tuple[ItemPath, ...],
     live: Secret | None,
+    inputs: str | None = None,
 ) -> DesiredSecret:
     parent, target = request.parent, request.target
     refs = [record.items[path] for path in order]
@@ -169,7 +170,13 @@ def _build(
         is_abandoned=False,
     )
     labels = {**target.labels, **records.watch_labels(refs, live)}
-    annotations = {**target.annotations, target.record_key: str(record)}
+    # `inputs` alone is never worth a write, and a record that is current is not encoded again.
+    text = (
+        live.annotations.get(target.record_key) if live and record == records.read(live) else None
+    )
+    if not (text and inputs and inputs == record.inputs):
+        text = str(record if text or inputs is None else replace(record, inputs=inputs))
+    annotations = {**target.annotations, target.record_key: text}
     if record.generated and not target.record_id:
         labels[metadata_keys.GENERATED_FOR] = generators.tag_of(parent)
     # The official operator overwrites any Secret that has these two, and generated values with it.

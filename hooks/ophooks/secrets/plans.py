@@ -28,6 +28,7 @@ class Observed:
     reported: ReportedStatus = field(default_factory=ReportedStatus)
     lifecycle: Target | None = None  # What a custom resource states, even with an invalid spec.
     live: Secret | None = None
+    is_assumed_absent: bool = False  # The Secret has yet to be read.
     previous: Secret | None = None  # The parent's newest Secret under an earlier name.
 
 

@@ -19,7 +19,7 @@ from ophooks.base.problems import AskAgain, Outdated, Problem
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import MergePatch, Resource, Secret, section
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import Mode, SecretRequest, Target
+from ophooks.resources.requests import Mode, SecretRequest, Target, Updates
 from ophooks.secrets import (
     nudges,
     observe,
@@ -64,6 +64,9 @@ def requested(
     context: Context, request: SecretRequest, observed: Observed, generate: Generate | None = None
 ) -> Plan:
     """Sync a Secret that the parent asks for. After a bug, the Secret stays as it is."""
+    if _is_probably_new(request, observed):  # One read is then enough, after the fetch.
+        with contextlib.suppress(Outdated):
+            return _sync(context, request, replace(observed, is_assumed_absent=True), generate)
     # Another manifest may have patched the Secret first, and a 429 would cost a second.
     for _ in range(_MERGE_RETRIES if request.target.record_id and not observed.live else 0):
         with contextlib.suppress(Outdated):
@@ -207,6 +210,16 @@ def _may_have_been_slow(request: SecretRequest, plan: Plan) -> bool:
     return bool(recipe and recipe.hashes) or (is_generated and not plan.is_written)
 
 
+def _is_probably_new(request: SecretRequest, observed: Observed) -> bool:
+    """Whether this is the first sync of a manifest whose values cost nothing if they go unused."""
+    target, reported = request.target, observed.reported
+    is_first = reported.has_status and not (
+        reported.conditions or observed.children or observed.previous
+    )
+    is_plain = target.mode is Mode.OWN and target.updates is Updates.ALWAYS
+    return is_first and is_plain and request.source.is_recoverable
+
+
 def _sync(
     context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
 ) -> Plan:
@@ -214,7 +227,7 @@ def _sync(
     try:
         # A Secret that is its own parent is not read: only a patch writes to it, which fails if
         # the copy in the request is old.
-        if observed.live is None:
+        if observed.live is None and not observed.is_assumed_absent:
             observed = observe.live(context, observed, target.name, target.record_id)
         if plan_merged.waits_for_siblings(observed):
             raise AskAgain("the Secret's hook is writing the keys of several manifests")
@@ -255,12 +268,8 @@ def _plan(
         refusals.check_namespace(context, observed)
 
     # Metacontroller's apply has no precondition, so it must follow a read closely.
-    has_waited = resolved.has_waited
-    if (
-        target.mode is Mode.OWN
-        and plan.desired
-        and (has_waited or _may_have_been_slow(request, plan))
-    ):
+    is_slow = resolved.has_waited or _may_have_been_slow(request, plan)
+    if observed.is_assumed_absent or (target.mode is Mode.OWN and plan.desired and is_slow):
         observe.check_unchanged(context, observed.live, request.parent.namespace, target.name)
 
     # The offer comes first. A cached failure would keep it from being made again.

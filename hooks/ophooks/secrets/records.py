@@ -30,7 +30,7 @@ _DAMAGE = (ValueError, TypeError, AttributeError, RecursionError, Problem)
 _SANE_YEARS = range(2, 9001)  # Adding a period to another year could overflow.
 _MAX_GONE_KEYS = 20
 ANY_KEY = "*"  # No key can have this name.
-_LEFT_OUT_IF_EMPTY = ("shape", "blank", "lists", "abandoned", "ignored")
+_LEFT_OUT_IF_EMPTY = ("shape", "blank", "lists", "abandoned", "ignored", "inputs")
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,6 +73,19 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
         is_earlier_release = self.key_times.get(ANY_KEY) == self.at
         return self.at if has_new_item and is_earlier_release else self.item_dropped_at
 
+    def corrected(self, now: datetime) -> "DataChange":
+        """Return this change with now in place of the times from a clock that ran ahead."""
+        if not formats.is_future(self.at, now):
+            return self
+        return replace(
+            self,
+            at=now,
+            has_event=True,
+            times={key: min(at, now) for key, at in self.times.items()},
+            spec_changed_at=self.spec_changed_at and min(self.spec_changed_at, now),
+            item_dropped_at=self.item_dropped_at and min(self.item_dropped_at, now),
+        )
+
     def after(self, earlier: "DataChange | None", keys: Iterable[str]) -> "DataChange":
         """Return this change with the times of the present `keys`, and of some that are gone."""
         times = (earlier.key_times if earlier else {}) | dict.fromkeys(self.keys, self.at)
@@ -100,6 +113,7 @@ class Record(msgspec.Struct, frozen=True, dict=True):
     seal: str = ""
     # Set where the spec asks for more than all keys of one item.
     spec_seal: str = msgspec.field(name="shape", default="")
+    inputs: str = ""  # A seal that shows, with the lists alone, that the data is current.
     generated: GenerationState | None = None
     blank: tuple[str, ...] = ()  # Of several items, the paths of those that had no value.
     key_sections: tuple[str, ...] | None = msgspec.field(name="sections", default=None)

@@ -1,9 +1,9 @@
 """Get the values that a request asks for. A failure comes back as data.
 
-The last result for each Secret is cached, for as long as the lists show the same items. Resyncs
-visit the items in a circle, so a cache of values that is a little too small would miss every time.
-But the Secret has the values, and a digest is enough to tell that they are still the items'. And a
-parent with a problem is retried twice a second, which must not download files or generate a key.
+A Secret that is current has the values already, so no item is fetched for it. A digest of the data,
+the spec and what the lists show tells that. The record has it as a seal, for a replica that has
+just started. A cache has it for the other Secrets: those of an earlier release, or with notes.
+Failures are cached too, since they are retried twice a second and must not download files.
 """
 
 import hashlib
@@ -18,6 +18,8 @@ from cachetools import LRUCache, TTLCache
 
 from ophooks.base import formats, problems
 from ophooks.base.expiry import Expiry
+from ophooks.base.formats import Verdict
+from ophooks.base.metadata_keys import REFRESH
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason, Remedy
 from ophooks.base.work import Queued, WorkQueue
 from ophooks.kube.cluster import ClusterError
@@ -131,26 +133,29 @@ def values(
     def read() -> ResolvedData:
         nonlocal reader, cached
         reader = ItemReader(context.connections, context.rules, request, source, context.now())
-        if source and not generate and records.is_edited(source, observed.keyring):
-            reader.refetch_lists(source)  # The item may have got the ignore tag a moment ago.
-        last = results.get(_key(request), context.clock())
+        last, record = results.get(_key(request), context.clock()), source and records.read(source)
         # A deleted Secret has its lists fetched past the cache, so they are not asked for here.
-        listed = reader.listed() if last and (last.failure or source) else None
-        if last and listed is not None and listed == last.listed:
-            if last.failure and last.inputs == cluster_state(observed):
-                cached = last
-                raise Problem(*last.failure)
-            if source and (held := _held_values(request, source, last, reader)):
-                reader.note_unchanged()
-                return reader.with_origins(held)
+        is_known = (last and (last.failure or source)) or (record and record.inputs)
+        listed = reader.listed() if is_known else None
+        last = last if last and listed is not None and listed == last.listed else None
+        if last and last.failure and last.inputs == cluster_state(observed):
+            cached = last
+            raise Problem(*last.failure)
         if generate:
             return reader.with_origins(generate(context, request, source, reader))
+        if source and (held := _held_values(context, request, source, last, reader)):
+            reader.note_unchanged()
+            return reader.with_origins(held)
+        if source and records.is_edited(source, observed.keyring):
+            reader.refetch_lists(source)  # The item may have got the ignore tag a moment ago.
         made = reader.values()
-        inputs = _digest(request, made)
+        inputs = _digest(context, request, made, reader)
         result = Result(
             inputs, reader.last_listed, notes=made.notes, ignored=made.ignored, expires=made.expires
         )
         results.put(_key(request), result)
+        if not (made.notes or made.ignored or made.blank or reader.last_listed is None):
+            made = replace(made, inputs=observed.keyring.seal(inputs.hex(), {}))
         return reader.with_origins(made)
 
     queue = context.singleton(WorkQueue, context.clock)
@@ -204,20 +209,37 @@ def cluster_state(observed: Observed) -> bytes:
 
 
 def _held_values(
-    request: SecretRequest, source: Secret, last: Result, reader: ItemReader
+    context: Context,
+    request: SecretRequest,
+    source: Secret,
+    last: Result | None,
+    reader: ItemReader,
 ) -> ResolvedData | None:
-    """Take the values from the Secret, if they are those of the last result."""
+    """Take the values from the Secret, if its record or the last result shows them current."""
     record = records.read(source)
-    if record is None or not reader.is_held_current:
+    if record is None or reader.last_listed is None or not reader.is_held_current:
         return None
     items, data = only(record.items, request.source.paths), only(source.data, record.keys)
-    held = ResolvedData(data, items, last.ignored, notes=last.notes, expires=last.expires)
-    held = replace(held, key_sections=record.key_sections)
-    return held if last.inputs == _digest(request, held) else None
+    held = ResolvedData(data, items, expires=record.expires, key_sections=record.key_sections)
+    inputs, keyring = _digest(context, request, held, reader), context.keyring()
+    # No replica may have seen the annotation `refresh` yet.
+    may_trust = last or REFRESH not in request.parent.annotations
+    if may_trust and keyring.check(inputs.hex(), {}, record.inputs) is Verdict.SAME:
+        return replace(held, inputs=keyring.seal(inputs.hex(), {}, record.inputs))
+    if last and last.inputs == inputs:
+        return replace(held, ignored=last.ignored, notes=last.notes, expires=last.expires)
+    return None
 
 
-def _digest(request: SecretRequest, values: ResolvedData) -> bytes:
-    subject = request.source.spec, records.as_texts(values.items), values.key_sections or ()
+def _digest(
+    context: Context, request: SecretRequest, values: ResolvedData, reader: ItemReader
+) -> bytes:
+    items = (
+        sorted(records.as_texts(values.items).items()),
+        values.key_sections or (),
+        reader.last_listed,
+    )
+    subject = request.address, request.source.spec, context.settings.allow_empty_values, items
     return hashlib.sha256(formats.framed(repr(subject), values.data)).digest()
 
 

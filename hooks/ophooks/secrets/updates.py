@@ -38,13 +38,17 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
     """
     live, previous, keyring = observed.live, observed.previous, observed.keyring
     before = records.read_or_infer(live, request) if live else None
+    now = observed.now.astimezone(UTC).replace(microsecond=0)
     if live and before:
         keys, source = records.own_keys(live, before), request.source
         if not source.removes_keys:
             keys = tuple(key for key in keys if key in source.named_keys)
-        is_ignored = _is_ignored(values, before)
-        if (keys, is_ignored) != (before.keys, before.is_ignored):
-            before = structs.replace(before, keys=keys, is_ignored=is_ignored)
+        is_ignored, changed = (
+            _is_ignored(values, before),
+            before.changed and before.changed.corrected(now),
+        )
+        if (keys, is_ignored, changed) != (before.keys, before.is_ignored, before.changed):
+            before = structs.replace(before, keys=keys, is_ignored=is_ignored, changed=changed)
     is_outdated = bool(before and desired_secrets.is_for_another_spec(request, before, keyring))
     notes = () if isinstance(values, Problem) else values.notes
     plan = Plan(live=live, record=before, notes=notes, is_outdated=is_outdated)

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 from datetime import timedelta
 from importlib import metadata
 from pathlib import Path
@@ -64,7 +65,9 @@ def test_a_service_account_gives_the_same_secrets_as_connect(hooks, sdk, allow_e
         hooks.ask(part, f"app-{number}")
 
     def children():
-        return [hooks.sync(f"app-{number}").child for number in range(len(parts))]
+        """Leave out the seal of what the lists show, since only Connect's have versions."""
+        found = [hooks.sync(f"app-{number}").child for number in range(len(parts))]
+        return re.sub(r'"inputs":"[^"]*",', "", str(found))
 
     hooks.restart(ALLOW_EMPTY_VALUES=allow_empty)
     through_connect = children()

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from ophooks.base import schema
+from ophooks.base.metadata_keys import REFRESH
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import keys
 from ophooks.onepassword.connect import replies
@@ -23,6 +24,12 @@ def item_id(hooks, caplog):
     caplog.set_level(logging.INFO)
     caplog.handler.setFormatter(JsonFormatter())
     return hooks.synced({"key": CANARY}, {"file": CANARY.encode()})
+
+
+def start_and_fetch(hooks):
+    """Start a replica that fetches the item, which it does not if the Secret is current."""
+    hooks.edit(metadata={"annotations": {REFRESH: "1"}})
+    hooks.restart()
 
 
 def assert_discreet(shown, caplog):
@@ -68,7 +75,7 @@ def test_the_canary_is_seen_where_it_belongs_and_only_there(hooks, item_id, capl
 )
 def test_a_failure_is_named_keeps_the_secret_and_passes(hooks, item_id, caplog, fault, reason):
     before = hooks.sync()
-    hooks.restart()
+    start_and_fetch(hooks)
     hooks.connect.misbehave(fault)
     answer = assert_kept(hooks, before, caplog)
     assert answer.outcome == ("True", reason)
@@ -84,7 +91,7 @@ def test_a_failure_is_named_keeps_the_secret_and_passes(hooks, item_id, caplog, 
 def test_an_item_served_blank_under_its_old_version_empties_nothing(hooks, item_id, caplog, fields):
     reply = json.dumps({"id": item_id, "version": 1, "fields": fields})
     before = hooks.sync()
-    hooks.restart()
+    start_and_fetch(hooks)
     hooks.connect.misbehave(Fault(reply.encode(), "item"))
     assert assert_kept(hooks, before, caplog).outcome == ("True", "BadReply")
     hooks.connect.behave()
@@ -113,7 +120,7 @@ def test_no_run_of_failures_changes_the_secret(hooks, item_id, caplog, seed):
             hooks.connect.misbehave(Fault(rng.choice(acts), route))
         hooks.clock.advance(rng.choice([0, 1, 3, 100]))
         if rng.random() < 0.3:
-            hooks.restart()
+            start_and_fetch(hooks)
         answer = assert_kept(hooks, before, caplog)
         hooks.save(answer)
         reasons.add(answer.outcome)
@@ -127,7 +134,7 @@ def test_no_damage_to_a_reply_is_taken_for_a_bug_or_drops_the_secret(hooks, item
     for route in list(replies) * 40:
         hooks.connect.behave()
         hooks.connect.misbehave(Fault(json.dumps(mutated(replies[route], rng)).encode(), route))
-        hooks.restart()
+        start_and_fetch(hooks)
         answer = hooks.sync()
         assert answer.child["metadata"]["name"] == "app"
         reasons.add(answer.outcome[1])
@@ -148,7 +155,8 @@ def break_function(monkeypatch, module, name):
 )
 def test_a_bug_keeps_the_secret_and_is_named(hooks, item_id, caplog, monkeypatch, module, name):
     before = hooks.sync()
-    hooks.restart()
+    start_and_fetch(hooks)
+    hooks.edit(spec={"secret": {"name": "app"}})  # A spec is parsed only once.
     break_function(monkeypatch, module, name)
     answer = assert_kept(hooks, before, caplog)
     assert answer.outcome[1] == "InternalError"
@@ -168,7 +176,7 @@ def test_a_bug_in_a_requests_thread_keeps_the_secret(hooks, item_id, caplog, mon
         raise KeyError(CANARY)
 
     before = hooks.sync()
-    hooks.restart()
+    start_and_fetch(hooks)
     monkeypatch.setattr(replies, "item", bug)
     assert assert_kept(hooks, before, caplog).outcome == ("True", "InternalError")
     assert '"exception": "KeyError"' in caplog.text

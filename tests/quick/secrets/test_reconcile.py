@@ -47,9 +47,10 @@ def test_a_secret_that_is_written_during_the_wait_is_not_overwritten(hooks, is_n
         hooks.store("App", {"key": "one"})
         hooks.ask()
     else:
-        hooks.synced()
+        hooks.account.edit(hooks.synced(), {"key": "two"})
     hooks.restart(source=Overtaken)
-    assert hooks.post(hooks.request()).status_code == 429
+    response = hooks.post(hooks.request())
+    assert response.json["children"] == [] if is_new else response.status_code == 429
     assert hooks.settle().outcome == ("False", "SecretConflict")
     assert data(hooks.secret()) == {"key": "theirs"}
 

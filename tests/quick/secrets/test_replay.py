@@ -1,6 +1,7 @@
 """The answers to requests that the real Metacontroller made."""
 
 import random
+from datetime import datetime
 
 import pytest
 
@@ -37,6 +38,8 @@ def test_the_first_sync_asks_for_the_secret(hooks, strategy):
 
 def test_the_steady_state_keeps_the_status_and_echoes_nothing_of_the_servers(hooks, strategy):
     request = recordings.restore(hooks, strategy, "steady")
+    recorded_at = request["parent"]["status"]["conditions"][0]["lastTransitionTime"]
+    hooks.clock.advance((datetime.fromisoformat(recorded_at) - hooks.clock.now()).total_seconds())
     answer = hooks.answer(request)
     is_patched = strategy == "dynamic-apply"
     assert (answer.data, len(hooks.cluster.patches)) == (({}, 1) if is_patched else (VALUES, 0))

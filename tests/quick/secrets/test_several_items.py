@@ -133,6 +133,7 @@ def test_an_included_item_with_no_values_holds_nothing_back_unless_it_lost_them(
     hooks.age_caches()
     parent.settle()
     hooks.account.items[extra]["fields"] = []
+    hooks.account.edit(app, {"key": "3"})
     hooks.restart()
     answer = parent.settle()
     assert (answer.outcome, answer.data) == (("True", "BadReply"), {"key": "2", "more": "1"})

@@ -48,7 +48,8 @@ def test_a_replica_with_an_older_cache_follows_the_nudge_with_one_fetch(hooks):
     item_id = hooks.store("Shared", {"key": "one"})
     names = many(hooks, 5, "Shared")
     watching, other = hooks.client, hooks.restart()
-    hooks.sync("app-0")
+    hooks.ask("Shared", "new")
+    hooks.sync("new")  # A Secret that is current would not have the item fetched.
     hooks.account.edit(item_id, {"key": "two"})
     hooks.client = watching
     assert sorted(run(hooks, 2)) == list(names)
