@@ -35,10 +35,6 @@ CACHE_HITS = Counter(
     "ophooks_cache_hits_total", "Requests to 1Password that the cache saved.", ["request", "token"]
 )
 RESTARTS = Counter("ophooks_restarts_total", "Restarts of workloads.")
-WATCH_AGE = Gauge(
-    "ophooks_watch_age_seconds",
-    "The time since this replica's last good watch, or +Inf if it has had none.",
-)
 LIST_CACHE_USAGE = Gauge(
     "ophooks_list_cache_usage_ratio",
     "The share of the cache of lists that the vaults in use need. Above 1 they do not fit.",

@@ -1,5 +1,6 @@
 """Items by path. An item is fetched again only when its vault's list shows that it has changed."""
 
+import math
 import threading
 from collections.abc import Hashable
 from dataclasses import replace
@@ -7,36 +8,30 @@ from datetime import UTC, datetime
 
 from cachetools import LRUCache
 
+from ophooks.base import formats
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
 from ophooks.onepassword import lookup
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.freshness import KnownItem, Located, NotBefore, Refetches, Refreshes
-from ophooks.onepassword.items import (
-    File,
-    Item,
-    ItemVersion,
-    Summary,
-    Vault,
-    looks_like_id,
-)
+from ophooks.onepassword.items import File, Item, ItemVersion, Summary, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME, Lists, Ttl, Ttls, VaultItems
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.source import VaultReader
-from ophooks.onepassword.watched import Watched
 
 # The memory that an item, and each of its entries, takes beyond its text.
 _ITEM_BYTES = 1000
 _ENTRY_BYTES = 200
 _MAX_VERSIONS = 40_000
+_MAX_DOUBTED = 200  # More than a sweep selects by item, so that a full set sweeps all Secrets.
 _CACHED = NotBefore()
 
 
 class Catalog:
     def __init__(self, source: VaultReader, ttls: Ttls, fetcher: Fetcher) -> None:
         self._source = source
-        self._ttls = self.ttls = ttls
+        self.ttls = ttls
         self._fetcher = fetcher
-        self._lists = Lists(source, fetcher)
+        self.lists = Lists(source, fetcher)
         self._clock = clock = fetcher.clock
         self.refetches = Refetches(clock, ttls.first.vaults)
         self._refetches_before_recreating = Refetches(clock, ttls.first.vaults)
@@ -44,7 +39,7 @@ class Catalog:
         # For lists that have times and no versions. An entry outlives its item in the cache.
         self._versions: LRUCache[Hashable, ItemVersion] = LRUCache(_MAX_VERSIONS)
         self.refreshes = Refreshes(clock, ttls.per_refresh)
-        self.watched = Watched(self._lists, ttls.watch, self._version_of)
+        self.doubted: set[str] = set()  # Items whose nudge this replica's lists do not bear out.
 
     def get(self, known: KnownItem, not_before: NotBefore = _CACHED) -> Item:
         """Return the item at a path, no older than `not_before` or than what the cluster knows.
@@ -54,7 +49,7 @@ class Catalog:
         """
         path, held, secret = known.path, known.held, known.secret
 
-        def read(lists: float, item: float = ANY_TIME, ttl: Ttl = self._ttls.first) -> Located:
+        def read(lists: float, item: float = ANY_TIME, ttl: Ttl = self.ttls.first) -> Located:
             since = NotBefore(max(lists, not_before.lists), max(item, not_before.item))
             return self._read(known, ttl, since)
 
@@ -97,44 +92,75 @@ class Catalog:
                 "item once more.",
             )
         # The watch does not nudge twice, so with nothing new to write this must be retried.
-        if nudge and nudge.is_ahead_of(item.ref) and item.ref == known.held:
-            self.watched.note_doubted(nudge.item_id)
+        # A nudge to another vault may come from a replica that has a newer policy.
+        is_ahead = nudge and (nudge.is_ahead_of(item.ref) or nudge.vault_id != item.ref.vault_id)
+        if nudge and is_ahead and item.ref == known.held:
+            self.note_doubted(nudge.item_id)
             raise _behind(path.item)
         matches = located.listing.matching(path.item, item.ref)
         is_listed = (
             matches and matches[0].id == item.ref.item_id and _is_as_listed(item, matches[0])
         )
-        listed = hash((located.vault.id, *matches)) if is_listed else None
+        listed = self._digest(located.vault, matches) if is_listed else None
         return replace(item, list_version=located.list_version(known.held), listed=listed)
 
     def vaults(self, known: KnownItem, since: float = ANY_TIME) -> list[Vault]:
         """Return the list in which `get` would seek the vault."""
-        return self._lists.vaults(self._ttl(known), since).value
+        return self.lists.vaults(self._ttl(known), since).value
 
     def first_vaults(self) -> list[Vault]:
         """Return the list in which a new Secret would seek its vault."""
-        return self._lists.vaults(self._ttls.first).value
+        return self.lists.vaults(self.ttls.first).value
 
     def latest_vaults(self) -> list[Vault]:
-        return self._lists.latest_vaults(self._ttls.watch).value
+        return (self.lists.cached_vaults() or self.lists.vaults(self.ttls.watch)).value
 
     def latest_items(self, vault: Vault) -> Listing | None:
-        items = self._lists.cached_items(vault)
+        items = self.lists.cached_items(vault)
         return items.value.listing if items else None
 
     def listed(self, known: KnownItem) -> int | None:
         """Return a hash of what the lists show at a path, or None if that would hide an edit."""
         ttl, path, held = self._ttl(known), known.path, known.held
-        vault = lookup.find_vault(self._lists.vaults(ttl).value, path.vault, held)
+        vault = lookup.find_vault(self.lists.vaults(ttl).value, path.vault, held)
         if vault is None or (held and held.vault_id != vault.id):
             return None
-        matches = self._lists.items(vault, ttl).value.listing.matching(path.item, held)
-        if not matches or (matches[0].version is None and matches[0].updated is None):
+        matches = self.lists.items(vault, ttl).value.listing.matching(path.item, held)
+        if not (matches and matches[0].shows_edits):
             return None
         # A blank item may be a garbled reply, which no list would show to have passed.
         cached = self._fetcher.peek(("item", vault.id, matches[0].id))
         is_blank = cached and cached.value and cached.value.is_blank
-        return None if is_blank else hash((vault.id, *matches))
+        return None if is_blank else self._digest(vault, matches)
+
+    def listed_version(self, known: KnownItem, since: float = ANY_TIME) -> ItemVersion | None:
+        """Return the version listed at a path: last, or else by lists requested after `since`.
+
+        Where a list has no versions, that may cost a fetch.
+        """
+        ttl, is_any = replace(self.ttls.watch, vaults=math.inf, items=math.inf), since == ANY_TIME
+        vaults = self.latest_vaults() if is_any else self.lists.vaults(ttl, since).value
+        if (vault := lookup.find_vault(vaults, known.path.vault, known.held)) is None:
+            return None
+        items = (is_any and self.lists.cached_items(vault)) or self.lists.items(vault, ttl, since)
+        if (summary := items.value.listing.find(known.path.item, known.held)) is None:
+            return None
+        if summary.version is not None:
+            return ItemVersion(vault.id, summary.id, summary.version)
+        with self._lock:
+            ref = self._versions.get((vault.id, summary.id, summary.updated))
+        if ref or known.is_listed_as_held(vault, items.value.listing, summary):
+            return ref or known.held
+        item = self._fetch(vault, items, summary.id, ANY_TIME)
+        return item.ref if item else None
+
+    def note_doubted(self, item_id: str) -> None:
+        if len(self.doubted) < _MAX_DOUBTED:
+            self.doubted.add(item_id)
+
+    def take_doubted(self) -> set[str]:
+        taken, self.doubted = self.doubted, set()
+        return taken.copy()
 
     def file(self, item: Item, file: File) -> bytes:
         request = Request(
@@ -142,7 +168,7 @@ class Catalog:
             lane=("files", item.ref.vault_id),
             load=lambda: self._source.file(item, file),
             size=lambda content: _ITEM_BYTES + len(content),
-            backoff=self._ttls.after_item_failure,
+            backoff=self.ttls.after_item_failure,
         )
         return self._fetcher.get(request, lambda _: True).value
 
@@ -152,22 +178,18 @@ class Catalog:
         if known.held and not known.secret.may_be_deleted:
             self._refetches_before_recreating.forget((known.secret.name, known.path))
 
-    def _version_of(
-        self, vault: Vault, items: Fetched[VaultItems], summary: Summary
-    ) -> ItemVersion | None:
-        """Return the version of an item whose list has none. That may cost a fetch."""
-        with self._lock:
-            ref = self._versions.get((vault.id, summary.id, summary.updated))
-        item = None if ref else self._fetch(vault, items, summary.id, ANY_TIME)
-        return item.ref if item else ref
+    def _digest(self, vault: Vault, matches: list[Summary]) -> int:
+        """Return a number that is the same in every replica, and differs for another token."""
+        shown = [(m.id, m.title, m.version, m.archived, str(m.updated)) for m in matches]
+        return int(formats.digest(repr((self._fetcher.label, vault.id, shown))), 16)
 
     def _ttl(self, known: KnownItem) -> Ttl:
         is_held = known.held and not known.secret.may_be_deleted
-        return self._ttls.resync if is_held else self._ttls.first
+        return self.ttls.resync if is_held else self.ttls.first
 
     def _read(self, known: KnownItem, ttl: Ttl, not_before: NotBefore) -> Located:
         path, held, since = known.path, known.held, not_before.lists
-        vaults = self._lists.vaults(ttl, since).value
+        vaults = self.lists.vaults(ttl, since).value
         vault, items = self._vault(vaults, path.vault, held, ttl, since)
         listing = items.value.listing
         candidates = [summary.id] if (summary := listing.find(path.item, held)) else []
@@ -189,12 +211,12 @@ class Catalog:
         self, vaults: list[Vault], part: str, held: ItemVersion | None, ttl: Ttl, since: float
     ) -> tuple[Vault, Fetched[VaultItems]]:
         if vault := lookup.find_vault(vaults, part, held):
-            return vault, self._lists.items(vault, ttl, since)
+            return vault, self.lists.items(vault, ttl, since)
         if self._may_be_unlisted(part):
             # The official operator tries an unlisted ID. It is mostly a typo, so ask rarely.
             vault = Vault(part, part, datetime.min.replace(tzinfo=UTC), None)
             try:
-                return vault, self._lists.items(vault, replace(ttl, after_failure=ttl.items), since)
+                return vault, self.lists.items(vault, replace(ttl, after_failure=ttl.items), since)
             except Problem as problem:
                 if problem.reason not in (Reason.VAULT_NOT_FOUND, Reason.FORBIDDEN):
                     raise
@@ -218,7 +240,7 @@ class Catalog:
             lane=("item", vault.id),
             load=lambda: _checked(self._source.item(vault.id, item_id), summary),
             size=_size,
-            backoff=self._ttls.after_item_failure,
+            backoff=self.ttls.after_item_failure,
         )
         item = self._fetcher.get(request, accept).value
         if item and item.updated and not item.is_blank:

@@ -79,6 +79,7 @@ class Connections:
     ) -> None:
         self.settings, self._stand_in, self._make_client = settings, stand_in, make_client
         self.limits = Limits(clock, timeout)
+        self.limits.has_threads = stand_in is None
         self.for_one_call = self.limits.for_one_call
         self._lock = threading.Lock()
         self._open: dict[Credential, Connection] = {}

@@ -70,6 +70,14 @@ class Request(Generic[T]):
         return str(word) if word in metrics.REQUEST_KINDS else "other"
 
 
+class Pending(AskAgain):
+    """Tells a caller that does not wait that its request is under way."""
+
+    def __init__(self, last_failure: Problem | None, *, is_slow: bool) -> None:
+        super().__init__("1Password has yet to answer")
+        self.last_failure, self.is_slow = last_failure, is_slow
+
+
 @dataclass(slots=True)
 class _FailedRequest:
     reason: Reason
@@ -96,6 +104,7 @@ class Limits:
 
     def __init__(self, clock: Callable[[], float], timeout: float = WAIT_TIMEOUT_SECONDS) -> None:
         self.clock, self.timeout = clock, timeout
+        self.has_threads = True  # A file that stands in for 1Password is read at once.
         self.lock = threading.Lock()
         self.fetchers: weakref.WeakSet[Fetcher] = weakref.WeakSet()
 
@@ -127,7 +136,7 @@ class Fetcher:
     """The requests of one token. `label` is that token's in the metrics."""
 
     def __init__(self, limits: Limits, label: str = "") -> None:
-        self._limits, self._label = limits, label
+        self._limits, self.label = limits, label
         self.clock, self._lock = limits.clock, limits.lock
         # Lists of items have their own cache, so that they and large files cannot evict each other.
         self._lists, self._others = _cache(MAX_LISTS_BYTES), _cache(MAX_CACHE_BYTES)
@@ -150,21 +159,28 @@ class Fetcher:
                     cached = self._claim(request.key, cached)
                 # A recorded failure is newer than the cached value, so it wins.
                 if cached and request.key not in self._failures and accept(cached):
-                    metrics.CACHE_HITS.labels(request.kind, self._label).inc()
+                    metrics.CACHE_HITS.labels(request.kind, self.label).inc()
                     return cached
                 if _is_ahead.get():
                     self._start_ahead(request)
                     raise AskAgain("it has not been fetched yet")
                 self._give_up_on_overdue(request.key)
-                failure = self._check_backoff(request)
                 is_own = request.key not in self._running
+                failure = (
+                    self._check_backoff(request) if is_own else self._failures.get(request.key)
+                )
                 running = self._start(request) if is_own else self._running[request.key]
-                wait = self._wait_for(request.lane, is_own=is_own) if waits else 0
+                last_failure = failure.problem() if failure else None
                 if not waits:
                     self._unclaimed[request.key] = running
+                    is_slow = self.clock() - running.started > self._limits.timeout
+                    raise Pending(last_failure, is_slow=is_slow)
+                wait = 0 if failure and not is_own else self._wait_for(request.lane, is_own=is_own)
+            if is_own and not self._limits.has_threads:
+                self._run(running)
             if not work.wait(running.done, wait):
-                running.is_late |= waits
-                raise failure.problem() if failure else AskAgain("1Password is slow to answer")
+                running.is_late |= not failure or is_own
+                raise last_failure or AskAgain("1Password is slow to answer")
             if isinstance(running.result, _FailedRequest):
                 raise running.result.problem()
             if is_own and running.result:
@@ -178,7 +194,11 @@ class Fetcher:
 
     def _start_ahead(self, request: Request[T]) -> None:
         is_new = request.key not in self._running and request.key not in self._failures
-        if is_new and len(self._in_lane(request.lane)) < MAX_REQUESTS_PER_LANE // 2:
+        if (
+            is_new
+            and self._limits.has_threads
+            and len(self._in_lane(request.lane)) < MAX_REQUESTS_PER_LANE // 2
+        ):
             self._start(request)
 
     def _check_backoff(self, request: Request[T]) -> _FailedRequest | None:
@@ -188,7 +208,7 @@ class Fetcher:
             return None
         failure.last_asked = now
         due = max(failure.retry_at, self._lane_retry_at.get(request.lane, now))
-        if now < due or request.key in self._running:
+        if now < due:
             raise failure.problem()
         # Until a retry succeeds, a lane gets few of them, however many of its requests failed.
         self._lane_retry_at[request.lane] = now + failure.backoff / 4
@@ -208,8 +228,9 @@ class Fetcher:
         if len(self._in_lane(request.lane)) >= MAX_REQUESTS_PER_LANE:
             raise AskAgain("too many requests to 1Password are under way")
         running = _Running(request, self.clock())
-        # `Thread.start` would wait for the thread to run, while this one holds the lock.
-        _thread.start_new_thread(self._run, (running,))
+        if self._limits.has_threads:
+            # `Thread.start` would wait for the thread to run, while this one holds the lock.
+            _thread.start_new_thread(self._run, (running,))
         self._running[request.key] = running
         return running
 
@@ -238,7 +259,8 @@ class Fetcher:
             return
         request = running.request
         outcome = result.reason.value if isinstance(result, Problem) else "ok"
-        metrics.REQUESTS.labels(request.kind, outcome, self._label).inc()
+        if outcome != Reason.NOT_CONFIGURED:  # With no token, nothing was sent.
+            metrics.REQUESTS.labels(request.kind, outcome, self.label).inc()
         if isinstance(result, Problem):
             earlier, now = self._failures.get(request.key), self.clock()
             last = earlier.backoff if earlier else 0

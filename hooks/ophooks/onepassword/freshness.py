@@ -14,7 +14,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from ophooks.base.backoff import TokenBucket
-from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Vault
+from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
 from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
 
@@ -40,6 +40,11 @@ class KnownSecret(NamedTuple):
     written_by: datetime | None = None  # It found its items no later than this.
     age: float = 0  # It has not been written for at least this many seconds.
 
+    def for_token(self, name: str) -> "KnownSecret":
+        """Leave out another token's lists, which cannot be compared with this one's."""
+        lists = {ids: found for ids, found in self.list_versions.items() if found.token == name}
+        return self._replace(list_versions=lists)
+
 
 class KnownItem(NamedTuple):
     """What the cluster knows of the item at one path of one Secret."""
@@ -62,6 +67,22 @@ class KnownItem(NamedTuple):
     def points_elsewhere(self, ref: ItemVersion) -> bool:
         """Whether the Secret or its nudge has another item for this path."""
         return bool(self.held and self.held.path != ref.path) or self.was_nudged_elsewhere(ref)
+
+    def is_listed_as_held(self, vault: Vault, listing: Listing, summary: Summary) -> bool:
+        """Whether a list shows, with no fetch, that the Secret has the item's latest version.
+
+        A service account's list has only times. An edit after the list in which the Secret found
+        its item would have a later time than that list's last save. The same time will do unless
+        an item was created in that second, whose time the list may have had before it had settled.
+        """
+        held, found = self.held, self.held and self.secret.list_versions.get(self.held.path)
+        if held is None or held.path != ItemPath(vault.id, summary.id):
+            return False
+        if summary.version is not None or not (found and summary.updated):
+            return summary.version == held.version
+        saved = int(summary.updated.timestamp())
+        created = (int(other.created.timestamp()) for other in listing.by_id.values())
+        return saved < found.last_saved or (saved == found.last_saved and saved not in created)
 
     @property
     def is_held_current(self) -> bool:

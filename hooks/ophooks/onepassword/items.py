@@ -16,7 +16,7 @@ SAFE_ID = r"[A-Za-z0-9](?:[A-Za-z0-9_-]{0,61}[A-Za-z0-9])?"
 _ITEM_VERSION = re.compile(rf"vaults/({SAFE_ID})/items/({SAFE_ID})@([0-9]{{1,18}})")
 _NUMBER = "[0-9]{1,18}"
 _LIST_VERSION = re.compile(
-    rf"({_NUMBER})/({_NUMBER})(?:@({_NUMBER}))?(?:/({SAFE_ID})@({_NUMBER})?)?"
+    rf"({_NUMBER})/({_NUMBER})(?:@({_NUMBER}))?(?:/({SAFE_ID})@({_NUMBER})?)?(?:~([-\w.]{{1,63}}))?"
 )
 
 # To one item, by one Secret or manifest. 1Password publishes no limit.
@@ -80,13 +80,15 @@ class ListVersion(NamedTuple):
     attribute_version: int = 0  # The vault's, or 0 if unknown.
     left_vault: str = ""  # The ID of another vault that the path led to before.
     left_version: int | None = None  # That vault's attributeVersion, or None if gone or denied.
+    token: str = ""  # The name of the team's token that listed it. Another may see other vaults.
 
     @classmethod
     def parse(cls, text: str) -> "ListVersion | None":
         if not (match := _LIST_VERSION.fullmatch(text)):
             return None
         left_version = int(match[5]) if match[5] else None
-        return cls(int(match[1]), int(match[2]), int(match[3] or 0), match[4] or "", left_version)
+        numbers = int(match[1]), int(match[2]), int(match[3] or 0)
+        return cls(*numbers, match[4] or "", left_version, match[6] or "")
 
     def is_before(self, other: "ListVersion") -> bool:
         return 0 < self.content_version < other.content_version
@@ -98,7 +100,8 @@ class ListVersion(NamedTuple):
     def __str__(self) -> str:
         left = f"/{self.left_vault}@{'' if self.left_version is None else self.left_version}"
         own = f"@{self.attribute_version}" if self.attribute_version else ""
-        return f"{self.content_version}/{self.last_saved}{own}{left if self.left_vault else ''}"
+        text = f"{self.content_version}/{self.last_saved}{own}{left if self.left_vault else ''}"
+        return f"{text}~{self.token}" if self.token else text
 
 
 def looks_like_id(part: str) -> bool:
@@ -127,6 +130,11 @@ class Summary:
     updated: datetime | None = None  # Stands in for the version in lists that never have one.
     saved: datetime | None = field(default=None, compare=False)  # In lists that do have one.
     own_tags: tuple[str, ...] = field(default=(), compare=False)  # Those that ophooks sets.
+
+    @property
+    def shows_edits(self) -> bool:
+        """Whether a later list will differ if the item is saved."""
+        return self.version is not None or self.updated is not None
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,9 +85,11 @@ class Lists:
     def __init__(self, source: VaultReader, fetcher: Fetcher) -> None:
         self._source = source
         self._fetcher = fetcher
-        self._clock = fetcher.clock
+        self.clock = fetcher.clock
 
-    def vaults(self, ttl: Ttl, since: float = ANY_TIME) -> Fetched[list[Vault]]:
+    def vaults(
+        self, ttl: Ttl, since: float = ANY_TIME, *, waits: bool = True
+    ) -> Fetched[list[Vault]]:
         def size(vaults: list[Vault]) -> int:
             return sum(_ENTRY_BYTES + len(vault.title) for vault in vaults)
 
@@ -95,15 +97,15 @@ class Lists:
             return cached.started >= since and self._is_young(cached, ttl.vaults, ttl)
 
         request = Request("vaults", "vaults", self._source.vaults, size, ttl.after_failure)
-        return self._fetcher.get(request, accept)
+        return self._fetcher.get(request, accept, waits=waits)
 
-    def health(self, max_age: float) -> dict[str, bool]:
+    def health(self, max_age: float, *, waits: bool = True) -> dict[str, bool]:
         """Return whether each part of Connect is healthy. A service account has no parts."""
         if not isinstance(source := self._source, ReportsHealth):
             return {}
         request = Request("health", "health", lambda: health.ask(source), lambda _: 1, max_age)
         return self._fetcher.get(
-            request, lambda last: self._clock() - last.finished < max_age
+            request, lambda last: self.clock() - last.finished < max_age, waits=waits
         ).value
 
     def latest_health(self, max_age: float) -> dict[str, bool]:
@@ -114,8 +116,8 @@ class Lists:
             last = self._fetcher.peek("health")
             return last.value if last else {}
 
-    def latest_vaults(self, ttl: Ttl) -> Fetched[list[Vault]]:
-        return self._fetcher.peek("vaults") or self.vaults(ttl)
+    def cached_vaults(self) -> Fetched[list[Vault]] | None:
+        return self._fetcher.peek("vaults")
 
     def cached_items(self, vault: Vault) -> Fetched[VaultItems] | None:
         return self._fetcher.peek(_key(vault))
@@ -147,7 +149,7 @@ class Lists:
 
     def _is_young(self, cached: Fetched[Any], max_age: float, ttl: Ttl) -> bool:
         grace = ttl.grace if cached.was_late else 0
-        return self._clock() - cached.finished < max(max_age, grace)
+        return self.clock() - cached.finished < max(max_age, grace)
 
 
 def _key(vault: Vault) -> Hashable:

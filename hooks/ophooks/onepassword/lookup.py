@@ -109,9 +109,7 @@ class Listing:
         of the same title, since that may now lead elsewhere.
         """
         changed = set(self.by_id.values()) ^ set(before.by_id.values())
-        changed |= {
-            item for item in self.by_id.values() if item.version is None and not item.updated
-        }
+        changed |= {item for item in self.by_id.values() if not item.shows_edits}
         same_title = (before._by_title.get(folded(item.title), ()) for item in changed)
         return {item.id for item in changed} | {item.id for group in same_title for item in group}
 

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from ophooks.settings import base_url, file_version
 MAX_BYTES = 1024 * 1024
 ALL_VAULTS = "*"
 ALLOW_ALL = b'rules: [{namespaces: ["*"], vaults: ["*"], write: true}]'
+_MAX_NAMESPACES = 10_000
 _DENY_ALL = b"rules: []"
 _NO_RULES = (
     "ophooks has no policy rules, so it denies every vault. Whoever runs it must give it some: "
@@ -197,9 +198,21 @@ class Policy:
         return any(rule.selector for rule in self.rules)
 
     def matching(self, namespace: str, labels: Mapping[str, str]) -> NamespaceRules:
-        labels = {**labels, "kubernetes.io/metadata.name": namespace}  # As the API server adds it.
-        rules = tuple(rule for rule in self.rules if rule.covers(namespace, labels))
-        return NamespaceRules(namespace, rules, not self.rules)
+        return self._matching(namespace, frozenset(labels.items()))
+
+    @cached_property
+    def _matching(self) -> Callable[[str, frozenset[tuple[str, str]]], NamespaceRules]:
+        @lru_cache(maxsize=_MAX_NAMESPACES)
+        def matching(namespace: str, labels: frozenset[tuple[str, str]]) -> NamespaceRules:
+            # The API server adds this label, which a manifest in Git lacks.
+            named = {
+                **dict(labels),
+                "kubernetes.io/metadata.name": namespace,
+            }
+            rules = tuple(rule for rule in self.rules if rule.covers(namespace, named))
+            return NamespaceRules(namespace, rules, not self.rules)
+
+        return matching
 
 
 def denied(namespace: str, vault: str) -> Problem:
@@ -280,15 +293,15 @@ def _rule(rule: Json) -> PolicyRule:
     return PolicyRule(
         namespaces=tuple(rule.get("namespaces", ["*"])),
         vaults=tuple(rule["vaults"]),
-        write=rule.get("write") == "true",
+        write=rule.get("write", "").lower() == "true",
         push_secrets=tuple(rule.get("pushSecrets", ())),
-        selector=tuple(_requirements(rule.get("namespaceSelector", {}))),
+        selector=tuple(requirements(rule.get("namespaceSelector", {}))),
         credential=Credential(rule.get("token", ""), host),
         default_vault=rule.get("defaultVault", ""),
     )
 
 
-def _requirements(selector: Json) -> Iterator[Requirement]:
+def requirements(selector: Json) -> Iterator[Requirement]:
     for key, value in selector.get("matchLabels", {}).items():
         yield Requirement(key, "In", (value,))
     for index, term in enumerate(selector.get("matchExpressions", ())):

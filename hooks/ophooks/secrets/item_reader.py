@@ -14,7 +14,7 @@ from ophooks.onepassword import fetcher, lookup, policy
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.connections import Connection, Connections
 from ophooks.onepassword.freshness import KnownItem, KnownSecret, NotBefore
-from ophooks.onepassword.items import File, Item, ItemPath, ItemVersion, Summary, Vault
+from ophooks.onepassword.items import File, Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
 from ophooks.onepassword.keys import HeldKeys
 from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
@@ -84,6 +84,19 @@ class _PathReader:
         is_listed = vaults and vaults[0].id == ref.vault_id
         listing = self.catalog.latest_items(vaults[0]) if is_listed else None
         return vaults, listing.matching(path.item, ref) if listing else []
+
+    def list_version(self, ref: ItemVersion, found: ListVersion | None) -> ListVersion | None:
+        """Return the list to record for an item: the first in which this token found it.
+
+        With a service account it moves on with each new version, for `is_listed_as_held`.
+        """
+        recorded = self.known.secret.list_versions.get(ref.path)
+        if recorded and found and ref != self.known.held and not self.connection.is_connect:
+            return recorded._replace(last_saved=max(recorded.last_saved, found.last_saved))
+        if found and found.left_vault and not self.allows(found.left_vault):
+            # The Secret had the ID already. A denied vault must look like one that is gone.
+            found = found._replace(left_version=None)
+        return recorded or (found and found._replace(token=self.connection.label))
 
     def with_hint(self, problem: Problem, held: ItemVersion | None) -> Problem:
         """Add the new title of what is missing, or a similar one, from allowed vaults only."""
@@ -218,12 +231,8 @@ class ItemReader:
         for path, ref in values.items.items():
             reader, item = self._paths[path], self._items.get(path)
             if self._live and nudges.tells_of_outage(self._live):
-                reader.catalog.watched.note_doubted(ref.item_id)
-            found = item.list_version if item else None
-            if found and found.left_vault and not reader.allows(found.left_vault):
-                # The Secret had the ID already. A denied vault must look like one that is gone.
-                found = found._replace(left_version=None)
-            if version := reader.known.secret.list_versions.get(ref.path) or found:
+                reader.catalog.note_doubted(ref.item_id)
+            if version := reader.list_version(ref, item.list_version if item else None):
                 list_versions[ref.path] = version
             vaults, items = reader.matches(ref)
             duplicates += lookup.duplicates(
@@ -235,6 +244,7 @@ class ItemReader:
 
     def _path_reader(self, rules: NamespaceRules, known: KnownItem) -> _PathReader:
         connection = self._connections.for_vault(rules, known.path.vault, known.held)
+        known = known._replace(secret=known.secret.for_token(connection.label))
         return _PathReader(known, connection, rules.grant(connection.credential), rules.namespace)
 
     def _from_secret(self, live: Secret, rules: NamespaceRules) -> dict[ItemPath, KnownItem]:

@@ -6,13 +6,13 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from ophooks import metrics
 from ophooks.base.problems import Reason
-from ophooks.onepassword.policy import OWN_TOKEN
+from ophooks.onepassword import fetcher
 from ophooks.sync.context import Context
 from ophooks.sync.expiries import Expiries
 from ophooks.sync.retries import Labels
 from ophooks.watch.hook import Watcher
+from ophooks.watch.polling import TokenWatch
 
 _HEALTH_SECONDS = 59.0  # Where the watch has not asked, every second scrape at 30 s does.
 _OBJECT = ("uid", "namespace", "kind")
@@ -21,7 +21,11 @@ _GAUGES = {
         Labels._fields,
         "Objects whose last sync on this replica met a problem. Count each uid once.",
     ),
-    "connect_healthy": (("part",), "Whether Connect's /health reports a part of it as healthy."),
+    "watch_age_seconds": (
+        ("token",),
+        "The time since this replica's last good watch with a token, or +Inf if it has had none.",
+    ),
+    "connect_healthy": (("part", "token"), "Whether Connect's /health reports a part as healthy."),
     "restarts_waiting": (
         _OBJECT,
         "Workloads whose restart waits for a window, its turn or a backoff. Count each uid once.",
@@ -40,7 +44,7 @@ _GAUGES = {
 
 def registry(context: Context) -> CollectorRegistry:
     """Return all that /metrics serves: these gauges, and the metrics of `ophooks.metrics`."""
-    metrics.WATCH_AGE.set_function(context.singleton(Watcher, context).age)
+    context.singleton(Watcher, context)  # Logs a policy with no rules at the start.
     combined = CollectorRegistry(auto_describe=True)  # `?name[]=` needs to know the names.
     combined.register(REGISTRY)
     combined.register(_Gauges(context))
@@ -73,7 +77,30 @@ class _Gauges(Collector):
             count("restarts_failed" if has_failed else "restarts_waiting", labels, number)
         for names, at in context.singleton(Expiries, context).soonest().items():
             gauges["expiry_timestamp_seconds"].add_metric(names, at.timestamp())
-        catalog = context.connections.get(OWN_TOKEN).catalog
-        for part, is_healthy in catalog.watched.latest_health(_HEALTH_SECONDS).items():
-            gauges["connect_healthy"].add_metric([part], is_healthy)
+        for token, age in self._watch_ages().items():
+            gauges["watch_age_seconds"].add_metric([token], age)
+        for part_and_token, is_healthy in self._health().items():
+            gauges["connect_healthy"].add_metric(part_and_token, is_healthy)
         return list(gauges.values())
+
+    def _watch_ages(self) -> dict[str, float]:
+        """Return each token's age. One that rules send to several servers has the worst."""
+        now, tokens = self.context.clock(), self._tokens()
+        tokens.sort(key=lambda token: token.last_good, reverse=True)
+        return {token.connection.label: now - token.last_good for token in tokens}
+
+    def _health(self) -> dict[tuple[str, str], bool]:
+        """Ask all servers at once, and wait no longer than a hook would."""
+        tokens, health = self._tokens(), dict[tuple[str, str], bool]()
+        for token in tokens:
+            with fetcher.ahead():
+                token.catalog.lists.health(_HEALTH_SECONDS)
+        with self.context.connections.for_one_call():
+            for token in tokens:
+                for part, is_healthy in token.catalog.lists.latest_health(_HEALTH_SECONDS).items():
+                    key = part, token.connection.label
+                    health[key] = is_healthy and health.get(key, True)
+        return health
+
+    def _tokens(self) -> list[TokenWatch]:
+        return self.context.singleton(Watcher, self.context).current_tokens()

@@ -1,33 +1,31 @@
 """Check whether one Secret or OnePasswordPush is stale, and nudge it if it is.
 
 A new version of an item is passed on at once. A failure to read an item may come from one wrong
-reply, and would be written to every Secret, so it waits until later lists confirm it.
+reply, and would be written to every Secret, so it waits until later lists confirm it. A nudge
+tells only what the token of its path has seen.
 """
 
 import contextlib
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason
+from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.objects import MergePatch, Resource
 from ophooks.onepassword import lookup
-from ophooks.onepassword.freshness import KnownItem
+from ophooks.onepassword.freshness import KnownItem, KnownSecret
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME
-from ophooks.onepassword.policy import OWN_TOKEN
+from ophooks.onepassword.policy import Credential, NamespaceRules
 from ophooks.push import write_records
 from ophooks.resources.kinds import PUSH
 from ophooks.secrets import nudges, records, refusals
 from ophooks.sync.context import Context
-
-# By then the other replicas have listed the vaults again too, so any of them can answer the nudge.
-CONFIRM_SECONDS = 10.0
-# Unlike an outage, these answers say that the Secret cannot be kept up to date as things are.
-REFUSALS = (Reason.UNAUTHORIZED, Reason.FORBIDDEN, *NO_SUCH_ITEM)
+from ophooks.watch.polling import CONFIRM_SECONDS, REFUSALS, TokenWatch
 
 _HeldVersions = Mapping[ItemPath, ItemVersion]
 _LatestVersions = Mapping[ItemPath, ItemVersion | None]
+_Paths = Mapping[ItemPath, tuple[TokenWatch, KnownItem]]  # By the path as written.
 
 
 @dataclass
@@ -44,65 +42,39 @@ class UnconfirmedFailure:
         return None if self.is_reported else max(0, self.since + CONFIRM_SECONDS - now)
 
 
-@dataclass(frozen=True)
-class CheckResult:
+class CheckResult(NamedTuple):
     again_in: float | None = None  # Seconds until a failure can be confirmed.
     is_paced: bool = False  # The nudge says that an item can or cannot be read.
     nudged: Resource | None = None  # The Secret after a nudge.
 
 
-class RecentVaults:
-    """The vaults of the last few lists, since any one list may be empty or partial."""
-
-    def __init__(self, seconds: float) -> None:
-        self.by_id: dict[str, Vault] = {}
-        self.is_complete = False  # Whether lists have been added for that many seconds.
-        self._seconds = seconds
-        self._first_added = math.inf
-        self._missing_since: dict[str, float] = {}
-
-    def add(self, listed: dict[str, Vault], now: float) -> None:
-        self._first_added = min(self._first_added, now)
-        self.is_complete = now - self._first_added >= self._seconds
-        self._missing_since = {
-            key: since
-            for key in self.by_id.keys() - listed.keys()
-            if now - (since := self._missing_since.get(key, now)) < self._seconds
-        }
-        self.by_id = {key: self.by_id[key] for key in self._missing_since} | listed
+@dataclass
+class _NoVaultList(Exception):
+    token: TokenWatch
 
 
 class StalenessCheck:
     """Compares Secrets with the lists of 1Password, and remembers what needs another look."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._clock = context, context.clock
-        self._catalog = context.connections.get(OWN_TOKEN).catalog
-        self.vaults_in_use: set[str] = set()
-        self.has_no_vault_list = False  # Connect refuses the token, or has been down for long.
-        self.is_cut_off: bool | None = None  # From 1Password.com. None while that is uncertain.
-        self.unreadable_vaults: set[str] = set()
-        self.recent_vaults = RecentVaults(CONFIRM_SECONDS + self._catalog.watched.ttl.vaults)
+    def __init__(self, context: Context, tokens: Mapping[Credential, TokenWatch]) -> None:
+        self._context, self._clock, self._tokens = context, context.clock, tokens
         self._failures: dict[str, UnconfirmedFailure] = {}  # By record ID.
-        self._unresolved: dict[str, set[str]] = {}  # Item IDs, by record ID.
-        self._told_cut_off: set[str] = set()  # Record IDs. Each is told once, as with a failure.
-        self._swept: set[str] = set()  # The records and vaults that the last full sweep has met.
+        # The records, and each token's vaults, that have been met since the last full sweep began.
+        self._swept: set[str | tuple[Credential, str]] = set()
 
-    def unresolved_items(self) -> set[str]:
-        """Return the items whose path now leads elsewhere or nowhere. Any change may fix that."""
-        return set().union(*self._unresolved.values())
-
-    def set_cut_off(self, is_cut_off: bool | None) -> None:
-        self.is_cut_off, self._told_cut_off = is_cut_off, set()
-
-    def begin_full_sweep(self) -> None:
+    @contextlib.contextmanager
+    def full_sweep(self) -> Iterator[None]:
+        """Forget the Secrets and the vaults that a sweep of everything does not meet."""
         self._swept = set()
-
-    def end_full_sweep(self) -> None:
-        """Forget the Secrets and the vaults that were not met since the sweep began."""
-        self.vaults_in_use &= self._swept
-        for record_id in {*self._failures, *self._unresolved} - self._swept:
-            self._forget(record_id)
+        yield
+        for credential, token in self._tokens.items():
+            token.vaults_in_use = {
+                id_ for id_ in token.vaults_in_use if (credential, id_) in self._swept
+            }
+            for record_id in token.unresolved.keys() - self._swept:
+                del token.unresolved[record_id]
+        for record_id in self._failures.keys() - self._swept:
+            del self._failures[record_id]
 
     def check(self, secret: Resource) -> CheckResult:
         """Nudge a Secret if it is stale, or if the policy no longer allows its items."""
@@ -110,123 +82,170 @@ class StalenessCheck:
         if not held:
             self._forget(record_id)
             return CheckResult()
-        if record_id in self._failures or record_id in self._unresolved:
+        if record_id in self._failures:
             self._swept.add(record_id)
-        if self.has_no_vault_list and nudges.is_denied(secret):
-            return CheckResult()
-        # Anybody who can write a Secret can forge a record, and a nudge tells what was seen.
+        # Anybody who can write a Secret can forge a record, and a nudge tells what was seen. So the
+        # policy comes first, and the wait is the same for a denied vault and for a missing one.
+        rules = self._context.rules(secret.namespace)
+        paths, lately = (self._paths(secret, held, rules, is_recent=flag) for flag in (False, True))
+        if paths != lately or not (paths or self._has_met_all_vaults(rules)):
+            return CheckResult(None if nudges.is_denied(secret) else CONFIRM_SECONDS)
+        if not paths:
+            self._forget(record_id)
+            return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
+        tokens = {token for token, _ in paths.values()}
+        if secret.kind == PUSH.name and not all(token.connection.is_connect for token in tokens):
+            return CheckResult()  # A service account's quota has no room for this.
+        for path, (token, _) in paths.items():
+            self._mark_in_use(token, held[path].vault_id)
         # A refused token or an outage is the same news for every path, even one that leads nowhere.
-        if not self.has_no_vault_list:
-            allowed = self._may_read(secret.namespace, held)
-            if allowed is None and not nudges.is_denied(secret):
-                return CheckResult(again_in=CONFIRM_SECONDS)
-            if not allowed:
-                self._forget(record_id)
-                return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
-        for version in held.values():
-            self._mark_in_use(version.vault_id)
-        return self._compare_versions(secret, held)
+        unlisted = [token for token in tokens if not token.has_vaults]
+        if unlisted and (nudges.is_denied(secret) or not all(token.is_down for token in unlisted)):
+            for token in unlisted:
+                token.was_skipped = True
+            return CheckResult()
+        return self._compare_versions(secret, held, paths, tokens)
 
-    def _compare_versions(self, secret: Resource, held: _HeldVersions) -> CheckResult:
+    def _paths(
+        self, secret: Resource, held: _HeldVersions, rules: NamespaceRules, *, is_recent: bool
+    ) -> _Paths | None:
+        """Return each path's token, or None if the policy denies one.
+
+        That is by the last list of vaults, or by the last few, since any one may be partial.
+        """
+
+        def listed(credential: Credential) -> list[Vault]:
+            if (token := self._tokens.get(credential)) is None:
+                raise AskAgain("the policy has just changed")
+            if not token.has_vaults:
+                raise _NoVaultList(token)
+            latest = token.catalog.latest_vaults()
+            if not is_recent:
+                return latest
+            return list(
+                (token.recent_vaults.by_id | {vault.id: vault for vault in latest}).values()
+            )
+
+        record, paths = None if secret.kind == PUSH.name else records.read(secret), {}
+        known = KnownSecret(list_versions=record.list_versions if record else {})
+        for written, version in held.items():
+            try:
+                path = rules.resolved(written)
+            except Problem:
+                return None
+            try:
+                credential = rules.credential_for(path.vault, listed, version)
+                if credential is None:
+                    return None
+                if not rules.grant(credential).allows(path.vault, listed(credential), version):
+                    return None
+                token = self._tokens[credential]
+            except _NoVaultList as error:
+                token = error.token
+            paths[written] = (
+                token,
+                KnownItem(path, version, known.for_token(token.connection.label)),
+            )
+        return paths
+
+    def _has_met_all_vaults(self, rules: NamespaceRules) -> bool:
+        """Whether the rules' vaults are known. Just after a start, no list may have had one."""
+        for rule in rules.rules:
+            if (token := self._tokens.get(rule.credential)) and token.has_vaults:
+                recent = token.recent_vaults
+                found = (lookup.find_vault(recent.by_id.values(), name) for name in rule.vaults)
+                if not (recent.is_complete or all(found)):
+                    return False
+        return True
+
+    def _compare_versions(
+        self, secret: Resource, held: _HeldVersions, paths: _Paths, tokens: set[TokenWatch]
+    ) -> CheckResult:
         """Nudge a Secret for a new version, a confirmed failure, or the end of a failure."""
-        latest, now = self._latest_versions(held, ANY_TIME), self._clock()
-        failure = self._track_failure(secret, held, latest)
+        latest, now = self._latest_versions(paths, ANY_TIME), self._clock()
+        record_id, failure = _record_id(secret), self._track_failure(secret, held, paths, latest)
         is_due = failure is not None and failure.seconds_left(now) == 0
         if is_due or nudges.has_recovered(secret, latest) or _may_be_unlisted(secret, failure):
             # A recovery needs a list that is newer than another replica's first sight of the fault.
             since = now - CONFIRM_SECONDS
             if failure and is_due:
                 since = failure.since + CONFIRM_SECONDS / 2
-            latest = self._latest_versions(held, since)
-            earlier, failure = failure, self._track_failure(secret, held, latest)
+            latest = self._latest_versions(paths, since)
+            earlier, failure = failure, self._track_failure(secret, held, paths, latest)
             is_due &= failure is earlier
         cut_off = was_cut_off = nudges.is_cut_off(secret)
-        if self.is_cut_off is not None and _record_id(secret) not in self._told_cut_off:
-            cut_off = self.is_cut_off
+        cut_off_tokens = [token for token in tokens if token.is_cut_off]
+        if any(record_id not in token.told_cut_off for token in cut_off_tokens):
+            cut_off = True
+        elif all(token.is_cut_off is False for token in tokens):
+            cut_off = False
         patch = nudges.patch(secret, held, latest, is_confirmed=is_due, cut_off=cut_off)
         nudged = self._nudge(secret, patch)
-        if self.is_cut_off:
-            self._told_cut_off.add(_record_id(secret))
+        for token in cut_off_tokens:
+            token.told_cut_off.add(record_id)
         is_paced = bool(patch) and (
             is_due or cut_off != was_cut_off or nudges.has_recovered(secret, latest)
         )
         if failure and is_due:
             failure.is_reported = True
             if all(failure.versions.values()):  # Only a nudge was wrong, and that is gone now.
-                del self._failures[_record_id(secret)]
+                del self._failures[record_id]
         return CheckResult(failure.seconds_left(now) if failure else None, is_paced, nudged)
 
     def _track_failure(
-        self, secret: Resource, held: _HeldVersions, latest: _LatestVersions
+        self, secret: Resource, held: _HeldVersions, paths: _Paths, latest: _LatestVersions
     ) -> UnconfirmedFailure | None:
         """Remember and return a Secret's failure. It is the same object until it changes."""
-        record_id, failing = _record_id(secret), nudges.failing_paths(secret, held, latest)
-        if not self._catalog.watched.ttl.confirms:
-            # A service account's quota has no room for a second list after each deletion.
-            failing = {path: ref for path, ref in failing.items() if ref}
-        unresolved = {
-            version.item_id
-            for path, version in held.items()
-            if (ref := latest[path]) is None or ref.path != version.path
+        record_id = _record_id(secret)
+        failure = self._forget(record_id)
+        for path, version in held.items():
+            if (ref := latest[path]) is None or ref.path != version.path:
+                paths[path][0].unresolved.setdefault(record_id, set()).add(version.item_id)
+                self._swept.add(record_id)
+        # A service account's quota has no room for a second list after each deletion.
+        failing = {
+            path: ref
+            for path, ref in nudges.failing_paths(secret, held, latest).items()
+            if ref or paths[path][0].connection.is_connect
         }
-        failure = self._failures.get(record_id)
-        self._forget(record_id)
-        if unresolved:
-            self._unresolved[record_id] = unresolved
-        if failing:
-            if failure is None or failure.versions != failing:
-                failure = UnconfirmedFailure(failing, self._clock())
-            self._failures[record_id] = failure
-        if unresolved or failing:
-            self._swept.add(record_id)
-        return self._failures.get(record_id)
+        if not failing:
+            return None
+        if failure is None or failure.versions != failing:
+            failure = UnconfirmedFailure(failing, self._clock())
+        self._failures[record_id] = failure
+        self._swept.add(record_id)
+        return failure
 
-    def _latest_versions(self, held: _HeldVersions, since: float) -> _LatestVersions:
+    def _latest_versions(self, paths: _Paths, since: float) -> _LatestVersions:
         """Return what each path leads to. None means that 1Password lacks or refuses it."""
-        latest: dict[ItemPath, ItemVersion | None] = dict.fromkeys(held)
-        for path, version in () if self.has_no_vault_list else held.items():
-            if vault := lookup.find_vault(self._catalog.latest_vaults(), path.vault, version):
-                self._mark_in_use(vault.id)
-                if vault.id in self.unreadable_vaults:
+        latest: dict[ItemPath, ItemVersion | None] = dict.fromkeys(paths)
+        for written, (token, known) in paths.items():
+            if token.is_down:
+                continue
+            catalog, path = token.catalog, known.path
+            if vault := lookup.find_vault(catalog.latest_vaults(), path.vault, known.held):
+                self._mark_in_use(token, vault.id)
+                if vault.id in token.unreadable_vaults:
                     continue
             try:
-                latest[path] = self._catalog.watched.version(path, version, since)
+                latest[written] = catalog.listed_version(known, since)
                 # Connect may serve by ID what it does not list.
                 is_id = looks_like_id(path.item if vault else path.vault)
-                if is_id and not latest[path] and since != ANY_TIME:
-                    latest[path] = self._catalog.get(KnownItem(path, version)).ref
+                if is_id and not latest[written] and since != ANY_TIME:
+                    latest[written] = catalog.get(KnownItem(path, known.held)).ref
             except Problem as problem:
                 if problem.reason not in REFUSALS:
                     raise
         return latest
 
-    def _may_read(self, namespace: str, held: _HeldVersions) -> bool | None:
-        """Return the policy's answer, or None if that may rest on one partial list of vaults.
+    def _mark_in_use(self, token: TokenWatch, vault_id: str) -> None:
+        token.vaults_in_use.add(vault_id)
+        self._swept.add((token.connection.credential, vault_id))
 
-        The wait is the same for a denied vault and for one that does not exist.
-        """
-        grant = self._context.rules(namespace).grant(OWN_TOKEN)
-        if grant.allows_all:
-            return True
-        latest = self._catalog.latest_vaults()
-        recent = list((self.recent_vaults.by_id | {vault.id: vault for vault in latest}).values())
-        now, lately = (
-            all(grant.allows(path.vault, vaults, version) for path, version in held.items())
-            for vaults in (latest, recent)
-        )
-        # Just after a start, a vault that a rule names may have been missing from every list.
-        is_complete = self.recent_vaults.is_complete or all(
-            lookup.find_vault(recent, name) for name in grant.vaults
-        )
-        return now if now == lately and (now or is_complete) else None
-
-    def _mark_in_use(self, vault_id: str) -> None:
-        self.vaults_in_use.add(vault_id)
-        self._swept.add(vault_id)
-
-    def _forget(self, record_id: str) -> None:
-        self._failures.pop(record_id, None)
-        self._unresolved.pop(record_id, None)
+    def _forget(self, record_id: str) -> UnconfirmedFailure | None:
+        for token in self._tokens.values():
+            token.unresolved.pop(record_id, None)
+        return self._failures.pop(record_id, None)
 
     def _nudge(self, secret: Resource, patch: MergePatch | None) -> Resource | None:
         return refusals.nudge(self._context, secret, patch) if patch else None

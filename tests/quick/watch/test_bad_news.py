@@ -6,7 +6,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.onepassword.items import ItemVersion
-from ophooks.watch import sweeps
+from ophooks.watch import hook, sweeps
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.harness import CONNECT_TOKEN
 from tests.quick.helpers.watching import many, run
@@ -135,7 +135,7 @@ def test_one_empty_list_does_not_widen_later_sweeps(hooks, fault):
 
 
 def test_nudges_for_a_refused_token_are_paced_both_ways(hooks, monkeypatch):
-    monkeypatch.setattr(sweeps, "MAX_PACED_WRITES_PER_CALL", 4)
+    monkeypatch.setattr(hook, "MAX_PACED_WRITES_PER_CALL", 4)
     names = many(hooks, 10)
     for token in ("another", CONNECT_TOKEN):
         hooks.connect.token = token

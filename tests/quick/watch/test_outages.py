@@ -4,7 +4,7 @@ import pytest
 
 from ophooks.base.metadata_keys import ALLOW_PUSH
 from ophooks.kube.cluster import Forbidden
-from ophooks.watch.sweeps import MAX_PACED_WRITES_PER_CALL
+from ophooks.watch.hook import MAX_PACED_WRITES_PER_CALL
 from tests.quick.helpers.watching import many, run
 from tests.quick.helpers.writing import PushManifest, Stored, allow_writes
 from tests.support.connect import Fault
@@ -185,5 +185,5 @@ def test_the_gauge_shows_the_watchs_answer_and_asks_for_none_of_its_own(hooks):
     begin(hooks, "sync")
     run(hooks, 14)
     hooks.connect.requests.clear()
-    assert 'ophooks_connect_healthy{part="sync"} 0.0' in hooks.scrape().text
+    assert 'ophooks_connect_healthy{part="sync",token=""} 0.0' in hooks.scrape().text
     assert hooks.connect.count("health") == 0

@@ -4,8 +4,7 @@ import pytest
 
 from ophooks.base.metadata_keys import ITEM_LABEL, SEVERAL
 from ophooks.kube.cluster import Forbidden
-from ophooks.watch.staleness import StalenessCheck
-from ophooks.watch.sweeps import Sweeps, items_scope
+from ophooks.watch.sweeps import Schedule, items_scope
 from tests.quick.helpers.watching import many, run
 
 
@@ -54,10 +53,9 @@ def test_a_refused_nudge_is_retried_once_a_minute_without_the_other_items(
 
 
 def test_a_new_change_does_not_wait_behind_the_repeats_of_others(hooks):
-    sweeps = Sweeps(hooks.context, StalenessCheck(hooks.context))
+    schedule = Schedule(hooks.clock)
     for item_id in ("first", "second"):
-        sweeps.schedule(items_scope({item_id}), after=3)
+        schedule.add(items_scope({item_id}), after=3)
     hooks.clock.advance(3)
-    sweeps.schedule(items_scope({"new"}))
-    sweeps.run(hooks.clock() + 1, narrow_only=False)
-    assert sorted(selected_items(hooks), key=len) == [{"new"}, {"first", "second"}]
+    schedule.add(items_scope({"new"}))
+    assert [scope.item_ids for scope in schedule.take_due(())] == [{"first", "second"}, {"new"}]
