@@ -18,7 +18,8 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
-def _no_wait(monkeypatch):
+def _no_wait(monkeypatch, hooks):
+    """It comes after `hooks`, which sets a long wait."""
     monkeypatch.setattr(work, "WAIT_SECONDS", 0)
 
 
