@@ -9,12 +9,12 @@ groups:
     annotations: {summary: No replica of ophooks can be scraped., description: 'Check its pods, and that
         the NetworkPolicy admits Prometheus.'}
   - alert: OphooksWatchStale
-    expr: min(ophooks_watch_age_seconds) > 300
+    expr: min by (token) (ophooks_watch_age_seconds) > 300
     for: 5m
     labels: {severity: critical}
-    annotations: {summary: 'No replica of ophooks has had a good watch lately, so rotations are missed
-        or late.', description: 'Check Metacontroller, its DecoratorController ophooks-watch, the way
-        to 1Password and the policy.'}
+    annotations: {summary: 'No replica of ophooks has had a good watch{{ with $labels.token }} with the
+        token {{ . }}{{ end }} lately, so rotations are missed or late.', description: 'Check Metacontroller,
+        its DecoratorController ophooks-watch, the way to 1Password, the token and the policy.'}
   - alert: OphooksOnePasswordFailing
     expr: 'sum by (token, outcome) (increase(ophooks_onepassword_requests_total{request="vaults", outcome!="ok"}[20m]))
       > 0

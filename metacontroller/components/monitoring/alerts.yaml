@@ -13,12 +13,12 @@ groups:
           description: Check its pods, and that the NetworkPolicy admits Prometheus.
 
       - alert: OphooksWatchStale
-        expr: min(ophooks_watch_age_seconds) > 300
+        expr: min by (token) (ophooks_watch_age_seconds) > 300
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of ophooks has had a good watch lately, so rotations are missed or late.
-          description: Check Metacontroller, its DecoratorController ophooks-watch, the way to 1Password and the policy.
+          summary: "No replica of ophooks has had a good watch{{ with $labels.token }} with the token {{ . }}{{ end }} lately, so rotations are missed or late."
+          description: Check Metacontroller, its DecoratorController ophooks-watch, the way to 1Password, the token and the policy.
 
       # Both ranges are the same, so a failure is outlived by the success after it at any WATCH_INTERVAL.
       # They are longer than a service account's pause after a failure, which is up to 15 minutes.

@@ -105,6 +105,7 @@ FIRING = {
     "no replica": ({A: "2x9 stale"}, 15, "Down"),
     "the watch stopped": ({A: "0+60x60", B: "9000+60x60"}, 11, "WatchStale"),
     "no replica ever watched": ({A: NEVER, B: NEVER}, 5, "WatchStale"),
+    "one team's token is missing": ({A: "2x60", f'{AGE}{{token="shop"}}': NEVER}, 5, "WatchStale"),
     "only an idle replica is left": ({A: "2x9 stale", B: NEVER}, 15, "WatchStale"),
     "a revoked token": (
         {lists("ok"): "0+30x5 150x55", lists("Unauthorized"): "0x5 0+30x55"},
