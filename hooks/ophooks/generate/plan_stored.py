@@ -5,7 +5,7 @@ never replaced because a write failed, or because another cluster's write won.
 """
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -20,9 +20,8 @@ from ophooks.onepassword.items import Field, Item
 from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.receipts import Receipt
 from ophooks.onepassword.values import GenerationState, ResolvedData
-from ophooks.push import plan_fields, plan_write, write_records
+from ophooks.push import plan_fields, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.plan_write import WriteTiming
 from ophooks.push.write_records import WriteRecord
 from ophooks.resources import generators, push_spec
 from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, USERNAME
@@ -30,11 +29,8 @@ from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, USERNAME
 _MAX_REVISIONS = 50
 
 
-@dataclass(frozen=True)
 class StoredGenerator(plan_values.ObservedGenerator):
     """A generator with spec.store, as one sync finds it."""
-
-    timing: WriteTiming
 
     def compare(self, observed: ObservedItem, record: WriteRecord) -> DesiredFields:
         """Return what the item lacks, or what is due for renewal. Raise if both sides differ."""
@@ -77,10 +73,8 @@ class StoredGenerator(plan_values.ObservedGenerator):
         if item and desired.labels and IGNORE_TAG in item.tags:
             message = f"{observed.name} has the tag {IGNORE_TAG}, so nothing is written."
             raise Problem(Reason.IGNORED, f"{message} Remove the tag in 1Password.")
-        if item and not (is_linked and held == stored):
-            settled_at = plan_write.settled_at(receipt, item, self.timing, self.now)
-            return replace(desired, settled_at=settled_at)
-        return desired
+        is_taken = is_linked and held == stored
+        return replace(desired, written_at=receipt.at if receipt and not is_taken else None)
 
     def completed(self, desired: DesiredFields) -> DesiredFields:
         """Generate the values. That comes last, since an RSA key takes seconds."""

@@ -14,7 +14,7 @@ from ophooks.kube.cluster import Address, Forbidden
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push.plan_fields import DesiredFields
-from ophooks.push.writer import ItemWriter, write_timing
+from ophooks.push.writer import ItemWriter
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import backups, plan_merged, records
@@ -39,12 +39,11 @@ def values(
         request = replace(request, source=replace(source, generator=generator))
     # In the seconds that an RSA key takes, another cluster may write the item that was just read.
     randomness = SystemRandomSource(waits=not generator.store)
-    stored = None
-    if generator.store:
-        timing = write_timing(context.settings, reader.connection(generator.store))
-        observed = StoredGenerator(request, live, randomness, keyring, context.now(), timing)
-        stored = _stored_values(context, observed, reader)
-    before = ObservedGenerator(request, live, randomness, keyring, context.now())
+    kind = StoredGenerator if generator.store else ObservedGenerator
+    before = kind(request, live, randomness, keyring, context.now())
+    stored = (
+        _stored_values(context, before, reader) if isinstance(before, StoredGenerator) else None
+    )
     made = composed(before, reader, stored)
     made = plan_lost.with_history(before, made, _lost_keys(context, before, made))
     return before.without_future_times(made)
@@ -107,7 +106,7 @@ def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader
     """Return the item's values. Until it is sure to hold them all, raise a Problem."""
     request, generator, live = stored.request, stored.generator, stored.secret
     assert generator.store
-    writer = ItemWriter(context, request.parent, generator.store)
+    writer = ItemWriter(context, request, reader)
 
     def complete(desired: DesiredFields) -> DesiredFields:
         _check_free(context, request, generator.rules if desired.renewed else desired.absent)
@@ -116,7 +115,7 @@ def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader
         return stored.completed(desired)
 
     try:
-        item = writer.run(reader, live.data if live else {}, stored.compare, complete).item
+        item = writer.run(live.data if live else {}, stored.compare, complete).item
     except Problem:
         writer.save()
         raise

@@ -1,9 +1,9 @@
 """The hooks for Secrets with ophooks/push-to, and for OnePasswordPushes. They change no data."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,17 +11,15 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import PUSH_TO, WRITTEN
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.objects import Resource, Secret
-from ophooks.onepassword.items import Vault
-from ophooks.onepassword.policy import Grant
+from ophooks.onepassword.items import ItemVersion
 from ophooks.onepassword.values import ResolvedData
-from ophooks.push import plan_manifest, plan_push, write_records
+from ophooks.push import plan_push, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteFailure, WriteRecord
 from ophooks.push.writer import ItemWriter
 from ophooks.resources import kinds, push_spec
 from ophooks.resources.push_spec import Push
 from ophooks.secrets import nudges, observe
-from ophooks.secrets.item_reader import ItemReader
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 
@@ -30,37 +28,31 @@ _BETWEEN_PROBLEMS = timedelta(seconds=3)
 _SOONEST_SECONDS = 0.2
 
 
+class _Outcome(NamedTuple):
+    problem: Problem | None
+    notes: list[Note]
+    item: ItemVersion | None  # The version that last had the Secret's values.
+    wait: float
+
+
 def sync(context: Context, body: Any) -> Json:
     """Copy an annotated Secret's keys to its item, and say when to look again."""
     secret = protocol.plain_secret(body)
     is_served = context.settings.serves(secret.namespace) and not secret.is_terminating
     if not (is_served and PUSH_TO in secret.annotations):
         return {}
-    writer, problem, notes = None, None, list[Note]()
-    try:
-        push = push_spec.parse(secret)
-        writer = ItemWriter(context, secret, push.path)
-        if WRITTEN not in secret.annotations:
-            # Replacing the Secret removes the record, without which a new value is a conflict.
-            versions = observe.earlier_versions(context, secret)
-            if earlier := next((each for each in versions if WRITTEN in each.annotations), None):
-                writer.record = write_records.read(earlier, push.path)
-        _push(context, push, secret, writer, notes)
-    except Problem as error:
-        problem = error
-    if writer:
-        _save_outcome(context, writer, problem)
+    problem, notes, _, wait = _sync(context, secret, {secret.name: secret})
     context.events.warn(secret, notes)
     if problem and problem.reason is not Reason.WRITE_PENDING:
         context.events.warn(secret, [problem])
-    return {"resyncAfterSeconds": _next_sync(context, secret, writer, problem)}
+    return {"resyncAfterSeconds": wait}
 
 
 def customize(context: Context, body: Any) -> Json:
     """Name the Secret of a OnePasswordPush, so that each change of it brings a sync."""
     parent = Resource(protocol.customized_parent(body))
     try:
-        name = _parse_manifest(context, parent).secret_name
+        name = _parse(context, parent).secret_name
     except Problem:
         return {"relatedResources": []}
     rule = {"apiVersion": "v1", "resource": "secrets", "namespace": parent.namespace}
@@ -72,77 +64,63 @@ def sync_manifest(context: Context, body: Any) -> Json:
     parent, related = protocol.manifest_and_related(body, kinds.PUSH)
     if parent.is_terminating or not context.settings.serves(parent.namespace):
         raise AskAgain("this object is not served", context.settings.polling_interval)
-    writer, problem, notes = None, None, list[Note]()
-    try:
-        push = _parse_manifest(context, parent)
-        writer = ItemWriter(context, parent, push.path)
-        _push_named(context, push, related.get(push.secret_name), writer, notes)
-        # After a move to a service account, the watch no longer takes the nudge back.
-        if nudges.is_cut_off(parent) and writer.connection.is_connect:
-            problem = nudges.cut_off_problem()
-    except Problem as error:
-        problem = error
-    if writer:
-        writer.save()
-    known = writer.record.known if writer else None
-    return {
-        "status": plan_manifest.status(parent, problem, notes, known, context.now()),
-        "children": [],
-        "resyncAfterSeconds": _next_sync(context, parent, writer, problem),
-    }
+    problem, notes, item, wait = _sync(context, parent, related)
+    status = plan_push.status(parent, problem, notes, item, context.now())
+    return {"status": status, "children": [], "resyncAfterSeconds": wait}
 
 
-def _parse_manifest(context: Context, parent: Resource) -> Push:
-    if parent.namespace == context.settings.own_namespace:
-        raise plan_manifest.in_own_namespace()
+def _parse(context: Context, parent: Resource) -> Push:
+    if parent.namespace == context.settings.own_namespace and not isinstance(parent, Secret):
+        why = "A OnePasswordPush copies no Secret of ophooks' own namespace, which has its tokens."
+        raise Problem(Reason.PUSH_NOT_ALLOWED, why)
     return push_spec.parse(parent)
 
 
-def _push_named(
-    context: Context, push: Push, secret: Secret | None, writer: ItemWriter, notes: list[Note]
-) -> None:
-    """Push a Secret that another object names. Nothing that comes before consent depends on it."""
-    if denial := writer.denial():
-        raise denial
-    path, grant = push.path, Grant(frozenset())
-    if any(rule.lets_push(push.secret_name) for rule in writer.rules.rules):
-        path, credential = writer.rules.resolved(path), writer.connection.credential
-        grant = writer.rules.grant(credential, write=True, secret=push.secret_name)
-
-    def vaults() -> list[Vault]:
-        return writer.connection.catalog.latest_vaults()
-
-    is_named = bool(grant.vaults) and grant.allows(path.vault, vaults())
-    allowed = plan_manifest.consenting(push, secret, is_named_in_policy=is_named)
-
-    def check_vault(vault: Vault) -> None:
-        # A newer list may lead the title to another vault.
-        is_named = grant.allows_id(vault.id, vaults())
-        plan_manifest.consenting(push, allowed, is_named_in_policy=is_named)
-
-    _push(context, push, allowed, writer, notes, check_vault)
+def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> _Outcome:
+    writer, problem, notes = None, None, list[Note]()
+    try:
+        push = _parse(context, parent)
+        writer = ItemWriter(context, push.request)
+        if isinstance(parent, Secret) and WRITTEN not in parent.annotations:
+            # Replacing the Secret removes the record, without which a new value is a conflict.
+            versions = observe.earlier_versions(context, parent)
+            if earlier := next((each for each in versions if WRITTEN in each.annotations), None):
+                writer.record = write_records.read(earlier, push.path)
+        _push(context, push, secrets.get(push.secret_name), writer, notes)
+    except Problem as error:
+        problem = error
+    if writer:
+        if isinstance(parent, Secret):
+            _record_outcome(context, writer, problem)
+        writer.save()
+    item = writer.record.known if writer else None
+    return _Outcome(problem, notes, item, _next_sync(context, parent, writer, problem))
 
 
 def _push(
-    context: Context,
-    push: Push,
-    secret: Secret,
-    writer: ItemWriter,
-    notes: list[Note],
-    check_vault: Callable[[Vault], None] = lambda _: None,
+    context: Context, push: Push, named: Secret | None, writer: ItemWriter, notes: list[Note]
 ) -> None:
     """Bring the item up to date, or raise a Problem. `notes` gets the warnings either way."""
-    if denial := writer.denial():
-        raise denial
-    reader = ItemReader(context.connections, context.rules, push.request, None, context.now())
+    if disabled := writer.disabled():
+        raise disabled
+
+    def consenting(vault: str) -> Secret:
+        if isinstance(push.parent, Secret):
+            return push.parent
+        is_named = writer.may_write(vault, push.secret_name)
+        return plan_push.consenting(push, named, is_named_in_policy=is_named)
+
+    # Nothing that comes before consent depends on the Secret.
+    secret = consenting(writer.reader.rules.resolved(push.path).vault)
 
     def compare(observed: ObservedItem, record: WriteRecord) -> DesiredFields:
         # A denial is reported even if nothing differs, or it would show only at the next change.
-        if denial := writer.denial(observed.vault):
-            raise denial
-        check_vault(observed.vault)
+        if observed.denial:
+            raise observed.denial
+        consenting(observed.vault.id)  # A newer list may lead the title to another vault.
         if observed.item:
-            notes[:] = reader.with_origins(ResolvedData({}, {push.path: observed.item.ref})).notes
+            read = ResolvedData({}, {push.path: observed.item.ref})
+            notes[:] = writer.reader.with_origins(read).notes
         desired = plan_push.compare(push, secret, context.keyring(), observed, record)
         notes.extend(plan_push.warnings(observed, desired))
         return desired
@@ -155,7 +133,11 @@ def _push(
                 raise Outdated(f"the Secret {secret.name} changed in the meantime")
         return desired
 
-    writer.run(reader, secret.data, compare, check_current)
+    writer.run(secret.data, compare, check_current)
+    # After a move to a service account, the watch no longer takes the nudge back.
+    is_cut_off = secret is not push.parent and nudges.is_cut_off(push.parent)
+    if is_cut_off and writer.connection.is_connect:
+        raise nudges.cut_off_problem()
 
 
 def _next_sync(
@@ -173,8 +155,8 @@ def _next_sync(
     return wait
 
 
-def _save_outcome(context: Context, writer: ItemWriter, problem: Problem | None) -> None:
-    """Save the record with the outcome, which is where `ophooks doctor` finds it."""
+def _record_outcome(context: Context, writer: ItemWriter, problem: Problem | None) -> None:
+    """Put the outcome in the record of a Secret, which is where `ophooks doctor` finds it."""
     failure = WriteFailure.from_problem(problem) if problem else None
     before, now = writer.saved, context.now()
     if failure != before.problem:
@@ -184,4 +166,3 @@ def _save_outcome(context: Context, writer: ItemWriter, problem: Problem | None)
             writer.wait = min(left, writer.wait or left)
         else:
             writer.record = replace(writer.record, problem=failure, problem_at=now)
-    writer.save()

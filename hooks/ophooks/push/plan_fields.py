@@ -7,11 +7,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from ophooks.base.formats import LONG_AGO
 from ophooks.base.metadata_keys import WRITE_TAG
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.kube.objects import only
-from ophooks.onepassword import keys, receipts
+from ophooks.onepassword import items, keys, receipts
 from ophooks.onepassword.items import Field, FieldChange, Item, ItemChange, ItemPath, Vault
 from ophooks.onepassword.lookup import Listing, folded
 from ophooks.onepassword.receipts import Receipt
@@ -28,6 +27,7 @@ class ObservedItem:
     item: Item | None
     as_of: datetime  # No part of it was read before then.
     is_fresh: bool  # It was read just now, in order to write.
+    denial: Problem | None = None  # Why the settings or the policy forbid a write to it.
 
     @property
     def title(self) -> str:
@@ -49,7 +49,7 @@ class DesiredFields:
     absent: tuple[str, ...] = ()  # To be generated, once the item is sure to lack them.
     renewed: tuple[str, ...] = ()  # To be generated in place of the item's.
     seals: Mapping[str, str] | None = None  # Of all values, if the record is to keep them.
-    settled_at: datetime = LONG_AGO  # An earlier read may show values that do not last.
+    written_at: datetime | None = None  # Of values to take, which another write may yet replace.
     is_base64: bool = False  # The values are in base64 already, so each is stored as it is.
 
     @property
@@ -108,6 +108,26 @@ def check_not_elsewhere(observed: ObservedItem, desired: DesiredFields, other: I
             f"This manifest has stored {listed(found)} in the item {title}, so nothing is "
             f"generated for {observed.name}. Write that title in spec.store.itemPath. To get new "
             f"values, {way}.",
+        )
+
+
+def check_may_write(observed: ObservedItem, desired: DesiredFields) -> None:
+    """Raise if the settings, the policy, the item or the size of the values forbid the write."""
+    item, name, writer = observed.item, observed.name, desired.receipt.writer
+    if item is None and items.looks_like_id(observed.path.item):
+        message = f"There is no item {name}. To have one created, write a title for the ID."
+        raise Problem(Reason.ITEM_NOT_FOUND, message)
+    if observed.denial:
+        raise observed.denial
+    if item is None and desired.absent:
+        receipts.check_never_stored(observed.title, observed.listing.by_id.values())
+    check_writable(observed, [*desired.labels, receipts.LABEL + writer])
+    check_no_other_writer(observed, writer, desired.labels)
+    if sum(map(len, desired.values.values())) > items.MAX_WRITTEN_BYTES:
+        raise Problem(
+            Reason.TOO_LARGE,
+            f"The values are larger than the {items.MAX_WRITTEN_BYTES} bytes that ophooks writes "
+            "to an item. Write fewer or smaller ones.",
         )
 
 

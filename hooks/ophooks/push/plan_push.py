@@ -1,24 +1,43 @@
-"""Compare a Secret with the item that it is pushed to. Only our own last value is replaced."""
+"""Decide whether a Secret may be pushed, what its item lacks, and what the status says."""
 
 import base64
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from ophooks.base import pem
-from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import PREFER
-from ophooks.base.problems import Note, Problem, Reason, listed, quoted
-from ophooks.kube.objects import Secret, only
+from ophooks.base.formats import Json, Keyring, Verdict
+from ophooks.base.metadata_keys import ALLOW_PUSH, PREFER
+from ophooks.base.problems import Note, Problem, Reason, Remedy, listed, quoted
+from ophooks.kube.objects import Resource, Secret, only
 from ophooks.onepassword import receipts
-from ophooks.onepassword.items import Item
+from ophooks.onepassword.items import Item, ItemVersion
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_fields
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.write_records import WriteRecord
-from ophooks.resources import push_spec
+from ophooks.resources import push_spec, requests
 from ophooks.resources.push_spec import Push
+from ophooks.resources.requests import Condition
 from ophooks.secrets import records
+from ophooks.secrets.status import dated
+
+
+def consenting(push: Push, secret: Secret | None, *, is_named_in_policy: bool) -> Secret:
+    """Return the Secret if it or the policy consents. A refusal does not show whether it exists."""
+    name = quoted(push.secret_name)
+    if not (is_named_in_policy or (secret and secret.annotations.get(ALLOW_PUSH) == "true")):
+        raise Problem(
+            Reason.PUSH_NOT_ALLOWED,
+            f'No Secret {name} has the annotation {ALLOW_PUSH}: "true", and no rule of the policy '
+            f"that lets this namespace write to {quoted(push.path.vault)} names it in pushSecrets. "
+            "Add one of the two.",
+        )
+    if secret is None or secret.is_terminating:
+        raise Problem(Reason.SECRET_NOT_FOUND, f"There is no Secret {name}, so nothing is pushed.")
+    return secret
 
 
 def compare(
@@ -44,10 +63,12 @@ def compare(
             and not receipts.is_mended_by(fields[label], values[label])
         ]
         if others:
-            raise _conflict(push, item, f"a value for {listed(others)} that this Secret never had")
+            raise _conflict(
+                push, observed, item, f"a value for {listed(others)} that this Secret never had"
+            )
         if worse := [label for label in replaced if _is_worse(push, differing[label], held[label])]:
             why = f"a newer certificate for {listed(worse)}, or a value where the Secret has none"
-            raise _conflict(push, item, why)
+            raise _conflict(push, observed, item, why)
     seals = {
         label: keyring.seal(record.writer, {label: value}, record.seals.get(label, ""))
         for label, value in values.items()
@@ -124,10 +145,47 @@ def _issued(value: bytes) -> datetime | None:
     return max((cert.not_valid_before_utc for cert in pem.certificates(value)), default=None)
 
 
-def _conflict(push: Push, item: Item, what: str) -> Problem:
+def _conflict(push: Push, observed: ObservedItem, item: Item, what: str) -> Problem:
     return Problem(
         Reason.WRITE_CONFLICT,
-        f"{quoted(str(push.path))} has {what}, so nothing is pushed. To overwrite it, annotate the "
+        f"{observed.name} has {what}, so nothing is pushed. To overwrite it, annotate the "
         f"{push.parent.kind} with {PREFER}=secret@{item.ref.version}. To keep it, copy it to the "
         "Secret.",
     )
+
+
+def status(
+    parent: Resource,
+    problem: Problem | None,
+    notes: Iterable[Note],
+    item: ItemVersion | None,
+    now: datetime,
+) -> Json:
+    """Return the status. `item` is the version that last had the Secret's values."""
+    synced = Condition("Synced", "True", "Synced", "The item has the Secret's values.")
+    if problem:
+        verdict = "Unknown" if problem.reason is Reason.WRITE_PENDING else "False"
+        synced = Condition("Synced", verdict, problem.reason.value, problem.message)
+    conditions = [_ready(parent, problem, synced), synced]
+    if problem and problem.reason.remedy is Remedy.NEW_SPEC:
+        conditions.append(replace(synced, type="Stalled", status="True"))
+    conditions += (Condition(note.topic, "True", note.reason, note.message) for note in notes)
+    return {
+        "observedGeneration": parent.generation,
+        "conditions": [dated(parent, condition, now) for condition in conditions],
+        **({"itemVersion": item.version} if item else {}),
+    }
+
+
+def _ready(parent: Resource, problem: Problem | None, synced: Condition) -> Condition:
+    """Return Ready, which lasts through an outage or a later write, so that no deployment waits."""
+    if problem is None or not (
+        problem.reason.remedy is Remedy.TIME or problem.reason is Reason.CONNECT_CUT_OFF
+    ):
+        return replace(synced, type="Ready")
+    before = requests.reported_status(parent)
+    ready = before.conditions.get("Ready")
+    if ready and ready.status == "True" and before.observed_generation == parent.generation:
+        message = f"The Secret was pushed, but the item may be stale. {problem.message}"
+        return Condition("Ready", "True", "PushedEarlier", message)
+    return replace(synced, type="Ready", status="Unknown")

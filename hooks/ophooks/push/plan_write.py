@@ -15,15 +15,10 @@ from msgspec.structs import replace
 from ophooks.base.backoff import Backoff
 from ophooks.base.formats import LONG_AGO, is_future, not_future
 from ophooks.base.problems import Problem, Reason, listed
-from ophooks.onepassword import items, receipts
-from ophooks.onepassword.items import Item, Vault
-from ophooks.onepassword.receipts import Receipt
-from ophooks.push.plan_fields import (
-    DesiredFields,
-    ObservedItem,
-    check_no_other_writer,
-    check_writable,
-)
+from ophooks.onepassword import receipts
+from ophooks.onepassword.items import Item
+from ophooks.onepassword.source import MayHaveWritten
+from ophooks.push.plan_fields import DesiredFields, ObservedItem, check_may_write
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteFailure, WriteRecord
 
 # A write is sent this soon after it was recorded, or not at all. Its request then has 11 s.
@@ -38,19 +33,13 @@ _UNREPORTED_CONFLICTS = 4
 
 
 @dataclass(frozen=True)
-class WriteTiming:
-    lag: timedelta  # The longest time for which a read may not show a write.
-    backoff: Backoff
-
-
-@dataclass(frozen=True)
 class WriteTask:
     """What a pushed Secret or a stored generator brings to the protocol."""
 
     compare: Callable[[ObservedItem, WriteRecord], DesiredFields]  # It raises for a conflict.
     seal: Callable[[str], str]  # Seals what is asked for, or returns the given seal if that fits.
-    denial: Callable[[Vault], Problem | None]  # Why the settings or the policy forbid a write.
-    timing: WriteTiming
+    lag: timedelta  # The longest time for which a read may not show a write.
+    backoff: Backoff
 
 
 @dataclass(frozen=True)
@@ -80,9 +69,9 @@ def next_step(
 ) -> tuple[NextStep, WriteRecord]:
     """Return what to do, and the record as it should be by then."""
     item, known = observed.item, record.known
-    record = _without_future_times(record, task.timing.backoff, now)
+    record = _without_future_times(record, task.backoff, now)
     if sent := record.sent:
-        if step := await_write(sent, observed, task.timing, now):
+        if step := await_write(sent, observed, task.lag, now):
             failure = record.attempt and record.attempt.failure
             if failure and isinstance(step, WaitStep):
                 step = WaitStep(failure.problem(), step.until)
@@ -94,7 +83,7 @@ def next_step(
     try:
         desired = task.compare(observed, record)
         if desired.labels:
-            _check_may_write(task, observed, record.writer, desired)
+            check_may_write(observed, desired)
     except Problem as problem:
         return problem, without_absence(record)
     if item and desired.seals is not None:
@@ -104,25 +93,26 @@ def next_step(
         record = replace(record, item=str(item.ref), seals=kept | equal)
     if not desired.labels:
         record = replace(record, attempt=None)
-        if observed.as_of >= desired.settled_at:
+        settled_at = _settled_at(desired.written_at, item, task.lag, now)
+        if observed.as_of >= settled_at:
             return None, record
         why = "has just been written. Its values are used once no other write can win."
-        return _read_at(desired.settled_at, now, f"{observed.name} {why}"), record
+        return _read_at(settled_at, now, f"{observed.name} {why}"), record
     attempt = record.attempt or WriteAttempt()
     if (seal := task.seal(attempt.seal)) != attempt.seal:
         attempt = WriteAttempt(seal)
-    ahead, attempt = _before_write(observed, desired, attempt, bool(known), task.timing, now)
+    ahead, attempt = _before_write(observed, desired, attempt, bool(known), task, now)
     return ahead or WriteStep(desired), replace(record, attempt=attempt)
 
 
 def await_write(
-    sent: SentWrite, observed: ObservedItem, timing: WriteTiming, now: datetime
+    sent: SentWrite, observed: ObservedItem, lag: timedelta, now: datetime
 ) -> ReadStep | WaitStep | None:
     """Return None once a write shows or never will. Until then, read at growing intervals."""
-    last = ARRIVES_WITHIN + timing.lag
+    last = ARRIVES_WITHIN + lag
     if (observed.item and shows_write(observed.item, sent)) or observed.as_of >= sent.at + last:
         return None
-    delays = (*(_SECOND * 2**n for n in range(4)), timing.lag + _SECOND, last)
+    delays = (*(_SECOND * 2**n for n in range(4)), lag + _SECOND, last)
     due = [sent.at + delay for delay in delays if sent.at + delay > observed.as_of]
     moment = max((at for at in due if at <= now), default=min(due))
     return _read_at(moment, now, f"A write to {observed.name} is under way.")
@@ -132,17 +122,18 @@ def shows_write(item: Item, sent: SentWrite) -> bool:
     return any(receipt.write_id == sent.id for receipt in receipts.read(item).values())
 
 
-def settled_at(receipt: Receipt | None, item: Item, timing: WriteTiming, now: datetime) -> datetime:
+def _settled_at(
+    written: datetime | None, item: Item | None, lag: timedelta, now: datetime
+) -> datetime:
     """Return from when a read shows which of two clusters' writes has won.
 
     The older of two new items wins, and shows one lag later. Of two updates the later one wins: it
     may be sent for one lag after the first, and shows after another.
     """
-    if receipt is None or receipt.at is None:
+    if not (written and item):
         return LONG_AGO
-    span = timing.lag * (1 if item.ref.version <= 1 else 2) + 3 * _SECOND
-    # A time in the future is from a wrong clock.
-    return receipt.at + span if receipt.at < now + span else LONG_AGO
+    span = lag * (1 if item.ref.version <= 1 else 2) + 3 * _SECOND
+    return written + span if written < now + span else LONG_AGO  # Else it is from a wrong clock.
 
 
 def after_try(attempt: WriteAttempt, backoff: Backoff, now: datetime) -> WriteAttempt:
@@ -151,11 +142,10 @@ def after_try(attempt: WriteAttempt, backoff: Backoff, now: datetime) -> WriteAt
     return WriteAttempt(attempt.seal, tries=tries, retry_at=now + _wait_after(tries, backoff))
 
 
-def after_failure(
-    record: WriteRecord, problem: Problem, backoff: Backoff, *, may_have_written: bool
-) -> WriteRecord:
+def after_failure(record: WriteRecord, problem: Problem, backoff: Backoff) -> WriteRecord:
     """Return the record after its write has failed. A conflict is retried after about a second."""
     attempt, sent = record.attempt or WriteAttempt(), record.sent
+    may_have_written = isinstance(problem, MayHaveWritten)
     if sent and problem.reason is Reason.SOURCE_BEHIND:
         # The write's ID is random, so two clusters that conflict do not meet again.
         jitter = 0.5 + zlib.crc32(sent.id.encode()) / 2**32
@@ -204,7 +194,7 @@ def _before_write(
     desired: DesiredFields,
     attempt: WriteAttempt,
     was_there: bool,
-    timing: WriteTiming,
+    task: WriteTask,
     now: datetime,
 ) -> tuple[ReadStep | WaitStep | None, WriteAttempt]:
     """Return what must come before the write: a backoff, a fresh read, and proof of absence."""
@@ -220,7 +210,7 @@ def _before_write(
     needs_second_read = desired.absent or (observed.item is None and (was_there or not is_complete))
     # A Connect that is still syncing may show a vault with nothing in it.
     is_emptied = count == 0 and (observed.vault.content_version or 0) > 1
-    span = timing.lag * (_LAGS_FOR_EMPTIED_VAULT if is_emptied else 1) + _SECOND
+    span = task.lag * (_LAGS_FOR_EMPTIED_VAULT if is_emptied else 1) + _SECOND
     since = attempt.absent_since
     if not (needs_second_read and since and now < since + span + _ABSENCE_EXPIRES):
         since = None
@@ -239,7 +229,7 @@ def _before_write(
             "not created. Wait for Connect to catch up.",
         )
         failure = WriteFailure.from_problem(partial)
-        attempt = replace(after_try(attempt, timing.backoff, now), failure=failure)
+        attempt = replace(after_try(attempt, task.backoff, now), failure=failure)
         return WaitStep(partial, attempt.retry_at or now), attempt
     if needs_second_read and since is None:
         return WaitStep(_pending(why), now + span), replace(attempt, absent_since=now)
@@ -252,25 +242,3 @@ def _read_at(moment: datetime, now: datetime, why: str) -> ReadStep | WaitStep:
 
 def _pending(why: str) -> Problem:
     return Problem(Reason.WRITE_PENDING, why)
-
-
-def _check_may_write(
-    task: WriteTask, observed: ObservedItem, writer: str, desired: DesiredFields
-) -> None:
-    """Raise if the settings, the policy, the item or the size of the values forbid the write."""
-    item, name = observed.item, observed.name
-    if item is None and items.looks_like_id(observed.path.item):
-        message = f"There is no item {name}. To have one created, write a title for the ID."
-        raise Problem(Reason.ITEM_NOT_FOUND, message)
-    if denial := task.denial(observed.vault):
-        raise denial
-    if item is None and desired.absent:
-        receipts.check_never_stored(observed.title, observed.listing.by_id.values())
-    check_writable(observed, [*desired.labels, receipts.LABEL + writer])
-    check_no_other_writer(observed, writer, desired.labels)
-    if sum(map(len, desired.values.values())) > items.MAX_WRITTEN_BYTES:
-        raise Problem(
-            Reason.TOO_LARGE,
-            f"The values are larger than the {items.MAX_WRITTEN_BYTES} bytes that ophooks writes "
-            "to an item. Write fewer or smaller ones.",
-        )

@@ -45,6 +45,8 @@ class WriteAttempt(msgspec.Struct, frozen=True, omit_defaults=True, rename="came
 class WriteRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     writer: str  # So that a copy of the object does not take the record for its own.
     path: str
+    token: str = ""  # The team's token that was last used.
+    vault: str = ""  # The ID that the path last led to, if it has "." or a team's token.
     item: str = ""  # The version at which we last wrote to the item, or found it equal.
     seals: dict[str, str] = {}  # By label: the last value that both sides had.
     sent: SentWrite | None = None
@@ -74,9 +76,11 @@ def read(resource: Resource, path: ItemPath) -> WriteRecord:
     """Return the record for this path, which is empty if there is none."""
     if problem := formats.too_new(_fields(resource), WRITTEN, "the item"):
         raise problem
-    record = stored(resource)
-    is_for_path = record and record.path == str(path)
-    return record if record and is_for_path else WriteRecord(writer_of(resource), str(path))
+    record, empty = stored(resource), WriteRecord(writer_of(resource), str(path))
+    if record and record.path.startswith(f"vaults/{path.vault}/items/"):
+        # Naming another item does not accept another vault.
+        empty = msgspec.structs.replace(empty, token=record.token, vault=record.vault)
+    return record if record and record.path == empty.path else empty
 
 
 def annotation(resource: Resource, record: WriteRecord) -> str:

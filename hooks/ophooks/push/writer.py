@@ -12,85 +12,82 @@ from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
 from ophooks.base.formats import LONG_AGO, is_future
-from ophooks.base.metadata_keys import REFRESH, WRITTEN
+from ophooks.base.metadata_keys import PREFER, REFRESH, WRITTEN
 from ophooks.base.problems import AskAgain, Problem, Reason, quoted
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import MergePatch, Resource, only
 from ophooks.onepassword import policy
 from ophooks.onepassword.connections import Connection
 from ophooks.onepassword.items import Item, ItemPath, Vault
-from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push import plan_fields, plan_write, write_leases, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.plan_write import ReadStep, WriteStep, WriteTask
+from ophooks.push.write_leases import WriteLease
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
-from ophooks.resources.requests import SecretRequest, Source, Target
+from ophooks.resources.requests import SecretRequest, Source, Target, check_vault_accepted
 from ophooks.secrets.item_reader import ItemReader
-from ophooks.settings import Settings
 from ophooks.sync.context import Context
+from ophooks.templates.references import SAME_VAULT
 
 # Objects that write at the same time share the lists that they read.
 _SHARED = timedelta(seconds=1)
 _LONGEST_READ_SECONDS = 30
 _MAX_READS = 10_000
+# Each try costs a service account about seven requests of its daily quota.
+_CONNECT_BACKOFF, _SERVICE_ACCOUNT_BACKOFF = Backoff(2, 256), Backoff(60, 7680)
 
 _Complete = Callable[[DesiredFields], DesiredFields]
 
 
-def write_timing(settings: Settings, connection: Connection) -> plan_write.WriteTiming:
-    # Each try costs a service account about seven requests of its daily quota.
-    first = 2 if connection.is_connect else 60
-    lag = timedelta(seconds=settings.max_read_lag)
-    return plan_write.WriteTiming(lag, Backoff(first, longest=128 * first))
-
-
 class ItemWriter:
-    """The writes of one Secret or manifest, during one hook call."""
+    """The writes of one Secret or manifest to the first path of its request, in one hook call."""
 
-    def __init__(self, context: Context, source_object: Resource, path: ItemPath) -> None:
-        self._context, self._object, self._path = context, source_object, path
-        self.record = self.saved = write_records.read(source_object, path)
+    def __init__(
+        self, context: Context, request: SecretRequest, reader: ItemReader | None = None
+    ) -> None:
+        self._context, self._request, self._reader = context, request, reader
+        self._object, self._path = request.parent, request.source.paths[0]
+        self.record = self.saved = write_records.read(self._object, self._path)
         self.wait: float | None = None  # Seconds until there is something to do.
         self.is_queued = False  # Whether it waits for another write to the vault.
 
     @cached_property
-    def rules(self) -> policy.NamespaceRules:
-        return self._context.rules(self._object.namespace)
-
-    @cached_property
-    def connection(self) -> Connection:
-        """The token that the policy gives the path."""
-        return self._context.connections.for_vault(
-            self.rules, self.rules.resolved(self._path).vault
+    def reader(self) -> ItemReader:
+        """It chooses the token, so that an item is written with the one that has read it."""
+        context = self._context
+        return self._reader or ItemReader(
+            context.connections, context.rules, self._request, None, context.now()
         )
 
-    def denial(self, vault: Vault | None = None) -> Problem | None:
-        """Return why the settings or the policy forbid a write, if they do."""
-        context, namespace = self._context, self._object.namespace
-        if not context.settings.allow_writes:
-            return Problem(
-                Reason.WRITES_DISABLED,
-                f"ophooks runs without ALLOW_WRITES=true, so it does not write to "
-                f"{quoted(str(self._path))}. Ask whoever runs it to set that.",
-            )
-        if vault is None:
+    @property
+    def connection(self) -> Connection:
+        return self.reader.connection(self._path)
+
+    def disabled(self) -> Problem | None:
+        """Return the problem of an install that does not write."""
+        if self._context.settings.allow_writes:
             return None
-        grant = self.rules.grant(self.connection.credential, write=True)
-        if not grant.allows_id(vault.id, self.connection.catalog.latest_vaults()):
-            return policy.write_denied(namespace, self._path.vault)
-        return None
+        return Problem(
+            Reason.WRITES_DISABLED,
+            f"ophooks runs without ALLOW_WRITES=true, so it does not write to "
+            f"{quoted(str(self._path))}. Ask whoever runs it to set that.",
+        )
+
+    def may_write(self, vault: str, secret: str = "") -> bool:
+        """Whether the policy allows a write to a vault. With `secret`, a rule must name that."""
+        grant = self.reader.rules.grant(self.connection.credential, write=True, secret=secret)
+        return bool(grant.vaults) and grant.allows(vault, self.connection.catalog.latest_vaults())
 
     def run(
         self,
-        reader: ItemReader,
         values: Mapping[str, bytes],
         compare: Callable[[ObservedItem, WriteRecord], DesiredFields],
-        complete: _Complete = lambda desired: desired,
+        complete: _Complete,
     ) -> ObservedItem:
         """Return the item once it has all that is desired. Until then, raise a Problem.
 
-        `values` are those that the Secret has. `complete` adds the ones that must be generated.
-        The caller saves the record afterwards.
+        `values` are those that the Secret has. `complete` is called just before a write, and adds
+        the ones that must be generated. The caller saves the record afterwards.
         """
         context, refresh = self._context, self._object.annotations.get(REFRESH)
         asked = f"{self.record.writer} {self._object.generation} {refresh}"
@@ -104,15 +101,15 @@ class ItemWriter:
         task = WriteTask(
             compare=checked,
             seal=lambda earlier: context.keyring().seal(asked, values, earlier),
-            denial=self.denial,
-            timing=write_timing(context.settings, self.connection),
+            lag=timedelta(seconds=context.settings.max_read_lag),
+            backoff=_CONNECT_BACKOFF if self.connection.is_connect else _SERVICE_ACCOUNT_BACKOFF,
         )
         read = ReadStep(LONG_AGO)
         step: plan_write.NextStep = read
         while isinstance(step, ReadStep):
             read = ReadStep(max(read.since, step.since), read.fresh or step.fresh)
-            observed = self._read(reader, read)
-            self._record_send_failure(observed)
+            observed = self._read(read)
+            self._record_send_failure(task, observed)
             step = self._take_step(task, observed, complete)
         if isinstance(step, plan_write.WaitStep):
             self.wait = (step.until - context.now()).total_seconds()
@@ -129,21 +126,41 @@ class ItemWriter:
             raw = self._context.cluster.patch(self._object, patch)
             self._object, self.saved = Resource(raw), self.record
 
-    def _read(self, reader: ItemReader, step: ReadStep) -> ObservedItem:
+    def _read(self, step: ReadStep) -> ObservedItem:
         reads = self._context.singleton(FreshReads, self._context.clock)
         subject, now = self._object.uid, self._context.now()
         since = max(step.since, reads.begin(subject, now)) if step.fresh else step.since
         try:
             age = math.inf if since == LONG_AGO else (now - since).total_seconds()
             not_before = self._context.clock() - age  # The cache has the monotonic clock.
-            vault, listing, item = reader.for_write(self._path, self.record.known, not_before)
+            vault, listing, item = self.reader.for_write(self._path, self.record.known, not_before)
         except Problem:
             self.record = plan_write.without_absence(self.record)
             reads.finish(subject)
             raise
         if step.fresh:
             reads.finish(subject)
-        return ObservedItem(self._path, vault, listing, item, as_of=since, is_fresh=step.fresh)
+        self._follow_policy(vault)
+        path, denial = self.reader.rules.resolved(self._path), self.disabled()
+        if not (denial or self.may_write(vault.id)):
+            denial = policy.write_denied(self._object.namespace, path.vault)
+        return ObservedItem(path, vault, listing, item, since, step.fresh, denial)
+
+    def _follow_policy(self, vault: Vault) -> None:
+        """Record the token and the vault. Raise if a new default or token has moved the path."""
+        record, token = self.record, self.connection.credential.token
+        is_default, held = self._path.vault == SAME_VAULT, self.reader.held(self._path)
+        earlier = record.vault or next((ref.vault_id for ref in (record.known, held) if ref), "")
+        if earlier not in ("", vault.id) and (is_default or token != record.token):
+            effect = "write the Secret's values to"
+            check_vault_accepted(self._object, self._path.vault, earlier, vault, effect)
+            if PREFER in self._object.annotations:
+                message = f"Remove {PREFER}, whose version is of an item in the earlier vault."
+                raise Problem(Reason.DEFAULT_VAULT_CHANGED, message)
+            record = WriteRecord(record.writer, record.path)
+        if token != record.token:
+            record = replace(record, token=token, attempt=None)  # The backoff was the other's.
+        self.record = replace(record, vault=vault.id if is_default or token else "")
 
     def _items_at(self, paths: list[ItemPath]) -> list[Item]:
         """Read further items through the cache. ophooks/refresh does not apply to them."""
@@ -172,7 +189,7 @@ class ItemWriter:
             return self._queued(observed)
         item_lease = write_leases.for_item(context, observed)
         holder = item_lease.holder
-        busy = holder and plan_write.await_write(holder, observed, task.timing, context.now())
+        busy = holder and plan_write.await_write(holder, observed, task.lag, context.now())
         if holder and busy and is_future(holder.at, context.now()):
             item_lease.take(replace(holder, at=context.now()))
             return self._queued(observed)
@@ -191,16 +208,15 @@ class ItemWriter:
         task: WriteTask,
         observed: ObservedItem,
         desired: DesiredFields,
-        vault_lease: write_leases.WriteLease,
-        item_lease: write_leases.WriteLease,
+        vault_lease: WriteLease,
+        item_lease: WriteLease,
     ) -> bool:
         """Take the Leases, record the write, and only then send it. False if the vault is taken."""
         context, is_first = self._context, item_lease.live is None
         self.connection.sender.check_room()
         seals = only(desired.seals or {}, desired.values)
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
-        attempt = self.record.attempt or WriteAttempt()
-        attempt = plan_write.after_try(attempt, task.timing.backoff, sent.at)
+        attempt = plan_write.after_try(self.record.attempt or WriteAttempt(), task.backoff, sent.at)
         change = plan_fields.item_change(observed, desired, sent)
         if not vault_lease.take(sent):
             return False
@@ -216,21 +232,16 @@ class ItemWriter:
             vault_lease.release(sent)
             raise
         self.connection.sender.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
-        self._record_send_failure(observed)
+        self._record_send_failure(task, observed)
         if is_first:
             write_leases.delete_unused(context)
         return True
 
-    def _record_send_failure(self, observed: ObservedItem) -> None:
-        context, sent = self._context, self.record.sent
-        if sent and (problem := self.connection.sender.failure(sent.id)):
-            may_have_written = isinstance(problem, MayHaveWritten)
-            backoff = write_timing(context.settings, self.connection).backoff
-            self.record = plan_write.after_failure(
-                self.record, problem, backoff, may_have_written=may_have_written
-            )
-            if not may_have_written:
-                write_leases.for_item(context, observed).release(sent)
+    def _record_send_failure(self, task: WriteTask, observed: ObservedItem) -> None:
+        if (sent := self.record.sent) and (problem := self.connection.sender.failure(sent.id)):
+            self.record = plan_write.after_failure(self.record, problem, task.backoff)
+            if self.record.sent is None:
+                write_leases.for_item(self._context, observed).release(sent)
 
 
 class FreshReads:

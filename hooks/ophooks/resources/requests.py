@@ -16,10 +16,11 @@ import msgspec
 from cachetools import LRUCache, cached
 
 from ophooks.base import formats, metadata_keys
-from ophooks.base.problems import Problem
+from ophooks.base.metadata_keys import ACCEPT_VAULT
+from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, parsed_once, section
-from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
+from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion, Vault
 from ophooks.resources.generators import AUTH, Generator
 from ophooks.templates.recipes import Recipe
 
@@ -243,3 +244,21 @@ class SecretRequest:
     @property
     def address(self) -> str:
         return f"{self.parent.namespace}/{self.target.name}"
+
+
+def check_vault_accepted(
+    parent: Resource, name: str, earlier_id: str, vault: Vault, effect: str
+) -> None:
+    """Raise unless the parent accepts that the policy has given a vault's name another meaning.
+
+    An edit of the policy or of a namespace's labels must not give production staging's values, or
+    the reverse. The annotation has IDs, so one that is left in place accepts no later change.
+    """
+    if vault.id not in map(str.strip, parent.annotations.get(ACCEPT_VAULT, "").split(",")):
+        raise Problem(
+            Reason.DEFAULT_VAULT_CHANGED,
+            f"The vault {quoted(name)} was {earlier_id}, and by the policy it is now "
+            f"{quoted(vault.title)} ({vault.id}). If that is a mistake, have the policy or the "
+            f"namespace's labels put back. To {effect} the new vault, annotate this {parent.kind} "
+            f"with {ACCEPT_VAULT}={vault.id}.",
+        )

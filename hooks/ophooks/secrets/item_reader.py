@@ -20,9 +20,10 @@ from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.policy import Grant, NamespaceRules
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.requests import GeneratedSource, SecretRequest
+from ophooks.resources.requests import GeneratedSource, SecretRequest, check_vault_accepted
 from ophooks.secrets import nudges, records
 from ophooks.templates.recipes import ItemValues, compose
+from ophooks.templates.references import SAME_VAULT
 
 T = TypeVar("T")
 
@@ -136,7 +137,7 @@ class ItemReader:
         if not request.source.paths:
             return
         connections.check_configured()
-        rules = rules_of(request.parent.namespace)
+        self.rules = rules = rules_of(request.parent.namespace)
         known = self._from_secret(live, rules) if live else self._from_status(rules)
         self._paths = {path: self._path_reader(rules, item) for path, item in known.items()}
         for reader in self._paths.values():
@@ -150,6 +151,9 @@ class ItemReader:
 
     def connection(self, path: ItemPath) -> Connection:
         return self._paths[path].connection
+
+    def held(self, path: ItemPath) -> ItemVersion | None:
+        return self._paths[path].known.held
 
     @property
     def is_held_current(self) -> bool:
@@ -232,7 +236,10 @@ class ItemReader:
             reader, item = self._paths[path], self._items.get(path)
             if self._live and nudges.tells_of_outage(self._live):
                 reader.catalog.note_doubted(ref.item_id)
-            if version := reader.list_version(ref, item.list_version if item else None):
+            found = item.list_version if item else None
+            if found and path.vault == SAME_VAULT:
+                found = found._replace(left_vault="", left_version=None)  # It may be led back.
+            if version := reader.list_version(ref, found):
                 list_versions[ref.path] = version
             vaults, items = reader.matches(ref)
             duplicates += lookup.duplicates(
@@ -307,12 +314,18 @@ class ItemReader:
 
     def _fetch(self) -> ItemValues:
         source = self._request.source
-        items = self._each(lambda path: self._get(path, path.known, path.lists_since, ANY_TIME))
+        try:
+            items = self._each(lambda path: self._get(path, path.known, path.lists_since, ANY_TIME))
+        except Problem as problem:
+            if problem.reason is Reason.ITEM_NOT_FOUND:
+                self._check_default_vault({})
+            raise
         for path, item in items.items():
             self._paths[path].check_vault(item.ref)
             # Two clusters may each have created a generator's item, and both settle on the older.
             if not (isinstance(source, GeneratedSource) and path == source.generator.store):
                 self._paths[path].check_unique(item.ref)
+        self._check_default_vault(items)
         self.last_listed = _joined(*(item.listed for item in items.values()))
         catalogs = {item.ref: self._paths[path].catalog for path, item in items.items()}
 
@@ -323,6 +336,21 @@ class ItemReader:
         values = ItemValues(items, read, allow_empty=allow_empty, held=self._held_keys())
         self._items = values.items
         return values
+
+    def _check_default_vault(self, items: Mapping[ItemPath, Item]) -> None:
+        """Raise if the Secret has values from ".", and that has come to mean another vault."""
+        path = next((path for path in self._paths if path.vault == SAME_VAULT), None)
+        if not (path and self._live):
+            return
+        reader, ref = self._paths[path], items[path].ref if path in items else None
+        listed = reader.catalog.latest_vaults()
+        vault = lookup.find_vault(listed, reader.known.path.vault, ref or reader.known.held)
+        if ref and not (vault and vault.id == ref.vault_id):  # Connect serves some unlisted ones.
+            vault = Vault(ref.vault_id, reader.known.path.vault, self._now, None)
+        held = records.read_or_infer(self._live, self._request).items or self._request.reported.held
+        for earlier in {held[each].vault_id for each in held if each.vault == SAME_VAULT}:
+            if vault and vault.id != earlier and reader.allows(vault.id):
+                check_vault_accepted(self._request.parent, SAME_VAULT, earlier, vault, "read from")
 
     def _item_since(self, reader: _PathReader, written: ItemVersion | None, since: float) -> Item:
         """Fetch an item again, and also its lists unless it is the one in use already."""

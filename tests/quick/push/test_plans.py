@@ -16,7 +16,7 @@ from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_push, plan_write
 from ophooks.push.plan_fields import ObservedItem
-from ophooks.push.plan_write import WriteStep, WriteTask, WriteTiming
+from ophooks.push.plan_write import WriteStep, WriteTask
 from ophooks.push.write_records import WriteAttempt, WriteRecord
 from ophooks.resources import push_spec
 from tests.quick.helpers.generators import (
@@ -31,7 +31,7 @@ from tests.quick.helpers.writing import PATH, STORE
 from tests.support.certificates import certificate
 
 PUSHER, GENERATOR = "Secret shop/app", "StringSecret shop/app"
-TIMING = WriteTiming(timedelta(seconds=10), Backoff(2, 256))
+LAG, BACKOFF = timedelta(seconds=10), Backoff(2, 256)
 CONFLICT = "WriteConflict"
 OLDER, CURRENT, NEWER = (certificate(day)["tls.crt"] for day in (1, 10, 20))
 
@@ -56,7 +56,7 @@ def next_step(compare, item, record):
         Listing([Summary("item", "Backup", START, 2)]),
     )
     observed = ObservedItem(ItemPath.parse(PATH), vault, listing, item, START, is_fresh=True)
-    task = WriteTask(compare, lambda seal: seal, lambda _vault: None, TIMING)
+    task = WriteTask(compare, lambda seal: seal, LAG, BACKOFF)
     step, _ = plan_write.next_step(task, observed, record, START)
     if isinstance(step, WriteStep):
         return {label: step.desired.values.get(label, "new") for label in step.desired.labels}
@@ -79,7 +79,7 @@ def renew(key, item):
 
     def generator(secret, **spec):
         request = parse({"fields": [{"fieldName": key}]} | STORE | spec)
-        return StoredGenerator(request, secret, FakeRandomness(), KEYRING, START, TIMING)
+        return StoredGenerator(request, secret, FakeRandomness(), KEYRING, START)
 
     secret = generated_secret(generator(None).values_from(item))
     return next_step(generator(secret, revision="2").compare, item, WriteRecord(GENERATOR, PATH))
@@ -132,5 +132,5 @@ def test_a_renewal_cannot_replace_a_pushed_field_by_another_spelling():
 
 @pytest.mark.parametrize(("tries", "seconds"), [(0, 2), (1, 4), (6, 128), (7, 256), (10**9, 256)])
 def test_the_wait_doubles_with_each_try_up_to_a_limit(tries, seconds):
-    after = plan_write.after_try(WriteAttempt("seal", START, tries), TIMING.backoff, START)
+    after = plan_write.after_try(WriteAttempt("seal", START, tries), BACKOFF, START)
     assert after == WriteAttempt("seal", None, tries + 1, START + timedelta(seconds=seconds))
