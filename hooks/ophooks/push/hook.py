@@ -92,7 +92,10 @@ def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> 
     if writer:
         if isinstance(parent, Secret):
             _record_outcome(context, writer, problem)
-        writer.save()
+        try:
+            writer.save()
+        except Problem as refusal:
+            problem = refusal
     item = writer.record.known if writer else None
     return _Outcome(problem, notes, item, _next_sync(context, parent, writer, problem))
 

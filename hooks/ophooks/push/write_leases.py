@@ -12,12 +12,13 @@ from ophooks.base.formats import digest
 from ophooks.base.metadata_keys import CONFLICT_AT, TAKEN_AT
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import ClusterError
-from ophooks.kube.objects import MergePatch, MetadataPatch, section
+from ophooks.kube.objects import MergePatch, MetadataPatch, Resource, section
 from ophooks.onepassword.lookup import folded
 from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push.plan_fields import ObservedItem
 from ophooks.push.plan_write import ARRIVES_WITHIN
 from ophooks.push.write_records import SentWrite
+from ophooks.secrets import refusals
 from ophooks.sync import leases
 from ophooks.sync.context import Context
 
@@ -59,6 +60,9 @@ class WriteLease(leases.Lease):
             self.write({"metadata": {"labels": {TAKEN_AT: _hour(sent.at)}}, "spec": spec})
         except AskAgain:
             return False
+        except ClusterError as error:
+            lease = Resource({"kind": "Lease", "metadata": {"name": self._name}})
+            raise refusals.problem(error, lease) from None
         return True
 
     def release(self, sent: SentWrite) -> None:

@@ -25,6 +25,7 @@ from ophooks.push.plan_write import ReadStep, WriteStep, WriteTask
 from ophooks.push.write_leases import WriteLease
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target, check_vault_accepted
+from ophooks.secrets import refusals
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.sync.context import Context
 from ophooks.templates.references import SAME_VAULT
@@ -33,6 +34,7 @@ from ophooks.templates.references import SAME_VAULT
 _SHARED = timedelta(seconds=1)
 _LONGEST_READ_SECONDS = 30
 _MAX_READS = 10_000
+_REFUSED_SECONDS = 10.0
 # Each try costs a service account about seven requests of its daily quota.
 _CONNECT_BACKOFF, _SERVICE_ACCOUNT_BACKOFF = Backoff(2, 256), Backoff(60, 7680)
 
@@ -121,10 +123,16 @@ class ItemWriter:
     def save(self) -> None:
         """Store the record, or raise AskAgain if the object is no longer as the request showed."""
         if self.record != self.saved:
-            text = write_records.annotation(self._object, self.record)
-            patch: MergePatch = {"metadata": {"annotations": {WRITTEN: text}}}
-            raw = self._context.cluster.patch(self._object, patch)
-            self._object, self.saved = Resource(raw), self.record
+            self._object, self.saved = self._patch(self.record), self.record
+
+    def _patch(self, record: WriteRecord, *, dry_run: bool = False) -> Resource:
+        text = write_records.annotation(self._object, record)
+        patch: MergePatch = {"metadata": {"annotations": {WRITTEN: text}}}
+        try:
+            return Resource(self._context.cluster.patch(self._object, patch, dry_run=dry_run))
+        except ClusterError as error:
+            self.wait = _REFUSED_SECONDS
+            raise refusals.problem(error, self._object) from None
 
     def _read(self, step: ReadStep) -> ObservedItem:
         reads = self._context.singleton(FreshReads, self._context.clock)
@@ -193,8 +201,12 @@ class ItemWriter:
         if holder and busy and is_future(holder.at, context.now()):
             item_lease.take(replace(holder, at=context.now()))
             return self._queued(observed)
-        if busy or isinstance(step, ReadStep):
-            return busy or step
+        if busy:
+            return busy
+        if isinstance(step, ReadStep):
+            # If the write cannot be recorded, no backoff can be. So that must show before a read.
+            self._patch(replace(self.record, sent=SentWrite("", context.now())), dry_run=True)
+            return step
         if not self._send(task, observed, complete(step.desired), vault_lease, item_lease):
             return self._queued(observed)
         return plan_write.next_step(task, observed, self.record, context.now())[0]
@@ -218,18 +230,21 @@ class ItemWriter:
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
         attempt = plan_write.after_try(self.record.attempt or WriteAttempt(), task.backoff, sent.at)
         change = plan_fields.item_change(observed, desired, sent)
-        if not vault_lease.take(sent):
-            return False
         try:
+            if not vault_lease.take(sent):
+                return False
             if not item_lease.take(sent):
                 raise AskAgain("another write to the item has just begun")
             self.record = replace(self.record, sent=sent, attempt=attempt)
             self.save()
             if context.now() - sent.at > plan_write.SEND_WITHIN:
                 raise AskAgain("the Kubernetes API is slow")
-        except (AskAgain, ClusterError):
+        except (AskAgain, ClusterError, Problem) as error:
             item_lease.release(sent)
             vault_lease.release(sent)
+            if isinstance(error, Problem):
+                self.record = replace(self.record, attempt=attempt)
+                self.record = plan_write.after_failure(self.record, error, task.backoff)
             raise
         self.connection.sender.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
         self._record_send_failure(task, observed)

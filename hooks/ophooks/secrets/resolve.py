@@ -50,6 +50,7 @@ _NEVER_CACHED = (
     Reason.POLICY_DENIED,
     Reason.NOT_CONFIGURED,
     Reason.WRITE_REVERTED,
+    Reason.SECRET_REFUSED,
 )
 
 

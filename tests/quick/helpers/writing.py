@@ -1,6 +1,6 @@
 """Secrets that push and generators that store, with time that passes between their syncs."""
 
-from ophooks.base.metadata_keys import PUSH_TO
+from ophooks.base.metadata_keys import ALLOW_PUSH, PUSH_TO
 from ophooks.base.work import WorkQueue
 from ophooks.kube.cluster import Address
 from ophooks.kube.objects import Secret, encoded
@@ -9,6 +9,7 @@ from ophooks.push import write_records
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.generators import PASSWORD, STRING
 from tests.quick.helpers.harness import NAMESPACE, Answer, Harness
+from tests.support.api import data, encode
 from tests.support.waiting import eventually
 
 PATH = "vaults/Prod/items/Backup"
@@ -134,3 +135,45 @@ class PushManifest(Stored):
         spec = {"secretName": "app", "itemPath": PATH} | spec
         Parent.__init__(self, hooks, spec, "OnePasswordPush", name, namespace)
         self.hooks = hooks
+
+
+class Writer:
+    """A pushed Secret, a OnePasswordPush or a stored generator, which are used alike."""
+
+    def __init__(self, hooks, kind, path=PATH):
+        self.hooks, self.kind, self.edits = hooks, kind, 0
+        if kind == STRING:
+            self.parent = Stored(hooks, PASSWORD)
+        elif kind == "Secret":
+            self.parent = Pushed(hooks, {"password": "0"})
+        else:
+            hooks.put_secret({"password": "0"}, metadata={"annotations": {ALLOW_PUSH: "true"}})
+            self.parent = PushManifest(hooks)
+        self.point_at(path)
+
+    @property
+    def raw(self):
+        return self.hooks.secret() if self.kind == "Secret" else self.parent.raw
+
+    @property
+    def value(self):
+        return data(self.hooks.secret())["password"]
+
+    def point_at(self, path):
+        if self.kind == "Secret":
+            self.parent.annotate({PUSH_TO: path})
+        else:
+            self.parent.edit(
+                **{"store": {"itemPath": path}} if self.kind == STRING else {"itemPath": path}
+            )
+
+    def change_value(self):
+        self.edits += 1
+        if self.kind == STRING:
+            self.parent.edit(revision=str(self.edits))
+        else:
+            self.hooks.edit_secret(data=encode({"password": str(self.edits)}))
+
+    def settle(self):
+        outcome = self.parent.settle()
+        return outcome.replace("Pushed", "Synced") if self.kind == "Secret" else outcome.outcome[1]

@@ -11,17 +11,16 @@ from ophooks.base.metadata_keys import (
     ITEM_NAME,
     ITEM_PATH,
     PREFER,
-    PUSH_TO,
 )
 from ophooks.onepassword import receipts
 from tests.quick.helpers.cluster_items import ClusterItem
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.fake_cluster import address_of, merged
-from tests.quick.helpers.generators import PASSWORD, STRING
+from tests.quick.helpers.generators import STRING
 from tests.quick.helpers.harness import CONNECT_TOKEN, Answer
-from tests.quick.helpers.writing import WRITES, Pushed, PushManifest, Stored, messages
+from tests.quick.helpers.writing import WRITES, PushManifest, Stored, Writer, messages
 from tests.support.account import Account
-from tests.support.api import data, encode
+from tests.support.api import data
 from tests.support.connect import ConnectStandIn, Fault
 
 APP, BACKUP = "vaults/./items/App", "vaults/./items/Backup"
@@ -203,54 +202,12 @@ def test_a_cluster_item_reads_each_namespaces_own_vault(hooks, install):
     assert values() == {"prod": "Prod", "staging": "Prod"}
 
 
-class Writer:
-    """A pushed Secret, a OnePasswordPush or a stored generator, which are used alike."""
-
-    def __init__(self, hooks, kind, path=BACKUP):
-        self.hooks, self.kind, self.edits = hooks, kind, 0
-        if kind == STRING:
-            self.parent = Stored(hooks, PASSWORD)
-        elif kind == "Secret":
-            self.parent = Pushed(hooks, {"password": "0"})
-        else:
-            hooks.put_secret({"password": "0"}, metadata={"annotations": {ALLOW_PUSH: "true"}})
-            self.parent = PushManifest(hooks)
-        self.point_at(path)
-
-    @property
-    def raw(self):
-        return self.hooks.secret() if self.kind == "Secret" else self.parent.raw
-
-    @property
-    def value(self):
-        return data(self.hooks.secret())["password"]
-
-    def point_at(self, path):
-        if self.kind == "Secret":
-            self.parent.annotate({PUSH_TO: path})
-        else:
-            self.parent.edit(
-                **{"store": {"itemPath": path}} if self.kind == STRING else {"itemPath": path}
-            )
-
-    def change_value(self):
-        self.edits += 1
-        if self.kind == STRING:
-            self.parent.edit(revision=str(self.edits))
-        else:
-            self.hooks.edit_secret(data=encode({"password": str(self.edits)}))
-
-    def settle(self):
-        outcome = self.parent.settle()
-        return outcome.replace("Pushed", "Synced") if self.kind == "Secret" else outcome.outcome[1]
-
-
 every_writer = pytest.mark.parametrize("kind", ["Secret", "OnePasswordPush", STRING])
 
 
 @every_writer
 def test_a_value_goes_to_another_default_vault_only_when_that_is_accepted(hooks, install, kind):
-    writer = Writer(hooks, kind)
+    writer = Writer(hooks, kind, BACKUP)
     assert writer.settle() == "Synced"
     value = writer.value
     install.default("Prod")
@@ -267,7 +224,7 @@ def test_a_value_goes_to_another_default_vault_only_when_that_is_accepted(hooks,
 
 @every_writer
 def test_accepting_a_vault_replaces_no_value_on_either_side(hooks, install, kind):
-    writer = Writer(hooks, kind)
+    writer = Writer(hooks, kind, BACKUP)
     hooks.account.add_item(hooks.vault, "Backup", {"password": "Prod"}, tags=["ophooks:write"])
     writer.settle()
     value = writer.value
@@ -280,7 +237,7 @@ def test_accepting_a_vault_replaces_no_value_on_either_side(hooks, install, kind
 @every_writer
 def test_a_write_that_never_succeeded_is_held_too(hooks, install, kind):
     hooks.connect.misbehave(Fault(400, "create"))
-    writer = Writer(hooks, kind)
+    writer = Writer(hooks, kind, BACKUP)
     assert writer.settle() == "WriteRefused"
     hooks.connect.behave()
     hooks.age_caches()
@@ -315,7 +272,7 @@ def test_a_write_uses_its_rules_token_and_follows_it_only_to_the_same_vault(hook
 @every_writer
 @pytest.mark.parametrize("seed", range(3))
 def test_no_edit_of_the_policy_leaks_a_value_to_the_other_vault(hooks, install, kind, seed):
-    choose, writer = random.Random(seed).choice, Writer(hooks, kind)
+    choose, writer = random.Random(seed).choice, Writer(hooks, kind, BACKUP)
     writer.settle()
     for _ in range(8):
         default = choose(["Prod", "Staging"])

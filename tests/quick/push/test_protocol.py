@@ -240,10 +240,10 @@ def kill_at_random(hooks, chance):
     """Have a replica die before or after some of its calls to the API server."""
 
     def deadly(call):
-        def wrapped(*args):
+        def wrapped(*args, **options):
             if chance.random() < 0.05:
                 raise Killed
-            result = call(*args)
+            result = call(*args, **options)
             if chance.random() < 0.05:
                 raise Killed
             return result
