@@ -193,8 +193,8 @@ spec:
                       itemPath:
                         description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is a
                           title or an ID. Where a title starts or ends with a slash, use the ID. The vault
-                          . is the defaultVault that the policy gives the namespace. Every field, labelled
-                          URL and file of the item becomes a key, unless data or registry is given.
+                          . is the namespace's defaultVault. Every field, labelled URL and file of the
+                          item becomes a key, unless data or registry is given.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -210,7 +210,7 @@ spec:
                         type: string
                         nullable: true
                       secret:
-                        description: The Secret's metadata, and whose it is.
+                        description: The Secret's name, metadata and lifecycle.
                         type: object
                         properties:
                           name:
@@ -314,7 +314,7 @@ spec:
                         nullable: true
                       from:
                         description: More items for the short names in placeholders. A later one wins,
-                          also over itemPath. Nothing of them is written unasked.
+                          also over itemPath. Only what a template uses reaches the Secret.
                         type: array
                         maxItems: 100
                         items:
@@ -324,7 +324,7 @@ spec:
                           properties:
                             itemPath:
                               description: The item, as vaults/VAULT/items/ITEM. The vault . is that of
-                                spec.itemPath, or else the defaultVault that the policy gives the namespace.
+                                spec.itemPath, or else the namespace's defaultVault.
                               type: string
                               maxLength: 2048
                               x-kubernetes-validations:
@@ -361,7 +361,7 @@ spec:
                               nullable: true
                             rename:
                               description: Texts to replace in each label, in this order, before the prefix
-                                is added.
+                                is added. Up to 8.
                               type: array
                               maxItems: 8
                               items:
@@ -412,7 +412,7 @@ spec:
                           properties:
                             itemPath:
                               description: The item, as vaults/VAULT/items/ITEM. The vault . is that of
-                                spec.itemPath, or else the defaultVault that the policy gives the namespace.
+                                spec.itemPath, or else the namespace's defaultVault.
                               type: string
                               maxLength: 2048
                               x-kubernetes-validations:
@@ -448,7 +448,7 @@ spec:
                               nullable: true
                             rename:
                               description: Texts to replace in each label, in this order, before the prefix
-                                is added.
+                                is added. Up to 8.
                               type: array
                               maxItems: 8
                               items:

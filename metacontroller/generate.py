@@ -98,7 +98,7 @@ def _push_spec(of_item: Json) -> Json:
         "itemPath": of_item["from"]["items"]["properties"]["itemPath"]
         | {
             "description": "The item, as vaults/VAULT/items/ITEM. A missing one is created. The "
-            "vault . is the defaultVault that the policy gives the namespace."
+            "vault . is the namespace's defaultVault."
         },
         "keys": {
             "description": "The keys to copy, each as KEY or KEY=FIELD. The default is all keys.",

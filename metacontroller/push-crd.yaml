@@ -71,7 +71,7 @@ spec:
                 minLength: 1
               itemPath:
                 description: The item, as vaults/VAULT/items/ITEM. A missing one is created. The vault
-                  . is the defaultVault that the policy gives the namespace.
+                  . is the namespace's defaultVault.
                 type: string
                 maxLength: 2048
                 x-kubernetes-validations:

@@ -48,8 +48,8 @@ crds:
                 itemPath:
                   description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is a title
                     or an ID. Where a title starts or ends with a slash, use the ID. The vault . is the
-                    defaultVault that the policy gives the namespace. Every field, labelled URL and file
-                    of the item becomes a key, unless data or registry is given.
+                    namespace's defaultVault. Every field, labelled URL and file of the item becomes a
+                    key, unless data or registry is given.
                   type: string
                   maxLength: 2048
                   x-kubernetes-validations:
@@ -61,7 +61,7 @@ crds:
                     The item must have the keys that the type needs. It cannot change once the Secret
                     exists. Service account and bootstrap tokens are refused.', type: string, nullable: true}
                 secret:
-                  description: The Secret's metadata, and whose it is.
+                  description: The Secret's name, metadata and lifecycle.
                   type: object
                   properties:
                     name:
@@ -154,7 +154,7 @@ crds:
                   nullable: true
                 from:
                   description: More items for the short names in placeholders. A later one wins, also
-                    over itemPath. Nothing of them is written unasked.
+                    over itemPath. Only what a template uses reaches the Secret.
                   type: array
                   maxItems: 100
                   items:
@@ -163,7 +163,7 @@ crds:
                     properties:
                       itemPath:
                         description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath,
-                          or else the defaultVault that the policy gives the namespace.
+                          or else the namespace's defaultVault.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -187,7 +187,7 @@ crds:
                           counts as missing., type: boolean, nullable: true}
                       rename:
                         description: Texts to replace in each label, in this order, before the prefix
-                          is added.
+                          is added. Up to 8.
                         type: array
                         maxItems: 8
                         items:
@@ -226,7 +226,7 @@ crds:
                     properties:
                       itemPath:
                         description: The item, as vaults/VAULT/items/ITEM. The vault . is that of spec.itemPath,
-                          or else the defaultVault that the policy gives the namespace.
+                          or else the namespace's defaultVault.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -249,7 +249,7 @@ crds:
                           counts as missing., type: boolean, nullable: true}
                       rename:
                         description: Texts to replace in each label, in this order, before the prefix
-                          is added.
+                          is added. Up to 8.
                         type: array
                         maxItems: 8
                         items:
@@ -535,9 +535,8 @@ crds:
                         itemPath:
                           description: The item, as vaults/VAULT/items/ITEM. Each of VAULT and ITEM is
                             a title or an ID. Where a title starts or ends with a slash, use the ID. The
-                            vault . is the defaultVault that the policy gives the namespace. Every field,
-                            labelled URL and file of the item becomes a key, unless data or registry is
-                            given.
+                            vault . is the namespace's defaultVault. Every field, labelled URL and file
+                            of the item becomes a key, unless data or registry is given.
                           type: string
                           maxLength: 2048
                           x-kubernetes-validations:
@@ -550,7 +549,7 @@ crds:
                             once the Secret exists. Service account and bootstrap tokens are refused.',
                           type: string, nullable: true}
                         secret:
-                          description: The Secret's metadata, and whose it is.
+                          description: The Secret's name, metadata and lifecycle.
                           type: object
                           properties:
                             name:
@@ -644,7 +643,7 @@ crds:
                           nullable: true
                         from:
                           description: More items for the short names in placeholders. A later one wins,
-                            also over itemPath. Nothing of them is written unasked.
+                            also over itemPath. Only what a template uses reaches the Secret.
                           type: array
                           maxItems: 100
                           items:
@@ -653,8 +652,7 @@ crds:
                             properties:
                               itemPath:
                                 description: The item, as vaults/VAULT/items/ITEM. The vault . is that
-                                  of spec.itemPath, or else the defaultVault that the policy gives the
-                                  namespace.
+                                  of spec.itemPath, or else the namespace's defaultVault.
                                 type: string
                                 maxLength: 2048
                                 x-kubernetes-validations:
@@ -681,7 +679,7 @@ crds:
                                   it counts as missing., type: boolean, nullable: true}
                               rename:
                                 description: Texts to replace in each label, in this order, before the
-                                  prefix is added.
+                                  prefix is added. Up to 8.
                                 type: array
                                 maxItems: 8
                                 items:
@@ -721,8 +719,7 @@ crds:
                             properties:
                               itemPath:
                                 description: The item, as vaults/VAULT/items/ITEM. The vault . is that
-                                  of spec.itemPath, or else the defaultVault that the policy gives the
-                                  namespace.
+                                  of spec.itemPath, or else the namespace's defaultVault.
                                 type: string
                                 maxLength: 2048
                                 x-kubernetes-validations:
@@ -748,7 +745,7 @@ crds:
                                   it counts as missing., type: boolean, nullable: true}
                               rename:
                                 description: Texts to replace in each label, in this order, before the
-                                  prefix is added.
+                                  prefix is added. Up to 8.
                                 type: array
                                 maxItems: 8
                                 items:
@@ -898,7 +895,7 @@ crds:
                   minLength: 1
                 itemPath:
                   description: The item, as vaults/VAULT/items/ITEM. A missing one is created. The vault
-                    . is the defaultVault that the policy gives the namespace.
+                    . is the namespace's defaultVault.
                   type: string
                   maxLength: 2048
                   x-kubernetes-validations:

@@ -59,7 +59,7 @@ crds:
                       encoding: {description: 'base64, which is the default, base64url, base32, hex or
                           raw.', type: string, nullable: true}
                       characters: {description: 'The characters to draw from, in place of an encoding.
-                          Ranges of letters and of digits are spelled out.', type: string, maxLength: 1000,
+                          a-z, A-F and 0-9 are ranges. Any other - is a dash.', type: string, maxLength: 1000,
                         nullable: true}
                       mustContain:
                         description: Characters that the value is sure to have, at random places. The
@@ -104,7 +104,7 @@ crds:
                   nullable: true
                 from:
                   description: Items for the short names in templates. A later one wins, and the Secret's
-                    own keys win over all. Nothing of them is written unasked.
+                    own keys win over all. Only what a template uses reaches the Secret.
                   type: array
                   maxItems: 100
                   items:
@@ -112,8 +112,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
-                          that the policy gives the namespace.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the namespace's
+                          defaultVault.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -137,7 +137,7 @@ crds:
                           counts as missing., type: boolean, nullable: true}
                       rename:
                         description: Texts to replace in each label, in this order, before the prefix
-                          is added.
+                          is added. Up to 8.
                         type: array
                         maxItems: 8
                         items:
@@ -180,7 +180,7 @@ crds:
                 type: {description: The Secret's type. The default is Opaque. It cannot change once the
                     Secret exists., type: string, nullable: true}
                 secret:
-                  description: The Secret's metadata, and whose it is.
+                  description: The Secret's name, metadata and lifecycle.
                   type: object
                   properties:
                     name:
@@ -259,7 +259,7 @@ crds:
                   properties:
                     itemPath:
                       description: The item, as vaults/VAULT/items/ITEM. It is created if no item has
-                        that title. The vault . is the defaultVault that the policy gives the namespace.
+                        that title. The vault . is the namespace's defaultVault.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -267,8 +267,8 @@ crds:
                           is not an item path. Write vaults/VAULT/items/ITEM, with a title or an ID in
                           each place. Where a title starts or ends with a slash, use the ID.'}
                   nullable: true
-                rotateEvery: {description: 'Renew the values this long after they were last made, in d,
-                    h, m and s.', type: string, nullable: true}
+                rotateEvery: {description: 'The age at which the values are renewed, such as 30d or 1h30m.
+                    Values that are already older are renewed at once.', type: string, nullable: true}
                 forceRegenerate: {description: Renew the values once at each change of the spec., type: boolean,
                   nullable: true}
             status:
@@ -381,8 +381,8 @@ crds:
                     a B, as in "32B", how many random bytes. The default is "40".', type: string, nullable: true}
                 encoding: {description: 'base64, which is the default, base64url, base32, hex or raw.',
                   type: string, nullable: true}
-                characters: {description: 'The characters to draw from, in place of an encoding. Ranges
-                    of letters and of digits are spelled out.', type: string, maxLength: 1000, nullable: true}
+                characters: {description: 'The characters to draw from, in place of an encoding. a-z,
+                    A-F and 0-9 are ranges. Any other - is a dash.', type: string, maxLength: 1000, nullable: true}
                 mustContain:
                   description: Characters that the value is sure to have, at random places. The rest is
                     drawn from characters, by default letters and digits.
@@ -424,7 +424,7 @@ crds:
                   nullable: true
                 from:
                   description: Items for the short names in templates. A later one wins, and the Secret's
-                    own keys win over all. Nothing of them is written unasked.
+                    own keys win over all. Only what a template uses reaches the Secret.
                   type: array
                   maxItems: 100
                   items:
@@ -432,8 +432,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
-                          that the policy gives the namespace.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the namespace's
+                          defaultVault.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -457,7 +457,7 @@ crds:
                           counts as missing., type: boolean, nullable: true}
                       rename:
                         description: Texts to replace in each label, in this order, before the prefix
-                          is added.
+                          is added. Up to 8.
                         type: array
                         maxItems: 8
                         items:
@@ -500,7 +500,7 @@ crds:
                 type: {description: The Secret's type. The default is Opaque. It cannot change once the
                     Secret exists., type: string, nullable: true}
                 secret:
-                  description: The Secret's metadata, and whose it is.
+                  description: The Secret's name, metadata and lifecycle.
                   type: object
                   properties:
                     name:
@@ -579,7 +579,7 @@ crds:
                   properties:
                     itemPath:
                       description: The item, as vaults/VAULT/items/ITEM. It is created if no item has
-                        that title. The vault . is the defaultVault that the policy gives the namespace.
+                        that title. The vault . is the namespace's defaultVault.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -587,8 +587,8 @@ crds:
                           is not an item path. Write vaults/VAULT/items/ITEM, with a title or an ID in
                           each place. Where a title starts or ends with a slash, use the ID.'}
                   nullable: true
-                rotateEvery: {description: 'Renew the values this long after they were last made, in d,
-                    h, m and s.', type: string, nullable: true}
+                rotateEvery: {description: 'The age at which the values are renewed, such as 30d or 1h30m.
+                    Values that are already older are renewed at once.', type: string, nullable: true}
                 forceRegenerate: {description: Renew the values once at each change of the spec., type: boolean,
                   nullable: true}
             status:
@@ -722,7 +722,7 @@ crds:
                   nullable: true
                 from:
                   description: Items for the short names in templates. A later one wins, and the Secret's
-                    own keys win over all. Nothing of them is written unasked.
+                    own keys win over all. Only what a template uses reaches the Secret.
                   type: array
                   maxItems: 100
                   items:
@@ -730,8 +730,8 @@ crds:
                     required: [itemPath]
                     properties:
                       itemPath:
-                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
-                          that the policy gives the namespace.
+                        description: The item, as vaults/VAULT/items/ITEM. The vault . is the namespace's
+                          defaultVault.
                         type: string
                         maxLength: 2048
                         x-kubernetes-validations:
@@ -755,7 +755,7 @@ crds:
                           counts as missing., type: boolean, nullable: true}
                       rename:
                         description: Texts to replace in each label, in this order, before the prefix
-                          is added.
+                          is added. Up to 8.
                         type: array
                         maxItems: 8
                         items:
@@ -798,7 +798,7 @@ crds:
                 type: {description: The Secret's type. The default is Opaque. It cannot change once the
                     Secret exists., type: string, nullable: true}
                 secret:
-                  description: The Secret's metadata, and whose it is.
+                  description: The Secret's name, metadata and lifecycle.
                   type: object
                   properties:
                     name:
@@ -877,7 +877,7 @@ crds:
                   properties:
                     itemPath:
                       description: The item, as vaults/VAULT/items/ITEM. It is created if no item has
-                        that title. The vault . is the defaultVault that the policy gives the namespace.
+                        that title. The vault . is the namespace's defaultVault.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -885,8 +885,8 @@ crds:
                           is not an item path. Write vaults/VAULT/items/ITEM, with a title or an ID in
                           each place. Where a title starts or ends with a slash, use the ID.'}
                   nullable: true
-                rotateEvery: {description: 'Renew the values this long after they were last made, in d,
-                    h, m and s.', type: string, nullable: true}
+                rotateEvery: {description: 'The age at which the values are renewed, such as 30d or 1h30m.
+                    Values that are already older are renewed at once.', type: string, nullable: true}
                 forceRegenerate: {description: Renew the values once at each change of the spec., type: boolean,
                   nullable: true}
             status:

@@ -86,8 +86,8 @@ spec:
                       type: string
                       nullable: true
                     characters:
-                      description: The characters to draw from, in place of an encoding. Ranges of letters
-                        and of digits are spelled out.
+                      description: The characters to draw from, in place of an encoding. a-z, A-F and
+                        0-9 are ranges. Any other - is a dash.
                       type: string
                       maxLength: 1000
                       nullable: true
@@ -143,7 +143,7 @@ spec:
                 nullable: true
               from:
                 description: Items for the short names in templates. A later one wins, and the Secret's
-                  own keys win over all. Nothing of them is written unasked.
+                  own keys win over all. Only what a template uses reaches the Secret.
                 type: array
                 maxItems: 100
                 items:
@@ -152,8 +152,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
-                        that the policy gives the namespace.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the namespace's
+                        defaultVault.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -188,7 +188,7 @@ spec:
                       nullable: true
                     rename:
                       description: Texts to replace in each label, in this order, before the prefix is
-                        added.
+                        added. Up to 8.
                       type: array
                       maxItems: 8
                       items:
@@ -246,7 +246,7 @@ spec:
                 type: string
                 nullable: true
               secret:
-                description: The Secret's metadata, and whose it is.
+                description: The Secret's name, metadata and lifecycle.
                 type: object
                 properties:
                   name:
@@ -336,7 +336,7 @@ spec:
                 properties:
                   itemPath:
                     description: The item, as vaults/VAULT/items/ITEM. It is created if no item has that
-                      title. The vault . is the defaultVault that the policy gives the namespace.
+                      title. The vault . is the namespace's defaultVault.
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:
@@ -345,7 +345,8 @@ spec:
                         an ID in each place. Where a title starts or ends with a slash, use the ID.
                 nullable: true
               rotateEvery:
-                description: Renew the values this long after they were last made, in d, h, m and s.
+                description: The age at which the values are renewed, such as 30d or 1h30m. Values that
+                  are already older are renewed at once.
                 type: string
                 nullable: true
               forceRegenerate:
@@ -545,8 +546,8 @@ spec:
                 type: string
                 nullable: true
               characters:
-                description: The characters to draw from, in place of an encoding. Ranges of letters and
-                  of digits are spelled out.
+                description: The characters to draw from, in place of an encoding. a-z, A-F and 0-9 are
+                  ranges. Any other - is a dash.
                 type: string
                 maxLength: 1000
                 nullable: true
@@ -600,7 +601,7 @@ spec:
                 nullable: true
               from:
                 description: Items for the short names in templates. A later one wins, and the Secret's
-                  own keys win over all. Nothing of them is written unasked.
+                  own keys win over all. Only what a template uses reaches the Secret.
                 type: array
                 maxItems: 100
                 items:
@@ -609,8 +610,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
-                        that the policy gives the namespace.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the namespace's
+                        defaultVault.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -645,7 +646,7 @@ spec:
                       nullable: true
                     rename:
                       description: Texts to replace in each label, in this order, before the prefix is
-                        added.
+                        added. Up to 8.
                       type: array
                       maxItems: 8
                       items:
@@ -703,7 +704,7 @@ spec:
                 type: string
                 nullable: true
               secret:
-                description: The Secret's metadata, and whose it is.
+                description: The Secret's name, metadata and lifecycle.
                 type: object
                 properties:
                   name:
@@ -793,7 +794,7 @@ spec:
                 properties:
                   itemPath:
                     description: The item, as vaults/VAULT/items/ITEM. It is created if no item has that
-                      title. The vault . is the defaultVault that the policy gives the namespace.
+                      title. The vault . is the namespace's defaultVault.
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:
@@ -802,7 +803,8 @@ spec:
                         an ID in each place. Where a title starts or ends with a slash, use the ID.
                 nullable: true
               rotateEvery:
-                description: Renew the values this long after they were last made, in d, h, m and s.
+                description: The age at which the values are renewed, such as 30d or 1h30m. Values that
+                  are already older are renewed at once.
                 type: string
                 nullable: true
               forceRegenerate:
@@ -1025,7 +1027,7 @@ spec:
                 nullable: true
               from:
                 description: Items for the short names in templates. A later one wins, and the Secret's
-                  own keys win over all. Nothing of them is written unasked.
+                  own keys win over all. Only what a template uses reaches the Secret.
                 type: array
                 maxItems: 100
                 items:
@@ -1034,8 +1036,8 @@ spec:
                   - itemPath
                   properties:
                     itemPath:
-                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the defaultVault
-                        that the policy gives the namespace.
+                      description: The item, as vaults/VAULT/items/ITEM. The vault . is the namespace's
+                        defaultVault.
                       type: string
                       maxLength: 2048
                       x-kubernetes-validations:
@@ -1070,7 +1072,7 @@ spec:
                       nullable: true
                     rename:
                       description: Texts to replace in each label, in this order, before the prefix is
-                        added.
+                        added. Up to 8.
                       type: array
                       maxItems: 8
                       items:
@@ -1128,7 +1130,7 @@ spec:
                 type: string
                 nullable: true
               secret:
-                description: The Secret's metadata, and whose it is.
+                description: The Secret's name, metadata and lifecycle.
                 type: object
                 properties:
                   name:
@@ -1218,7 +1220,7 @@ spec:
                 properties:
                   itemPath:
                     description: The item, as vaults/VAULT/items/ITEM. It is created if no item has that
-                      title. The vault . is the defaultVault that the policy gives the namespace.
+                      title. The vault . is the namespace's defaultVault.
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:
@@ -1227,7 +1229,8 @@ spec:
                         an ID in each place. Where a title starts or ends with a slash, use the ID.
                 nullable: true
               rotateEvery:
-                description: Renew the values this long after they were last made, in d, h, m and s.
+                description: The age at which the values are renewed, such as 30d or 1h30m. Values that
+                  are already older are renewed at once.
                 type: string
                 nullable: true
               forceRegenerate:
