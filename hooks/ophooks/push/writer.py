@@ -2,15 +2,14 @@
 
 import math
 import secrets
-import threading
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
-from cachetools import TTLCache
 from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import LONG_AGO, is_future
 from ophooks.base.metadata_keys import PREFER, REFRESH, WRITTEN
 from ophooks.base.problems import AskAgain, Problem, Reason, quoted
@@ -33,7 +32,6 @@ from ophooks.templates.references import SAME_VAULT
 # Objects that write at the same time share the lists that they read.
 _SHARED = timedelta(seconds=1)
 _LONGEST_READ_SECONDS = 30
-_MAX_READS = 10_000
 _REFUSED_SECONDS = 10.0
 # Each try costs a service account about seven requests of its daily quota.
 _CONNECT_BACKOFF, _SERVICE_ACCOUNT_BACKOFF = Backoff(2, 256), Backoff(60, 7680)
@@ -136,18 +134,22 @@ class ItemWriter:
 
     def _read(self, step: ReadStep) -> ObservedItem:
         reads = self._context.singleton(FreshReads, self._context.clock)
-        subject, now = self._object.uid, self._context.now()
-        since = max(step.since, reads.begin(subject, now)) if step.fresh else step.since
+        subject, now, since = self._object.uid, self._context.now(), step.since
+        if step.fresh:
+            begun = reads.get(subject)
+            if begun is None or begun > now:  # The clock may have been set back.
+                reads.put(subject, begun := now - _SHARED, _LONGEST_READ_SECONDS)
+            since = max(since, begun)
         try:
             age = math.inf if since == LONG_AGO else (now - since).total_seconds()
             not_before = self._context.clock() - age  # The cache has the monotonic clock.
             vault, listing, item = self.reader.for_write(self._path, self.record.known, not_before)
         except Problem:
             self.record = plan_write.without_absence(self.record)
-            reads.finish(subject)
+            reads.put(subject, None)
             raise
         if step.fresh:
-            reads.finish(subject)
+            reads.put(subject, None)
         self._follow_policy(vault)
         path, denial = self.reader.rules.resolved(self._path), self.disabled()
         if not (denial or self.may_write(vault.id)):
@@ -259,21 +261,5 @@ class ItemWriter:
                 write_leases.for_item(self._context, observed).release(sent)
 
 
-class FreshReads:
-    """Remembers when each object began to read its item past the cache."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._lock = threading.Lock()
-        self._begun: TTLCache[str, datetime] = TTLCache(_MAX_READS, _LONGEST_READ_SECONDS, clock)
-
-    def begin(self, subject: str, now: datetime) -> datetime:
-        """Return since when a reply is fresh. A slow read goes on over several hook calls."""
-        with self._lock:
-            since = self._begun.setdefault(subject, now - _SHARED)
-            if since > now:  # The clock has been set back.
-                since = self._begun[subject] = now
-            return since
-
-    def finish(self, subject: str) -> None:
-        with self._lock:
-            self._begun.pop(subject, None)
+class FreshReads(ExpiringCache[datetime]):
+    """When each object began to read its item past the cache. That may take several hook calls."""
