@@ -117,9 +117,7 @@ class Stored(Parent):
                 if answer.outcome[1] not in ("WritePending", "Writing") and not self._is_due():
                     return answer
             # An RSA key for spec.store is made between two calls, in real time.
-            eventually(
-                lambda: not self.hooks.context.singleton(WorkQueue, self.hooks.clock)._running
-            )
+            eventually(lambda: not self.hooks.context.singleton(WorkQueue, self.hooks.clock)._jobs)
             self.hooks.clock.advance(1)
         raise AssertionError("it stays pending")
 
