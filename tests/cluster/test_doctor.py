@@ -16,7 +16,8 @@ import trustme
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor import gather, kubeconfig
+from ophooks.commands.doctor import gather
+from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from tests.cluster.stack import Stack
 from tests.cluster.tenant import ITEM, Tenant
@@ -381,7 +382,7 @@ def test_it_lists_each_kind_once_and_keeps_no_value(doctor, tenant, monkeypatch)
     secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"key": CANARY}}
     names = [{"name": f"s{number}", "namespace": tenant.namespace} for number in range(20)]
     doctor.stack.plane.apply([secret | {"metadata": name} for name in names])
-    client = ApiClient(kubeconfig.load(doctor.kubeconfig, None)[1], gather.TIMEOUT_SECONDS)
+    client = ApiClient(credentials.for_service(doctor.kubeconfig), gather.TIMEOUT_SECONDS)
     calls, call = Counter(), client._call
 
     def counted(method, url, *more):

@@ -5,7 +5,8 @@ import re
 
 import yaml
 
-from ophooks.commands.doctor import gather, kubeconfig, report
+from ophooks.commands.doctor import gather, report
+from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from tests.support import files, pods
 from tests.support.api import encode
@@ -14,7 +15,7 @@ from tests.support.control_plane import ControlPlane
 
 
 def memory_finding(plane, namespace=""):
-    client = ApiClient(kubeconfig.load(plane.kubeconfig("admin"), None)[1], gather.TIMEOUT_SECONDS)
+    client = ApiClient(credentials.for_service(plane.kubeconfig("admin")), gather.TIMEOUT_SECONDS)
     facts = gather.Reader(client, namespace).read()
     assert re.match(r"v1\.\d+", facts.version)
     assert not leaks(json.dumps([one.raw for kind in facts.objects.values() for one in kind]))

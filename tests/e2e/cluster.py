@@ -8,7 +8,7 @@ from functools import partial
 
 from kubernetes.client.rest import RESTClientObject
 
-from ophooks.commands.doctor import kubeconfig
+from ophooks.kube import credentials
 from tests.e2e import connect_pod
 from tests.support import chart, clients, files, waiting
 from tests.support.api import Api
@@ -26,7 +26,7 @@ class KubeconfigApi(Api):
     """The tests' client, with a kubeconfig's certificate or token."""
 
     def __init__(self, path):
-        _, configuration = kubeconfig.load(path, None)
+        _, configuration = credentials.from_kubeconfig(path)
         bearer = configuration.auth_settings().get("BearerToken", {}).get("value", "")
         self.url, self.token, self.namespace = configuration.host, bearer.partition(" ")[2], ""
         self.pool = RESTClientObject(configuration).pool_manager

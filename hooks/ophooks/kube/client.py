@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import partial
 from http import HTTPStatus
 from http.client import HTTPException
 from typing import TYPE_CHECKING
@@ -27,6 +26,8 @@ _POOL_SIZE = 32
 # A pooled connection may have been closed. A second attempt is safe, as writes have preconditions.
 _ATTEMPTS = 2
 
+_Reply = tuple[int, bytes]
+_Send = Callable[[str, str, bytes | None, Json, float], _Reply]
 _deadline: ContextVar[float] = ContextVar("ends", default=math.inf)
 
 
@@ -36,21 +37,20 @@ class ApiClient(Cluster):
     ) -> None:
         self._configuration = configuration
         self._seconds = seconds
-        self._send: Callable[[str, str, bytes | None, Json, float], tuple[int, bytes]]
         if not isinstance(configuration, InCluster):
             from kubernetes.client.rest import RESTClientObject
 
             configuration.connection_pool_maxsize = _POOL_SIZE
             pools = RESTClientObject(configuration).pool_manager
-            self._send = partial(_send_with, tls.use_in(pools), configuration.host.rstrip("/"))
+            self._send = _sender(pools, configuration.host.rstrip("/"))
         elif proxy := configuration.proxy(_POOL_SIZE):
-            self._send = partial(_send_with, tls.use_in(proxy), f"https://{configuration.address}")
+            self._send = _sender(proxy, f"https://{configuration.address}")
         else:
             self._send = tls.DirectConnections(configuration.address, configuration.ca).send
 
     def _call(
         self, method: str, url: str, body: Json | None = None, headers: Json | None = None
-    ) -> tuple[int, bytes]:
+    ) -> _Reply:
         headers, sent = {"User-Agent": "ophooks", **(headers or {})}, None
         if body is not None:
             sent = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
@@ -81,7 +81,7 @@ class ServiceClient(ApiClient):
 
     def _call(
         self, method: str, url: str, body: Json | None = None, headers: Json | None = None
-    ) -> tuple[int, bytes]:
+    ) -> _Reply:
         reply = super()._call(method, url, body, headers)
         if reply[0] != HTTPStatus.FORBIDDEN:
             return reply
@@ -90,18 +90,14 @@ class ServiceClient(ApiClient):
         return super()._call(method, url, body, headers)
 
 
-def _send_with(
-    pools: urllib3.PoolManager,
-    base_url: str,
-    method: str,
-    url: str,
-    body: bytes | None,
-    headers: Json,
-    seconds: float,
-) -> tuple[int, bytes]:
-    options: Json = {"timeout": urllib3.Timeout(total=seconds), "retries": False, "redirect": False}
-    response = pools.urlopen(method, base_url + url, body=body, headers=headers, **options)
-    return response.status, response.data
+def _sender(pools: urllib3.PoolManager, base_url: str) -> _Send:
+    def send(method: str, url: str, body: bytes | None, headers: Json, seconds: float) -> _Reply:
+        limits: Json = {"timeout": urllib3.Timeout(seconds), "retries": False, "redirect": False}
+        response = pools.urlopen(method, base_url + url, body=body, headers=headers, **limits)
+        return response.status, response.data
+
+    tls.use_in(pools)
+    return send
 
 
 @contextlib.contextmanager

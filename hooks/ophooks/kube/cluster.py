@@ -5,7 +5,7 @@ An error's message has a status, and never the server's text.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
@@ -48,10 +48,11 @@ class Address(NamedTuple):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
-class _PageMetadata(msgspec.Struct):
-    """A page of a list, whose objects are skipped and not decoded."""
+class _Page(msgspec.Struct):
+    """A page of a list. Its objects are decoded one at a time, or not at all."""
 
     metadata: Json
+    items: list[msgspec.Raw] | None = None
 
 
 class Cluster(ABC):
@@ -70,23 +71,23 @@ class Cluster(ABC):
 
     def list(self, address: Address) -> Iterator[Json]:
         """Read all objects of a kind, a page at a time. A kind that is not installed has none."""
-        return self._pages(address, {"limit": _PAGE_SIZE}, {})
+        return self._objects(address, {"limit": _PAGE_SIZE})
 
     def select(self, address: Address, fields: str, *, only_metadata: bool) -> Iterator[Json]:
         """Read those that match a field selector. An empty one matches all."""
         query = {"limit": _PAGE_SIZE, "fieldSelector": fields}
-        return self._pages(address, query, _ONLY_METADATA if only_metadata else {})
+        return self._objects(address, query, _ONLY_METADATA if only_metadata else None)
 
     def labelled(self, address: Address, selector: str) -> Iterator[Json]:
         """Read those that match a label selector. An empty one matches all."""
-        return self._pages(address, {"limit": _PAGE_SIZE, "labelSelector": selector}, {})
+        return self._objects(address, {"limit": _PAGE_SIZE, "labelSelector": selector})
 
     def secret_metadata(self, selector: str, *, few: bool) -> Iterator[Json]:
         """Read the metadata of Secrets in all namespaces. A `few` may come from a cache."""
         # The API server's cache is quick, but gives all matches at once.
         query = {"resourceVersion": 0} if few else {"limit": _PAGE_SIZE}
         selection = {"labelSelector": selector, **query}
-        return self._pages(Address("v1", "Secret"), selection, _ONLY_METADATA)
+        return self._objects(Address("v1", "Secret"), selection, _ONLY_METADATA)
 
     def previous_metadata(self, resource: Resource) -> Json | None:
         """Read the metadata as it was before the last write, if that was in the last minutes."""
@@ -119,16 +120,8 @@ class Cluster(ABC):
 
     def size(self, address: Address) -> int:
         """Return the bytes that all objects of a kind have as JSON. None is decoded or kept."""
-        total = 0
-        query: Json = {"limit": _SMALL_PAGE_SIZE}
-        while True:
-            status, body = self._call("GET", _url(address, **query))
-            _check(status, "list", address)
-            total += len(body)
-            metadata = msgspec.json.decode(body, type=_PageMetadata).metadata
-            if not metadata.get("continue"):
-                return total
-            query["continue"] = metadata["continue"]
+        pages = self._pages(address, {"limit": _SMALL_PAGE_SIZE})
+        return sum(len(entry) for page in pages for entry in page)
 
     def create(self, manifest: Json) -> bool:
         """Create an object. Return False if one of that name exists."""
@@ -167,17 +160,26 @@ class Cluster(ABC):
         if status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             _check(status, "delete", address)
 
-    def _pages(self, address: Address, query: Json, headers: Json) -> Iterator[Json]:
+    def _objects(
+        self, address: Address, query: Json, headers: Json | None = None
+    ) -> Iterator[Json]:
+        kind = {"apiVersion": address.api_version, "kind": address.kind}
+        for page in self._pages(address, query, headers):
+            yield from (msgspec.json.decode(entry) | kind for entry in page)
+
+    def _pages(
+        self, address: Address, query: Json, headers: Json | None = None
+    ) -> Iterator[Sequence[msgspec.Raw]]:
         while True:
             status, body = self._call("GET", _url(address, **query), None, headers)
             if status == HTTPStatus.NOT_FOUND:
                 return
-            page = _result(status, body, "list", address)
-            for entry in page["items"] or []:
-                yield entry | {"apiVersion": address.api_version, "kind": address.kind}
-            if not page["metadata"].get("continue"):
+            _check(status, "list", address)
+            page = msgspec.json.decode(body, type=_Page)
+            yield page.items or []
+            if not page.metadata.get("continue"):
                 return
-            query = query | {"continue": page["metadata"]["continue"]}
+            query = query | {"continue": page.metadata["continue"]}
 
 
 def _url(address: Address, **query: object) -> str:

@@ -10,6 +10,8 @@ from urllib.request import getproxies
 
 import urllib3
 
+from ophooks.base.formats import Json
+from ophooks.base.problems import listed, quoted
 from ophooks.settings import SettingError, Tokens
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 POD_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
+_DEFAULT_KUBECONFIG = "~/.kube/config"
 _NOT_IN_A_POD = "There is no service account for the cluster. Outside a pod, set KUBECONFIG."
 
 
@@ -66,16 +69,7 @@ class InCluster:
 
 def for_service(kubeconfig: str | None) -> "Configuration | InCluster":
     """Return the service's credentials. Only a kubeconfig needs the package."""
-    return _load(kubeconfig) if kubeconfig else InCluster()
-
-
-def require_package() -> None:
-    """Raise SettingError unless the package that reads a kubeconfig is installed."""
-    if importlib.util.find_spec("kubernetes") is None:
-        raise SettingError(
-            "Reading a kubeconfig needs the Python package kubernetes, which the image leaves out. "
-            "Run: pip install kubernetes"
-        )
+    return from_kubeconfig(kubeconfig)[1] if kubeconfig else InCluster()
 
 
 def pod_namespace() -> str:
@@ -86,14 +80,46 @@ def pod_namespace() -> str:
         return ""
 
 
-def _load(kubeconfig: str) -> "Configuration":
-    require_package()
+def from_kubeconfig(
+    kubeconfig: str | None, context: str | None = None
+) -> tuple[str, "Configuration"]:
+    """Return the name of the context and its credentials, found as kubectl does."""
+    if importlib.util.find_spec("kubernetes") is None:
+        raise SettingError(
+            "Reading a kubeconfig needs the Python package kubernetes, which the image leaves out. "
+            "Run: pip install kubernetes"
+        )
+    import yaml
     from kubernetes import client, config
 
-    configuration = client.Configuration()
+    source = "KUBECONFIG" if kubeconfig else _DEFAULT_KUBECONFIG
     try:
-        config.load_kube_config(kubeconfig, None, configuration, persist_config=False)
+        names = (kubeconfig or _DEFAULT_KUBECONFIG).split(os.pathsep)
+        paths = (Path(name).expanduser() for name in names if name)
+        parsed = {str(path): yaml.safe_load(path.read_bytes()) for path in paths if path.exists()}
+        files = {path: content for path, content in parsed.items() if content}
+        if not files:
+            named = f" ({quoted(kubeconfig)})" if kubeconfig else ""
+            raise SettingError(f"There is no kubeconfig at {source}{named}.")
+        context = _context(list(files.values()), context, source)
+        configuration = client.Configuration(host="")
+        config.load_kube_config(os.pathsep.join(files), context, configuration, False)
+        if not configuration.host:
+            raise SettingError(f"The context {quoted(context)} names no server.")
+    except SettingError:
+        raise
     except Exception as error:  # noqa: BLE001 - a damaged file raises anything, and may be quoted.
-        message = f"KUBECONFIG does not name a usable kubeconfig ({type(error).__name__})."
+        message = f"{source} is not a usable kubeconfig ({type(error).__name__})."
         raise SettingError(message) from None
-    return configuration
+    return context, configuration
+
+
+def _context(files: list[Json], wanted: str | None, source: str) -> str:
+    # Of several files, kubectl takes the first current context, and the library the last.
+    name = wanted or next(filter(None, (file.get("current-context") for file in files)), "")
+    known = [str(entry["name"]) for file in files for entry in file.get("contexts") or []]
+    if name not in known:
+        lacks = f"context {quoted(name)}" if name else "current context"
+        choice = f" Give --context one of {listed(known)}." if known else ""
+        raise SettingError(f"{source} has no {lacks}.{choice}")
+    return name

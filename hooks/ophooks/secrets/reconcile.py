@@ -279,7 +279,7 @@ def _plan(
     else:
         resolve.note_failure(context, request, observed, resolved, plan)
     if observed.live and plan.action is Action.SHARE and not plan.problem:
-        context.singleton(Results).put(observed.live.address, None)  # It has an able peer now.
+        context.singleton(Results, context.clock).put(observed.live.address, None)  # An able peer.
     reverts = context.singleton(Reverts, context.clock)
     plan = reverts.with_warning(request, observed, plan)
     plan = reverts.limit(request, resolved.values, observed, plan)
@@ -296,14 +296,14 @@ def _after_offer(context: Context, observed: Observed, plan: Plan) -> Plan:
     """Return the plan that gives an offered Secret to other workloads, or this one if none asks."""
     if not ((offer := plan.offer) and (live := observed.live)):
         return plan
-    results, now, plan = context.singleton(Results), context.clock(), replace(plan, offer=None)
-    inputs, last = resolve.cluster_state(observed), results.get(live.address, now)
+    results, plan = context.singleton(Results, context.clock), replace(plan, offer=None)
+    inputs, last = resolve.cluster_state(observed), results.get(live.address)
     # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
     if last and last.inputs == inputs and plan.action is Action.RETAIN:
         return plan
     peers = observe.peers(context, observed, live)
     observe.check_unchanged(context, live, live.namespace, live.name)
-    results.put(live.address, Result(inputs, until=now + NO_PEER_SECONDS))
+    results.put(live.address, Result(inputs), NO_PEER_SECONDS)
     return plan_owned.transfer(observed, live, offer, peers) or plan
 
 

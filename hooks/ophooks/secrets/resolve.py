@@ -8,15 +8,12 @@ Failures are cached too, since they are retried twice a second and must not down
 
 import hashlib
 import logging
-import math
-import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cachetools import LRUCache, TTLCache
-
 from ophooks.base import formats, problems
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Verdict
 from ophooks.base.metadata_keys import REFRESH
@@ -24,7 +21,7 @@ from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Note, Problem, Reason,
 from ophooks.base.work import Queued, WorkQueue
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Secret, only
-from ophooks.onepassword.items import ItemPath, ItemVersion
+from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import ReportedStatus, SecretRequest
 from ophooks.secrets import records
@@ -58,56 +55,23 @@ _NEVER_CACHED = (
 class Result:
     inputs: bytes  # A digest of all that it depends on in the cluster.
     listed: int | None = None  # What the lists showed of its items, if that is known.
-    until: float = math.inf
     failure: tuple[Reason, str] | None = None
     notes: tuple[Note, ...] = ()
     ignored: frozenset[ItemPath] = frozenset()
     expires: Expiry | None = None
 
 
-class Results:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._results: LRUCache[Hashable, Result] = LRUCache(MAX_RESULTS_BYTES, getsizeof=_size)
-
-    def get(self, key: Hashable, now: float) -> Result | None:
-        with self._lock:
-            result = self._results.get(key)
-        return result if result and now < result.until else None
-
-    def put(self, key: Hashable, result: Result | None) -> None:
-        with self._lock:
-            if result:
-                self._results[key] = result
-            else:
-                self._results.pop(key, None)
+class Results(ExpiringCache[Result]):
+    def __init__(self, clock: Callable[[], float]) -> None:
+        super().__init__(clock, MAX_RESULTS_BYTES, _size)
 
 
-class Origins:
+class _Origins(ExpiringCache[ReportedStatus]):
     """The items and sections of each Secret whose parent has no status to hold them.
 
     Without these, a Secret that is deleted or replaced counts as new. It would be refused for a
     title that is doubled by now, or get other keys for a label that is.
     """
-
-    def __init__(self, context: Context) -> None:
-        self._lock = threading.Lock()
-        seconds = _ORIGINS_RESYNCS * context.settings.polling_interval
-        self._last: TTLCache[str, tuple[Mapping[ItemPath, ItemVersion], tuple[str, ...]]] = (
-            TTLCache(_MAX_ORIGINS, seconds, context.clock)
-        )
-
-    def recall(self, request: SecretRequest, source: Secret | None) -> SecretRequest:
-        """Note the Secret's record. If that is gone, return the request with the last one seen."""
-        if request.reported.has_status or not request.source.paths:
-            return request
-        record = records.read(source) if source else None
-        with self._lock:
-            if record and record.items:
-                self._last[request.address] = record.items, record.key_sections or ()
-                return request
-            held, sections = self._last.get(request.address, ({}, ()))
-        return replace(request, reported=ReportedStatus(held=held, key_sections=sections))
 
 
 class Resolved(NamedTuple):
@@ -126,15 +90,15 @@ def values(
     generate: Generate | None = None,
 ) -> Resolved:
     """Return the request's values, or why there are none. `source` has the values in use."""
-    results = context.singleton(Results)
-    request = context.singleton(Origins, context).recall(request, source)
+    results = context.singleton(Results, context.clock)
+    request = _with_origins(context, request, source)
     reader: ItemReader | None = None
     cached: Result | None = None
 
     def read() -> ResolvedData:
         nonlocal reader, cached
         reader = ItemReader(context.connections, context.rules, request, source, context.now())
-        last, record = results.get(_key(request), context.clock()), source and records.read(source)
+        last, record = results.get(_key(request)), source and records.read(source)
         # A deleted Secret has its lists fetched past the cache, so they are not asked for here.
         is_known = (last and (last.failure or source)) or (record and record.inputs)
         listed = reader.listed() if is_known else None
@@ -151,9 +115,7 @@ def values(
             reader.refetch_lists(source)  # The item may have got the ignore tag a moment ago.
         made = reader.values()
         inputs = _digest(context, request, made, reader)
-        result = Result(
-            inputs, reader.last_listed, notes=made.notes, ignored=made.ignored, expires=made.expires
-        )
+        result = Result(inputs, reader.last_listed, None, made.notes, made.ignored, made.expires)
         results.put(_key(request), result)
         if not (made.notes or made.ignored or made.blank or reader.last_listed is None):
             made = replace(made, inputs=observed.keyring.seal(inputs.hex(), {}))
@@ -192,12 +154,12 @@ def note_failure(
     context: Context, request: SecretRequest, observed: Observed, resolved: Resolved, plan: Plan
 ) -> None:
     """Cache a plan's problem if only a change can end it, and else forget an earlier one."""
-    results, problem, now = context.singleton(Results), plan.problem, context.clock()
+    results, problem = context.singleton(Results, context.clock), plan.problem
     if problem and problem.reason.remedy is not Remedy.TIME and problem.reason not in _NEVER_CACHED:
         inputs, failure = cluster_state(observed), (problem.reason, problem.message)
-        result = Result(inputs, resolved.listed, now + FAILURE_SECONDS, failure, plan.notes)
-        results.put(_key(request), result)
-    elif (last := results.get(_key(request), now)) and last.failure:
+        result = Result(inputs, resolved.listed, failure, plan.notes)
+        results.put(_key(request), result, FAILURE_SECONDS)
+    elif (last := results.get(_key(request))) and last.failure:
         results.put(_key(request), None)
 
 
@@ -207,6 +169,18 @@ def cluster_state(observed: Observed) -> bytes:
     versions = [secret and secret.metadata.get("resourceVersion") for secret in secrets]
     state = parent.uid, parent.generation, parent.labels, parent.annotations, versions
     return hashlib.sha256(repr(state).encode()).digest()
+
+
+def _with_origins(context: Context, request: SecretRequest, live: Secret | None) -> SecretRequest:
+    """Note the Secret's record. If that is gone, return the request with the last one seen."""
+    if request.reported.has_status or not request.source.paths:
+        return request
+    origins = context.singleton(_Origins, context.clock, _MAX_ORIGINS)
+    if live and (record := records.read(live)) and record.items:
+        seen = ReportedStatus(held=record.items, key_sections=record.key_sections or ())
+        origins.put(request.address, seen, _ORIGINS_RESYNCS * context.settings.polling_interval)
+        return request
+    return replace(request, reported=origins.get(request.address) or ReportedStatus())
 
 
 def _held_values(
@@ -235,11 +209,8 @@ def _held_values(
 def _digest(
     context: Context, request: SecretRequest, values: ResolvedData, reader: ItemReader
 ) -> bytes:
-    items = (
-        sorted(records.as_texts(values.items).items()),
-        values.key_sections or (),
-        reader.last_listed,
-    )
+    versions = sorted(records.as_texts(values.items).items())
+    items = versions, values.key_sections or (), reader.last_listed
     subject = request.address, request.source.spec, context.settings.allow_empty_values, items
     return hashlib.sha256(formats.framed(repr(subject), values.data)).digest()
 

@@ -14,7 +14,6 @@ from urllib.request import getproxies
 import pytest
 import trustme
 
-from ophooks.commands.doctor import kubeconfig
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError
@@ -81,8 +80,8 @@ def serve(monkeypatch):
         server.stop()
 
 
-@pytest.fixture(params=["service", "doctor"])
-def connect(request, tmp_path):
+@pytest.fixture
+def connect(tmp_path):
     """Return a function that makes a client from a kubeconfig, which is split over two files."""
 
     def make(server, user, cluster=None):
@@ -95,9 +94,7 @@ def connect(request, tmp_path):
         (tmp_path / "first").write_text(json.dumps(first))
         (tmp_path / "second").write_text(json.dumps({"users": [{"name": "a", "user": user}]}))
         paths = os.pathsep.join(str(tmp_path / name) for name in ("first", "missing", "second"))
-        if request.param == "service":
-            return ApiClient(credentials.for_service(paths))
-        return ApiClient(kubeconfig.load(paths, None)[1])
+        return ApiClient(credentials.for_service(paths))
 
     return make
 

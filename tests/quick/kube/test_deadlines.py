@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from ophooks.base.problems import AskAgain
-from ophooks.commands.doctor import kubeconfig
+from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient, deadline
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.server import app
@@ -36,7 +36,7 @@ def api(tmp_path):
 
     def client(seconds=WAIT_TIMEOUT):
         path = write_kubeconfig(tmp_path / "kubeconfig", server.url, "token")
-        return ApiClient(kubeconfig.load(path, None)[1], seconds)
+        return ApiClient(credentials.for_service(path), seconds)
 
     server = LoopbackServer(answer)
     server.start()

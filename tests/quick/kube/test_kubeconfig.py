@@ -2,7 +2,7 @@
 
 import pytest
 
-from ophooks.commands.doctor import kubeconfig
+from ophooks.kube import credentials
 from ophooks.settings import SettingError
 from tests.quick.helpers.kubeconfigs import context_file
 from tests.support.canary import CANARY, leaks
@@ -11,11 +11,11 @@ from tests.support.canary import CANARY, leaks
 def test_a_kubeconfig_that_cannot_work_is_refused_without_a_quote(tmp_path):
     path = tmp_path / "config"
     with pytest.raises(SettingError, match="names no server"):
-        kubeconfig.load(context_file(path, "a", {}), None)
+        credentials.from_kubeconfig(context_file(path, "a", {}))
     with pytest.raises(SettingError, match=r'no current context\. Give --context one of "a"'):
-        kubeconfig.load(context_file(path, "a", {}, current=False), None)
+        credentials.from_kubeconfig(context_file(path, "a", {}, current=False))
     for text in (f"token: [{CANARY}", CANARY):
         path.write_text(text)
         with pytest.raises(SettingError, match="not a usable kubeconfig") as caught:
-            kubeconfig.load(str(path), None)
+            credentials.from_kubeconfig(str(path))
         assert not leaks(str(caught.value))

@@ -3,7 +3,7 @@
 import pytest
 
 from ophooks.base.problems import AskAgain, Outdated
-from ophooks.commands.doctor import kubeconfig
+from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient, ServiceClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
@@ -26,7 +26,7 @@ def test_only_a_changed_or_deleted_object_counts_as_outdated(status, error, tmp_
     server.start()
     try:
         path = write_kubeconfig(tmp_path / "kubeconfig", server.url, "token")
-        client = ApiClient(kubeconfig.load(path, None)[1], WAIT_TIMEOUT)
+        client = ApiClient(credentials.for_service(path), WAIT_TIMEOUT)
         with pytest.raises((AskAgain, ClusterError)) as raised:
             client.patch(SECRET, {"metadata": {"labels": {"team": "a"}}})
     finally:
@@ -55,7 +55,7 @@ def test_the_service_believes_a_403_only_from_a_server_that_is_ready(statuses, o
     server.start()
     try:
         path = write_kubeconfig(tmp_path / "kubeconfig", server.url, "token")
-        result = ServiceClient(kubeconfig.load(path, None)[1], WAIT_TIMEOUT).get(address)
+        result = ServiceClient(credentials.for_service(path), WAIT_TIMEOUT).get(address)
     except (AskAgain, ClusterError) as error:
         result = error
     finally:

@@ -11,11 +11,12 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import KUBECTL_LAST_APPLIED, LAST_APPLIED
 from ophooks.base.problems import AskAgain, quoted
 from ophooks.commands.diagnostics import CannotRun
-from ophooks.commands.doctor import facts, kubeconfig, pod_states
+from ophooks.commands.doctor import facts, pod_states
 from ophooks.commands.doctor.facts import API_VERSIONS, CRD, resource_name
 from ophooks.commands.doctor.programs import Program
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.validate import placeholders
+from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret, section
@@ -30,7 +31,7 @@ _SELECTORS = {"Event": "source!=kubelet", "Secret": "type!=helm.sh/release.v1"}
 def connect(context: str | None) -> tuple[str, ApiClient]:
     """Return the name of the kubeconfig's context, and a client for its cluster."""
     try:
-        context, configuration = kubeconfig.load(os.environ.get("KUBECONFIG"), context)
+        context, configuration = credentials.from_kubeconfig(os.environ.get("KUBECONFIG"), context)
         return context, ApiClient(configuration, TIMEOUT_SECONDS)
     except SettingError as error:
         raise CannotRun(str(error)) from None
