@@ -60,6 +60,10 @@ def split(name: str) -> tuple[str, str]:
     return (kind, rest.removesuffix("/*")) if rest else (SECRET, name)
 
 
+def source_of(entry: str) -> str:
+    return Followed(*split(entry), FollowRule.SWITCH).source
+
+
 def describe(sources: Iterable[str]) -> str:
     """Name these sources, or these entries of a baseline, for a message."""
     by_kind: dict[str, list[str]] = {}

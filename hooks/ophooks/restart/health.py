@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ophooks.base.metadata_keys import LAST_RESTARTED, STAGED_RESTART
 from ophooks.base.problems import Problem, Reason, quoted
-from ophooks.kube.objects import Resource, section, timestamp
+from ophooks.kube.objects import Resource, section
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, times
 from ophooks.restart.baselines import LastRestart, RestartState
@@ -40,14 +42,15 @@ class PodState(NamedTuple):
     ready_since: datetime | None = None
     has_crashed: bool = False
     is_blocked: bool = False  # It has no node or no image, which says nothing about its data.
-    restart_mark: str = ""
+    restart_mark: datetime = times.LONG_AGO  # The restart that its pod template had.
+    is_current: bool = True  # No rollout is replacing it already.
 
     def is_failing(self, now: datetime) -> bool:
         is_late = now - self.created > _READY_WITHIN and not self.is_blocked
         return not self.ready_since and (self.has_crashed or is_late)
 
 
-def pod_state(pod: Resource, config_maps: Sequence[str] = ()) -> PodState | None:
+def pod_state(pod: Resource, config_maps: Sequence[str], is_current: bool) -> PodState | None:
     """Return what staging needs to know of a pod, or None if the pod has ended."""
     if not (started := times.pod_started(pod, config_maps)):
         return None
@@ -58,19 +61,17 @@ def pod_state(pod: Resource, config_maps: Sequence[str] = ()) -> PodState | None
     ready_since = None
     if section(conditions, "Ready").get("status") == "True":
         starts = (section(each, "state", "running").get("startedAt") for each in containers)
-        ready_since = max(
-            map(times.parse, (conditions["Ready"].get("lastTransitionTime"), *starts))
-        )
+        became_ready = conditions["Ready"].get("lastTransitionTime")
+        ready_since = max(map(times.parse, (became_ready, *starts)))
     has_crashed = bool(reasons & _CRASHES) or any(
         container.get("restartCount") or section(container, "state", "terminated").get("exitCode")
         for container in containers
     )
     has_node = section(pod.raw, "spec").get("nodeName") or status.get("phase") == "Running"
     is_blocked = bool(reasons & _NO_IMAGE) or not (has_node or containers or ready_since)
-    mark = pod.annotations.get(LAST_RESTARTED, "")
-    return PodState(
-        pod.name, times.created(pod), started, ready_since, has_crashed, is_blocked, mark
-    )
+    created, mark = times.created(pod), times.parse(pod.annotations.get(LAST_RESTARTED))
+    health = ready_since, has_crashed, is_blocked
+    return PodState(pod.name, created, started, *health, mark, is_current)
 
 
 def risk(workload: Workload) -> Risk:
@@ -108,16 +109,15 @@ def replaces_pods(workload: Workload) -> bool:
     return not obstacle(workload) or bool(section(strategy, "rollingUpdate").get("partition"))
 
 
-def ready_count(workload: Workload) -> int:
-    status = section(workload.raw, "status")
-    return int(status.get("readyReplicas") or status.get("numberReady") or 0)
-
-
 def is_rolled_out(workload: Workload) -> bool:
-    """Whether the workload's status says that all its pods are new and ready."""
+    """Whether the workload's status says that all its pods are new and ready.
+
+    A Rollout's never does, as its observedGeneration is text. Its counts do not show a restart.
+    """
     status = section(workload.raw, "status")
     updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled") or 0
-    counts = {updated, ready_count(workload), status.get("replicas", updated), _replicas(workload)}
+    ready = status.get("readyReplicas") or status.get("numberReady") or 0
+    counts = {updated, ready, status.get("replicas", updated), _replicas(workload)}
     return status.get("observedGeneration") == workload.generation and len(counts) == 1
 
 
@@ -135,7 +135,8 @@ def check(
 
     A failure ends only when new pods work, so scaling to zero lets no bad value through.
     """
-    mark, age = timestamp(restart.at), now - restart.at
+    # The mark is the later one if the time was corrected, after a clock had run ahead.
+    mark, age = max(restart.at, times.marked(workload)), now - restart.at
     # A Rollout's pods have no mark, and the first may be made within the second of the restart.
     after = restart.at - times.PRECISION if workload.kind == "Rollout" else restart.at
     new = [pod for pod in pods if pod.restart_mark == mark or pod.created > after]
@@ -149,15 +150,15 @@ def check(
     is_late = age > _READY_WITHIN and restart.state is not RestartState.UNDONE
     up = len(new) - len(not_up)
     if up and not bad and (up >= _replicas(workload) or is_blocked or is_late):
-        return restart._replace(state=RestartState.HEALTHY, pod=""), None
+        return replace(restart, state=RestartState.HEALTHY, pod=""), None
     if not restart.state.is_failure:
         if bad:
             state = RestartState.CRASHED if bad.has_crashed else RestartState.NOT_READY
-            restart = restart._replace(state=state, pod=bad.name)
+            restart = replace(restart, state=state, pod=bad.name)
         elif stuck := stuck_pod(workload, (pod for pod in pods if pod not in new), now):
-            restart = restart._replace(state=RestartState.STUCK, pod=stuck)
+            restart = replace(restart, state=RestartState.STUCK, pod=stuck)
         elif is_blocked or (is_late and not new) or restart.state is RestartState.STUCK:
-            restart = restart._replace(state=RestartState.BLOCKED, pod="")
+            restart = replace(restart, state=RestartState.BLOCKED, pod="")
     if len(ready) >= max(1, _replicas(workload)):
         return restart, max(1, (max(ready) + _UP_FOR - now).total_seconds())
     longest = 5 if restart.state is RestartState.STARTING else 30
@@ -172,13 +173,10 @@ def stuck_pod(workload: Workload, old_pods: Iterable[PodState], now: datetime) -
     return next((pod.name for pod in old_pods if pod.is_failing(now)), "")
 
 
-def failure(workload: Workload) -> Problem | None:
-    """Return what went wrong with the workload's last restart, and what to do about it."""
-    restart = baselines.read(workload).restart
-    return describe_failure(workload, restart) if restart else None
-
-
-def describe_failure(workload: Workload, restart: LastRestart) -> Problem | None:
+def failure(workload: Workload, restart: LastRestart | None = None) -> Problem | None:
+    """Return what went wrong with a restart, by default the last one, and what to do about it."""
+    if not (restart := restart or baselines.read(workload).restart):
+        return None
     pod, state = quoted(restart.pod), restart.state
     what = f"The restart for {following.describe(restart.old_seals)}"
     delete = f"`kubectl delete pod {restart.pod} --namespace {workload.namespace}`"

@@ -6,9 +6,9 @@ would not do: Metacontroller would keep its cached rules, and replicas could dis
 
 import threading
 from collections.abc import Collection
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -20,32 +20,26 @@ from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import timestamp
 from ophooks.kube.workloads import Workload, secrets_read_by
 from ophooks.resources import workload_spec
-from ophooks.restart import baselines, following, health, plan_restart, plan_timing, reloader, times
+from ophooks.restart import baselines, following, health, reloader, times
 from ophooks.restart.baselines import WaitReason
-from ophooks.restart.changes import Comparer, counts_in_seconds
-from ophooks.restart.groups import GroupLeases, GroupMemory
-from ophooks.restart.health import Risk
+from ophooks.restart.changes import SOURCE_GROUP
+from ophooks.restart.groups import GroupLease, GroupMemory
 from ophooks.restart.observer import Observer
-from ophooks.restart.plan_restart import Debounce, RestartPlan, RunningPods
+from ophooks.restart.plan_restart import Debounce, Planner, RestartPlan
 from ophooks.restart.plan_stages import GATHER_SECONDS
-from ophooks.restart.plan_timing import Staging
+from ophooks.secrets import refusals
 from ophooks.secrets.hooks import workloads
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
 
 _AFTER_REFUSAL_SECONDS = 5.0
-# For what Metacontroller does not watch.
-_POLL_SECONDS = 5.0
-_POLL_IF_ABSENT_SECONDS = 30.0
-
+_POLL_SECONDS, _POLL_IF_ABSENT_SECONDS = 5.0, 30.0  # For what Metacontroller does not watch.
 _MAX_WORKLOADS = 10_000
 # By then a debounce has ended, even if it was another replica that saw it end.
 _FORGET_DEBOUNCE_AFTER = timedelta(minutes=1)
 # After this many writes of a missing baseline, each soon after the last, the next must wait.
-MAX_WRITES = 5
-_SOON_SECONDS = 5.0
-_PAUSE_SECONDS = 60.0
+MAX_WRITES, _SOON_SECONDS, _PAUSE_SECONDS = 5, 5.0, 60.0
 
 
 def customize(context: Context, body: Any, with_reloader: bool = False) -> Json:
@@ -89,95 +83,130 @@ def _restart(
     observer = Observer(context, workload, call, followed)
     if not (by_reloader or observer.copies or baselines.exists(workload)):
         return None
-    memory, version = context.singleton(_RestartMemory), workload.metadata["resourceVersion"]
+    if too_new := baselines.too_new(workload):
+        context.events.warn(workload, [too_new])
+        return None
     # A failure here must not keep the workload from getting its Secrets.
     try:
-        leases = GroupLeases(context, workload)
-        plan = _observe_and_plan(context, workload, observer, leases)
+        plan, leases = _observe_and_plan(context, workload, observer)
         context.events.warn(workload, plan.problems)
-        leases.write(plan.group_writes)
-        if plan.patch:
-            if not plan.restarts_for and (pause := memory.pause(workload, context.now())):
-                context.events.warn(workload, [_baseline_removed(workload)])
-                return min(pause, plan.wait or pause)
-            context.cluster.patch(workload, plan.patch)
-            memory.note_write(workload, context.now())
+        for name, lease in leases.items():  # All write in one order, and stop at a conflict.
+            lease.write(plan.decision.writes.get(name))
+        if plan.patch and (pause := _patch(context, workload, plan)):
+            return min(pause, plan.wait or pause)
     except AskAgain:
-        return context.retries.backoff(workload.uid, version)
-    except ClusterError as error:
+        return context.retries.backoff(workload.uid, workload.metadata["resourceVersion"])
+    except (ClusterError, Problem) as error:
         message = f"Restarts are held up, and will be tried again. {error}"
-        context.events.send(workload, "Warning", Reason.RESTART_FAILED.value, message)
-        return _AFTER_REFUSAL_SECONDS
-    if plan.restarts_for:
+        failure = Problem(Reason.RESTART_FAILED, message)
+        return _report_failure(context, workload, failure, _AFTER_REFUSAL_SECONDS)
+    if plan.restarts:
         metrics.RESTARTS.inc()
     if event := plan.event:
         context.events.send(workload, event.type, str(event.reason), event.message, event.occasion)
-    _report_failure(context, workload, plan)
+    failed = health.failure(workload, plan.restart) if plan.restart else None
+    occasion = timestamp(plan.restart.at) if plan.restart else ""
+    _report_failure(context, workload, failed, plan.next_check or 0, occasion)
     waits = [plan.wait, plan.next_check, context.retries.regular if plan.is_opted_in else None]
-    if observer.unwatched:
-        waits.append(_POLL_SECONDS if observer.unwatched_exists else _POLL_IF_ABSENT_SECONDS)
-    waits.append(_report_waiting(context, workload, plan))
+    if unwatched := observer.unwatched:
+        waits.append(
+            _POLL_SECONDS if unwatched & observer.versions.keys() else _POLL_IF_ABSENT_SECONDS
+        )
+    scope = next((lease.scope for lease in leases.values()), workload.namespace)
+    waits.append(_report_waiting(context, workload, plan, scope))
     return min(filter(None, waits), default=None)
 
 
 def _observe_and_plan(
-    context: Context, workload: Workload, observer: Observer, leases: GroupLeases
-) -> RestartPlan:
-    """Plan from Metacontroller's copies, and again from the API server if something is due."""
-    if too_new := baselines.too_new(workload):
-        return RestartPlan(problems=(too_new,))
-    keyring, memory = context.keyring(), context.singleton(_RestartMemory)
-    debounce = memory.debounce(workload, context.now())
-    defaults = observer.defaults(live=False)
-    read_live, settled = set(observer.unwatched), set[str]()
+    context: Context, workload: Workload, observer: Observer
+) -> tuple[RestartPlan, dict[str, GroupLease]]:
+    """Plan from Metacontroller's copies, and again from the API server if a write is due.
 
-    def make_plan(pods: RunningPods | None, *, may_restart: bool = False) -> RestartPlan:
-        now, namespace = context.now(), defaults.namespace
-        comparisons = observer.compare(Comparer(workload, defaults, keyring, now), read_live)
-        needs_states = plan_timing.needs_pod_states(workload, comparisons, now)
-        states = observer.pod_states if needs_states else []
-        names = plan_timing.needed_groups(workload, comparisons, namespace, states)
-        # Other readers write the Leases too, so a late read makes for fewer conflicts.
-        groups, delay = leases.read(names, again=may_restart), context.settings.restart_delay
+    The copies may lag. A seal from one would cost a needless restart, and a Namespace from before
+    its window would let a restart through. A steady workload needs no pod and no Lease.
+    """
+    memory, text = context.singleton(_Memory), hash(baselines.stored_text(workload))
+    last, delay = memory.get(workload), context.settings.restart_delay
+    age = context.now() - last.debounce.since if last.debounce else _FORGET_DEBOUNCE_AFTER
+    is_valid = last.baseline == text and timedelta() <= age < _FORGET_DEBOUNCE_AFTER
+    debounce, undone = last.debounce if is_valid else None, baselines.undone_restart(workload)
+    read_live, has_live_namespace = set(observer.unwatched), False
+    while True:  # Each turn reads more live than the last, so the loop ends.
+        defaults, now = observer.defaults(live=has_live_namespace), context.now()
+        compared = observer.compare(defaults, now, read_live)
+        entries = [entry for entry, each in compared.items() if each.change]
+        changed = set(map(following.source_of, [*entries, *(undone.old_seals if undone else ())]))
+        is_watched = health.is_watched(baselines.read(workload).restart, now)
+        pods = observer.pod_states(sorted(changed)) if changed or is_watched else None
+        is_newer = bool(changed) and observer.has_newer_template(changed)
+        planner = Planner(
+            workload, compared, defaults.namespace, now, delay, debounce, pods, is_newer
+        )
+        leases = {name: GroupLease(context, workload, name) for name in planner.needed_groups()}
+        planner.groups = {name: lease.group for name, lease in leases.items()}
         # Within a longer delay, other readers have had their time to queue anyway.
-        may_be_alone = groups and delay < GATHER_SECONDS and health.risk(workload) is not Risk.SAFE
-        is_alone = bool(may_be_alone) and (
-            all(map(counts_in_seconds, groups))
-            and all(each.uid == workload.uid for group in groups.values() for each in group.queue)
-            and observer.read_by_others.isdisjoint(c.followed.name for c in comparisons if c.change)
+        if leases and delay < GATHER_SECONDS and health.risk(workload) is not health.Risk.SAFE:
+            planner.is_alone = all(
+                name.startswith(SOURCE_GROUP) and {p.uid for p in group.queue} <= {workload.uid}
+                for name, group in planner.groups.items()
+            ) and observer.read_by_others.isdisjoint(changed)
+        plan = planner.plan()
+        is_current = plan.depends_on <= read_live and (has_live_namespace or not plan.restarts)
+        if is_current or not plan.patch:
+            memory.update(workload, baseline=text, debounce=plan.debounce)
+            return plan, leases
+        read_live |= plan.depends_on
+        has_live_namespace |= plan.restarts
+
+
+def _patch(context: Context, workload: Workload, plan: RestartPlan) -> float:
+    """Send the plan's patch and return 0, or else return the seconds for which it must pause.
+
+    Another controller may keep removing the baseline. Each of our writes would wake it, and each of
+    its writes would wake us.
+    """
+    memory, is_missing = context.singleton(_Memory), BASELINE not in workload.annotations
+    last, now = memory.get(workload), context.clock()
+    pause = last.written + _PAUSE_SECONDS - now
+    if is_missing and last.writes >= MAX_WRITES and pause > 0 and not plan.restarts:
+        message = (
+            f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}. "
+            "Have that writer ignore the annotation."
         )
-        staging = Staging(states, groups, is_alone)
-        return plan_restart.plan(
-            workload, comparisons, namespace, now, delay, debounce, pods, staging
-        )
-
-    plan = make_plan(None)
-    while plan.patch or plan.settled:
-        settled |= plan.settled
-        pods = observer.pods(settled) if settled else None
-        if plan.patch:  # The copies may lag, and a seal from one would cost a needless restart.
-            read_live |= plan.depends_on
-        if plan.restarts_for:  # A Namespace from before its window would let a restart through.
-            defaults = observer.defaults(live=True)
-        plan = make_plan(pods, may_restart=bool(plan.patch))
-        # Another turn follows only if one of the two sets grows, so the loop ends.
-        if plan.settled <= settled and (not plan.patch or plan.depends_on <= read_live):
-            break
-    memory.note_debounce(workload, plan.debounce)
-    return plan
+        context.events.warn(workload, [Problem(Reason.WRITE_REVERTED, message)])
+        return pause
+    try:
+        context.cluster.patch(workload, plan.patch or {"metadata": {}})
+    except ClusterError as error:  # Unlike a Lease's, this refusal tells of no other namespace.
+        raise Problem(Reason.RESTART_FAILED, refusals.cause(error)) from None
+    writes = last.writes + 1 if now - last.written < _SOON_SECONDS else 1
+    memory.update(workload, writes=writes if is_missing else 0, written=now)
+    return 0
 
 
-def _report_waiting(context: Context, workload: Workload, plan: RestartPlan) -> float | None:
+def _report_failure(
+    context: Context, workload: Workload, problem: Problem | None, wait: float, occasion: str = ""
+) -> float:
+    """Send the Warning and set the gauge of a restart that has failed, or clear that gauge."""
+    context.events.warn(workload, [problem] if problem else [], occasion=occasion)
+    failed = [problem and Problem(Reason.RESTART_FAILED, problem.message)]
+    context.deferred_restarts.record(workload, failed, wait, f"{workload.uid} failed")
+    return wait
+
+
+def _report_waiting(
+    context: Context, workload: Workload, plan: RestartPlan, scope: str
+) -> float | None:
     """Set the gauge of a restart that waits. Return when to look at it again."""
-    if not (plan.is_waiting and plan.event):
+    memory = context.singleton(GroupMemory, context)
+    if not (plan.event and plan.event.reason is Reason.RESTART_WAITING):
         if not plan.wait:  # While a further change settles, the gauge stays as it is.
             context.deferred_restarts.record(workload, [], 0)
-            context.singleton(GroupMemory, context.clock).forget(workload.uid)
+            memory.forget(workload.uid)
         return None
     notice = Problem(Reason.RESTART_WAITING, plan.event.message)
-    if plan.hold:
-        memory = context.singleton(GroupMemory, context.clock)
-        wait = memory.wait(workload.uid, is_long=plan.hold is not WaitReason.TURN)
+    if reason := plan.decision.reason:
+        wait = memory.wait(workload.uid, scope, is_long=reason is not WaitReason.TURN)
     else:
         # No sync tells of new pods, so look for those of somebody else's rollout while it is young.
         age = (context.now() - times.rolled_out(workload)).total_seconds()
@@ -188,65 +217,25 @@ def _report_waiting(context: Context, workload: Workload, plan: RestartPlan) -> 
     return wait
 
 
-def _report_failure(context: Context, workload: Workload, plan: RestartPlan) -> None:
-    """Send the Warning and set the gauge of a restart that has failed."""
-    problem = plan.restart and health.describe_failure(workload, plan.restart)
-    if plan.restart and problem and not plan.restarts_for:
-        context.events.warn(workload, [problem], occasion=timestamp(plan.restart.at))
-    failed = [Problem(Reason.RESTART_FAILED, problem.message)] if problem else []
-    context.deferred_restarts.record(
-        workload, failed, plan.next_check or 0, f"{workload.uid} failed"
-    )
+class _Remembered(NamedTuple):
+    baseline: int = 0  # A hash of its text.
+    # What was seen under that baseline. On the workload it would double the writes of a restart.
+    debounce: Debounce | None = None
+    writes: int = 0  # Of a missing baseline, each soon after the last.
+    written: float = 0
 
 
-def _baseline_removed(workload: Workload) -> Problem:
-    return Problem(
-        Reason.WRITE_REVERTED,
-        f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}. "
-        "Have that writer ignore the annotation.",
-    )
-
-
-class _RestartMemory:
-    """What this replica remembers of each workload between syncs.
-
-    The debounce keeps endless changes from putting a restart off. Storing it on the workload would
-    double the writes for each restart. The count of writes shows that another controller keeps
-    removing the baseline: each of our writes would wake it, and each of its writes would wake us.
-    """
+class _Memory:
+    """What this replica remembers of each workload between syncs."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._debounces: LRUCache[str, tuple[str | None, Debounce]] = LRUCache(_MAX_WORKLOADS)
-        self._writes: LRUCache[str, tuple[int, float]] = LRUCache(_MAX_WORKLOADS)
+        self._lock = threading.RLock()
+        self._workloads: LRUCache[str, _Remembered] = LRUCache(_MAX_WORKLOADS)
 
-    def debounce(self, workload: Workload, now: datetime) -> Debounce | None:
-        """Return what was seen since the workload got its present baseline."""
+    def get(self, workload: Workload) -> _Remembered:
         with self._lock:
-            baseline, debounce = self._debounces.get(workload.uid, (None, None))
-        if not debounce or baseline != baselines.stored_text(workload):
-            return None
-        return debounce if now - debounce.since < _FORGET_DEBOUNCE_AFTER else None
+            return self._workloads.get(workload.uid, _Remembered())
 
-    def note_debounce(self, workload: Workload, debounce: Debounce | None) -> None:
+    def update(self, workload: Workload, **fields: Any) -> None:
         with self._lock:
-            if debounce:
-                self._debounces[workload.uid] = baselines.stored_text(workload), debounce
-            else:
-                self._debounces.pop(workload.uid, None)
-
-    def pause(self, workload: Workload, now: datetime) -> float:
-        """Return the seconds until a missing baseline may be written again, or 0."""
-        with self._lock:
-            count, last = self._writes.get(workload.uid, (0, 0))
-        if count < MAX_WRITES or BASELINE in workload.annotations:
-            return 0
-        return max(0, last + _PAUSE_SECONDS - now.timestamp())
-
-    def note_write(self, workload: Workload, now: datetime) -> None:
-        """Count a patch to a workload that has no baseline. Any other patch resets the count."""
-        with self._lock:
-            count, last = self._writes.pop(workload.uid, (0, 0))
-            if BASELINE not in workload.annotations:
-                is_soon = now.timestamp() - last < _SOON_SECONDS
-                self._writes[workload.uid] = count + 1 if is_soon else 1, now.timestamp()
+            self._workloads[workload.uid] = self.get(workload)._replace(**fields)

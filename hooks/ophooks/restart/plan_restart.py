@@ -1,234 +1,326 @@
-"""Decide whether a workload must restart, and when."""
+"""Decide whether a workload must restart, and when.
+
+Changes settle first, and those that the pods already have are left out. The restart then waits for
+its window, its backoff and its turn. Waiting must not become the outage, so a workload whose old
+pods are not ready, or whose last restart has failed, waits for no other.
+"""
 
 from collections.abc import Collection, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from ophooks.base import formats
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import LAST_RESTARTED, RESTARTED_AT
 from ophooks.base.problems import Event, Problem, Reason, quoted
 from ophooks.kube.objects import MergePatch, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.resources import generators
-from ophooks.restart import baselines, following, health, times, windows
-from ophooks.restart.baselines import (
-    Baseline,
-    Hold,
-    LastRestart,
-    RestartState,
-    WaitingChange,
-    WaitReason,
-)
-from ophooks.restart.changes import Comparison, SourceChange, is_same_seal, old_seals_of
+from ophooks.restart import baselines, following, health, plan_stages, times, windows
+from ophooks.restart.baselines import Baseline, Hold, LastRestart, RestartState, WaitReason
+from ophooks.restart.changes import Comparison, SourceChange, is_same_seal
 from ophooks.restart.health import PodState
-from ophooks.restart.plan_stages import Decision, Group
-from ophooks.restart.plan_timing import Staging, Timing
+from ophooks.restart.plan_stages import Decision, Group, Reader
+
+Changes = Mapping[str, SourceChange]  # By the baseline's entry.
 
 # Changes that never stop give a rollout after this time. It leaves room below 30 s for another
 # replica, which may have seen the first change later.
 MAX_WAIT_SECONDS = 20
-
 # Whatever RESTART_DELAY says, a change that we are about to repair settles for this long.
-_PROVISIONAL_SECONDS = 10
+PROVISIONAL_SECONDS = 10
 # Each replica counts from when it first sees a change that has no time, so all must see it soon.
 _WHILE_UNDATED_SECONDS = 0.5
 _WHILE_NEXT_SECONDS = 1.0
 
+# After three restarts for one source within the period, each further one waits twice as long.
+_BACKOFF_PERIOD, _BACKOFF_AFTER = timedelta(minutes=10), 3
+_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 60, 600
+# Through a backoff up to this long, a reader keeps its place, so that none less safe goes first.
+# Without the limit, a source that never stops changing would never reach those.
+_KEEPS_PLACE_SECONDS = 120
 
-@dataclass(frozen=True)
-class Debounce:
+
+class Debounce(NamedTuple):
     """What earlier syncs saw of changes that settle. Without it, the restart only comes later."""
 
     since: datetime
     seen: Mapping[str, datetime]  # When each new seal was first seen.
 
 
-@dataclass(frozen=True)
-class RunningPods:
-    first_start: datetime | None  # None if there is no pod to replace.
-    has_newer_template: bool = False  # The pod template is known to have changed after the sources.
-    starts: Collection[datetime] = ()  # Of every pod.
-
-
-@dataclass(frozen=True)
+@dataclass
 class RestartPlan:
     is_opted_in: bool = False
-    problems: tuple[Problem, ...] = ()
+    problems: list[Problem] = field(default_factory=list)
     debounce: Debounce | None = None  # To be given to the next plan for this baseline.
-    group_writes: Mapping[str, Group] = field(default_factory=dict)  # They come before the patch.
+    decision: Decision = field(default_factory=Decision)  # Its writes come before the patch.
     patch: MergePatch | None = None
-    restarts_for: Set[str] = frozenset()  # The sources for which the patch restarts the pods.
+    restarts: bool = False  # The patch restarts the pods.
     event: Event | None = None  # Tells of that restart, or of why there is none.
     wait: float | None = None  # Until changes have settled, or a restart that waits may come.
-    is_waiting: bool = False  # The baseline notes a restart that waits.
-    hold: WaitReason | None = None  # For what, unless it is the window.
     restart: LastRestart | None = None  # The last one, in its present state.
     next_check: float | None = None  # Until its pods should be looked at again.
     depends_on: Set[str] = frozenset()  # The sources that must be current for the patch.
-    settled: Set[str] = frozenset()  # Those with new data, whether or not the pods have it.
 
 
-def plan(
-    workload: Workload,
-    comparisons: Sequence[Comparison],
-    namespace_annotations: Mapping[str, str],
-    now: datetime,
-    delay: float,
-    debounce: Debounce | None = None,
-    pods: RunningPods | None = None,
-    staging: Staging | None = None,
-) -> RestartPlan:
-    """Return the restart or the new baseline that is due.
+@dataclass
+class Planner:
+    """Makes one plan from what was observed."""
 
-    Changes that follow each other within `delay` seconds give one rollout.
-    Without `pods`, all pods are taken to have the old data. Without `staging`, none is ready.
-    """
-    stored, staging = baselines.read(workload), staging or Staging()
-    # These maps are by the baseline's entries.
-    compared = {comparison.followed.entry: comparison for comparison in comparisons}
-    seals = {entry: each.seal for entry, each in compared.items() if each.seal is not None}
-    changes = {entry: each.change for entry, each in compared.items() if each.change}
-    sources = {entry: each.followed.source for entry, each in compared.items()}
-    differing = {sources[entry] for entry in sources if seals.get(entry) != stored.seals.get(entry)}
+    workload: Workload
+    compared: Mapping[str, Comparison]  # By the baseline's entry.
+    namespace: Mapping[str, str]  # Its annotations.
+    now: datetime
+    delay: float  # Changes that follow each other within these seconds give one rollout.
+    debounce: Debounce | None = None
+    pods: Sequence[PodState] | None = None  # If unknown, they have the old data and are not ready.
+    has_newer_template: bool = False  # The pod template is known to have changed after the sources.
+    groups: Mapping[str, Group] = field(default_factory=dict)  # Those of `needed_groups`.
+    is_alone: bool = False  # No other workload can join them.
 
-    window = windows.for_workload(workload, namespace_annotations) if seals else None
-    problems = [problem for comparison in comparisons for problem in comparison.problems]
-    if window and window.problem:
-        problems.append(window.problem)
-    if seals:
-        problems += following.staging_problems(f"this {workload.kind}", *workload.annotation_places)
-        problems += following.staging_problems("the Namespace", namespace_annotations)
-    restart, undone, next_check = _last_restart(workload, staging.pods, now)
-    is_undo = undone is not None and baselines.is_rollout_undo(workload, undone)
-    may_repeat = undone and not (undone.is_repeat or workload.controller or is_undo)
-    if may_repeat and any(compared[entry].lacks_data for entry in seals):
-        restart, undone = undone, None  # It is repeated when the data is back.
-    repeats = _repeats(undone, seals)
-    wait, debounce = _settle([*changes.values(), *repeats.values()], debounce, now, delay)
-    if changes and times.restarted(workload) == now.replace(microsecond=0):
-        # A second restart within one second would leave the spec as it is.
-        wait = max(wait, 1 - now.microsecond / 1e6)
-    planned = RestartPlan(bool(seals), tuple(problems), debounce, depends_on=differing)
-    planned = replace(planned, restart=restart if seals else None, next_check=next_check)
-    timing = Timing(workload, namespace_annotations, staging, restart or undone, now)
-    opening = window.opening(now) if window and (changes or repeats) else now
+    def __post_init__(self) -> None:
+        compared, self._pods = self.compared.items(), self.pods or ()
+        self._stored, self._second = baselines.read(self.workload), self.now.replace(microsecond=0)
+        self._seals = {entry: each.seal for entry, each in compared if each.seal is not None}
+        self._changes = {entry: each.change for entry, each in compared if each.change}
+        self._starts = [pod.started for pod in self._pods if pod.is_current]
+        self._has_ready_pod = any(pod.ready_since for pod in self._pods)
+        last = self._stored.restart
+        self._was_watched = last is not None and last.state is not RestartState.HEALTHY
 
-    def look_again(wait: float, decision: Decision) -> RestartPlan:
-        # A change from before the baseline is noted now, so that a later edit cannot hide it.
-        old_seals = {**stored.seals, **old_seals_of(changes)}
-        noted = replace(stored, seals=old_seals, restart=restart or undone)
-        patch = None if noted == stored else baselines.patch(workload, noted, now)
-        return replace(planned, group_writes=decision.writes, patch=patch, wait=wait)
+    def needed_groups(self) -> list[str]:
+        """Return the names of the groups in which the workload may wait, or have a turn."""
+        may_wait = self._was_watched or self._stored.hold or self._has_ready_pod
+        is_staged = following.is_staged(*self.workload.annotation_places, self.namespace)
+        if may_wait and is_staged and health.replaces_pods(self.workload):
+            return sorted({name for change in self._changes.values() for name in change.groups})
+        return []
 
-    if wait > 0:
-        is_open = changes and opening == now
-        return look_again(wait, timing.decide(changes, is_due=False) if is_open else Decision())
+    def plan(self) -> RestartPlan:
+        """Return the restart or the new baseline that is due."""
+        workload, now, seals, stored = self.workload, self.now, self._seals, self._stored
+        plan = RestartPlan(is_opted_in=bool(seals))
+        plan.problems = [problem for each in self.compared.values() for problem in each.problems]
+        window = windows.for_workload(workload, self.namespace) if seals else None
+        if seals:
+            plan.problems += [window.problem] if window and window.problem else []
+            own = workload.annotation_places
+            plan.problems += following.staging_problems(f"this {workload.kind}", *own)
+            plan.problems += following.staging_problems("the Namespace", self.namespace)
+        differing = (each for each in self.compared if seals.get(each) != stored.seals.get(each))
+        plan.depends_on = set(map(following.source_of, differing))
 
-    planned = replace(planned, settled={sources[entry] for entry in changes | repeats})
-    due = {entry: change for entry, change in changes.items() if _predate(pods, change, workload)}
-    for entry in changes.keys() & repeats.keys():
-        if pods and _is_reverted(pods, changes[entry], repeats[entry], workload):
-            del repeats[entry]
-            due.pop(entry, None)
-    is_repeat = not due
-    if undone and repeats and (pods is None or (pods.first_start or now) < undone.at):
-        if due or may_repeat:
-            due = repeats | due
-        else:  # Whoever undid this restart would undo the next.
-            planned = replace(planned, problems=(*problems, _undone(workload, undone, is_undo)))
-    if not due:
-        return replace(planned, patch=baselines.patch(workload, Baseline(seals, {}, restart), now))
+        restart, undone, plan.next_check = self._last_restart()
+        is_undo = undone is not None and baselines.is_rollout_undo(workload, undone)
+        may_repeat = undone and not (undone.is_repeat or workload.controller or is_undo)
+        if may_repeat and any(self.compared[entry].lacks_data for entry in seals):
+            restart, undone = undone, None  # It is repeated when the data is back.
+        plan.restart, last = restart if seals else None, restart or undone
+        # The changes that caused a restart that is undone. No time tells when it was undone.
+        repeats = {
+            entry: SourceChange(old_seal, seals[entry], undone.at, False, is_provisional=True)
+            for entry, old_seal in (undone.old_seals.items() if undone else ())
+            if undone and entry in seals
+        }
+        wait, plan.debounce = self._settle([*self._changes.values(), *repeats.values()])
+        opening = window.opening(now) if window and (self._changes or repeats) else now
+        if wait > 0:
+            if self._changes and opening == now:
+                plan.decision = self._decide(self._changes, last, is_due=False)
+            return self._look_again(plan, wait, last)
 
-    old_seals = old_seals_of(due)
-    if lost := _lost_value(compared, due, pods):
-        patch = baselines.patch(workload, Baseline(seals | old_seals, {}, restart), now)
-        return replace(planned, patch=patch, event=lost)
+        due = {entry: each for entry, each in self._changes.items() if self._predate(each)}
+        for entry in self._changes.keys() & repeats.keys():
+            if self._is_reverted(self._changes[entry], repeats[entry]):
+                del repeats[entry]
+                due.pop(entry, None)
+        is_repeat = not due
+        if undone and repeats and (self.pods is None or min(self._starts, default=now) < undone.at):
+            if due or may_repeat:
+                due = repeats | due
+            else:  # Whoever undid this restart would undo the next.
+                plan.problems.append(_undone(workload, undone, is_undo))
+        old_seals = _old_seals(due)
+        plan.event = self._lost_value(due) if due else None
+        if plan.event or not due:
+            return self._store(plan, Baseline(seals | old_seals, {}, restart))
 
-    def defer(message: str, wait: float | None, hold: Hold | None) -> RestartPlan:
+        if window and opening != now:
+            plan.wait = (opening - now).total_seconds() if opening else None
+            return self._defer(plan, due, old_seals, outlook(window, opening), stored.hold)
+        decision = plan.decision = self._decide(due, last, is_due=True)
+        if decision.reason:
+            for entry, change in due.items():
+                is_later = {start - change.at > times.PRECISION for start in self._starts}
+                if change.mixed_seal and is_later == {True, False}:
+                    old_seals[entry] = change.mixed_seal
+            plan.wait = _WHILE_NEXT_SECONDS if decision.is_next else None
+            hold = Hold(decision.reason, self._waits_since())
+            return self._defer(plan, due, old_seals, decision.message, hold)
+        if decision.gathers_for:
+            return self._look_again(plan, decision.gathers_for, last)
+        return self._restart(plan, self._new_restart(due, last, is_repeat))
+
+    def _store(self, plan: RestartPlan, baseline: Baseline) -> RestartPlan:
+        plan.patch = baselines.patch(self.workload, baseline, self.now)
+        is_early = formats.is_future(times.restarted(self.workload), self.now)
+        if plan.patch and baseline.restart and is_early and self.workload.kind == "Rollout":
+            plan.patch["spec"] = _trigger(self.workload, self.now)  # Or it waits for that time.
+        return plan
+
+    def _look_again(self, plan: RestartPlan, wait: float, last: LastRestart | None) -> RestartPlan:
+        """Note a change from before the baseline now, so that a later edit cannot hide it."""
+        plan.wait, seals = wait, {**self._stored.seals, **_old_seals(self._changes)}
+        noted = replace(self._stored, seals=seals, restart=last)
+        return plan if noted == self._stored else self._store(plan, noted)
+
+    def _defer(
+        self, plan: RestartPlan, due: Changes, old: dict[str, str], why: str, hold: Hold | None
+    ) -> RestartPlan:
         waiting = {
-            entry: WaitingChange(each.at if each.is_dated else now, each.new_seal, each.groups)
+            entry: baselines.WaitingChange(
+                each.at if each.is_dated else self._second, each.new_seal, each.groups
+            )
             for entry, each in due.items()
         }
-        patch = baselines.patch(workload, Baseline(seals | old_seals, waiting, restart, hold), now)
-        occasion = " ".join(old_seals[entry] for entry in sorted(old_seals))
-        event = Event("Normal", Reason.RESTART_WAITING, f"{cause(due)}. {message}", occasion)
-        return replace(planned, patch=patch, event=event, wait=wait, is_waiting=True)
+        occasion = " ".join(old[entry] for entry in sorted(old))
+        plan.event = Event("Normal", Reason.RESTART_WAITING, f"{cause(due)}. {why}", occasion)
+        return self._store(plan, Baseline(self._seals | old, waiting, plan.restart, hold))
 
-    if window and opening != now:
-        until_open = (opening - now).total_seconds() if opening else None
-        return defer(outlook(window, opening), until_open, stored.hold)
+    def _restart(self, plan: RestartPlan, restart: LastRestart) -> RestartPlan:
+        # The new pods get every source as it is now, also one that seems not to have changed.
+        compared = self.compared.items()
+        seals = self._seals | {e: each.unfilled_seal for e, each in compared if each.unfilled_seal}
+        plan.depends_on |= set(map(following.source_of, seals))
+        plan.restarts, plan.restart, plan.event = True, restart, _report(self.workload, restart)
+        plan.next_check = _WHILE_NEXT_SECONDS if health.is_watched(restart, self.now) else None
+        if patch := self._store(plan, Baseline(seals, {}, restart)).patch:
+            patch["spec"] = _trigger(self.workload, self.now)
+        return plan
 
-    decision = timing.decide(due, is_due=True)
-    planned = replace(planned, group_writes=decision.writes, hold=decision.reason)
-    if decision.reason:
-        for entry, change in due.items():
-            if change.mixed_seal and pods and _straddle(pods, change):
-                old_seals[entry] = change.mixed_seal
-        hold = Hold(decision.reason, stored.hold.since if stored.hold else now)
-        return defer(decision.message, _WHILE_NEXT_SECONDS if decision.is_next else None, hold)
-    if not decision.may_restart:
-        return look_again(decision.gathers_for, decision)
+    def _last_restart(self) -> tuple[LastRestart | None, LastRestart | None, float | None]:
+        """Return the last restart as the first if it stands, or as the second if it was removed.
 
-    # The new pods get every source as it is now, also one that seems not to have changed.
-    seals |= {entry: each.unfilled_seal for entry, each in compared.items() if each.unfilled_seal}
-    restart = timing.restart(due, is_repeat)
-    if patch := baselines.patch(workload, Baseline(seals, {}, restart), now):
-        patch["spec"] = _trigger(workload, now)
-    return replace(
-        planned,
-        patch=patch,
-        restarts_for={sources[entry] for entry in due},
-        event=_report(workload, restart, due),
-        restart=restart,
-        next_check=_WHILE_NEXT_SECONDS if health.is_watched(restart, now) else None,
-        depends_on=differing | {sources[entry] for entry in seals},
-    )
+        The third is the seconds until its pods should be checked again.
+        """
+        workload, now = self.workload, self.now
+        if not (restart := self._stored.restart):
+            return None, None, None
+        restart = replace(restart, at=formats.not_future(restart.at, self._second))
+        if baselines.undone_restart(workload):
+            is_watched = health.is_watched(restart, now)
+            is_undo = is_watched and baselines.is_rollout_undo(workload, restart)
+            if not (is_undo or restart.state.is_failure):
+                return None, restart, None
+            restart = replace(restart, state=RestartState.UNDONE)
+        if not health.is_watched(restart, now):
+            return restart, None, None
+        restart, next_check = health.check(workload, restart, self._pods, now)
+        # Nothing is left to repeat or to report, once new pods work in spite of a rollback.
+        is_over = restart.state is RestartState.HEALTHY and times.restarted(workload) < restart.at
+        return None if is_over else restart, None, next_check
 
+    def _settle(self, changes: Collection[SourceChange]) -> tuple[float, Debounce | None]:
+        """Return the seconds until changes have settled, and what to remember of them.
 
-def _last_restart(
-    workload: Workload, pods: Sequence[PodState], now: datetime
-) -> tuple[LastRestart | None, LastRestart | None, float | None]:
-    """Return the last restart as the first if it stands, or as the second if it has been removed.
+        A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
+        """
+        now, ends = self.now, []
+        since, earlier = self.debounce or (now, {})
+        seen = {e.new_seal: earlier.get(e.new_seal, now) for e in changes if not e.is_waiting}
+        for change in (each for each in changes if not each.is_waiting):
+            written = seen[change.new_seal]
+            if not change.counts_from_sight:  # Its time is rounded down to a second.
+                written = min(written, change.at + times.PRECISION)
+            delay = max(self.delay, PROVISIONAL_SECONDS if change.is_provisional else 0)
+            ends.append(delay - (now - written).total_seconds())
+        wait = min(max(ends, default=0), MAX_WAIT_SECONDS - (now - since).total_seconds())
+        if any(change.counts_from_sight for change in changes):
+            wait = min(wait, _WHILE_UNDATED_SECONDS)
+        if changes and times.restarted(self.workload) == self._second:
+            # A second restart within one second would leave the spec as it is.
+            wait = max(wait, 1 - now.microsecond / 1e6)
+        return wait, Debounce(since, seen) if seen else None
 
-    The third is the seconds until its pods should be checked again.
-    """
-    restart, undone = baselines.read(workload).restart, baselines.undone_restart(workload)
-    if undone:
-        is_undo = health.is_watched(undone, now) and baselines.is_rollout_undo(workload, undone)
-        if not (is_undo or undone.state.is_failure):
-            return None, undone, None
-        restart = undone._replace(state=RestartState.UNDONE)
-    if not (restart and health.is_watched(restart, now)):
-        return restart, None, None
-    restart, next_check = health.check(workload, restart, pods, now)
-    # Nothing is left to repeat or to report, once new pods work in spite of a rollback.
-    is_over = restart.state is RestartState.HEALTHY and times.restarted(workload) < restart.at
-    return None if is_over else restart, None, next_check
+    def _predate(self, change: SourceChange, first_start: datetime | None = None) -> bool:
+        """Whether pods may have started before a change. Only a new template brings new ones."""
+        if change.is_unfilled:
+            return False
+        if self.pods is None or not change.is_dated or change.at == times.LONG_AGO:
+            return True
+        first_start = first_start or min(self._starts, default=None)
+        is_rolled_back = times.is_rolled_back(self.workload)
+        if self.has_newer_template and not (is_rolled_back or health.obstacle(self.workload)):
+            return first_start is not None and first_start < change.at
+        return first_start - change.at <= times.PRECISION if first_start else not is_rolled_back
 
+    def _is_reverted(self, change: SourceChange, undone: SourceChange) -> bool:
+        """Whether a source is back at its data from before a restart, and no pod read the other."""
+        if self.pods is None or not is_same_seal(change.new_seal, undone.old_seal):
+            return False
+        since = undone.at - timedelta(seconds=MAX_WAIT_SECONDS)
+        first = min((start for start in self._starts if start >= since), default=None)
+        return first is None or not self._predate(change, first)
 
-def _lost_value(
-    compared: Mapping[str, Comparison], due: Collection[str], pods: RunningPods | None
-) -> Event | None:
-    """Return a Warning if a restart, for whichever source, would destroy a value's last copy."""
-    for entry, comparison in compared.items():
-        at = comparison.replaced_at
-        if at and ((pods.first_start and pods.first_start <= at) if pods else entry in due):
-            message = generators.lost_value_warning(following.split(entry)[1])
-            return Event("Warning", "ValuesReplaced", message, timestamp(at))
-    return None
+    def _lost_value(self, due: Changes) -> Event | None:
+        """Return a Warning if a restart, for whichever source, would destroy a lost value."""
+        for entry, comparison in self.compared.items():
+            at = comparison.replaced_at
+            if at and (entry in due if self.pods is None else any(s <= at for s in self._starts)):
+                message = generators.lost_value_warning(following.split(entry)[1])
+                return Event("Warning", "ValuesReplaced", message, timestamp(at))
+        return None
 
+    def _decide(self, changes: Changes, last: LastRestart | None, *, is_due: bool) -> Decision:
+        """Return whether to back off, wait for other readers or restart. If not due, only queue."""
+        now, pods, last = self.now, self._pods, _if_caused_by(changes, last)
+        changed = max(now if each.counts_from_sight else each.at for each in changes.values())
+        since = self._waits_since()
+        reader = Reader(self.workload, changes, self.groups, now, changed, since, self.is_alone)
+        has_failed = last is not None and (last.state.is_failure or bool(last.pod))
+        is_down = any(pod.is_failing(now) for pod in pods) and not self._has_ready_pod
+        if last and not (has_failed or is_down) and (now - last.at).total_seconds() < last.backoff:
+            is_generated = any(change.is_generated for change in changes.values())
+            if changes.keys() <= last.old_seals.keys() and not is_generated:
+                keeps_place = last.backoff <= _KEEPS_PLACE_SECONDS
+                queued = plan_stages.plan(reader, is_due=False) if keeps_place else Decision()
+                message = plan_stages.outlook(WaitReason.BACKOFF)
+                return queued._replace(reason=WaitReason.BACKOFF, message=message)
 
-def _report(workload: Workload, restart: LastRestart, changed: Collection[str]) -> Event:
-    """Return the Event of a restart."""
-    version = workload.metadata.get("resourceVersion", "")
-    if stuck := health.describe_failure(workload, restart):
-        return Event("Warning", stuck.reason, stuck.message, timestamp(restart.at))
-    if why := health.obstacle(workload):
-        message = f"{cause(changed)}, and a restart is set, but {why}"
-        return Event("Warning", Reason.PODS_NOT_REPLACED, message, version)
-    return Event(
-        "Normal", "Restarted", f"{cause(changed)}, so the pods are being replaced.", version
-    )
+        # If no pod is older than a change that is due, its time is unknown, and all count as old.
+        old_pods = [pod for pod in pods if pod.started - changed <= times.PRECISION] or pods
+        has_ready_pod = any(pod.ready_since for pod in old_pods)
+        has_had_window = self._stored.deferred and not self._stored.hold
+        if has_ready_pod and not (has_failed or has_had_window):
+            return plan_stages.plan(reader, is_due=is_due)
+        return plan_stages.skip_queue(reader, has_ready_pod) if is_due else Decision()
+
+    def _waits_since(self) -> datetime:
+        hold = self._stored.hold
+        return formats.not_future(hold.since, self._second) if hold else self._second
+
+    def _new_restart(self, due: Changes, last: LastRestart | None, is_repeat: bool) -> LastRestart:
+        """Return the note of a restart at this moment, with the backoff that follows it."""
+        now, restart = self.now, LastRestart(self._second, _old_seals(due), is_repeat)
+        if health.replaces_pods(self.workload):
+            if stuck := health.stuck_pod(self.workload, self._pods, now):
+                restart = replace(restart, state=RestartState.STUCK, pod=stuck)
+            elif self._has_ready_pod or (last and last.state is not RestartState.HEALTHY):
+                restart = replace(restart, state=RestartState.STARTING)
+        if not (last := _if_caused_by(due, last)):
+            return restart
+        if is_repeat:
+            return replace(restart, earlier=last.earlier, backoff=last.backoff)
+        earlier = (formats.not_future(at, self._second) for at in (*last.earlier, last.at))
+        recent = [at for at in earlier if now - at < _BACKOFF_PERIOD]
+        backoff = _FIRST_BACKOFF_SECONDS if len(recent) + 1 >= _BACKOFF_AFTER else 0
+        has_waited = (now - last.at).total_seconds() < last.backoff + _FIRST_BACKOFF_SECONDS
+        if len(recent) >= _BACKOFF_AFTER or has_waited:
+            backoff = min(max(backoff, 2 * last.backoff), _LONGEST_BACKOFF_SECONDS)
+        return replace(restart, earlier=tuple(recent[-_BACKOFF_AFTER:]), backoff=backoff)
 
 
 def cause(sources: Collection[str]) -> str:
@@ -245,43 +337,35 @@ def outlook(window: windows.Window, opening: datetime | None) -> str:
     return f"The restart window {why}, so the restart waits until you change it."
 
 
-def _repeats(undone: LastRestart | None, seals: Mapping[str, str]) -> dict[str, SourceChange]:
-    """Return the changes that caused a restart that is undone. No time tells when it was undone."""
-    if not undone:
-        return {}
-    return {
-        entry: SourceChange(old_seal, seals[entry], undone.at, False, is_provisional=True)
-        for entry, old_seal in undone.old_seals.items()
-        if entry in seals
-    }
+def _old_seals(changes: Changes) -> dict[str, str]:
+    return {entry: change.old_seal for entry, change in changes.items()}
 
 
-def _is_reverted(
-    pods: RunningPods, change: SourceChange, undone: SourceChange, workload: Workload
-) -> bool:
-    """Whether a source is back at its data from before a restart, and no pod has read the other."""
-    if not is_same_seal(change.new_seal, undone.old_seal or ""):
-        return False
-    since = undone.at - timedelta(seconds=MAX_WAIT_SECONDS)
-    first = min((start for start in pods.starts if start >= since), default=None)
-    return first is None or not _predate(replace(pods, first_start=first), change, workload)
+def _if_caused_by(changes: Changes, last: LastRestart | None) -> LastRestart | None:
+    return last if last and changes.keys() & last.old_seals.keys() else None
+
+
+def _report(workload: Workload, restart: LastRestart) -> Event | None:
+    """Return the Event of a restart. One that is stuck gets the Warning of a failure instead."""
+    version, changed = workload.metadata.get("resourceVersion", ""), cause(restart.old_seals)
+    if restart.state is RestartState.STUCK:
+        return None
+    if why := health.obstacle(workload):
+        message = f"{changed}, and a restart is set, but {why}"
+        return Event("Warning", Reason.PODS_NOT_REPLACED, message, version)
+    return Event("Normal", "Restarted", f"{changed}, so the pods are being replaced.", version)
 
 
 def _undone(workload: Workload, restart: LastRestart, is_undo: bool) -> Problem:
-    if is_undo:
-        return Problem(
-            Reason.PODS_NOT_REPLACED,
-            f"{cause(restart.old_seals)}. The restart of {timestamp(restart.at)} was rolled back, "
-            "and is not repeated until the data changes again.",
-        )
-    owner = workload.controller
+    owner, which = workload.controller, f"restart of {timestamp(restart.at)}"
     who = f"its {owner['kind']} {quoted(owner['name'])}" if owner else "the tool that writes it"
-    return Problem(
-        Reason.PODS_NOT_REPLACED,
-        f"{cause(restart.old_seals)}, and another writer has removed the restart of "
-        f"{timestamp(restart.at)} from this {workload.kind}. Some pods still have the old data. "
-        f"Restart them through {who}, or delete them.",
+    rest = (
+        f". The {which} was rolled back, and is not repeated until the data changes again."
+        if is_undo
+        else f", and another writer has removed the {which} from this {workload.kind}. "
+        f"Some pods still have the old data. Restart them through {who}, or delete them."
     )
+    return Problem(Reason.PODS_NOT_REPLACED, cause(restart.old_seals) + rest)
 
 
 def _trigger(workload: Workload, now: datetime) -> Json:
@@ -291,47 +375,3 @@ def _trigger(workload: Workload, now: datetime) -> Json:
     # An operator that puts its pod template back often keeps what `kubectl rollout restart` sets.
     keys = (LAST_RESTARTED, RESTARTED_AT) if workload.controller else (LAST_RESTARTED,)
     return {"template": {"metadata": {"annotations": dict.fromkeys(keys, timestamp(now))}}}
-
-
-def _settle(
-    changes: Collection[SourceChange], before: Debounce | None, now: datetime, delay: float
-) -> tuple[float, Debounce | None]:
-    """Return the seconds until changes have settled, and what to remember of them.
-
-    A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
-    """
-    if not (unsettled := [change for change in changes if not change.is_waiting]):
-        return 0, None
-    before = before or Debounce(now, {})
-    seen = {change.new_seal: before.seen.get(change.new_seal, now) for change in unsettled}
-
-    def left(change: SourceChange) -> float:
-        written = seen[change.new_seal]
-        if not change.counts_from_sight:  # Its time is rounded down to a second.
-            written = min(written, change.at + times.PRECISION)
-        seconds = max(delay, _PROVISIONAL_SECONDS) if change.is_provisional else delay
-        return seconds - (now - written).total_seconds()
-
-    wait = min(max(map(left, unsettled)), MAX_WAIT_SECONDS - (now - before.since).total_seconds())
-    if any(change.counts_from_sight for change in changes):
-        wait = min(wait, _WHILE_UNDATED_SECONDS)
-    return wait, Debounce(before.since, seen)
-
-
-def _straddle(pods: RunningPods, change: SourceChange) -> bool:
-    """Whether some pods have started before a change, and some after it."""
-    return len({start - change.at > times.PRECISION for start in pods.starts}) > 1
-
-
-def _predate(pods: RunningPods | None, change: SourceChange, workload: Workload) -> bool:
-    """Whether pods may have started before a change. Only a new template brings new ones."""
-    if change.is_unfilled:
-        return False
-    if pods is None or not change.is_dated or change.at == times.LONG_AGO:
-        return True
-    is_rolled_back = times.is_rolled_back(workload)
-    if pods.has_newer_template and not (is_rolled_back or health.obstacle(workload)):
-        return pods.first_start is not None and pods.first_start < change.at
-    if pods.first_start is None:
-        return not is_rolled_back
-    return pods.first_start - change.at <= times.PRECISION

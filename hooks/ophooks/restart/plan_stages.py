@@ -5,22 +5,21 @@ follow ten at a time. A group holds only its trials, the restarts that are under
 few in line, so its size does not grow with its readers.
 """
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from ophooks.base import formats
 from ophooks.base.formats import Moment
 from ophooks.base.metadata_keys import STAGED_RESTART
 from ophooks.base.problems import quoted
 from ophooks.kube.workloads import Workload
-from ophooks.restart import baselines, changes, health
+from ophooks.restart import baselines, health
 from ophooks.restart.baselines import RestartState, Versions, WaitReason
-from ophooks.restart.changes import SourceChange
+from ophooks.restart.changes import DATED_WITHIN_SECONDS, SOURCE_GROUP, SourceChange
 from ophooks.restart.health import Risk
 
 AT_A_TIME = 10
@@ -56,7 +55,7 @@ class Turn(msgspec.Struct, frozen=True):
     at: Moment
     versions: Versions  # Those that the restart brings to the pods.
     is_trial: bool = msgspec.field(name="trial")
-    seals: tuple[tuple[str, str], ...]  # By the baseline's entry, of the data that it tries.
+    seals: tuple[tuple[str, str], ...]  # By the baseline's entry: a digest of the seal it tries.
     state: RestartState = RestartState.STARTING
     # It failed, and its workload has since got other data, as by a repair of its Secret by hand.
     is_superseded: bool = msgspec.field(name="superseded", default=False)
@@ -87,88 +86,79 @@ class Reader(NamedTuple):
     """A workload that wants to restart."""
 
     workload: Workload
-    versions: Mapping[str, Versions]  # By group: those that its pods lack.
     changes: Mapping[str, SourceChange]  # By the baseline's entry.
+    groups: Mapping[str, Group]
+    now: datetime
     changed: datetime  # When what it reads last changed.
     waits_since: datetime
-    is_alone: bool = False  # No other workload can join its groups.
+    is_alone: bool  # No other workload can join its groups.
 
 
-@dataclass(frozen=True)
-class Decision:
-    writes: Mapping[str, Group] = field(default_factory=dict)  # They come before the restart.
-    may_restart: bool = False
-    reason: WaitReason | None = None  # None if the wait is too short to tell of.
+class Decision(NamedTuple):
+    """With no reason to wait and no time to gather, a restart that is due comes now."""
+
+    writes: Mapping[str, Group] = {}
+    reason: WaitReason | None = None
     message: str = ""
     is_next: bool = False  # It has a place in a queue, and should ask again soon.
     gathers_for: float = 0  # The seconds that it still gives safer readers to join a queue.
 
 
-class _Opening(NamedTuple):
-    """What one group offers a reader."""
-
-    free: int
-    is_trial: bool
-    trials: Sequence[Turn]  # Of other readers, with the versions that this one lacks.
-    failure: Turn | None = None  # Holds the reader until something changes.
-    follows_failure: bool = False
-
-
-def plan(reader: Reader, groups: Mapping[str, Group], now: datetime, *, is_due: bool) -> Decision:
+def plan(reader: Reader, *, is_due: bool) -> Decision:
     """Give a reader its turn in all its groups, or else a place in their queues.
 
     It takes no turn while any group makes it wait, and has the same order in every queue. So
     readers of several groups never wait for each other in a circle. One that is not due yet only
     queues, so that the safest is known by the time that the change has settled.
     """
-    workload = reader.workload
-    openings = {name: _opening(reader, name, groups[name], now) for name in reader.versions}
-    if failure := next((each.failure for each in openings.values() if each.failure), None):
-        left = {name: _with_place(groups[name], workload.uid, None, now) for name in openings}
-        message = outlook(WaitReason.FAILURE, _name(failure, workload))
-        return Decision(_changed(left, groups), reason=WaitReason.FAILURE, message=message)
+    workload, now, members = reader.workload, reader.now, _memberships(reader)
+    if failure := next((each.failure for each in members if each.failure), None):
+        left = {each.name: _with_place(each.group, workload.uid, None, now) for each in members}
+        return Decision(left, WaitReason.FAILURE, outlook(WaitReason.FAILURE, workload, failure))
 
-    trials = [trial for opening in openings.values() for trial in opening.trials]
-    has_tried = any(trial.namespace == workload.namespace for trial in trials)
+    has_tried = any(t.namespace == workload.namespace for each in members for t in each.trials)
     place = Place(workload.uid, workload.namespace, (health.risk(workload), has_tried), now, now)
-    queued = {name: _with_place(groups[name], workload.uid, place, now) for name in openings}
+    queued = {each.name: _with_place(each.group, workload.uid, place, now) for each in members}
     message, gathers_for = "", 0.0
-    for name, opening in openings.items():
-        if opening.is_trial and _own_trial(workload, groups[name]):
-            continue
-        queue = [each for each in queued[name].queue if _counts(each.namespace, reader, now)]
-        queue = [each for each in queue if opening.follows_failure or not each.has_lapsed(now)]
-        if sum(each.order < place.order for each in queue) >= opening.free:
-            message = _turn_message(opening, workload)
-        elif opening.is_trial and place.order != (Risk.SAFE, False) and not reader.is_alone:
+    for member in (each for each in members if not (each.is_trial and each.own_trial)):
+        queue = [each for each in queued[member.name].queue if member.heeds(each.namespace)]
+        queue = [each for each in queue if member.follows_failure or not each.has_lapsed(now)]
+        if sum(each.order < place.order for each in queue) >= member.free:
+            message = member.turn_message()
+        elif member.is_trial and place.order != (Risk.SAFE, False) and not reader.is_alone:
             ages = ((now - each.since).total_seconds() for each in queue)
             gathers_for = max(gathers_for, GATHER_SECONDS - min(ages, default=GATHER_SECONDS))
     if is_due and not (message or gathers_for):
-        writes = {
-            name: _with_turn(reader, name, groups[name], now, is_trial=opening.is_trial)
-            for name, opening in openings.items()
-        }
-        return Decision(writes, may_restart=True)
+        return Decision({each.name: each.with_turn(is_trial=each.is_trial) for each in members})
     is_next = any(each.uid == workload.uid for group in queued.values() for each in group.queue)
-    reason = WaitReason.TURN if message else None
-    return Decision(_changed(queued, groups), False, reason, message, is_next, gathers_for)
+    return Decision(queued, WaitReason.TURN if message else None, message, is_next, gathers_for)
 
 
-def without_waiting(
-    reader: Reader, groups: Mapping[str, Group], now: datetime, *, has_ready_pod: bool
-) -> Decision:
+def skip_queue(reader: Reader, has_ready_pod: bool) -> Decision:
     """Let a reader restart at once, whose last restart has failed or that has no ready pod.
 
     If it was a trial, it is the trial of the new value. With no ready pod, it holds nobody up.
     """
-    uid, writes = reader.workload.uid, {}
-    for name in reader.versions.keys() & groups.keys():
-        group = groups[name]
-        if has_ready_pod and _own_trial(reader.workload, group):
-            writes[name] = _with_turn(reader, name, group, now, is_trial=True)
-        else:
-            writes[name] = _without(uid, group, now)
-    return Decision(_changed(writes, groups), may_restart=True)
+    writes = {
+        each.name: each.with_turn(is_trial=True)
+        if has_ready_pod and each.own_trial
+        else each.left()
+        for each in _memberships(reader)
+    }
+    return Decision(writes)
+
+
+def as_of(name: str, group: Group, now: datetime) -> Group:
+    """Return a group without the places and the versions that a clock has put in the future."""
+
+    def corrected(turn: Turn) -> Turn:
+        ahead = turn.versions.last - int(now.timestamp())
+        if name.startswith(SOURCE_GROUP) and ahead > DATED_WITHIN_SECONDS:
+            return replace(turn, versions=Versions(0, int(now.timestamp())))
+        return turn
+
+    queue = tuple(place for place in group.queue if not formats.is_future(place.renewed, now))
+    return replace(group, turns=tuple(map(corrected, group.turns)), queue=queue)
 
 
 def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None:
@@ -177,19 +167,19 @@ def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None
         return None
     baseline = baselines.read(workload)
     restart = baseline.restart
+    if formats.is_future(turn.at, now):  # Then only the seals tell whether its restart has come.
+        turn = replace(turn, at=min(now, restart.at) if restart else now)
     if restart is None or restart.at < turn.at:
         is_overdue = now - turn.at >= _RESTARTS_WITHIN
         return replace(turn, state=RestartState.BLOCKED) if is_overdue else turn
     # A workload that waits for its window cannot try the new data for the others.
-    seals = {
-        **baseline.seals,
-        **{e: w.seal for e, w in baseline.deferred.items() if not baseline.hold},
-    }
-    if any(seals.get(entry) != seal for entry, seal in turn.seals):
+    closed = {} if baseline.hold else baseline.deferred
+    seals = {**baseline.seals, **{entry: change.seal for entry, change in closed.items()}}
+    if any(_digest(seals.get(entry, "")) != seal for entry, seal in turn.seals):
         # Pods that work with other data say nothing of the data that the group waits to get.
         return replace(turn, is_superseded=True) if turn.state.is_failure else None
     state = restart.state
-    if state is RestartState.STARTING and now - restart.at > _LONGEST_TURN:
+    if state is RestartState.STARTING and now - turn.at > _LONGEST_TURN:
         state = RestartState.BLOCKED
     if turn.is_trial:
         return replace(turn, state=state, is_superseded=False)
@@ -197,8 +187,11 @@ def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None
     return replace(turn, state=state) if is_under_way else None
 
 
-def outlook(reason: WaitReason, other: str = "another workload") -> str:
-    """Return a sentence on what a restart waits for."""
+def outlook(reason: WaitReason, about: Workload | None = None, turn: Turn | None = None) -> str:
+    """Return a sentence on what a restart waits for. It names no workload of another namespace."""
+    other = "another workload"
+    if about and turn and turn.namespace == about.namespace:
+        other = f"the {turn.kind} {quoted(turn.name)}"
     if reason is WaitReason.BACKOFF:
         return "The data keeps changing, so the restart waits for up to ten minutes."
     if reason is WaitReason.TURN:
@@ -213,113 +206,132 @@ def outlook(reason: WaitReason, other: str = "another workload") -> str:
     )
 
 
-def _opening(reader: Reader, name: str, group: Group, now: datetime) -> _Opening:
-    workload, lacks = reader.workload, reader.versions[name]
-    others = [
-        turn
-        for turn in group.turns
-        if turn.uid != workload.uid
-        and turn.versions.last >= (lacks.last if turn.is_superseded else lacks.first)
-        and (turn.state is RestartState.HEALTHY or _counts(turn.namespace, reader, now))
-    ]
-    trials = [turn for turn in others if turn.is_trial]
-    starting = [turn for turn in others if turn.state is RestartState.STARTING]
-    failed = [turn for turn in trials if turn.state.is_failure]
-    running = [turn for turn in starting if turn.is_trial]
-    past = [turn for turn in group.past_failures if _counts(turn.namespace, reader, now)]
-    same = [turn for turn in (*past, *failed) if _has_version_of(turn, reader, name)]
-    # A reader of only a later change, to another key, does not clear the value that failed. Nor
-    # does the trial of a correction, for a Secret that has yet to get it.
-    healthy = [
-        trial
-        for trial in trials
-        if trial.state is RestartState.HEALTHY
-        and trial.versions.last >= lacks.last
-        and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
-        and all(trial.versions.last <= other.versions.last for other in same)
-    ]
-    if healthy:
-        # A trial shows only that the keys which it reads are right.
-        proven = {key for trial in healthy for key in trial.keys}
-        failed = [turn for turn in failed if not turn.keys <= proven]
-        if _keys(reader, name) <= proven or (len(healthy) >= _ENOUGH_TRIALS and not failed):
-            return _Opening(AT_A_TIME - len(starting), False, ())
-    elif failure := next((turn for turn in same if turn in past), None):
-        return _Opening(0, True, trials, failure)
-
-    is_recent = now - reader.changed < _FAILED_GO_FIRST_FOR
-    # Readers may give one change of a Secret or ConfigMap different times.
-    tried = lacks.last - (changes.DATED_WITHIN_SECONDS if changes.counts_in_seconds(name) else 0)
-    where = [turn.namespace for turn in failed if turn.versions.last >= tried or is_recent]
-    # Failures in one namespace alone do not stop a safe reader in another from trying.
-    is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
-    if failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
-        nearest = max(failed, key=lambda turn: turn.namespace == workload.namespace)
-        return _Opening(0, True, trials, nearest)
-    return _Opening(0 if running else 1, True, trials, follows_failure=bool(failed))
+def _memberships(reader: Reader) -> list["_Membership"]:
+    names = dict.fromkeys(name for change in reader.changes.values() for name in change.groups)
+    return [_Membership(reader, name) for name in names if name in reader.groups]
 
 
-def _keys(reader: Reader, name: str) -> frozenset[str]:
-    """Return short digests of the names of the keys that the reader lacks in a group."""
-    keys = {key for each in reader.changes.values() if name in each.groups for key in each.keys}
-    digests = sorted(hashlib.sha256(key.encode()).hexdigest()[:8] for key in keys)
-    return frozenset(digests[:_MAX_KEYS])
+class _Membership:
+    """A reader in one of its groups, and what that group offers it."""
 
+    def __init__(self, reader: Reader, name: str) -> None:
+        self.name, self.group = name, reader.groups[name]
+        self._reader, self._workload, self._now = reader, reader.workload, reader.now
+        self._changes = {e: each for e, each in reader.changes.items() if name in each.groups}
+        firsts, lasts = zip(*(each.groups[name] for each in self._changes.values()), strict=True)
+        self._lacks = Versions(min(firsts), max(lasts))
+        keys = {_digest(key) for change in self._changes.values() for key in change.keys}
+        self._keys = frozenset(sorted(keys)[:_MAX_KEYS])
+        own = next((turn for turn in self.group.turns if turn.uid == reader.workload.uid), None)
+        is_open = own and (own.state is RestartState.STARTING or own.state.is_failure)
+        self._own, self.own_trial = own, own if own and own.is_trial and is_open else None
 
-def _has_version_of(turn: Turn, reader: Reader, name: str) -> bool:
-    """Whether a Secret of the reader has a version of the group's item that this turn tried."""
-    versions = (each.item_versions.get(name, -1) for each in reader.changes.values())
-    return any(turn.versions.first <= version <= turn.versions.last for version in versions)
+        self.free, self.is_trial = 0, True  # The turns that may start, and of which sort.
+        self.trials: list[Turn] = []  # Of other readers, with the versions that this one lacks.
+        self.failure: Turn | None = None  # Holds the reader until something changes.
+        self.follows_failure = False
+        self._judge()
 
+    def heeds(self, namespace: str) -> bool:
+        """Whether a workload of this namespace may still make the reader wait."""
+        is_patient = self._now - self._reader.waits_since < OTHER_NAMESPACES_HOLD_FOR
+        return is_patient or namespace == self._workload.namespace
 
-def _counts(namespace: str, reader: Reader, now: datetime) -> bool:
-    """Whether a workload of this namespace may still make the reader wait."""
-    is_patient = now - reader.waits_since < OTHER_NAMESPACES_HOLD_FOR
-    return is_patient or namespace == reader.workload.namespace
+    def _judge(self) -> None:
+        """Conclude from the other readers' turns whether this one may try, follow or must wait."""
+        workload, lacks = self._workload, self._lacks
+        others = [
+            turn
+            for turn in self.group.turns
+            if turn.uid != workload.uid
+            and turn.versions.last >= (lacks.last if turn.is_superseded else lacks.first)
+            and (turn.state is RestartState.HEALTHY or self.heeds(turn.namespace))
+        ]
+        trials = [turn for turn in others if turn.is_trial]
+        starting = [turn for turn in others if turn.state is RestartState.STARTING]
+        failed = [turn for turn in trials if turn.state.is_failure]
+        running = [turn for turn in starting if turn.is_trial]
+        past = [turn for turn in self.group.past_failures if self.heeds(turn.namespace)]
+        # The failures with a version that a Secret of the reader has now.
+        has = [each.item_versions.get(self.name, -1) for each in self._reader.changes.values()]
+        same = [
+            turn
+            for turn in (*past, *failed)
+            if any(turn.versions.first <= version <= turn.versions.last for version in has)
+        ]
+        # A reader of only a later change, to another key, does not clear the value that failed. Nor
+        # does the trial of a correction, for a Secret that has yet to get it.
+        healthy = [
+            trial
+            for trial in trials
+            if trial.state is RestartState.HEALTHY
+            and trial.versions.last >= lacks.last
+            and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
+            and all(trial.versions.last <= other.versions.last for other in same)
+        ]
+        if healthy:
+            # A trial shows only that the keys which it reads are right.
+            proven = {key for trial in healthy for key in trial.keys}
+            failed = [turn for turn in failed if not turn.keys <= proven]
+            if self._keys <= proven or (len(healthy) >= _ENOUGH_TRIALS and not failed):
+                self.free, self.is_trial = AT_A_TIME - len(starting), False
+                return
+        self.trials, self.free, self.follows_failure = trials, 0 if running else 1, bool(failed)
 
+        is_recent = self._now - self._reader.changed < _FAILED_GO_FIRST_FOR
+        tried = lacks.last - (DATED_WITHIN_SECONDS if self.name.startswith(SOURCE_GROUP) else 0)
+        where = [turn.namespace for turn in failed if turn.versions.last >= tried or is_recent]
+        # Failures in one namespace alone do not stop a safe reader in another from trying.
+        is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
+        if not healthy and same and same[0] in past:
+            self.failure = same[0]
+        elif failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
+            self.failure = max(failed, key=lambda turn: turn.namespace == workload.namespace)
 
-def _own_trial(workload: Workload, group: Group) -> Turn | None:
-    """Return the workload's trial, if that is under way or has failed."""
-    own = (turn for turn in group.turns if turn.uid == workload.uid and turn.is_trial)
-    return next((t for t in own if t.state is RestartState.STARTING or t.state.is_failure), None)
+    def turn_message(self) -> str:
+        if not self.is_trial:
+            return f"The restart waits for its turn, since {AT_A_TIME} workloads restart at a time."
+        running = (trial for trial in self.trials if trial.state is RestartState.STARTING)
+        return outlook(WaitReason.TURN, self._workload, next(running, None))
 
-
-def _with_turn(reader: Reader, name: str, group: Group, now: datetime, *, is_trial: bool) -> Group:
-    workload, (first, last) = reader.workload, reader.versions[name]
-    keys = _keys(reader, name) if is_trial else frozenset()
-    if earlier := _own_trial(workload, group):
-        first = min(first, earlier.versions.first)
-        keys = frozenset(sorted(keys | earlier.keys)[:_MAX_KEYS])
-    if changes.counts_in_seconds(name):
-        last = max(last, int(now.timestamp()))
-    identity = workload.uid, workload.kind, workload.namespace, workload.name
-    seals = [
-        (entry, each.new_seal) for entry, each in reader.changes.items() if name in each.groups
-    ]
-    at, versions = now.replace(microsecond=0), Versions(first, last)
-    restart = baselines.read(workload).restart
-    for own in (each for each in group.turns if each.uid == workload.uid):
+    def with_turn(self, *, is_trial: bool) -> Group:
+        """Return the group in which the reader has a turn."""
+        workload, now, own, (first, last) = self._workload, self._now, self._own, self._lacks
+        keys = self._keys if is_trial else frozenset()
+        if earlier := self.own_trial:
+            first = min(first, earlier.versions.first)
+            keys = frozenset(sorted(keys | earlier.keys)[:_MAX_KEYS])
+        if self.name.startswith(SOURCE_GROUP):
+            last = max(last, int(now.timestamp()))
+        at, restart = now.replace(microsecond=0), baselines.read(workload).restart
         # A restart that is refused again and again must not renew its turn for ever.
-        if own.versions.last >= first and (restart is None or restart.at < own.at):
+        if own and own.versions.last >= first and (restart is None or restart.at < own.at):
             at = own.at
-    turn = Turn(*identity, at, versions, is_trial, tuple(seals[:_MAX_SEALS]), keys=keys)
-    group = _without(workload.uid, group, now)
-    others = [
-        other
-        for other in group.turns
-        if not (is_trial and other.state is RestartState.HEALTHY and other.versions.last < first)
-    ]
-    # Trials that gave no evidence are the first to be forgotten, and then the oldest.
-    others.sort(key=lambda other: (other.state is not RestartState.BLOCKED, other.at))
-    return replace(group, turns=(*others[-(_MAX_TRIALS + AT_A_TIME) :], turn))
+        identity = workload.uid, workload.kind, workload.namespace, workload.name
+        seals = tuple((entry, _digest(each.new_seal)) for entry, each in self._changes.items())
+        turn = Turn(*identity, at, Versions(first, last), is_trial, seals[:_MAX_SEALS], keys=keys)
+        group = self.left()
+        others = [
+            each
+            for each in group.turns
+            if not (is_trial and each.state is RestartState.HEALTHY and each.versions.last < first)
+        ]
+        # Trials that gave no evidence are the first to be forgotten, and then the oldest.
+        others.sort(key=lambda other: (other.state is not RestartState.BLOCKED, other.at))
+        return replace(group, turns=(*others[-(_MAX_TRIALS + AT_A_TIME) :], turn))
+
+    def left(self) -> Group:
+        """Return the group in which the reader has no turn or place. Its failure is remembered."""
+        group, own = self.group, self._own
+        past = (*group.past_failures, own) if own and own.state.is_failure else group.past_failures
+        turns = tuple(turn for turn in group.turns if turn is not own)
+        group = Group(turns, group.queue, past[-_MAX_PAST_FAILURES:])
+        return _with_place(group, self._workload.uid, None, self._now)
 
 
-def _without(uid: str, group: Group, now: datetime) -> Group:
-    """Return a group in which a workload has no turn and no place. Its failure is remembered."""
-    failed = (turn for turn in group.turns if turn.uid == uid and turn.state.is_failure)
-    past = (*group.past_failures, *failed)[-_MAX_PAST_FAILURES:]
-    turns = tuple(turn for turn in group.turns if turn.uid != uid)
-    return _with_place(replace(group, turns=turns, past_failures=past), uid, None, now)
+def _digest(text: str) -> str:
+    """Return a short hash, so that no text that a tenant chooses can fill the Lease."""
+    return formats.digest(ascii(text), 12)
 
 
 def _with_place(group: Group, uid: str, place: Place | None, now: datetime) -> Group:
@@ -341,21 +353,3 @@ def _with_place(group: Group, uid: str, place: Place | None, now: datetime) -> G
     first = [each for each in ordered if not each.has_lapsed(now)][:AT_A_TIME]
     lapsed = [each for each in ordered if each.has_lapsed(now)][:_MAX_LAPSED]
     return replace(group, queue=(*first, *lapsed))
-
-
-def _changed(new: Mapping[str, Group], old: Mapping[str, Group]) -> dict[str, Group]:
-    return {name: group for name, group in new.items() if group != old[name]}
-
-
-def _turn_message(opening: _Opening, workload: Workload) -> str:
-    if not opening.is_trial:
-        return f"The restart waits for its turn, since {AT_A_TIME} workloads restart at a time."
-    running = (trial for trial in opening.trials if trial.state is RestartState.STARTING)
-    return outlook(WaitReason.TURN, _name(next(running, None), workload))
-
-
-def _name(turn: Turn | None, about: Workload) -> str:
-    """Name a workload in an Event about another, without revealing one of another namespace."""
-    if turn and turn.namespace == about.namespace:
-        return f"the {turn.kind} {quoted(turn.name)}"
-    return "another workload"

@@ -3,16 +3,14 @@
 The times come from managedFields, from our records and from the status of the pods.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT, is_record
 from ophooks.kube import managed_fields, workloads
-from ophooks.kube.managed_fields import ANNOTATIONS, SERVICE, FieldPath
+from ophooks.kube.managed_fields import ANNOTATIONS, SERVICE, FieldPath, ManagedFieldsEntry
 from ophooks.kube.objects import Resource, section
-from ophooks.kube.workloads import Workload
 from ophooks.secrets import records
 
 LONG_AGO = datetime.fromtimestamp(0, UTC)
@@ -42,29 +40,29 @@ def annotated(resource: Resource, key: str) -> datetime:
     return min(_write_times(resource, (*ANNOTATIONS, key)), default=LONG_AGO)
 
 
-def hooks_written(controller: Resource) -> datetime:
-    """Return a time since which a controller has had its hooks as they are."""
-    return max(_write_times(controller, ("spec", "hooks")), default=LONG_AGO)
+def written(resource: Resource, *paths: FieldPath) -> datetime:
+    """Return the latest time at which any of these fields can have changed."""
+    return _latest(managed_fields.owning(resource, *paths))
 
 
 def keys_written(source: Resource, keys: list[str] | None) -> datetime:
     """Return the latest time at which these keys can have changed. None stands for all keys."""
     # A key that we removed has left no field, but our record changed with it.
-    return max(_write_times(source, *_data_paths(keys), *_record_paths(source)), default=LONG_AGO)
+    return written(source, *_data_paths(keys), *_record_paths(source))
 
 
 def recorded(secret: Resource) -> datetime:
     """Return when a Secret last got a record, or else when it was created."""
-    return max([created(secret), *_write_times(secret, *_record_paths(secret))])
+    return max(created(secret), written(secret, *_record_paths(secret)))
 
 
 def has_later_data(secret: Resource) -> bool:
     """Whether any key may have been written since the Secret last got a record."""
-    return any(at - recorded(secret) > PRECISION for at in _write_times(secret, *_data_paths(None)))
+    return written(secret, *_data_paths(None)) - recorded(secret) > PRECISION
 
 
 def shows_change_since_baseline(
-    source: Resource, keys: list[str] | None, workload: Workload
+    source: Resource, keys: list[str] | None, workload: Resource
 ) -> bool:
     """Whether any time tells of a change to these keys since we wrote the workload's baseline.
 
@@ -74,18 +72,16 @@ def shows_change_since_baseline(
         return False  # Its operator has removed the annotation, and with it the time of our write.
     by_us = changed_by_us(source, keys, is_optional=False)
     latest = max(created(source), by_us, written_by_others(source, keys))
-    baselines = managed_fields.owning(workload, (*ANNOTATIONS, BASELINE))
-    written = max(
-        (parse(entry.time) for entry in baselines if entry.manager == SERVICE), default=LONG_AGO
-    )
-    return written == LONG_AGO or written < latest
+    owners = managed_fields.owning(workload, (*ANNOTATIONS, BASELINE))
+    stored = _latest(entry for entry in owners if entry.manager == SERVICE)
+    return stored == LONG_AGO or stored < latest
 
 
 def written_by_others(source: Resource, keys: list[str] | None) -> datetime:
     """Return the latest time at which a writer other than us can have changed these keys."""
     ours = managed_fields.owning(source, *_record_paths(source))
     owners = managed_fields.owning(source, *_data_paths(keys))
-    return max((parse(entry.time) for entry in owners if entry not in ours), default=LONG_AGO)
+    return _latest(entry for entry in owners if entry not in ours)
 
 
 def changed_by_us(
@@ -111,31 +107,28 @@ def changed_by_us(
     return created(secret) if is_optional and has_keys and is_made_by_us else LONG_AGO
 
 
-def rolled_out(workload: Workload) -> datetime:
+def rolled_out(workload: Resource) -> datetime:
     """Return the latest time at which a workload can have asked for new pods."""
     owners = managed_fields.owning(workload, ("spec", "template"))
-    edits = (entry.time for entry in owners if entry.manager != SERVICE)
-    return max(created(workload), restarted(workload), *map(parse, edits))
+    edited = _latest(entry for entry in owners if entry.manager != SERVICE)
+    return max(created(workload), restarted(workload), edited)
 
 
-def restarted(workload: Workload) -> datetime:
+def restarted(workload: Resource) -> datetime:
     """Return the time of the latest restart that a workload's spec asks for."""
-    marks = map(workload.annotation_places[-1].get, (LAST_RESTARTED, RESTARTED_AT))
-    return max(map(parse, (*marks, section(workload.raw, "spec").get("restartAt"))))
+    asked = parse(section(workload.raw, "spec").get("restartAt"))
+    return max(asked, marked(workload), marked(workload, RESTARTED_AT))
 
 
-def is_rolled_back(workload: Workload) -> bool:
+def marked(workload: Resource, key: str = LAST_RESTARTED) -> datetime:
+    """Return the time in an annotation of the pod template."""
+    return parse(section(workload.raw, "spec", "template", *ANNOTATIONS).get(key))
+
+
+def is_rolled_back(workload: Resource) -> bool:
     """Whether somebody put an earlier baseline back, as `kubectl rollout undo` does."""
     owners = managed_fields.owning(workload, (*ANNOTATIONS, BASELINE))
     return bool(owners) and all(entry.manager != SERVICE for entry in owners)
-
-
-def own_pods(
-    workload: Workload, replica_sets: Iterable[Resource], pods: Iterable[Resource]
-) -> Iterator[Resource]:
-    """Return those of these pods that are the workload's, or belong to one of its ReplicaSets."""
-    owners = {workload.uid} | {each.uid for each in replica_sets if workload.controls(each)}
-    return (pod for pod in pods if pod.controller and pod.controller["uid"] in owners)
 
 
 def pod_started(pod: Resource, config_maps: Collection[str] = ()) -> datetime | None:
@@ -160,13 +153,6 @@ def pod_started(pod: Resource, config_maps: Collection[str] = ()) -> datetime | 
     return min(starts, default=created(pod))
 
 
-def template(resource: Resource) -> tuple[Json, Json, Json]:
-    """Return the pod template, in a form that is equal for a Deployment and its ReplicaSet."""
-    pod = section(resource.raw, "spec", "template")
-    labels = section(pod, "metadata", "labels") | {"pod-template-hash": ""}
-    return labels, section(pod, "metadata", "annotations"), section(pod, "spec")
-
-
 def _data_paths(keys: list[str] | None) -> list[FieldPath]:
     if keys is None:
         return [(group,) for group in _DATA_FIELDS]
@@ -175,6 +161,10 @@ def _data_paths(keys: list[str] | None) -> list[FieldPath]:
 
 def _record_paths(secret: Resource) -> list[FieldPath]:
     return [(*ANNOTATIONS, key) for key in secret.annotations if is_record(key)]
+
+
+def _latest(entries: Iterable[ManagedFieldsEntry]) -> datetime:
+    return max((parse(entry.time) for entry in entries), default=LONG_AGO)
 
 
 def _write_times(resource: Resource, *paths: FieldPath) -> list[datetime]:

@@ -10,7 +10,7 @@ from ophooks.base.formats import Keyring
 from ophooks.kube.objects import Secret, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.restart import following, plan_restart
-from ophooks.restart.changes import Comparer
+from ophooks.restart.changes import Comparer, compare_absent
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE, START
 from tests.support import pods
@@ -29,9 +29,13 @@ def deployment(reads):
 def plan(raw, secret, switched_on=True, now=LATER):
     workload, defaults = Workload(raw), following.RestartDefaults({}, switched_on)
     (followed,) = following.by_switch(workload, [])
-    comparer = Comparer(workload, defaults, Keyring([HOOK_TOKEN]), now)
-    comparison = comparer.compare(followed, Secret(secret) if secret else None)
-    return plan_restart.plan(workload, [comparison], {}, now, 3)
+    keyring = Keyring([HOOK_TOKEN])
+    comparison = (
+        Comparer(workload, followed, Secret(secret), defaults, keyring, now).compare()
+        if secret
+        else compare_absent(workload, followed, keyring)
+    )
+    return plan_restart.Planner(workload, {followed.entry: comparison}, {}, now, 3).plan()
 
 
 def rotated(hooks, item_id, values):
@@ -83,7 +87,7 @@ def test_a_missing_or_outdated_baseline_is_recorded_without_a_restart(hooks, cha
     workload = deployment(pods.env_from("app"))
     workload = merged(workload, plan(workload, hooks.secret()).patch)
     secret = rotated(hooks, item_id, {"key": "two"})
-    assert plan(workload, secret).restarts_for == {"app"}
+    assert plan(workload, secret).restarts
     assert plan(merged(workload, change), secret).patch.keys() == {"metadata"}
 
 

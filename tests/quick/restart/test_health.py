@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ophooks.kube.objects import Resource, timestamp
+from ophooks.base.formats import LONG_AGO
+from ophooks.kube.objects import Resource
 from ophooks.kube.workloads import Workload
 from ophooks.restart import health
 from ophooks.restart.baselines import LastRestart, RestartState
@@ -65,13 +66,13 @@ def test_the_risk_is_what_a_workload_would_lose(options, risk):
 @pytest.mark.parametrize("group", ["initContainerStatuses", "containerStatuses"])
 def test_what_a_pods_status_says(group, container, has_crashed, is_blocked):
     status = {"phase": "Pending"} | ({group: [container]} if container else {})
-    state = health.pod_state(Resource({"metadata": {"name": "web-1"}, "status": status}))
+    state = health.pod_state(Resource({"metadata": {"name": "web-1"}, "status": status}), (), True)
     assert (state.has_crashed, state.is_blocked) == (has_crashed, is_blocked)
 
 
 def pod(ready=None, created=0, **flags):
     since = None if ready is None else at(ready)
-    mark = timestamp(START) if created >= 0 else ""
+    mark = START if created >= 0 else LONG_AGO
     return PodState("web-1", at(created), at(created), since, restart_mark=mark, **flags)
 
 
@@ -107,7 +108,7 @@ def test_the_state_of_a_restart(before, states, second, after):
 
 def test_a_rollouts_pod_from_the_second_of_the_restart_is_new():
     restart = LastRestart(START, {"db": ""}, state=RestartState.STARTING)
-    unmarked = [CRASHING._replace(restart_mark="")]
+    unmarked = [CRASHING._replace(restart_mark=LONG_AGO)]
     assert health.check(workload("Rollout"), restart, unmarked, at(5))[0].state == "crashed"
 
 

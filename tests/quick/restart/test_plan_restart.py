@@ -1,26 +1,25 @@
 """The plan of a restart, as a table from what was observed to what is done."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT
 from ophooks.base.problems import Reason
 from ophooks.kube.objects import timestamp
-from ophooks.kube.workloads import SECRET, Workload
-from ophooks.restart import baselines, plan_restart
+from ophooks.kube.workloads import Workload
+from ophooks.restart import baselines
 from ophooks.restart.baselines import Baseline, LastRestart, WaitingChange
 from ophooks.restart.changes import Comparison, SourceChange
-from ophooks.restart.following import Followed, FollowRule
-from ophooks.restart.plan_restart import Debounce, RunningPods
+from ophooks.restart.health import PodState
+from ophooks.restart.plan_restart import Debounce, Planner
 from tests.quick.helpers.fake_cluster import merged
 from tests.support import pods
 from tests.support.reloader import window
 
 NOW, DELAY = datetime(2025, 1, 1, tzinfo=UTC), 3
-APP, OTHER = (Followed(SECRET, name, FollowRule.SWITCH) for name in ("app", "other"))
 OLD, NEW = Baseline({"app": "old"}), Baseline({"app": "new"})
 NIGHT, ALWAYS, NEVER = window("02:00-04:00"), window("00:00-24:00"), window("never")
 
@@ -30,7 +29,7 @@ def ago(seconds):
 
 
 def changed(seconds_ago=60, **details):
-    return Comparison(APP, "new", SourceChange("old", "new", ago(seconds_ago), **details))
+    return Comparison("new", SourceChange("old", "new", ago(seconds_ago), **details))
 
 
 def waiting(since):
@@ -48,12 +47,23 @@ def workload(stored=OLD, own=None, on_template=None, kind="Deployment"):
     return Workload(merged(raw, baselines.patch(Workload(raw), stored, NOW) or {}))
 
 
+def started(*starts, has_newer_template=False):
+    """Return pods that have started at these times, as arguments of the planner."""
+    states = [PodState("web-1", at, at) for at in starts]
+    return {"pods": states, "has_newer_template": has_newer_template}
+
+
+def planned(web, comparisons, namespace=None, pods=None, debounce=None):
+    compared = dict(zip(("app", "other"), comparisons, strict=False))
+    return Planner(web, compared, namespace or {}, NOW, DELAY, debounce, **(pods or {})).plan()
+
+
 def outcome(comparisons, stored=OLD, namespace=None, **observed):
     """Return whether the plan restarts, the baseline that it writes, and how long it waits."""
     web = workload(stored)
-    plan = plan_restart.plan(web, comparisons, namespace or {}, NOW, DELAY, **observed)
+    plan = planned(web, comparisons, namespace, **observed)
     restarts = "spec" in (plan.patch or {})
-    assert plan.restarts_for == ({"app"} if restarts else set())
+    assert plan.restarts == restarts
     return restarts, plan.patch and baselines.read(Workload(merged(web.raw, plan.patch))), plan.wait
 
 
@@ -61,13 +71,13 @@ RESTARTED = replace(NEW, restart=LastRestart(NOW, OLD.seals))
 NOTHING, RESTART, ONLY_RECORDED = (False, None, None), (True, RESTARTED, None), (False, NEW, None)
 UNDATED = changed(is_dated=False)
 SEEN = Debounce(ago(10), {"new": ago(10)})
-UNFILLED = Comparison(OTHER, "full", unfilled_seal="empty")
+UNFILLED = Comparison("full", unfilled_seal="empty")
 WITH_OTHER = Baseline({"app": "old", "other": "full"})
 
 CASES = {
-    "nothing has changed": ([Comparison(APP, "old")], {}, NOTHING),
-    "a new source is recorded": ([Comparison(APP, "new")], {"stored": Baseline()}, ONLY_RECORDED),
-    "a source that is off is dropped": ([Comparison(APP)], {}, (False, Baseline(), None)),
+    "nothing has changed": ([Comparison("old")], {}, NOTHING),
+    "a new source is recorded": ([Comparison("new")], {"stored": Baseline()}, ONLY_RECORDED),
+    "a source that is off is dropped": ([Comparison()], {}, (False, Baseline(), None)),
     "a change settles": ([changed(2)], {}, (False, None, 2)),
     "a settled change restarts": ([changed(4)], {}, RESTART),
     "a time in the future counts as now": ([changed(-3600)], {}, (False, None, 3)),
@@ -86,15 +96,15 @@ CASES = {
         {"stored": Baseline()},
         (False, OLD, 3),
     ),
-    "older pods restart": ([changed(60)], {"pods": RunningPods(ago(61))}, RESTART),
-    "so do pods of the next second": ([changed(60)], {"pods": RunningPods(ago(59))}, RESTART),
-    "newer pods are spared": ([changed(60)], {"pods": RunningPods(ago(58))}, ONLY_RECORDED),
+    "older pods restart": ([changed(60)], {"pods": started(ago(61))}, RESTART),
+    "so do pods of the next second": ([changed(60)], {"pods": started(ago(59))}, RESTART),
+    "newer pods are spared": ([changed(60)], {"pods": started(ago(58))}, ONLY_RECORDED),
     "but not from an undated change": (
         [UNDATED],
-        {"pods": RunningPods(NOW), "debounce": SEEN},
+        {"pods": started(NOW), "debounce": SEEN},
         RESTART,
     ),
-    "a workload with no pods restarts": ([changed()], {"pods": RunningPods(None)}, RESTART),
+    "a workload with no pods restarts": ([changed()], {"pods": started()}, RESTART),
     "a closed window is waited for": (
         [changed(60)],
         {"namespace": NIGHT},
@@ -116,7 +126,7 @@ CASES = {
         RESTART,
     ),
     "an unfilled Secret keeps its seal": (
-        [Comparison(APP, "old"), UNFILLED],
+        [Comparison("old"), UNFILLED],
         {"stored": WITH_OTHER},
         NOTHING,
     ),
@@ -137,17 +147,17 @@ CASES = {
     ),
     "pods of a newer template are spared in the second of the change": (
         [changed(60)],
-        {"pods": RunningPods(ago(60), has_newer_template=True)},
+        {"pods": started(ago(60), has_newer_template=True)},
         ONLY_RECORDED,
     ),
     "so are those that it has yet to make": (
         [changed(60)],
-        {"pods": RunningPods(None, has_newer_template=True)},
+        {"pods": started(has_newer_template=True)},
         ONLY_RECORDED,
     ),
     "but not those of an earlier ReplicaSet that it goes back to": (
         [changed(60)],
-        {"pods": RunningPods(ago(61), has_newer_template=True)},
+        {"pods": started(ago(61), has_newer_template=True)},
         RESTART,
     ),
 }
@@ -159,10 +169,10 @@ def test_the_plan(comparisons, given, wanted):
 
 
 @pytest.mark.parametrize(
-    ("app", "sources"), [(Comparison(APP, "new"), {"app"}), (changed(), {"app", "other"})]
+    ("app", "sources"), [(Comparison("new"), {"app"}), (changed(), {"app", "other"})]
 )
 def test_a_baseline_depends_on_what_differs_and_a_restart_on_every_source(app, sources):
-    plan = plan_restart.plan(workload(WITH_OTHER), [app, Comparison(OTHER, "full")], {}, NOW, DELAY)
+    plan = planned(workload(WITH_OTHER), [app, Comparison("full")])
     assert plan.depends_on == sources
 
 
@@ -177,7 +187,7 @@ def test_a_baseline_depends_on_what_differs_and_a_restart_on_every_source(app, s
     ],
 )
 def test_the_field_that_restarts_each_kind(kind, spec):
-    assert plan_restart.plan(workload(kind=kind), [changed()], {}, NOW, DELAY).patch["spec"] == spec
+    assert planned(workload(kind=kind), [changed()]).patch["spec"] == spec
 
 
 OWNER = {"apiVersion": "v1", "kind": "Kafka", "name": "main", "uid": "main", "controller": True}
@@ -188,15 +198,15 @@ def owned(web):
 
 
 def test_a_workload_with_a_controller_also_gets_the_annotation_of_kubectl():
-    plan = plan_restart.plan(owned(workload(kind="StatefulSet")), [changed()], {}, NOW, DELAY)
+    plan = planned(owned(workload(kind="StatefulSet")), [changed()])
     marks = dict.fromkeys((LAST_RESTARTED, RESTARTED_AT), timestamp(NOW))
     assert plan.patch["spec"] == {"template": {"metadata": {"annotations": marks}}}
 
 
 def test_a_newer_template_spares_no_pod_that_it_cannot_replace():
     paused = Workload(merged(workload().raw, {"spec": {"paused": True}}))
-    pods = RunningPods(None, has_newer_template=True)
-    assert plan_restart.plan(paused, [changed()], {}, NOW, DELAY, pods=pods).restarts_for == {"app"}
+    pods = started(has_newer_template=True)
+    assert planned(paused, [changed()], pods=pods).restarts
 
 
 ONCE, TWICE = (
@@ -204,7 +214,7 @@ ONCE, TWICE = (
 )
 REPEATED = replace(NEW, restart=LastRestart(NOW, OLD.seals, is_repeat=True))
 REVERTED = {
-    "app": Comparison(APP, "old", SourceChange("new", "old", ago(10))),
+    "app": Comparison("old", SourceChange("new", "old", ago(10))),
     "debounce": Debounce(ago(10), {"old": ago(10)}),
 }
 WARNING = [Reason.PODS_NOT_REPLACED]
@@ -222,27 +232,27 @@ UNDONE = {
     "also if pods cannot be listed": ({"pods": None}, (True, REPEATED, [])),
     "not before it has settled": ({"debounce": None}, (False, None, [])),
     "not outside the window": ({"namespace": NEVER}, (False, waiting(NOW), [])),
-    "not if it had replaced every pod": ({"pods": RunningPods(ago(30))}, (False, NEW, [])),
-    "not if the template has no pod yet": ({"pods": RunningPods(None)}, (False, NEW, [])),
+    "not if it had replaced every pod": ({"pods": started(ago(30))}, (False, NEW, [])),
+    "not if the template has no pod yet": ({"pods": started()}, (False, NEW, [])),
     "not until the Secret has its keys again": (
-        {"app": Comparison(APP, "new", lacks_data=True)},
+        {"app": Comparison("new", lacks_data=True)},
         (False, None, []),
     ),
     "a source that goes back to the pods' data restarts nothing": (
-        REVERTED | {"pods": RunningPods(ago(99), starts=[ago(99), ago(8)])},
+        REVERTED | {"pods": started(ago(99), ago(8))},
         (False, OLD, []),
     ),
     "unless a pod started in between": (
-        REVERTED | {"pods": RunningPods(ago(99), starts=[ago(99), ago(20)])},
+        REVERTED | {"pods": started(ago(99), ago(20))},
         (True, replace(OLD, restart=LastRestart(NOW, NEW.seals, earlier=(ago(30),))), []),
     ),
     "not twice": ({"stored": TWICE}, (False, NEW, WARNING)),
     "not against an operator": ({"is_owned": True}, (False, NEW, WARNING)),
     "which gets no Warning for new pods": (
-        {"is_owned": True, "pods": RunningPods(ago(29))},
+        {"is_owned": True, "pods": started(ago(29))},
         (False, NEW, []),
     ),
-    "not once restarts are off": ({"app": Comparison(APP)}, (False, Baseline(), [])),
+    "not once restarts are off": ({"app": Comparison()}, (False, Baseline(), [])),
     "a further change restarts as ever": (
         {"stored": TWICE, "app": changed(20)},
         (True, replace(NEW, restart=LastRestart(NOW, OLD.seals, earlier=(ago(30),))), []),
@@ -255,14 +265,12 @@ def test_a_restart_that_another_writer_removes(given, wanted):
     marks = {key: timestamp(ago(seconds)) for key, seconds in given.get("marks", {}).items()}
     web = workload(given.get("stored", ONCE), on_template=marks)
     web = owned(web) if given.get("is_owned") else web
-    plan = plan_restart.plan(
+    plan = planned(
         web,
-        [given.get("app", Comparison(APP, "new"))],
+        [given.get("app", Comparison("new"))],
         given.get("namespace", {}),
-        NOW,
-        DELAY,
+        given.get("pods", started(ago(31))),
         given.get("debounce", SEEN),
-        given.get("pods", RunningPods(ago(31))),
     )
     written = plan.patch and baselines.read(Workload(merged(web.raw, plan.patch)))
     reasons = [problem.reason for problem in plan.problems]
@@ -282,8 +290,8 @@ def test_a_restart_that_another_writer_removes(given, wanted):
     ],
 )
 def test_the_nearest_window_wins(own, on_template, of_namespace, restarts):
-    plan = plan_restart.plan(workload(OLD, own, on_template), [changed()], of_namespace, NOW, DELAY)
-    assert ("spec" in plan.patch, plan.problems) == (restarts, ())
+    plan = planned(workload(OLD, own, on_template), [changed()], of_namespace)
+    assert ("spec" in plan.patch, plan.problems) == (restarts, [])
     assert plan.event.reason == ("Restarted" if restarts else Reason.RESTART_WAITING)
 
 
