@@ -1,24 +1,22 @@
 """The hooks for ClusterOnePasswordItems, whose children are OnePasswordItems."""
 
-import logging
 import time
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json
-from ophooks.base.problems import AskAgain, Problem
+from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.fanout import plan_items, summary
 from ophooks.fanout.plan_items import ItemPlan
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import Resource
 from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.cluster_item_spec import NamespaceSelection
+from ophooks.secrets import refusals
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import ClusterItemRequest
-
-log = logging.getLogger(__name__)
 
 _MAX_PATCHES = 50  # In one call. Each brings another sync.
 # Nothing tells us when somebody else's item goes, or is given to us.
@@ -57,7 +55,7 @@ def sync(context: Context, body: Any) -> Json:
         }
 
     plans = _plans(context, call, item, selected)
-    _patch(context, plans.values())
+    _patch(context, parent, plans)
     if any(plan.desired is None or plan.patch for plan in plans.values()):
         wait = min(wait, _RETRY_SECONDS)
     context.unsynced.record(parent, [plan.problem for plan in plans.values()], wait)
@@ -77,15 +75,11 @@ def _selected(
     context: Context, call: ClusterItemRequest, selection: NamespaceSelection
 ) -> list[str]:
     """Return the selected namespaces. Before an item is dropped, they are listed live."""
-    names = _active(call.namespaces)
+    names = {each.name for each in call.namespaces if not each.is_terminating}
     if any(child.namespace not in names for child in call.children):
-        live = context.cluster.labelled(Address("v1", "Namespace"), selection.query)
-        names = _active(map(Resource, live))
+        live = map(Resource, context.cluster.labelled(Address("v1", "Namespace"), selection.query))
+        names = {each.name for each in live if not each.is_terminating}
     return sorted(names.intersection(selection.names or names))
-
-
-def _active(namespaces: Iterable[Resource]) -> set[str]:
-    return {namespace.name for namespace in namespaces if not namespace.is_terminating}
 
 
 def _plans(
@@ -93,7 +87,9 @@ def _plans(
 ) -> dict[str, ItemPlan]:
     children = {child.namespace: child for child in call.children if child.name == item.name}
     live, serves = children, context.settings.serves
-    if plan_items.needs_writing(item, children, list(filter(serves, selected))):
+    served = filter(serves, selected)
+    # Server-side apply would overwrite somebody else's item, so look before any is written.
+    if any(name not in children or plan_items.changes(children[name], item) for name in served):
         address = Address(kinds.ITEM.api_version, kinds.ITEM.name)
         listed = context.cluster.select(address, f"metadata.name={item.name}", only_metadata=True)
         live = {namesake.namespace: namesake for namesake in map(Resource, listed)}
@@ -117,12 +113,23 @@ def _pause(call: ClusterItemRequest, plans: Iterable[ItemPlan]) -> None:
         time.sleep(seconds)
 
 
-def _patch(context: Context, plans: Iterable[ItemPlan]) -> None:
-    """Send the patches. One namespace's refusal does not hold up the others."""
-    for target, patch in islice(filter(None, (plan.patch for plan in plans)), _MAX_PATCHES):
-        try:
-            context.cluster.patch(target, patch)
-        except AskAgain:
-            continue  # It has changed, which brings another sync.
-        except ClusterError as error:
-            log.warning("An item was not patched: %s", error, extra={"parent": target.address})
+class _Refusals(ExpiringCache[Problem]):
+    """Patches that were just refused, which would otherwise use up those of each call."""
+
+
+def _patch(context: Context, parent: Resource, plans: dict[str, ItemPlan]) -> None:
+    """Send the patches. A refusal becomes that namespace's problem, and holds up no other."""
+    recent, left = context.singleton(_Refusals, context.clock), _MAX_PATCHES
+    for plan in plans.values():
+        key = plan.patch and (plan.patch[0].uid, parent.generation)
+        plan.problem = plan.problem or recent.get(key)
+        if plan.patch and left and not plan.problem:
+            left -= 1
+            try:
+                context.cluster.patch(*plan.patch)
+            except AskAgain:
+                continue  # It has changed, which brings another sync.
+            except ClusterError as error:
+                message = f"The API server refuses to update the item: {refusals.cause(error)}"
+                plan.problem = Problem(Reason.SECRET_REFUSED, message)
+                recent.put(key, plan.problem, _STALLED_RETRY_SECONDS)

@@ -1,7 +1,7 @@
 """Plan a ClusterOnePasswordItem's item in each namespace."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import cast
 
@@ -19,7 +19,7 @@ _BYTES_BESIDES_TEMPLATE = 4000
 _COPIES_OF_TEMPLATE = 4  # The item, its managedFields, its status and the last applied one.
 
 
-@dataclass(frozen=True)
+@dataclass
 class ItemPlan:
     desired: Json | None = None  # For Metacontroller, which deletes an item that is left out.
     current: Resource | None = None  # The item, if it is as the template says.
@@ -57,13 +57,6 @@ def check(parent: Resource, item: Resource, children: Iterable[Resource], select
         )
 
 
-def needs_writing(
-    item: Resource, children: Mapping[str, Resource], namespaces: Collection[str]
-) -> bool:
-    """Whether an item is missing or differs, so that Metacontroller would write it."""
-    return any(name not in children or _changes(children[name], item) for name in namespaces)
-
-
 def plan(
     parent: Resource, item: Resource, namespace: str, child: Resource | None, live: Resource | None
 ) -> ItemPlan:
@@ -75,7 +68,7 @@ def plan(
     desired = item.raw | {"metadata": item.metadata | {"namespace": namespace}}
     if child is None or child.is_terminating:
         return ItemPlan(desired)
-    if not (changes := _changes(child, item)):
+    if not (patch := changes(child, item)):
         return ItemPlan(desired, current=child)
     dropped = _dropped(child, item)
     if any(dropped.values()):
@@ -85,14 +78,13 @@ def plan(
     # An apply removes no field that another manager has, and Metacontroller overlooks an edit of
     # the metadata alone. So what is left once it has had its turn needs a patch.
     was_answered = section(parent.raw, "status").get("observedGeneration") == parent.generation
-    return ItemPlan(desired, patch=(child, changes) if was_answered else None)
+    return ItemPlan(desired, patch=(child, patch) if was_answered else None)
 
 
 def not_served(child: Resource | None) -> ItemPlan:
     message = "The namespace is not in WATCH_NAMESPACE. Add it there, or leave it out here."
-    return ItemPlan(
-        unchanged(child) if child else None, problem=Problem(Reason.NOT_SERVED, message)
-    )
+    kept = unchanged(child) if child else None
+    return ItemPlan(kept, problem=Problem(Reason.NOT_SERVED, message))
 
 
 def unchanged(child: Resource) -> Json:
@@ -138,27 +130,25 @@ def _dropped(child: Resource, item: Resource) -> dict[str, set[str]]:
 
 def _not_ours(parent: Resource, live: Resource) -> ItemPlan:
     """Plan for an item that the parent does not control. Server-side apply would overwrite it."""
-    holder = live.controller
+    holder, why = live.controller, ""
     if holder and not ownership.refers_to(holder, parent):
         why = f"belongs to {holder['kind']} {quoted(holder['name'])}"
-        return _conflict(live, why, "Leave the namespace out of one of the two.")
-    if live.is_terminating:
+        advice = "Leave the namespace out of one of the two."
+    elif live.is_terminating:
         return ItemPlan()
-    if live.annotations.get(ADOPT) != parent.reference:
+    elif live.annotations.get(ADOPT) != parent.reference:
+        why = "was not made from this manifest"
         advice = f"Leave the namespace out, or annotate the item with {ADOPT}={parent.reference}."
-        return _conflict(live, "was not made from this manifest", advice)
+    if why:
+        text = f"A OnePasswordItem named {quoted(live.name)} exists and {why}, so it is left alone"
+        return ItemPlan(problem=Problem(Reason.ITEM_CONFLICT, f"{text}. {advice}"))
     # Metacontroller adopts what has the label and no controller.
     owners = [owner for owner in live.owners if owner != holder]
     labels: dict[str, str | None] = {CONTROLLER_UID: parent.uid}
     return ItemPlan(patch=(live, {"metadata": {"labels": labels, "ownerReferences": owners}}))
 
 
-def _conflict(live: Resource, why: str, advice: str) -> ItemPlan:
-    message = f"A OnePasswordItem named {quoted(live.name)} exists and {why}, so it is left alone."
-    return ItemPlan(problem=Problem(Reason.ITEM_CONFLICT, f"{message} {advice}"))
-
-
-def _changes(child: Resource, item: Resource) -> MergePatch | None:
+def changes(child: Resource, item: Resource) -> MergePatch | None:
     """Return the patch that makes an item follow the template, if it does not.
 
     It may have further labels and annotations, and may be suspended in its namespace alone.

@@ -53,28 +53,26 @@ def build(
     not_synced = [state for state in states if state.rank is not _Rank.SYNCED]
     failed = [state for state in states if state.rank < _Rank.WRITING]
 
-    def worst(kind: str, verdict: str, behind: list[_ItemState]) -> Condition:
+    def condition(kind: str, reason: str, behind: list[_ItemState], verdict: str) -> Condition:
+        if not behind:
+            message = f"The item is {kind} in all selected namespaces ({len(states)})."
+            return Condition(kind, "True", reason, message)
         count = f"The item is not {kind} in {len(behind)} of {len(states)} namespaces."
         message = f"{count} In {quoted(behind[0].namespace)}: {behind[0].message}"
         return Condition(kind, verdict, behind[0].reason, message)
 
-    every = f"The item is {{}} in all selected namespaces ({len(states)})."
-    ready = Condition("Ready", "True", "ItemsReady", every.format("Ready"))
-    synced = Condition("Synced", "True", "Synced", every.format("Synced"))
-    if not_ready:
-        ready = worst("Ready", not_ready[0].ready, not_ready)
-    if not_synced:
-        verdict = "Unknown" if not_synced[0].reason in ("Writing", "Suspended") else "False"
-        synced = worst("Synced", verdict, not_synced)
+    ready = condition("Ready", "ItemsReady", not_ready, not_ready[0].ready if not_ready else "")
+    is_pending = not_synced and not failed and not_synced[0].reason in ("Writing", "Suspended")
+    synced = condition("Synced", "Synced", not_synced, "Unknown" if is_pending else "False")
     conditions = [ready, synced]
-    if synced.reason == status.SUSPENDED.reason:
+    if is_pending and synced.reason == status.SUSPENDED.reason:
         conditions.append(Condition(status.SUSPENDED.type, "True", synced.reason, synced.message))
     if missing:
         message = f"There is no namespace {listed(sorted(missing))}. Check spec.namespaces."
         conditions.append(Condition("NamespaceMissing", "True", "NamespaceMissing", message))
     failures = [only(state._asdict(), ("namespace", "reason", "message")) for state in failed]
     return {
-        "conditions": [status.dated(parent, condition, now) for condition in conditions],
+        "conditions": [status.dated(parent, each, now) for each in conditions],
         "itemName": name,
         "selected": len(states),
         "ready": len(states) - len(not_ready),

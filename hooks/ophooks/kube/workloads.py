@@ -3,8 +3,7 @@
 Pull secrets and volume drivers do not count as read: they are read anew at each pull or mount.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ophooks.base.formats import Json
@@ -23,8 +22,7 @@ Reads = dict[str, list[str] | None]
 _FIELDS = {SECRET: ("secret", "secretName"), CONFIG_MAP: ("configMap", "name")}
 
 
-@dataclass(frozen=True)
-class WorkloadKind:
+class WorkloadKind(NamedTuple):
     api_version: str
     name: str
     decorator: str  # The DecoratorController of the install that serves it.
@@ -69,10 +67,7 @@ class Workload(Resource):
     def annotation_places(self) -> list[dict[str, str]]:
         """The annotations of each place: its own first, and its pod template's last."""
         templates = (section(self.raw, *path) for path in self.traits.templates)
-        return [
-            self.annotations,
-            *(section(template, "metadata", "annotations") for template in templates),
-        ]
+        return [self.annotations, *(section(each, "metadata", "annotations") for each in templates)]
 
     @property
     def pod_spec(self) -> Json:
@@ -91,12 +86,8 @@ def secrets_read_by(pod_spec: Json) -> Reads:
 
 
 def read_by(pod_spec: Json, kind: str) -> Reads:
-    return merged(references(pod_spec, kind))
-
-
-def merged(references: Iterable[PodReference]) -> Reads:
     reads: Reads = {}
-    for name, keys, _ in references:
+    for name, keys, _ in references(pod_spec, kind):
         earlier = reads.get(name, [])
         reads[name] = sorted({*earlier, *keys}) if keys and earlier is not None else None
     return reads
@@ -156,9 +147,8 @@ def _in_volumes(pod_spec: Json, kind: str) -> Iterator[PodReference]:
 
 def _reference(source: Json, field: str, items: list[Json]) -> Iterator[PodReference]:
     if name := source.get(field):
-        yield PodReference(
-            name, [item.get("key", "") for item in items], bool(source.get("optional"))
-        )
+        keys = [item.get("key", "") for item in items]
+        yield PodReference(name, keys, bool(source.get("optional")))
 
 
 def _each(parent: Json, name: str) -> list[Json]:

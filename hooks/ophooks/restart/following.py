@@ -5,7 +5,6 @@ other way to follow a source, and `reloader` parses them into the same type.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
@@ -74,10 +73,8 @@ def describe(sources: Iterable[str]) -> str:
 
 def read_by_pods(workload: Workload, kind: str, rule: FollowRule) -> list[Followed]:
     """Return the sources of this kind that the pod template refers to."""
-    references = workloads.references(workload.pod_spec, kind)
-    has_optional = any(reference.is_optional for reference in references)
-    optional = workloads.optional_sources(workload.pod_spec, kind) if has_optional else set()
-    reads = workloads.merged(references)
+    reads = workloads.read_by(workload.pod_spec, kind)
+    optional = workloads.optional_sources(workload.pod_spec, kind) if reads else set()
     return [Followed(kind, name, rule, keys, name in optional) for name, keys in reads.items()]
 
 
@@ -88,8 +85,7 @@ def by_switch(workload: Workload, asked: Iterable[str]) -> list[Followed]:
     return [*read, *(Followed(SECRET, name, FollowRule.SWITCH) for name in sorted(others))]
 
 
-@dataclass(frozen=True)
-class RestartDefaults:
+class RestartDefaults(NamedTuple):
     """What the Namespace and the install say about restarts."""
 
     namespace: Mapping[str, str]  # Its annotations.
@@ -118,12 +114,11 @@ def is_switched_on(
 
 
 def _first_switch(places: Iterable[tuple[str, Mapping[str, str]]]) -> bool | None:
-    for where, annotations in places:
-        subject = f"{AUTO_RESTART} on {where}"
-        switch = metadata_keys.auto_restart(annotations, subject, ", which counts as false")
-        if switch is not None:
-            return switch
-    return None
+    switches = (
+        metadata_keys.auto_restart(place, f"{AUTO_RESTART} on {where}", ", which counts as false")
+        for where, place in places
+    )
+    return next((switch for switch in switches if switch is not None), None)
 
 
 def on_since(

@@ -5,15 +5,13 @@ kill between two writes loses no outcome, and a workload that is deleted holds n
 """
 
 import logging
-import threading
-from collections import Counter
 from datetime import timedelta
 
 import msgspec
-from cachetools import TTLCache, cached
 from msgspec.structs import replace
 
 from ophooks.base import formats
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.metadata_keys import RESTART_GROUP
 from ophooks.kube import workloads
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
@@ -30,10 +28,7 @@ from ophooks.sync.context import Context
 log = logging.getLogger(__name__)
 
 _API_VERSIONS = {kind.name: kind.api_version for kind in workloads.KINDS}
-_KEEP_DAYS = 3
-_MAX_REMEMBERED, _TURNS_FRESH_SECONDS, _WAITS_FOR_SECONDS = 10_000, 1.0, 60
-# The shortest wait between the syncs of a waiting reader, and the syncs a second that they share.
-_PACE, _PACE_OF_LONG_WAITS = (1.0, 10), (3.0, 5)
+_KEEP_DAYS, _TURNS_FRESH_SECONDS = 3, 1.0
 
 
 class GroupLease:
@@ -68,16 +63,35 @@ class GroupLease:
                 leases.delete_unused(self._context, RESTART_GROUP, self._days)
 
     def _current(self, turn: Turn) -> Turn | None:
+        context, now = self._context, self._context.now()
         if turn.state is RestartState.HEALTHY or turn.kind not in _API_VERSIONS:
-            return replace(turn, at=formats.not_future(turn.at, self._context.now()))
+            return replace(turn, at=formats.not_future(turn.at, now))
         if turn.uid == self._workload.uid:
-            return plan_stages.current(turn, self._workload, self._context.now())
+            return plan_stages.current(turn, self._workload, now)
+        recent = context.singleton(_RecentTurns, context.clock)
         try:
-            return self._context.singleton(GroupMemory, self._context).current(turn)
+            if not (known := recent.get(turn)):
+                recent.put(turn, known := (_read(context, turn),), _TURNS_FRESH_SECONDS)
         except ClusterError as error:
             # The error may name a workload of another namespace, so it must reach no Event.
             log.warning("The outcome of a restart is not known: %s", error)
             return None if isinstance(error, Forbidden) else turn
+        return known[0]
+
+
+class _RecentTurns(ExpiringCache[tuple[Turn | None]]):
+    """What was just read of each turn, which many waiting readers share."""
+
+
+def _read(context: Context, turn: Turn) -> Turn | None:
+    get = context.cluster.get
+    raw = get(Address(_API_VERSIONS[turn.kind], turn.kind, turn.namespace, turn.name))
+    current = plan_stages.current(turn, Workload(raw), context.now()) if raw else None
+    if raw and current and current.state.is_failure:
+        namespace = Resource(get(Address("v1", "Namespace", name=turn.namespace)) or {})
+        if not following.is_staged(*Workload(raw).annotation_places, namespace.annotations):
+            return None
+    return current
 
 
 def _scope(context: Context, namespace: str, name: str) -> str:
@@ -93,35 +107,3 @@ def _scope(context: Context, namespace: str, name: str) -> str:
             tokens = (rule.credential.token for rule in rules.rules)
             return f"team {next(filter(None, tokens), '')}"
     return f"namespace {namespace}"
-
-
-class GroupMemory:
-    """Keeps the requests of many waiting readers few: they share what is read, and a rate."""
-
-    def __init__(self, context: Context) -> None:
-        self._context, self._lock, clock = context, threading.Lock(), context.clock
-        turns: TTLCache[Turn, Turn | None] = TTLCache(_MAX_REMEMBERED, _TURNS_FRESH_SECONDS, clock)
-        self.current = cached(turns, lock=threading.Lock())(self._read)
-        self._waiting: TTLCache[str, str] = TTLCache(_MAX_REMEMBERED, _WAITS_FOR_SECONDS, clock)
-
-    def wait(self, uid: str, scope: str, *, is_long: bool) -> float:
-        """Return the seconds until a waiting reader should ask again. Each scope has its rate."""
-        shortest, rate = _PACE_OF_LONG_WAITS if is_long else _PACE
-        with self._lock, self._waiting.timer:  # The clock stands still, so none expires midway.
-            self._waiting[uid] = scope
-            return max(shortest, Counter(self._waiting.values())[scope] / rate)
-
-    def forget(self, uid: str) -> None:
-        with self._lock:
-            self._waiting.pop(uid, None)
-
-    def _read(self, turn: Turn) -> Turn | None:
-        cluster = self._context.cluster
-        raw = cluster.get(Address(_API_VERSIONS[turn.kind], turn.kind, turn.namespace, turn.name))
-        workload = Workload(raw) if raw else None
-        current = plan_stages.current(turn, workload, self._context.now())
-        if workload and current and current.state.is_failure:
-            namespace = Resource(cluster.get(Address("v1", "Namespace", name=turn.namespace)) or {})
-            if not following.is_staged(*workload.annotation_places, namespace.annotations):
-                return None
-        return current

@@ -4,15 +4,12 @@ The component reloader has the controllers call these under other routes, `with_
 would not do: Metacontroller would keep its cached rules, and replicas could disagree.
 """
 
-import threading
-from collections.abc import Collection
-from datetime import timedelta
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, NamedTuple
-
-from cachetools import LRUCache
+from typing import Any
 
 from ophooks import metrics
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import BASELINE
 from ophooks.base.problems import AskAgain, Problem, Reason
@@ -23,7 +20,7 @@ from ophooks.resources import workload_spec
 from ophooks.restart import baselines, following, health, reloader, times
 from ophooks.restart.baselines import WaitReason
 from ophooks.restart.changes import SOURCE_GROUP
-from ophooks.restart.groups import GroupLease, GroupMemory
+from ophooks.restart.groups import GroupLease
 from ophooks.restart.observer import Observer
 from ophooks.restart.plan_restart import Debounce, Planner, RestartPlan
 from ophooks.restart.plan_stages import GATHER_SECONDS
@@ -36,8 +33,8 @@ from ophooks.sync.protocol import DecoratorRequest
 _AFTER_REFUSAL_SECONDS = 5.0
 _POLL_SECONDS, _POLL_IF_ABSENT_SECONDS = 5.0, 30.0  # For what Metacontroller does not watch.
 _MAX_WORKLOADS = 10_000
-# By then a debounce has ended, even if it was another replica that saw it end.
-_FORGET_DEBOUNCE_AFTER = timedelta(minutes=1)
+# The shortest wait between the syncs of a waiting reader, and the syncs a second in one scope.
+_PACE, _PACE_OF_LONG_WAITS, _WAITS_FOR_SECONDS = (1.0, 10), (3.0, 5), 60
 # After this many writes of a missing baseline, each soon after the last, the next must wait.
 MAX_WRITES, _SOON_SECONDS, _PAUSE_SECONDS = 5, 5.0, 60.0
 
@@ -97,8 +94,10 @@ def _restart(
     except AskAgain:
         return context.retries.backoff(workload.uid, workload.metadata["resourceVersion"])
     except (ClusterError, Problem) as error:
-        message = f"Restarts are held up, and will be tried again. {error}"
-        failure = Problem(Reason.RESTART_FAILED, message)
+        why = error.message if isinstance(error, Problem) else error
+        failure = Problem(
+            Reason.RESTART_FAILED, f"Restarts are held up, and will be tried again. {why}"
+        )
         return _report_failure(context, workload, failure, _AFTER_REFUSAL_SECONDS)
     if plan.restarts:
         metrics.RESTARTS.inc()
@@ -125,11 +124,12 @@ def _observe_and_plan(
     The copies may lag. A seal from one would cost a needless restart, and a Namespace from before
     its window would let a restart through. A steady workload needs no pod and no Lease.
     """
-    memory, text = context.singleton(_Memory), hash(baselines.stored_text(workload))
-    last, delay = memory.get(workload), context.settings.restart_delay
-    age = context.now() - last.debounce.since if last.debounce else _FORGET_DEBOUNCE_AFTER
-    is_valid = last.baseline == text and timedelta() <= age < _FORGET_DEBOUNCE_AFTER
-    debounce, undone = last.debounce if is_valid else None, baselines.undone_restart(workload)
+    debounces, delay = (
+        context.singleton(_Memory, context.clock).debounces,
+        context.settings.restart_delay,
+    )
+    key = workload.uid, hash(baselines.stored_text(workload))
+    debounce, undone = debounces.get(key), baselines.undone_restart(workload)
     read_live, has_live_namespace = set(observer.unwatched), False
     while True:  # Each turn reads more live than the last, so the loop ends.
         defaults, now = observer.defaults(live=has_live_namespace), context.now()
@@ -153,7 +153,7 @@ def _observe_and_plan(
         plan = planner.plan()
         is_current = plan.depends_on <= read_live and (has_live_namespace or not plan.restarts)
         if is_current or not plan.patch:
-            memory.update(workload, baseline=text, debounce=plan.debounce)
+            debounces.put(key, plan.debounce)
             return plan, leases
         read_live |= plan.depends_on
         has_live_namespace |= plan.restarts
@@ -165,22 +165,22 @@ def _patch(context: Context, workload: Workload, plan: RestartPlan) -> float:
     Another controller may keep removing the baseline. Each of our writes would wake it, and each of
     its writes would wake us.
     """
-    memory, is_missing = context.singleton(_Memory), BASELINE not in workload.annotations
-    last, now = memory.get(workload), context.clock()
-    pause = last.written + _PAUSE_SECONDS - now
-    if is_missing and last.writes >= MAX_WRITES and pause > 0 and not plan.restarts:
+    writes, now = context.singleton(_Memory, context.clock).writes, context.clock()
+    is_missing = BASELINE not in workload.annotations
+    count, last = writes.get(workload.uid) or (0, now)
+    if is_missing and count >= MAX_WRITES and not plan.restarts:
         message = (
             f"Another writer keeps removing the annotation {BASELINE} from this {workload.kind}. "
             "Have that writer ignore the annotation."
         )
         context.events.warn(workload, [Problem(Reason.WRITE_REVERTED, message)])
-        return pause
+        return last + _PAUSE_SECONDS - now
     try:
         context.cluster.patch(workload, plan.patch or {"metadata": {}})
     except ClusterError as error:  # Unlike a Lease's, this refusal tells of no other namespace.
         raise Problem(Reason.RESTART_FAILED, refusals.cause(error)) from None
-    writes = last.writes + 1 if now - last.written < _SOON_SECONDS else 1
-    memory.update(workload, writes=writes if is_missing else 0, written=now)
+    count = count + 1 if now - last < _SOON_SECONDS else 1
+    writes.put(workload.uid, (count, now) if is_missing else None, _PAUSE_SECONDS)
     return 0
 
 
@@ -198,15 +198,17 @@ def _report_waiting(
     context: Context, workload: Workload, plan: RestartPlan, scope: str
 ) -> float | None:
     """Set the gauge of a restart that waits. Return when to look at it again."""
-    memory = context.singleton(GroupMemory, context)
+    waiting = context.singleton(_Memory, context.clock).waiting
     if not (plan.event and plan.event.reason is Reason.RESTART_WAITING):
         if not plan.wait:  # While a further change settles, the gauge stays as it is.
             context.deferred_restarts.record(workload, [], 0)
-            memory.forget(workload.uid)
+            waiting.put(workload.uid, None)
         return None
     notice = Problem(Reason.RESTART_WAITING, plan.event.message)
     if reason := plan.decision.reason:
-        wait = memory.wait(workload.uid, scope, is_long=reason is not WaitReason.TURN)
+        shortest, rate = _PACE if reason is WaitReason.TURN else _PACE_OF_LONG_WAITS
+        waiting.put(workload.uid, scope, _WAITS_FOR_SECONDS)
+        wait = max(shortest, waiting.values().count(scope) / rate)
     else:
         # No sync tells of new pods, so look for those of somebody else's rollout while it is young.
         age = (context.now() - times.rolled_out(workload)).total_seconds()
@@ -217,25 +219,12 @@ def _report_waiting(
     return wait
 
 
-class _Remembered(NamedTuple):
-    baseline: int = 0  # A hash of its text.
-    # What was seen under that baseline. On the workload it would double the writes of a restart.
-    debounce: Debounce | None = None
-    writes: int = 0  # Of a missing baseline, each soon after the last.
-    written: float = 0
-
-
 class _Memory:
-    """What this replica remembers of each workload between syncs."""
+    """What this replica remembers of workloads between syncs."""
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._workloads: LRUCache[str, _Remembered] = LRUCache(_MAX_WORKLOADS)
-
-    def get(self, workload: Workload) -> _Remembered:
-        with self._lock:
-            return self._workloads.get(workload.uid, _Remembered())
-
-    def update(self, workload: Workload, **fields: Any) -> None:
-        with self._lock:
-            self._workloads[workload.uid] = self.get(workload)._replace(**fields)
+    def __init__(self, clock: Callable[[], float]) -> None:
+        # Stored on the workload, a debounce would double the writes for each restart.
+        self.debounces = ExpiringCache[Debounce](clock, _MAX_WORKLOADS)
+        # How often a missing baseline was written, each soon after the last, and when last.
+        self.writes = ExpiringCache[tuple[int, float]](clock, _MAX_WORKLOADS)
+        self.waiting = ExpiringCache[str](clock, _MAX_WORKLOADS)  # The scope of each one's group.

@@ -32,6 +32,8 @@ Changes = Mapping[str, SourceChange]  # By the baseline's entry.
 MAX_WAIT_SECONDS = 20
 # Whatever RESTART_DELAY says, a change that we are about to repair settles for this long.
 PROVISIONAL_SECONDS = 10
+# By then a debounce has ended, even if it was another replica that saw it end.
+_DEBOUNCE_LASTS = timedelta(minutes=1)
 # Each replica counts from when it first sees a change that has no time, so all must see it soon.
 _WHILE_UNDATED_SECONDS = 0.5
 _WHILE_NEXT_SECONDS = 1.0
@@ -145,6 +147,8 @@ class Planner:
                 plan.problems.append(_undone(workload, undone, is_undo))
         old_seals = _old_seals(due)
         plan.event = self._lost_value(due) if due else None
+        if self._changes and not due:  # A source whose copy lags may need the restart all the same.
+            plan.depends_on = set(map(following.source_of, self.compared))
         if plan.event or not due:
             return self._store(plan, Baseline(seals | old_seals, {}, restart))
 
@@ -229,7 +233,8 @@ class Planner:
         A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
         """
         now, ends = self.now, []
-        since, earlier = self.debounce or (now, {})
+        is_valid = self.debounce and timedelta() <= now - self.debounce.since < _DEBOUNCE_LASTS
+        since, earlier = self.debounce if self.debounce and is_valid else (now, {})
         seen = {e.new_seal: earlier.get(e.new_seal, now) for e in changes if not e.is_waiting}
         for change in (each for each in changes if not each.is_waiting):
             written = seen[change.new_seal]

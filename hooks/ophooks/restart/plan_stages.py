@@ -161,9 +161,9 @@ def as_of(name: str, group: Group, now: datetime) -> Group:
     return replace(group, turns=tuple(map(corrected, group.turns)), queue=queue)
 
 
-def current(turn: Turn, workload: Workload | None, now: datetime) -> Turn | None:
+def current(turn: Turn, workload: Workload, now: datetime) -> Turn | None:
     """Return a turn with the state that its workload has noted, or None if it is over."""
-    if workload is None or workload.uid != turn.uid:
+    if workload.uid != turn.uid:
         return None
     baseline = baselines.read(workload)
     restart = baseline.restart

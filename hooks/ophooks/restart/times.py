@@ -4,16 +4,17 @@ The times come from managedFields, from our records and from the status of the p
 """
 
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+from ophooks.base import formats
 from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT, is_record
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.managed_fields import ANNOTATIONS, SERVICE, FieldPath, ManagedFieldsEntry
 from ophooks.kube.objects import Resource, section
 from ophooks.secrets import records
 
-LONG_AGO = datetime.fromtimestamp(0, UTC)
+LONG_AGO = formats.LONG_AGO
 
 # Kubernetes notes whole seconds, and the kubelet's copy of a Secret lags a little.
 PRECISION = timedelta(seconds=1)

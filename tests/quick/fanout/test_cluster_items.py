@@ -244,3 +244,41 @@ def test_only_a_large_answer_that_writes_no_item_is_held_back(fanout, monkeypatc
     assert pauses == []
     fanout.sync()
     assert pauses == [pytest.approx(0.198)]
+
+
+def test_namespaces_that_refuse_a_patch_say_why_and_hold_up_no_other(hooks, fanout, monkeypatch):
+    patch = hooks.cluster.patch
+
+    def admit(target, change):
+        if target.namespace != "z":
+            error = ClusterError("The Kubernetes API answers 422.")
+            error.refusal = "items are frozen"
+            raise error
+        return patch(target, change)
+
+    fanout.namespace("z", *(f"n{number}" for number in range(50)))
+    fanout.edit(template={"metadata": {"labels": {"team": "a"}}})
+    fanout.sync()
+    fanout.edit(template={"metadata": None})
+    monkeypatch.setattr(hooks.cluster, "patch", admit)
+    for _ in range(3):
+        answer = fanout.sync()
+    assert (answer.outcome, answer.status["failed"]) == (("False", "SecretRefused"), 52)
+    assert "items are frozen" in answer.conditions["Synced"]["message"]
+    assert "team" not in Resource(fanout.item("z")).labels
+
+
+@pytest.mark.parametrize("status", ["True", "False", "Unknown"])
+@pytest.mark.parametrize("reason", ["Synced", "Suspended", "Writing", "Made up"])
+def test_what_one_namespace_writes_into_its_status_hides_no_failure_of_another(
+    fanout, status, reason
+):
+    put_stranger(fanout, "z")
+    claim = {"status": status, "reason": reason, "message": "x" * 10_000}
+    conditions = [claim | {"type": kind} for kind in ("Ready", "Synced")]
+    fanout.cluster.put(merged(fanout.item("a"), {"status": {"conditions": conditions}}))
+    answer = fanout.sync()
+    assert (answer.outcome[0], answer.status["ready"]) == ("False", 1 + (status == "True"))
+    assert {each["namespace"] for each in answer.status["failures"]} - {"a"} == {"z"}
+    assert answer.conditions["Synced"]["status"] == "False"
+    assert len(str(answer.status)) < 4000

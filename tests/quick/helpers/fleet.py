@@ -57,7 +57,9 @@ class App:
         """Start a pod if the template is new, and stop those that the strategy would."""
         workload = self.get()
         template = workload["spec"]["template"]
-        if (mark := template["metadata"]["annotations"].get(LAST_RESTARTED)) == self.mark:
+        mark = template["metadata"]["annotations"].get(LAST_RESTARTED)
+        mark = workload["spec"].get("restartAt", mark)
+        if mark == self.mark:
             return
         self.mark = mark
         self.restarts.append(self.fleet.second)
@@ -72,7 +74,7 @@ class App:
             if not (keeps and outcome != "ready" and _is_ready(pod)):
                 self.stop(pod)
         owner, name = workload, f"{self.address.name}-{next(self.fleet.numbers)}"
-        if workload["kind"] == "Deployment":
+        if workload["kind"] in ("Deployment", "Rollout"):
             owner = self._put(
                 owner, "apps/v1", "ReplicaSet", name, template, {"template": template}
             )
@@ -88,7 +90,15 @@ class App:
         self.pods[index] = self.cluster.put(self.pods[index] | {"status": status})
         count = sum(map(_is_ready, self.pods))
         counts = {"replicas": len(self.pods), "updatedReplicas": 1, "readyReplicas": count}
-        self.edit({"status": counts | {"observedGeneration": 1}})
+        if self.address.kind == "DaemonSet":
+            nodes = self.get()["spec"]["replicas"]
+            counts = {
+                "desiredNumberScheduled": nodes,
+                "updatedNumberScheduled": 1,
+                "numberReady": count,
+            }
+        generation = "1" if self.address.kind == "Rollout" else 1
+        self.edit({"status": counts | {"observedGeneration": generation}})
 
     def stop(self, pod):
         self.pods.remove(pod)
@@ -127,8 +137,9 @@ class Fleet:
         outcome = options.pop("outcome", crashes_on_a_typo)
         metadata = {"name": name, "namespace": namespace, "uid": f"uid-{len(self.apps)}"}
         metadata |= {"generation": 1, "annotations": ON | (annotations or {})}
-        spec = pods.spec(kind, name, reads=pod, replicas=1, **options)
-        raw = {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+        spec = pods.spec(kind, name, reads=pod, **({"replicas": 1} | options))
+        version = "argoproj.io/v1alpha1" if kind == "Rollout" else "apps/v1"
+        raw = {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
         self.apps.append(App(self, raw, reads, outcome))
         return self.apps[-1]
 

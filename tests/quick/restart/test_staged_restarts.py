@@ -706,3 +706,55 @@ def test_with_no_delay_only_a_reader_that_is_alone_skips_the_wait_for_a_safer_on
     write(hooks, "Secret", "theirs", {"theirs": "typo"})
     fleet.run(20)
     assert fleet.restarted() == wanted
+
+
+OTHER_KINDS = pytest.mark.parametrize("kind", ["DaemonSet", "Rollout"])
+
+
+@OTHER_KINDS
+@pytest.mark.parametrize(("value", "restarts"), [("second", 1), ("typo", 0)])
+def test_a_daemon_set_or_rollout_waits_for_a_safer_reader(fleet, kind, value, restarts):
+    agent, web = fleet.add("a/agent", kind), fleet.add("b/web")
+    fleet.change(db=value)
+    fleet.run(DUE[0] + 10)
+    assert fleet.restarted() == {"web": DUE}
+    fleet.run(30)
+    assert (len(agent.restarts), len(web.restarts)) == (restarts, 1)
+    assert ("restartAt" in agent.get()["spec"]) == (kind == "Rollout" and restarts == 1)
+
+
+@OTHER_KINDS
+@pytest.mark.parametrize(("value", "others"), [("first", 0), ("corrected", 1)])
+def test_a_daemon_set_or_rollout_that_fails_first_stops_the_rest(fleet, kind, value, others):
+    database = fleet.add("b/database", "StatefulSet", replicas=2)
+    agent = fleet.add("a/agent", kind, replicas=2)
+    fleet.change(db="typo")
+    fleet.run(40)
+    assert fleet.restarted().keys() == {"agent"}
+    (message,) = agent.events("RestartFailed")
+    assert 'the new pod "agent-' in message
+    fleet.change(db=value)
+    fleet.run(140)  # Only one of its two pods is played, and counts once it has been up for 120 s.
+    assert (agent.restarts, len(database.restarts)) == (DUE, others)
+    assert agent.baseline.restart.state is RestartState.HEALTHY
+
+
+def test_a_rollout_keeps_its_turn_until_its_new_pod_is_up_whatever_its_status_says(fleet):
+    fleet.add("a/first")
+    for number in range(11):
+        fleet.add(f"b/rollout-{number}", "Rollout", outcome=once("unready"))
+    fleet.change(db="second")
+    fleet.run(20)
+    for app in fleet.apps[1:]:
+        app.edit({"status": dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas"), 1)})
+    fleet.run(10)
+    assert len(fleet.restarted()) == 11
+
+
+def test_a_daemon_set_that_replaces_no_pod_is_no_first_reader(fleet):
+    agent = fleet.add("a/agent", "DaemonSet", updateStrategy={"type": "OnDelete"})
+    fleet.add("b/worker", **RECREATE)
+    fleet.change(db="second")
+    fleet.run(10)
+    assert fleet.restarted().keys() == {"agent", "worker"}
+    assert "OnDelete" in agent.events("PodsNotReplaced")[0]
