@@ -158,9 +158,8 @@ def _body(route: str, environ: WSGIEnvironment) -> Any:
         if route in ("/v1/workloads/sync", "/v1/reloader/sync"):
             only_ours = route == "/v1/workloads/sync"
             return large_requests.read(stream, MAX_REQUEST_BYTES, only_ours=only_ours)
-        if int(environ.get("CONTENT_LENGTH") or 0) > MAX_REQUEST_BYTES:
-            raise RequestEntityTooLarge
-        if len(data := stream.read(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
+        is_too_large = int(environ.get("CONTENT_LENGTH") or 0) > MAX_REQUEST_BYTES
+        if is_too_large or len(data := stream.read(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
             raise RequestEntityTooLarge
         if route == "/v1/cluster-items/sync":
             return msgspec.json.decode(data, type=ClusterItemBody)

@@ -21,6 +21,7 @@ CHUNK_BYTES = 1024 * 1024  # A shorter request is parsed at once.
 MAX_KEPT_DATA_BYTES = 4 * 1024 * 1024
 
 _SOURCES = (("related", "Secret.v1"), ("related", "ConfigMap.v1"))
+_COPY_OF_DATA = "/last-applied-configuration"
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -50,12 +51,15 @@ class _Parser:
         if any(path == group[: len(path)] for group in _SOURCES) and self._peek() == "{":
             return {name: self._walk((*path, name)) for name in self._names()}
         value, size = self._value()
-        if path[:-1] in _SOURCES:
-            may_count = not self._only_ours or any(map(is_record, _annotations(value)))
+        if path[:-1] in _SOURCES and isinstance(value, dict):
+            annotations = _annotations(value)
+            may_count = not self._only_ours or any(map(is_record, annotations))
             if may_count and self._kept_data + size <= MAX_KEPT_DATA_BYTES:
                 self._kept_data += size
-            elif isinstance(value, dict):
-                _drop_data(value)
+            else:
+                value |= {"data": None, "binaryData": None, DATA_DROPPED: True}
+                for key in [key for key in annotations if key.endswith(_COPY_OF_DATA)]:
+                    del annotations[key]
                 size = len(json.dumps(value))
         self._kept += size + sum(map(len, path))
         if self._kept > self._limit:
@@ -124,12 +128,3 @@ def _annotations(secret: Any) -> dict[str, Any]:
     for name in ("metadata", "annotations"):
         secret = secret.get(name) if isinstance(secret, dict) else None
     return secret if isinstance(secret, dict) else {}
-
-
-def _drop_data(secret: dict[str, Any]) -> None:
-    secret.pop("data", None)
-    secret.pop("binaryData", None)
-    secret[DATA_DROPPED] = True
-    annotations = _annotations(secret)
-    for key in [key for key in annotations if key.endswith("/last-applied-configuration")]:
-        del annotations[key]

@@ -46,6 +46,11 @@ class _Status(TypedDict, total=False):
     conditions: list[Json] | None
 
 
+class _BriefStatus(_Status, total=False):
+    observedGeneration: int
+    itemName: str
+
+
 class _Object(TypedDict):
     apiVersion: str
     kind: str
@@ -74,30 +79,6 @@ _Groups = TypedDict(
 )
 
 
-class _CustomizeBody(TypedDict):
-    parent: _Object
-
-
-class _CompositeBody(_CustomizeBody):
-    children: _Groups
-
-
-class _RelatedBody(TypedDict):
-    related: _Groups
-
-
-class _DecoratorBody(TypedDict):
-    controller: _Object
-    object: _Secret  # Or a workload, which has none of a Secret's own fields.
-    attachments: _Groups
-    related: _Groups
-
-
-class _BriefStatus(_Status, total=False):
-    observedGeneration: int
-    itemName: str
-
-
 class _Brief(TypedDict):
     apiVersion: str
     kind: str
@@ -121,7 +102,7 @@ class MalformedRequest(Exception):
 
 def manifest_and_children(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[str, Secret]]:
     """Return the parent of a CompositeController's request, and its Secrets by name."""
-    _check(body, _CompositeBody)
+    _check(body, parent=_Object, children=_Groups)
     parent = Resource(body["parent"])
     if (parent.api_version, parent.kind) != (kind.api_version, kind.name) or not parent.namespace:
         raise MalformedRequest(f"parent must be a namespaced {kind.api_version} {kind.name}")
@@ -133,7 +114,7 @@ def manifest_and_children(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[s
 def manifest_and_related(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[str, Secret]]:
     """Return the parent of such a request, and the related Secrets of its namespace by name."""
     parent, _ = manifest_and_children(body, kind)
-    _check(body, _RelatedBody)
+    _check(body, related=_Groups)
     related = _group(Secret, body["related"])
     return parent, {each.name: each for each in related if each.namespace == parent.namespace}
 
@@ -166,7 +147,8 @@ class DecoratorRequest:
 
     @classmethod
     def parse(cls, body: Any) -> "DecoratorRequest":
-        _check(body, _DecoratorBody)
+        # The object may be a workload, which has none of a Secret's own fields.
+        _check(body, controller=_Object, object=_Secret, attachments=_Groups, related=_Groups)
         parent, controller = Resource(body["object"]), Resource(body["controller"])
         if parent.namespace and "resourceVersion" not in parent.metadata:
             raise MalformedRequest("object needs a resourceVersion")
@@ -190,7 +172,7 @@ def plain_secret(body: Any) -> Secret:
 
 
 def customized_parent(body: Any) -> Json:
-    _check(body, _CustomizeBody)
+    _check(body, parent=_Object)
     return section(body, "parent")
 
 
@@ -221,10 +203,11 @@ def _group(view: type[R], groups: Json, kind: str = "Secret") -> list[R]:
     return list(map(view, section(groups, f"{kind}.v1").values()))
 
 
-def _check(body: Any, shape: type) -> None:
-    try:
-        msgspec.convert(body, shape)
-    except msgspec.ValidationError as error:
-        # Its text may quote a value. The path at its end has only the names of our own fields.
-        path = re.search(r"`\$\.([\w.\[\]]+)`$", str(error))
-        raise MalformedRequest(f"{path[1] if path else 'the request'} is not valid") from None
+def _check(body: Any, **shapes: type) -> None:
+    for name, shape in shapes.items():
+        try:
+            msgspec.convert(body.get(name) if isinstance(body, dict) else None, shape)
+        except msgspec.ValidationError as error:
+            # Its text may quote a value. The path at its end has only the names of our own fields.
+            path = re.search(r"`\$(\.[\w.\[\]]+)`$", str(error))
+            raise MalformedRequest(f"{name}{path[1] if path else ''} is not valid") from None
