@@ -1,18 +1,15 @@
 """Items by path. An item is fetched again only when its vault's list shows that it has changed."""
 
 import math
-import threading
-from collections.abc import Hashable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from cachetools import LRUCache
-
 from ophooks.base import formats
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
 from ophooks.onepassword import lookup
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
-from ophooks.onepassword.freshness import KnownItem, Located, NotBefore, Refetches, Refreshes
+from ophooks.onepassword.freshness import KnownItem, Located, Refetches, Refreshes
 from ophooks.onepassword.items import File, Item, ItemVersion, Summary, Vault, looks_like_id
 from ophooks.onepassword.lists import ANY_TIME, Lists, Ttl, Ttls, VaultItems
 from ophooks.onepassword.lookup import Listing
@@ -23,7 +20,6 @@ _ITEM_BYTES = 1000
 _ENTRY_BYTES = 200
 _MAX_VERSIONS = 40_000
 _MAX_DOUBTED = 200  # More than a sweep selects by item, so that a full set sweeps all Secrets.
-_CACHED = NotBefore()
 
 
 class Catalog:
@@ -35,14 +31,15 @@ class Catalog:
         self._clock = clock = fetcher.clock
         self.refetches = Refetches(clock, ttls.first.vaults)
         self._refetches_before_recreating = Refetches(clock, ttls.first.vaults)
-        self._lock = threading.Lock()
         # For lists that have times and no versions. An entry outlives its item in the cache.
-        self._versions: LRUCache[Hashable, ItemVersion] = LRUCache(_MAX_VERSIONS)
+        self._versions = ExpiringCache[ItemVersion](clock, _MAX_VERSIONS)
         self.refreshes = Refreshes(clock, ttls.per_refresh)
         self.doubted: set[str] = set()  # Items whose nudge this replica's lists do not bear out.
 
-    def get(self, known: KnownItem, not_before: NotBefore = _CACHED) -> Item:
-        """Return the item at a path, no older than `not_before` or than what the cluster knows.
+    def get(
+        self, known: KnownItem, lists_since: float = ANY_TIME, item_since: float = ANY_TIME
+    ) -> Item:
+        """Return the item at a path, requested after these times and as new as the cluster knows.
 
         Whatever suggests that the cache is stale gets one refetch. Each check applies to the
         result of the last.
@@ -50,8 +47,7 @@ class Catalog:
         path, held, secret = known.path, known.held, known.secret
 
         def read(lists: float, item: float = ANY_TIME, ttl: Ttl = self.ttls.first) -> Located:
-            since = NotBefore(max(lists, not_before.lists), max(item, not_before.item))
-            return self._read(known, ttl, since)
+            return self._read(known, ttl, max(lists, lists_since), max(item, item_since))
 
         since = ANY_TIME
         if secret.may_be_deleted:
@@ -68,6 +64,8 @@ class Catalog:
         if newer := known.newer_than(ref := located.item.ref):
             since = once((ref, newer))
             located = read(since, since)
+        elif known.nudge and known.nudge.is_ahead_of(located.listed_ref):
+            located = read(once(known.nudge))  # The item was not cached, but an older list was.
         if known.points_elsewhere(ref := located.item.ref) or located.is_behind(known):
             since = once((secret.name, secret.version, path, ref))
             if not known.was_nudged_elsewhere(ref):
@@ -147,8 +145,7 @@ class Catalog:
             return None
         if summary.version is not None:
             return ItemVersion(vault.id, summary.id, summary.version)
-        with self._lock:
-            ref = self._versions.get((vault.id, summary.id, summary.updated))
+        ref = self._versions.get((vault.id, summary.id, summary.updated))
         if ref or known.is_listed_as_held(vault, items.value.listing, summary):
             return ref or known.held
         item = self._fetch(vault, items, summary.id, ANY_TIME)
@@ -187,8 +184,8 @@ class Catalog:
         is_held = known.held and not known.secret.may_be_deleted
         return self.ttls.resync if is_held else self.ttls.first
 
-    def _read(self, known: KnownItem, ttl: Ttl, not_before: NotBefore) -> Located:
-        path, held, since = known.path, known.held, not_before.lists
+    def _read(self, known: KnownItem, ttl: Ttl, since: float, item_since: float) -> Located:
+        path, held = known.path, known.held
         vaults = self.lists.vaults(ttl, since).value
         vault, items = self._vault(vaults, path.vault, held, ttl, since)
         listing = items.value.listing
@@ -196,7 +193,7 @@ class Catalog:
         if self._may_be_unlisted(path.item) and path.item not in listing.by_id:
             candidates.insert(0, path.item)
         for item_id in candidates:
-            if item := self._fetch(vault, items, item_id, not_before.item):
+            if item := self._fetch(vault, items, item_id, item_since):
                 return Located(item, vaults, vault, listing)
         raise Problem(
             Reason.ITEM_NOT_FOUND,
@@ -244,8 +241,7 @@ class Catalog:
         )
         item = self._fetcher.get(request, accept).value
         if item and item.updated and not item.is_blank:
-            with self._lock:
-                self._versions[vault.id, item_id, item.updated] = item.ref
+            self._versions.put((vault.id, item_id, item.updated), item.ref)
         return item
 
 

@@ -159,7 +159,7 @@ class Fetcher:
                     cached = self._claim(request.key, cached)
                 # A recorded failure is newer than the cached value, so it wins.
                 if cached and request.key not in self._failures and accept(cached):
-                    metrics.CACHE_HITS.labels(request.kind, self.label).inc()
+                    metrics.CACHE_HITS.labels(request.kind, self.label).inc(waits)
                     return cached
                 if _is_ahead.get():
                     self._start_ahead(request)

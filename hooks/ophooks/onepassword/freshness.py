@@ -22,13 +22,6 @@ _MAX_CAUSES = 20_000
 _MAX_SECRETS = 100_000
 
 
-class NotBefore(NamedTuple):
-    """The earliest times, on the cache's clock, at which a usable reply may have been requested."""
-
-    lists: float = ANY_TIME
-    item: float = ANY_TIME
-
-
 class KnownSecret(NamedTuple):
     """What a Secret's record says, or else its parent's status, which outlives the Secret."""
 
@@ -99,6 +92,12 @@ class Located:
     vaults: Sequence[Vault]
     vault: Vault
     listing: Listing
+
+    @property
+    def listed_ref(self) -> ItemVersion:
+        """The item at the version that the list shows, if it shows one."""
+        ref, summary = self.item.ref, self.listing.by_id.get(self.item.ref.item_id)
+        return replace(ref, version=summary.version) if summary and summary.version else ref
 
     def list_version(self, held: ItemVersion | None = None) -> ListVersion:
         """Return what a Secret records when it leaves the held item for this one."""

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ophooks.base.problems import AskAgain, Problem
-from ophooks.onepassword.connect import health
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lookup import Listing
@@ -103,7 +102,7 @@ class Lists:
         """Return whether each part of Connect is healthy. A service account has no parts."""
         if not isinstance(source := self._source, ReportsHealth):
             return {}
-        request = Request("health", "health", lambda: health.ask(source), lambda _: 1, max_age)
+        request = Request("health", "health", source.health, lambda _: 1, max_age)
         return self._fetcher.get(
             request, lambda last: self.clock() - last.finished < max_age, waits=waits
         ).value

@@ -4,6 +4,7 @@ The rules are in POLICY_FILE, whose changes count at once. With no file, or with
 used, every vault is denied.
 """
 
+import io
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,7 +85,11 @@ class PolicyRule:
         if self.names(part):
             return True
         has_id = self.vaults and any(map(looks_like_id, (part, *self.vaults)))
-        return bool(has_id) and Grant(frozenset(self.vaults)).allows(part, listed(), held)
+        if not has_id:
+            return False
+        # A list that lacks the Secret's vault must not pass the path on to a later rule.
+        is_held = held and held.vault_id in set(self.vaults) - {vault.id for vault in listed()}
+        return bool(is_held) or Grant(frozenset(self.vaults)).allows(part, listed(), held)
 
 
 @dataclass(frozen=True)
@@ -333,7 +338,8 @@ class PolicyFile:
             latest = file_version(self._path.stat()) if self._path else "unset"
             if latest and latest == version:
                 return parsed
-            read: bytes | str = _read_file(self._path) if self._path else self._unset
+            with self._path.open("rb") if self._path else io.BytesIO(self._unset) as file:
+                read: bytes | str = file.read(MAX_BYTES + 1)
         except OSError as error:
             latest, read = None, f"{error.strerror}."
         parsed = parsed if read == content else _parse_or_log(read)
@@ -343,11 +349,6 @@ class PolicyFile:
     @property
     def has_no_rules(self) -> bool:
         return self.current() == Policy(())
-
-
-def _read_file(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(MAX_BYTES + 1)
 
 
 def _parse_or_log(content: bytes | str) -> Policy | None:

@@ -2,12 +2,12 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
-
-from cachetools import LRUCache
 
 from ophooks import metrics
 from ophooks.base import problems
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.onepassword.items import ItemChange
 from ophooks.onepassword.source import Client, MayHaveWritten
@@ -24,9 +24,8 @@ _OnEnd = Callable[[Problem | None], None]  # It is given the failure, if any.
 class Sender:
     def __init__(self, destination: Client, label: str, timeout: float) -> None:
         self._destination, self._label, self._timeout = destination, label, timeout
-        self._lock = threading.Lock()
         self._running: set[str] = set()
-        self._failures: LRUCache[str, Problem] = LRUCache(_MAX_FAILURES)
+        self._failures = ExpiringCache[Problem](time.monotonic, _MAX_FAILURES)
 
     def check_room(self) -> None:
         """Raise if too many writes are under way. None is queued, since it could then come late."""
@@ -42,8 +41,7 @@ class Sender:
 
     def failure(self, write_id: str) -> Problem | None:
         """Return why a write failed, if this replica sent it and knows by now."""
-        with self._lock:
-            return self._failures.get(write_id)
+        return self._failures.get(write_id)
 
     def _run(self, write_id: str, change: ItemChange, on_end: _OnEnd) -> None:
         failure = None
@@ -58,8 +56,6 @@ class Sender:
             failure = MayHaveWritten(bug.reason, bug.message)
         kind = "update" if change.item else "create"
         metrics.REQUESTS.labels(kind, failure.reason.value if failure else "ok", self._label).inc()
-        if failure:
-            with self._lock:
-                self._failures[write_id] = failure
+        self._failures.put(write_id, failure)
         self._running.discard(write_id)
         on_end(failure)

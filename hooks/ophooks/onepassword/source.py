@@ -31,8 +31,8 @@ class Client(VaultReader, Protocol):
 
 @runtime_checkable
 class ReportsHealth(Protocol):
-    def health(self) -> dict[str, str]:
-        """Return the status of each part of Connect."""
+    def health(self) -> dict[str, bool]:
+        """Return whether each part of Connect is healthy."""
 
 
 class MayHaveWritten(Problem):

@@ -13,7 +13,7 @@ from ophooks.kube.objects import Secret
 from ophooks.onepassword import fetcher, lookup, policy
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.connections import Connection, Connections
-from ophooks.onepassword.freshness import KnownItem, KnownSecret, NotBefore
+from ophooks.onepassword.freshness import KnownItem, KnownSecret
 from ophooks.onepassword.items import File, Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
 from ophooks.onepassword.keys import HeldKeys
 from ophooks.onepassword.lists import ANY_TIME
@@ -309,8 +309,7 @@ class ItemReader:
         if self._live and (written := managed_fields.last_written(self._live)):
             written_by, age = written + _CLOCK_MARGIN, _age(written, self._now)
             known = known._replace(secret=known.secret._replace(written_by=written_by, age=age))
-        since = NotBefore(max(lists, reader.refreshed), max(item, reader.refreshed))
-        return reader.catalog.get(known, since)
+        return reader.catalog.get(known, max(lists, reader.refreshed), max(item, reader.refreshed))
 
     def _fetch(self) -> ItemValues:
         source = self._request.source

@@ -60,13 +60,12 @@ class TokenWatch:
         self.unreadable_vaults: set[str] = set()
         # By record ID, the items whose path leads elsewhere or nowhere. Any change may fix that.
         self.unresolved: dict[str, set[str]] = {}
-        self.recent_vaults = RecentVaults(CONFIRM_SECONDS + self._ttl.vaults)
         self.item_lists = ItemListTracker(connection)
         # One that is not seen again may have ended while another replica had the calls.
         self._outages: TTLCache[Hashable, float] = TTLCache(
             math.inf, OUTAGE_SECONDS / 2, self._clock
         )
-        self._checked_doubted = -math.inf
+        self._has_listed, self._checked_doubted = False, -math.inf
 
     def poll(self, timeout: float) -> Iterator[bool]:
         """Make the requests of one call, and yield True for as long as a reply is awaited."""
@@ -113,23 +112,23 @@ class TokenWatch:
     def _follow_vaults(self, listed: dict[str, Vault]) -> None:
         """Schedule the sweeps that a new list of vaults calls for."""
         before, self.vaults, now = self.vaults, listed, self._clock()
-        if self.recent_vaults.has_any_list and _titles(before) != _titles(listed):
+        if self._has_listed and _titles(before) != _titles(listed):
             self.sweep_repeatedly(sweeps.EVERYTHING)
         elif self.is_down or self.was_skipped:
             self._schedule.add(sweeps.EVERYTHING)
         else:
             unused = listed.keys() - self.vaults_in_use
             self.has_unused_change = any(listed[key] != before[key] for key in unused)
-        self.has_vaults, self.is_down, self.was_skipped = True, False, False
+        self.has_vaults = self._has_listed = True
+        self.is_down = self.was_skipped = False
         self._outages.pop(_VAULTS, None)
-        self.recent_vaults.add(listed, now)
         if now - self._checked_doubted >= DISCOVER_SECONDS and self.catalog.doubted:
             self._checked_doubted = now
             self._schedule.add(sweeps.items_scope(self.catalog.take_doubted()))
 
     def _follow_items(self) -> Iterator[bool]:
         """Take each vault's list as it arrives, so that a slow one holds up no other."""
-        self.item_lists.begin_call(self.recent_vaults.by_id, self.vaults_in_use)
+        self.item_lists.begin_call(self.vaults, self.vaults_in_use)
         self.unreadable_vaults &= self.vaults_in_use
         vaults = [self.vaults[key] for key in self.vaults_in_use & self.vaults.keys()]
         vaults.sort(key=self.item_lists.has_same_version)
@@ -206,28 +205,6 @@ def _awaited(ask: Callable[[], T], ends: float) -> Generator[bool, None, T]:
 
 def _titles(vaults: dict[str, Vault]) -> dict[str, str]:
     return {vault.id: vault.title for vault in vaults.values()}
-
-
-class RecentVaults:
-    """The vaults of the last few lists, since any one list may be empty or partial."""
-
-    def __init__(self, seconds: float) -> None:
-        self.by_id: dict[str, Vault] = {}
-        self.has_any_list = False
-        self.is_complete = False  # Whether lists have been added for that many seconds.
-        self._seconds = seconds
-        self._first_added = math.inf
-        self._missing_since: dict[str, float] = {}
-
-    def add(self, listed: dict[str, Vault], now: float) -> None:
-        self._first_added, self.has_any_list = min(self._first_added, now), True
-        self.is_complete = now - self._first_added >= self._seconds
-        self._missing_since = {
-            key: since
-            for key in self.by_id.keys() - listed.keys()
-            if now - (since := self._missing_since.get(key, now)) < self._seconds
-        }
-        self.by_id = {key: self.by_id[key] for key in self._missing_since} | listed
 
 
 class ItemListTracker:

@@ -32,7 +32,7 @@ _Paths = Mapping[ItemPath, tuple[TokenWatch, KnownItem]]  # By the path as writt
 class UnconfirmedFailure:
     """The paths of a Secret that lead nowhere, or whose nudge no list bears out."""
 
-    versions: _LatestVersions
+    versions: _LatestVersions  # Empty for a denial by the policy.
     since: float
     # Each replica reports it once, or a replica whose token works would undo the other's nudges.
     is_reported: bool = False
@@ -82,17 +82,12 @@ class StalenessCheck:
         if not held:
             self._forget(record_id)
             return CheckResult()
-        if record_id in self._failures:
-            self._swept.add(record_id)
+        self._swept.add(record_id)
         # Anybody who can write a Secret can forge a record, and a nudge tells what was seen. So the
         # policy comes first, and the wait is the same for a denied vault and for a missing one.
         rules = self._context.rules(secret.namespace)
-        paths, lately = (self._paths(secret, held, rules, is_recent=flag) for flag in (False, True))
-        if paths != lately or not (paths or self._has_met_all_vaults(rules)):
-            return CheckResult(None if nudges.is_denied(secret) else CONFIRM_SECONDS)
-        if not paths:
-            self._forget(record_id)
-            return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
+        if not (paths := self._paths(secret, held, rules)):
+            return self._deny(secret, rules)
         tokens = {token for token, _ in paths.values()}
         if secret.kind == PUSH.name and not all(token.connection.is_connect for token in tokens):
             return CheckResult()  # A service account's quota has no room for this.
@@ -106,26 +101,8 @@ class StalenessCheck:
             return CheckResult()
         return self._compare_versions(secret, held, paths, tokens)
 
-    def _paths(
-        self, secret: Resource, held: _HeldVersions, rules: NamespaceRules, *, is_recent: bool
-    ) -> _Paths | None:
-        """Return each path's token, or None if the policy denies one.
-
-        That is by the last list of vaults, or by the last few, since any one may be partial.
-        """
-
-        def listed(credential: Credential) -> list[Vault]:
-            if (token := self._tokens.get(credential)) is None:
-                raise AskAgain("the policy has just changed")
-            if not token.has_vaults:
-                raise _NoVaultList(token)
-            latest = token.catalog.latest_vaults()
-            if not is_recent:
-                return latest
-            return list(
-                (token.recent_vaults.by_id | {vault.id: vault for vault in latest}).values()
-            )
-
+    def _paths(self, secret: Resource, held: _HeldVersions, rules: NamespaceRules) -> _Paths | None:
+        """Return each path's token, or None if the policy denies one."""
         record, paths = None if secret.kind == PUSH.name else records.read(secret), {}
         known = KnownSecret(list_versions=record.list_versions if record else {})
         for written, version in held.items():
@@ -133,30 +110,42 @@ class StalenessCheck:
                 path = rules.resolved(written)
             except Problem:
                 return None
-            try:
-                credential = rules.credential_for(path.vault, listed, version)
-                if credential is None:
-                    return None
-                if not rules.grant(credential).allows(path.vault, listed(credential), version):
-                    return None
-                token = self._tokens[credential]
-            except _NoVaultList as error:
-                token = error.token
-            paths[written] = (
-                token,
-                KnownItem(path, version, known.for_token(token.connection.label)),
-            )
+            if (token := self._token_for(rules, path.vault, version)) is None:
+                return None
+            label = token.connection.label
+            paths[written] = token, KnownItem(path, version, known.for_token(label))
         return paths
 
-    def _has_met_all_vaults(self, rules: NamespaceRules) -> bool:
-        """Whether the rules' vaults are known. Just after a start, no list may have had one."""
-        for rule in rules.rules:
+    def _token_for(self, rules: NamespaceRules, vault: str, held: ItemVersion) -> TokenWatch | None:
+        """Return the token that may read a vault, or the one whose list is needed to tell."""
+        try:
+            chosen = rules.credential_for(vault, self._listed, held)
+            is_allowed = chosen and rules.grant(chosen).allows(vault, self._listed(chosen), held)
+        except _NoVaultList as error:
+            return error.token
+        return self._tokens[chosen] if chosen and is_allowed else None
+
+    def _listed(self, credential: Credential) -> list[Vault]:
+        if (token := self._tokens.get(credential)) is None:
+            raise AskAgain("the policy has just changed")
+        if not token.has_vaults:
+            raise _NoVaultList(token)
+        return token.catalog.latest_vaults()
+
+    def _deny(self, secret: Resource, rules: NamespaceRules) -> CheckResult:
+        """Report a denial. If a list lacks a rule's vault, a later one must confirm that."""
+        record_id, now, wait = _record_id(secret), self._clock(), 0.0
+        for rule in () if nudges.is_denied(secret) else rules.rules:
             if (token := self._tokens.get(rule.credential)) and token.has_vaults:
-                recent = token.recent_vaults
-                found = (lookup.find_vault(recent.by_id.values(), name) for name in rule.vaults)
-                if not (recent.is_complete or all(found)):
-                    return False
-        return True
+                listed = token.catalog.latest_vaults()
+                if not all(lookup.find_vault(listed, name) for name in set(rule.vaults) - {"*"}):
+                    wait = max(wait, CONFIRM_SECONDS + token.catalog.ttls.watch.vaults)
+        failure = self._forget(record_id)
+        since = failure.since if failure and not failure.versions else now
+        if now < since + wait:
+            self._failures[record_id] = UnconfirmedFailure({}, since)
+            return CheckResult(again_in=since + wait - now)
+        return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
 
     def _compare_versions(
         self, secret: Resource, held: _HeldVersions, paths: _Paths, tokens: set[TokenWatch]
@@ -201,7 +190,6 @@ class StalenessCheck:
         for path, version in held.items():
             if (ref := latest[path]) is None or ref.path != version.path:
                 paths[path][0].unresolved.setdefault(record_id, set()).add(version.item_id)
-                self._swept.add(record_id)
         # A service account's quota has no room for a second list after each deletion.
         failing = {
             path: ref
@@ -213,7 +201,6 @@ class StalenessCheck:
         if failure is None or failure.versions != failing:
             failure = UnconfirmedFailure(failing, self._clock())
         self._failures[record_id] = failure
-        self._swept.add(record_id)
         return failure
 
     def _latest_versions(self, paths: _Paths, since: float) -> _LatestVersions:

@@ -1,11 +1,13 @@
 """A token for each team: the policy chooses it, and nothing crosses from one to another."""
 
+import itertools
 import json
 import math
 import random
 
 import pytest
 
+from ophooks import metrics
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.kube.cluster import ClusterError
@@ -22,6 +24,7 @@ from tests.support.account import Account
 from tests.support.connect import ConnectStandIn, Fault
 from tests.support.waiting import WAIT_TIMEOUT, eventually
 
+TEAMS = ("shop", "data")
 SYNCED = ("True", "Synced")
 
 
@@ -83,6 +86,14 @@ class Platform:
             return ConnectClient(source, WAIT_TIMEOUT)
         (team,) = (team for team in self.teams if source.token.text == f"ops_{team.name}")
         return ServiceAccountClient(source, team.sdk.authenticate, self.hooks.clock)
+
+
+@pytest.fixture(autouse=True)
+def without_the_teams_series():
+    """The counters are the process's, and other tests read all of their series."""
+    yield
+    for counter, token in itertools.product((metrics.REQUESTS, metrics.CACHE_HITS), TEAMS):
+        counter.remove_by_labels({"token": token})
 
 
 @pytest.fixture
@@ -222,6 +233,17 @@ def test_a_later_rule_does_not_serve_a_vault_that_an_earlier_token_lacks(platfor
     platform.allow(shop.rule(vaults=[data.vault]), data.rule(namespaces=["shop"]))
     answer = platform.ask("shop", "Reports").sync()
     assert (answer.outcome, answer.children) == (("False", "PolicyDenied"), [])
+
+
+def test_a_list_that_lacks_its_vault_does_not_pass_a_secret_to_a_later_rule(hooks, platform):
+    shop, data = platform.teams
+    platform.allow(shop.rule(vaults=[shop.vault]), data.rule(namespaces=["shop"]))
+    parent = platform.ask("shop")
+    parent.settle()
+    shop.connect.misbehave(Fault(b"[]", "vaults"))
+    run(hooks, 40)
+    answer = parent.settle()
+    assert (answer.outcome, answer.data) == (("True", "PolicyDenied"), {"key": "shop"})
 
 
 def test_a_secret_follows_its_namespace_to_another_token_and_back(hooks, platform):
@@ -388,7 +410,7 @@ def test_no_value_crosses_whatever_happens(hooks, platform, seed):
 
 def test_all_tokens_share_one_limit_and_the_largest_cache_gives_way():
     limits = Limits(Clock(), WAIT_TIMEOUT)
-    small, large = Fetcher(limits, "small"), Fetcher(limits, "large")
+    small, large = (Fetcher(limits, team) for team in TEAMS)
     for cache, count in ((small, 2), (large, 20)):
         for key in range(count):
             request = Request(

@@ -4,9 +4,10 @@ No text of a reply or of a library's error reaches a Problem: either could quote
 """
 
 import json
+import ssl
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -93,10 +94,13 @@ class ConnectClient:
             message = f"Connect answers {status} to the write. Check its logs."
             raise MayHaveWritten(Reason.UNREACHABLE, message)
 
-    def health(self) -> dict[str, str]:
-        return self._json(
-            "/health", replies.health, MAX_ITEM_BYTES, self._bad_reply("404 for /health")
-        )
+    def health(self) -> dict[str, bool]:
+        """Return whether each part of Connect is healthy. The part `api` is /health itself."""
+        try:
+            missing = self._bad_reply("404")
+            return {"api": True} | self._json("/health", replies.health, MAX_ITEM_BYTES, missing)
+        except Problem:
+            return {"api": False}
 
     def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int, missing: Exception) -> T:
         body = self._get(route, max_bytes, missing)
@@ -115,8 +119,12 @@ class ConnectClient:
 
         Proxy variables are not read, since over plain HTTP a proxy would see the token and values.
         """
-        host, ca_file = self._config.host, str(self._config.ca_file or certifi.where())
-        pools = tls.use_in(urllib3.PoolManager(maxsize=_POOL_SIZE, ca_certs=ca_file))
+        host, ca_file = self._config.host, self._config.ca_file
+        if ca_file:
+            pools = tls.use_in(urllib3.PoolManager(maxsize=_POOL_SIZE, ca_certs=str(ca_file)))
+        else:
+            trust: Json = {"ssl_context": _public_authorities()} if host.startswith("https") else {}
+            pools = urllib3.PoolManager(maxsize=_POOL_SIZE, **trust)
         return pools.connection_from_url(host), urllib3.util.parse_url(host).path or ""
 
     def _get(self, route: str, max_bytes: int, missing: Exception) -> bytes:
@@ -167,6 +175,14 @@ class ConnectClient:
             if isinstance(error, urllib3.exceptions.NewConnectionError):
                 failure = Problem
             raise failure(Reason.UNREACHABLE, message) from None
+
+
+@cache
+def _public_authorities() -> ssl.SSLContext:
+    """Return one context for all tokens' connections, since each would take a megabyte."""
+    context = ssl.create_default_context(cafile=certifi.where())
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _read(response: urllib3.BaseHTTPResponse, max_bytes: int, ends: float) -> bytes:

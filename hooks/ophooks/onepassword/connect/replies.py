@@ -17,6 +17,10 @@ T = TypeVar("T")
 # The text of these errors may quote a value.
 MALFORMED = (ValueError, RecursionError)
 
+_UP = ("ACTIVE", "AVAILABLE")
+# Connect's text reaches no label or message, so any other part is left out. A healthy server,
+# which has its data and serves it, can still say that it has not used 1Password yet.
+_HEALTHY = {"1Password": (*_UP, "UNINITIALIZED"), "account_data": _UP, "sqlite": _UP, "sync": _UP}
 _ID = re.compile(items.SAFE_ID)
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
@@ -94,10 +98,11 @@ def item(reply: Any, vault_id: str, item_id: str) -> Item | None:
     return receipts.decoded(stored)
 
 
-def health(reply: Any) -> dict[str, str]:
-    """Return the status of each part of Connect."""
-    parts = _list_of(dict, _typed(dict, reply).get("dependencies"))
-    return {_text(part, "service"): _text(part, "status") for part in parts}
+def health(reply: Any) -> dict[str, bool]:
+    """Return whether each part of Connect is healthy."""
+    listed = _list_of(dict, _typed(dict, reply).get("dependencies"))
+    statuses = {_text(part, "service"): _text(part, "status") for part in listed}
+    return {part: statuses[part] in good for part, good in _HEALTHY.items() if part in statuses}
 
 
 def _typed(kind: type[T], value: Any) -> T:

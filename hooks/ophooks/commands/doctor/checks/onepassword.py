@@ -9,7 +9,6 @@ from ophooks.commands.doctor.checks import SEE_DOCS, Findings, error, note, unch
 from ophooks.commands.doctor.facts import condition, is_answered
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Secret
-from ophooks.onepassword.connect import health
 from ophooks.onepassword.connect.client import ConnectClient
 from ophooks.onepassword.connections import new_client
 from ophooks.push import write_records
@@ -53,7 +52,7 @@ def probe(environment: settings.Environment) -> Findings:
     else:
         remedy = "Give the token access to the vaults that the cluster needs."
         yield warning("1password-no-vaults", None, f"{asked} shows no vault.", remedy)
-    parts = health.ask(source) if isinstance(source, ConnectClient) else {}
+    parts = source.health() if isinstance(source, ConnectClient) else {}
     if unhealthy := ", ".join(part for part in parts if not parts[part]):
         message = f"Connect's /health shows trouble with {unhealthy}, so its data may be old."
         remedy = "Check Connect's logs, its credentials and its way to 1Password.com."
