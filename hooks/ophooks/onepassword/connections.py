@@ -105,13 +105,11 @@ class Connections:
 
         if credential := rules.credential_for(vault, listed, held):
             return self.get(credential)
-        raise policy.no_rules() if rules.is_policy_empty else policy.denied(rules.namespace, vault)
-
-    def check_configured(self) -> None:
-        """Raise if the install has no token at all, whatever the policy says."""
-        is_set = self.settings.source or self.settings.team_tokens
-        if not is_set and isinstance(source := self._source(policy.OWN_TOKEN), NoToken):
-            source.refuse()
+        if not rules.is_policy_empty:
+            raise policy.denied(rules.namespace, vault)
+        if isinstance(own := self._source(policy.OWN_TOKEN), NoToken):
+            own.refuse()  # An install for generated secrets needs a token before it needs rules.
+        raise policy.no_rules()
 
     def keep_only(self, credentials: Collection[Credential]) -> None:
         """Drop the tokens that the policy no longer names, and all that they have read."""

@@ -136,17 +136,19 @@ class ItemReader:
         self._paths: dict[ItemPath, _PathReader] = {}
         if not request.source.paths:
             return
-        connections.check_configured()
         self.rules = rules = rules_of(request.parent.namespace)
-        known = self._from_secret(live, rules) if live else self._from_status(rules)
-        self._paths = {path: self._path_reader(rules, item) for path, item in known.items()}
-        for reader in self._paths.values():
-            reader.check_path()
+        held, secret = self._known_secret()
+        for path in request.source.paths:
+            nudge = nudges.read(live, path) if live else None
+            reported = 0 if live else request.reported.versions.get(path, 0)
+            known = KnownItem(rules.resolved(path), held.get(path), secret, nudge, reported)
+            self._paths[path] = self._path_reader(known)
+            self._paths[path].check_path()
         if value := request.parent.annotations.get(REFRESH):
             age = _age(managed_fields.last_annotated(request.parent, REFRESH), now)
             for reader in self._paths.values():
-                refreshes = reader.catalog.refreshes
-                reader.refreshed, wait = refreshes.begin(self._secret, value, age, len(known))
+                begin = reader.catalog.refreshes.begin
+                reader.refreshed, wait = begin(self._secret, value, age, len(self._paths))
                 self.refresh_in = max(self.refresh_in, wait)
 
     def connection(self, path: ItemPath) -> Connection:
@@ -242,55 +244,44 @@ class ItemReader:
             if version := reader.list_version(ref, found):
                 list_versions[ref.path] = version
             vaults, items = reader.matches(ref)
-            duplicates += lookup.duplicates(
-                "vault", reader.known.path.vault, reader.allowed(vaults)
-            )
+            title = reader.known.path.vault
+            duplicates += lookup.duplicates("vault", title, reader.allowed(vaults))
             duplicates += lookup.duplicates("item", path.item, items)
         notes = (*values.notes, *lookup.duplicates_note(duplicates))
         return replace(values, list_versions=list_versions, notes=notes)
 
-    def _path_reader(self, rules: NamespaceRules, known: KnownItem) -> _PathReader:
-        connection = self._connections.for_vault(rules, known.path.vault, known.held)
+    def _path_reader(self, known: KnownItem) -> _PathReader:
+        connection = self._connections.for_vault(self.rules, known.path.vault, known.held)
         known = known._replace(secret=known.secret.for_token(connection.label))
-        return _PathReader(known, connection, rules.grant(connection.credential), rules.namespace)
+        grant = self.rules.grant(connection.credential)
+        return _PathReader(known, connection, grant, self.rules.namespace)
 
-    def _from_secret(self, live: Secret, rules: NamespaceRules) -> dict[ItemPath, KnownItem]:
-        record = records.read_or_infer(live, self._request)
-        version = str(live.metadata.get("resourceVersion"))
-        held = record.items
+    def _known_secret(self) -> tuple[Mapping[ItemPath, ItemVersion], KnownSecret]:
+        """Return the Secret's items and the rest of its record. If it is gone, the status tells."""
+        status = self._request.reported
+        if self._live is None:
+            held, missing = self._reported_items(), status.missing_since
+            secret = self._secret, status.secret_uid or "", held.values(), status.list_versions
+            written_by = missing and missing + _CLOCK_MARGIN
+            return held, KnownSecret(*secret, status.may_have_had_secret, written_by)
+        record = records.read_or_infer(self._live, self._request)
+        held, version = record.items, str(self._live.metadata.get("resourceVersion"))
         if not held and self._request.source.is_recoverable:
-            held = self._reported_items(rules)  # A tool may have replaced the whole Secret.
-        secret = KnownSecret(self._secret, version, held.values(), record.list_versions)
-        return {
-            path: KnownItem(rules.resolved(path), held.get(path), secret, nudges.read(live, path))
-            for path in self._request.source.paths
-        }
+            held = self._reported_items()  # A tool may have replaced the Secret, record and all.
+        return held, KnownSecret(self._secret, version, held.values(), record.list_versions)
 
-    def _from_status(self, rules: NamespaceRules) -> dict[ItemPath, KnownItem]:
-        status, held = self._request.reported, self._reported_items(rules)
-        secret = KnownSecret(
-            self._secret,
-            status.secret_uid or "",
-            held.values(),
-            status.list_versions,
-            status.may_have_had_secret,
-            written_by=status.missing_since and status.missing_since + _CLOCK_MARGIN,
-        )
-        return {
-            path: KnownItem(
-                rules.resolved(path), held.get(path), secret, None, status.versions.get(path, 0)
-            )
-            for path in self._request.source.paths
-        }
-
-    def _reported_items(self, rules: NamespaceRules) -> Mapping[ItemPath, ItemVersion]:
+    def _reported_items(self) -> Mapping[ItemPath, ItemVersion]:
         """Return the items that a lost Secret had, from vaults that the policy still grants."""
         granted = {}
         for path, ref in self._request.reported.held.items():
-            with contextlib.suppress(Problem):  # If the path is still read, that will raise again.
-                known = KnownItem(rules.resolved(path), ref)
-                if self._path_reader(rules, known).allows(ref.vault_id):
+            try:
+                if self._path_reader(KnownItem(self.rules.resolved(path), ref)).allows(
+                    ref.vault_id
+                ):
                     granted[path] = ref
+            except Problem:
+                if path in self._request.source.paths:
+                    raise
         return granted
 
     def _held_keys(self) -> HeldKeys:

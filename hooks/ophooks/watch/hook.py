@@ -65,6 +65,7 @@ class Watcher:
         self._sweeper = Sweeper(context, self._schedule, self._staleness)
         self._policy = context.policy.current()
         self._log_missing_rules()
+        self._follow_tokens()  # A service account's SDK is imported now, and not in a call.
         self._has_labels = True
         self._last_call = -math.inf
         self._last_done: dict[str, float] = {}
