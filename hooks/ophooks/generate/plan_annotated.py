@@ -1,10 +1,11 @@
 """Decide the values of a Secret with mittwald's annotations: only what it lacks is made."""
 
+from ophooks.base.formats import digest
 from ophooks.base.problems import Event, Note, Problem, Reason, listed, quoted
 from ophooks.generate.plan_values import ObservedGenerator, events_for_lost
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
-from ophooks.resources import generators, mittwald_annotations
+from ophooks.resources import mittwald_annotations
 from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USERNAME
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.secrets import records
@@ -78,8 +79,8 @@ def _renewal(
     seen = ((state and state.revision_digest) or "").split()
     if not source.regenerate:
         return set(), seen, []
-    current = generators.digest(source.regenerate)
-    after = [*(digest for digest in seen if digest != current), current][-MAX_REMEMBERED:]
+    current = digest(source.regenerate)
+    after = [*(earlier for earlier in seen if earlier != current), current][-MAX_REMEMBERED:]
     if current in seen:
         return set(), after, []
     if state is None:

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from msgspec import structs
 
-from ophooks.base.formats import Verdict
+from ophooks.base.formats import Verdict, is_future, not_future
 from ophooks.base.problems import Event, listed
 from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.kube import workloads
@@ -48,8 +48,7 @@ def new_in_item(before: ObservedGenerator, made: ResolvedData, item: Item) -> tu
         at, reported_at = made.generated.at, before.request.reported.generated_at
         made_at = [each.generated_at for each in receipts.read(item).values() if each.from_scratch]
         is_new = at in made_at and reported_at != timestamp(at)
-    held = before.secret.data if before.secret else {}
-    return tuple(key for key in before.generator.rules if is_new and not held.get(key))
+    return tuple(key for key in before.generator.rules if is_new and not before.data.get(key))
 
 
 def readers(pods: Iterable[Resource], secret_name: str) -> Iterator[Reader]:
@@ -85,7 +84,7 @@ def held_by_pods(
 
 
 def with_history(before: ObservedGenerator, made: ResolvedData, lost: Set[str]) -> ResolvedData:
-    """Return the values, with the losses in their state and the Events for where they are from."""
+    """Return the values, with their losses and corrected times in the state, and with Events."""
     assert made.generated
     state, keyring = before.state, before.keyring
     subject = f"a replacement for {before.request.parent.address}"
@@ -99,24 +98,30 @@ def with_history(before: ObservedGenerator, made: ResolvedData, lost: Set[str]) 
         key: keyring.seal(subject, only(made.data, [key]), earlier.get(key, ""))
         for key in sorted({*earlier, *lost})
     }
-    replaced = dict(state.replaced) if state and earlier else {}
+    now, times = before.now.replace(microsecond=0), state.replaced if state and earlier else {}
+    replaced = {key: not_future(at, now) for key, at in times.items()}
     if lost:
         replaced |= dict.fromkeys(_changed_keys(before, made), _made_at(before, made))
-    after = structs.replace(made.generated, replaced=replaced, replacement_seals=seals)
+    # `at` stays even in the future, since it tells these values from others, also in an item.
+    seen_at = state.seen_at if state and state.at == made.generated.at else None
+    seen_at = now if is_future(seen_at or made.generated.at, now) else seen_at
+    after = structs.replace(
+        made.generated, replaced=replaced, replacement_seals=seals, seen_at=seen_at
+    )
     return replace(made, generated=after, events=(*made.events, *_events(before, made, lost)))
 
 
 def _changed_keys(before: ObservedGenerator, made: ResolvedData) -> set[str]:
     """Return the keys that change with the new values, such as a hash or a template."""
-    held = before.secret.data if before.secret else {}
-    changed = {key for key, value in made.data.items() if held.get(key) != value}
+    changed = {key for key, value in made.data.items() if before.data.get(key) != value}
     return changed - before.generator.given.keys()
 
 
 def _made_at(before: ObservedGenerator, made: ResolvedData) -> datetime:
     """Return when the new values were made. With spec.store that can be long before the Secret."""
     assert made.generated
-    return before.now.replace(microsecond=0) if before.state else made.generated.made_at
+    now = before.now.replace(microsecond=0)
+    return now if before.state else not_future(made.generated.at, now)
 
 
 def _events(before: ObservedGenerator, made: ResolvedData, lost: Set[str]) -> Iterator[Event]:

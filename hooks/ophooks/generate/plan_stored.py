@@ -10,7 +10,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from ophooks.base import ssh_keys
-from ophooks.base.formats import LONG_AGO, Verdict
+from ophooks.base.formats import LONG_AGO, Verdict, digest
 from ophooks.base.metadata_keys import IGNORE_TAG, PREFER
 from ophooks.base.problems import Event, Problem, Reason, listed
 from ophooks.generate import plan_values
@@ -20,9 +20,9 @@ from ophooks.onepassword.items import Field, Item
 from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.receipts import Receipt
 from ophooks.onepassword.values import GenerationState, ResolvedData
-from ophooks.push import plan_fields, write_records
+from ophooks.push import plan_fields
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.write_records import WriteRecord
+from ophooks.push.write_records import WriteRecord, writer_of
 from ophooks.resources import generators, push_spec
 from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, USERNAME
 
@@ -52,7 +52,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
         renews = bool(cause and is_linked and before and before.at == state.at)
         served = state.revision_digest or ""
         if renews:
-            uploads, absent, state = {}, (), self._up_to_date(state, renewed=True)
+            uploads, absent, state = {}, (), self.up_to_date(state, renewed=True)
         fields = self._fields(item)
         labels = {key: fields[key].label if key in fields else key for key in rules}
         own = receipts.read(item).get(record.writer) or Receipt(record.writer)
@@ -101,8 +101,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
     def values_from(self, item: Item) -> ResolvedData:
         """Return the Secret's data, from an item that has every value."""
         receipt, before = self._receipt(item), self.state
-        state, cause = self._state_with(item)
-        state = structs.replace(state if cause else self._up_to_date(state), item=item.ref.item_id)
+        state = structs.replace(self._state_with(item)[0], item=item.ref.item_id)
         known_hash = receipt.password_hash.encode() if receipt else b""
         stored = self._item_values(item)
         try:
@@ -117,14 +116,9 @@ class StoredGenerator(plan_values.ObservedGenerator):
 
     def _state_with(self, item: Item | None) -> tuple[GenerationState, str | None]:
         """Return what the values are known to be for, and why they are due, if they are."""
-        parent, generator, receipt = self.request.parent, self.generator, self._receipt(item)
-        state = self.state
-        if state is None:
-            taken_over = self.request.reported.revision_at_takeover if self.secret else None
-            is_own = receipt and receipt.writer == write_records.writer_of(parent)
-            last = receipt.revisions[-1] if receipt and is_own and receipt.revisions else None
-            now = self.now.replace(microsecond=0)
-            state = GenerationState(now, parent.uid, parent.generation, taken_over or last)
+        parent, receipt = self.request.parent, self._receipt(item)
+        own = receipt.revisions if receipt and receipt.writer == writer_of(parent) else ()
+        state = self.state or self.first_state(own[-1] if own else None)
         # forceRegenerate ignores the addition of spec.store, and a spec that the item has served.
         is_served = receipt is not None and receipt.spec == self._spec_digest
         if is_served or not state.item or state.uid != parent.uid:
@@ -134,12 +128,12 @@ class StoredGenerator(plan_values.ObservedGenerator):
             if state.at != receipt.generated_at:
                 state = structs.replace(state, at=receipt.generated_at, seen_at=None)
             state = structs.replace(state, revision_digest=revision)
-        cause = generators.why_due(generator, parent, state, None, self.now)
-        return (state if cause else self._up_to_date(state)), cause
+        cause = self.why_due(state)
+        return (state if cause else self.up_to_date(state)), cause
 
     def _revision_served(self, state: GenerationState, receipt: Receipt) -> str | None:
         """Return the digest of the spec.revision that the item's values are for."""
-        asked = generators.revision_after(self.generator, state)
+        asked = self.up_to_date(state).revision_digest
         if self.generator.revision and asked in receipt.revisions:
             return asked
         # spec.revision may have changed again before the Secret took the last one's values.
@@ -147,20 +141,11 @@ class StoredGenerator(plan_values.ObservedGenerator):
         is_due = asked != state.revision_digest
         return receipt.revisions[-1] if is_behind and is_due else state.revision_digest
 
-    def _up_to_date(self, state: GenerationState, *, renewed: bool = False) -> GenerationState:
-        """Return the state of values that are for the spec as it is now."""
-        return structs.replace(
-            state,
-            at=self.now.replace(microsecond=0) if renewed else state.at,
-            generation=self.request.parent.generation,
-            revision_digest=generators.revision_after(self.generator, state),
-        )
-
     def _fields(self, item: Item | None) -> dict[str, Field]:
         """Return each key's field. A person's "Password" counts too, or a second would be made."""
         by_key = plan_fields.fields_by_key(item)
         fields = {key: field for key, field in by_key.items() if field.value}
-        rules, writer = self.generator.rules, write_records.writer_of(self.request.parent)
+        rules, writer = self.generator.rules, writer_of(self.request.parent)
         taken = {label for label, owner in receipts.owners(item).items() if owner.writer != writer}
         by_folded_key = {
             key.casefold(): field
@@ -203,8 +188,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
         """Return the Secret's own hash of a password, or else a new one."""
         if len(password) > generators.MAX_PASSWORD_BYTES:
             return ""
-        data = self.secret.data if self.secret else {}
-        user = self.generator.given[USERNAME] + b":"
+        data, user = self.data, self.generator.given[USERNAME] + b":"
         lines = data.get(self.generator.auth_key or "", b"").splitlines()
         own_line = next((line for line in lines if line.startswith(user)), b"")
         own = plan_values.AUTH_LINE.match(own_line)
@@ -213,7 +197,7 @@ class StoredGenerator(plan_values.ObservedGenerator):
 
     @property
     def _spec_digest(self) -> str:
-        return generators.digest(self.request.source.spec.decode())
+        return digest(self.request.source.spec.decode())
 
 
 def _ssh_key(field: Field, held: bytes | None) -> bytes:

@@ -11,7 +11,7 @@ from datetime import datetime
 from msgspec import structs
 
 from ophooks.base import ssh_keys
-from ophooks.base.formats import Keyring, Verdict, is_future, not_future
+from ophooks.base.formats import Keyring, Verdict, digest
 from ophooks.base.problems import Event, Note, Outdated, Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret, only
@@ -45,6 +45,10 @@ class ObservedGenerator:
         return self.request.source.generator
 
     @property
+    def data(self) -> _Data:
+        return self.secret.data if self.secret else {}
+
+    @property
     def record(self) -> records.Record | None:
         return records.read(self.secret) if self.secret else None
 
@@ -55,18 +59,41 @@ class ObservedGenerator:
 
     def values(self) -> ResolvedData:
         """Return the values, kept or new."""
-        parent, generator, state = self.request.parent, self.generator, self.state
-        taken_over = self.request.reported.revision_at_takeover if self.secret else None
-        cause = generators.why_due(generator, parent, state, taken_over, self.now)
+        rules, state = self.generator.rules, self.state or self.first_state()
+        cause = self.why_due(state)
         held = self.held_values(is_due=bool(cause))
-        made = [key for key in generator.rules if cause or key not in held]
-        generated = held | {key: self.randomness.make(generator.rules[key]) for key in made}
-        at = state.at if state and not cause else self.now.replace(microsecond=0)
-        revision = generators.revision_after(generator, state)
-        after = GenerationState(at, parent.uid, parent.generation, revision)
+        made = [key for key in rules if cause or key not in held]
+        generated = held | {key: self.randomness.make(rules[key]) for key in made}
+        after = structs.replace(self.up_to_date(state, renewed=bool(cause)), item="")
         unasked = () if cause else tuple(sorted(set(made) - self._literals()))
         events = self._events(made, cause)
         return replace(self.with_derived(generated, after), unasked=unasked, events=events)
+
+    def first_state(self, revision: str | None = None) -> GenerationState:
+        """Return the state of values that are new or taken over. Only a revision renews those."""
+        parent, now = self.request.parent, self.now.replace(microsecond=0)
+        taken_over = self.request.reported.revision_at_takeover if self.secret else None
+        revision = revision if taken_over is None else taken_over
+        return GenerationState(now, parent.uid, parent.generation, revision)
+
+    def why_due(self, state: GenerationState) -> str | None:
+        """Return why the values must be made anew, if they must."""
+        generator, parent, now = self.generator, self.request.parent, self.now
+        if generator.revision and state.revision_digest not in (None, digest(generator.revision)):
+            return "spec.revision has changed"
+        is_edited = state.uid == parent.uid and parent.generation > state.generation
+        if generator.renews_each_generation and is_edited:
+            return "the spec has changed while forceRegenerate is true"
+        if generator.renews_every and now >= state.due_at(generator.renews_every, now):
+            return "spec.rotateEvery has passed"
+        return None
+
+    def up_to_date(self, state: GenerationState, *, renewed: bool = False) -> GenerationState:
+        """Return the state for the spec as it is. Removing spec.revision renews nothing."""
+        parent, revision = self.request.parent, self.generator.revision
+        at = self.now.replace(microsecond=0) if renewed else state.at
+        asked = digest(revision) if revision else state.revision_digest or ""
+        return GenerationState(at, parent.uid, parent.generation, asked, item=state.item)
 
     def held_values(self, *, is_due: bool = False) -> dict[str, bytes]:
         """Return the generated values that the Secret has. Raise if they must not be built on."""
@@ -99,21 +126,6 @@ class ObservedGenerator:
             previous=dict(generator.previous_keys),
         )
         return ResolvedData(carried | data, generated=state, notes=_notes(generator, data))
-
-    def without_future_times(self, made: ResolvedData) -> ResolvedData:
-        """Return the values with now for each time in the future, so that the record keeps it.
-
-        `at` itself stays, since it tells these values from others, also in the item of spec.store.
-        """
-        assert made.generated
-        state, now = made.generated, self.now.replace(microsecond=0)
-        seen_at = self.state.seen_at if self.state and self.state.at == state.at else None
-        state = structs.replace(
-            state,
-            seen_at=now if is_future(seen_at or state.at, now) else seen_at,
-            replaced={key: not_future(at, now) for key, at in state.replaced.items()},
-        )
-        return replace(made, generated=state)
 
     def check_seal(self) -> Verdict:
         """Return whether the Secret still has the values that we wrote."""
@@ -150,11 +162,10 @@ class ObservedGenerator:
         hashed = kept_hash or self.password_hash(password, known_hash)
         ours = [index for index, line in enumerate(lines) if index in hashes or _user(line) == user]
         if earlier_user not in (None, user) and set(ours) - hashes.keys():
-            who = "the user" if self._is_annotated else "spec.username"
             raise Problem(
                 Reason.INVALID_VALUE,
-                f"{quoted(auth_key)} has a line for {who} with another password. Choose another "
-                "user name, or remove that line.",
+                f"{quoted(auth_key)} has a line for the new user name with another password. "
+                "Choose another name, or remove that line.",
             )
         if not ours:
             return _joined(b"".join(lines), user + b":" + hashed + b"\n" * bool(lines))
@@ -181,21 +192,16 @@ class ObservedGenerator:
         return held if is_same_key else public
 
     @property
-    def _is_annotated(self) -> bool:
-        """Whether annotations ask for the values, so that a message must not name a spec."""
-        return isinstance(self.request.source, AnnotatedSource)
-
-    @property
     def _how_to_renew(self) -> str:
-        return "remove it" if self._is_annotated else "change spec.revision"
+        is_annotated = isinstance(self.request.source, AnnotatedSource)
+        return "remove it" if is_annotated else "change spec.revision"
 
     def _held(self) -> dict[str, bytes]:
         """Return the Secret's values that are not empty.
 
         The htpasswd file also gets the users of the key that it was under before.
         """
-        data = self.secret.data if self.secret else {}
-        held = {key: value for key, value in data.items() if value}
+        held = {key: value for key, value in self.data.items() if value}
         auth_key, record, state = self.generator.auth_key, self.record, self.state
         if not auth_key:
             return held

@@ -40,13 +40,11 @@ def values(
     # In the seconds that an RSA key takes, another cluster may write the item that was just read.
     randomness = SystemRandomSource(waits=not generator.store)
     kind = StoredGenerator if generator.store else ObservedGenerator
-    before = kind(request, live, randomness, keyring, context.now())
-    stored = (
-        _stored_values(context, before, reader) if isinstance(before, StoredGenerator) else None
-    )
+    before, stored = kind(request, live, randomness, keyring, context.now()), None
+    if isinstance(before, StoredGenerator):
+        stored = _stored_values(context, before, reader)
     made = composed(before, reader, stored)
-    made = plan_lost.with_history(before, made, _lost_keys(context, before, made))
-    return before.without_future_times(made)
+    return plan_lost.with_history(before, made, _lost_keys(context, before, made))
 
 
 def composed(
@@ -104,7 +102,7 @@ def _has_only_new_lifecycle(request: SecretRequest, live: Secret | None, keyring
 
 def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader) -> ResolvedData:
     """Return the item's values. Until it is sure to hold them all, raise a Problem."""
-    request, generator, live = stored.request, stored.generator, stored.secret
+    request, generator = stored.request, stored.generator
     assert generator.store
     writer = ItemWriter(context, request, reader)
 
@@ -115,7 +113,7 @@ def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader
         return stored.completed(desired)
 
     try:
-        item = writer.run(live.data if live else {}, stored.compare, complete).item
+        item = writer.run(stored.data, stored.compare, complete).item
     except Problem:
         writer.save()
         raise

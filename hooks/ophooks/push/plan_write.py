@@ -55,13 +55,8 @@ class WaitStep:
     until: datetime
 
 
-@dataclass(frozen=True)
-class WriteStep:
-    desired: DesiredFields
-
-
-# None means that the item has all that is desired.
-NextStep = ReadStep | WaitStep | WriteStep | Problem | None
+# DesiredFields are to be written. None means that the item has all that is desired.
+NextStep = ReadStep | WaitStep | DesiredFields | Problem | None
 
 
 def next_step(
@@ -102,7 +97,7 @@ def next_step(
     if (seal := task.seal(attempt.seal)) != attempt.seal:
         attempt = WriteAttempt(seal)
     ahead, attempt = _before_write(observed, desired, attempt, bool(known), task, now)
-    return ahead or WriteStep(desired), replace(record, attempt=attempt)
+    return ahead or desired, replace(record, attempt=attempt)
 
 
 def await_write(

@@ -20,7 +20,7 @@ from ophooks.onepassword.connections import Connection
 from ophooks.onepassword.items import Item, ItemPath, Vault
 from ophooks.push import plan_fields, plan_write, write_leases, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.plan_write import ReadStep, WriteStep, WriteTask
+from ophooks.push.plan_write import ReadStep, WriteTask
 from ophooks.push.write_leases import WriteLease
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target, check_vault_accepted
@@ -54,10 +54,11 @@ class ItemWriter:
     @cached_property
     def reader(self) -> ItemReader:
         """It chooses the token, so that an item is written with the one that has read it."""
+        return self._reader or self._new_reader(self._request)
+
+    def _new_reader(self, request: SecretRequest) -> ItemReader:
         context = self._context
-        return self._reader or ItemReader(
-            context.connections, context.rules, self._request, None, context.now()
-        )
+        return ItemReader(context.connections, context.rules, request, None, context.now())
 
     @property
     def connection(self) -> Connection:
@@ -174,12 +175,9 @@ class ItemWriter:
 
     def _items_at(self, paths: list[ItemPath]) -> list[Item]:
         """Read further items through the cache. ophooks/refresh does not apply to them."""
-        if not paths:
-            return []
-        context, metadata = self._context, only(self._object.metadata, ("name", "namespace", "uid"))
-        request = SecretRequest(Resource({"metadata": metadata}), Source(tuple(paths)), Target(""))
-        reader = ItemReader(context.connections, context.rules, request, None, context.now())
-        return reader.with_items(lambda read: list(read.items.values()))
+        bare = Resource({"metadata": only(self._object.metadata, ("name", "namespace", "uid"))})
+        reader = self._new_reader(SecretRequest(bare, Source(tuple(paths)), Target("")))
+        return reader.with_items(lambda read: list(read.items.values())) if paths else []
 
     def _take_step(
         self, task: WriteTask, observed: ObservedItem, complete: _Complete
@@ -190,11 +188,11 @@ class ItemWriter:
         if sent and observed.item and plan_write.shows_write(observed.item, sent):
             message = f"Wrote version {observed.item.ref.version} of {observed.name}."
             context.events.send(self._object, "Normal", "ItemWritten", message, sent.id)
-        if not (isinstance(step, WriteStep) or (isinstance(step, ReadStep) and step.fresh)):
+        if not (isinstance(step, DesiredFields) or (isinstance(step, ReadStep) and step.fresh)):
             return step
         # Both Leases are read before the item is, so that waiting costs no request to 1Password.
         vault_lease = write_leases.for_vault(context, observed)
-        is_next = isinstance(step, WriteStep) or step.precedes_write
+        is_next = isinstance(step, DesiredFields) or step.precedes_write
         if is_next and vault_lease.is_held(context.now()):
             return self._queued(observed)
         item_lease = write_leases.for_item(context, observed)
@@ -209,7 +207,7 @@ class ItemWriter:
             # If the write cannot be recorded, no backoff can be. So that must show before a read.
             self._patch(replace(self.record, sent=SentWrite("", context.now())), dry_run=True)
             return step
-        if not self._send(task, observed, complete(step.desired), vault_lease, item_lease):
+        if not self._send(task, observed, complete(step), vault_lease, item_lease):
             return self._queued(observed)
         return plan_write.next_step(task, observed, self.record, context.now())[0]
 

@@ -26,6 +26,7 @@ _CONDITION_COLUMNS = (
 )
 # kubectl shows a date as an age, which a time in the future does not have.
 _EXPIRES_COLUMN = ("Expires", "string", ".status.expiresAt")
+_GENERATOR_COLUMNS = [("Generated", "date", ".status.generatedAt"), _EXPIRES_COLUMN]
 _OWN_COLUMNS = {
     kinds.ITEM: [("Version", "integer", ".status.itemVersion"), _EXPIRES_COLUMN],
     kinds.CLUSTER_ITEM: [
@@ -33,14 +34,9 @@ _OWN_COLUMNS = {
         ("Failed", "integer", ".status.failed"),
     ],
     kinds.PUSH: [("Secret", "string", ".spec.secretName")],
-    **{
-        kind: [("Generated", "date", ".status.generatedAt"), _EXPIRES_COLUMN]
-        for kind in kinds.GENERATORS
-    },
 }
 _SHORT_NAMES = {kinds.ITEM: "opi", kinds.CLUSTER_ITEM: "copi"}
 _AGE_COLUMN = ("Age", "date", ".metadata.creationTimestamp")
-
 
 RULES = "x-kubernetes-validations"
 # Only editors read these. For the API server, CEL rules say the same as `allOf`.
@@ -59,7 +55,7 @@ def crd(kind: Kind) -> Json:
     if RULES in root:
         root[RULES] = list(map(_unless_already_broken, root[RULES]))
     group, _, version_name = kind.api_version.partition("/")
-    columns = (*_CONDITION_COLUMNS, *_OWN_COLUMNS[kind], _AGE_COLUMN)
+    columns = (*_CONDITION_COLUMNS, *_OWN_COLUMNS.get(kind, _GENERATOR_COLUMNS), _AGE_COLUMN)
     version = {
         "name": version_name,
         "served": True,

@@ -14,7 +14,7 @@ from ophooks.kube.objects import Resource, section
 from ophooks.onepassword import items
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources import generators, manifests, push_spec, recipe_spec, requests
-from ophooks.resources.generators import MIN_RSA_BITS, Generator, KeyRule, TextRule
+from ophooks.resources.generators import MIN_RSA_BITS, PRIVATE_KEY, Generator, KeyRule, TextRule
 from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.templates.recipes import Recipe
 
@@ -103,21 +103,23 @@ def _basic_auth(spec: Json) -> Generator:
                 "length",
             )
     findings.raise_any()
-    password = replace(rule, is_password=True)
-    given = {generators.USERNAME: username.encode()}
-    return Generator({generators.PASSWORD: password}, given, auth_key=auth_key)
+    rules = {generators.PASSWORD: replace(rule, is_password=True)}
+    return Generator(rules, {generators.USERNAME: username.encode()}, auth_key=auth_key)
 
 
 def _ssh_key_pair(spec: Json) -> Generator:
-    findings, generator = Findings(), Generator({}, {}, has_public_key=True)
+    findings, given = Findings(), spec.get("privateKey", "").encode()
     with findings.at("spec"):
-        if given := spec.get("privateKey", "").encode():
-            _check_private_key(given)
-            generator = replace(generator, given={generators.PRIVATE_KEY: given})
-        else:
-            generator = replace(generator, rules={generators.PRIVATE_KEY: _key_rule(spec)})
+        rules = {} if given else {PRIVATE_KEY: _key_rule(spec)}
+    with findings.at("spec", "privateKey"):
+        try:
+            bits = ssh_keys.rsa_bits(given) if given else None
+        except ssh_keys.Unreadable:
+            raise invalid(f"It must be {ssh_keys.READABLE}.") from None
+        if bits and bits < MIN_RSA_BITS:
+            raise invalid(f"An RSA key needs {MIN_RSA_BITS} bits, and this has {bits}.")
     findings.raise_any()
-    return generator
+    return Generator(rules, {PRIVATE_KEY: given} if given else {}, has_public_key=True)
 
 
 READERS: dict[str, Callable[[Json], Generator]] = {
@@ -125,15 +127,6 @@ READERS: dict[str, Callable[[Json], Generator]] = {
     "BasicAuth": _basic_auth,
     "SSHKeyPair": _ssh_key_pair,
 }
-
-
-def _check_private_key(key: bytes) -> None:
-    try:
-        bits = ssh_keys.rsa_bits(key)
-    except ssh_keys.Unreadable:
-        raise invalid(f"It must be {ssh_keys.READABLE}.", "privateKey") from None
-    if bits and bits < MIN_RSA_BITS:
-        raise invalid(f"An RSA key needs {MIN_RSA_BITS} bits, and this has {bits}.", "privateKey")
 
 
 def _with_common_fields(generator: Generator, spec: Json) -> Generator:

@@ -1,16 +1,15 @@
-"""What a StringSecret, BasicAuth or SSHKeyPair asks to have generated, and when to renew it."""
+"""What a StringSecret, BasicAuth or SSHKeyPair asks to have generated."""
 
 import base64
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Protocol
 
+from ophooks.base.formats import digest
 from ophooks.base.problems import quoted
 from ophooks.kube.objects import Resource
 from ophooks.onepassword.items import ItemPath
-from ophooks.onepassword.values import GenerationState
 
 USERNAME, PASSWORD, AUTH = "username", "password", "auth"
 PRIVATE_KEY, PUBLIC_KEY = "ssh-privatekey", "ssh-publickey"
@@ -98,35 +97,3 @@ def lost_value_warning(secret_name: str) -> str:
 def tag_of(parent: Resource) -> str:
     """Return a label's value that is the same after a restore. A name can be too long for one."""
     return digest(f"{parent.namespace}/{parent.reference}")
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def why_due(
-    generator: Generator,
-    parent: Resource,
-    state: GenerationState | None,
-    revision_at_takeover: str | None,
-    now: datetime,
-) -> str | None:
-    """Return why the values must be made anew, if they must. With no state it is a takeover."""
-    earlier = state.revision_digest if state else revision_at_takeover
-    if generator.revision and earlier not in (None, digest(generator.revision)):
-        return "spec.revision has changed"
-    if state is None:
-        return None
-    is_edited = state.uid == parent.uid and parent.generation > state.generation
-    if generator.renews_each_generation and is_edited:
-        return "the spec has changed while forceRegenerate is true"
-    if generator.renews_every and now >= state.due_at(generator.renews_every, now):
-        return "spec.rotateEvery has passed"
-    return None
-
-
-def revision_after(generator: Generator, state: GenerationState | None) -> str:
-    """Return the digest to record. Removing spec.revision is a tidy-up, and renews nothing."""
-    if generator.revision:
-        return digest(generator.revision)
-    return (state and state.revision_digest) or ""

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from ophooks.base import metadata_keys, schema
-from ophooks.base.formats import Json, present
+from ophooks.base.formats import Json, digest, present
 from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, ITEM_PATH, STAGED_RESTART, Copying
 from ophooks.base.problems import Findings, invalid, located, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, only, section
 from ophooks.onepassword.items import ItemPath
-from ophooks.resources import generators, recipe_spec, requests
+from ophooks.resources import recipe_spec, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
 from ophooks.templates.recipes import Recipe
 
@@ -40,7 +40,7 @@ def lifecycle(parent: Resource) -> Target:
 
 def record_id(parent: Resource) -> str:
     """Return the name of a manifest's record in a Secret that it merges into."""
-    return generators.digest(parent.reference)
+    return digest(parent.reference)
 
 
 def backup_name(parent: Resource) -> str:

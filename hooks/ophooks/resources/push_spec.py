@@ -7,7 +7,6 @@ import base64
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ophooks.base import schema
 from ophooks.base.metadata_keys import PREFER, PUSH_KEYS, PUSH_TO
@@ -17,8 +16,6 @@ from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword import items, keys
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.requests import SecretRequest, Source, Target, once_per_spec
-
-_PUSHERS = ("Secret", "OnePasswordPush")
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,6 @@ class Push:
     def keys_setting(self) -> str:
         """Where the keys are chosen, for messages."""
         return PUSH_KEYS if isinstance(self.parent, Secret) else "spec.keys"
-
-
-class Preference(NamedTuple):
-    """The side that wins a conflict. It names one version of the item, so it applies only once."""
-
-    side: str = ""
-    version: int = -1
 
 
 def parse(parent: Resource) -> Push:
@@ -89,17 +79,18 @@ def _check_type(secret: Secret, advice: str) -> None:
         )
 
 
-def preference(resource: Resource) -> Preference:
+def preference(resource: Resource) -> tuple[str, int]:
+    """Return the side that wins a conflict, and the one version of the item for which it does."""
     text = resource.annotations.get(PREFER)
     if not text:
-        return Preference()
-    sides = ("secret",) if resource.kind in _PUSHERS else ("secret", "item")
+        return "", -1
+    sides = ("secret",) if resource.kind in ("Secret", "OnePasswordPush") else ("secret", "item")
     match = re.fullmatch(r"([a-z]+)@([0-9]{1,18})", text)
     if not match or match[1] not in sides:
         forms = " or ".join(f"{side}@VERSION" for side in sides)
         message = f"{PREFER} is {quoted(text)}. Write {forms}, with the version of the item."
         raise invalid(message, "metadata", "annotations", PREFER)
-    return Preference(match[1], int(match[2]))
+    return match[1], int(match[2])
 
 
 def values(push: Push, secret: Secret) -> dict[str, bytes]:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import wraps
+from operator import itemgetter
 from typing import ClassVar, TypeVar
 
 import msgspec
-from cachetools import LRUCache, cached
+from cachetools import RRCache, cached
 
 from ophooks.base import formats, metadata_keys
 from ophooks.base.metadata_keys import ACCEPT_VAULT
@@ -26,20 +27,21 @@ from ophooks.templates.recipes import Recipe
 
 T = TypeVar("T")
 
-MAX_PARSED_BYTES = 8 * 1024 * 1024  # For each parser.
-_BYTES_PER_PART = 600
+MAX_PARSED_BYTES = 16 * 1024 * 1024  # For each parser.
+_BYTES_PER_PART = 450
 
 
 def once_per_spec(parse: Callable[[Resource], T]) -> Callable[[Resource], T]:
     """Cache the results of a parser that reads no metadata and no status.
 
-    The key is the spec itself, so equal manifests in many namespaces share one entry.
+    The key is the spec itself, so equal manifests in many namespaces share one entry. Entries
+    are evicted at random: resyncs go in a circle, in which the oldest is the next to be needed.
     """
-    results: LRUCache[str, tuple[T, int]] = LRUCache(MAX_PARSED_BYTES, lambda entry: entry[1])
+    results: RRCache[str, tuple[T, int]] = RRCache(MAX_PARSED_BYTES, getsizeof=itemgetter(1))
 
     @cached(results, key=lambda _, text: text, lock=threading.Lock())
     def with_size(parent: Resource, text: str) -> tuple[T, int]:
-        parts = text.count("{{") + text.count(":")  # Placeholders and fields.
+        parts = text.count("{{") + text.count("': ") + 1  # Placeholders and fields.
         return parse(parent), 4 * len(text) + _BYTES_PER_PART * parts
 
     @wraps(parse)

@@ -11,13 +11,13 @@ from datetime import timedelta
 from msgspec import structs
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Keyring, Verdict
+from ophooks.base.formats import Keyring, Verdict, digest
 from ophooks.base.metadata_keys import ALLOW_MERGE, ITEM_LABEL, VAULT_LABEL
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields, secret_rules
 from ophooks.kube.objects import Changes, MergePatch, Resource, Secret, only
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources import generators, kinds, manifests, requests
+from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
 from ophooks.secrets import desired_secrets, nudges, ownership, records, updates
 from ophooks.secrets.plans import Action, Observed, Plan
@@ -27,7 +27,7 @@ _HOOK_TAKES = timedelta(seconds=5)
 
 def label_of(secret_name: str) -> str:
     """Return the value of the label that finds a Secret's manifests. A name can be too long."""
-    return generators.digest(secret_name)
+    return digest(secret_name)
 
 
 def without_values(request: SecretRequest, observed: Observed) -> Plan | None:

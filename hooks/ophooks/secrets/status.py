@@ -5,11 +5,11 @@ from typing import TypedDict
 
 import msgspec
 
-from ophooks.base.formats import Json, not_future
+from ophooks.base.formats import Json, digest, not_future
 from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, timestamp
-from ophooks.resources import generators, manifests, requests
+from ophooks.resources import manifests, requests
 from ophooks.resources.requests import Condition, Mode, OnDelete, SecretRequest, Target, Updates
 from ophooks.secrets import desired_secrets, records
 from ophooks.secrets.plans import Plan
@@ -134,7 +134,7 @@ def _generator_fields(parent: Resource, live: Secret | None, record: Record | No
     if live and not state:
         spec = parent.raw.get("spec")
         revision = str(spec.get("revision") or "") if isinstance(spec, dict) else ""
-        fields["revisionAtTakeOver"] = reported.revision_at_takeover or generators.digest(revision)
+        fields["revisionAtTakeOver"] = reported.revision_at_takeover or digest(revision)
     return fields
 
 

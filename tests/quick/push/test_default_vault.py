@@ -7,6 +7,7 @@ import pytest
 
 from ophooks.base.metadata_keys import (
     ACCEPT_VAULT,
+    ALLOW_MERGE,
     ALLOW_PUSH,
     ITEM_NAME,
     ITEM_PATH,
@@ -39,8 +40,11 @@ class Install:
         }
         (folder / "tokens").mkdir()
         self.default("Staging")
-        policy, tokens = folder / "policy.yaml", folder / "tokens"
-        hooks.restart(POLICY_FILE=policy, TEAM_TOKENS_DIR=tokens, **WRITES)
+        self.restart()
+
+    def restart(self):
+        policy, tokens = self.folder / "policy.yaml", self.folder / "tokens"
+        self.hooks.restart(POLICY_FILE=policy, TEAM_TOKENS_DIR=tokens, **WRITES)
 
     def rules(self, *rules):
         usual = {"namespaces": ["*"], "vaults": ["*"], "write": True}
@@ -77,6 +81,11 @@ def filled(hooks):
     return hooks.put_secret({}, metadata={"annotations": {ITEM_PATH: APP}})
 
 
+def merging(hooks):
+    hooks.put_secret({"theirs": "stays"}, metadata={"annotations": {ALLOW_MERGE: "true"}})
+    return Parent(hooks, {"itemPath": APP, "secret": {"mode": "Merge"}}).raw
+
+
 READERS = {
     "itemPath": lambda hooks: Parent(hooks, {"itemPath": APP}).raw,
     "include": lambda hooks: Parent(hooks, {"include": [{"itemPath": APP}]}).raw,
@@ -87,6 +96,7 @@ READERS = {
     "generator": lambda hooks: Parent(hooks, {"templates": {"key": "op://./App/key"}}, STRING).raw,
     "workload": lambda hooks: hooks.put_deployment("web", {ITEM_PATH: APP, ITEM_NAME: "app"}),
     "filled": filled,
+    "merging": merging,
 }
 
 
@@ -103,6 +113,8 @@ def test_a_secret_moves_to_another_default_vault_only_when_that_is_accepted(hook
     assert synced(hooks, raw) == "Staging"
     for old, new in ("Staging", "Prod"), ("Prod", "Staging"):
         install.default(new)
+        assert synced(hooks, raw) == old
+        install.restart()
         assert synced(hooks, raw) == old
         assert any(f"{ACCEPT_VAULT}={install.ids[new]}." in text for text in messages(hooks, HELD))
         install.accept(raw, new)
@@ -123,6 +135,25 @@ def test_the_hold_has_its_reason_until_the_policy_is_put_back(hooks, install):
     install.default("Staging")
     answer = parent.edit(itemPath=APP).settle()
     assert (answer.outcome, answer.data) == (("True", "Synced"), {"key": "rotated"})
+
+
+def test_the_watch_notices_a_new_default_and_its_end_and_then_rests(hooks, install):
+    def is_nudged():
+        before = hooks.secret()
+        for _ in range(20):
+            hooks.clock.advance(2)
+            hooks.tick()
+        return hooks.secret() != before
+
+    parent = Parent(hooks, {"itemPath": APP})
+    parent.settle()
+    assert not is_nudged()
+    for default, reason in ("Prod", HELD), ("Staging", "Synced"):
+        install.default(default)
+        assert is_nudged()
+        answer = parent.settle()
+        assert (answer.outcome[1], answer.data) == (reason, {"key": "Staging"})
+        assert not is_nudged()
 
 
 def test_a_new_title_or_an_id_for_the_same_vault_holds_nothing(hooks, install):
@@ -277,7 +308,7 @@ def test_no_edit_of_the_policy_leaks_a_value_to_the_other_vault(hooks, install, 
     for _ in range(8):
         default = choose(["Prod", "Staging"])
         install.default(default)
-        choose([writer.change_value, hooks.age_caches, hooks.context.connections._open.clear])()
+        choose([writer.change_value, hooks.age_caches, install.restart])()
         assert writer.settle() == (HELD if default == "Prod" else "Synced")
         assert default == "Prod" or writer.value in install.written("Staging")
     assert install.written("Prod") == set()

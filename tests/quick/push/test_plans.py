@@ -15,8 +15,8 @@ from ophooks.onepassword.items import Field, File, Item, ItemPath, ItemVersion, 
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_push, plan_write
-from ophooks.push.plan_fields import ObservedItem
-from ophooks.push.plan_write import WriteStep, WriteTask
+from ophooks.push.plan_fields import DesiredFields, ObservedItem
+from ophooks.push.plan_write import WriteTask
 from ophooks.push.write_records import WriteAttempt, WriteRecord
 from ophooks.resources import push_spec
 from tests.quick.helpers.generators import (
@@ -58,8 +58,8 @@ def next_step(compare, item, record):
     observed = ObservedItem(ItemPath.parse(PATH), vault, listing, item, START, is_fresh=True)
     task = WriteTask(compare, lambda seal: seal, LAG, BACKOFF)
     step, _ = plan_write.next_step(task, observed, record, START)
-    if isinstance(step, WriteStep):
-        return {label: step.desired.values.get(label, "new") for label in step.desired.labels}
+    if isinstance(step, DesiredFields):
+        return {label: step.values.get(label, "new") for label in step.labels}
     return step.reason if isinstance(step, Problem) else step
 
 

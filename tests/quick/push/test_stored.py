@@ -2,10 +2,11 @@
 
 import pytest
 
+from ophooks.base.formats import digest
 from ophooks.base.metadata_keys import ALLOW_MERGE, IGNORE_TAG, PREFER, WRITE_TAG, WRITTEN
 from ophooks.generate.randomness import SystemRandomSource
 from ophooks.kube.objects import Secret
-from ophooks.resources.generators import KeyRule, digest
+from ophooks.resources.generators import KeyRule
 from ophooks.secrets import records
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.generators import AUTH, KEYS, PASSWORD, STRING, htpasswd_accepts

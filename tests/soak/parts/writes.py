@@ -6,9 +6,9 @@ from collections import Counter
 from functools import partial
 from typing import ClassVar
 
+from ophooks.base.formats import digest
 from ophooks.base.metadata_keys import PUSH_TO, RECORD, WRITTEN
 from ophooks.onepassword import receipts
-from ophooks.resources.generators import digest
 from tests.soak.history import Violation
 from tests.soak.parts import Part
 from tests.support.api import encode
