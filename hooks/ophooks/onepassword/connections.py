@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import Problem, Reason
 from ophooks.onepassword import lists, policy
 from ophooks.onepassword.catalog import Catalog
@@ -81,6 +82,8 @@ class Connections:
         self.limits = Limits(clock, timeout)
         self.limits.has_threads = stand_in is None
         self.for_one_call = self.limits.for_one_call
+        # By Secret and path, the token under which this replica has seen it after a move.
+        self.moved_to = ExpiringCache[str](clock)
         self._lock = threading.Lock()
         self._open: dict[Credential, Connection] = {}
 

@@ -11,7 +11,7 @@ import bisect
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from ophooks.base.problems import Note, Problem, Reason, did_you_mean, listed, quoted
@@ -30,6 +30,9 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+_folded_vault = lru_cache(maxsize=4096)(folded)  # Each lookup goes through all vaults.
+
+
 def find_vault(vaults: Iterable[Vault], part: str, held: ItemVersion | None = None) -> Vault | None:
     return next(iter(matching_vaults(vaults, part, held)), None)
 
@@ -45,7 +48,7 @@ def matching_vaults(
     ranked = [
         ((vault.title.casefold() != title, vault.id != part), vault)
         for vault in vaults
-        if vault.id == part or folded(vault.title) == loose
+        if vault.id == part or _folded_vault(vault.title) == loose
     ]
     return _best(ranked, held.vault_id if held else None)
 

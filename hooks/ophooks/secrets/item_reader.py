@@ -31,6 +31,8 @@ T = TypeVar("T")
 MAX_CONCURRENT = 16
 # Allows for the API server's clock, and for its times being whole seconds.
 _CLOCK_MARGIN = timedelta(seconds=10)
+# Each replica's kubelet brings it a new policy within this time.
+_POLICY_LAG_SECONDS = 90
 
 
 @dataclass
@@ -41,6 +43,7 @@ class _PathReader:
     connection: Connection
     grant: Grant
     namespace: str
+    recorded: ListVersion | None  # The list of the Secret's item, by whichever token.
     lists_since: float = ANY_TIME
     refreshed: float = ANY_TIME  # When `refresh` was granted.
 
@@ -252,9 +255,12 @@ class ItemReader:
 
     def _path_reader(self, known: KnownItem) -> _PathReader:
         connection = self._connections.for_vault(self.rules, known.path.vault, known.held)
+        recorded = known.secret.list_versions.get(known.held.path) if known.held else None
+        if recorded and recorded.left_vault and recorded.token == connection.label:
+            self._connections.moved_to.put((self._secret, known.path), recorded.token)
         known = known._replace(secret=known.secret.for_token(connection.label))
         grant = self.rules.grant(connection.credential)
-        return _PathReader(known, connection, grant, self.rules.namespace)
+        return _PathReader(known, connection, grant, self.rules.namespace, recorded)
 
     def _known_secret(self) -> tuple[Mapping[ItemPath, ItemVersion], KnownSecret]:
         """Return the Secret's items and the rest of its record. If it is gone, the status tells."""
@@ -312,6 +318,7 @@ class ItemReader:
             raise
         for path, item in items.items():
             self._paths[path].check_vault(item.ref)
+            self._check_not_led_back(self._paths[path], item.ref)
             # Two clusters may each have created a generator's item, and both settle on the older.
             if not (isinstance(source, GeneratedSource) and path == source.generator.store):
                 self._paths[path].check_unique(item.ref)
@@ -326,6 +333,24 @@ class ItemReader:
         values = ItemValues(items, read, allow_empty=allow_empty, held=self._held_keys())
         self._items = values.items
         return values
+
+    def _check_not_led_back(self, reader: _PathReader, ref: ItemVersion) -> None:
+        """Raise if this may be the old policy, which would undo a move to another token's vault.
+
+        It is not if this replica has had that token for the path, or if enough time has passed.
+        """
+        moved, key = reader.recorded, (self._secret, reader.known.path)
+        is_back = (
+            moved and moved.left_vault == ref.vault_id and moved.token != reader.connection.label
+        )
+        if moved and is_back and self._connections.moved_to.get(key) != moved.token:
+            since = reader.catalog.refetches.refetch_once((key, reader.known.held, moved))
+            if self._connections.limits.clock() - since < _POLICY_LAG_SECONDS:
+                raise Problem(
+                    Reason.SOURCE_BEHIND,
+                    f"The policy leads {quoted(str(reader.known.path))} back to the token that the "
+                    "Secret has just left. Wait until every replica has the same policy.",
+                )
 
     def _check_default_vault(self, items: Mapping[ItemPath, Item]) -> None:
         """Raise if the Secret has values from ".", and that has come to mean another vault."""

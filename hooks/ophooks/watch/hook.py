@@ -223,14 +223,16 @@ class Sweeper:
         self._paused.clear()
 
     def run(self, until: float, *, only_items: bool) -> None:
-        """Go on until the time is up, with the narrow sweeps first and of those the newest.
+        """Go on until the time is up, with the narrowest sweeps first, and of those the newest.
 
         So an item that hundreds of Secrets share does not hold up the next rotation.
         """
         for scope in self._schedule.take_due(self._running, only_items=only_items):
             self._running[scope] = self._listed(scope)
         newest_first = [scope for scope in reversed(self._running) if scope not in self._paused]
-        for scope in sorted(newest_first, key=lambda scope: not scope.is_narrow):
+        for scope in sorted(
+            newest_first, key=lambda scope: (not scope.item_ids, not scope.is_narrow)
+        ):
             if self._clock() >= until or (only_items and not scope.is_narrow):
                 return
             try:

@@ -268,6 +268,19 @@ def test_a_replica_with_an_older_policy_retries_a_nudge_to_another_token(hooks, 
     assert shop.settle().data == {"key": "data"}
 
 
+def test_replicas_with_two_policies_do_not_move_a_secret_back_and_forth(hooks, platform, tmp_path):
+    shop, _ = platform.synced()
+    older, newer = hooks.client, tmp_path / "newer.yaml"
+    newer.write_text(json.dumps({"rules": [platform.data.rule(namespaces=["shop", "data"])]}))
+    replicas, values = [platform.restart(POLICY_FILE=newer), older], []
+    for hooks.client in replicas * 3:
+        run(hooks, 12)
+        values.append(shop.settle().data["key"])
+    assert values == ["data"] * 6
+    hooks.clock.advance(90)
+    assert shop.settle().data == {"key": "shop"}
+
+
 def test_a_forged_record_learns_nothing_of_another_teams_item(hooks, platform):
     shop, _ = platform.synced()
     record = shop.secrets()["shop"]["metadata"]["annotations"][metadata_keys.RECORD]
