@@ -897,7 +897,7 @@ cases(
 
 
 def previewed(kind=ITEM, **fields):
-    preview = Preview("Secret app/db", "app/db", kind, **fields)
+    preview = Preview(note("keys-same", "Secret app/db", "The same."), "app/db", kind, **fields)
     return lambda cluster: setattr(cluster, "previews", [preview])
 
 
@@ -917,15 +917,12 @@ EXTERNAL = {
     "name": "a",
     "uid": "a",
 }
-HANDOVER = previewed(handover={"metadata": {}}, changed=("password",))
-TO_HAND_OVER = ("warning eso-handover", "warning keys-differ")
+HANDOVER = previewed(handover={"labels": {}})
+TO_HAND_OVER = ("warning eso-handover", "note keys-same")
 
 cases(
     DoctorCluster.healthy,
     same_keys=(previewed(), "note keys-same"),
-    new_secret=(previewed(is_new=True), "note secret-new"),
-    not_compared=(previewed(unknown="Set a token."), "unchecked not-compared"),
-    failing_manifest=(previewed(problem="Add the field."), "error manifest-fails"),
     no_component=(previewed("BasicAuth"), "error manifest-not-served", "note keys-same"),
     eso_runs=(steps(HANDOVER, eso()), *TO_HAND_OVER, "warning eso-running"),
     only_its_webhook_runs=(steps(HANDOVER, eso("webhook")), *TO_HAND_OVER),

@@ -21,11 +21,13 @@ from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret, section
 from ophooks.kube.workloads import Workload
+from ophooks.secrets import records
 from ophooks.settings import SettingError
 
 TIMEOUT_SECONDS = 30
 
 _SELECTORS = {"Event": "source!=kubelet", "Secret": "type!=helm.sh/release.v1"}
+_ONLY_METADATA = ("Secret", "Namespace")
 
 
 def connect(context: str | None) -> tuple[str, ApiClient]:
@@ -61,6 +63,8 @@ class Reader:
                 self._read_config_map(program.namespace, name)
         if survey.service:
             self._read_policy(survey.service)
+        elif any(map(_is_of_a_team, survey.secrets.values())):
+            survey.gaps[facts.POLICY] = "the service was not found, so neither was its policy"
         if with_secret_data:
             self._read_hook_tokens()
             self._measure_secrets()
@@ -100,9 +104,7 @@ class Reader:
         where = f"in {namespace}" if namespace else "across the cluster"
         address, fields = Address(API_VERSIONS[kind], kind, namespace), _SELECTORS.get(kind, "")
         with self._attempt(subject, f"list {resource_name(kind)} {where}"):
-            raws = self._client.select(
-                address, fields, only_metadata=kind in ("Secret", "Namespace")
-            )
+            raws = self._client.select(address, fields, only_metadata=kind in _ONLY_METADATA)
             self._survey.objects[kind] = list(filter(None, map(self._keep, raws)))
 
     def _keep(self, raw: Json) -> Resource | None:
@@ -183,6 +185,14 @@ class Reader:
             self._survey.gaps[subject] = f"you may not {action}"
         except (ClusterError, AskAgain, ValueError) as error:
             self._survey.gaps[subject] = f"the call to {action} failed ({_why(error)})"
+
+
+def _is_of_a_team(secret: Secret) -> bool:
+    return any(
+        any(path.vault == "." for path in record.items)
+        or any(version.token for version in record.list_versions.values())
+        for record in records.read_all(secret)
+    )
 
 
 def _why(error: Exception) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import yaml
@@ -25,9 +26,7 @@ from ophooks.resources.requests import Condition, GeneratedSource
 from ophooks.secrets import nudges, records
 
 _NEEDS = (*facts.ASKING, facts.CLUSTER_ITEM, facts.PUSH, *facts.CONTROLLERS, "Event", facts.POLICY)
-_PRINT_RULES = (
-    "Install the rules that `ophooks doctor --output policy` prints. See docs/security.md."
-)
+_PRINT_RULES = "Install the rules that `ophooks doctor --output policy` prints."
 
 
 class _Access(NamedTuple):
@@ -63,10 +62,9 @@ def check_policy(survey: Survey) -> Findings:
         if token and token not in survey.team_tokens and survey.knows(facts.TEAM_TOKENS):
             name = service.volume("TEAM_TOKENS_DIR", "secret")[0].get("secretName")
             message = f"A rule names the token {quoted(token)}, which ophooks does not have."
-            add = f"Add the key {quoted(token)} to the Secret {service.namespace}/{name}."
-            yield level(
-                "team-token-missing", service, message, add if name else "Set TEAM_TOKENS_DIR."
-            )
+            place = f"the Secret {service.namespace}/{name}" if name else "TEAM_TOKENS_DIR"
+            remedy = f"Add the key {quoted(token)} to {place}."
+            yield level("team-token-missing", service, message, remedy)
         elif not token and service.lacks_own_token:
             message = "A rule names no token, and ophooks has none of its own."
             yield level("own-token-missing", service, message, "Give the rule a token.")
@@ -96,9 +94,8 @@ def as_yaml(survey: Survey) -> str:
     accesses = list(_accesses(survey))
     titles = _vault_titles(accesses)
     vaults: dict[tuple[int, PolicyRule], set[str]] = {}  # By the place of the present rule.
-    order = {
-        id(rule): index for index, rule in enumerate(survey.policy.rules if survey.policy else ())
-    }
+    present_rules = survey.policy.rules if survey.policy else ()
+    order = {id(rule): index for index, rule in enumerate(present_rules)}
     remarks = set()
     for access in accesses:
         by, possible = facts.full_name(access.by), _rules_for(survey, access, titles)
@@ -116,37 +113,26 @@ def as_yaml(survey: Survey) -> str:
             remarks.add(f'Left out, since "*" would allow every vault. Add the ID for {by}')
     for parent in survey.in_scope(facts.CLUSTER_ITEM):
         if "namespaceSelector" in facts.dig(parent.raw, "spec"):
-            remarks.add(
-                f"Check that a rule covers each namespace that {parent.reference} selects later."
-            )
+            remarks.add(f"Each namespace that {parent.reference} selects later needs a rule.")
 
     lines: list[str] = []
-    for index, rule in sorted(vaults, key=_place):
+    # The first rule that has a vault chooses the token, so the present order stays.
+    for index, rule in sorted(vaults, key=lambda key: (key[0], key[1].namespaces, key[1].write)):
         written = set() if rule.write else vaults.get((index, replace(rule, write=True)), set())
         if (names := vaults[index, rule] - written) or not written:
             lines += _rule_lines(replace(rule, vaults=tuple(sorted(names))))
     lines = ["rules:", *lines] if lines else ["rules: []"]
     head = "The vaults that each namespace uses, as its manifests name them and by ID."
-    if missing := gaps(survey):
-        head = f"INCOMPLETE, so the rules are comments: {'; '.join(missing)}."
-    comments = [
-        f"# {printable(line)}" for line in (head, *sorted(remarks), *(lines if missing else ()))
-    ]
-    return "".join(f"{line}\n" for line in (*comments, *(() if missing else lines)))
-
-
-def _place(key: tuple[int, PolicyRule]) -> tuple[object, ...]:
-    """Keep the order of the present rules, since the first that has a vault chooses the token."""
-    index, rule = key
-    return index, rule.namespaces, rule.write, rule.push_secrets
+    notes = sorted(remarks)
+    if missing := "; ".join(gaps(survey)):
+        head, notes, lines = f"INCOMPLETE, so the rules are comments: {missing}.", notes + lines, []
+    return "\n".join([*(f"# {printable(note)}" for note in (head, *notes)), *lines, ""])
 
 
 def _vault_titles(accesses: list[_Access]) -> dict[str, str]:
     """Return the titles that records show for vaults' IDs."""
-    named = (
-        each for each in accesses if each.path.vault != "." and not looks_like_id(each.path.vault)
-    )
-    return {each.held.vault_id: each.path.vault for each in named if each.held}
+    pairs = ((each.held.vault_id, each.path.vault) for each in accesses if each.held)
+    return {held: name for held, name in pairs if name not in (".", held)}
 
 
 def _vault_names(survey: Survey, access: _Access) -> set[str]:
@@ -191,9 +177,8 @@ def _rule_lines(rule: PolicyRule) -> Iterator[str]:
     """Yield a line for each field, in quotes that any YAML reader takes for text."""
     terms = [present(term._asdict() | {"values": [*term.values] or None}) for term in rule.selector]
     fields = {
-        "namespaceSelector" if terms else "namespaces": {"matchExpressions": terms}
-        if terms
-        else [*rule.namespaces],
+        "namespaces": not terms and [*rule.namespaces],
+        "namespaceSelector": terms and {"matchExpressions": terms},
         "vaults": [*rule.vaults],
         "token": rule.credential.token,
         "connectHost": rule.credential.connect_host,
@@ -201,12 +186,11 @@ def _rule_lines(rule: PolicyRule) -> Iterator[str]:
         "write": rule.write,
         "pushSecrets": [*rule.push_secrets],
     }
-    for index, (name, value) in enumerate(fields.items()):
+    dump = partial(yaml.dump, default_style='"', default_flow_style=True, width=2**30)
+    for name, value in fields.items():
         if value or name == "vaults":
-            text = yaml.dump(
-                value, default_style='"', default_flow_style=True, allow_unicode=True, width=2**30
-            )
-            yield f"  {' ' if index else '-'} {name}: {'true' if value is True else text.strip()}"
+            text = "true" if value is True else str(dump(value, allow_unicode=True)).strip()
+            yield f"  {'-' if name.startswith('namespace') else ' '} {name}: {text}"
 
 
 def _accesses(survey: Survey) -> Iterator[_Access]:
@@ -259,14 +243,13 @@ def _is_served(survey: Survey, namespace: str) -> bool:
 def _is_denied(survey: Survey, access: _Access) -> bool:
     """Whether rules that somebody wrote deny this. Having no rules at all does not count."""
     told: list[Condition | ClusterEvent | WriteFailure] = []
+    secret = access.secret
     if facts.has_our_status(access.by):
         told = [facts.condition(access.by, "Synced")]
     elif access.write:
         written = write_records.stored(access.by)
         told = [written.problem] if written and written.problem else []
-    elif not (access.secret and facts.holds_items(access.secret)) or nudges.is_denied(
-        access.secret
-    ):
+    elif not (secret and facts.holds_items(secret)) or nudges.is_denied(secret):
         told = [*survey.warnings_about(access.by)]
     refused = {each.message for each in told if each.reason == Reason.POLICY_DENIED}
     refused.discard(policy.no_rules().message)

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, invalid, listed
@@ -23,25 +23,17 @@ from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import records
 
 _HOW_TO = "docs/how-to/move-from-external-secrets.md"
-_KEYS_SHOWN = 1000
+_FOR_TEAMS = " For a team's token, set TEAM_TOKENS_DIR to a folder with a file of that name."
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(NamedTuple):
     """What a manifest from a file would do to its Secret. Of the data it has only keys' names."""
 
-    subject: str  # The Secret, or the file and line where that is not known.
-    address: str = ""
+    finding: Diagnostic
+    address: str = ""  # The Secret's, if it is known.
     kind: str = ""  # The manifest's.
     is_owner: bool = True
-    handover: Json | None = None  # The patch that takes the Secret from External Secrets.
-    unknown: str = ""  # Why the keys could not be compared.
-    problem: str = ""  # Why the manifest would not work.
-    is_new: bool = False
-    changed: tuple[str, ...] = ()
-    added: tuple[str, ...] = ()
-    removed: tuple[str, ...] = ()
-    stale: tuple[str, ...] = ()  # External Secrets writes these, and the manifest does not.
+    handover: Json | None = None  # The patch of metadata that takes it from External Secrets.
 
 
 class Previewer:
@@ -55,8 +47,7 @@ class Previewer:
         present = survey.policy.rules if survey.policy else ()
         if any(rule.credential.token or rule.default_vault for rule in present):
             self._vault.rules = survey.rules
-        self._cluster, self._survey = cluster, survey
-        self._namespace = survey.namespace
+        self._cluster, self._survey, self._namespace = cluster, survey, survey.namespace
         self._by_name: dict[str, list[Secret]] = {}
         for secret in survey.secrets.values():
             self._by_name.setdefault(secret.name, []).append(secret)
@@ -66,7 +57,7 @@ class Previewer:
             reviewed = review.review_file(source, self._vault.settings.copying, self._namespace)
             for fault in dict.fromkeys(reviewed.report.diagnostics):
                 if fault.level is Level.ERROR:
-                    yield Preview(f"{source.name}:{fault.line or 1}", problem=fault.message)
+                    yield Preview(_fails(f"{source.name}:{fault.line or 1}", fault.message))
             for manifest, request in reviewed.requests:
                 if kinds.kind_of(manifest.typed):
                     yield from self._preview(f"{source.name}:{manifest.line}", manifest, request)
@@ -75,11 +66,11 @@ class Previewer:
         try:
             for namespace in self._namespaces(manifest, request):
                 if self._namespace in ("", namespace):
-                    yield self._compare(parse_manifest.in_namespace(request, namespace))
+                    yield self._plan(parse_manifest.in_namespace(request, namespace))
         except Problem as problem:
-            yield Preview(place, unknown=problem.message)
+            yield Preview(_not_compared(place, problem.message))
         except (ClusterError, AskAgain) as fault:
-            yield Preview(place, unknown=f"A read failed: {str(fault).rstrip('.')}.")
+            yield Preview(_not_compared(place, f"A read failed: {str(fault).rstrip('.')}."))
 
     def _namespaces(self, manifest: Node, request: SecretRequest) -> Sequence[str]:
         """Return where a manifest applies. kustomize or Flux often sets the namespace later."""
@@ -101,58 +92,76 @@ class Previewer:
             raise invalid(message)
         return namespaces
 
-    def _compare(self, request: SecretRequest) -> Preview:
-        parent, copying = request.parent, self._vault.settings.copying
-        raw = self._cluster.get(Address("v1", "Secret", parent.namespace, request.target.name))
+    def _plan(self, request: SecretRequest) -> Preview:
+        parent, target, copying = request.parent, request.target, self._vault.settings.copying
+        raw = self._cluster.get(Address("v1", "Secret", parent.namespace, target.name))
         live = Secret(raw) if raw else None
-        is_owner = request.target.mode is Mode.OWN
-        preview = Preview(f"Secret {request.address}", request.address, parent.kind, is_owner)
         theirs = external_secrets.keys_of(live, request) if live else set()
-        if live and (patch := external_secrets.handover(live, request, copying)):
-            preview = replace(preview, handover={"metadata": patch})
-            live = external_secrets.patched(live, patch)
-        if isinstance(request.source, GeneratedSource) and request.source.generator.store:
-            return replace(preview, unknown="Its values are settled by a write to spec.store.")
-        if request.source.paths and (gaps := self._survey.why_not(POLICY)):
-            return replace(preview, unknown=f"Its token is not known, since {gaps[0]}.")
+        patch = external_secrets.handover(live, request, copying) if live else {}
+        live = external_secrets.patched(live, patch) if live and patch else live
+        finding = self._compare(request, live, theirs)
+        return Preview(finding, request.address, parent.kind, target.mode is Mode.OWN, patch)
+
+    def _compare(self, request: SecretRequest, live: Secret | None, theirs: set[str]) -> Diagnostic:
+        """Tell which keys would change. External Secrets has kept `theirs` current."""
+        subject, source = f"Secret {request.address}", request.source
+        if isinstance(source, GeneratedSource) and source.generator.store:
+            return _not_compared(subject, "Its values are settled by a write to spec.store.")
+        if source.paths and (gaps := self._survey.why_not(POLICY)):
+            return _not_compared(subject, f"Its token is not known, since {gaps[0]}.")
+        if any(path.vault == "." for path in source.paths) and not self._survey.policy:
+            return _not_compared(subject, 'The policy that gives "." a meaning was not found.')
         try:
             plan = plan_secret(request, self._vault, live)
         except AskAgain as fault:
-            return replace(preview, unknown=f"{fault}. Try again.")
+            return _not_compared(subject, f"{fault}. Try again.")
         if problem := plan.problem:
             if problem.reason is Reason.NOT_CONFIGURED:
-                rules = self._vault.rules(parent.namespace).rules
-                teams = listed(sorted({rule.credential.token for rule in rules} - {""}))
-                advice = teams and f" For the team's token ({teams}), set TEAM_TOKENS_DIR."
-                return replace(preview, unknown=SET_CREDENTIALS + advice)
+                rules = self._vault.rules(request.parent.namespace).rules
+                is_team = any(rule.credential.token for rule in rules)
+                return _not_compared(subject, f"{SET_CREDENTIALS}{_FOR_TEAMS if is_team else ''}")
             if problem.reason.remedy is Remedy.TIME:
-                return replace(preview, unknown=problem.message)
-            return replace(preview, problem=explained(problem))
+                return _not_compared(subject, problem.message)
+            return _fails(subject, explained(problem))
         if live is None:
-            return replace(preview, is_new=True)
-        changes = plan.patch.get("data", {}) if plan.patch else {}
-        keys = sorted(changes)
+            return note("secret-new", subject, "It does not exist, and would be made.")
+        data = plan.patch.get("data", {}) if plan.patch else {}
+        gone = {key for key, value in data.items() if value is None}
         written = plan.desired.data if plan.desired and not plan.paused else theirs
-        return replace(
-            preview,
-            changed=tuple(key for key in keys if key in live.data and changes[key] is not None),
-            added=tuple(key for key in keys if key not in live.data),
-            removed=tuple(key for key in keys if changes[key] is None),
-            stale=tuple(sorted(theirs - {*written, *keys})),
-        )
+        changes = {
+            "change": (data.keys() & live.data.keys()) - gone,
+            "be added": data.keys() - live.data.keys(),
+            "go": gone,
+            "stay, but no longer be updated": theirs - {*written, *data},
+        }
+        named = {how: listed(sorted(keys), limit=1000) for how, keys in changes.items() if keys}
+        if not named:
+            return note("keys-same", subject, "It would keep its keys and bytes.")
+        remedy = "If that is not meant, correct the manifest or the item. Its readers may restart."
+        message = " ".join(f"{keys} would {how}." for how, keys in named.items())
+        return warning("keys-differ", subject, message, remedy)
+
+
+def _not_compared(subject: str, why: str) -> Diagnostic:
+    return unchecked("not-compared", subject, "Its keys were not compared.", why)
+
+
+def _fails(subject: str, why: str) -> Diagnostic:
+    return error("manifest-fails", subject, "The manifest would not work.", why)
 
 
 def check(survey: Survey, previews: list[Preview]) -> Findings:
     """Report what the manifests would do, and which Secrets stay with External Secrets."""
     for preview in previews:
+        yield preview.finding
+        (subject,) = preview.finding.objects
         if preview.handover:
             message = "External Secrets has it, and pruning the ExternalSecret could delete it."
             remedy = f"Hand it over before you merge, with --output script. See {_HOW_TO}."
-            yield warning("eso-handover", preview.subject, message, remedy)
+            yield warning("eso-handover", subject, message, remedy)
         if preview.kind and survey.is_installed and survey.lacks_controller(preview.kind):
             message, remedy = f"No controller serves {preview.kind}.", "Enable its component."
-            yield error("manifest-not-served", preview.subject, message, remedy)
-        yield _describe_keys(preview, preview.subject)
+            yield error("manifest-not-served", subject, message, remedy)
     for program in survey.running(programs.ESO) if any(each.handover for each in previews) else ():
         # Its two other jobs have the same image.
         if {"webhook", "certcontroller"}.isdisjoint(program.container.get("args") or []):
@@ -168,28 +177,12 @@ def check(survey: Survey, previews: list[Preview]) -> Findings:
             yield warning("eso-remains", secret, message, remedy)
 
 
-def _describe_keys(preview: Preview, subject: str) -> Diagnostic:
-    if preview.unknown:
-        return unchecked("not-compared", subject, "Its keys were not compared.", preview.unknown)
-    if preview.problem:
-        return error("manifest-fails", subject, "The manifest would not work.", preview.problem)
-    if preview.is_new:
-        return note("secret-new", subject, "It does not exist, and would be made.")
-    changes = {"change": preview.changed, "be added": preview.added, "go": preview.removed}
-    changes["stay, but no longer be updated"] = preview.stale
-    told = [f"{listed(keys, _KEYS_SHOWN)} would {how}." for how, keys in changes.items() if keys]
-    if not told:
-        return note("keys-same", subject, "It would keep its keys and bytes.")
-    remedy = "If that is not meant, correct the manifest or the item. Its readers may restart."
-    return warning("keys-differ", subject, " ".join(told), remedy)
-
-
 def as_script(previews: list[Preview], context: str) -> str:
     """Return the commands that hand the Secrets of External Secrets over, one a line."""
     commands = []
     for preview in (each for each in previews if each.handover):
         namespace, _, name = preview.address.partition("/")
         kubectl = ("kubectl", f"--context={context}", f"--namespace={namespace}")
-        patch = ("patch", "secret", name, "-p", json.dumps(preview.handover))
+        patch = ("patch", "secret", name, "-p", json.dumps({"metadata": preview.handover}))
         commands.append(shlex.join([*kubectl, *patch]))
     return "".join(f"{line}\n" for line in dict.fromkeys(["set -e", *commands])) if commands else ""

@@ -104,6 +104,10 @@ class Program(Resource):
             return self.namespace
         return None if source else str(variable.get("value", ""))
 
+    def seconds(self, name: str, default: int) -> int:
+        text = (self.setting(name) or "").strip()
+        return int(text) if text.isdecimal() else default
+
     def switch(self, name: str) -> bool | None:
         text = self.setting(name)
         return None if text is None else bool(metadata_keys.parse_switch(text.strip()))

@@ -98,9 +98,13 @@ class Report:
                 for name, findings in self.findings.items()
                 for each in findings
             ],
-            "secrets": msgspec.to_builtins(secret_map.build(self._survey)),
+            "secrets": [
+                {"namespace": it.namespace, "secret": it.name, "writer": it.writer}
+                | {"parent": it.parent, "items": it.items, "workloads": it.workloads}
+                for it in secret_map.build(self._survey)
+            ],
         }
-        return json.dumps(document, indent=2)
+        return json.dumps(msgspec.to_builtins(document), indent=2)
 
     def as_table(self) -> str:
         versions = f"Versions: this command {VERSION}, the service {self._service or 'unknown'}"
@@ -108,9 +112,9 @@ class Report:
         for name, findings in self.findings.items():
             lines += [f"{self.verdict(name):<11}{name}", *described(findings)]
         rows = [
-            (use.namespace, *item, use.secret, use.writer, use.parent, ",".join(use.workloads))
-            for use in secret_map.build(self._survey)
-            for item in [(item.path, item.version) for item in use.items] or [("", None)]
+            (it.namespace, item.path, item.version, it.name, it.writer, it.parent, it.workloads)
+            for it in secret_map.build(self._survey)
+            for item in it.items or [secret_map.MapItem("")]
         ]
         table = aligned("NAMESPACE ITEM VERSION SECRET WRITER PARENT WORKLOADS", rows)
         counts = ", ".join(f"{level}: {self.count(level)}" for level in Level)
@@ -159,7 +163,11 @@ def heading(context: str, namespace: str) -> str:
 
 def aligned(header: str, cells: Iterable[Iterable[object]]) -> str:
     """Return a table, or "" if it has no rows."""
-    rows = [header.split(), *([printable(str(cell or "-")) for cell in row] for row in cells)]
+
+    def text(cell: object) -> str:
+        return ",".join(map(text, cell)) if cell and isinstance(cell, list) else str(cell or "-")
+
+    rows = [header.split(), *([printable(text(cell)) for cell in row] for row in cells)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(lines) if len(lines) > 1 else ""

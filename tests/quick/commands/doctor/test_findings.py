@@ -78,6 +78,9 @@ def test_every_finding_is_tested_and_described():
     # In test_probe.py.
     tested |= {"warning connect-unhealthy", "warning 1password-no-vaults"}
     tested.add("error 1password-fails-here")
+    # In test_previews.py.
+    tested |= {"note secret-new", "unchecked not-compared"}
+    tested |= {"error manifest-fails", "warning keys-differ"}
     # In test_teams.py.
     tested |= {"error policy-invalid", "error team-token-missing", "error own-token-missing"}
     tested |= {"error default-vault-clash", "error default-vault-missing"}

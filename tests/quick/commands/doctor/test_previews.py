@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from dataclasses import replace
 
 import pytest
 import yaml
@@ -26,7 +25,19 @@ OWNER = {
     "name": "app",
     "uid": "e",
 }
-SAME = Preview("Secret shop/app", "shop/app", "OnePasswordItem")
+SAME = "note keys-same: It would keep its keys and bytes."
+STALE = "would stay, but no longer be updated."
+
+
+def told(result):
+    """Return a preview's finding. The remedy says why a manifest fails or was not compared."""
+    finding = result.finding
+    text = finding.message if finding.code.startswith(("keys", "secret")) else finding.remedy
+    return f"{finding.level} {finding.code}: {text}"
+
+
+def differ(text):
+    return f"warning keys-differ: {text}"
 
 
 def manifest(kind="OnePasswordItem", namespace="shop", **spec):
@@ -60,54 +71,53 @@ def preview(hooks, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("values", "expected"),
+    ("values", "expected", "afterwards"),
     [
-        ({"a": CANARY, "b": "2"}, {}),
+        ({"a": CANARY, "b": "2"}, SAME, SAME),
         (
             {"a": CANARY + "\n", "c": CANARY},
-            {"changed": ("a",), "added": ("b",), "stale": ("c",)},
+            differ(f'"a" would change. "b" would be added. "c" {STALE}'),
+            differ(f'"c" {STALE}'),
         ),
     ],
 )
-def test_it_names_the_keys_that_the_hook_then_changes(hooks, preview, values, expected):
+def test_it_names_the_keys_that_the_hook_then_changes(hooks, preview, values, expected, afterwards):
     by_eso(hooks, values)
     (result,) = preview(manifest())
-    assert replace(result, handover=None) == replace(SAME, **expected)
+    assert told(result) == expected
     assert result.handover == {
-        "metadata": {
-            "labels": {INSTANCE: None},
-            "annotations": {metadata_keys.ADOPT: "OnePasswordItem/app"},
-            "ownerReferences": [{"$patch": "delete", "uid": "e"}],
-        }
+        "labels": {INSTANCE: None},
+        "annotations": {metadata_keys.ADOPT: "OnePasswordItem/app"},
+        "ownerReferences": [{"$patch": "delete", "uid": "e"}],
     }
 
     hooks.ask()
     assert hooks.settle().outcome == ("False", "SecretConflict")
-    hooks.edit_secret(metadata=result.handover["metadata"] | {"ownerReferences": None})
-    assert preview(manifest()) == [replace(SAME, **expected)]
+    hooks.edit_secret(metadata=result.handover | {"ownerReferences": None})
+    assert [(told(each), each.handover) for each in preview(manifest())] == [(expected, {})]
     hooks.age_caches()
     assert hooks.settle().outcome == ("True", "Synced")
     assert hooks.secret()["data"] == encode(values | {"a": CANARY, "b": "2"})
-    assert preview(manifest(namespace=None)) == [replace(SAME, stale=result.stale)]
+    assert list(map(told, preview(manifest(namespace=None)))) == [afterwards]
     (narrowed,) = preview(manifest(itemPath=PATH, data={"a": "{{ a }}"}))
-    assert (narrowed.changed, narrowed.removed) == ((), ("b",))
+    assert told(narrowed).startswith(differ('"b" would go.'))
 
 
 def test_a_generated_value_is_kept_only_under_its_own_key(hooks, preview):
     by_eso(hooks, {"password": CANARY, "url": f"db://{CANARY}"})
     spec = PASSWORD | {"templates": {"url": "db://{{ password }}"}}
     (result,) = preview(manifest("StringSecret", **spec), OP_CONNECT_HOST="", OP_CONNECT_TOKEN="")
-    assert replace(result, handover=None) == replace(SAME, kind="StringSecret")
+    assert (told(result), result.kind) == (SAME, "StringSecret")
     spec = {"fields": [{"fieldName": "other"}], "templates": {"url": "db://{{ other }}"}}
     (result,) = preview(manifest("StringSecret", **spec))
-    assert (result.changed, result.added, result.stale) == (("url",), ("other",), ("password",))
+    assert told(result) == differ(f'"url" would change. "other" would be added. "password" {STALE}')
 
 
 def test_a_generator_that_stores_its_values_writes_nothing_to_1password(hooks, preview):
     by_eso(hooks, {"password": CANARY})
     spec = PASSWORD | {"store": {"itemPath": "vaults/Prod/items/New"}}
     (result,) = preview(manifest("StringSecret", **spec), ALLOW_WRITES="true")
-    assert ("spec.store" in result.unknown, bool(result.handover)) == (True, True)
+    assert ("spec.store" in told(result), bool(result.handover)) == (True, True)
     assert hooks.connect.count() == 0
 
 
@@ -115,7 +125,7 @@ def test_a_composed_secret_with_a_hash_is_the_same_as_the_hook_wrote_it(hooks, p
     spec = {"from": [{"itemPath": PATH}], "vars": {"v": "{{ b | bcrypt }}"}}
     spec["data"] = {"auth": "ada:{{ $v }}"}
     Parent(hooks, spec).settle()
-    assert preview(manifest(**spec)) == [SAME]
+    assert list(map(told, preview(manifest(**spec)))) == [SAME]
 
 
 def test_a_merge_gets_consent_and_leaves_the_labels_of_the_secrets_own_manifest(hooks, preview):
@@ -128,20 +138,21 @@ def test_a_merge_gets_consent_and_leaves_the_labels_of_the_secrets_own_manifest(
         | {"labels": {INSTANCE: "argocd", MANAGED_LABEL: "true"}},
     )
     (result,) = preview(manifest(itemPath=PATH, secret={"mode": "Merge"}))
-    consent = {"metadata": {"annotations": {metadata_keys.ALLOW_MERGE: "true"}}}
-    assert result == replace(SAME, is_owner=False, handover=consent)
+    consent = {"annotations": {metadata_keys.ALLOW_MERGE: "true"}}
+    assert (told(result), result.is_owner, result.handover) == (SAME, False, consent)
 
 
 def test_a_secret_that_is_written_once_stays_as_it_is(hooks, preview):
     by_eso(hooks, {"a": "older"})
     (result,) = preview(manifest(itemPath=PATH, updates="Once"))
-    assert replace(result, handover=None) == SAME
+    assert told(result) == SAME
 
 
 def test_a_strangers_secret_is_never_handed_over(hooks, preview):
     hooks.put_secret({"a": CANARY})
     (result,) = preview(manifest())
-    assert (result.handover, result.problem.split(":")[0]) == (None, "SecretConflict")
+    assert not result.handover
+    assert told(result).startswith("error manifest-fails: SecretConflict")
 
 
 def test_what_cannot_be_compared_never_counts_as_the_same_and_is_still_handed_over(hooks, preview):
@@ -151,27 +162,28 @@ def test_what_cannot_be_compared_never_counts_as_the_same_and_is_still_handed_ov
     (other_type,) = preview(manifest(itemPath=PATH, type="example.com/other"))
     hooks.connect.misbehave(Fault(500))
     (outage,) = preview(manifest())
-    assert "OP_CONNECT_TOKEN" in no_token.unknown
-    assert "500" in outage.unknown
-    assert no_field.problem.startswith("FieldNotFound")
-    assert other_type.problem.startswith("TypeChanged")
+    assert told(no_token).startswith("unchecked not-compared: Set OP_CONNECT_HOST")
+    assert (outage.finding.code, "500" in told(outage)) == ("not-compared", True)
+    assert told(no_field).startswith("error manifest-fails: FieldNotFound")
+    assert told(other_type).startswith("error manifest-fails: TypeChanged")
     assert all(result.handover for result in (no_token, no_field, other_type, outage))
 
 
 def test_a_bad_manifest_is_told_with_its_line_and_an_absent_secret_is_new(preview, tmp_path):
     bad, new = preview(manifest(namespace="bank", itemPath=PATH, data={"a": "{{"}), manifest())
-    assert (bad.subject, bad.problem[:19]) == (f"{tmp_path}/app.yaml:8", "Invalid spec.data.a")
-    assert new == replace(SAME, is_new=True)
+    assert bad.finding.objects == (f"{tmp_path}/app.yaml:8",)
+    assert told(bad).startswith("error manifest-fails: Invalid spec.data.a")
+    assert (new.finding.code, new.finding.objects) == ("secret-new", ("Secret shop/app",))
 
 
 def test_a_missing_namespace_is_taken_from_the_cluster_only_if_one_fits(hooks, preview):
-    assert "no namespace." in preview(manifest(namespace=None))[0].unknown
+    assert "no namespace." in told(preview(manifest(namespace=None))[0])
     by_eso(hooks, {}, "bank")
     hooks.put_secret({})
     assert [result.address for result in preview(manifest(namespace=None))] == ["bank/app"]
     by_eso(hooks, {}, "mail", owners=())
     (result,) = preview(manifest(namespace=None))
-    assert ('"bank", "mail"' in result.unknown, result.handover) == (True, None)
+    assert ('"bank", "mail"' in told(result), result.handover) == (True, None)
     both = preview(manifest(namespace=None), manifest(), namespace="mail")
     assert [result.address for result in both] == ["mail/app"]
 
@@ -185,9 +197,9 @@ def test_a_cluster_item_is_compared_in_each_namespace_that_it_selects(hooks, pre
     spec["template"] = {"spec": {"itemPath": PATH}}
     cluster_item = {"apiVersion": "onepassword.com/v1", "kind": "ClusterOnePasswordItem"}
     results = preview(cluster_item | {"metadata": {"name": "app"}, "spec": spec})
-    assert [(result.address, result.changed) for result in results] == [
-        ("bank/app", ("b",)),
-        ("mail/app", ("b",)),
+    assert [(result.address, told(result)) for result in results] == [
+        ("bank/app", differ('"b" would change.')),
+        ("mail/app", differ('"b" would change.')),
     ]
 
 
@@ -195,13 +207,16 @@ def test_empty_values_count_as_they_do_in_the_install(hooks, preview):
     by_eso(hooks, {"a": CANARY, "b": "2"})
     install = DoctorCluster.healthy()
     install.settings(ALLOW_EMPTY_VALUES="true")
-    assert preview(manifest(), objects=install.objects)[0].added == ("empty",)
+    assert told(preview(manifest(), objects=install.objects)[0]) == differ(
+        '"empty" would be added.'
+    )
 
 
 def test_the_script_passes_any_context_and_patch_as_one_word_each():
     patch = {"metadata": {"labels": {"it's": None}}}
-    previews = [SAME, *[replace(SAME, handover=patch)] * 2]
+    same = Preview(None, "shop/app")
+    previews = [same, *[same._replace(handover=patch["metadata"])] * 2]
     first, command = as_script(previews, "a b; $(c)").splitlines()
     words = shlex.split(command)
     assert (first, words[1], json.loads(words[-1])) == ("set -e", "--context=a b; $(c)", patch)
-    assert as_script([SAME], "test") == ""
+    assert as_script([same], "test") == ""

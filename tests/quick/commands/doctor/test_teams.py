@@ -149,6 +149,11 @@ def test_without_the_rules_or_the_labels_nothing_passes(teams, kind):
     assert policies.as_yaml(teams.survey()).startswith("# INCOMPLETE")
 
 
+def test_no_policy_is_printed_for_teams_whose_service_is_not_found(teams):
+    teams.remove("Deployment", "ophooks")
+    assert policies.as_yaml(teams.survey()).startswith("# INCOMPLETE")
+
+
 def test_a_secret_that_does_not_show_its_keys_is_unchecked(teams):
     teams.set_metadata("Secret", "ophooks-team-tokens", managedFields=[])
     assert teams.policy_findings().keys() == {"unchecked incomplete"}
@@ -229,6 +234,7 @@ def test_uses_follows_a_dot_and_keeps_two_vaults_of_one_title_apart(teams):
 def test_uses_waits_as_for_a_service_account_unless_the_rule_names_a_server(more, seconds):
     cluster = Teams.with_rules(SHOP | more, APP)
     cluster.reads("shop", ".", SHOP_ID)
+    cluster.get("ConfigMap", "ophooks")["data"]["WATCH_INTERVAL"] = "2"
     survey = cluster.survey()
     found = [usage.find(survey, Wanted(vault)) for vault in ("Main", "Prod")]
     assert [usage.watch_delay(survey, each) for each in found] == [seconds, 6]
@@ -244,11 +250,14 @@ def test_a_preview_uses_the_teams_token_or_none(hooks, tmp_path):
         environment = harness.environment(hooks.connect.server.url, **variables)
         previewer = Previewer(hooks.cluster, cluster.survey(), environment)
         (result,) = previewer.previews([str(tmp_path / "app.yaml")])
-        return result
+        return f"{result.finding.code}: {result.finding.remedy}"
 
-    assert '("data"), set TEAM_TOKENS_DIR' in preview().unknown
+    assert preview().startswith("not-compared: Set ")
+    assert "set TEAM_TOKENS_DIR" in preview()
     assert hooks.connect.count() == 0
     (tmp_path / "data").write_text(harness.CONNECT_TOKEN)
-    assert preview(TEAM_TOKENS_DIR=tmp_path, OP_CONNECT_TOKEN="another").is_new
+    assert preview(TEAM_TOKENS_DIR=tmp_path, OP_CONNECT_TOKEN="another") == "secret-new: "
     cluster.forbidden = {"ConfigMap"}
-    assert "Its token is not known" in preview(TEAM_TOKENS_DIR=tmp_path).unknown
+    assert "Its token is not known" in preview(TEAM_TOKENS_DIR=tmp_path)
+    cluster.remove("Deployment", "ophooks")
+    assert preview().startswith('not-compared: The policy that gives "."')
