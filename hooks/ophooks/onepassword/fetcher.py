@@ -194,11 +194,8 @@ class Fetcher:
 
     def _start_ahead(self, request: Request[T]) -> None:
         is_new = request.key not in self._running and request.key not in self._failures
-        if (
-            is_new
-            and self._limits.has_threads
-            and len(self._in_lane(request.lane)) < MAX_REQUESTS_PER_LANE // 2
-        ):
+        has_room = len(self._in_lane(request.lane)) < MAX_REQUESTS_PER_LANE // 2
+        if is_new and has_room and self._limits.has_threads:
             self._start(request)
 
     def _check_backoff(self, request: Request[T]) -> _FailedRequest | None:

@@ -12,7 +12,7 @@ from ophooks.base.problems import AskAgain, Problem
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Request
 from ophooks.onepassword.items import Vault
 from ophooks.onepassword.lookup import Listing
-from ophooks.onepassword.source import ReportsHealth, VaultReader
+from ophooks.onepassword.source import VaultReader
 from ophooks.settings import Settings
 
 # The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
@@ -100,9 +100,9 @@ class Lists:
 
     def health(self, max_age: float, *, waits: bool = True) -> dict[str, bool]:
         """Return whether each part of Connect is healthy. A service account has no parts."""
-        if not isinstance(source := self._source, ReportsHealth):
+        if not (ask := getattr(self._source, "health", None)):
             return {}
-        request = Request("health", "health", source.health, lambda _: 1, max_age)
+        request: Request[dict[str, bool]] = Request("health", "health", ask, lambda _: 1, max_age)
         return self._fetcher.get(
             request, lambda last: self.clock() - last.finished < max_age, waits=waits
         ).value

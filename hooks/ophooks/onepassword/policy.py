@@ -199,22 +199,24 @@ class Policy:
         return tuple(dict.fromkeys(rule.credential for rule in self.rules))
 
     @cached_property
+    def label_keys(self) -> frozenset[str]:
+        return frozenset(term.key for rule in self.rules for term in rule.selector)
+
+    @property
     def needs_labels(self) -> bool:
-        return any(rule.selector for rule in self.rules)
+        return bool(self.label_keys)
 
     def matching(self, namespace: str, labels: Mapping[str, str]) -> NamespaceRules:
-        return self._matching(namespace, frozenset(labels.items()))
+        # The API server adds this label, which a manifest in Git lacks.
+        labels = {**labels, "kubernetes.io/metadata.name": namespace}
+        selected = frozenset((key, labels[key]) for key in self.label_keys & labels.keys())
+        return self._matching(namespace, selected)
 
     @cached_property
     def _matching(self) -> Callable[[str, frozenset[tuple[str, str]]], NamespaceRules]:
         @lru_cache(maxsize=_MAX_NAMESPACES)
         def matching(namespace: str, labels: frozenset[tuple[str, str]]) -> NamespaceRules:
-            # The API server adds this label, which a manifest in Git lacks.
-            named = {
-                **dict(labels),
-                "kubernetes.io/metadata.name": namespace,
-            }
-            rules = tuple(rule for rule in self.rules if rule.covers(namespace, named))
+            rules = tuple(rule for rule in self.rules if rule.covers(namespace, dict(labels)))
             return NamespaceRules(namespace, rules, not self.rules)
 
         return matching

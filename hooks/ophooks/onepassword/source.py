@@ -1,6 +1,6 @@
 """What the catalog and the sender need from a way into 1Password."""
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from ophooks.base.problems import Problem
 from ophooks.onepassword.items import File, Item, ItemChange, Summary, Vault
@@ -27,12 +27,6 @@ class VaultReader(Protocol):
 class Client(VaultReader, Protocol):
     def write(self, change: ItemChange) -> None:
         """Send a write once. Any Problem but MayHaveWritten means that nothing was written."""
-
-
-@runtime_checkable
-class ReportsHealth(Protocol):
-    def health(self) -> dict[str, bool]:
-        """Return whether each part of Connect is healthy."""
 
 
 class MayHaveWritten(Problem):
