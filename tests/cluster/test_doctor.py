@@ -310,6 +310,30 @@ def test_the_printed_policy_allows_all_that_works_and_no_more(bare, tmp_path):
     assert "unused" not in doctor.run("--output=policy").stdout
 
 
+def test_it_names_the_token_that_a_labelled_namespace_lacks(bare):
+    plane, doctor, tenant = bare.plane, Doctor(bare), Tenant(bare)
+    install.apply(plane, bare.balancer.url, bare.token)
+    ours = plane.api.within("ophooks")
+    selector = {"matchLabels": {"team": "shop"}}
+    rule = {"namespaceSelector": selector, "vaults": ["*"], "token": "shop", "defaultVault": "Main"}
+    ours.patch("ConfigMap", "ophooks-policy", data={"policy.yaml": json.dumps({"rules": [rule]})})
+    ours.create("Secret", "ophooks-team-tokens", data=encode({"data": CANARY}))
+    tenant.api.create(ITEM, "db", spec={"itemPath": "vaults/./items/Db"})
+
+    def findings():
+        report = json.loads(doctor.run("--output=json").stdout)
+        of_policy = (one for one in report["findings"] if one["check"] == "policy")
+        return {f"{one['severity']} {one['code']}" for one in of_policy}
+
+    assert findings() == {"warning team-token-missing", "error default-vault-missing"}
+    plane.api.patch("Namespace", tenant.namespace, metadata={"labels": {"team": "shop"}})
+    assert findings() == {"error team-token-missing"}
+    ours.patch("Secret", "ophooks-team-tokens", stringData={"shop": CANARY})
+    assert findings() == set()
+    (needed,) = yaml.safe_load(doctor.run("--output=policy").stdout)["rules"]
+    assert (needed["vaults"], needed["token"], needed["defaultVault"]) == (["Main"], "shop", "Main")
+
+
 def test_uses_follows_a_rotation_to_the_pods(doctor, tenant):
     item_id = tenant.synced("stripe", {"key": CANARY, "other": "1"})
     reference = f"op://{tenant.vault}/stripe/key"

@@ -18,7 +18,7 @@ _NAMES = (_TOKEN, *_CERTIFICATES)
 _VALIDITY = datetime(2020, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 _namespace = click.option(
-    "--namespace", default="ophooks", show_default=True, help="That of the service."
+    "--namespace", default="ophooks", show_default=True, help="The namespace that ophooks runs in."
 )
 
 
@@ -28,7 +28,7 @@ _namespace = click.option(
 def create_secrets(namespace: str, names: tuple[str, ...]) -> None:
     """Create the Secrets with the hook token and the TLS certificates, unless they exist.
 
-    With names, only those. It uses your kubeconfig, or the service account of the chart's Job.
+    Give names to create only those. It uses your kubeconfig, or in a pod the service account.
     """
     from ophooks.kube import client, cluster, credentials
 
@@ -60,7 +60,7 @@ def create_secrets(namespace: str, names: tuple[str, ...]) -> None:
 @_namespace
 @click.pass_context
 def create_hook_token(context: click.Context, namespace: str) -> None:
-    """Do what create-secrets does, for the Secret ophooks-hook-token alone."""
+    """Create only the Secret ophooks-hook-token, unless it exists."""
     context.invoke(create_secrets, namespace=namespace, names=(_TOKEN,))
 
 

@@ -21,9 +21,9 @@ _EXIT_CODES = {"current": 0, "outdated": 1, "unknown": 3}
 @click.option("--check", is_flag=True, help="Exit with 0 only if everything is current.")
 @click.option("--wait", is_flag=True, help="Wait until --check would pass, and show the progress.")
 @click.option(
-    "--timeout", type=click.IntRange(0), default=900, show_default=True, help="Seconds, for --wait."
+    "--timeout", type=click.IntRange(0), default=900, show_default=True, help="Seconds to --wait."
 )
-@click.option("--item-version", type=click.IntRange(1), help="Count older versions as outdated.")
+@click.option("--item-version", type=click.IntRange(1), help="The item's version in 1Password.")
 def uses(
     reference: str,
     context: str | None,
