@@ -142,19 +142,22 @@ def _vault_names(survey: Survey, access: _Access) -> set[str]:
 
 
 def _rules_for(survey: Survey, access: _Access, titles: dict[str, str]) -> list[PolicyRule]:
-    """Return the rule that an access uses. For an ID of unknown title, all that it may use."""
+    """Return the rule that allows an access, if any. For an ID of unknown title, all that may."""
     try:
         names = _vault_names(survey, access) or {policy.ALL_VAULTS}
     except Problem:
         return []
     names |= {titles[name] for name in names if name in titles}
-    possible: list[PolicyRule] = []
-    for rule in survey.rules(access.namespace).rules:
-        if any(map(rule.names, names)):
-            return [*possible, rule]
-        if all(map(looks_like_id, names)) and not all(map(looks_like_id, rule.vaults)):
-            possible.append(rule)
-    return possible
+    is_id = all(map(looks_like_id, names))
+    possible = [
+        rule
+        for rule in survey.rules(access.namespace).rules
+        if any(map(rule.names, names)) or (is_id and not all(map(looks_like_id, rule.vaults)))
+    ]
+    sure = (index for index, rule in enumerate(possible) if any(map(rule.names, names)))
+    first = possible[: next(sure, len(possible)) + 1]
+    writers = {rule.credential for rule in possible if rule.write}
+    return first if not access.write or any(rule.credential in writers for rule in first) else []
 
 
 def _narrowed(survey: Survey, access: _Access, possible: list[PolicyRule]) -> Iterator[PolicyRule]:

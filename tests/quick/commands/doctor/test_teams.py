@@ -8,6 +8,7 @@ import random
 import pytest
 import yaml
 
+from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.commands.doctor import gather, policies, report
 from ophooks.commands.doctor.previews import Previewer
@@ -178,6 +179,15 @@ def test_the_token_of_an_id_is_told_by_its_title_and_never_guessed():
     cluster.reads("shop", "Main", DATA_ID, name="by-title")
     (rule,) = policy.parse(policies.as_yaml(cluster.survey()).encode()).rules
     assert (rule.credential.token, rule.vaults) == ("data", ("Main", DATA_ID))
+
+
+@pytest.mark.parametrize(("token", "writers"), [("data", [("lake",)]), ("shop", [])])
+def test_the_needed_policy_lets_only_those_write_who_may_now(token, writers):
+    writing = {"namespaces": ["lake"], "vaults": ["Main"], "token": token, "write": True}
+    cluster = Teams.with_rules(DATA, writing)
+    cluster.add("Secret", "up", "lake", {metadata_keys.PUSH_TO: "vaults/Main/items/Up"})
+    rules = policy.parse(policies.as_yaml(cluster.survey()).encode()).rules
+    assert [rule.namespaces for rule in rules if rule.write] == writers
 
 
 def route(rules, namespace, labels, vault):

@@ -110,7 +110,7 @@ def old_pods_remedy(survey: Survey, workload: Resource, secret: Secret) -> str:
         return restarts.ROLL_BACK
     if hold or facts.dig(workload.raw, "status").get("unavailableReplicas"):
         return "Keep them while a restart is under way. If new pods fail, check the new value."
-    return "Replace the pods, as with `kubectl rollout restart`, or switch auto-restart on."
+    return "Replace the pods, as with `kubectl rollout restart`, unless they reload the Secret."
 
 
 def _has_ended(workload: Workload) -> bool:
