@@ -1,7 +1,8 @@
 """Convert the objects of all files of one run, and collect what the command prints."""
 
-import json
+from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
@@ -27,18 +28,15 @@ class Converter:
         self.policy = policy_rules.PolicyDraft(inventory.variables.restore)
         self.converted = 0
         self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
-        self._flux_objects = [
-            (path, node)
-            for file in files
-            if (path := file.source.path)
-            for node in file.flux_objects
-        ]
-        self._patched = {
-            name: f"{file.source.name}:{line}"
-            for file in files
-            for name, line in file.patched.items()
-            if name
-        }
+        self._targets: defaultdict[Path | None, list[str]] = defaultdict(list)  # Flux's, by file.
+        self._patched: dict[str, str] = {}  # The place that patches each name.
+        for file in files:
+            self._patched |= {name: f"{file.source.name}:{at}" for name, at in file.patched.items()}
+            for node in file.flux_objects:
+                target = node.text("spec", "targetNamespace")
+                folder = target and helm_kustomize.flux_folder(file.source.file, node)
+                for path in helm_kustomize.built_files(folder) if folder else ():
+                    self._targets[path].append(target)
 
     def convert(self, file: ScannedFile) -> list[output.Edit]:
         """Convert a file's objects, and return the edits that --in-place makes to it."""
@@ -68,9 +66,9 @@ class Converter:
 
     def _namespaces(self, node: Node, file: ScannedFile) -> list[str]:
         """Return the namespaces in which an object ends up, as far as the input tells."""
-        path = file.source.path
-        names = helm_kustomize.namespaces_of(path, self._flux_objects) if path else []
-        return [self._variables.hide(name) for name in names or [node.namespace] if name]
+        path = file.source.file
+        names = self._targets.get(path) or [helm_kustomize.namespace_of(path) or node.namespace]
+        return [self._variables.hide(name) for name in dict.fromkeys(names) if name]
 
     def _add_rule(self, store: Node, file: ScannedFile) -> None:
         if not {CONNECT, SDK} & store.at("spec", "provider").children.keys():
@@ -92,7 +90,7 @@ class Converter:
             message = f"{node.title} is skipped. Convert the Cluster{kind} that made it."
             file.report(node.line, message, Level.NOTE)
             return []
-        if place := self._patched.get(node.name):
+        if place := node.name and self._patched.get(node.name):
             message = f"{place} patches it, and would not fit the result. {PATCH_ADVICE}"
             raise DiagnosticError(None, message)
         for diagnostic in node.all_diagnostics():
@@ -131,8 +129,7 @@ class Converter:
 
 def _validate(manifest: Json) -> None:
     """Raise what `validate --strict` would find, once Flux has replaced the variables."""
-    (node,) = output.read_back(json.dumps(manifest))
-    parsed = parse_manifest.parse(node, Copying())
+    parsed = parse_manifest.parse(Node.holding(manifest), Copying())
     for diagnostic in parsed.diagnostics if parsed else ():
         if diagnostic.level is not Level.NOTE:
             raise DiagnosticError(None, f"The result would not be valid. {diagnostic.message}")

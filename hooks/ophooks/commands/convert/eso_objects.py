@@ -266,8 +266,8 @@ def _scan_document(
     file: ScannedFile, document: Document, before: Document | None, builder: Builder
 ) -> bool:
     """Add a document's objects to the file. Return whether it is one of ESO's own, or a CRD."""
-    path, own_kind = file.source.path, _OWN_KIND.search(document.text)
-    if helm_kustomize.is_template(document, path):
+    own_kind = _OWN_KIND.search(document.text)
+    if helm_kustomize.is_template(document, file.source.path):
         if own_kind:
             file.report(document.line_at(own_kind.end()), _HELM)
         return bool(own_kind)
@@ -290,7 +290,7 @@ def _scan_document(
         elif node.at("sops", "mac").value:
             level = Level.ERROR if is_wanted else Level.WARNING
             file.report(node.line, "This is encrypted. Decrypt it first.", level)
-        elif is_wanted and helm_kustomize.is_patch(path):
+        elif is_wanted and helm_kustomize.is_patch(file.source.file):
             file.report(node.line, f"This is a patch. {PATCH_ADVICE}")
             file.patched[node.name] = node.line
         else:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert.eso_objects import Part, ScannedFile
@@ -77,11 +77,12 @@ class Inventory:
         self.assumed: dict[str, int] = {}  # The line that first named each missing store.
         self._vaults, self._provider, self._snapshot = vaults, provider, snapshot
         self._listings: dict[str, lookup.Listing] = {}  # By vault.
-        self._named: defaultdict[tuple[str, str], list[tuple[str, Node]]] = defaultdict(list)
+        self._named: defaultdict[tuple[str, str], list[tuple[str, str, Node]]] = defaultdict(list)
+        self._found: dict[tuple[str, str, str], Any] = {}
         for file in files:
             for node in (eso_object.node for eso_object in file.objects):
-                name = self.variables.hide(node.name)
-                self._named[node.kind, name].append((file.source.name, node))
+                name, namespace = map(self.variables.hide, (node.name, node.namespace))
+                self._named[node.kind, name].append((file.source.name, namespace, node))
 
     def store(self, reference: Part, namespace: str) -> Store:
         """Return the store that a reference names. --vault overrides it, or stands in for it."""
@@ -114,10 +115,10 @@ class Inventory:
         kustomize often sets the namespace, so an object or a reference without one fits any.
         """
         name = reference["name"].required()
-        is_namespaced = namespace and not kind.startswith("Cluster")
-        places: dict[T, str] = {}
-        for file, node in self._named.get((kind, name), []):
-            if is_namespaced and self.variables.hide(node.namespace) not in ("", namespace):
+        namespace = "" if kind.startswith("Cluster") else namespace
+        places: dict[T, str] = self._found.get((kind, name, namespace), {})
+        for file, own, node in () if places else self._named.get((kind, name), []):
+            if namespace and own not in ("", namespace):
                 continue
             try:
                 places.setdefault(read(Part.root(node, self.variables)), f"{file}:{node.line}")
@@ -125,6 +126,7 @@ class Inventory:
                 where = f"the {kind} {quoted(name)} ({file}:{error.diagnostic.line})"
                 message = f"names {where}, whose {error.diagnostic.message}"
                 raise reference.refused(message) from None
+        self._found[kind, name, namespace] = places
         if len(places) > 1:
             raise reference.refused(
                 f"fits several of the kind {kind} that differ: {listed(places.values())}. Convert "

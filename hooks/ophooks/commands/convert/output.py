@@ -18,7 +18,6 @@ from ophooks.commands.convert.eso_objects import EsoObject
 from ophooks.commands.diagnostics import CannotRun, DiagnosticError
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.documents import Document
-from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import Variables
 from ophooks.commands.inputs.yaml_writer import Layout, as_yaml
 
@@ -53,7 +52,10 @@ def replacement(
     layout = _read_layout(old.document) if old.is_alone and not is_json else Layout()
     body = "---\n".join(as_yaml(manifest, variables.restore, layout) for manifest in manifests)
     expected = variables.restore_all(manifests)
-    if [node.value for node in read_back(body)] != expected:
+    written = None
+    with contextlib.suppress(DiagnosticError):
+        written = [node.value for node in documents.roots(body.encode())]
+    if written != expected:
         raise DiagnosticError(None, "It has text that convert cannot write as YAML.")
 
     lines = old.document.lines
@@ -77,15 +79,6 @@ def replacement(
         above |= old.before.lines
     removals = [Edit(n, n, "") for n, line in above.items() if _SCHEMA_COMMENT.match(line)]
     return head + body, [Edit(layout.first, last, body), *removals]
-
-
-def read_back(text: str) -> list[Node]:
-    """Parse text that convert wrote, as kubectl would."""
-    try:
-        return documents.roots(text.encode())
-    except DiagnosticError as error:
-        message = f"The result could not be read: {error.diagnostic.message}"
-        raise DiagnosticError(None, message) from None
 
 
 def _read_layout(document: Document) -> Layout:

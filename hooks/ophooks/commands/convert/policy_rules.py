@@ -3,13 +3,14 @@
 import json
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from itertools import combinations, product
+from itertools import product
 from typing import NamedTuple
 
 from ophooks.base.formats import Json
-from ophooks.base.problems import Problem, listed, quoted
+from ophooks.base.problems import Problem, quoted
 from ophooks.commands.convert.eso_objects import Part, filled
 from ophooks.commands.convert.inventory import CONNECT, Store, TokenSecret
 from ophooks.commands.diagnostics import DiagnosticError, log_line
@@ -25,7 +26,20 @@ _DENIED = "ophooks denies every vault that its policy does not allow."
 class Rule(NamedTuple):
     source: Part  # The store or PushSecret that needs it.
     store: Store
-    fields: Json  # Without the token.
+    fields: Json
+
+    @property
+    def namespaces(self) -> list[str]:
+        return list(self.fields.get("namespaces", ["*"]))
+
+    def is_hidden_by(self, first: "Rule") -> bool:
+        """Whether an earlier rule has another token, and may match the same namespace."""
+        pairs = (
+            sorted(pair, key=lambda name: "*" in name)
+            for pair in product(self.namespaces, first.namespaces)
+        )
+        may_meet = any("*" in name or fnmatchcase(name, pattern) for name, pattern in pairs)
+        return may_meet and first.fields.get("token") != self.fields.get("token")
 
 
 def store_rules(manifest: Part, store: Store, own_namespaces: list[str]) -> Iterator[Rule]:
@@ -100,16 +114,16 @@ class PolicyDraft:
         """
         rules = sorted(
             self._rules.values(),
-            key=lambda rule: ("write" not in rule.fields, "*" in _namespaces(rule)),
+            key=lambda rule: ("write" not in rule.fields, "*" in rule.namespaces),
         )
-        for first, later in combinations(rules, 2):
-            if first.fields.get("token") != later.fields.get("token") and (
-                vaults := _shared(first, later)
-            ):
-                later.source.warn(
+        earlier: defaultdict[str, list[Rule]] = defaultdict(list)  # By vault.
+        for rule, vault in ((each, name) for each in rules for name in each.fields["vaults"]):
+            if first := next(filter(rule.is_hidden_by, earlier[vault.casefold()]), None):
+                rule.source.warn(
                     f"Where a namespace may also use {first.source.node.title}, it reads "
-                    f"{listed(vaults)} with that one's token. Check that both mean the same vault."
+                    f"{quoted(vault)} with that one's token. Check that both mean the same vault."
                 )
+            earlier[vault.casefold()].append(rule)
         return as_yaml({"rules": [rule.fields for rule in rules]}, self._restore) if rules else ""
 
     def advice(self, text: str, place: str) -> str:
@@ -139,7 +153,7 @@ def _with_token(rule: Rule, tokens: dict[TokenSecret, str]) -> Iterator[Rule]:
     if not (stated := rule.store.token):
         yield rule
         return
-    for namespace in [""] if stated.namespace else _namespaces(rule):
+    for namespace in [""] if stated.namespace else rule.namespaces:
         secret = stated._replace(namespace=stated.namespace or namespace)
         if not all(secret) or "*" in namespace:
             raise DiagnosticError(
@@ -151,24 +165,6 @@ def _with_token(rule: Rule, tokens: dict[TokenSecret, str]) -> Iterator[Rule]:
         scope = {"namespaces": [namespace]} if namespace else {}
         token = filled({"token": tokens[secret], "connectHost": rule.store.connect_host})
         yield rule._replace(fields=rule.fields | scope | token)
-
-
-def _namespaces(rule: Rule) -> list[str]:
-    return list(rule.fields.get("namespaces", ["*"]))
-
-
-def _shared(rule: Rule, other: Rule) -> list[str]:
-    """Return the vaults that both rules have, if they may match the same namespace."""
-    theirs = set(map(str.casefold, other.fields["vaults"]))
-    vaults = [vault for vault in rule.fields["vaults"] if vault.casefold() in theirs]
-    for a, b in product(_namespaces(rule), _namespaces(other)) if vaults else ():
-        if (
-            a == b
-            or ("*" in a and ("*" in b or fnmatchcase(b, a)))
-            or ("*" in b and fnmatchcase(a, b))
-        ):
-            return vaults
-    return []
 
 
 def as_comments(text: str) -> str:

@@ -85,24 +85,24 @@ class _FluxObjects:
     """Flux's Kustomizations and HelmReleases, and which of them go when ESO does."""
 
     def __init__(self, files: Sequence[ScannedFile]) -> None:
-        objects = [(file.source.path, node) for file in files for node in file.flux_objects]
+        objects = [(file.source.file, node) for file in files for node in file.flux_objects]
         self._sources = {_CHART} | {
             node.name for _, node in objects if node.text("spec", "url").endswith(f"/{_CHART}")
         }
         releases = [(path, node) for path, node in objects if node.kind == "HelmRelease"]
-        self._contents = {
-            "ESO's release": [path for path, node in releases if self._installs_eso(node)],
-            "a store of ESO": [
-                file.source.path
-                for file in files
-                if any(entry.node.kind in STORE_KINDS for entry in file.objects)
-            ],
+        eso = {path for path, node in releases if self._installs_eso(node)}
+        stores = {
+            file.source.file
+            for file in files
+            for each in file.objects
+            if each.node.kind in STORE_KINDS
         }
-        self._other_releases = [
+        self._contents = {"ESO's release": eso, "a store of ESO": stores}
+        self._other_releases = {
             path
             for path, node in releases
             if not (self._installs_eso(node) or _CONNECT.search(node.name))
-        ]
+        }
         # By kind and name: each object's namespace, and the part of ESO that it applies, if any.
         self._roles: dict[tuple[str, str], list[tuple[str, str]]] = {}
         for path, node in objects:
@@ -114,7 +114,7 @@ class _FluxObjects:
             for entry in node.entries("spec", "dependsOn"):
                 if target := self._describe(node.kind, entry, node.namespace):
                     yield entry.line, f"This depends on {target}."
-            is_release = self._role(file.source.path, node) == "ESO's release"
+            is_release = self._role(file.source.file, node) == "ESO's release"
             for name in ("healthChecks", "healthCheckExprs"):
                 for entry in node.entries("spec", name):
                     kind, line = entry.text("kind"), entry.at("kind").line
@@ -143,15 +143,11 @@ class _FluxObjects:
         """Return the part of ESO that an object applies, unless it also installs something else."""
         if node.kind != "Kustomization":
             return "ESO's release" if self._installs_eso(node) else ""
-        folder = file and helm_kustomize.find_folder(file, node.text("spec", "path"))
-        if not folder:
+        if not (folder := helm_kustomize.flux_folder(file, node)):
             return _role_by_name(node.name)
-
-        def applies(paths: Sequence[Path | None]) -> bool:
-            return any(path and helm_kustomize.is_built(path, folder) for path in paths)
-
+        applies = helm_kustomize.built_files(folder).intersection
         role = next((role for role, paths in self._contents.items() if applies(paths)), "")
-        return "" if not role or applies(self._other_releases) else role
+        return "" if applies(self._other_releases) else role
 
 
 def _role_by_name(name: str) -> str:

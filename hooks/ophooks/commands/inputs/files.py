@@ -36,12 +36,8 @@ class Input:
     name: str
     content: bytes = field(repr=False)
     path: Path | None = None
+    file: Path | None = None  # The real path. Standard input and a pipe have none.
     is_chosen: bool = True  # Somebody named it as a manifest. A repository has all sorts of files.
-
-    @property
-    def folder(self) -> Path | None:
-        """The file's folder, or None for standard input or a pipe."""
-        return self.path.resolve().parent if self.path and self.path.is_file() else None
 
     @property
     def is_script(self) -> bool:
@@ -62,10 +58,11 @@ def gather(
         try:
             is_folder = Path(name).is_dir()
             for path in _search(Path(name), excluded, scripts) if is_folder else [Path(name)]:
-                real = os.path.realpath(path)
+                real = Path(os.path.realpath(path))
                 if real not in seen and not _is_excluded(path, excluded):
                     seen.add(real)
-                    yield Input(str(path), read(path), path, not (is_folder or repository))
+                    file = real if is_folder or real.is_file() else None
+                    yield Input(str(path), read(path), path, file, not (is_folder or repository))
         except OSError as error:
             _stop(error)
 

@@ -1,8 +1,10 @@
-"""Tell the sources of Helm and kustomize from whole manifests, and which of them meet."""
+"""Tell the sources of Helm and kustomize from whole manifests, and which of them meet.
+
+A `file` here is a real path, with no link in it.
+"""
 
 import os
 import re
-from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -47,53 +49,44 @@ def is_template(document: Document, path: Path | None) -> bool:
     return any((folder.parent / "Chart.yaml").is_file() for folder in folders)
 
 
-def is_patch(path: Path | None) -> bool:
-    return is_listed(path, "patchesStrategicMerge") or is_listed(path, "patches", "path")
+def is_patch(file: Path | None) -> bool:
+    return is_listed(file, "patchesStrategicMerge") or is_listed(file, "patches", "path")
 
 
-def is_listed(path: Path | None, *where: str) -> bool:
+def is_listed(file: Path | None, *where: str) -> bool:
     """Whether a kustomization lists the file there. Only one at or above its folder can."""
-    real = path and _real(path)
-    return bool(real and any(real in _listed(folder, *where) for folder in real.parents))
+    return bool(file and any(file in _listed(folder, *where) for folder in _homes(file.parent)))
 
 
-def find_folder(file: Path, from_root: str) -> Path | None:
-    """Return the folder that a path from the root of a file's repository names, if it exists."""
-    roots = _real(file).parents if from_root.strip("./") else ()
-    folders = (root / from_root.lstrip("/") for root in roots)
-    return next(map(_real, filter(os.path.isdir, folders)), None)
+def flux_folder(file: Path | None, kustomization: Node) -> Path | None:
+    """Return the folder of a Flux Kustomization, if it exists. Its path starts at the root."""
+    path = kustomization.text("spec", "path")
+    folders = (
+        root / path.lstrip("/") for root in (file.parents if file and path.strip("./") else ())
+    )
+    return next((folder.resolve() for folder in filter(os.path.isdir, folders)), None)
 
 
-def is_built(path: Path, folder: Path) -> bool:
-    """Whether Flux applies a file for a folder. With no kustomization there, it takes all below."""
-    real = _real(path)
-    if _kustomization(folder):
-        return any(real in _listed(included, "resources") for included in _included(folder))
-    below = [parent for parent in real.parents if parent.is_relative_to(folder)]
-    nested = next(filter(_kustomization, reversed(below)), None)
-    return is_built(path, nested) if nested else bool(below)
+@cache
+def built_files(folder: Path) -> set[Path]:
+    """Return the files that Flux applies for a folder. With no kustomization it takes all below."""
+    files: set[Path] = set()
+    for name, folders, names in os.walk(folder):
+        if _kustomization(current := Path(name)):
+            files.update(*(_listed(included, "resources") for included in _included(current)))
+            folders.clear()
+        else:
+            files.update(current / file for file in names)
+    return files
 
 
-def namespaces_of(path: Path, flux_objects: Iterable[tuple[Path, Node]] = ()) -> list[str]:
-    """Return the namespaces that Flux, or else a kustomization at or above it, gives a file."""
-    targets = [
-        target
-        for file, node in flux_objects
-        if (target := node.text("spec", "targetNamespace"))
-        and (folder := find_folder(file, node.text("spec", "path")))
-        and is_built(path, folder)
-    ]
-    outermost_first = [
-        root.text("namespace")
-        for parent in reversed(_real(path).parents)
-        for root in _kustomization(parent)
-        if root.text("namespace") and is_built(path, parent)
-    ]
-    return list(dict.fromkeys(targets)) or outermost_first[:1]
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+def namespace_of(file: Path | None) -> str:
+    """Return the namespace that the outermost kustomization at or above a file gives it, if any."""
+    for folder in reversed(_homes(file.parent)) if file else ():
+        for root in _kustomization(folder):
+            if root.text("namespace") and file in built_files(folder):
+                return root.text("namespace")
+    return ""
 
 
 def are_apart(folder: Path | None, other: Path | None) -> bool:
@@ -102,10 +95,14 @@ def are_apart(folder: Path | None, other: Path | None) -> bool:
     return bool(a and b and a not in _included(b) and b not in _included(a))
 
 
-@cache
 def home(folder: Path | None) -> Path | None:
     """Return the nearest folder at or above this one with a kustomization. A stream has none."""
-    return next(filter(_kustomization, (folder, *folder.parents)), None) if folder else None
+    return next(iter(_homes(folder)), None) if folder else None
+
+
+@cache
+def _homes(folder: Path) -> list[Path]:
+    return list(filter(_kustomization, (folder, *folder.parents)))
 
 
 @cache

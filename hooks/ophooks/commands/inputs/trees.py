@@ -63,6 +63,15 @@ class Node:
     size: int = _VALUE_BYTES
     is_block: bool = False  # Text written after "|", whose lines are those of the file.
 
+    @classmethod
+    def holding(cls, value: Any) -> "Node":
+        """Return the node of a value that comes from no file."""
+        parts = dict(enumerate(value)) if isinstance(value, list) else value
+        children = (
+            {key: cls.holding(parts[key]) for key in parts} if isinstance(parts, dict) else {}
+        )
+        return cls(value, 0, children)
+
     @property
     def typed(self) -> dict[str, str]:
         """A manifest's apiVersion and kind, as text whatever they are."""

@@ -55,7 +55,7 @@ class Namespaces:
                 nodes += (node for root in roots for node in documents.unlisted(root))
         for node in (node for node in nodes if node.is_core("Namespace")):
             labels = {key: label.value for key, label in node.items("metadata", "labels").items()}
-            may_change = re.search(r"[${]\{", repr(labels)) or helm_kustomize.is_patch(source.path)
+            may_change = re.search(r"[${]\{", repr(labels)) or helm_kustomize.is_patch(source.file)
             if self.labels.setdefault(node.name, labels) != labels or may_change:
                 self.labels[node.name] = None
         return source
@@ -117,17 +117,17 @@ class Policies:
     def check(self, review: Review, source: Input, unsure: Level = Level.WARNING) -> None:
         """Check a file's reads and writes. `unsure` is the level of "may deny" for a Secret."""
         # A kustomization's namespace replaces the one that a manifest states.
-        given = helm_kustomize.namespaces_of(source.path) if source.path and self._files else []
+        given = helm_kustomize.namespace_of(source.file) if self._files else ""
         for file, ask in product(self._files, review.asks):
             is_given = given and not is_cluster_item(ask.manifest)
-            namespace = given[0] if is_given else ask.request.parent.namespace
+            namespace = given if is_given else ask.request.parent.namespace
             ask.rules = ask.rules or file.rules(namespace)
             for fault in file.check_ask(ask, namespace):
                 level = unsure if fault.level is Level.WARNING else fault.level
                 review.add(ask.manifest, [self._naming(file, replace(fault, level=level))])
                 ask.is_allowed &= level is Level.NOTE
         for file, push in product(self._files, review.pushes):
-            if denial := file.check_push(push, given[0] if given else push.manifest.namespace):
+            if denial := file.check_push(push, given or push.manifest.namespace):
                 review.add(push.manifest, [self._naming(file, denial)])
         for manifest, _, _, is_allowed in () if self._files else review.pushes:
             if is_allowed is False:

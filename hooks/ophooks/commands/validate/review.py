@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 from ophooks.base.metadata_keys import Copying
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level
@@ -61,23 +60,25 @@ def review_file(
 
     With `variables`, Flux's are hidden in the result. Without, they are plain text.
     """
-    report = FileReport(source.name, folder=source.folder, is_stream=not source.folder)
+    report = FileReport(
+        source.name, folder=source.file and source.file.parent, is_stream=not source.file
+    )
     review, builder = Review(report), Builder()
     if source.is_chosen and not source.content:
         message = "It is empty. See whether the command that wrote it failed."
         report.diagnostics.append(Diagnostic(None, message))
-    is_patch = cache(lambda: helm_kustomize.is_patch(source.path))
-    is_resource = cache(lambda: helm_kustomize.is_listed(source.path, "resources"))
+    is_patch = helm_kustomize.is_patch(source.file)
+    is_resource = helm_kustomize.is_listed(source.file, "resources")
     for document in documents.split(source.content):
         helm_source = _HELM_SOURCE.search(document.text)
         report.helm_sources.append((document.first_line, helm_source[1] if helm_source else ""))
         text = _COMMENT.sub("", document.text)
         may_be_ours = _MAY_BE_OURS.search(text.lower())
         for stated in _manifests(source, document, text, builder, report.diagnostics):
-            whole = _with_quoted_annotations(stated) if may_be_ours and is_resource() else stated
+            whole = _with_quoted_annotations(stated) if may_be_ours and is_resource else stated
             written = _in_namespace(whole, namespace)
             manifest = variables.hide_in(written) if variables and "${" in text else written
-            why = helm_kustomize.PATCH if is_patch() else None
+            why = helm_kustomize.PATCH if is_patch else None
             why = helm_kustomize.ENCRYPTED if manifest.at("sops", "mac").value else why
             (review.incomplete if why else review.manifests).append(manifest)
             parsed = parse_manifest.parse(manifest, copying) if may_be_ours else None
