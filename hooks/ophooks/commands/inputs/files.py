@@ -1,5 +1,6 @@
 """The PATH arguments of the commands, and the files that they lead to."""
 
+import gc
 import os
 import re
 import sys
@@ -48,6 +49,7 @@ def gather(
     paths: Sequence[str], excluded: Sequence[str], *, repository: bool, scripts: bool = False
 ) -> Iterator[Input]:
     """Yield each file once. With `scripts`, folders are also searched for those."""
+    gc.set_threshold(50_000)  # Parsed files are many objects that stay, so most scans are in vain.
     seen = set()
     for name in dict.fromkeys(paths):
         if name == "-":

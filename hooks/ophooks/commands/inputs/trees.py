@@ -66,11 +66,11 @@ class Node:
     @classmethod
     def holding(cls, value: Any) -> "Node":
         """Return the node of a value that comes from no file."""
-        parts = dict(enumerate(value)) if isinstance(value, list) else value
-        children = (
-            {key: cls.holding(parts[key]) for key in parts} if isinstance(parts, dict) else {}
-        )
-        return cls(value, 0, children)
+        if isinstance(value, dict):
+            return cls({}, 0).with_children({str(key): cls.holding(value[key]) for key in value})
+        if isinstance(value, list):
+            return cls([], 0).with_children(dict(enumerate(map(cls.holding, value))))
+        return cls(str(value) if isinstance(value, str) else value, 0)
 
     @property
     def typed(self) -> dict[str, str]:

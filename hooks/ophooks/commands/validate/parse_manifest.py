@@ -6,6 +6,7 @@ It also warns of what the API server stores and the hooks accept, but hardly as 
 import base64
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -143,15 +144,22 @@ def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -
     for metadata in (body.at("metadata"), body.at("spec", "secret")):
         diagnostics += annotations.check_keys(metadata)
     try:
-        name = schema.file_name(kind.api_version, kind.name)
-        schema.check(name, {"metadata": {}} | present(manifest.value))
-        requests.append(kind.parse(Resource(_as_stored(manifest.value)), copying))
+        requests.append(_request(manifest.value, kind, copying))
     except Problem as problem:
         diagnostics += _errors(manifest, problem)
         if body is manifest and kind is not kinds.PUSH:
             diagnostics += _hidden_faults(manifest, kind, copying)
     parsed = _with_warnings(manifest, requests, diagnostics)
     return replace(parsed, requests=[]) if kind is kinds.PUSH else parsed  # It makes no Secret.
+
+
+def _request(raw: Json, kind: kinds.Kind, copying: Copying) -> SecretRequest:
+    name, fields = schema.file_name(kind.api_version, kind.name), {"metadata": {}} | present(raw)
+    with suppress(Problem):  # The parser checks the spec, so only a faulty one is checked twice.
+        schema.check(name, fields | {"spec": None} if isinstance(raw.get("spec"), dict) else fields)
+        return kind.parse(Resource(_as_stored(raw)), copying)
+    schema.check(name, fields)
+    return kind.parse(Resource(_as_stored(raw)), copying)
 
 
 def _null_entries(spec: Node) -> Iterator[Diagnostic]:

@@ -15,7 +15,7 @@ from itertools import product, starmap
 from pathlib import Path
 from typing import NamedTuple
 
-from ophooks.base.formats import Json, present
+from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import ALLOW_PUSH
 from ophooks.base.problems import Problem, listed, quoted
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level
@@ -71,11 +71,7 @@ class Namespaces:
 
     def selects(self, selector: Json, namespace: str) -> bool:
         """Whether a ClusterOnePasswordItem's selector is known to match."""
-        wanted = present(selector.get("matchLabels") or {})
-        terms = [Requirement(key, "In", (value,)) for key, value in wanted.items()]
-        for term in selector.get("matchExpressions") or ():
-            terms.append(Requirement(term["key"], term["operator"], term.get("values") or ()))
-        return bool(self.meets(terms, namespace))
+        return bool(self.meets(list(policy.requirements(selector)), namespace))
 
 
 class _Access(NamedTuple):

@@ -15,7 +15,8 @@ from ophooks.commands.validate import file_checks, parse_manifest
 from ophooks.commands.validate.annotations import NOT_TEXT
 from ophooks.commands.validate.file_checks import Ask
 from ophooks.commands.validate.parse_manifest import ParsedManifest
-from ophooks.resources import kinds
+from ophooks.kube.objects import Resource
+from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.requests import SecretRequest
 
 # Loose enough for a misspelling. It only saves parsing, and comments do not count.
@@ -111,7 +112,8 @@ def _asks(manifest: Node, requests: list[SecretRequest], default: str) -> list[A
     if not parse_manifest.is_cluster_item(manifest):
         return [Ask(manifest, request) for request in requests]
     names = dict.fromkeys(manifest.at("spec", "namespaces").value or [default])
-    selector = manifest.at("spec", "namespaceSelector").value
+    selection = cluster_item_spec.selection(Resource(manifest.value))
+    selector = None if selection.names else selection.selector
     return [
         Ask(manifest, parse_manifest.in_namespace(request, name), selector)
         for request in requests

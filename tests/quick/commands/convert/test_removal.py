@@ -1,8 +1,10 @@
 """`convert` names what would break without External Secrets, and says whether it can go."""
 
+import cProfile
 import re
 
 import pytest
+import yaml
 
 from tests.support import authoring
 from tests.support.convert_cases import convert, external, extract, store, stream
@@ -120,3 +122,21 @@ def test_a_manifest_that_is_left_keeps_it(objects, is_out_of_scope):
     verdict = convert(*objects).stderr.splitlines()[-1]
     assert "cannot go yet, because of 1 unconverted manifest" in verdict
     assert ("outside the scope of ophooks" in verdict) == is_out_of_scope
+
+
+def test_the_work_on_a_flux_repository_grows_with_its_apps_and_not_their_square(tmp_path):
+    def calls(count):
+        for number in range(count):
+            (app := tmp_path / f"{count}/apps/a{number}/app").mkdir(parents=True)
+            spec = {"targetNamespace": f"n{number}", "path": f"./apps/a{number}/app"}
+            flux = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization"}
+            (app.parent / "ks.yaml").write_text(yaml.dump(flux | {"spec": spec}))
+            own = {"secretStoreRef": {"name": "op"}, "dataFrom": [extract("a")]}
+            (app / "a.yaml").write_text(yaml.dump_all([store(kind="SecretStore"), external(**own)]))
+        with cProfile.Profile() as profile:
+            result = authoring.run("convert", tmp_path / str(count))
+        assert f"- n{count - 1}\n" in result.stdout
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)  # The imports.
+    assert calls(60) < 7 * calls(10)
