@@ -27,7 +27,7 @@ namespace_option = click.option(
     "-n",
     metavar="NAME",
     callback=one_namespace,
-    help="The namespace of each manifest that states none.",
+    help="The namespace for manifests that have none.",
 )
 
 
@@ -41,10 +41,10 @@ namespace_option = click.option(
     type=click.Choice(["text", "json", "github"]),
     default="text",
     show_default=True,
-    help="For a person, a script, or annotations in GitHub Actions.",
+    help="github prints annotations for GitHub Actions.",
 )
 @click.option(
-    "--vault-file", type=FILE, help="Check items, fields and keys against this snapshot too."
+    "--vault-file", type=FILE, help="Also check items, fields and keys against this snapshot."
 )
 @click.option(
     "--policy",
@@ -55,7 +55,7 @@ namespace_option = click.option(
 @click.option(
     "--repository",
     is_flag=True,
-    help="The files are of all sorts, so treat them as if they were found in a folder.",
+    help="Treat named files as in a folder: skip empty or broken ones that do not use ophooks.",
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
 def validate(
@@ -115,7 +115,7 @@ def validate(
 @files.exclude_option
 @namespace_option
 @click.option(
-    "--vault-file", type=FILE, help="Read this sample vault or snapshot in place of 1Password."
+    "--vault-file", type=FILE, help="Read this sample vault or snapshot instead of 1Password."
 )
 @click.option(
     "--policy",
@@ -140,8 +140,8 @@ def render(
     \b
     Exit codes:
       0  every Secret was printed
-      1  a manifest has an error, and gives none
-      2  a path, the vault file or 1Password could not be read
+      1  a manifest has an error
+      2  a path, the vault file, the policy or 1Password could not be read
     """
     from ophooks.commands.render import preview, secret_yaml
     from ophooks.commands.validate import policy_check, review
@@ -173,9 +173,11 @@ def render(
 
 @click.command()
 @click.option(
-    "--vault", multiple=True, metavar="NAME", help="Take only this vault. May be repeated."
+    "--vault", multiple=True, metavar="NAME", help="List only this vault. May be repeated."
 )
-@click.option("--output", "-o", type=FILE, help="Write this file, which a failure leaves as it is.")
+@click.option(
+    "--output", "-o", type=FILE, help="Write to this file. A failure leaves it unchanged."
+)
 @click.option(
     "--max-items",
     type=click.IntRange(min=0),

@@ -18,7 +18,7 @@ from ophooks.commands.inputs import files
     "vaults",
     multiple=True,
     metavar="[STORE=]VAULT",
-    help="The vault of any store that is not in the input, or of one store. May be repeated.",
+    help="The vault for stores that are not in the input. With STORE=, for that store.",
 )
 @click.option(
     "--provider",
@@ -28,9 +28,13 @@ from ophooks.commands.inputs import files
 @click.option(
     "--vault-file",
     type=files.FILE,
-    help="A snapshot, which tells in which of a store's vaults each item is.",
+    help="A snapshot, to find which of a store's vaults has each item.",
 )
-@click.option("--write-policy", type=files.FILE, help="Write the policy to this file.")
+@click.option(
+    "--write-policy",
+    type=files.FILE,
+    help="Write the policy to this new file, instead of printing it as comments.",
+)
 def convert(
     paths: tuple[str, ...],
     exclude: tuple[str, ...],
@@ -47,8 +51,8 @@ def convert(
 
     \b
     Exit codes:
-      0  all was converted
-      1  something was left as it is
+      0  every manifest was converted
+      1  a manifest was not converted
       2  a path could not be read or written
     """
     from ophooks.commands.convert import eso_objects, output, policy_rules, removal

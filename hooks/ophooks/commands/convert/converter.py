@@ -91,7 +91,7 @@ class Converter:
             file.report(node.line, message, Level.NOTE)
             return []
         if place := node.name and self._patched.get(node.name):
-            message = f"{place} patches it, and would not fit the result. {PATCH_ADVICE}"
+            message = f"{place} patches it, and that patch would break. {PATCH_ADVICE}"
             raise DiagnosticError(None, message)
         for diagnostic in node.all_diagnostics():
             if diagnostic.level is Level.ERROR:

@@ -121,7 +121,7 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
         raise part.refused("has neither data nor dataFrom.")
     texts = dict(_config_map_templates(template["templateFrom"], inventory, namespace))
     if texts:
-        message = "The manifest now holds the text of the ConfigMap, which it no longer reads."
+        message = "The ConfigMap's text was copied into the manifest. Make later changes there."
         template["templateFrom"].warn(message)
     texts |= dict(template["data"].items())
     merges = template["mergePolicy"].choice("Replace", "Merge") == "Merge"
@@ -135,7 +135,7 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     secret |= _lifecycle(creation)
     secret |= _secret_metadata(template, metadata, data)
     if secret.get("mode") and (secret.get("labels") or secret.get("annotations")):
-        raise creation.refused("is Merge, with which we set no label or annotation.")
+        raise creation.refused("is Merge, and a merge cannot set labels or annotations.")
     spec = data.spec() | _refresh(part, data)
     for entry in data.unused():
         entry.warn(f"{entry.path} is left out, since no key gets its value.")
@@ -230,5 +230,5 @@ def _refresh(spec: Part, data: SecretData) -> Json:
     when, name = (f"every {interval}", "rotateEvery")
     if policy == "OnChange":
         when, name = ("at each change of the spec", "forceRegenerate")
-    part.warn(f"As with ESO, the password is made anew {when}. To keep it, remove {name}.")
+    part.warn(f"As with ESO, the password is replaced {when}. To keep it, remove {name}.")
     return {name: interval if policy == "Periodic" else True}

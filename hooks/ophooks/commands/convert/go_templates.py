@@ -183,7 +183,7 @@ def evaluate(template: str, lookup: Lookup, spec_vars: Vars) -> Text:
             if not (token := _TOKEN.match(template, position)):
                 raise template_error(_NOT_GO)
             if token[1] in _CONTROL:
-                raise template_error(f"uses {quoted(token[1])}. We have no conditions or loops.")
+                raise template_error(f"uses {quoted(token[1])}. ophooks has no if or loop.")
             tokens.append(token[1])
             position = token.end()
         position, trims = closing.end(), bool(closing[1])

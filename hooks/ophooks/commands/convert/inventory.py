@@ -129,7 +129,7 @@ class Inventory:
         self._found[kind, name, namespace] = places
         if len(places) > 1:
             raise reference.refused(
-                f"fits several of the kind {kind} that differ: {listed(places.values())}. Convert "
+                f"matches several {kind}s that differ: {listed(places.values())}. Convert "
                 "one cluster at a time, or leave the others out with --exclude."
             )
         return next(iter(places), None)

@@ -55,7 +55,7 @@ def convert(
     )
     if not namespaces:
         message += (
-            f" It states no namespace, so add a policy rule for that, with the vault "
+            f" It states no namespace. Add a policy rule for its namespace, with the vault "
             f"{listed(vaults)}, write: true and pushSecrets: [{quoted(secret.text())}]."
         )
     manifest.warn(message)

@@ -57,7 +57,7 @@ class SecretData:
         """Return the value of a label or annotation, which for us is no template."""
         text = go_templates.constant(self._evaluate("", part))
         if text is None:
-            raise part.refused("is a template, and we put no value in a Secret's metadata.")
+            raise part.refused("is a template, and ophooks puts no value in a Secret's metadata.")
         return text
 
     def spec(self) -> Json:

@@ -149,7 +149,7 @@ def _datum(entry: Part, store: Store, inventory: Inventory) -> OneField:
 
 
 def _checked(remote: Part) -> Part:
-    remote.only(*_REMOTE)["version"].refuse_if_set("is an error with 1Password.")
+    remote.only(*_REMOTE)["version"].refuse_if_set("is not supported for 1Password. Remove it.")
     remote["nullBytePolicy"].choice("Ignore", "Fail")
     if remote["decodingStrategy"].text() == "Auto":
         raise remote["decodingStrategy"].refused(
@@ -195,7 +195,9 @@ def _read_password(manifest: Part) -> Password:
     length = spec["length"].number(0) or 24
     digits, symbols = (spec[name].number(length // 4) for name in ("digits", "symbols"))
     if not (0 < length <= MAX_LENGTH and min(digits, symbols, length - digits - symbols) >= 0):
-        raise spec["length"].refused(f"must be from its digits and symbols up to {MAX_LENGTH}.")
+        raise spec["length"].refused(
+            f"must be at least digits + symbols, and at most {MAX_LENGTH}."
+        )
     keys = tuple(key.required() for key in spec["secretKeys"].entries()) or ("password",)
     encoding = spec["encoding"].choice("raw", "base64", "base64url", "base32", "hex")
     if encoding != "raw":

@@ -20,7 +20,7 @@ _PASTE_ERRORS = (
     (r"^ *+\t[ \t]*+\S", "has a tab. Indent with spaces."),
     (r"^ *+\xa0|:\xa0", "has a no-break space. Replace it with a plain one."),
     (r"^```", "is a Markdown fence. Remove it."),
-    (r"^[ \t]*+//", 'has a comment with "//", which neither knows. Remove it.'),
+    (r"^[ \t]*+//", 'has a "//" comment, which YAML and JSON do not allow. Remove it.'),
 )
 
 

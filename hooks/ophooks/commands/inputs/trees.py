@@ -215,7 +215,7 @@ class Builder:
 
     def _alias(self, line: int, anchor: str, depth: int) -> Node:
         if not (node := self._anchors.get(anchor)):
-            message = 'An alias has no whole anchor before it. Quote text that starts with "*".'
+            message = 'This alias has no anchor before it. Quote text that starts with "*".'
             raise DiagnosticError(line, message)
         self._size += node.size
         self._repeated += node.size

@@ -154,7 +154,8 @@ def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -
 
 
 def _request(raw: Json, kind: kinds.Kind, copying: Copying) -> SecretRequest:
-    name, fields = schema.file_name(kind.api_version, kind.name), {"metadata": {}} | present(raw)
+    name = schema.file_name(kind.api_version, kind.name)
+    fields: Json = {"metadata": {}} | present(raw)
     with suppress(Problem):  # The parser checks the spec, so only a faulty one is checked twice.
         schema.check(name, fields | {"spec": None} if isinstance(raw.get("spec"), dict) else fields)
         return kind.parse(Resource(_as_stored(raw)), copying)

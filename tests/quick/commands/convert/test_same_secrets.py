@@ -329,7 +329,7 @@ def with_target(**target):
         ({"dataFrom": [extract("app", ("\\B", ""), property="é")]}, "- regexp", "only in ASCII"),
         ({"dataFrom": [extract("app", decodingStrategy="Auto")]}, "Auto", "Write Base64 if"),
         ({"dataFrom": [extract("app", conversionStrategy="Unicode")]}, "Unicode", "no equivalent"),
-        ({"data": [datum("a", "app", version="2")]}, "version", "an error"),
+        ({"data": [datum("a", "app", version="2")]}, "version", "not supported"),
         ({"data": [datum("a", "app", "a|b")]}, "secretKey", "cannot have"),
         ({"data": [datum("a", 12)]}, "key: 12", "in quotes"),
         ({"data": "a"}, "data: a", "a list"),

@@ -113,7 +113,7 @@ def only_remark(text, level, marker):
         (f"{ITEM}\tdata: {{}}", "data:", "Indent with spaces."),
         (ITEM.replace("kind: ", "kind:\xa0"), "metadata", "Line 2 has a no-break space"),
         (f"```yaml\n{ITEM}```", "```yaml", "Line 1 is a Markdown fence"),
-        (f"// An item\n{ITEM}", "apiVersion", 'Line 1 has a comment with "//"'),
+        (f"// An item\n{ITEM}", "apiVersion", 'Line 1 has a "//" comment'),
         (f"{ITEM}  type: \x01", "type", "control character"),
         (f"- {json.dumps(yaml.safe_load(ITEM))}", "- ", "no bare list"),
         ("a: b\n---\nc: d: e", "c: ", "It is not YAML or JSON"),
