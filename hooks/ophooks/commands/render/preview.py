@@ -123,7 +123,7 @@ def previews(
                 ask.manifest, [Diagnostic(line, message, Level.NOTE if is_check else Level.ERROR)]
             )
             continue
-        if ask.rules:
+        if ask.rules:  # A kustomization may give it another namespace than the one it states.
             vault.rules = {ask.request.parent.namespace: ask.rules}.__getitem__
         secret, diagnostics = _preview(ask.request, vault, ask.manifest)
         review.add(ask.manifest, diagnostics)
@@ -186,7 +186,7 @@ def _for_empty_cluster(request: SecretRequest) -> SecretRequest:
 def _error(line: int, problem: Problem, is_snapshot: bool) -> Diagnostic:
     """Describe a problem. Raise if it is no fault of this manifest, and would hit all others."""
     if problem.reason is Reason.NOT_CONFIGURED:
-        raise CannotRun("Give --vault-file, or set OP_CONNECT_HOST and OP_CONNECT_TOKEN.")
+        raise CannotRun(f"Give --vault-file, or a token. {problem.message}")
     if problem.reason.remedy is Remedy.TIME:
         raise CannotRun(problem.message)
     if has_variable(problem.message):

@@ -270,3 +270,17 @@ def test_an_immutable_secret_that_is_filled_is_not_said_to_come_back():
     result = render(yaml.safe_dump(secret))
     assert result.exit_code == 1
     assert 'create the Secret again without "immutable"' in result.output
+
+
+def test_a_policy_chooses_the_token_and_the_default_vault(hooks, tmp_path):
+    hooks.store("Mail", {"password": "of the team"})
+    rule = {"namespaces": ["*"], "vaults": ["Prod"], "defaultVault": "Prod", "token": "shop"}
+    rule["connectHost"] = hooks.connect.server.url
+    (path := tmp_path / "policy").write_text(yaml.dump({"rules": [rule]}))
+    arguments = ("render", "-", "--policy", path, "--show-values")
+    text, variables = ITEM.replace("Demo", "."), {"TEAM_TOKENS_DIR": str(tmp_path)}
+    missing = authoring.run(*arguments, stdin=text, **variables)
+    assert (missing.exit_code, "shop" in missing.stderr) == (2, True)
+    (tmp_path / "shop").write_text(CONNECT_TOKEN)
+    result = authoring.run(*arguments, stdin=text, **variables)
+    assert values(secrets(result)["app"]) == {"password": b"of the team"}
