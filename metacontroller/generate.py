@@ -6,6 +6,7 @@ committed.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from ophooks.base import schema
 from ophooks.base.formats import Json
 from ophooks.kube.objects import only
 from ophooks.onepassword.items import MAX_WRITTEN_FIELDS
-from ophooks.resources import crds, kinds
+from ophooks.resources import kinds
 from ophooks.resources.cluster_item_spec import ONE_SELECTION
+from ophooks.version import LABEL, VERSION
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,6 +32,29 @@ _CRD_FILES = {
 _MAX_NAMESPACES = 2000
 _MAX_ENTRIES = 200
 
+_CONDITION_COLUMNS = (
+    ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),
+    ("Synced", "string", '.status.conditions[?(@.type=="Synced")].status'),
+    ("Reason", "string", '.status.conditions[?(@.type=="Synced")].reason'),
+)
+# kubectl shows a date as an age, which a time in the future does not have.
+_EXPIRES_COLUMN = ("Expires", "string", ".status.expiresAt")
+_GENERATOR_COLUMNS = [("Generated", "date", ".status.generatedAt"), _EXPIRES_COLUMN]
+_OWN_COLUMNS = {
+    kinds.ITEM: [("Version", "integer", ".status.itemVersion"), _EXPIRES_COLUMN],
+    kinds.CLUSTER_ITEM: [
+        ("Selected", "integer", ".status.selected"),
+        ("Failed", "integer", ".status.failed"),
+    ],
+    kinds.PUSH: [("Secret", "string", ".spec.secretName")],
+}
+_SHORT_NAMES = {kinds.ITEM: "opi", kinds.CLUSTER_ITEM: "copi"}
+_AGE_COLUMN = ("Age", "date", ".metadata.creationTimestamp")
+
+_RULES = "x-kubernetes-validations"
+# Only editors read these. For the API server, CEL rules say the same as `allOf`.
+_NOT_FOR_A_CRD = ("$schema", "$comment", "title", "examples", "patternErrorMessage", "allOf")
+
 
 def generated_files() -> Iterator[tuple[str, str]]:
     """Yield each file's path and text. Schemas come first, as a CRD is made from its file."""
@@ -39,7 +64,7 @@ def generated_files() -> Iterator[tuple[str, str]]:
         yield f"schemas/{name}", json.dumps(make(item), indent=2) + "\n"
     header = "# Made from schemas/ by `make generate`. Do not edit.\n"
     for path, of_kinds in _CRD_FILES.items():
-        text = yaml.safe_dump_all(map(crds.crd, of_kinds), sort_keys=False, width=100)
+        text = yaml.safe_dump_all(map(_crd, of_kinds), sort_keys=False, width=100)
         yield path, header + text
 
 
@@ -147,7 +172,7 @@ def _cluster_item_spec(item: Json) -> Json:
     rule = "has(self.namespaces) != has(self.namespaceSelector)"
     return _object("The namespaces, and the item that each gets.", properties, "template") | {
         "allOf": [{"oneOf": [{"required": ["namespaces"]}, {"required": ["namespaceSelector"]}]}],
-        crds.RULES: [{"rule": rule, "message": ONE_SELECTION}],
+        _RULES: [{"rule": rule, "message": ONE_SELECTION}],
     }
 
 
@@ -194,7 +219,7 @@ def _template(item: Json, metadata: Json, labels: Json) -> Json:
         **only(item["properties"], ("type", "spec")),
     }
     about = "The OnePasswordItem that each namespace gets."
-    return _object(about, properties, "spec") | only(item, ("allOf", crds.RULES))
+    return _object(about, properties, "spec") | only(item, ("allOf", _RULES))
 
 
 def _cluster_item_status(of_item: Json) -> Json:
@@ -231,6 +256,109 @@ def _object(description: str, properties: Json, *required: str) -> Json:
         "additionalProperties": False,
         "properties": properties,
     }
+
+
+def _crd(kind: kinds.Kind) -> Json:
+    root = _structural(schema.load(schema.file_name(kind.api_version, kind.name)))
+    # The API server describes and checks these itself.
+    root["properties"] |= {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+    }
+    del root["required"]
+    if _RULES in root:
+        root[_RULES] = list(map(_unless_already_broken, root[_RULES]))
+    group, _, version_name = kind.api_version.partition("/")
+    columns = (*_CONDITION_COLUMNS, *_OWN_COLUMNS.get(kind, _GENERATOR_COLUMNS), _AGE_COLUMN)
+    version = {
+        "name": version_name,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [
+            {"name": name, "type": of_type, "jsonPath": path} for name, of_type, path in columns
+        ],
+        "schema": {"openAPIV3Schema": root},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"{kind.plural}.{group}",
+            "labels": {LABEL: VERSION},
+            "annotations": dict(kinds.NEVER_PRUNE),
+        },
+        "spec": {
+            "group": group,
+            "scope": "Cluster" if kind is kinds.CLUSTER_ITEM else "Namespaced",
+            "names": {
+                "kind": kind.name,
+                "listKind": f"{kind.name}List",
+                "plural": kind.plural,
+                "singular": kind.name.lower(),
+                **({"shortNames": [_SHORT_NAMES[kind]]} if kind in _SHORT_NAMES else {}),
+            },
+            "versions": [version],
+        },
+    }
+
+
+def _structural(node: Json) -> Json:
+    """Keep what a CRD allows. The API server drops unknown fields by itself."""
+    result: Json = {}
+    for keyword, value in node.items():
+        match keyword, value:
+            case "additionalProperties", False:
+                pass
+            case "type", [kind, "null"]:
+                result[keyword] = kind
+            case "properties", _:
+                result[keyword] = {name: _field(name, child) for name, child in value.items()}
+            case "items" | "additionalProperties", _:
+                result[keyword] = _structural(value)
+            case "propertyNames", _:
+                result[_RULES] = _key_rules(value)
+            case "pattern", _:
+                # For a pattern, the API server's refusal only quotes the regular expression.
+                message = f"It {node['patternErrorMessage']}"
+                result[_RULES] = [{"rule": f"self.matches(r'{value}')", "message": message}]
+            case "enum", [*choices, None]:
+                # kubectl refuses a CRD with null in an enum, and without it a null is refused.
+                message = f"Write {' or '.join(choices)}."
+                result[_RULES] = [{"rule": f"self in {choices}", "message": message}]
+            case _ if keyword not in _NOT_FOR_A_CRD:
+                result[keyword] = value
+    return result
+
+
+def _field(name: str, node: Json) -> Json:
+    """Return a field's schema, nullable if it may be null, as a chart's `annotations:` often is.
+
+    Server-side apply refuses a null otherwise. OpenAPI v2 hides what is below a nullable field, so
+    `spec` and `status` are not.
+    """
+    takes_null = node.get("type", [])[-1:] == ["null"] and name not in ("spec", "status")
+    return _structural(node) | ({"nullable": True} if takes_null else {})
+
+
+def _key_rules(names: Json) -> list[Json]:
+    test = f"size(key) <= {names['maxLength']} && key.matches(r'{names['pattern']}')"
+    rules = [(test, names["patternErrorMessage"])]
+    if refused := names.get("not"):
+        rules.append((f"!key.matches(r'{refused['pattern']}')", refused["description"]))
+    return [{"rule": f"self.all(key, {test})", "message": f"A key {why}"} for test, why in rules]
+
+
+def _unless_already_broken(rule: Json) -> Json:
+    """Return a root rule that also passes if the stored object already broke it.
+
+    The API server does that only for unchanged fields, which the root never is. An object made
+    under a looser CRD must still take a status, and lose its finalizer.
+    """
+    before = re.sub(r"\bself\b", "oldSelf.value()", rule["rule"])
+    either = f"({rule['rule']}) || (oldSelf.hasValue() && !({before}))"
+    return rule | {"rule": either, "optionalOldSelf": True}
 
 
 if __name__ == "__main__":

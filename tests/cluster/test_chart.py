@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import trustme
+import yaml
 
-from ophooks.resources import crds, kinds
 from ophooks.version import LABEL, VERSION
 from tests.cluster import migration_guide, own_cluster, pod_runner
 from tests.cluster.rollouts import ON, Rollouts
@@ -215,10 +215,8 @@ def test_a_move_from_the_kustomize_release_and_to_a_second_metacontroller(bare):
         assert "ophooks-tls was created" in printed
         assert printed.endswith("/run/ophooks/tls http://ophooks.ophooks:8080")
         assert ours.get("Deployment", "ophooks")["metadata"]["uid"] == uid
-        assert (
-            plane.api.get(CRD, ITEMS)["spec"]["versions"]
-            == crds.crd(kinds.ITEM)["spec"]["versions"]
-        )
+        shipped = yaml.safe_load((files.ROOT / "metacontroller/crd.yaml").read_text())
+        assert plane.api.get(CRD, ITEMS)["spec"]["versions"] == shipped["spec"]["versions"]
         proxy.serve(pod_runner.replica(plane, "ophooks"))
 
         # The first instance lets go of our controllers, and a second one takes them.

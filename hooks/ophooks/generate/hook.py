@@ -5,7 +5,8 @@ from typing import Any
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem, Reason
-from ophooks.generate import plan_annotated, resolve
+from ophooks.generate import resolve
+from ophooks.generate.plan_annotated import is_before_wipe, wiped_keys, wiped_values
 from ophooks.kube.objects import Secret
 from ophooks.resources import mittwald_annotations
 from ophooks.resources.kinds import Kind
@@ -53,15 +54,9 @@ def _request(context: Context, secret: Secret) -> SecretRequest:
             "This is a copy of a Secret with generated values, so it gets none of its own. To "
             f"change that, remove the annotation {records.key_of(secret)}. Its values stay.",
         )
-    if not (earlier := _before_wipe(context, secret)):
-        return mittwald_annotations.parse(secret)
-    wiped = plan_annotated.wiped_values(secret, earlier)
-    return mittwald_annotations.parse(secret, wiped, records.generation_state(earlier))
-
-
-def _before_wipe(context: Context, secret: Secret) -> Secret | None:
-    """Return the version that had the missing values, if the API server has kept one."""
-    versions = (
-        observe.earlier_versions(context, secret) if plan_annotated.wiped_keys(secret) else ()
-    )
-    return next((each for each in versions if plan_annotated.is_before_wipe(secret, each)), None)
+    # The API server may have kept the version that had the missing values.
+    for earlier in observe.earlier_versions(context, secret) if wiped_keys(secret) else ():
+        if is_before_wipe(secret, earlier):
+            wiped, state = wiped_values(secret, earlier), records.generation_state(earlier)
+            return mittwald_annotations.parse(secret, wiped, state)
+    return mittwald_annotations.parse(secret)

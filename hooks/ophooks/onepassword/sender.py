@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from ophooks import metrics
-from ophooks.base import problems
+from ophooks.base import problems, work
 from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.onepassword.items import ItemChange
@@ -35,15 +35,19 @@ class Sender:
     def send(self, write_id: str, change: ItemChange, on_end: _OnEnd) -> None:
         """Start a write, and wait briefly for its end. Only a later read shows that it worked."""
         self._running.add(write_id)
-        thread = threading.Thread(target=self._run, args=(write_id, change, on_end), daemon=True)
-        thread.start()
-        thread.join(self._timeout)
+        done = threading.Event()
+        threading.Thread(
+            target=self._run, args=(write_id, change, on_end, done), daemon=True
+        ).start()
+        work.wait(done, self._timeout)
 
     def failure(self, write_id: str) -> Problem | None:
         """Return why a write failed, if this replica sent it and knows by now."""
         return self._failures.get(write_id)
 
-    def _run(self, write_id: str, change: ItemChange, on_end: _OnEnd) -> None:
+    def _run(
+        self, write_id: str, change: ItemChange, on_end: _OnEnd, done: threading.Event
+    ) -> None:
         failure = None
         try:
             self._destination.write(change)
@@ -59,3 +63,4 @@ class Sender:
         self._failures.put(write_id, failure)
         self._running.discard(write_id)
         on_end(failure)
+        done.set()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import PUSH_TO, WRITTEN
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
+from ophooks.base.work import WorkQueue
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.items import ItemVersion
 from ophooks.onepassword.values import ResolvedData
@@ -86,7 +87,9 @@ def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> 
             versions = observe.earlier_versions(context, parent)
             if earlier := next((each for each in versions if WRITTEN in each.annotations), None):
                 writer.record = write_records.read(earlier, push.path)
-        _push(context, push, secrets.get(push.secret_name), writer, notes)
+        # A slow vault gets no more of Metacontroller's workers than its namespace's share.
+        with context.singleton(WorkQueue, context.clock).attempt(parent.namespace, parent.uid):
+            _push(context, push, secrets.get(push.secret_name), writer, notes)
     except Problem as error:
         problem = error
     if writer:

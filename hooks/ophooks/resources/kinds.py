@@ -9,6 +9,14 @@ from ophooks.kube.objects import Resource, plural
 from ophooks.resources import cluster_item_spec, generator_spec, manifests, push_spec
 from ophooks.resources.requests import SecretRequest
 
+# Each CRD's annotations. Deleting one deletes every item, and so every Secret.
+NEVER_PRUNE = {
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "helm.sh/resource-policy": "keep",
+    "kapp.k14s.io/delete-strategy": "orphan",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
+
 
 @dataclass(frozen=True)
 class Kind:

@@ -1,6 +1,7 @@
 """The objects that the doctor reads, in a list: healthy, until a test changes it."""
 
 import copy
+import functools
 import json
 from datetime import UTC, datetime, timedelta
 
@@ -19,7 +20,6 @@ from ophooks.commands.doctor.facts import (
 )
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Resource, Secret
-from ophooks.resources import crds, kinds
 from tests.support import files, pods
 from tests.support.api import encode
 from tests.support.canary import CANARY
@@ -32,8 +32,13 @@ WATCH = {"kind": "ClusterRole", "metadata": {"name": "ophooks", "uid": "watch"}}
 TOKEN_SECRET = "ophooks/ophooks-hook-token"
 
 
+@functools.cache
+def _shipped_json(name):
+    return json.dumps(next(yaml.safe_load_all((files.ROOT / "metacontroller" / name).read_text())))
+
+
 def shipped(name):
-    return next(yaml.safe_load_all((files.ROOT / "metacontroller" / name).read_text()))
+    return json.loads(_shipped_json(name))
 
 
 def ago(seconds):
@@ -94,9 +99,9 @@ class DoctorCluster:
         return cluster
 
     def install(self):
-        self.keep(crds.crd(kinds.ITEM))
-        self.keep(crds.crd(kinds.CLUSTER_ITEM))
-        self.keep(crds.crd(kinds.PUSH))
+        self.keep(shipped("crd.yaml"))
+        self.keep(shipped("cluster-item-crd.yaml"))
+        self.keep(shipped("push-crd.yaml"))
         for path in (files.ROOT / "metacontroller/controllers").iterdir():
             self.keep(shipped(path))
         self.keep(shipped("service.yaml") | {"status": {"readyReplicas": 2}})
@@ -137,7 +142,7 @@ class DoctorCluster:
         return self.add(CRD, resource_name(kind), "", spec=spec)
 
     def generators(self):
-        self.keep(crds.crd(kinds.GENERATORS[0]))
+        self.keep(shipped("components/generators/crds.yaml"))
         controller = shipped("controllers/items.yaml")
         controller["metadata"]["name"] = "ophooks-stringsecrets"
         served = {"apiVersion": API_VERSIONS["StringSecret"], "resource": "stringsecrets"}

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from ophooks.base.metadata_keys import PREFER, PUSH_KEYS, PUSH_TO, WRITE_TAG, WRITTEN
+from ophooks.base.work import WorkQueue
 from ophooks.resources import push_spec
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.generators import plain_secret, refusal
@@ -251,3 +252,16 @@ def test_a_replace_that_brings_a_new_value_is_pushed_like_any_change(
     Pushed(hooks, {"key": "two"})
     assert pushed.settle() == wanted
     assert fields(hooks) == {"key": "two" if wanted == "Pushed" else "edited"}
+
+
+def test_each_wait_for_a_vault_counts_against_the_namespaces_share(hooks, monkeypatch):
+    waits = []
+
+    def wait(_queue, namespace, done, seconds):
+        is_done = done.wait(seconds)
+        waits.append((namespace, hooks.connect.requests[-1][0]))
+        return is_done
+
+    monkeypatch.setattr(WorkQueue, "wait", wait)
+    assert Pushed(hooks, {"key": "one"}).settle() == "Pushed"
+    assert {("shop", "items"), ("shop", "create"), ("shop", "item")} <= set(waits)

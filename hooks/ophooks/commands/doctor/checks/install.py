@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 
 from ophooks import version
-from ophooks.base import formats
+from ophooks.base import formats, schema
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import LAST_APPLIED, RECORD
 from ophooks.base.problems import listed
@@ -15,7 +15,7 @@ from ophooks.commands.doctor.programs import Controller, Program
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Resource, section
 from ophooks.kube.secret_rules import USE_SERVER_SIDE_APPLY
-from ophooks.resources import crds, kinds
+from ophooks.resources import kinds
 from ophooks.restart import times
 
 CREATE_SECRETS = "Run `ophooks create-secrets`, which makes the Secrets that are missing."
@@ -71,31 +71,31 @@ def check_crds(survey: Survey) -> Findings:
             yield if_installed("crd-foreign", crd, message, _APPLY_CRD)
             continue
         # Release 0.1.0 is the only one whose CRDs have no label.
-        release, ours = crd.labels.get(version.LABEL, "0.1.0"), Resource(crds.crd(kind))
+        release = crd.labels.get(version.LABEL, "0.1.0")
         if survey.service and (running := survey.service.release) not in ("", release):
             message = f"The CRD is of ophooks {release}, and the service is {running}."
             yield warning("crd-version", crd, message, "Apply the CRDs and image of one release.")
-        if missing := _crd_fields(ours) - fields:
+        ours = _field_names(schema.load(schema.file_name(kind.api_version, kind.name)))
+        if missing := {name for name in ours - fields if not name.startswith("metadata.")}:
             message = f"The CRD is older than this command, and drops {listed(sorted(missing))}."
             yield warning("crd-outdated", crd, message, _APPLY_CRD)
-        if missing := ours.annotations.keys() - crd.annotations.keys():
+        if missing := kinds.NEVER_PRUNE.keys() - crd.annotations.keys():
             message = f"A deployment tool could prune the CRD. It lacks {listed(sorted(missing))}."
             yield warning("crd-unprotected", crd, message, _APPLY_CRD)
 
 
 def _crd_fields(crd: Resource) -> set[str]:
-    """Return the dotted name of every field in the schema of a CRD's stored version."""
+    versions = section(crd.raw, "spec").get("versions") or []
+    stored: Json = next((each for each in versions if each.get("storage")), {})
+    return _field_names(section(stored, "schema", "openAPIV3Schema"))
 
-    def fields(schema: Json) -> set[str]:
-        names = fields(schema["items"]) if "items" in schema else set()
-        for name, child in section(schema, "properties").items():
-            names |= {name, *(f"{name}.{inner}" for inner in fields(child))}
-        return names
 
-    stored = (
-        each for each in section(crd.raw, "spec").get("versions") or [] if each.get("storage")
-    )
-    return fields(section(next(stored, {}), "schema", "openAPIV3Schema"))
+def _field_names(node: Json) -> set[str]:
+    """Return the dotted name of every field in a schema."""
+    names = _field_names(node["items"]) if "items" in node else set()
+    for name, child in section(node, "properties").items():
+        names |= {name, *(f"{name}.{inner}" for inner in _field_names(child))}
+    return names
 
 
 def check_controllers(survey: Survey) -> Findings:
