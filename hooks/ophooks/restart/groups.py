@@ -15,12 +15,10 @@ from ophooks.base.cache import ExpiringCache
 from ophooks.base.metadata_keys import RESTART_GROUP
 from ophooks.kube import workloads
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
-from ophooks.kube.objects import Changes, Resource
+from ophooks.kube.objects import MetadataPatch, Resource
 from ophooks.kube.workloads import Workload
-from ophooks.onepassword.items import ItemPath
 from ophooks.restart import following, plan_stages
 from ophooks.restart.baselines import RestartState
-from ophooks.restart.changes import SOURCE_GROUP
 from ophooks.restart.plan_stages import Group, Turn
 from ophooks.sync import leases
 from ophooks.sync.context import Context
@@ -55,10 +53,8 @@ class GroupLease:
         """Store the group that a plan has made, if any, unless the Lease would stay as it is."""
         if self._is_outdated or group not in (None, self.group):
             text = msgspec.json.encode(group or self.group).decode()
-            labels: Changes = {RESTART_GROUP: self._days[1]}
-            self._lease.write(
-                {"metadata": {"labels": labels, "annotations": {RESTART_GROUP: text}}}
-            )
+            day = MetadataPatch(labels={RESTART_GROUP: self._days[1]})
+            self._lease.write({"metadata": {**day, "annotations": {RESTART_GROUP: text}}})
             if not self._lease.live:
                 leases.delete_unused(self._context, RESTART_GROUP, self._days)
 
@@ -101,9 +97,9 @@ def _scope(context: Context, namespace: str, name: str) -> str:
     or crash. So only the policy decides whom it can reach: the namespaces of its own team, which is
     the first token that its rules name, and only for a vault that it may read.
     """
-    if not name.startswith(SOURCE_GROUP):
+    if name.startswith("vaults/"):
         rules, connect = context.rules(namespace), context.connections.get
-        if rules.rule_for(ItemPath.parse(name).vault, lambda c: connect(c).catalog.latest_vaults()):
+        if rules.rule_for(name.split("/")[1], lambda c: connect(c).catalog.latest_vaults()):
             tokens = (rule.credential.token for rule in rules.rules)
             return f"team {next(filter(None, tokens), '')}"
     return f"namespace {namespace}"

@@ -16,13 +16,14 @@ from ophooks.restart import baselines, changes, following, health, times
 from ophooks.restart.changes import Comparer, Comparison
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults
 from ophooks.restart.health import PodState
-from ophooks.restart.plan_restart import PROVISIONAL_SECONDS
+from ophooks.restart.plan_restart import PROVISIONAL_SECONDS, Planner
 from ophooks.secrets import records
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DATA_DROPPED, DecoratorRequest
 
 # No longer than the undoing of a restart takes to settle, so one fill gives one restart at most.
 _JUST_FILLED = timedelta(seconds=PROVISIONAL_SECONDS)
+_HOOKS = ("spec", "hooks")
 
 
 class Observer:
@@ -60,22 +61,24 @@ class Observer:
             if copy:
                 self.copies[followed.source] = copy
 
-    def defaults(self, *, live: bool) -> RestartDefaults:
-        name = self._workload.namespace
-        copies = [] if live else self._call.related_namespaces
-        namespace = next((copy for copy in copies if copy.name == name), None) or Resource(
-            self._cluster.get(Address("v1", "Namespace", name=name)) or {}
-        )
-        return RestartDefaults(
-            namespace.annotations,
-            self._context.settings.auto_restart,
-            times.annotated(namespace, AUTO_RESTART),
-            times.written(
-                Resource({"metadata": self._call.controller_metadata}), ("spec", "hooks")
-            ),
-        )
+    def planner(self, read_live: Set[str], has_live_namespace: bool) -> Planner:
+        """Return a planner with all but the groups. For a steady workload, no pod is read."""
+        workload, now, settings = self._workload, self._context.now(), self._context.settings
+        name, copies = workload.namespace, self._call.related_namespaces
+        copy = next((each for each in copies if each.name == name and not has_live_namespace), None)
+        namespace = copy or Resource(self._cluster.get(Address("v1", "Namespace", name=name)) or {})
+        controller = Resource({"metadata": self._call.controller_metadata})
+        on_since = times.annotated(namespace, AUTO_RESTART), times.written(controller, _HOOKS)
+        defaults = RestartDefaults(namespace.annotations, settings.auto_restart, *on_since)
+        compared = self._compare(defaults, now, read_live)
+        planner = Planner(workload, compared, namespace.annotations, now, settings.restart_delay)
+        changed = planner.changed_sources
+        if changed or health.is_watched(baselines.read(workload).restart, now):
+            planner.pods = self._states(changed)
+        planner.has_newer_template = bool(changed) and self._has_newer_template(changed)
+        return planner
 
-    def compare(
+    def _compare(
         self, defaults: RestartDefaults, now: datetime, read_live: Set[str]
     ) -> dict[str, Comparison]:
         """Compare each source in turn. What is read live is not kept, since it may be large."""
@@ -95,7 +98,7 @@ class Observer:
                 )
         return compared
 
-    def pod_states(self, changed: Collection[str]) -> list[PodState] | None:
+    def _states(self, changed: Collection[str]) -> list[PodState] | None:
         """Return the pods as readers of these sources, or None if we may not list them."""
         maps = tuple(name for kind, name in map(following.split, changed) if kind == CONFIG_MAP)
         with contextlib.suppress(Forbidden):
@@ -104,7 +107,7 @@ class Observer:
                 self._pod_states[maps] = list(filter(None, states))
         return self._pod_states.get(maps)
 
-    def has_newer_template(self, changed: Collection[str]) -> bool:
+    def _has_newer_template(self, changed: Collection[str]) -> bool:
         """Whether the pod template has changed since the last write to any of these sources.
 
         A tool writes both within a second, so no time shows their order. The API server's history

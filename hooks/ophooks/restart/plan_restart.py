@@ -82,20 +82,29 @@ class Planner:
     has_newer_template: bool = False  # The pod template is known to have changed after the sources.
     groups: Mapping[str, Group] = field(default_factory=dict)  # Those of `needed_groups`.
     is_alone: bool = False  # No other workload can join them.
+    groups_unknown: Problem | None = None  # Raised only if the workload would wait for its turn.
 
     def __post_init__(self) -> None:
-        compared, self._pods = self.compared.items(), self.pods or ()
+        compared, undone = self.compared.items(), baselines.undone_restart(self.workload)
         self._stored, self._second = baselines.read(self.workload), self.now.replace(microsecond=0)
         self._seals = {entry: each.seal for entry, each in compared if each.seal is not None}
         self._changes = {entry: each.change for entry, each in compared if each.change}
-        self._starts = [pod.started for pod in self._pods if pod.is_current]
-        self._has_ready_pod = any(pod.ready_since for pod in self._pods)
-        last = self._stored.restart
-        self._was_watched = last is not None and last.state is not RestartState.HEALTHY
+        entries = {*self._changes, *(undone.old_seals if undone else ())}
+        self.changed_sources = sorted(set(map(following.source_of, entries)))
+
+    @property
+    def _starts(self) -> list[datetime]:
+        return [pod.started for pod in self.pods or () if pod.is_current]
+
+    @property
+    def _has_ready_pod(self) -> bool:
+        return any(pod.ready_since for pod in self.pods or ())
 
     def needed_groups(self) -> list[str]:
         """Return the names of the groups in which the workload may wait, or have a turn."""
-        may_wait = self._was_watched or self._stored.hold or self._has_ready_pod
+        last = self._stored.restart
+        was_watched = last and last.state is not RestartState.HEALTHY
+        may_wait = was_watched or self._stored.hold or self._has_ready_pod
         is_staged = following.is_staged(*self.workload.annotation_places, self.namespace)
         if may_wait and is_staged and health.replaces_pods(self.workload):
             return sorted({name for change in self._changes.values() for name in change.groups})
@@ -222,7 +231,7 @@ class Planner:
             restart = replace(restart, state=RestartState.UNDONE)
         if not health.is_watched(restart, now):
             return restart, None, None
-        restart, next_check = health.check(workload, restart, self._pods, now)
+        restart, next_check = health.check(workload, restart, self.pods or (), now)
         # Nothing is left to repeat or to report, once new pods work in spite of a rollback.
         is_over = restart.state is RestartState.HEALTHY and times.restarted(workload) < restart.at
         return None if is_over else restart, None, next_check
@@ -281,7 +290,7 @@ class Planner:
 
     def _decide(self, changes: Changes, last: LastRestart | None, *, is_due: bool) -> Decision:
         """Return whether to back off, wait for other readers or restart. If not due, only queue."""
-        now, pods, last = self.now, self._pods, _if_caused_by(changes, last)
+        now, pods, last = self.now, self.pods or (), _if_caused_by(changes, last)
         changed = max(now if each.counts_from_sight else each.at for each in changes.values())
         since = self._waits_since()
         reader = Reader(self.workload, changes, self.groups, now, changed, since, self.is_alone)
@@ -300,6 +309,8 @@ class Planner:
         has_ready_pod = any(pod.ready_since for pod in old_pods)
         has_had_window = self._stored.deferred and not self._stored.hold
         if has_ready_pod and not (has_failed or has_had_window):
+            if self.groups_unknown and is_due:
+                raise self.groups_unknown
             return plan_stages.plan(reader, is_due=is_due)
         return plan_stages.skip_queue(reader, has_ready_pod) if is_due else Decision()
 
@@ -311,7 +322,7 @@ class Planner:
         """Return the note of a restart at this moment, with the backoff that follows it."""
         now, restart = self.now, LastRestart(self._second, _old_seals(due), is_repeat)
         if health.replaces_pods(self.workload):
-            if stuck := health.stuck_pod(self.workload, self._pods, now):
+            if stuck := health.stuck_pod(self.workload, self.pods or (), now):
                 restart = replace(restart, state=RestartState.STUCK, pod=stuck)
             elif self._has_ready_pod or (last and last.state is not RestartState.HEALTHY):
                 restart = replace(restart, state=RestartState.STARTING)

@@ -168,7 +168,7 @@ def current(turn: Turn, workload: Workload, now: datetime) -> Turn | None:
     baseline = baselines.read(workload)
     restart = baseline.restart
     if formats.is_future(turn.at, now):  # Then only the seals tell whether its restart has come.
-        turn = replace(turn, at=min(now, restart.at) if restart else now)
+        turn = replace(turn, at=min(now, restart.at if restart else now).replace(microsecond=0))
     if restart is None or restart.at < turn.at:
         is_overdue = now - turn.at >= _RESTARTS_WITHIN
         return replace(turn, state=RestartState.BLOCKED) if is_overdue else turn

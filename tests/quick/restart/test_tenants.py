@@ -132,3 +132,17 @@ def test_no_text_of_a_tenant_gets_into_a_lease(hooks):
     (lease,) = hooks.cluster.list(Address("coordination.k8s.io/v1", "Lease", "ophooks"))
     assert web.restarts
     assert "padding" not in lease["metadata"]["annotations"][RESTART_GROUP]
+
+
+def test_while_the_policy_cannot_be_read_only_a_reader_with_no_ready_pod_goes_on(hooks, tmp_path):
+    fleet = fleet_under(hooks, tmp_path, rule("a"))
+    fleet.add("a/web")
+    worker, _ = (fleet.add(f"a/{name}", **RECREATE) for name in ("worker", "other"))
+    fleet.change(db="typo")
+    fleet.run(20)
+    (tmp_path / "policy").write_text("rules: [")
+    fleet.run(10)
+    assert "The policy cannot be read" in worker.events("RestartFailed")[0]
+    worker.become("unready")
+    fleet.run(10)
+    assert fleet.restarted().keys() == {"web", "worker"}
