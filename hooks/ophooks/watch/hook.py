@@ -38,8 +38,11 @@ BUDGET_SECONDS = 0.8 * TICK_SECONDS
 START_OVER_SECONDS = 1800
 # A refused token concerns every Secret, and each nudge is followed by a status and an Event.
 MAX_PACED_WRITES_PER_CALL = 100
+# Metacontroller has one queue, so a rotation waits behind all Secrets that were nudged before it.
+NUDGES_PER_BATCH = 20
 
 _POLL_SECONDS = 0.01
+_ANSWER_POLLS, _ANSWER_POLL_SECONDS = 20, 0.05
 _RETRY_SECONDS = 1.0
 _REFUSED_RETRY_SECONDS = 60.0
 _WARN_AGAIN_SECONDS = 3600
@@ -215,6 +218,7 @@ class Sweeper:
         self._context, self._clock = context, context.clock
         self._schedule, self._staleness = schedule, staleness
         self._running: dict[SweepScope, Iterator[Resource]] = {}
+        self._nudged: dict[SweepScope, list[Resource]] = {}  # Those whose sync may be queued.
         self._paced_writes = 0
         self._paused: set[SweepScope] = set()  # Those that have used up this call's paced writes.
 
@@ -228,7 +232,7 @@ class Sweeper:
         So an item that hundreds of Secrets share does not hold up the next rotation.
         """
         for scope in self._schedule.take_due(self._running, only_items=only_items):
-            self._running[scope] = self._listed(scope)
+            self._running[scope], self._nudged[scope] = self._listed(scope), []
         newest_first = [scope for scope in reversed(self._running) if scope not in self._paused]
         for scope in sorted(
             newest_first, key=lambda scope: (not scope.item_ids, not scope.is_narrow)
@@ -237,12 +241,12 @@ class Sweeper:
                 return
             try:
                 if self._advance(scope, until):
-                    del self._running[scope]
+                    del self._running[scope], self._nudged[scope]
                 self.is_failing = False
             except (ClusterError, AskAgain) as error:
                 self.is_failing = True
                 log.warning("The watch cannot list Secrets: %s", error)
-                del self._running[scope]
+                del self._running[scope], self._nudged[scope]
                 self._schedule.add(scope, _RETRY_SECONDS)
 
     def _listed(self, scope: SweepScope) -> Iterator[Resource]:
@@ -265,7 +269,9 @@ class Sweeper:
 
     def _advance(self, scope: SweepScope, until: float) -> bool:
         """Check Secrets until the time is up, and return whether the sweep is done."""
-        for secret in self._running[scope]:
+        while self._has_room(scope, until):
+            if (secret := next(self._running[scope], None)) is None:
+                return True
             is_served = self._context.settings.serves(secret.namespace)
             if is_served and secret.kind == PUSH.name:
                 self._check(secret, scope)
@@ -276,8 +282,25 @@ class Sweeper:
                 latest = secret
                 for record_id in map(records.id_of, records.views(secret)):
                     latest = self._check(records.view(latest, record_id), scope) or latest
+        return False
+
+    def _has_room(self, scope: SweepScope, until: float) -> bool:
+        """Whether a sweep may go on. With two batches nudged, it waits for the first to be synced.
+
+        A sync that fails leaves its Secret as it is, so the wait is short.
+        """
+        nudged = self._nudged[scope]
+        for _ in range(_ANSWER_POLLS):
             if self._clock() >= until or scope in self._paused:
                 return False
+            if len(nudged) < 2 * NUDGES_PER_BATCH:
+                return True
+            last = nudged[NUDGES_PER_BATCH - 1]
+            live = self._context.live_secret(last.namespace, last.name)
+            if live is None or live.version != last.version:
+                break
+            time.sleep(_ANSWER_POLL_SECONDS)
+        del nudged[:NUDGES_PER_BATCH]
         return True
 
     def _check(self, secret: Resource, scope: SweepScope) -> Resource | None:
@@ -296,6 +319,8 @@ class Sweeper:
             return None
         if result.again_in is not None:
             self._schedule.add(sweeps.retry_scope(secret, scope), result.again_in)
+        if result.nudged and not result.is_paced:
+            self._nudged[scope].append(Resource({"metadata": result.nudged.metadata}))
         self._paced_writes += result.is_paced
         if result.is_paced and self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
             self._paused.add(scope)

@@ -1,5 +1,7 @@
 """The watch, on a clock that the test moves. Each sync after a nudge is made by the test."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from ophooks.base import metadata_keys
@@ -197,6 +199,39 @@ def test_a_burst_is_spread_over_calls_that_each_keep_their_budget(hooks, monkeyp
     calls = [run(hooks, 2) for _ in range(12)]
     assert max(map(len, calls)) <= watcher.BUDGET_SECONDS / 0.1 + 1
     assert sorted(name for call in calls for name in call) == sorted(ids)
+
+
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_a_widely_shared_item_keeps_metacontrollers_queue_short(hooks, monkeypatch, is_answered):
+    monkeypatch.setattr(watcher, "NUDGES_PER_BATCH", 2)
+    shared = hooks.store("Shared", {"key": "one"})
+    names, queue, longest = many(hooks, 10, "Shared"), [], []
+    patch, real_sleep = hooks.cluster.patch, watcher.time.sleep
+
+    def sleep(_):
+        real_sleep(0.001)
+        longest.append(len(queue))
+        if queue and is_answered:
+            hooks.save(hooks.sync(queue.pop(0)))
+
+    def nudge(secret, body):
+        queue.append(secret.name)
+        return patch(secret, body)
+
+    monkeypatch.setattr(watcher, "time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(hooks.cluster, "patch", nudge)
+    hooks.account.edit(shared, {"key": "two"})
+    assert sorted(run(hooks, 2)) == sorted(names)
+    assert max(longest) == (4 if is_answered else 10)
+
+
+def test_the_secret_of_a_rare_item_is_nudged_before_those_of_a_shared_one(hooks):
+    shared = hooks.store("Shared", {"key": "one"})
+    many(hooks, 3, "Shared")
+    alone = hooks.synced()
+    for item_id in (shared, alone):
+        hooks.account.edit(item_id, {"key": "two"})
+    assert run(hooks, 2)[0] == "app"
 
 
 def test_secrets_outside_watch_namespace_are_not_nudged(hooks):
