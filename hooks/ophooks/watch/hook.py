@@ -42,7 +42,8 @@ MAX_PACED_WRITES_PER_CALL = 100
 NUDGES_PER_BATCH = 20
 
 _POLL_SECONDS = 0.01
-_ANSWER_POLLS, _ANSWER_POLL_SECONDS = 20, 0.05
+_SLICE_SECONDS = 0.05
+_ANSWER_SECONDS = 1.5
 _RETRY_SECONDS = 1.0
 _REFUSED_RETRY_SECONDS = 60.0
 _WARN_AGAIN_SECONDS = 3600
@@ -90,6 +91,7 @@ class Watcher:
                 self._schedule.add(EVERYTHING)
             until = self._last_call + BUDGET_SECONDS
             self._poll_and_sweep(until)
+            self._sweeper.run(until, only_items=False)
             self._follow_labels()  # Last, so that a slow list of Namespaces holds up no rotation.
             self._sweeper.run(until, only_items=False)
             has_policy = self._policy and self._has_labels and not self._lacks_rules()
@@ -117,11 +119,11 @@ class Watcher:
         while True:
             polls = [poll for poll in polls if next(poll, False)]
             self._discover()
-            # Give the lists a head start, since a long sweep would use up the whole call.
-            is_early = self._clock() < until - BUDGET_SECONDS / 2
-            self._sweeper.run(until, only_items=bool(polls) and is_early)
-            if not polls or self._clock() >= until:
+            if not polls or (now := self._clock()) >= until:
                 return
+            # Sweep a little between the replies. Wide sweeps give the lists a head start.
+            is_early = now < until - BUDGET_SECONDS / 2
+            self._sweeper.run(min(until, now + _SLICE_SECONDS), only_items=is_early)
             time.sleep(_POLL_SECONDS)
 
     def _is_due(self, task: str, seconds: float) -> bool:
@@ -218,7 +220,7 @@ class Sweeper:
         self._context, self._clock = context, context.clock
         self._schedule, self._staleness = schedule, staleness
         self._running: dict[SweepScope, Iterator[Resource]] = {}
-        self._nudged: dict[SweepScope, list[Resource]] = {}  # Those whose sync may be queued.
+        self._nudged: dict[SweepScope, list[tuple[float, Resource]]] = {}  # Perhaps not yet synced.
         self._paced_writes = 0
         self._paused: set[SweepScope] = set()  # Those that have used up this call's paced writes.
 
@@ -290,18 +292,17 @@ class Sweeper:
         A sync that fails leaves its Secret as it is, so the wait is short.
         """
         nudged = self._nudged[scope]
-        for _ in range(_ANSWER_POLLS):
-            if self._clock() >= until or scope in self._paused:
-                return False
+        while self._clock() < until and scope not in self._paused:
             if len(nudged) < 2 * NUDGES_PER_BATCH:
                 return True
-            last = nudged[NUDGES_PER_BATCH - 1]
-            live = self._context.live_secret(last.namespace, last.name)
-            if live is None or live.version != last.version:
-                break
-            time.sleep(_ANSWER_POLL_SECONDS)
-        del nudged[:NUDGES_PER_BATCH]
-        return True
+            at, last = nudged[NUDGES_PER_BATCH - 1]
+            is_recent = time.monotonic() - at < _ANSWER_SECONDS
+            live = is_recent and self._context.live_secret(last.namespace, last.name)
+            if live and live.version == last.version:
+                time.sleep(_SLICE_SECONDS)
+            else:
+                del nudged[:NUDGES_PER_BATCH]
+        return False
 
     def _check(self, secret: Resource, scope: SweepScope) -> Resource | None:
         """Check one record of a Secret, and return the Secret if it was nudged."""
@@ -320,7 +321,8 @@ class Sweeper:
         if result.again_in is not None:
             self._schedule.add(sweeps.retry_scope(secret, scope), result.again_in)
         if result.nudged and not result.is_paced:
-            self._nudged[scope].append(Resource({"metadata": result.nudged.metadata}))
+            without_data = Resource({"metadata": result.nudged.metadata})
+            self._nudged[scope].append((time.monotonic(), without_data))
         self._paced_writes += result.is_paced
         if result.is_paced and self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
             self._paused.add(scope)

@@ -8,9 +8,11 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import AskAgain
 from ophooks.onepassword.lists import TICK_SECONDS
 from ophooks.watch import hook as watcher
+from tests.quick.helpers.harness import Clock
 from tests.quick.helpers.watching import many, run
 from tests.support import files
 from tests.support.connect import Fault
+from tests.support.waiting import eventually
 
 
 def test_the_shipped_controller_ticks_as_the_code_assumes():
@@ -96,7 +98,7 @@ def test_a_change_is_not_lost_with_the_replica_that_saw_it(hooks, monkeypatch):
     ids = many(hooks, 2)
     hooks.account.edit(ids["app-0"], {"key": "two"})
     with monkeypatch.context() as dying:
-        dying.setattr(hooks.cluster, "patch", lambda *_: None)
+        dying.setattr(hooks.cluster, "patch", lambda secret, _: secret.raw)
         assert run(hooks, 2) == []
     assert hooks.connect.count("items") == 1
     hooks.restart()
@@ -192,7 +194,7 @@ def test_a_burst_is_spread_over_calls_that_each_keep_their_budget(hooks, monkeyp
     ids = many(hooks, 120)
     patch = hooks.cluster.patch
     monkeypatch.setattr(
-        hooks.cluster, "patch", lambda *args: (hooks.clock.advance(0.1), patch(*args))
+        hooks.cluster, "patch", lambda *args: hooks.clock.advance(0.1) or patch(*args)
     )
     for item_id in ids.values():
         hooks.account.edit(item_id, {"key": "two"})
@@ -206,10 +208,11 @@ def test_a_widely_shared_item_keeps_metacontrollers_queue_short(hooks, monkeypat
     monkeypatch.setattr(watcher, "NUDGES_PER_BATCH", 2)
     shared = hooks.store("Shared", {"key": "one"})
     names, queue, longest = many(hooks, 10, "Shared"), [], []
-    patch, real_sleep = hooks.cluster.patch, watcher.time.sleep
+    patch, real_sleep, waits = hooks.cluster.patch, watcher.time.sleep, Clock()
 
     def sleep(_):
         real_sleep(0.001)
+        waits.advance(0 if is_answered else 0.1)
         longest.append(len(queue))
         if queue and is_answered:
             hooks.save(hooks.sync(queue.pop(0)))
@@ -218,11 +221,29 @@ def test_a_widely_shared_item_keeps_metacontrollers_queue_short(hooks, monkeypat
         queue.append(secret.name)
         return patch(secret, body)
 
-    monkeypatch.setattr(watcher, "time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(watcher, "time", SimpleNamespace(sleep=sleep, monotonic=waits))
     monkeypatch.setattr(hooks.cluster, "patch", nudge)
     hooks.account.edit(shared, {"key": "two"})
     assert sorted(run(hooks, 2)) == sorted(names)
-    assert max(longest) == (4 if is_answered else 10)
+    assert max(longest) == 4 if is_answered else max(longest) > 4
+
+
+def test_a_long_sweep_does_not_keep_the_next_rotation_from_being_seen(hooks, monkeypatch):
+    shared = hooks.store("Shared", {"key": "one"})
+    alone = hooks.synced()
+    many(hooks, 20, "Shared")
+    patch = hooks.cluster.patch
+
+    def slowly(*args):
+        eventually(lambda: not hooks.connection.catalog._fetcher._running)
+        hooks.clock.advance(0.2)
+        return patch(*args)
+
+    monkeypatch.setattr(hooks.cluster, "patch", slowly)
+    hooks.account.edit(shared, {"key": "two"})
+    assert 0 < len(run(hooks, 2)) < 10
+    hooks.account.edit(alone, {"key": "two"})
+    assert "app" in run(hooks, 2)[:4]
 
 
 def test_the_secret_of_a_rare_item_is_nudged_before_those_of_a_shared_one(hooks):
