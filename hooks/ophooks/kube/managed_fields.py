@@ -51,6 +51,10 @@ class ManagedFieldsEntry:
         """Whether it applies a manifest, unlike a person's edit or patch."""
         return self.is_apply or self.manager.startswith(_TOOLS)
 
+    @property
+    def metadata_names(self) -> set[str]:
+        return self.names(LABELS) | self.names(ANNOTATIONS)
+
     def release(self, keys: Iterable[str]) -> None:
         """Give up these keys of `data`, and with the last one the map itself."""
         for key in keys:
@@ -99,11 +103,7 @@ def owned_names(owners: Iterable[ManagedFieldsEntry], path: FieldPath) -> tuple[
 def written_with_item(secret: Resource) -> Names:
     """Return what was written by whoever marked the Secret as an item's, such as the operator."""
     markers = {ITEM_VERSION, CONTROLLER_UID, ITEM_LABEL}
-    marked = [
-        entry
-        for entry in entries(secret)
-        if markers & (entry.names(ANNOTATIONS) | entry.names(LABELS))
-    ]
+    marked = [entry for entry in entries(secret) if markers & entry.metadata_names]
     # What we wrote before the operator had the Secret back has lost these markers.
     keys = owned_names([*marked, *entries(secret, *_OUR_MANAGERS)], DATA)
     return _with_metadata(keys if marked else section(secret.raw, "data"), marked)
@@ -120,21 +120,15 @@ def written_by_us(secret: Resource) -> Names:
     return _with_metadata(keys, ours)
 
 
-def other_writer(secret: Resource, names: Names) -> str | None:
-    """Return the other field manager that has any of these. A removal leaves no such trace."""
-    for entry in entries(secret):
-        wanted = zip((DATA, LABELS, ANNOTATIONS), names, strict=True)
-        has_any = any(entry.names(path).intersection(keys) for path, keys in wanted)
-        if has_any and entry.manager not in _OUR_MANAGERS:
-            return entry.manager
-    return None
+def last_editor(secret: Resource, *names: Iterable[str]) -> ManagedFieldsEntry | None:
+    """Return the last writer of these keys, labels or annotations, besides us and Metacontroller.
 
-
-def last_editor(secret: Resource, keys: Iterable[str]) -> ManagedFieldsEntry | None:
-    """Return the latest writer of any of these keys, besides ophooks and Metacontroller."""
+    A removal leaves no such trace.
+    """
+    maps = zip((DATA, LABELS, ANNOTATIONS), names, strict=False)
     theirs = (
         entry
-        for entry in owning(secret, *((*DATA, key) for key in keys))
+        for entry in owning(secret, *((*path, name) for path, some in maps for name in some))
         if entry.manager not in _OUR_MANAGERS and not _is_engine_apply(entry)
     )
     return max(theirs, key=lambda entry: entry.time or "", default=None)
@@ -174,13 +168,10 @@ def taken_from_engine(secret: Resource) -> list[Json] | None:
     applied = next(filter(_is_engine_apply, entries(secret)), None)
     if applied is None:
         return None
-    if not applied.names(DATA) and applied.names(LABELS) | applied.names(ANNOTATIONS) <= _MARKS:
+    if not applied.names(DATA) and applied.metadata_names <= _MARKS:
         return None
-    kept = (
-        entry.raw
-        for entry in entries(secret)
-        if not (entry.is_apply and entry.manager in (applied.manager, SERVICE))
-    )
+    stale = [entry.raw for entry in entries(secret, applied.manager, SERVICE) if entry.is_apply]
+    kept = (raw for raw in secret.managed_fields if raw not in stale)
     return [*kept, applied.raw | {"manager": SERVICE}]
 
 
@@ -217,9 +208,7 @@ def _latest(owners: Iterable[ManagedFieldsEntry]) -> datetime | None:
 
 def _is_engine_apply(entry: ManagedFieldsEntry) -> bool:
     """Whether this is Metacontroller's entry. A flag can give it another name."""
-    is_engine = entry.manager == _ENGINE or bool(
-        _MARKS & (entry.names(LABELS) | entry.names(ANNOTATIONS))
-    )
+    is_engine = entry.manager == _ENGINE or bool(_MARKS & entry.metadata_names)
     return entry.is_apply and entry.manager != SERVICE and is_engine
 
 

@@ -193,6 +193,17 @@ def only(mapping: Mapping[K, T], names: Iterable[K]) -> dict[K, T]:
     return {name: mapping[name] for name in names if name in mapping}
 
 
+def combined(first: MergePatch | Json | None, second: MergePatch) -> MergePatch:
+    """Return one merge patch that does what these two do in turn."""
+
+    def merge(old: Any, new: Any) -> Any:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        return old | {key: merge(old.get(key), value) for key, value in new.items()}
+
+    return cast(MergePatch, merge(first, second))
+
+
 def encoded(data: Mapping[str, bytes]) -> dict[str, str]:
     return {key: base64.b64encode(value).decode() for key, value in data.items()}
 

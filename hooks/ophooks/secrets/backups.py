@@ -10,14 +10,8 @@ from ophooks.base.metadata_keys import BACKUP_LABEL
 from ophooks.base.problems import Note
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources import manifests
-from ophooks.resources.requests import (
-    GeneratedSource,
-    OnDelete,
-    ReportedStatus,
-    SecretRequest,
-    Target,
-)
+from ophooks.resources import manifests, requests
+from ophooks.resources.requests import GeneratedSource, OnDelete, SecretRequest, Target
 from ophooks.secrets import observe, ownership, plan_owned, reconcile, records
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync.context import Context
@@ -31,7 +25,7 @@ def restored(context: Context, request: SecretRequest, merged: Secret | None) ->
     if held.keys() >= keys:
         return merged
     backup = context.live_secret(parent.namespace, manifests.backup_name(parent))
-    is_ours = backup and ownership.was_made_for(parent, ReportedStatus(), backup)
+    is_ours = backup and ownership.was_made_for(parent, requests.ReportedStatus(), backup)
     if not (backup and is_ours and records.generation_state(backup)):
         return merged
     saved = records.with_own_keys(backup).data
@@ -45,14 +39,10 @@ def sync(context: Context, observed: Observed, request: SecretRequest | None, me
 
     Metacontroller's copy will do, since the values come from the merged Secret and not from it.
     """
-    parent = observed.parent
-    target = Target(
-        manifests.backup_name(parent), labels={BACKUP_LABEL: "true"}, on_delete=OnDelete.KEEP
-    )
-    child = observed.children.get(target.name)
-    reported = replace(
-        observed.reported, secret_name=target.name, secret_uid=child.uid if child else None
-    )
+    parent, name = observed.parent, manifests.backup_name(observed.parent)
+    target = Target(name, labels={BACKUP_LABEL: "true"}, on_delete=OnDelete.KEEP)
+    child = observed.children.get(name)
+    reported = replace(observed.reported, secret_name=name, secret_uid=child.uid if child else None)
     observed = replace(observed, lifecycle=target, reported=reported, live=child)
     values = _values(request, merged) if request else None
     if not (request and values):

@@ -6,7 +6,7 @@ and again, and would claim other writers' keys.
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -36,17 +36,13 @@ class DesiredSecret:
     def is_met_by(self, live: Secret) -> bool:
         return live.has(self.labels, self.annotations) and self.data.items() <= live.data.items()
 
-    def differences(self, live: Secret) -> managed_fields.Names:
-        """Return the keys, labels and annotations that have another value in the live Secret."""
-        keys, labels, annotations = (
-            tuple(name for name, value in wanted.items() if actual.get(name, value) != value)
-            for wanted, actual in (
-                (self.data, live.data),
-                (self.labels, live.labels),
-                (self.annotations, live.annotations),
-            )
-        )
-        return managed_fields.Names(keys, labels, annotations)
+    def differences(self, live: Secret) -> list[Iterable[str]]:
+        """Return the keys, labels and annotations that the live Secret does not have as desired."""
+        return [
+            dict(self.data.items() - live.data.items()),
+            dict(self.labels.items() - live.labels.items()),
+            dict(self.annotations.items() - live.annotations.items()),
+        ]
 
     def manifest(self, live: Secret | None) -> Json:
         """Return the child for Metacontroller to apply."""
@@ -170,12 +166,11 @@ def _build(
         is_abandoned=False,
     )
     labels = {**target.labels, **records.watch_labels(refs, live)}
-    # `inputs` alone is never worth a write, and a record that is current is not encoded again.
-    text = (
-        live.annotations.get(target.record_key) if live and record == records.read(live) else None
-    )
-    if not (text and inputs and inputs == record.inputs):
-        text = str(record if text or inputs is None else replace(record, inputs=inputs))
+    is_same = live is not None and record == records.read(live)
+    if not (is_same or inputs is None):  # This field alone is never worth a write.
+        record = replace(record, inputs=inputs)
+    is_current = is_same and inputs and inputs == record.inputs  # Then it need not be encoded.
+    text = (live and is_current and live.annotations.get(target.record_key)) or str(record)
     annotations = {**target.annotations, target.record_key: text}
     if record.generated and not target.record_id:
         labels[metadata_keys.GENERATED_FOR] = generators.tag_of(parent)

@@ -86,14 +86,11 @@ def for_siblings(secret: Resource, news: _Holds) -> Changes:
     """
     nudges: Changes = {}
     for other in records.views(secret) if news and records.id_of(secret) else ():
-        held, stored = followed(other), _stored(other)
-        newer = {
-            str(at): str(ref)
-            for at, ref in news.items()
-            if at in held and ref.is_ahead_of(held[at])
-        }
+        held = {path: ref for path, ref in followed(other).items() if path in news}
+        held |= _news(held, {path: read(other, path) for path in held})
+        newer = {str(path): str(news[path]) for path in held if news[path].is_ahead_of(held[path])}
         if newer and not is_denied(other) and key_of(other) != key_of(secret):
-            nudges[key_of(other)] = json.dumps(stored | newer, ensure_ascii=False)
+            nudges[key_of(other)] = json.dumps(_stored(other) | newer, ensure_ascii=False)
     return nudges
 
 

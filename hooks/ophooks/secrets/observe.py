@@ -61,16 +61,15 @@ def previous_secrets(
     context: Context, observed: Observed, request: SecretRequest | None
 ) -> Iterator[Secret]:
     """Yield a custom resource's Secrets under other names than the one that it asks for."""
-    parent, names = observed.parent, dict.fromkeys(_previous_names(context, observed, request))
+    parent, reported = observed.parent, observed.reported
+    names = dict.fromkeys(_previous_names(context, observed, request))
     names.pop(request.target.name if request else "", None)
     if observed.lifecycle and observed.lifecycle.record_id:
         names.pop(manifests.backup_name(parent), None)
     for secret in filter(None, (context.live_secret(parent.namespace, name) for name in names)):
         if records.read(merged := records.view(secret, manifests.record_id(parent))):
             yield merged
-        elif ownership.was_made_for(parent, observed.reported, secret) and ownership.is_ownable(
-            secret
-        ):
+        elif ownership.is_ownable(secret) and ownership.was_made_for(parent, reported, secret):
             yield secret
 
 
@@ -79,11 +78,8 @@ def newest(parent: Resource, secrets: Iterable[Secret]) -> Secret | None:
 
     def recency(secret: Secret) -> tuple[int, float, bool]:
         state = records.generation_state(secret)
-        at, is_backup = (
-            state.at.timestamp() if state else 0,
-            metadata_keys.BACKUP_LABEL in secret.labels,
-        )
-        return _generation(parent, secret), at, not is_backup
+        at = state.made_at.timestamp() if state else 0
+        return _generation(parent, secret), at, metadata_keys.BACKUP_LABEL not in secret.labels
 
     return max(secrets, key=recency, default=None)
 
@@ -156,9 +152,8 @@ def _previous_names(
     if is_first and request and not request.source.is_recoverable:
         # A backup may have the values under the name that the manifest had then.
         selector = f"{metadata_keys.GENERATED_FOR}={generators.tag_of(parent)}"
-        yield from (
-            Resource(raw).name for raw in context.cluster.secret_metadata(selector, few=True)
-        )
+        tagged = context.cluster.secret_metadata(selector, few=True)
+        yield from (Resource(raw).name for raw in tagged)
     if _was_edited_before_synced(parent, reported):
         # Its Secret may then be in neither the status nor Metacontroller's cache.
         address = Address("v1", "Secret", parent.namespace)

@@ -12,7 +12,7 @@ from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import ADOPT, FILLED, ITEM_PATH, ITEM_VERSION, NUDGE, RECORD
 from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, Remedy, listed, quoted
 from ophooks.kube import secret_rules, workloads
-from ophooks.kube.objects import CONTROLLING, MergePatch, OwnerReference, Resource, Secret
+from ophooks.kube.objects import CONTROLLING, MergePatch, OwnerReference, Resource, Secret, combined
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import manifests
 from ophooks.resources.requests import OnDelete, ReportedStatus, SecretRequest
@@ -43,10 +43,8 @@ def claim(request: SecretRequest, live: Secret, values: _Values) -> Claim:
         raise conflict(live, "grants access to the cluster", "Use another name.")
     if FILLED in live.annotations:
         raise _taken(request, live, "asks for an item by itself")
-    is_decorated = metadata_keys.DECORATOR in live.annotations
-    if is_decorated and live.annotations.keys().isdisjoint(
-        {RECORD, ITEM_PATH, metadata_keys.ITEM_NAME}
-    ):
+    is_unmarked = live.annotations.keys().isdisjoint({RECORD, ITEM_PATH, metadata_keys.ITEM_NAME})
+    if is_unmarked and metadata_keys.DECORATOR in live.annotations:
         raise _taken(request, live, "was made by another controller")
     if parent.controls(live):
         return Claim.OURS
@@ -89,11 +87,9 @@ def is_fillable(secret: Secret) -> bool:
     if secret.owners and is_written:
         return False  # The official operator's, which its parent is about to adopt.
     if secret.owners:
-        raise Problem(
-            Reason.CONFLICT,
-            f"This Secret belongs to {secret.owners[0]['kind']} "
-            f"{quoted(secret.owners[0]['name'])}, so it is not filled. Use a Secret with no owner.",
-        )
+        holder = f"{secret.owners[0]['kind']} {quoted(secret.owners[0]['name'])}"
+        message = f"This Secret belongs to {holder}, so it is not filled."
+        raise Problem(Reason.CONFLICT, f"{message} Use a Secret with no owner.")
     if is_written:
         raise Problem(
             Reason.CONFLICT,
@@ -153,12 +149,6 @@ def is_ownable(live: Secret) -> bool:
     return not (is_refused or FILLED in live.annotations or records.is_copy(live))
 
 
-def keys_only_in(old: Secret, new: Secret) -> list[str]:
-    """Return other writers' keys that would be lost with the old Secret."""
-    record = records.read(old)
-    return sorted(old.data.keys() - new.data.keys() - set(record.keys if record else ()))
-
-
 def was_made_for(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
     """Whether a Secret is, or once was, this custom resource's."""
     if live.controller and not refers_to(live.controller, parent):
@@ -170,18 +160,8 @@ def was_made_for(parent: Resource, reported: ReportedStatus, live: Secret) -> bo
     )
 
 
-def was_released(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
-    """Whether Metacontroller let go of a child that lost its label, so that nothing deletes it."""
-    return not live.owners and _goes_with_rename(parent, reported, live)
-
-
-def will_be_released(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
-    """Whether a child has lost its label, which Metacontroller has yet to see."""
-    has_label = live.labels.get(metadata_keys.CONTROLLER_UID) == parent.uid
-    return parent.controls(live) and not has_label and _goes_with_rename(parent, reported, live)
-
-
-def _goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
+def goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
+    """Whether a Secret of an earlier name is to be deleted once the new one exists."""
     is_kept = manifests.lifecycle(parent).on_delete is OnDelete.KEEP or ADOPT in live.annotations
     if (live.namespace_owner and is_kept) or records.id_of(live):
         return False  # It is meant to stay.
@@ -209,14 +189,6 @@ def leaves_shared_item(request: SecretRequest, live: Secret, values: _Values) ->
         return not holds_same_item(request, live, values)
     except Problem as problem:
         return problem.reason in NO_SUCH_ITEM
-
-
-def may_have_peers(workload: Resource, live: Secret) -> bool:
-    """Whether others may need the Secret of a workload that is being deleted."""
-    if len(live.owners) > 1:
-        return workload.controls(live)
-    # The official operator made only the first of several workloads an owner.
-    return workload.owns(live) and metadata_keys.OPERATOR_FINALIZER in workload.finalizers
 
 
 def peer(workload: Resource, parsed: SecretRequests, live: Secret, values: _Values) -> Peer | None:
@@ -277,66 +249,48 @@ def decorator_mark(controller_name: str) -> ChildMark:
     return ChildMark(annotations={metadata_keys.DECORATOR: controller_name})
 
 
-def with_control(
-    live: Secret, patch: MergePatch | None, parent: Resource, mark: ChildMark
-) -> MergePatch:
-    """Add to a patch what makes the Secret the parent's child."""
-    patch = patch or {"metadata": {"annotations": {}}}
-    others = [owner for owner in live.owners if not refers_to(owner, parent)]
-    patch["metadata"]["ownerReferences"] = _and_namespace(
-        live, parent.as_owner(controller=True), *others
-    )
+def control_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch:
+    """Make a Secret the parent's child."""
     # The watch has not looked after its nudge meanwhile. And the parent may have merged before.
     record_id = manifests.record_id(parent)
     stale = (NUDGE, metadata_keys.nudge_of(record_id), metadata_keys.MERGED + record_id)
-    patch["metadata"]["annotations"] |= dict.fromkeys(live.annotations.keys() & stale)
-    patch["metadata"].setdefault("labels", {}).update(mark.labels)
-    patch["metadata"]["annotations"] |= mark.annotations
-    return patch
-
-
-def share_patch(live: Secret, parent: Resource) -> MergePatch:
-    """Add an owner. The garbage collector keeps a Secret while any of its owners exists."""
-    owners = _and_namespace(live, *live.owners, parent.as_owner(controller=False))
-    return {"metadata": {"ownerReferences": owners}}
+    annotations = {**dict.fromkeys(live.annotations.keys() & stale), **mark.annotations}
+    others = (owner for owner in live.owners if not refers_to(owner, parent))
+    owners = owners_patch(live, parent.as_owner(controller=True), *others)
+    return combined(owners, {"metadata": {"labels": dict(mark.labels), "annotations": annotations}})
 
 
 def transfer_patch(live: Secret, owners: list[OwnerReference]) -> MergePatch:
     """Make these workloads the only ones that own a Secret, and the first its controller."""
     first, *rest = owners
-    others = [owner for owner in live.owners if not workloads.kind_of(owner)]
+    others = (owner for owner in live.owners if not workloads.kind_of(owner))
     kind = workloads.kind_of(first)
-    return {
-        "metadata": {
-            "ownerReferences": _and_namespace(live, {**first, **CONTROLLING}, *rest, *others),
-            "annotations": {metadata_keys.DECORATOR: kind.decorator if kind else None},
-        }
-    }
-
-
-def release_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch:
-    """Remove the parent from a Secret's owners, and leave the Secret in place."""
-    others = (owner for owner in live.owners if owner["uid"] != parent.uid)
-    return {
-        "metadata": {
-            "ownerReferences": _and_namespace(live, *others),
-            "labels": dict.fromkeys(mark.labels),
-            "annotations": dict.fromkeys([*mark.annotations, metadata_keys.LAST_APPLIED]),
-        }
-    }
-
-
-def release_for_good_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch:
-    """Release a Secret and remove our labels and annotations, by which it would be adopted."""
-    patch = release_patch(live, parent, mark)
-    patch["metadata"]["ownerReferences"] = [
-        owner for owner in live.owners if not refers_to(owner, parent)
-    ]
-    labels = (metadata_keys.VAULT_LABEL, metadata_keys.ITEM_LABEL, metadata_keys.GENERATED_FOR)
-    annotations = (RECORD, NUDGE, metadata_keys.ADOPT, ITEM_PATH, ITEM_VERSION)
-    patch["metadata"]["labels"] |= dict.fromkeys(labels)
-    patch["metadata"]["annotations"] |= dict.fromkeys(annotations)
+    patch = owners_patch(live, {**first, **CONTROLLING}, *rest, *others)
+    patch["metadata"]["annotations"] = {metadata_keys.DECORATOR: kind.decorator if kind else None}
     return patch
+
+
+def release_patch(
+    live: Secret, parent: Resource, mark: ChildMark, *, for_good: bool = False
+) -> MergePatch:
+    """Remove the parent from a Secret's owners, and `for_good` all by which it would be adopted."""
+    labels, annotations = [*mark.labels], [*mark.annotations, metadata_keys.LAST_APPLIED]
+    owners = [owner for owner in live.owners if owner["uid"] != parent.uid]
+    patch = owners_patch(live, *owners)
+    if for_good:
+        labels += [metadata_keys.VAULT_LABEL, metadata_keys.ITEM_LABEL, metadata_keys.GENERATED_FOR]
+        annotations += [RECORD, NUDGE, ADOPT, ITEM_PATH, ITEM_VERSION]
+        patch["metadata"]["ownerReferences"] = [o for o in owners if not refers_to(o, parent)]
+    patch["metadata"] |= {
+        "labels": dict.fromkeys(labels),
+        "annotations": dict.fromkeys(annotations),
+    }
+    return patch
+
+
+def owners_patch(live: Secret, *owners: OwnerReference) -> MergePatch:
+    """Give a Secret these owners. The Namespace stays one, if it is one."""
+    return {"metadata": {"ownerReferences": [*owners, *filter(None, [live.namespace_owner])]}}
 
 
 def with_namespace_owner(
@@ -351,13 +305,7 @@ def with_namespace_owner(
     kept_by = live.namespace_owner
     if (namespace and namespace.uid) == (kept_by and kept_by["uid"]):
         return patch
-    patch = patch or {"metadata": {}}
-    owners = patch["metadata"].get("ownerReferences", live.owners)
+    owners = patch["metadata"].get("ownerReferences", live.owners) if patch else live.owners
     owners = [owner for owner in owners if owner != kept_by]
     owners += [namespace.as_owner(controller=False)] if namespace else []
-    return patch | {"metadata": patch["metadata"] | {"ownerReferences": owners}}
-
-
-def _and_namespace(live: Secret, *owners: OwnerReference) -> list[OwnerReference]:
-    """Return these owners, and the Namespace if it is one."""
-    return [*owners, *filter(None, [live.namespace_owner])]
+    return combined(patch, {"metadata": {"ownerReferences": owners}})

@@ -76,14 +76,13 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     if not request.target.record_id:
         values = ownership.sparing_generated(live, values)
     else:
-        request, values = _fitted(request, live), _checked(request, live, values, observed.keyring)
+        if isinstance(values, ResolvedData):
+            values = clash(request, live, values.data, observed.keyring) or values
+        request = _fitted(request, live)
         # With no record here, the status goes on naming the Secret that has the keys.
-        if (
-            isinstance(values, Problem)
-            and not records.read(live)
-            and (values.reason is Reason.CONFLICT or observed.previous)
-        ):
-            return Plan(problem=values)
+        failure = values if isinstance(values, Problem) and not records.read(live) else None
+        if failure and (failure.reason is Reason.CONFLICT or observed.previous):
+            return Plan(problem=failure)
     plan = updates.decide(request, values, observed)
     # The Secret gets its record even in an outage. Pods may start without our keys meanwhile, and
     # the record is what lets them be restarted when the keys come.
@@ -159,10 +158,7 @@ def abandon(live: Secret, keyring: Keyring) -> MergePatch | None:
     record = records.read(live)
     if record is None:
         return None
-    if (
-        not (keys := records.own_keys(live, record))
-        or records.check_seal(live, keyring) is Verdict.CHANGED
-    ):
+    if not (keys := records.own_keys(live, record)) or records.is_changed(live, keyring):
         patch = _unfollow(live, None)
     elif record.is_abandoned:
         return None
@@ -246,21 +242,12 @@ def _fitted(request: SecretRequest, live: Secret) -> SecretRequest:
     return replace(request, target=replace(target, type=live.type, annotations=annotations))
 
 
-def _checked(
-    request: SecretRequest, live: Secret, values: ResolvedData | Problem, keyring: Keyring
-) -> ResolvedData | Problem:
-    """Return the values, or the conflict if one of them would replace somebody else's."""
-    if isinstance(values, Problem):
-        return values
-    return clash(request, live, values.data, keyring) or values
-
-
 def _leave(live: Secret, keyring: Keyring) -> Plan:
     """Return the plan that takes a manifest's keys out of a Secret that it merged into before."""
     record = records.read(live)
     if not (record and records.is_active(live)) or live.is_immutable:
         return Plan()
-    if record.is_paused and records.check_seal(live, keyring) is Verdict.CHANGED:
+    if record.is_paused and records.is_changed(live, keyring):
         return Plan(Action.UPDATE, patch=_unfollow(live, None))  # The values are somebody else's.
     keys = live.data.keys() & records.own_keys(live, record)
     if secret_rules.missing_keys(live.type, live.data.keys() - keys):
@@ -276,7 +263,7 @@ def _free_keys(live: Secret, keyring: Keyring) -> set[str]:
         key
         for view in records.views(live)
         if (record := records.read(view))
-        and (records.is_active(view) or records.check_seal(view, keyring) is not Verdict.CHANGED)
+        and (records.is_active(view) or not records.is_changed(view, keyring))
         for key in record.keys
     }
 
@@ -296,7 +283,7 @@ def _stop_owning(request: SecretRequest, observed: Observed, live: Secret) -> Me
         return None
     record = records.read_or_infer(live, request)
     record = structs.replace(record, parent=parent.reference, labels=(), annotations=())
-    patch = ownership.release_for_good_patch(live, parent, observed.mark)
+    patch = ownership.release_patch(live, parent, observed.mark, for_good=True)
     patch["metadata"]["annotations"] |= {
         request.target.record_key: str(record),
         metadata_keys.ADOPT: parent.reference,  # So that it can go back to owning it.

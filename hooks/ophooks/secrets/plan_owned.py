@@ -7,11 +7,11 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ophooks.base.formats import Json, Verdict
-from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED, RECORD
+from ophooks.base.formats import Json
+from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import Event, Problem, Remedy, listed, quoted
 from ophooks.kube import managed_fields, workloads
-from ophooks.kube.objects import MergePatch, Resource, Secret, only
+from ophooks.kube.objects import MergePatch, Resource, Secret, combined
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
@@ -44,7 +44,7 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
         return None
     plan = updates.pause(request, live, observed.keyring)
     if not (claim is Claim.OURS and observed.mark.is_on(live)):
-        patch = ownership.with_control(live, plan.patch, observed.parent, observed.mark)
+        patch = combined(plan.patch, ownership.control_patch(live, observed.parent, observed.mark))
         plan = replace(plan, action=Action.ADOPT, patch=patch)
     return _finished(plan, observed)
 
@@ -72,8 +72,9 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     except Problem as problem:
         return Plan(problem=problem)
     if claim is Claim.SHARED:
-        patch = None if parent.owns(live) else ownership.share_patch(live, parent)
-        return Plan(Action.SHARE, patch=patch, problem=failure)
+        # The garbage collector keeps a Secret while any of its owners exists.
+        joined = ownership.owners_patch(live, *live.owners, parent.as_owner(controller=False))
+        return Plan(Action.SHARE, patch=None if parent.owns(live) else joined, problem=failure)
 
     plan = updates.decide(request, values, observed)
     record, desired = plan.record, plan.desired
@@ -81,7 +82,7 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
         return plan
     if claim is Claim.ADOPTABLE or not observed.mark.is_on(live):
         patch = desired_secrets.rewrite_patch(live, record, desired)
-        patch = ownership.with_control(live, patch, parent, observed.mark)
+        patch = combined(patch, ownership.control_patch(live, parent, observed.mark))
         plan = replace(plan, action=Action.ADOPT, patch=patch)
     elif plan.events or desired_secrets.drops_anything(live, record, desired):
         # A new random value needs a precondition, so that it cannot replace another new one.
@@ -119,10 +120,8 @@ def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | No
         # It is a copy with our owner reference, or it was given away.
         if live.uid != observed.children[live.name].uid:
             return Plan()
-        patch = (
-            ownership.release_patch(live, parent, observed.mark) if parent.controls(live) else None
-        )
-        return Plan(Action.RELEASE, patch=patch)
+        patch = ownership.release_patch(live, parent, observed.mark)
+        return Plan(Action.RELEASE, patch=patch if parent.controls(live) else None)
     if is_replaced:
         plan = _replaced(observed, live, successor)
     else:
@@ -133,14 +132,16 @@ def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | No
 
 
 def renamed(observed: Observed, live: Secret) -> Plan:
-    """Return the plan that gives the Secret of an earlier name its lost owner or label back."""
+    """Return the plan that gives the Secret of an earlier name its lost owner or label back.
+
+    Metacontroller lets go of a child that has lost its label, and then nothing would delete it.
+    """
     parent, patch = observed.parent, MergePatch(metadata={"labels": dict(observed.mark.labels)})
-    if ownership.was_released(parent, observed.reported, live):
+    if not live.owners:
         patch["metadata"]["ownerReferences"] = [parent.as_owner(controller=True)]
-    # By the time Metacontroller releases it, the status may no longer name it.
-    elif not ownership.will_be_released(parent, observed.reported, live):
-        return Plan()
-    return Plan(Action.ADOPT, live=live, patch=patch)
+    is_lost = not live.owners or (parent.controls(live) and not observed.mark.is_on(live))
+    is_due = is_lost and ownership.goes_with_rename(parent, observed.reported, live)
+    return Plan(Action.ADOPT, live=live, patch=patch) if is_due else Plan()
 
 
 def parent_deleted(observed: Observed) -> Plan:
@@ -148,7 +149,10 @@ def parent_deleted(observed: Observed) -> Plan:
     parent, live = observed.parent, observed.live
     if live is None or (parent.controls(live) and records.newer_format(live)):
         return Plan()
-    return Plan(offer=Offer.AND_LEAVE if ownership.may_have_peers(parent, live) else None)
+    # The official operator made only the first of several workloads an owner.
+    is_operators = parent.owns(live) and OPERATOR_FINALIZER in parent.finalizers
+    may_have_peers = parent.controls(live) if len(live.owners) > 1 else is_operators
+    return Plan(offer=Offer.AND_LEAVE if may_have_peers else None)
 
 
 def controller_gone(live: Secret) -> Plan:
@@ -156,9 +160,8 @@ def controller_gone(live: Secret) -> Plan:
     if live.controller or not (sharers := ownership.sharers(live)):
         return Plan()
     # An owner that no longer asks for the Secret will let it go, as any controller would.
-    return Plan(
-        Action.TRANSFER, patch=ownership.transfer_patch(live, sharers[:1]), offer=Offer.AND_LEAVE
-    )
+    patch = ownership.transfer_patch(live, sharers[:1])
+    return Plan(Action.TRANSFER, patch=patch, offer=Offer.AND_LEAVE)
 
 
 def orphan_patch(secret: Resource) -> MergePatch | None:
@@ -182,19 +185,12 @@ def transfer(observed: Observed, live: Secret, offer: Offer, peers: Sequence[Pee
 
 def without_write(plan: Plan, observed: Observed) -> Plan:
     """Return a plan with the same status, that leaves what another writer made of the Secret."""
-    live, desired, record = observed.live, plan.desired, plan.record
-    plan = replace(plan, action=Action.NONE, desired=None, patch=None, events=())
-    if not (
-        live and desired and record and observed.parent.controls(live) and observed.mark.is_on(live)
-    ):
-        return replace(plan, needs_namespace=False)
-    as_it_is = replace(
-        desired,
-        labels=only(live.labels, [*desired.labels, *record.labels]),
-        annotations=only(live.annotations, [*desired.annotations, *record.annotations]),
-        data=only(live.data, [*desired.data, *record.keys]),
-    )
-    return replace(plan, action=Action.RETAIN, desired=as_it_is)
+    live, parent = observed.live, observed.parent
+    if live and plan.desired and parent.controls(live) and observed.mark.is_on(live):
+        plan = replace(plan, action=Action.RETAIN, desired=desired_secrets.as_written(live))
+    else:
+        plan = replace(plan, action=Action.NONE, desired=None, needs_namespace=False)
+    return replace(plan, patch=None, events=())
 
 
 def with_own_write(plan: Plan, observed: Observed) -> Plan:
@@ -216,7 +212,7 @@ def with_own_write(plan: Plan, observed: Observed) -> Plan:
     patch = plan.patch or MergePatch(metadata={})
     if not plan.is_written:
         whole = desired_secrets.rewrite_patch(live, plan.record or Record(live.address), desired)
-        patch = whole | patch | {"metadata": whole["metadata"] | patch["metadata"]}
+        patch = combined(whole, patch)
     if managed_fields.has_applied_copy(live):
         # This is what Metacontroller would store for the answer, so it need not write again.
         copy = json.dumps(_without_fields(live, observed), separators=(",", ":"), sort_keys=True)
@@ -298,8 +294,7 @@ def _is_only_copy(observed: Observed, live: Secret, problem: Problem | None) -> 
         return bool(state.keys)
     # The item of spec.store has no previous value, no edit by hand, and nothing once it is gone.
     is_in_doubt = problem is not None and problem.reason.remedy is not Remedy.TIME
-    is_edited = records.check_seal(live, observed.keyring) is Verdict.CHANGED
-    return bool(state.previous) or is_in_doubt or is_edited
+    return bool(state.previous) or is_in_doubt or records.is_changed(live, observed.keyring)
 
 
 def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Plan:
@@ -315,13 +310,13 @@ def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Pla
         event = Event("Normal", "OldSecretKept", f"{stays}, because it is kept. {advice}")
         patch = ownership.release_patch(live, parent, observed.mark)
         return Plan(Action.RELEASE, patch=patch, events=(event,))
-    others = ownership.keys_only_in(live, successor) if successor else []
-    if (record := records.read(live)) and record.is_paused and not on_delete:
-        is_renewed = records.check_seal(live, observed.keyring) is Verdict.CHANGED
-        others = sorted(live.data) if is_renewed else others
+    record = records.read(live) or Record(live.address)
+    others = sorted(live.data.keys() - {*successor.data, *record.keys}) if successor else []
+    if record.is_paused and not on_delete and records.is_changed(live, observed.keyring):
+        others = sorted(live.data)
     if others:
         message = f"{stays}, because somebody else has written {listed(others)} to it. {advice}"
-        patch = ownership.release_for_good_patch(live, parent, observed.mark)
+        patch = ownership.release_patch(live, parent, observed.mark, for_good=True)
         event = Event("Warning", "OldSecretKept", message)
         return Plan(Action.RELEASE, patch=patch, events=(event,))
     return Plan(Action.DELETE)

@@ -10,14 +10,14 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from ophooks.base import problems
-from ophooks.base.formats import Verdict, present
+from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import OPERATOR_FINALIZER
 from ophooks.base.problems import AskAgain, Outdated, Problem
 from ophooks.kube.cluster import Address, ClusterError
-from ophooks.kube.objects import MergePatch, Resource, Secret, section
+from ophooks.kube.objects import MergePatch, Resource, Secret, combined, section
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target, Updates
 from ophooks.secrets import (
@@ -87,18 +87,12 @@ def merged_together(
     draft, patch, planned = secret, MergePatch(metadata={}), []
     for request, generate in writers:
         draft = records.view(draft, request.target.record_id)
-        observed = Observed(
-            request.parent,
-            context.keyring(),
-            context.now(),
-            reported=request.reported,
-            lifecycle=request.target,
-            live=draft,
-        )
+        observed = Observed(request.parent, context.keyring(), context.now(), live=draft)
+        observed = replace(observed, reported=request.reported, lifecycle=request.target)
         with contextlib.suppress(AskAgain):
             plan = _plan(context, request, observed, generate)
             if plan.patch and plan.action is Action.UPDATE and not plan.problem:
-                draft, patch = _patched(draft, plan.patch), _combined(patch, plan.patch)
+                draft, patch = _patched(draft, plan.patch), combined(patch, plan.patch)
                 planned.append((request, observed, plan))
     try:
         written = Secret(context.cluster.patch(secret, patch)) if planned else secret
@@ -146,9 +140,8 @@ def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
         return _send_kept(context, observed, plan)
     except ClusterError as error:
         problem = refusals.problem(error, observed.live or observed.parent, plan.desired)
-    return plan_owned.without_write(
-        refusals.with_problem(context, observed, plan, problem), observed
-    )
+    plan = refusals.with_problem(context, observed, plan, problem)
+    return plan_owned.without_write(plan, observed)
 
 
 def check_not_refused(context: Context, parent: Resource, plan: Plan) -> None:
@@ -189,9 +182,7 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
     others = [name for name in parent.finalizers if name != OPERATOR_FINALIZER]
     patched = refusals.patch_or_warn(context, parent, {"metadata": {"finalizers": others}})
     if patched is parent and parent.is_terminating:
-        raise AskAgain(
-            "its finalizer cannot be removed", math.ceil(context.retries.poll(parent.uid))
-        )
+        raise AskAgain("its finalizer stays", math.ceil(context.retries.poll(parent.uid)))
     return patched
 
 
@@ -213,11 +204,9 @@ def _may_have_been_slow(request: SecretRequest, plan: Plan) -> bool:
 def _is_probably_new(request: SecretRequest, observed: Observed) -> bool:
     """Whether this is the first sync of a manifest whose values cost nothing if they go unused."""
     target, reported = request.target, observed.reported
-    is_first = reported.has_status and not (
-        reported.conditions or observed.children or observed.previous
-    )
+    has_past = reported.conditions or observed.children or observed.previous
     is_plain = target.mode is Mode.OWN and target.updates is Updates.ALWAYS
-    return is_first and is_plain and request.source.is_recoverable
+    return reported.has_status and not has_past and is_plain and request.source.is_recoverable
 
 
 def _sync(
@@ -284,7 +273,7 @@ def _plan(
     plan = reverts.with_warning(request, observed, plan)
     plan = reverts.limit(request, resolved.values, observed, plan)
     live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
-    if live and records.check_seal(live, observed.keyring) is Verdict.CHANGED:
+    if live and records.is_changed(live, observed.keyring):
         # A hand edit must not be undone for an old spec, since the new one may suspend.
         raw = context.cluster.get(Address.from_resource(observed.parent))
         if raw and Resource(raw).generation > observed.parent.generation:
@@ -317,9 +306,8 @@ def _send_kept(context: Context, observed: Observed, plan: Plan) -> Plan:
         return _send(context, observed, plan)
     try:
         raw = context.cluster.get(Address("v1", "Namespace", name=plan.live.namespace))
-        patch = ownership.with_namespace_owner(
-            plan.live, plan.patch, Resource(raw) if raw else None
-        )
+        namespace = Resource(raw) if raw else None
+        patch = ownership.with_namespace_owner(plan.live, plan.patch, namespace)
         return _send(context, observed, replace(plan, patch=patch))
     except ClusterError as error:
         if plan.action is Action.ADOPT or not refusals.is_refusal(error):
@@ -361,16 +349,9 @@ def _send_events(context: Context, observed: Observed, plan: Plan, written: Secr
         context.events.send(parent, *event._replace(occasion=event.occasion or occasion))
 
 
-def _combined(first: Any, second: Any) -> Any:
-    """Return one merge patch that does what these two do in turn."""
-    if not (isinstance(first, dict) and isinstance(second, dict)):
-        return second
-    return first | {key: _combined(first.get(key), value) for key, value in second.items()}
-
-
 def _patched(secret: Secret, patch: MergePatch) -> Secret:
     """Return a Secret as a patch of its data, labels and annotations would leave it."""
-    raw = _combined(secret.raw, patch)
+    raw: Json = {**combined(secret.raw, patch)}
     maps = {name: present(raw["metadata"][name]) for name in ("labels", "annotations")}
     raw |= {"metadata": raw["metadata"] | maps, "data": present(section(raw, "data"))}
     return replace(secret, raw=raw)

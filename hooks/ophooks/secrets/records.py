@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from ophooks.base import formats, metadata_keys
 from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Json, Keyring, Moment, Verdict
-from ophooks.base.metadata_keys import FILLED, ITEM_LABEL, ITEM_PATH, MERGED, RECORD, VAULT_LABEL
+from ophooks.base.metadata_keys import FILLED, ITEM_LABEL, MERGED, RECORD, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import Problem, quoted
 from ophooks.kube import managed_fields
 from ophooks.kube.managed_fields import DATA
@@ -236,9 +236,8 @@ def read_or_infer(secret: Secret, request: SecretRequest) -> Record:
         return Record(secret.address)
     if source.adopted_keys is not None:
         return Record(secret.address, keys=tuple(sorted(source.adopted_keys & secret.data.keys())))
-    if request.target.mode is Mode.MERGE or (
-        metadata_keys.ADOPT in secret.annotations and source.paths
-    ):
+    is_given = metadata_keys.ADOPT in secret.annotations and source.paths
+    if request.target.mode is Mode.MERGE or is_given:
         return Record(secret.address)  # The Secret is its author's, and so is all in it.
     ref, presumed = annotated_version(secret), () if source.recipe else source.paths
     items = as_texts(dict.fromkeys(presumed or [ref.path], ref)) if ref else {}
@@ -277,13 +276,15 @@ def replaced_at(source: Resource, keys: Collection[str] | None) -> datetime | No
 
 def annotated_version(secret: Resource) -> ItemVersion | None:
     """Return the item that the official operator's two annotations name."""
-    path, version = (secret.annotations.get(key) for key in (ITEM_PATH, metadata_keys.ITEM_VERSION))
+    path, version = map(
+        secret.annotations.get, (metadata_keys.ITEM_PATH, metadata_keys.ITEM_VERSION)
+    )
     return ItemVersion.parse(f"{path}@{version}")
 
 
 def paths_in_order(secret: Resource, record: Record) -> tuple[ItemPath, ...]:
     """Return the record's paths. First comes the main one, which the annotations name."""
-    main = secret.annotations.get(ITEM_PATH)
+    main = secret.annotations.get(metadata_keys.ITEM_PATH)
     return tuple(sorted(record.items, key=lambda path: str(record.items[path].path) != main))
 
 
@@ -293,11 +294,15 @@ def check_seal(secret: Secret, keyring: Keyring) -> Verdict:
     return keyring.check(secret.address, only(secret.data, record.keys), record.seal)
 
 
+def is_changed(secret: Secret, keyring: Keyring) -> bool:
+    return check_seal(secret, keyring) is Verdict.CHANGED
+
+
 def has_lost_keys(secret: Secret, keyring: Keyring) -> bool:
     """Whether a key of the selected record is gone, or is empty and was not written so."""
     record = read(secret)
     is_whole = record is None or all(map(secret.data.get, own_keys(secret, record)))
-    return not is_whole and check_seal(secret, keyring) is Verdict.CHANGED
+    return not is_whole and is_changed(secret, keyring)
 
 
 def is_edited(secret: Secret, keyring: Keyring) -> bool:
@@ -309,15 +314,11 @@ def is_edited(secret: Secret, keyring: Keyring) -> bool:
     record = read(secret)
     if not (record and any(map(secret.data.get, record.keys))):
         return False
-    if (
-        check_seal(secret, keyring) is not Verdict.CHANGED
-        or own_keys(secret, record) != record.keys
-    ):
+    if not is_changed(secret, keyring) or own_keys(secret, record) != record.keys:
         return False
-    editor = managed_fields.last_editor(secret, record.keys)
     if key_of(secret) == RECORD:
         return True
-    if editor is None:
+    if not (editor := managed_fields.last_editor(secret, record.keys)):
         # A key is gone. One of mittwald's annotations is put back only after an apply.
         is_generated = id_of(secret) == metadata_keys.GENERATED_RECORD_ID
         return not (is_generated or managed_fields.is_applied_after_us(secret))
@@ -371,9 +372,7 @@ def watch_labels(own: Iterable[ItemVersion], secret: Resource | None) -> dict[st
     if not (refs := [*own, *theirs]):
         return {}
     ids = {VAULT_LABEL: {ref.vault_id for ref in refs}, ITEM_LABEL: {ref.item_id for ref in refs}}
-    return {
-        key: metadata_keys.SEVERAL if len(some) > 1 else some.pop() for key, some in ids.items()
-    }
+    return {key: SEVERAL if len(some) > 1 else some.pop() for key, some in ids.items()}
 
 
 def is_as_written(secret: Secret, keyring: Keyring) -> bool:

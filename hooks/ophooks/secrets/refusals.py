@@ -10,14 +10,12 @@ import contextlib
 import json
 import math
 import re
-import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from cachetools import TTLCache
-
 from ophooks.base import metadata_keys
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import AskAgain, Outdated, Problem, Reason, printable, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
@@ -46,10 +44,9 @@ class _Recent:
     """What was read of each namespace just now, and since when each write has been asked for."""
 
     def __init__(self, context: Context) -> None:
-        self.lock, clock = threading.Lock(), context.clock
-        self.active = TTLCache[str, bool](_MAX_ENTRIES, _CACHE_SECONDS, clock)
-        self.causes = TTLCache[str, dict[str, str]](_MAX_ENTRIES, _CACHE_SECONDS, clock)
-        self.asked_at = TTLCache[Hashable, float](_MAX_ENTRIES, _FORGET_WRITE_SECONDS, clock)
+        self.active = ExpiringCache[bool](context.clock, _MAX_ENTRIES)
+        self.causes = ExpiringCache[dict[str, str]](context.clock, _MAX_ENTRIES)
+        self.asked_at = ExpiringCache[float](context.clock, _MAX_ENTRIES)
 
 
 def is_refusal(error: ClusterError) -> bool:
@@ -107,18 +104,14 @@ def check_namespace(context: Context, observed: Observed) -> None:
 
     A manifest's first sync does not ask, since the manifest itself has just been admitted.
     """
-    cache, name = context.singleton(_Recent, context), observed.parent.namespace
-    with cache.lock:
-        if name in cache.active or (
-            observed.reported.has_status and not observed.reported.conditions
-        ):
-            return
+    active, name = context.singleton(_Recent, context).active, observed.parent.namespace
+    if (observed.reported.has_status and not observed.reported.conditions) or active.get(name):
+        return
     raw = context.cluster.get(Address("v1", "Namespace", name=name))
     if raw and Resource(raw).is_terminating:
         wait = math.ceil(context.retries.poll(observed.parent.uid))
         raise AskAgain("the namespace is being deleted", wait)
-    with cache.lock:
-        cache.active[name] = True
+    active.put(name, True, _CACHE_SECONDS)
 
 
 def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
@@ -211,9 +204,8 @@ def _is_overdue(context: Context, observed: Observed, name: str) -> bool:
     """Whether this write was asked for a while ago, or the status says that it is refused."""
     parent, reported, now = observed.parent, observed.reported, context.clock()
     write = parent.uid, parent.generation, name, observed.live and observed.live.version
-    recent = context.singleton(_Recent, context)
-    with recent.lock:
-        since = recent.asked_at[write] = recent.asked_at.get(write, now)
+    asked_at = context.singleton(_Recent, context).asked_at
+    asked_at.put(write, since := asked_at.get(write) or now, _FORGET_WRITE_SECONDS)
     is_known = any(each.reason == Reason.SECRET_REFUSED for each in reported.conditions.values())
     is_known &= reported.observed_generation == parent.generation
     return is_known or now - since >= _WRITE_SECONDS
@@ -221,16 +213,15 @@ def _is_overdue(context: Context, observed: Observed, name: str) -> bool:
 
 def _causes(context: Context, namespace: str) -> dict[str, str]:
     """Return the error of each parent's last failed write, by the parent's UID."""
-    cache, address = context.singleton(_Recent, context), Address("v1", "Event", namespace)
-    with cache.lock:
-        if (causes := cache.causes.get(namespace)) is not None:
-            return causes
+    cache, address = context.singleton(_Recent, context).causes, Address("v1", "Event", namespace)
+    if (causes := cache.get(namespace)) is not None:
+        return causes
     failures, oldest = [], context.now() - _EVENT_REPEATS
     with contextlib.suppress(Forbidden):  # The role may be that of an earlier release.
         for event in context.cluster.select(address, _SYNC_ERRORS, only_metadata=False):
             failed, at = _FAILED_WRITE.search(event.get("message", "")), event.get("lastTimestamp")
             if failed and at and datetime.fromisoformat(at) > oldest:
                 failures.append((at, section(event, "involvedObject").get("uid", ""), failed[1]))
-    with cache.lock:
-        causes = cache.causes[namespace] = {uid: cause for _, uid, cause in sorted(failures)}
+    causes = {uid: text for _, uid, text in sorted(failures)}
+    cache.put(namespace, causes, _CACHE_SECONDS)
     return causes

@@ -3,14 +3,11 @@
 Each replica counts for itself. The other writer may remove anything that we store on the Secret.
 """
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
-from cachetools import LRUCache
-
 from ophooks.base.backoff import Backoff
-from ophooks.base.formats import Verdict
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.metadata_keys import IGNORE_TAG, ITEM_NAME, RECORD
 from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields
@@ -33,9 +30,8 @@ _AFTER_A_WRITE = (Reason.SECRET_REFUSED, Reason.WRITE_REVERTED)
 
 @dataclass
 class _Writes:
-    """The writes of one content. The first three fields are hashes of it."""
+    """The writes of one content. The first two fields are hashes of it."""
 
-    spec: int
     items: int | None = None
     accepted: int | None = None  # Of live data that needed no repair, such as an added user.
     count: int = 0
@@ -56,20 +52,19 @@ class _Writes:
 
 
 class Reverts:
+    """An entry needs no lock, since Metacontroller syncs a requester once at a time."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         # The UID of each workload's Secret, since a workload has no status to hold it.
-        self._last_seen: LRUCache[int, str] = LRUCache(_MAX_SECRETS)
-        self._lock = threading.Lock()
-        self._writes: LRUCache[tuple[str, str], _Writes] = LRUCache(_MAX_SECRETS)
+        self._last_seen = ExpiringCache[str](clock, _MAX_SECRETS)
+        self._writes = ExpiringCache[_Writes](clock, _MAX_SECRETS)
 
     def in_backoff(self, request: SecretRequest, observed: Observed) -> Problem | None:
         """Return the problem if the Secret lacks a key, and may not be repaired yet."""
-        now = self._clock()
-        with self._lock:
-            writes = self._current(request, now)
+        writes = self._writes.get(_key(request))
         is_whole = observed.live and observed.live.data.keys() >= request.source.named_keys
-        is_waiting = writes and now < writes.next_allowed and not is_whole
+        is_waiting = writes and self._clock() < writes.next_allowed and not is_whole
         return writes.problem(request.target.name) if writes and is_waiting else None
 
     def limit(
@@ -80,16 +75,15 @@ class Reverts:
         if not (is_held or plan.writes):
             return plan
         live, now = observed.live, self._clock()
-        with self._lock:
-            writes = _same_content(self._current(request, now), request, values, observed)
-            self._writes[_key(request)] = writes
-            is_quick, writes.last_needed = now - writes.last_needed < 1, now
-            if live and plan.desired:
-                manager = managed_fields.other_writer(live, plan.desired.differences(live))
-                writes.manager = manager or writes.manager
-            if now < writes.next_allowed:
-                return plan_owned.without_write(plan, observed)
-            writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
+        writes = _same_content(self._writes.get(_key(request)), values, live)
+        self._writes.put(_key(request), writes, QUIET_SECONDS)
+        is_quick, writes.last_needed = now - writes.last_needed < 1, now
+        if live and plan.desired:
+            editor = managed_fields.last_editor(live, *plan.desired.differences(live))
+            writes.manager = editor.manager if editor else writes.manager
+        if now < writes.next_allowed:
+            return plan_owned.without_write(plan, observed)
+        writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
         return plan
 
     def count(self, request: SecretRequest, observed: Observed, *, wrote: bool) -> Problem | None:
@@ -97,19 +91,17 @@ class Reverts:
 
         This comes after the patch, since one that has met a conflict was never there to undo.
         """
+        if not (writes := self._writes.get(_key(request))):
+            return None
         live, child = observed.live, observed.children.get(request.target.name)
-        version = child.uid if child else observed.reported.secret_uid
-        version, now = str(live.metadata.get("resourceVersion")) if live else version, self._clock()
-        with self._lock:
-            if not (writes := self._current(request, now)):
-                return None
-            # The same version again means that the write is still under way, or was refused.
-            if wrote and (version != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
-                writes.over, writes.count = version, writes.count + 1
-                writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
-            if wrote:
-                writes.next_allowed = now + writes.backoff
-            return writes.problem(request.target.name)
+        over = str(live.version) if live else child.uid if child else observed.reported.secret_uid
+        # The same version again means that the write is still under way, or was refused.
+        if wrote and (over != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
+            writes.over, writes.count = over, writes.count + 1
+            writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
+        if wrote:
+            writes.next_allowed = self._clock() + writes.backoff
+        return writes.problem(request.target.name)
 
     def with_warning(self, request: SecretRequest, observed: Observed, plan: Plan) -> Plan:
         """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
@@ -122,11 +114,9 @@ class Reverts:
             # A workload that stopped asking for a while has had its Secret deleted by us.
             asked_at = managed_fields.last_annotated(parent, ITEM_NAME)
             key = hash((parent.uid, parent.generation, asked_at, name))
-            secret = plan.live or observed.children.get(name)
-            with self._lock:
-                if secret:
-                    self._last_seen[key] = secret.uid
-                earlier = self._last_seen.get(key)
+            if secret := plan.live or observed.children.get(name):
+                self._last_seen.put(key, secret.uid)
+            earlier = self._last_seen.get(key)
         if plan.is_written or any(event.reason != "DataChanged" for event in plan.events):
             return plan  # An Event of a generator tells more.
         if plan.live:
@@ -135,13 +125,6 @@ class Reverts:
             message = f"The Secret {quoted(name)} was deleted, and is made again."
             event = Event("Warning", "SecretRecreated", message, earlier) if earlier else None
         return replace(plan, events=(event, *plan.events)) if event else plan
-
-    def _current(self, request: SecretRequest, now: float) -> _Writes | None:
-        writes = self._writes.get(_key(request))
-        if writes and (writes.spec != _spec(request) or now > writes.last_needed + QUIET_SECONDS):
-            del self._writes[_key(request)]
-            return None
-        return writes
 
 
 def _earlier_secret(name: str, observed: Observed) -> str | None:
@@ -163,8 +146,7 @@ def _edit_undone(live: Secret, plan: Plan, observed: Observed) -> Event | None:
     keys = [key for key in desired.data if live.data.get(key) != desired.data[key]]
     if records.read(live):
         keys = [key for key in keys if key in record.keys]
-        is_owned = records.key_of(live) == RECORD
-        is_edit = is_owned and records.check_seal(live, keyring) is Verdict.CHANGED
+        is_edit = records.key_of(live) == RECORD and records.is_changed(live, keyring)
         is_edit |= records.is_edited(live, keyring)
     else:
         is_edit = live.uid == observed.reported.secret_uid and bool(observed.reported.versions)
@@ -183,28 +165,22 @@ def _edit_undone(live: Secret, plan: Plan, observed: Observed) -> Event | None:
     return Event("Warning", "EditUndone", message, f"{live.uid} {last_change}")
 
 
-def _key(request: SecretRequest) -> tuple[str, str]:
-    return request.address, request.target.record_id
-
-
-def _spec(request: SecretRequest) -> int:
-    metadata = (*request.target.labels.items(), *request.target.annotations.items())
-    return hash((request.parent.uid, request.parent.generation, metadata))
+def _key(request: SecretRequest) -> Hashable:
+    """Return a key for one writer of a Secret. Each new spec gets a count of its own."""
+    parent, target = request.parent, request.target
+    metadata = hash((*target.labels.items(), *target.annotations.items()))
+    return parent.uid, parent.generation, target.name, target.record_id, metadata
 
 
 def _same_content(
-    writes: _Writes | None,
-    request: SecretRequest,
-    values: ResolvedData | Problem,
-    observed: Observed,
+    writes: _Writes | None, values: ResolvedData | Problem, live: Secret | None
 ) -> _Writes:
     """Return the count so far, or a new one if this write is no repair of the last."""
     if isinstance(values, Problem):
-        return writes or _Writes(_spec(request))
+        return writes or _Writes()
     items, accepted = hash(tuple(values.items.values())), writes.accepted if writes else None
-    if observed.live and values.data.items() <= observed.live.data.items():
+    if live and values.data.items() <= live.data.items():
         accepted = hash(tuple(sorted(values.data.items())))
     is_renewal = any(event.reason == "Renewed" for event in values.events)
-    if writes and not is_renewal and (writes.items, writes.accepted) == (items, accepted):
-        return writes
-    return _Writes(_spec(request), items, accepted)
+    is_same = writes and not is_renewal and (writes.items, writes.accepted) == (items, accepted)
+    return writes if writes and is_same else _Writes(items, accepted)

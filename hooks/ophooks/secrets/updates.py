@@ -37,18 +37,7 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
     Whatever went wrong, a Secret that exists stays desired, or Metacontroller would delete it.
     """
     live, previous, keyring = observed.live, observed.previous, observed.keyring
-    before = records.read_or_infer(live, request) if live else None
-    now = observed.now.astimezone(UTC).replace(microsecond=0)
-    if live and before:
-        keys, source = records.own_keys(live, before), request.source
-        if not source.removes_keys:
-            keys = tuple(key for key in keys if key in source.named_keys)
-        is_ignored, changed = (
-            _is_ignored(values, before),
-            before.changed and before.changed.corrected(now),
-        )
-        if (keys, is_ignored, changed) != (before.keys, before.is_ignored, before.changed):
-            before = structs.replace(before, keys=keys, is_ignored=is_ignored, changed=changed)
+    before = _record_now(request, values, live, observed.now) if live else None
     is_outdated = bool(before and desired_secrets.is_for_another_spec(request, before, keyring))
     notes = () if isinstance(values, Problem) else values.notes
     plan = Plan(live=live, record=before, notes=notes, is_outdated=is_outdated)
@@ -115,18 +104,30 @@ def change_events(live: Secret, observed: Observed) -> tuple[Event, ...]:
     return () if at == observed.reported.data_changed_at else (event,)
 
 
-def _is_ignored(values: ResolvedData | Problem, before: Record) -> bool:
-    """Whether an item has the ignore tag. While it cannot be read, the record tells."""
+def _record_now(
+    request: SecretRequest, values: ResolvedData | Problem, live: Secret, now: datetime
+) -> Record:
+    """Return the Secret's record, with what has changed though we have written nothing."""
+    record, source = records.read_or_infer(live, request), request.source
+    keys = records.own_keys(live, record)
+    if not source.removes_keys:
+        keys = tuple(key for key in keys if key in source.named_keys)
     if isinstance(values, Problem):
-        return before.is_ignored or values.reason is Reason.IGNORED
-    return bool(values.ignored)
+        is_ignored = record.is_ignored or values.reason is Reason.IGNORED
+    else:
+        is_ignored = bool(values.ignored)
+    changed = record.changed and record.changed.corrected(
+        now.astimezone(UTC).replace(microsecond=0)
+    )
+    if (keys, is_ignored, changed) == (record.keys, record.is_ignored, record.changed):
+        return record  # Its paths are parsed already.
+    return structs.replace(record, keys=keys, is_ignored=is_ignored, changed=changed)
 
 
 def _created(request: SecretRequest, values: ResolvedData, observed: Observed) -> DesiredSecret:
     previous, keyring = observed.previous, observed.keyring
     if previous:
         values = _after_rename(previous, request, values, keyring)
-    _check_storable(request, dict(values.data))
     _check_usable(request, values, previous.data if previous else {}, values.data, observed.now)
     return desired_secrets.from_values(request, values, None, keyring)
 
@@ -158,17 +159,12 @@ def _after_rename(
 
 
 def _updated(
-    request: SecretRequest,
-    live: Secret,
-    before: Record,
-    values: ResolvedData,
-    observed: Observed,
+    request: SecretRequest, live: Secret, before: Record, values: ResolvedData, observed: Observed
 ) -> DesiredSecret:
     keyring = observed.keyring
     _check_may_follow(values, live, before, keyring)
     others = {key: value for key, value in live.data.items() if key not in before.keys}
     data = others | dict(values.data)
-    _check_storable(request, data)
     _check_usable(request, values, live.data, data, observed.now)
     if live.is_immutable and data != live.data:
         raise Problem(
@@ -188,10 +184,8 @@ def _data_change(
     live: Secret, before: Record, values: ResolvedData, now: datetime
 ) -> DataChange | None:
     """Return the change that these values make, for the record."""
-    keys = (
-        key for key in {*before.keys, *values.data} if live.data.get(key) != values.data.get(key)
-    )
-    if not (changed := tuple(sorted(keys))):
+    keys = sorted({*before.keys, *values.data})
+    if not (changed := tuple(key for key in keys if live.data.get(key) != values.data.get(key))):
         return None
     by_id = {ref.path: ref for ref in before.items.values()}
     versions: dict[str, tuple[int | None, int]] = {}
@@ -229,24 +223,34 @@ def _how_to_recreate(request: SecretRequest) -> str:
     return "set a new spec.secret.name, which keeps the values unless forceRegenerate is true"
 
 
-def _check_storable(request: SecretRequest, data: dict[str, bytes]) -> None:
-    secret_rules.check_data_size(sum(map(len, data.values())))
-    secret_rules.check_data(request.target.type, data)
-
-
 def _check_may_follow(values: ResolvedData, live: Secret, before: Record, keyring: Keyring) -> None:
     """Raise if the values are older than the Secret's, empty, or from an item that is ignored."""
     ours = only(live.data, before.keys)
-    _check_plausible(values, before, has_values=any(ours.values()))
-    _check_not_emptied(values, before, ours)
+    has_values, held = any(ours.values()), {ref.path for ref in before.items.values()}
+    _check_plausible(values, before, has_values=has_values)
+    # A manifest may always turn to a new item, even one that is blank or has the ignore tag.
+    in_use = [at for at, ref in values.items.items() if at in before.items or ref.path in held]
+    for path, ref in values.items.items() if has_values else ():
+        has_turned_blank = path in in_use and path in values.blank and str(path) not in before.blank
+        if has_turned_blank or not any(values.data.values()):
+            raise Problem(
+                Reason.ITEM_EMPTY,
+                f"{quoted(str(path))} gives no value at version {ref.version}, so the Secret keeps "
+                "its data. Restore the fields in 1Password, or delete the Secret to empty it.",
+            )
     # A Secret that has lost all its values is filled again, as a deleted one would be.
-    if not values.ignored or (not any(ours.values()) and records.has_lost_keys(live, keyring)):
+    ignored = [path for path in in_use if path in values.ignored]
+    if not ignored or (not has_values and records.has_lost_keys(live, keyring)):
         return
     # What a tool's apply has reset is put back, if the seal shows that the values are the same.
     verdict = keyring.check(live.address, values.data, before.seal)
     is_reset = verdict is Verdict.SAME and not records.is_edited(live, keyring)
     if verdict is Verdict.CHANGED or (ours != values.data and not is_reset):
-        _check_not_ignored(values, before)
+        raise Problem(
+            Reason.IGNORED,
+            f"{quoted(str(ignored[0]))} has the tag {IGNORE_TAG}, so the Secret keeps its "
+            "data. Remove the tag in 1Password to bring it up to date.",
+        )
 
 
 def _check_plausible(values: ResolvedData, before: Record, *, has_values: bool) -> None:
@@ -270,39 +274,15 @@ def _check_plausible(values: ResolvedData, before: Record, *, has_values: bool) 
             )
 
 
-def _check_not_ignored(values: ResolvedData, before: Record) -> None:
-    """Raise if a tagged item would update the Secret. A manifest may still turn to a new item."""
-    held = {ref.path for ref in before.items.values()}
-    for path, ref in values.items.items():
-        if path in values.ignored and (path in before.items or ref.path in held):
-            raise Problem(
-                Reason.IGNORED,
-                f"{quoted(str(path))} has the tag {IGNORE_TAG}, so the Secret keeps its "
-                "data. Remove the tag in 1Password to bring it up to date.",
-            )
-
-
-def _check_not_emptied(values: ResolvedData, before: Record, ours: _Data) -> None:
-    """Raise if an item that gave the Secret values now gives none."""
-    held = {ref.path for ref in before.items.values()}
-    for path, ref in values.items.items():
-        was_in_use = (path in before.items or ref.path in held) and str(path) not in before.blank
-        is_emptied = (was_in_use and path in values.blank) or not any(values.data.values())
-        if is_emptied and any(ours.values()):
-            raise Problem(
-                Reason.ITEM_EMPTY,
-                f"{quoted(str(path))} gives no value at version {ref.version}, so the Secret keeps "
-                "its data. Restore the fields in 1Password, or delete the Secret to empty it.",
-            )
-
-
 def _check_usable(
     request: SecretRequest, values: ResolvedData, old: _Data, new: _Data, now: datetime
 ) -> None:
-    """Raise if the new data cannot work, where the old data does or the new is a restore."""
+    """Raise if the new data cannot be stored, or cannot work where the old data does."""
+    secret_type, source = request.target.type, request.source
+    secret_rules.check_data_size(sum(map(len, new.values())))
+    secret_rules.check_data(secret_type, new)
     if old == new:
         return
-    secret_type, source = request.target.type, request.source
     # Nothing would correct a restored certificate later. An empty one is a placeholder.
     is_restore = request.target.updates is Updates.ONCE and source.paths and new.get("tls.crt")
     fault = secret_rules.fault(secret_type, new)
