@@ -6,7 +6,7 @@ a Secret has its own.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ophooks.base import formats, metadata_keys
 from ophooks.base.formats import Json
@@ -50,9 +50,8 @@ def followed(secret: Resource) -> Mapping[ItemPath, ItemVersion]:
     """Return what a Secret holds, if a nudge would reach a parent."""
     record = records.read(secret)
     is_filled = FILLED in secret.annotations and ITEM_PATH in secret.annotations
-    has_parent = (
-        records.is_active(secret) if records.id_of(secret) else secret.controller or is_filled
-    )
+    is_asked_for = secret.controller or is_filled
+    has_parent = records.is_active(secret) if records.id_of(secret) else is_asked_for
     return record.items if record and has_parent and not record.is_paused else {}
 
 
@@ -75,20 +74,19 @@ def patch(
         return None
     entries = {str(path): seen for path, seen in wanted.items()}
     text = json.dumps(entries | ({_CUT_OFF: True} if cut_off else {}), ensure_ascii=False)
-    annotations = for_siblings(secret, _news(holds, seen)) | {key_of(secret): text}
+    annotations = for_siblings(secret, _news(holds, seen).values()) | {key_of(secret): text}
     return {"metadata": {"annotations": annotations}}
 
 
-def for_siblings(secret: Resource, news: _Holds) -> Changes:
-    """Return the nudges of the other writers that have an older version at the same paths.
+def for_siblings(secret: Resource, news: Collection[ItemVersion]) -> Changes:
+    """Return the nudges of the other writers that have an older version of the same items.
 
     With all in one patch, the Secret's hook writes their keys at once, and readers restart once.
     """
     nudges: Changes = {}
     for other in records.views(secret) if news and records.id_of(secret) else ():
-        held = {path: ref for path, ref in followed(other).items() if path in news}
-        held |= _news(held, {path: read(other, path) for path in held})
-        newer = {str(path): str(news[path]) for path in held if news[path].is_ahead_of(held[path])}
+        known = {**followed(other), **_nudged(other)}.items()
+        newer = {str(at): str(new) for at, ref in known for new in news if new.is_ahead_of(ref)}
         if newer and not is_denied(other) and key_of(other) != key_of(secret):
             nudges[key_of(other)] = json.dumps(_stored(other) | newer, ensure_ascii=False)
     return nudges
@@ -139,12 +137,16 @@ def _has_recovered(text: object, seen: _Seen, path: ItemPath) -> bool:
 
 def has_news(secret: Resource) -> bool:
     """Whether a nudge tells of a version that no sync has dealt with."""
-    holds = followed(secret)
-    return bool(_news(holds, {path: read(secret, path) for path in holds}))
+    return bool(_nudged(secret))
 
 
 def is_pending(secret: Resource) -> bool:
     return is_denied(secret) or tells_of_outage(secret) or has_news(secret)
+
+
+def _nudged(secret: Resource) -> _Holds:
+    holds = followed(secret)
+    return _news(holds, {path: read(secret, path) for path in holds})
 
 
 def _news(holds: _Holds, seen: _Seen) -> _Holds:

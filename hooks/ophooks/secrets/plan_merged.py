@@ -89,7 +89,7 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     if plan.record and plan.desired and not plan.is_written:
         patch = desired_secrets.rewrite_patch(live, plan.record, plan.desired)
         if isinstance(values, ResolvedData):  # This sync may have seen a rotation before the watch.
-            patch["metadata"]["annotations"] |= nudges.for_siblings(live, values.items)
+            patch["metadata"]["annotations"] |= nudges.for_siblings(live, values.items.values())
         return replace(plan, patch=patch)
     return plan
 

@@ -1,5 +1,6 @@
 """secret.mode: Merge. Several writers, each with its own record."""
 
+import itertools
 import random
 from unittest.mock import Mock
 
@@ -82,7 +83,8 @@ def test_a_rotation_for_many_writers_is_one_nudge_one_write_and_one_restart(
     hooks, items, count, monkeypatch
 ):
     names = [f"m{number}" for number in range(count)]
-    parents = [merging(hooks, name, "a", data={name: "{{ a }}"}) for name in names]
+    paths = zip(names, itertools.cycle(["a", items["a"]]))  # By title and by ID.
+    parents = [merging(hooks, name, path, data={name: "{{ a }}"}) for name, path in paths]
     merging(hooks, "b")
     reader = Reader(hooks, pods.env_from("app"))
     assert (reader.settle(), watching.run(hooks, 4)) == (0, [])
