@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from ophooks.base import schema
 from ophooks.base.metadata_keys import REFRESH
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import keys
 from ophooks.onepassword.connect import replies
+from ophooks.resources import manifests
 from ophooks.secrets import desired_secrets, status, updates
 from ophooks.server.logs import JsonFormatter
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN
@@ -151,19 +151,23 @@ def break_function(monkeypatch, module, name):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(schema, "check"), (keys, "item_data"), (updates, "decide"), (desired_secrets, "from_values")],
+    [
+        (manifests, "target"),
+        (keys, "item_data"),
+        (updates, "decide"),
+        (desired_secrets, "from_values"),
+    ],
 )
 def test_a_bug_keeps_the_secret_and_is_named(hooks, item_id, caplog, monkeypatch, module, name):
     before = hooks.sync()
     start_and_fetch(hooks)
-    hooks.edit(spec={"secret": {"name": "app"}})  # A spec is parsed only once.
     break_function(monkeypatch, module, name)
     answer = assert_kept(hooks, before, caplog)
     assert answer.outcome[1] == "InternalError"
     assert '"exception": "ValueError"' in caplog.text
 
 
-@pytest.mark.parametrize(("module", "name"), [(schema, "check"), (updates, "decide")])
+@pytest.mark.parametrize(("module", "name"), [(manifests, "target"), (updates, "decide")])
 def test_a_bug_does_not_make_an_item_degraded(hooks, item_id, monkeypatch, module, name):
     break_function(monkeypatch, module, name)
     answer = hooks.sync()
