@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ophooks.base.metadata_keys import LAST_RESTARTED, STAGED_RESTART
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube.objects import Resource, section
-from ophooks.kube.workloads import Workload
+from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, mounted
 from ophooks.restart import baselines, following, times
 from ophooks.restart.baselines import LastRestart, RestartState
 
@@ -51,27 +51,32 @@ class PodState(NamedTuple):
 
 
 def pod_state(pod: Resource, config_maps: Sequence[str], is_current: bool) -> PodState | None:
-    """Return what staging needs to know of a pod, or None if the pod has ended."""
-    if not (started := times.pod_started(pod, config_maps)):
+    """Return what a restart needs to know of a pod, or None if the pod has ended.
+
+    Variables are read as a container starts. A volume is filled at an unknown time before that.
+    Only the named ConfigMaps count, because nearly every pod mounts the cluster's CA.
+    """
+    spec, status, created = section(pod.raw, "spec"), section(pod.raw, "status"), times.created(pod)
+    if pod.is_terminating or status.get("phase") in ("Succeeded", "Failed"):
         return None
-    status = section(pod.raw, "status")
-    conditions = {condition["type"]: condition for condition in status.get("conditions") or []}
+    ready = section({each["type"]: each for each in status.get("conditions") or []}, "Ready")
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    reasons = {section(container, "state", "waiting").get("reason") for container in containers}
-    ready_since = None
-    if section(conditions, "Ready").get("status") == "True":
-        starts = (section(each, "state", "running").get("startedAt") for each in containers)
-        became_ready = conditions["Ready"].get("lastTransitionTime")
-        ready_since = max(map(times.parse, (became_ready, *starts)))
+    states = [section(container, "state") for container in containers]
+    reasons = {section(state, "waiting").get("reason") for state in states}
+    runs = (state.get("running") or state.get("terminated") or {} for state in states)
+    starts = [times.parse(run["startedAt"]) for run in runs if run.get("startedAt")]
+    has_volume = mounted(spec, SECRET) or mounted(spec, CONFIG_MAP).intersection(config_maps)
+    started = created if has_volume else min(starts, default=created)
+    became_ready = max([times.parse(ready.get("lastTransitionTime")), *starts])
+    ready_since = became_ready if ready.get("status") == "True" else None
     has_crashed = bool(reasons & _CRASHES) or any(
         container.get("restartCount") or section(container, "state", "terminated").get("exitCode")
         for container in containers
     )
-    has_node = section(pod.raw, "spec").get("nodeName") or status.get("phase") == "Running"
+    has_node = spec.get("nodeName") or status.get("phase") == "Running"
     is_blocked = bool(reasons & _NO_IMAGE) or not (has_node or containers or ready_since)
-    created, mark = times.created(pod), times.parse(pod.annotations.get(LAST_RESTARTED))
-    health = ready_since, has_crashed, is_blocked
-    return PodState(pod.name, created, started, *health, mark, is_current)
+    revision = times.parse(pod.annotations.get(LAST_RESTARTED)), is_current
+    return PodState(pod.name, created, started, ready_since, has_crashed, is_blocked, *revision)
 
 
 def risk(workload: Workload) -> Risk:

@@ -179,8 +179,9 @@ class Planner:
 
     def _store(self, plan: RestartPlan, baseline: Baseline) -> RestartPlan:
         plan.patch = baselines.patch(self.workload, baseline, self.now)
-        is_early = formats.is_future(times.restarted(self.workload), self.now)
-        if plan.patch and baseline.restart and is_early and self.workload.kind == "Rollout":
+        asked, last = times.restarted(self.workload), self._stored.restart
+        is_ours_ahead = last and last.at == asked and formats.is_future(asked, self.now)
+        if plan.patch and is_ours_ahead and self.workload.kind == "Rollout":
             plan.patch["spec"] = _trigger(self.workload, self.now)  # Or it waits for that time.
         return plan
 

@@ -1,15 +1,12 @@
-"""When sources and workloads changed, and when pods read their data.
+"""When sources and workloads changed, as managedFields and our records tell."""
 
-The times come from managedFields, from our records and from the status of the pods.
-"""
-
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
 from ophooks.base import formats
 from ophooks.base.metadata_keys import BASELINE, LAST_RESTARTED, RESTARTED_AT, is_record
-from ophooks.kube import managed_fields, workloads
+from ophooks.kube import managed_fields
 from ophooks.kube.managed_fields import ANNOTATIONS, SERVICE, FieldPath, ManagedFieldsEntry
 from ophooks.kube.objects import Resource, section
 from ophooks.secrets import records
@@ -38,7 +35,8 @@ def created(resource: Resource) -> datetime:
 
 def annotated(resource: Resource, key: str) -> datetime:
     """Return a time since which an object has had this annotation as it is, if it has it."""
-    return min(_write_times(resource, (*ANNOTATIONS, key)), default=LONG_AGO)
+    owners = managed_fields.owning(resource, (*ANNOTATIONS, key))
+    return min((parse(entry.time) for entry in owners), default=LONG_AGO)
 
 
 def written(resource: Resource, *paths: FieldPath) -> datetime:
@@ -103,7 +101,8 @@ def changed_by_us(
         return max(changes)
     has_keys = any(keys is None or key in keys for record in ours for key in record.keys)
     # An apply that changes nothing, as Metacontroller's after an adoption, is noted with no time.
-    noted = (at for at in _write_times(secret, *_record_paths(secret)) if at != LONG_AGO)
+    writers = managed_fields.owning(secret, *_record_paths(secret))
+    noted = (parse(entry.time) for entry in writers if entry.time)
     is_made_by_us = min(noted, default=created(secret)) - created(secret) <= PRECISION
     return created(secret) if is_optional and has_keys and is_made_by_us else LONG_AGO
 
@@ -132,28 +131,6 @@ def is_rolled_back(workload: Resource) -> bool:
     return bool(owners) and all(entry.manager != SERVICE for entry in owners)
 
 
-def pod_started(pod: Resource, config_maps: Collection[str] = ()) -> datetime | None:
-    """Return the earliest time at which a pod can have read its data. None if it has ended.
-
-    Variables are read as a container starts. A volume is filled at an unknown time before that.
-    Only the named ConfigMaps count, because nearly every pod mounts the cluster's CA.
-    """
-    spec, status = section(pod.raw, "spec"), section(pod.raw, "status")
-    if pod.is_terminating or status.get("phase") in ("Succeeded", "Failed"):
-        return None
-    mounted_config_maps = workloads.mounted(spec, workloads.CONFIG_MAP).intersection(config_maps)
-    if mounted_config_maps or workloads.mounted(spec, workloads.SECRET):
-        return created(pod)
-    starts = (
-        parse(started_at)
-        for group in ("initContainerStatuses", "containerStatuses")
-        for container in status.get(group) or []
-        for state in ("running", "terminated")
-        if (started_at := section(container, "state", state).get("startedAt"))
-    )
-    return min(starts, default=created(pod))
-
-
 def _data_paths(keys: list[str] | None) -> list[FieldPath]:
     if keys is None:
         return [(group,) for group in _DATA_FIELDS]
@@ -166,8 +143,3 @@ def _record_paths(secret: Resource) -> list[FieldPath]:
 
 def _latest(entries: Iterable[ManagedFieldsEntry]) -> datetime:
     return max((parse(entry.time) for entry in entries), default=LONG_AGO)
-
-
-def _write_times(resource: Resource, *paths: FieldPath) -> list[datetime]:
-    """Return when each manager that owns any of these fields last wrote to the object."""
-    return [parse(entry.time) for entry in managed_fields.owning(resource, *paths)]

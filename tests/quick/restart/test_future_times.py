@@ -74,3 +74,15 @@ def test_a_healthy_restart_from_the_future_clears_no_later_change_of_a_secret(ho
         if value == "second":
             fleet.correct()
     assert [len(app.restarts) for app in fleet.apps] == [2, 1]
+
+
+def test_a_restart_that_a_user_has_scheduled_on_a_rollout_keeps_its_time(fleet):
+    fleet.correct()
+    web = fleet.add("a/web", "Rollout")
+    fleet.change(db="second")
+    fleet.run(5)
+    web.mark = later = "2030-01-01T00:00:00Z"
+    web.edit({"spec": {"restartAt": later}})
+    fleet.run(20)
+    assert web.baseline.restart.state is RestartState.HEALTHY
+    assert web.get()["spec"]["restartAt"] == later
