@@ -207,6 +207,18 @@ def test_a_secret_that_a_quota_refuses_is_not_ready_and_says_why(tenant):
     tenant.status("app", "True", "Synced")
 
 
+@server_side_only
+def test_a_replica_that_starts_fetches_no_item_of_a_current_secret(tenant):
+    item_id = tenant.synced("app", {"key": "1"})
+    tenant.stack.kill_service()
+    before = len(tenant.connect.requests)
+    tenant.stack.serve()
+    tenant.resynced("app")
+    tenant.status("app", "True", "Synced")
+    assert item_id in str(list(tenant.connect.requests)[:before])
+    assert item_id not in str(list(tenant.connect.requests)[before:])
+
+
 @contextlib.contextmanager
 def refusing_secrets(tenant, operation, probe):
     """Have an admission policy refuse an operation, and quote the value, until the block ends."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
+from functools import cached_property
 
 from ophooks.base.expiry import Expiry
 from ophooks.base.formats import Keyring
@@ -101,7 +102,7 @@ class Plan:
     def expires(self) -> Expiry | None:
         return self.record.expires if self.record else None
 
-    @property
+    @cached_property
     def is_written(self) -> bool:
         return bool(self.desired and self.live and self.desired.is_met_by(self.live))
 

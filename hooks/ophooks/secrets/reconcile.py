@@ -195,12 +195,6 @@ def _cannot_write(context: Context, request: SecretRequest, observed: Observed) 
     return context.singleton(Reverts, context.clock).in_backoff(request, observed)
 
 
-def _may_have_been_slow(request: SecretRequest, plan: Plan) -> bool:
-    """Whether the values may have taken a bcrypt hash or a new key."""
-    recipe, is_generated = request.source.recipe, not request.source.is_recoverable
-    return bool(recipe and recipe.hashes) or (is_generated and not plan.is_written)
-
-
 def _is_probably_new(request: SecretRequest, observed: Observed) -> bool:
     """Whether this is the first sync of a manifest whose values cost nothing if they go unused."""
     target, reported = request.target, observed.reported
@@ -257,7 +251,7 @@ def _plan(
         refusals.check_namespace(context, observed)
 
     # Metacontroller's apply has no precondition, so it must follow a read closely.
-    is_slow = resolved.has_waited or _may_have_been_slow(request, plan)
+    is_slow = resolved.has_waited or not (request.source.is_recoverable or plan.is_written)
     if observed.is_assumed_absent or (target.mode is Mode.OWN and plan.desired and is_slow):
         observe.check_unchanged(context, observed.live, request.parent.namespace, target.name)
 

@@ -1,5 +1,6 @@
 """What a sync costs when the Secret is new or current, and what must still cost a fetch."""
 
+import random
 from datetime import timedelta
 from unittest.mock import Mock
 
@@ -73,6 +74,30 @@ def test_a_new_replica_fetches_what_may_differ(hooks, change, settings, wanted):
     change(hooks)
     hooks.clock.advance(60)
     assert (fetches_after_a_start(hooks, parent, **settings), data(hooks.secret())) == (1, wanted)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_after_any_changes_a_new_replica_gives_what_the_item_has(hooks, seed):
+    dice, value, key, allows_empty = random.Random(seed), "0", "", False
+    item_id, parent = hooks.store("App", {"key": value, "empty": ""}), item(hooks)
+    settle(parent)
+    for step in range(12):
+        for change in dice.sample(["item", "edit", "spec", "setting", "delete"], dice.randrange(3)):
+            if change == "item":
+                hooks.account.edit(item_id, {"key": (value := str(step))})
+            elif change == "spec":
+                key = dice.choice(["", "a", "b"])
+                parent.edit(data=None).edit(data={key: "{{ key }}"} if key else None)
+            elif change == "setting":
+                allows_empty = not allows_empty
+            elif hooks.secret() and change == "edit":
+                by_hand(hooks, **{max(data(hooks.secret())): "edited"})
+            elif hooks.secret():
+                hooks.delete_secret()
+        hooks.clock.advance(20)
+        fetches_after_a_start(hooks, parent, ALLOW_EMPTY_VALUES=allows_empty)
+        empty = {"empty": ""} if allows_empty and not key else {}
+        assert data(hooks.secret()) == {key or "key": value} | empty
 
 
 def test_a_new_replica_still_tells_of_a_skipped_field(hooks):

@@ -85,6 +85,7 @@ def test_a_secret_that_is_replaced_during_a_bcrypt_hash_is_not_overwritten(hooks
         hooks.put_secret({"password": "theirs"}, metadata={"uid": "theirs"})
         return real(*arguments)
 
+    real.cache_clear()  # A hash from the cache takes no time.
     monkeypatch.setattr(filters, "bcrypt_hash", overtaken)
     assert hooks.metacontroller.sync(parent.raw).status_code == 429
     assert data(hooks.secret()) == {"password": "theirs"}
