@@ -300,6 +300,21 @@ def test_a_rotation_that_a_policy_refuses_is_reported_until_the_policy_goes(tena
 
 
 @server_side_only
+@pytest.mark.settings(ALLOW_WRITES="true", MAX_READ_LAG="1", **NO_POLLING)
+def test_a_push_that_cannot_be_recorded_is_reported_and_waits_for_the_policy_to_go(tenant):
+    api, writes = tenant.api, len(tenant.account.writes)
+    tenant.store("Something else", {"key": "value"})
+    api.create("Secret", "probe", data=encode({"key": "value"}))
+    with refusing_secrets(tenant, "UPDATE", lambda: api.patch("Secret", "probe", metadata={})):
+        pushed = {"annotations": {metadata_keys.PUSH_TO: tenant.path("app")}}
+        api.create("Secret", "app", metadata=pushed, data=encode({"key": "only-in-this-test"}))
+        _, reason, message = eventually(lambda: tenant.events("app"))[0]
+        assert (reason, message[-19:]) == ("SecretRefused", "weak key [redacted]")
+        assert len(tenant.account.writes) == writes
+    eventually(lambda: "only-in-this-test" in str(tenant.account.writes[writes:]))
+
+
+@server_side_only
 def test_no_secret_is_asked_for_in_a_namespace_that_is_being_deleted(tenant):
     """The manifest outlasts its Secret here because the namespace controller waits five seconds."""
     tenant.synced("app", {"key": "1"})

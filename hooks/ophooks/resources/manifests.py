@@ -13,7 +13,7 @@ from ophooks.base.formats import Json, digest, present
 from ophooks.base.metadata_keys import ALLOW_MERGE, AUTO_RESTART, ITEM_PATH, STAGED_RESTART, Copying
 from ophooks.base.problems import Findings, invalid, located, quoted
 from ophooks.kube import secret_rules
-from ophooks.kube.objects import Resource, Secret, only, section
+from ophooks.kube.objects import Resource, Secret, only, parsed_once, section
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources import recipe_spec, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
@@ -23,6 +23,7 @@ from ophooks.templates.recipes import Recipe
 _MAX_STATED_BYTES = secret_rules.MAX_ANNOTATION_BYTES // 2
 
 
+@parsed_once
 def lifecycle(parent: Resource) -> Target:
     """Return the Secret's name and lifecycle. These hold even if the rest of the spec is wrong."""
     name, on_delete = (_stated(parent, "secret", field) for field in ("name", "onDelete"))
