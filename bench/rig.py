@@ -15,7 +15,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.peers import Peer
-from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.onepassword.freshness import TICK_SECONDS
 from tests.support import certificates, files, install
 from tests.support.account import Account
 from tests.support.connect import ConnectStandIn, Fault

@@ -4,24 +4,33 @@ Nothing that one token has read is served to another. A token whose file changes
 since it may see other vaults, and should not wait out the backoff of the one that it replaces.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
+from ophooks import metrics
+from ophooks.base import problems, work
 from ophooks.base.cache import ExpiringCache
-from ophooks.base.problems import Problem, Reason
-from ophooks.onepassword import lists, policy
+from ophooks.base.problems import AskAgain, Problem, Reason
+from ophooks.onepassword import policy
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.fetcher import WAIT_TIMEOUT_SECONDS, Fetcher, Limits
-from ophooks.onepassword.items import ItemVersion, Vault
+from ophooks.onepassword.freshness import Ttls
+from ophooks.onepassword.items import ItemChange, ItemVersion
 from ophooks.onepassword.policy import Credential, NamespaceRules
-from ophooks.onepassword.sender import Sender
-from ophooks.onepassword.source import Client, VaultReader
+from ophooks.onepassword.source import Client, MayHaveWritten, VaultReader
 from ophooks.settings import Connect, ServiceAccount, SettingError, Settings, Source, Tokens
 
+log = logging.getLogger(__name__)
+
+_MAX_WRITES, _MAX_FAILED_WRITES = 16, 2000
 _STAND_IN = Connect("", Tokens(""), None)
+
+_OnEnd = Callable[[Problem | None], None]  # It is given the failure, if any.
 
 
 @dataclass(frozen=True)
@@ -38,37 +47,61 @@ class NoToken:
     vaults = summaries = item = file = write = refuse
 
 
-@dataclass(frozen=True, eq=False)
 class Connection:
-    credential: Credential
-    source: Source | NoToken
-    client: Client
-    catalog: Catalog
-    sender: Sender
+    def __init__(
+        self, credential: Credential, source: Source | NoToken, client: Client, owner: "Connections"
+    ) -> None:
+        self.credential, self.source, self.client = credential, source, client
+        self.label = credential.token  # The metrics' label `token`. Empty for the install's own.
+        self.is_connect = not isinstance(source, ServiceAccount)
+        ttls = Ttls(owner.settings, is_connect=self.is_connect)
+        self.catalog = Catalog(client, ttls, Fetcher(owner.limits, self.label))
+        # By the write's ID, why it failed, if this replica sent it and knows by now.
+        self.failed_writes = ExpiringCache[Problem](time.monotonic, _MAX_FAILED_WRITES)
+        self._write_wait, self._writing = owner.limits.timeout / 2, set[str]()
 
-    @property
-    def is_connect(self) -> bool:
-        return not isinstance(self.source, ServiceAccount)
+    def check_room(self) -> None:
+        """Raise if too many writes are under way. None is queued, since it could then come late."""
+        if len(self._writing) >= _MAX_WRITES:
+            raise AskAgain("too many writes to 1Password are under way")
 
-    @property
-    def label(self) -> str:
-        """The metrics' label `token`. It is empty for the install's own token."""
-        return self.credential.token
+    def send(self, write_id: str, change: ItemChange, on_end: _OnEnd) -> None:
+        """Send a write once, in a thread, and wait briefly. Only a later read shows it worked."""
+        self._writing.add(write_id)
+        arguments = write_id, change, on_end, (done := threading.Event())
+        threading.Thread(target=self._write, args=arguments, daemon=True).start()
+        work.wait(done, self._write_wait)
+
+    def _write(self, id_: str, change: ItemChange, on_end: _OnEnd, done: threading.Event) -> None:
+        failure = None
+        try:
+            self.client.write(change)
+        except Problem as problem:
+            failure = copy(problem)  # Its traceback would keep the values in memory.
+        except Exception as error:
+            log.exception("A write to 1Password met a bug")
+            failure = MayHaveWritten(Reason.INTERNAL_ERROR, problems.internal(error).message)
+        kind = "update" if change.item else "create"
+        metrics.REQUESTS.labels(kind, failure.reason.value if failure else "ok", self.label).inc()
+        self.failed_writes.put(id_, failure)
+        self._writing.discard(id_)
+        on_end(failure)
+        done.set()
 
 
 def new_client(source: Source) -> Client:
     """Return a 1Password client. Only the kind in use is imported, to save memory."""
     if isinstance(source, Connect):
-        from ophooks.onepassword.connect.client import ConnectClient
+        from ophooks.onepassword.connect import ConnectClient
 
         return ConnectClient(source)
-    from ophooks.onepassword.service_account.client import ServiceAccountClient
+    from ophooks.onepassword.service_account import ServiceAccountClient
 
     return ServiceAccountClient(source)
 
 
 class Connections:
-    """`stand_in`, such as a vault file, is the client of every token. None is read then."""
+    """`stand_in`, such as a vault file, is the client of every token, and is read at once."""
 
     def __init__(
         self,
@@ -78,9 +111,9 @@ class Connections:
         stand_in: VaultReader | None = None,
         make_client: Callable[[Source], Client] = new_client,
     ) -> None:
-        self.settings, self._stand_in, self._make_client = settings, stand_in, make_client
-        self.limits = Limits(clock, timeout)
-        self.limits.has_threads = stand_in is None
+        self.settings, self._has_stand_in = settings, stand_in is not None
+        self._make_client = (lambda _: cast("Client", stand_in)) if stand_in else make_client
+        self.limits = Limits(clock, timeout, threads=stand_in is None)
         self.for_one_call = self.limits.for_one_call
         # By Secret and path, the token under which this replica has seen it after a move.
         self.moved_to = ExpiringCache[str](clock)
@@ -92,22 +125,18 @@ class Connections:
         source = self._source(credential)
         if (last := self._open.get(credential)) and last.source == source:
             return last
-        made = self._connect(credential, source)  # Not under the lock: the SDK is slow to import.
+        # Not under the lock: the SDK is slow to import.
+        client = source if isinstance(source, NoToken) else self._make_client(source)
+        made = Connection(credential, source, client, self)
         with self._lock:
             if self._open.get(credential) is last:
                 self._open[credential] = made
             return self._open.get(credential, made)
 
-    def for_vault(
-        self, rules: NamespaceRules, vault: str, held: ItemVersion | None = None
-    ) -> Connection:
+    def for_vault(self, rules: NamespaceRules, vault: str, held: ItemVersion | None) -> Connection:
         """Return the connection that a path uses. The caller checks the grant of its token."""
-
-        def listed(credential: Credential) -> list[Vault]:
-            return self.get(credential).catalog.first_vaults()
-
-        if credential := rules.credential_for(vault, listed, held):
-            return self.get(credential)
+        if chosen := rules.credential_for(vault, lambda by: self.get(by).catalog.vaults(), held):
+            return self.get(chosen)
         if not rules.is_policy_empty:
             raise policy.denied(rules.namespace, vault)
         if isinstance(own := self._source(policy.OWN_TOKEN), NoToken):
@@ -120,19 +149,8 @@ class Connections:
             self._open = {key: kept for key, kept in self._open.items() if key in credentials}
 
     def _source(self, credential: Credential) -> Source | NoToken:
-        if self._stand_in:
-            return _STAND_IN
         try:
-            return self.settings.source_for(*credential)
+            return _STAND_IN if self._has_stand_in else self.settings.source_for(*credential)
         except SettingError as error:
             was_set = self.settings.source and not credential.token
             return NoToken(Reason.UNAUTHORIZED if was_set else Reason.NOT_CONFIGURED, str(error))
-
-    def _connect(self, credential: Credential, source: Source | NoToken) -> Connection:
-        client = cast("Client | None", self._stand_in) or (
-            source if isinstance(source, NoToken) else self._make_client(source)
-        )
-        ttls = lists.ttls_for(self.settings, is_connect=not isinstance(source, ServiceAccount))
-        catalog = Catalog(client, ttls, Fetcher(self.limits, credential.token))
-        sender = Sender(client, credential.token, self.limits.timeout / 2)
-        return Connection(credential, source, client, catalog, sender)

@@ -11,10 +11,11 @@ import logging
 import math
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
@@ -24,14 +25,16 @@ from ophooks.base.backoff import Backoff
 from ophooks.base.problems import AskAgain, Problem, Reason
 
 T = TypeVar("T")
+# The kind of request, as the metrics name it, and then IDs. The first two parts are its lane.
+# Requests of one lane, such as a vault's files, tend to be slow or to fail together.
+Key = tuple[Any, ...]
 
 log = logging.getLogger(__name__)
 
 WAIT_TIMEOUT_SECONDS = 1.0
 GIVE_UP_SECONDS = 15.0
 MAX_CACHE_BYTES = 24 * 1024 * 1024
-# 100,000 items with titles of 40 characters.
-MAX_LISTS_BYTES = 56 * 1024 * 1024
+MAX_LISTS_BYTES = 56 * 1024 * 1024  # 100,000 items with titles of 40 characters.
 MAX_REQUESTS_PER_LANE = 32
 
 _SHORTEST_WAIT_SECONDS = 0.1
@@ -39,6 +42,7 @@ _FIRST_BACKOFF_SECONDS = 2.0
 _FORGET_SECONDS = 120.0
 _MAX_FAILURES = 20_000
 _MAX_UNCLAIMED = 32
+_OVERDUE = "1Password does not answer in time. Check the server and the way to it."
 
 _call_ends: ContextVar[float] = ContextVar("call_ends", default=math.inf)
 _is_ahead: ContextVar[bool] = ContextVar("is_ahead", default=False)
@@ -50,24 +54,14 @@ class Fetched(Generic[T]):
     started: float
     finished: float
     size: int
-    was_late: bool = False  # A caller that waited for it gave up.
+    was_late: bool  # A caller that waited for it gave up.
 
 
-@dataclass(frozen=True)
-class Request(Generic[T]):
-    """Requests of one lane, such as a vault's files, tend to be slow or to fail together."""
-
-    key: Hashable
-    lane: Hashable
+class Request(NamedTuple, Generic[T]):
+    key: Key
     load: Callable[[], T]
     size: Callable[[T], int]
     backoff: float  # The longest wait after a failure before the request is made again.
-
-    @property
-    def kind(self) -> str:
-        """Return the key's first word. The rest holds IDs, which no metric may show."""
-        word = self.key[0] if isinstance(self.key, tuple) else self.key
-        return str(word) if word in metrics.REQUEST_KINDS else "other"
 
 
 class Pending(AskAgain):
@@ -79,15 +73,11 @@ class Pending(AskAgain):
 
 
 @dataclass(slots=True)
-class _FailedRequest:
-    reason: Reason
-    message: str
+class _Failure:
+    problem: Problem  # Only copies are raised, so that it keeps no traceback.
     backoff: float
     retry_at: float
     last_asked: float
-
-    def problem(self) -> Problem:
-        return Problem(self.reason, self.message)
 
 
 @dataclass
@@ -95,16 +85,16 @@ class _Running:
     request: Request[Any]
     started: float
     done: threading.Event = field(default_factory=threading.Event)
-    result: Fetched[Any] | _FailedRequest | None = None
+    fetched: Fetched[Any] | None = None
+    problem: Problem | None = None
     is_late: bool = False
 
 
 class Limits:
     """What the fetchers of all tokens share: the memory, and the time that hooks may wait."""
 
-    def __init__(self, clock: Callable[[], float], timeout: float = WAIT_TIMEOUT_SECONDS) -> None:
-        self.clock, self.timeout = clock, timeout
-        self.has_threads = True  # A file that stands in for 1Password is read at once.
+    def __init__(self, clock: Callable[[], float], timeout: float, threads: bool = True) -> None:
+        self.clock, self.timeout, self.has_threads = clock, timeout, threads
         self.lock = threading.Lock()
         self.fetchers: weakref.WeakSet[Fetcher] = weakref.WeakSet()
 
@@ -140,10 +130,11 @@ class Fetcher:
         self.clock, self._lock = limits.clock, limits.lock
         # Lists of items have their own cache, so that they and large files cannot evict each other.
         self._lists, self._others = _cache(MAX_LISTS_BYTES), _cache(MAX_CACHE_BYTES)
-        self._failures: LRUCache[Hashable, _FailedRequest] = LRUCache(_MAX_FAILURES)
-        self._lane_retry_at: LRUCache[Hashable, float] = LRUCache(_MAX_FAILURES)
-        self._running: dict[Hashable, _Running] = {}
-        self._unclaimed: LRUCache[Hashable, _Running] = LRUCache(_MAX_UNCLAIMED)
+        self._failures: LRUCache[Key, _Failure] = LRUCache(_MAX_FAILURES)
+        self._lane_retry_at: LRUCache[Key, float] = LRUCache(_MAX_FAILURES)
+        self._running: dict[Key, _Running] = {}
+        # A caller that did not wait finds its reply here, even if a full cache has dropped it.
+        self._unclaimed: LRUCache[Key, _Running] = LRUCache(_MAX_UNCLAIMED)
         metrics.add_token(label)
         with self._lock:
             limits.fetchers.add(self)
@@ -152,140 +143,115 @@ class Fetcher:
         self, request: Request[T], accept: Callable[[Fetched[T]], bool], *, waits: bool = True
     ) -> Fetched[T]:
         """Return a cached value that `accept` finds good enough, or one requested by this call."""
+        key, limits = request.key, self._limits
         while True:
             with self._lock:
-                cached: Fetched[T] | None = self._cache_of(request.key).get(request.key)
-                if not waits:
-                    cached = self._claim(request.key, cached)
+                cached: Fetched[T] | None = self._cache_of(key).get(key)
+                if not waits and (unclaimed := self._unclaimed.pop(key, None)):
+                    cached = cached or unclaimed.fetched
                 # A recorded failure is newer than the cached value, so it wins.
-                if cached and request.key not in self._failures and accept(cached):
-                    metrics.CACHE_HITS.labels(request.kind, self.label).inc(waits)
+                if cached and key not in self._failures and accept(cached):
+                    metrics.CACHE_HITS.labels(key[0], self.label).inc(waits)
                     return cached
+                running, failure = self._running.get(key), self._failures.get(key)
                 if _is_ahead.get():
-                    self._start_ahead(request)
+                    if limits.has_threads and not (running or failure):
+                        self._start(request, MAX_REQUESTS_PER_LANE // 2)
                     raise AskAgain("it has not been fetched yet")
-                self._give_up_on_overdue(request.key)
-                is_own = request.key not in self._running
-                failure = (
-                    self._check_backoff(request) if is_own else self._failures.get(request.key)
-                )
-                running = self._start(request) if is_own else self._running[request.key]
-                last_failure = failure.problem() if failure else None
+                if running and self.clock() - running.started > GIVE_UP_SECONDS:
+                    self._finish(running, Problem(Reason.UNREACHABLE, _OVERDUE))
+                if is_own := key not in self._running:
+                    failure = self._check_backoff(key)
+                    self._start(request, MAX_REQUESTS_PER_LANE)
+                running = self._running[key]
+                last_failure = copy(failure.problem) if failure else None
                 if not waits:
-                    self._unclaimed[request.key] = running
-                    is_slow = self.clock() - running.started > self._limits.timeout
+                    self._unclaimed[key] = running
+                    is_slow = self.clock() - running.started > limits.timeout
                     raise Pending(last_failure, is_slow=is_slow)
-                wait = 0 if failure and not is_own else self._wait_for(request.lane, is_own=is_own)
-            if is_own and not self._limits.has_threads:
+                # The wait is short, or none, in a lane that is slow already.
+                oldest, now = min(self._start_times(key)), self.clock()
+                wait = max(oldest + limits.timeout - now, _SHORTEST_WAIT_SECONDS if is_own else 0)
+                wait = 0 if failure and not is_own else max(0, min(wait, _call_ends.get() - now))
+            if is_own and not limits.has_threads:
                 self._run(running)
             if not work.wait(running.done, wait):
                 running.is_late |= not failure or is_own
                 raise last_failure or AskAgain("1Password is slow to answer")
-            if isinstance(running.result, _FailedRequest):
-                raise running.result.problem()
-            if is_own and running.result:
-                return running.result
+            if running.problem:
+                raise copy(running.problem)
+            if is_own and running.fetched:
+                return running.fetched
 
-    def _claim(self, key: Hashable, cached: Fetched[T] | None) -> Fetched[T] | None:
-        """Return the reply for a caller that did not wait, even if a full cache has dropped it."""
-        running = self._unclaimed.pop(key, None)
-        result = running.result if running else None
-        return cached or (result if isinstance(result, Fetched) else None)
+    def peek(self, key: Key) -> Fetched[Any] | None:
+        with self._lock:
+            return self._cache_of(key).get(key)
 
-    def _start_ahead(self, request: Request[T]) -> None:
-        is_new = request.key not in self._running and request.key not in self._failures
-        has_room = len(self._in_lane(request.lane)) < MAX_REQUESTS_PER_LANE // 2
-        if is_new and has_room and self._limits.has_threads:
-            self._start(request)
+    def _cache_of(self, key: Key) -> LRUCache[Key, Fetched[Any]]:
+        return self._lists if key[0] == "items" else self._others
 
-    def _check_backoff(self, request: Request[T]) -> _FailedRequest | None:
+    def _start_times(self, key: Key) -> list[float]:
+        """Return when each running request of a key's lane began."""
+        return [running.started for other, running in self._running.items() if other[:2] == key[:2]]
+
+    def _check_backoff(self, key: Key) -> _Failure | None:
         """Return the last failure if a retry is due, and raise it if none is."""
-        failure, now = self._failures.get(request.key), self.clock()
+        failure, now = self._failures.get(key), self.clock()
         if failure is None or now > max(failure.retry_at, failure.last_asked) + _FORGET_SECONDS:
             return None
         failure.last_asked = now
-        due = max(failure.retry_at, self._lane_retry_at.get(request.lane, now))
-        if now < due:
-            raise failure.problem()
+        if now < max(failure.retry_at, self._lane_retry_at.get(key[:2], now)):
+            raise copy(failure.problem)
         # Until a retry succeeds, a lane gets few of them, however many of its requests failed.
-        self._lane_retry_at[request.lane] = now + failure.backoff / 4
+        self._lane_retry_at[key[:2]] = now + failure.backoff / 4
         return failure
 
-    def _in_lane(self, lane: Hashable) -> list[_Running]:
-        return [running for running in self._running.values() if running.request.lane == lane]
-
-    def _wait_for(self, lane: Hashable, *, is_own: bool) -> float:
-        """Return the wait for a request. It is short or none in a lane that is slow already."""
-        oldest = min(running.started for running in self._in_lane(lane))
-        now, timeout = self.clock(), self._limits.timeout
-        wait = max(oldest + timeout - now, _SHORTEST_WAIT_SECONDS if is_own else 0)
-        return max(0, min(wait, _call_ends.get() - now))
-
-    def _start(self, request: Request[T]) -> _Running:
-        if len(self._in_lane(request.lane)) >= MAX_REQUESTS_PER_LANE:
+    def _start(self, request: Request[T], max_in_lane: int) -> None:
+        if len(self._start_times(request.key)) >= max_in_lane:
             raise AskAgain("too many requests to 1Password are under way")
         running = _Running(request, self.clock())
         if self._limits.has_threads:
             # `Thread.start` would wait for the thread to run, while this one holds the lock.
             _thread.start_new_thread(self._run, (running,))
         self._running[request.key] = running
-        return running
 
     def _run(self, running: _Running) -> None:
         result: Fetched[Any] | Problem
         try:
-            value = running.request.load()
-            size = running.request.size(value)
+            size = running.request.size(value := running.request.load())
             result = Fetched(value, running.started, self.clock(), size, running.is_late)
         except Problem as problem:
-            result = problem
+            result = copy(problem)
         except Exception as error:
             log.exception("A request to 1Password met a bug")
             result = problems.internal(error)
         with self._lock:
-            self._finish(running, result)
-
-    def _give_up_on_overdue(self, key: Hashable) -> None:
-        running = self._running.get(key)
-        if running and self.clock() - running.started > GIVE_UP_SECONDS:
-            message = "1Password does not answer in time. Check the server and the way to it."
-            self._finish(running, Problem(Reason.UNREACHABLE, message))
+            if not running.done.is_set():
+                self._finish(running, result)
 
     def _finish(self, running: _Running, result: Fetched[Any] | Problem) -> None:
-        if running.done.is_set():
-            return
-        request = running.request
+        key, now = running.request.key, self.clock()
         outcome = result.reason.value if isinstance(result, Problem) else "ok"
         if outcome != Reason.NOT_CONFIGURED:  # With no token, nothing was sent.
-            metrics.REQUESTS.labels(request.kind, outcome, self.label).inc()
+            metrics.REQUESTS.labels(key[0], outcome, self.label).inc()
+        earlier = self._failures.pop(key, None)
         if isinstance(result, Problem):
-            earlier, now = self._failures.get(request.key), self.clock()
             last = earlier.backoff if earlier else 0
-            backoff = Backoff(_FIRST_BACKOFF_SECONDS, request.backoff).after(last)
-            failure = _FailedRequest(result.reason, result.message, backoff, now + backoff, now)
-            running.result = self._failures[request.key] = failure
+            backoff = Backoff(_FIRST_BACKOFF_SECONDS, running.request.backoff).after(last)
+            running.problem = result
+            self._failures[key] = _Failure(result, backoff, now + backoff, now)
         else:
-            running.result = self._cache_of(request.key)[request.key] = result
-            self._make_room(request.key)
-            if self._failures.pop(request.key, None):
-                self._lane_retry_at.pop(request.lane, None)
-        del self._running[request.key]
+            running.fetched = self._cache_of(key)[key] = result
+            # All tokens' caches stay within one limit, at the cost of the token that has the most.
+            caches = [fetcher._cache_of(key) for fetcher in self._limits.fetchers]
+            while sum(cache.currsize for cache in caches) > self._cache_of(key).maxsize:
+                max(caches, key=lambda cache: cache.currsize).popitem()
+            if earlier:
+                self._lane_retry_at.pop(key[:2], None)
+        del self._running[key]
         running.done.set()
 
-    def _make_room(self, key: Hashable) -> None:
-        """Keep all tokens' caches within one limit, at the cost of the token that has the most."""
-        caches = [fetcher._cache_of(key) for fetcher in self._limits.fetchers]
-        while sum(cache.currsize for cache in caches) > self._cache_of(key).maxsize:
-            max(caches, key=lambda cache: cache.currsize).popitem()
 
-    def peek(self, key: Hashable) -> Fetched[Any] | None:
-        with self._lock:
-            return self._cache_of(key).get(key)
-
-    def _cache_of(self, key: Hashable) -> LRUCache[Hashable, Fetched[Any]]:
-        return self._lists if isinstance(key, tuple) and key[0] == "items" else self._others
-
-
-def _cache(max_bytes: int) -> LRUCache[Hashable, Fetched[Any]]:
+def _cache(max_bytes: int) -> LRUCache[Key, Fetched[Any]]:
     """Return a cache in which one entry counts as half at most, so that it cannot evict all."""
     return LRUCache(max_bytes, getsizeof=lambda fetched: min(fetched.size, max_bytes // 2))

@@ -1,25 +1,84 @@
-"""Tell when a cached list is older than what the cluster knows, and limit its refetches.
+"""When a cached reply is too old: by its age in seconds, or by what the cluster knows.
 
 Another replica may have written a Secret from newer lists. Versions order only the saves of one
 item, so a Secret also records the version of the list in which it found its item, and leaves that
 item only for a later list.
 """
 
+import math
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
 from ophooks.base.backoff import TokenBucket
+from ophooks.onepassword.fetcher import Fetched
 from ophooks.onepassword.items import Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
-from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
+from ophooks.settings import Settings
 
-_MAX_CAUSES = 20_000
+ANY_TIME = -math.inf
+# The watch is called this often (resyncPeriodSeconds in metacontroller/controllers/watch.yaml).
+TICK_SECONDS = 2.0
+
+# Half a tick short of 30 s, so that the watch lists each vault in use at least that often.
+_CONNECT_RELIST_SECONDS = 29.0
+_SERVICE_ACCOUNT_RELIST_SECONDS = 6 * 3600.0
+_SERVICE_ACCOUNT_BACKOFF_SECONDS = 900.0
+_GRACE_SECONDS = 5.0
+_MAX_CAUSES = 40_000
 _MAX_SECRETS = 100_000
+
+
+class Ttl(NamedTuple):
+    vaults: float
+    items: float  # For a vault whose contentVersion stands still, since that is only a hint.
+    after_failure: float  # At most: the backoff starts short, and doubles.
+    # Connect may move contentVersion before it stores the items, so a second list must confirm.
+    confirms: bool = False
+    # A list that came too late for its caller is good for this long, or it might never be used.
+    grace: float = 0
+
+    def accepts(self, cached: Fetched[Any], now: float, vault: Vault | None = None) -> bool:
+        """Whether the list of vaults, or else that of this vault's items, is young enough."""
+        max_age = self.items if vault else self.vaults
+        if vault and cached.value.content_version != vault.content_version:
+            max_age = 0
+        elif vault and cached.value.follows_change and self.confirms:
+            max_age = min(self.vaults, self.items)
+        return now - cached.finished < max(max_age, self.grace if cached.was_late else 0)
+
+
+class Ttls:
+    """`first` is for a Secret that lacks its item. With `resync`, a nudge tells of any news."""
+
+    def __init__(self, settings: Settings, *, is_connect: bool) -> None:
+        # A service account has a daily quota. Its watch runs just enough for POLLING_INTERVAL.
+        polling = settings.polling_interval
+        default = TICK_SECONDS if is_connect else max(TICK_SECONDS, polling * 4 // 5)
+        self.interval = settings.watch_interval or default  # Of the watch.
+        if settings.connect_host and not is_connect and settings.team_tokens:
+            self.interval = max(self.interval, default)  # One for Connect would use up that quota.
+        # A little under the interval, or a call that came a moment early would skip its turn.
+        # The others are over it, so that they add no request while the watch runs on this replica.
+        watched, fresh = self.interval - TICK_SECONDS / 4, self.interval + TICK_SECONDS / 10
+        # The ration of `refresh` gains one item in this time.
+        self.per_refresh = TICK_SECONDS / 20 if is_connect else 3 * self.interval
+        if is_connect:
+            # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
+            oldest = min(polling / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)
+            self.after_item_failure = backoff = min(TICK_SECONDS, oldest)
+            relist = max(_CONNECT_RELIST_SECONDS, watched)
+            self.watch = Ttl(watched, relist, TICK_SECONDS, confirms=True)
+            self.first = Ttl(min(fresh, oldest), oldest, backoff, True, _GRACE_SECONDS)
+            self.resync = self.first._replace(vaults=min(5 * self.interval, oldest))
+        else:
+            self.after_item_failure = relist = _SERVICE_ACCOUNT_RELIST_SECONDS
+            self.watch = Ttl(watched, relist, _SERVICE_ACCOUNT_BACKOFF_SECONDS)
+            self.first = self.resync = self.watch._replace(vaults=fresh, grace=_GRACE_SECONDS)
 
 
 class KnownSecret(NamedTuple):
@@ -57,10 +116,6 @@ class KnownItem(NamedTuple):
     def was_nudged_elsewhere(self, ref: ItemVersion) -> bool:
         return self.nudge is not None and self.nudge.path != ref.path
 
-    def points_elsewhere(self, ref: ItemVersion) -> bool:
-        """Whether the Secret or its nudge has another item for this path."""
-        return bool(self.held and self.held.path != ref.path) or self.was_nudged_elsewhere(ref)
-
     def is_listed_as_held(self, vault: Vault, listing: Listing, summary: Summary) -> bool:
         """Whether a list shows, with no fetch, that the Secret has the item's latest version.
 
@@ -84,137 +139,103 @@ class KnownItem(NamedTuple):
         return bool(held and not (self.was_nudged_elsewhere(held) or self.newer_than(held)))
 
 
-@dataclass(frozen=True)
 class Located:
-    """The item at a path, and the lists that led to it."""
+    """The item at a Secret's path, and the lists that led to it."""
 
-    item: Item
-    vaults: Sequence[Vault]
-    vault: Vault
-    listing: Listing
+    def __init__(
+        self, known: KnownItem, item: Item, vaults: Sequence[Vault], vault: Vault, listing: Listing
+    ) -> None:
+        self.item, self.ref, self.vault, self.listing = item, item.ref, vault, listing
+        self.summary, self._secret = listing.by_id.get(item.ref.item_id), known.secret
+        self._held = held = known.held
+        self.has_moved = held is not None and held.path != item.ref.path  # To another item.
+        left = held.vault_id if held and held.vault_id != vault.id else ""
+        self._left = next((other for other in vaults if other.id == left), None) if left else None
+        left_version = self._left.attribute_version if self._left else None
+        own = vault.content_version or 0, listing.last_saved, vault.attribute_version
+        self.list_version = ListVersion(*own, left, left_version)  # For the Secret's record.
 
-    @property
-    def listed_ref(self) -> ItemVersion:
-        """The item at the version that the list shows, if it shows one."""
-        ref, summary = self.item.ref, self.listing.by_id.get(self.item.ref.item_id)
-        return replace(ref, version=summary.version) if summary and summary.version else ref
-
-    def list_version(self, held: ItemVersion | None = None) -> ListVersion:
-        """Return what a Secret records when it leaves the held item for this one."""
-        vault, last_saved = self.vault, self.listing.last_saved
-        version = ListVersion(vault.content_version or 0, last_saved, vault.attribute_version)
-        if held is None or held.vault_id == vault.id:
-            return version
-        left = self._listed_vault(held)
-        return version._replace(
-            left_vault=held.vault_id, left_version=left.attribute_version if left else None
-        )
-
-    def lacks(self, held: ItemVersion | None) -> bool:
+    def lacks_held(self) -> bool:
         """Whether the path leads elsewhere, and the lists do not show the held item at all."""
-        if held is None or held.path == self.item.ref.path:
-            return False
-        if held.vault_id == self.vault.id:
-            return held.item_id not in self.listing.by_id
-        return self._listed_vault(held) is None
+        if self.list_version.left_vault:
+            return self._left is None
+        return bool(self._held and self.has_moved and self._held.item_id not in self.listing.by_id)
 
-    def is_behind(self, known: KnownItem) -> bool:
+    def is_behind(self) -> bool:
         """Whether the path leads to another item only because the lists are too old."""
-        ref, held = self.item.ref, known.held
-        if self._was_saved_after(known.secret.written_by):
-            return False
+        held, recorded, written_by = self._held, self._secret.list_versions, self._secret.written_by
+        saved = self.summary and (self.summary.saved or self.summary.updated)
+        if saved and written_by and saved > written_by:
+            return False  # The item's own time shows that it is news, even if versions went back.
         if held is None:
             # The path is new to the Secret, and may be another spelling of one that it has.
-            return ref.path not in known.secret.list_versions and any(
-                ids.vault == ref.vault_id and self.list_version().is_before(version)
-                for ids, version in known.secret.list_versions.items()
+            return self.ref.path not in recorded and any(
+                ids.vault == self.vault.id and self.list_version.is_before(version)
+                for ids, version in recorded.items()
             )
-        if held.path == ref.path:
+        if not self.has_moved:
             return False
-        taken = known.secret.list_versions.get(held.path)
-        if held.vault_id != ref.vault_id:
-            return taken is not None and self._shows_vaults_as_they_were(held, taken)
+        taken = recorded.get(held.path)
+        if held.vault_id != self.vault.id:
+            return taken is not None and self._shows_vaults_as_they_were(taken)
         if summary := self.listing.by_id.get(held.item_id):
             return summary.version is not None and summary.version < held.version
-        return taken is not None and not self.list_version().is_after(taken)
+        return taken is not None and not self.list_version.is_after(taken)
 
-    def _was_saved_after(self, moment: datetime | None) -> bool:
-        """Whether the item's own time shows that it is news, even if versions have gone back."""
-        summary = self.listing.by_id.get(self.item.ref.item_id)
-        saved = summary and (summary.saved or summary.updated)
-        return bool(saved and moment and saved > moment)
-
-    def _shows_vaults_as_they_were(self, held: ItemVersion, taken: ListVersion) -> bool:
+    def _shows_vaults_as_they_were(self, taken: ListVersion) -> bool:
         """Whether the list is from before the title passed to the Secret's vault."""
-        own = self._listed_vault(held)
-        if own and 0 < own.attribute_version < taken.attribute_version:
+        if self._left and 0 < self._left.attribute_version < taken.attribute_version:
             return True
         if self.vault.id != taken.left_vault:
             return False
         if taken.left_version is None:
-            return own is None and self.listing.last_saved <= taken.last_saved
+            return self._left is None and self.listing.last_saved <= taken.last_saved
         return self.vault.attribute_version < taken.left_version
-
-    def _listed_vault(self, held: ItemVersion) -> Vault | None:
-        return next((vault for vault in self.vaults if vault.id == held.vault_id), None)
 
 
 class Refetches:
-    """Grants one refetch for each cause, as the time after which a list must be requested."""
+    """Grants one read past the cache for each cause, as the time after which replies count."""
 
-    def __init__(self, clock: Callable[[], float], seconds_per_refetch: float) -> None:
-        self._clock = clock
-        self._lock = threading.Lock()
+    def __init__(self, clock: Callable[[], float], ttls: Ttls) -> None:
+        self._clock, self._started, self._lock = clock, clock(), threading.Lock()
         self._first_seen: LRUCache[Hashable, float] = LRUCache(_MAX_CAUSES)
-        self._bucket = TokenBucket(seconds_per_refetch)
+        self._refreshed: LRUCache[str, tuple[int, float]] = LRUCache(_MAX_SECRETS)
+        self._misses, self._deletions, self._refreshes = map(
+            TokenBucket, (ttls.first.vaults, ttls.first.vaults, ttls.per_refresh)
+        )
 
     def refetch_once(self, cause: Hashable) -> float:
         with self._lock:
             return self._first_seen.setdefault(cause, self._clock())
 
-    def refetch_if_allowed(self, cause: Hashable) -> float:
+    def refetch_if_allowed(self, cause: Hashable, *, is_deletion: bool = False) -> float:
         """Grant only a few refetches in a row, so that typos cannot use up a quota."""
         with self._lock:
             if cause not in self._first_seen:
-                now = self._clock()
-                self._first_seen[cause] = ANY_TIME if self._bucket.take(now) else now
+                bucket, now = self._deletions if is_deletion else self._misses, self._clock()
+                self._first_seen[cause] = ANY_TIME if bucket.take(now) else now
             return self._first_seen[cause]
 
     def forget(self, cause: Hashable) -> None:
         with self._lock:
             self._first_seen.pop(cause, None)
 
+    def begin_refresh(self, secret: str, value: str, age: float, items: int) -> tuple[float, float]:
+        """Grant a read for a new value of `refresh`, which is at least `age` seconds old.
 
-class Refreshes:
-    """Grants a Secret one read past the cache for each new value of the annotation `refresh`.
-
-    One that the rate limit refuses is not forgotten, so it is made at a later sync.
-    """
-
-    def __init__(self, clock: Callable[[], float], seconds_per_item: float) -> None:
-        self._clock = clock
-        self._started = clock()
-        self._lock = threading.Lock()
-        self._granted: LRUCache[str, tuple[int, float]] = LRUCache(_MAX_SECRETS)
-        self._bucket = TokenBucket(seconds_per_item)
-
-    def begin(self, secret: str, value: str, age: float, items: int) -> tuple[float, float]:
-        """Return the time after which replies count, and how long to wait if none is granted.
-
-        The annotation has had its value for at least `age` seconds.
+        The second result is how long to wait if the rate limit puts that off to a later sync.
         """
         with self._lock:
-            granted, since = self._granted.get(secret, (None, ANY_TIME))
-            now = self._clock()
+            (granted, since), now = self._refreshed.get(secret, (None, ANY_TIME)), self._clock()
             if granted == hash(value):
                 return since, 0
             if now - age < self._started:
                 return ANY_TIME, 0  # All that this replica has cached is newer.
-            if wait := self._bucket.take(now, items):
+            if wait := self._refreshes.take(now, items):
                 return ANY_TIME, wait
-            self._granted[secret] = hash(value), now
+            self._refreshed[secret] = hash(value), now
             return now, 0
 
-    def finish(self, secret: str, value: str) -> None:
+    def finish_refresh(self, secret: str, value: str) -> None:
         with self._lock:
-            self._granted[secret] = hash(value), ANY_TIME
+            self._refreshed[secret] = hash(value), ANY_TIME

@@ -60,9 +60,12 @@ def _best(ranked: list[tuple[tuple[bool, bool], T]], held_id: str | None) -> lis
 
 
 class Listing:
-    """The items of one vault."""
+    """The items of one vault, at a contentVersion that may have moved since the list before."""
 
-    def __init__(self, summaries: Iterable[Summary]) -> None:
+    def __init__(
+        self, summaries: Iterable[Summary], content_version: int | None = None, moved: bool = False
+    ) -> None:
+        self.content_version, self.follows_change = content_version, moved
         self.by_id = {summary.id: summary for summary in summaries}
         self._by_title: defaultdict[str, list[Summary]] = defaultdict(list)
         for summary in self.by_id.values():
@@ -104,6 +107,11 @@ class Listing:
         times = (item.saved or item.updated or item.created for item in self.by_id.values())
         newest = max(times, default=None)
         return max(0, int(newest.timestamp())) if newest else 0
+
+    def digest(self) -> int | None:
+        """Return a hash of the list, or None if it has items whose changes it would not show."""
+        summaries = frozenset(self.by_id.values())
+        return hash(summaries) if all(summary.shows_edits for summary in summaries) else None
 
     def changed_since(self, before: "Listing") -> set[str]:
         """Return the IDs of the items whose Secrets may now be stale.

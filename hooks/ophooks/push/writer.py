@@ -225,7 +225,7 @@ class ItemWriter:
     ) -> bool:
         """Take the Leases, record the write, and only then send it. False if the vault is taken."""
         context, is_first = self._context, item_lease.live is None
-        self.connection.sender.check_room()
+        self.connection.check_room()
         seals = only(desired.seals or {}, desired.values)
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
         attempt = plan_write.after_try(self.record.attempt or WriteAttempt(), task.backoff, sent.at)
@@ -246,14 +246,14 @@ class ItemWriter:
                 self.record = replace(self.record, attempt=attempt)
                 self.record = plan_write.after_failure(self.record, error, task.backoff)
             raise
-        self.connection.sender.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
+        self.connection.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
         self._record_send_failure(task, observed)
         if is_first:
             write_leases.delete_unused(context)
         return True
 
     def _record_send_failure(self, task: WriteTask, observed: ObservedItem) -> None:
-        if (sent := self.record.sent) and (problem := self.connection.sender.failure(sent.id)):
+        if (sent := self.record.sent) and (problem := self.connection.failed_writes.get(sent.id)):
             self.record = plan_write.after_failure(self.record, problem, task.backoff)
             if self.record.sent is None:
                 write_leases.for_item(self._context, observed).release(sent)

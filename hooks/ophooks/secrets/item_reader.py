@@ -13,10 +13,9 @@ from ophooks.kube.objects import Secret
 from ophooks.onepassword import fetcher, lookup, policy
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.connections import Connection, Connections
-from ophooks.onepassword.freshness import KnownItem, KnownSecret
+from ophooks.onepassword.freshness import ANY_TIME, KnownItem, KnownSecret
 from ophooks.onepassword.items import File, Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
 from ophooks.onepassword.keys import HeldKeys
-from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.policy import Grant, NamespaceRules
 from ophooks.onepassword.values import ResolvedData
@@ -150,7 +149,7 @@ class ItemReader:
         if value := request.parent.annotations.get(REFRESH):
             age = _age(managed_fields.last_annotated(request.parent, REFRESH), now)
             for reader in self._paths.values():
-                begin = reader.catalog.refreshes.begin
+                begin = reader.catalog.refetches.begin_refresh
                 reader.refreshed, wait = begin(self._secret, value, age, len(self._paths))
                 self.refresh_in = max(self.refresh_in, wait)
 
@@ -382,7 +381,7 @@ class ItemReader:
         for reader in self._paths.values():
             if reader.refreshed != ANY_TIME:
                 value = self._request.parent.annotations[REFRESH]
-                reader.catalog.refreshes.finish(self._secret, value)
+                reader.catalog.refetches.finish_refresh(self._secret, value)
 
     def _each(self, read: Callable[[_PathReader], T]) -> dict[ItemPath, T]:
         """Read each path in turn, while the requests for the next few are under way."""

@@ -94,10 +94,10 @@ class _Gauges(Collector):
         tokens, health = self._tokens(), dict[tuple[str, str], bool]()
         for token in tokens:
             with fetcher.ahead():
-                token.catalog.lists.health(_HEALTH_SECONDS)
+                token.catalog.health(_HEALTH_SECONDS)
         with self.context.connections.for_one_call():
             for token in tokens:
-                for part, is_healthy in token.catalog.lists.latest_health(_HEALTH_SECONDS).items():
+                for part, is_healthy in token.catalog.latest_health(_HEALTH_SECONDS).items():
                     key = part, token.connection.label
                     health[key] = is_healthy and health.get(key, True)
         return health

@@ -20,7 +20,7 @@ from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
 from ophooks.onepassword import fetcher, namespaces, policy
-from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.onepassword.freshness import TICK_SECONDS
 from ophooks.onepassword.policy import OWN_TOKEN, Credential, NamespaceRules
 from ophooks.resources.kinds import PUSH
 from ophooks.secrets import plan_owned, records
@@ -28,7 +28,7 @@ from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
 from ophooks.watch import sweeps
 from ophooks.watch.polling import CONFIRM_SECONDS, DISCOVER_SECONDS, TokenWatch
-from ophooks.watch.staleness import StalenessCheck
+from ophooks.watch.staleness import CheckResult, StalenessCheck
 from ophooks.watch.sweeps import EVERYTHING, Schedule, SweepScope
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,8 @@ _RETRY_SECONDS = 1.0
 _REFUSED_RETRY_SECONDS = 60.0
 _WARN_AGAIN_SECONDS = 3600
 
+_Nudged = list[tuple[float, str, str, int]]  # The time, namespace, name and resourceVersion.
+
 
 def sync(context: Context, body: Any) -> Json:
     """Run the watch once. The parent is one object of the install, and stays as it is."""
@@ -65,13 +67,11 @@ class Watcher:
         self._tokens: dict[Credential, TokenWatch] = {}
         self._schedule = Schedule(self._clock)
         self._schedule.add(sweeps.GENERATED)
-        self._staleness = StalenessCheck(context, self._tokens)
-        self._sweeper = Sweeper(context, self._schedule, self._staleness)
-        self._policy = context.policy.current()
-        self._log_missing_rules()
+        self._sweeper = Sweeper(context, self._schedule, StalenessCheck(context, self._tokens))
+        self._policy: policy.Policy | None = None
+        self._follow_policy()
         self._follow_tokens()  # A service account's SDK is imported now, and not in a call.
-        self._has_labels = True
-        self._last_call = -math.inf
+        self._has_labels, self._last_call = True, -math.inf
         self._last_done: dict[str, float] = {}
 
     def tick(self) -> None:
@@ -91,15 +91,10 @@ class Watcher:
                 self._schedule.add(EVERYTHING)
             until = self._last_call + BUDGET_SECONDS
             self._poll_and_sweep(until)
-            self._sweeper.run(until, only_items=False)
+            self._sweeper.run(until)
             self._follow_labels()  # Last, so that a slow list of Namespaces holds up no rotation.
-            self._sweeper.run(until, only_items=False)
-            has_policy = self._policy and self._has_labels and not self._lacks_rules()
-            for credential, token in self._tokens.items():
-                has_failed = token.has_failed and self._is_needed(credential)
-                if has_policy and not (has_failed or self._sweeper.is_failing):
-                    token.last_good = self._clock()
-            self._report_usage()
+            self._sweeper.run(until)
+            self._report()
         finally:
             self._lock.release()
 
@@ -131,13 +126,6 @@ class Watcher:
             self._last_done[task] = self._clock()
         return is_due
 
-    def _is_needed(self, credential: Credential) -> bool:
-        """Whether a token is meant to work. An install may only generate, or have only teams'."""
-        named = self._policy.credentials if self._policy else ()
-        return bool(self._context.settings.source) or (
-            credential in named and named != (OWN_TOKEN,)
-        )
-
     def _follow_tokens(self) -> None:
         """Watch the tokens that the policy names. One that has changed starts afresh."""
         connections, current = self._context.connections, self._context.policy.current()
@@ -153,8 +141,9 @@ class Watcher:
     def _follow_policy(self) -> None:
         before, self._policy = self._policy, self._context.policy.current()
         if before != self._policy:
-            self._log_missing_rules()
             self._sweep_for_new_rules()
+            if self._lacks_rules():
+                log.error("%s", policy.no_rules().message)
 
     def _follow_labels(self) -> None:
         """Sweep if a namespace's new labels give it other rules, or if labels can be read again."""
@@ -168,10 +157,8 @@ class Watcher:
                 log.warning("The watch cannot list Namespaces: %s", error)
                 self._has_labels = False
                 return
-            rules = (
-                (current.matching(n, old), current.matching(n, new)) for n, old, new in changes
-            )
-            if not had_labels or any(old != new for old, new in rules):
+            rules = current.matching
+            if not had_labels or any(rules(at, old) != rules(at, new) for at, old, new in changes):
                 self._sweep_for_new_rules()
 
     def _sweep_for_new_rules(self) -> None:
@@ -179,11 +166,7 @@ class Watcher:
             token.sweep_repeatedly(EVERYTHING)
 
     def _lacks_rules(self) -> bool:
-        return bool(self._context.settings.source) and self._context.policy.has_no_rules
-
-    def _log_missing_rules(self) -> None:
-        if self._lacks_rules():
-            log.error("%s", policy.no_rules().message)
+        return bool(self._context.settings.source) and self._policy == policy.Policy(())
 
     def _discover(self) -> None:
         """Look for a token's first Secrets from a vault, which another replica may have made."""
@@ -200,8 +183,17 @@ class Watcher:
                 token.has_unused_change = False
             self._schedule.add(sweeps.other_vaults_scope(known))
 
-    def _report_usage(self) -> None:
-        needed = sum(token.item_lists.size for token in self._tokens.values())
+    def _report(self) -> None:
+        """Note what the gauges show: each token's last good call, and the memory for lists."""
+        named, needed = self._policy.credentials if self._policy else (), 0
+        is_good = self._has_labels and not (self._lacks_rules() or self._sweeper.is_failing)
+        for credential, token in self._tokens.items():
+            needed += sum(last.size for last in token.last_lists.values())
+            # An install may only generate, or have only teams' tokens. Its own may fail then.
+            is_named = credential in named and named != (OWN_TOKEN,)
+            has_failed = token.has_failed and (self._context.settings.source or is_named)
+            if self._policy and is_good and not has_failed:
+                token.last_good = self._clock()
         metrics.LIST_CACHE_USAGE.set(usage := needed / fetcher.MAX_LISTS_BYTES)
         if usage > 1 and self._is_due("warn", _WARN_AGAIN_SECONDS):
             log.warning(
@@ -219,36 +211,34 @@ class Sweeper:
         self.is_failing = False  # Whether Secrets could not be listed, when that was last tried.
         self._context, self._clock = context, context.clock
         self._schedule, self._staleness = schedule, staleness
-        self._running: dict[SweepScope, Iterator[Resource]] = {}
-        self._nudged: dict[SweepScope, list[tuple[float, Resource]]] = {}  # Perhaps not yet synced.
+        self._running: dict[SweepScope, Iterator[bool]] = {}
         self._paced_writes = 0
         self._paused: set[SweepScope] = set()  # Those that have used up this call's paced writes.
 
     def begin_call(self) -> None:
-        self._paced_writes = 0
-        self._paused.clear()
+        self._paced_writes, self._paused = 0, set()
 
-    def run(self, until: float, *, only_items: bool) -> None:
+    def run(self, until: float, *, only_items: bool = False) -> None:
         """Go on until the time is up, with the narrowest sweeps first, and of those the newest.
 
         So an item that hundreds of Secrets share does not hold up the next rotation.
         """
         for scope in self._schedule.take_due(self._running, only_items=only_items):
-            self._running[scope], self._nudged[scope] = self._listed(scope), []
-        newest_first = [scope for scope in reversed(self._running) if scope not in self._paused]
-        for scope in sorted(
-            newest_first, key=lambda scope: (not scope.item_ids, not scope.is_narrow)
-        ):
+            self._running[scope] = self._sweep(scope)
+        scopes = [scope for scope in reversed(self._running) if scope not in self._paused]
+        for scope in sorted(scopes, key=lambda scope: (not scope.item_ids, not scope.is_narrow)):
             if self._clock() >= until or (only_items and not scope.is_narrow):
                 return
             try:
-                if self._advance(scope, until):
-                    del self._running[scope], self._nudged[scope]
+                while scope not in self._paused and self._clock() < until:
+                    if not next(self._running[scope], False):
+                        del self._running[scope]
+                        break
                 self.is_failing = False
             except (ClusterError, AskAgain) as error:
                 self.is_failing = True
                 log.warning("The watch cannot list Secrets: %s", error)
-                del self._running[scope], self._nudged[scope]
+                del self._running[scope]
                 self._schedule.add(scope, _RETRY_SECONDS)
 
     def _listed(self, scope: SweepScope) -> Iterator[Resource]:
@@ -269,61 +259,53 @@ class Sweeper:
                 except Forbidden as error:
                     log.warning("The watch cannot list OnePasswordPushes: %s", error)
 
-    def _advance(self, scope: SweepScope, until: float) -> bool:
-        """Check Secrets until the time is up, and return whether the sweep is done."""
-        while self._has_room(scope, until):
-            if (secret := next(self._running[scope], None)) is None:
-                return True
-            is_served = self._context.settings.serves(secret.namespace)
+    def _sweep(self, scope: SweepScope) -> Iterator[bool]:
+        """Check a scope's Secrets, and yield True after each step.
+
+        With two batches nudged, it waits for the first to be synced. A sync that fails leaves its
+        Secret as it is, so the wait is short.
+        """
+        context, nudged = self._context, _Nudged()
+        for secret in self._listed(scope):
+            is_served = context.settings.serves(secret.namespace)
             if is_served and secret.kind == PUSH.name:
-                self._check(secret, scope)
+                self._check(secret, scope, nudged)
             elif is_served:
                 if patch := plan_owned.orphan_patch(secret):
                     with contextlib.suppress(AskAgain, ClusterError):  # The next sweep tries again.
-                        self._context.cluster.patch(secret, patch)
-                latest = secret
-                for record_id in map(records.id_of, records.views(secret)):
-                    latest = self._check(records.view(latest, record_id), scope) or latest
-        return False
+                        context.cluster.patch(secret, patch)
+                for record_id in list(map(records.id_of, records.views(secret))):
+                    secret = self._check(records.view(secret, record_id), scope, nudged) or secret
+            yield True
+            while len(nudged) >= 2 * NUDGES_PER_BATCH:
+                at, namespace, name, version = nudged[NUDGES_PER_BATCH - 1]
+                is_recent = time.monotonic() - at < _ANSWER_SECONDS
+                live = is_recent and context.live_secret(namespace, name)
+                if live and live.version == version:
+                    time.sleep(_SLICE_SECONDS)
+                else:
+                    del nudged[:NUDGES_PER_BATCH]
+                yield True
 
-    def _has_room(self, scope: SweepScope, until: float) -> bool:
-        """Whether a sweep may go on. With two batches nudged, it waits for the first to be synced.
-
-        A sync that fails leaves its Secret as it is, so the wait is short.
-        """
-        nudged = self._nudged[scope]
-        while self._clock() < until and scope not in self._paused:
-            if len(nudged) < 2 * NUDGES_PER_BATCH:
-                return True
-            at, last = nudged[NUDGES_PER_BATCH - 1]
-            is_recent = time.monotonic() - at < _ANSWER_SECONDS
-            live = is_recent and self._context.live_secret(last.namespace, last.name)
-            if live and live.version == last.version:
-                time.sleep(_SLICE_SECONDS)
-            else:
-                del nudged[:NUDGES_PER_BATCH]
-        return False
-
-    def _check(self, secret: Resource, scope: SweepScope) -> Resource | None:
+    def _check(self, secret: Resource, scope: SweepScope, nudged: _Nudged) -> Resource | None:
         """Check one record of a Secret, and return the Secret if it was nudged."""
         try:
             with self._context.connections.for_one_call(timeouts=0.25):
-                result = self._staleness.check(secret)
+                again_in, is_paced, written = self._staleness.check(secret)
         except AskAgain:
-            self._schedule.add(sweeps.retry_scope(secret, scope), _RETRY_SECONDS)
-            return None
+            again_in, is_paced, written = CheckResult(_RETRY_SECONDS)
         except (Problem, ClusterError) as error:
             if isinstance(error, ClusterError):
                 log.warning("A nudge failed: %s", error)
             if (retry := sweeps.retry_scope(secret, scope)) not in self._schedule:
                 self._schedule.add(retry, _REFUSED_RETRY_SECONDS)
             return None
-        if result.again_in is not None:
-            self._schedule.add(sweeps.retry_scope(secret, scope), result.again_in)
-        if result.nudged and not result.is_paced:
-            without_data = Resource({"metadata": result.nudged.metadata})
-            self._nudged[scope].append((time.monotonic(), without_data))
-        self._paced_writes += result.is_paced
-        if result.is_paced and self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
-            self._paused.add(scope)
-        return result.nudged
+        if again_in is not None:
+            self._schedule.add(sweeps.retry_scope(secret, scope), again_in)
+        if is_paced:
+            self._paced_writes += 1
+            if self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
+                self._paused.add(scope)
+        elif written:
+            nudged.append((time.monotonic(), written.namespace, written.name, written.version))
+        return written

@@ -6,6 +6,7 @@ tells only what the token of its path has seen.
 """
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,9 +14,8 @@ from typing import NamedTuple
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.objects import MergePatch, Resource
 from ophooks.onepassword import lookup
-from ophooks.onepassword.freshness import KnownItem, KnownSecret
+from ophooks.onepassword.freshness import ANY_TIME, KnownItem, KnownSecret
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
-from ophooks.onepassword.lists import ANY_TIME
 from ophooks.onepassword.policy import Credential, NamespaceRules
 from ophooks.push import write_records
 from ophooks.resources.kinds import PUSH
@@ -23,8 +23,8 @@ from ophooks.secrets import nudges, records, refusals
 from ophooks.sync.context import Context
 from ophooks.watch.polling import CONFIRM_SECONDS, REFUSALS, TokenWatch
 
-_HeldVersions = Mapping[ItemPath, ItemVersion]
-_LatestVersions = Mapping[ItemPath, ItemVersion | None]
+_Held = Mapping[ItemPath, ItemVersion]
+_Latest = Mapping[ItemPath, ItemVersion | None]
 _Paths = Mapping[ItemPath, tuple[TokenWatch, KnownItem]]  # By the path as written.
 
 
@@ -32,7 +32,7 @@ _Paths = Mapping[ItemPath, tuple[TokenWatch, KnownItem]]  # By the path as writt
 class UnconfirmedFailure:
     """The paths of a Secret that lead nowhere, or whose nudge no list bears out."""
 
-    versions: _LatestVersions  # Empty for a denial by the policy.
+    versions: _Latest  # Empty for a denial by the policy.
     since: float
     # Each replica reports it once, or a replica whose token works would undo the other's nudges.
     is_reported: bool = False
@@ -50,7 +50,7 @@ class CheckResult(NamedTuple):
 
 @dataclass
 class _NoVaultList(Exception):
-    token: TokenWatch
+    credential: Credential
 
 
 class StalenessCheck:
@@ -60,26 +60,23 @@ class StalenessCheck:
         self._context, self._clock, self._tokens = context, context.clock, tokens
         self._failures: dict[str, UnconfirmedFailure] = {}  # By record ID.
         # The records, and each token's vaults, that have been met since the last full sweep began.
-        self._swept: set[str | tuple[Credential, str]] = set()
+        self._swept, self._swept_vaults = set[str](), defaultdict[Credential, set[str]](set)
 
     @contextlib.contextmanager
     def full_sweep(self) -> Iterator[None]:
         """Forget the Secrets and the vaults that a sweep of everything does not meet."""
-        self._swept = set()
+        self._swept, self._swept_vaults = set(), defaultdict(set)
         yield
         for credential, token in self._tokens.items():
-            token.vaults_in_use = {
-                id_ for id_ in token.vaults_in_use if (credential, id_) in self._swept
-            }
-            for record_id in token.unresolved.keys() - self._swept:
-                del token.unresolved[record_id]
-        for record_id in self._failures.keys() - self._swept:
-            del self._failures[record_id]
+            token.vaults_in_use &= self._swept_vaults[credential]
+        unresolved = (token.unresolved for token in self._tokens.values())
+        for record_id in set(self._failures).union(*unresolved) - self._swept:
+            self._forget(record_id)
 
     def check(self, secret: Resource) -> CheckResult:
         """Nudge a Secret if it is stale, or if the policy no longer allows its items."""
-        record_id, held = _record_id(secret), _held_versions(secret)
-        if not held:
+        record_id = secret.uid + records.id_of(secret)  # A merged Secret may have several records.
+        if not (held := _held_versions(secret)):
             self._forget(record_id)
             return CheckResult()
         self._swept.add(record_id)
@@ -87,7 +84,7 @@ class StalenessCheck:
         # policy comes first, and the wait is the same for a denied vault and for a missing one.
         rules = self._context.rules(secret.namespace)
         if not (paths := self._paths(secret, held, rules)):
-            return self._deny(secret, rules)
+            return self._deny(secret, record_id, rules)
         tokens = {token for token, _ in paths.values()}
         if secret.kind == PUSH.name and not all(token.connection.is_connect for token in tokens):
             return CheckResult()  # A service account's quota has no room for this.
@@ -99,9 +96,9 @@ class StalenessCheck:
             for token in unlisted:
                 token.was_skipped = True
             return CheckResult()
-        return self._compare_versions(secret, held, paths, tokens)
+        return self._compare(secret, record_id, held, paths)
 
-    def _paths(self, secret: Resource, held: _HeldVersions, rules: NamespaceRules) -> _Paths | None:
+    def _paths(self, secret: Resource, held: _Held, rules: NamespaceRules) -> _Paths | None:
         """Return each path's token, or None if the policy denies one."""
         record, paths = None if secret.kind == PUSH.name else records.read(secret), {}
         known = KnownSecret(list_versions=record.list_versions if record else {})
@@ -110,31 +107,27 @@ class StalenessCheck:
                 path = rules.resolved(written)
             except Problem:
                 return None
-            if (token := self._token_for(rules, path.vault, version)) is None:
-                return None
-            label = token.connection.label
-            paths[written] = token, KnownItem(path, version, known.for_token(label))
+            try:
+                chosen = rules.credential_for(path.vault, self._listed, version)
+                listed = self._listed(chosen) if chosen else []
+                if not (chosen and rules.grant(chosen).allows(path.vault, listed, version)):
+                    return None
+            except _NoVaultList as error:
+                chosen = error.credential  # Its list is needed to tell.
+            token = self._tokens[chosen]
+            paths[written] = token, KnownItem(path, version, known.for_token(chosen.token))
         return paths
-
-    def _token_for(self, rules: NamespaceRules, vault: str, held: ItemVersion) -> TokenWatch | None:
-        """Return the token that may read a vault, or the one whose list is needed to tell."""
-        try:
-            chosen = rules.credential_for(vault, self._listed, held)
-            is_allowed = chosen and rules.grant(chosen).allows(vault, self._listed(chosen), held)
-        except _NoVaultList as error:
-            return error.token
-        return self._tokens[chosen] if chosen and is_allowed else None
 
     def _listed(self, credential: Credential) -> list[Vault]:
         if (token := self._tokens.get(credential)) is None:
             raise AskAgain("the policy has just changed")
         if not token.has_vaults:
-            raise _NoVaultList(token)
+            raise _NoVaultList(credential)
         return token.catalog.latest_vaults()
 
-    def _deny(self, secret: Resource, rules: NamespaceRules) -> CheckResult:
+    def _deny(self, secret: Resource, record_id: str, rules: NamespaceRules) -> CheckResult:
         """Report a denial. If a list lacks a rule's vault, a later one must confirm that."""
-        record_id, now, wait = _record_id(secret), self._clock(), 0.0
+        now, wait = self._clock(), 0.0
         for rule in () if nudges.is_denied(secret) else rules.rules:
             if (token := self._tokens.get(rule.credential)) and token.has_vaults:
                 listed = token.catalog.latest_vaults()
@@ -147,21 +140,23 @@ class StalenessCheck:
             return CheckResult(again_in=since + wait - now)
         return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
 
-    def _compare_versions(
-        self, secret: Resource, held: _HeldVersions, paths: _Paths, tokens: set[TokenWatch]
-    ) -> CheckResult:
+    def _compare(self, secret: Resource, record_id: str, held: _Held, paths: _Paths) -> CheckResult:
         """Nudge a Secret for a new version, a confirmed failure, or the end of a failure."""
         latest, now = self._latest_versions(paths, ANY_TIME), self._clock()
-        record_id, failure = _record_id(secret), self._track_failure(secret, held, paths, latest)
+        failure = self._track_failure(secret, record_id, held, paths, latest)
         is_due = failure is not None and failure.seconds_left(now) == 0
-        if is_due or nudges.has_recovered(secret, latest) or _may_be_unlisted(secret, failure):
+        # An item that could not be read by its ID may be back, though no list would show it.
+        parts = [part for at in failure.versions for part in (at.vault, at.item)] if failure else []
+        may_be_unlisted = any(map(looks_like_id, parts)) and nudges.is_unreadable(secret)
+        if is_due or may_be_unlisted or nudges.has_recovered(secret, latest):
             # A recovery needs a list that is newer than another replica's first sight of the fault.
             since = now - CONFIRM_SECONDS
             if failure and is_due:
                 since = failure.since + CONFIRM_SECONDS / 2
             latest = self._latest_versions(paths, since)
-            earlier, failure = failure, self._track_failure(secret, held, paths, latest)
+            earlier, failure = failure, self._track_failure(secret, record_id, held, paths, latest)
             is_due &= failure is earlier
+        tokens = [token for token, _ in paths.values()]
         cut_off = was_cut_off = nudges.is_cut_off(secret)
         cut_off_tokens = [token for token in tokens if token.is_cut_off]
         if any(record_id not in token.told_cut_off for token in cut_off_tokens):
@@ -182,10 +177,9 @@ class StalenessCheck:
         return CheckResult(failure.seconds_left(now) if failure else None, is_paced, nudged)
 
     def _track_failure(
-        self, secret: Resource, held: _HeldVersions, paths: _Paths, latest: _LatestVersions
+        self, secret: Resource, record_id: str, held: _Held, paths: _Paths, latest: _Latest
     ) -> UnconfirmedFailure | None:
         """Remember and return a Secret's failure. It is the same object until it changes."""
-        record_id = _record_id(secret)
         failure = self._forget(record_id)
         for path, version in held.items():
             if (ref := latest[path]) is None or ref.path != version.path:
@@ -203,7 +197,7 @@ class StalenessCheck:
         self._failures[record_id] = failure
         return failure
 
-    def _latest_versions(self, paths: _Paths, since: float) -> _LatestVersions:
+    def _latest_versions(self, paths: _Paths, since: float) -> _Latest:
         """Return what each path leads to. None means that 1Password lacks or refuses it."""
         latest: dict[ItemPath, ItemVersion | None] = dict.fromkeys(paths)
         for written, (token, known) in paths.items():
@@ -227,7 +221,7 @@ class StalenessCheck:
 
     def _mark_in_use(self, token: TokenWatch, vault_id: str) -> None:
         token.vaults_in_use.add(vault_id)
-        self._swept.add((token.connection.credential, vault_id))
+        self._swept_vaults[token.connection.credential].add(vault_id)
 
     def _forget(self, record_id: str) -> UnconfirmedFailure | None:
         for token in self._tokens.values():
@@ -238,7 +232,7 @@ class StalenessCheck:
         return refusals.nudge(self._context, secret, patch) if patch else None
 
 
-def _held_versions(resource: Resource) -> _HeldVersions:
+def _held_versions(resource: Resource) -> _Held:
     """Return the versions that a Secret has, or the one that last had a push's values."""
     if resource.kind != PUSH.name:
         return nudges.followed(resource)
@@ -247,15 +241,3 @@ def _held_versions(resource: Resource) -> _HeldVersions:
         if record and record.known:
             return {ItemPath.parse(record.path): record.known}
     return {}
-
-
-def _may_be_unlisted(secret: Resource, failure: UnconfirmedFailure | None) -> bool:
-    """Whether an item that could not be read may be back, though no list would show it."""
-    paths = failure.versions if failure else ()
-    has_id = any(looks_like_id(path.vault) or looks_like_id(path.item) for path in paths)
-    return has_id and nudges.is_unreadable(secret)
-
-
-def _record_id(secret: Resource) -> str:
-    """Return what tells one record from all others. A merged Secret may have several."""
-    return secret.uid + records.id_of(secret)

@@ -4,20 +4,18 @@ A sweep may outlast a call. It then goes on in the next, after any that are newe
 """
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ophooks.base.metadata_keys import GENERATED_FOR, ITEM_LABEL, SEVERAL, VAULT_LABEL
 from ophooks.kube.objects import Resource
 
 # More than this many items make a long selector, and are swept by their vault.
 MAX_SELECTED_ITEMS = 100
-
 # Each wide sweep has the API server go through all Secrets, so more than these are made as one.
 _MAX_WIDE_SWEEPS = 3
 
 
-@dataclass(frozen=True)
-class SweepScope:
+class SweepScope(NamedTuple):
     """The Secrets that one sweep lists. A narrow scope is expected to select only a few."""
 
     selector: str

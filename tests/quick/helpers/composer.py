@@ -5,8 +5,7 @@ import pytest
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Problem
 from ophooks.kube.objects import Resource
-from ophooks.onepassword import lookup
-from ophooks.onepassword.connect import replies
+from ophooks.onepassword import connect, lookup
 from ophooks.resources import manifests
 from ophooks.templates import recipes
 from tests.quick.helpers.harness import manifest
@@ -43,10 +42,10 @@ class Composer:
         return caught.value
 
     def _item(self, path):
-        assert lookup.find_vault(replies.vaults(self.account.served_vaults()), path.vault)
-        listing = lookup.Listing(replies.summaries(list(self.account.items.values())))
+        assert lookup.find_vault(connect.parse_vaults(self.account.served_vaults()), path.vault)
+        listing = lookup.Listing(connect.parse_summaries(list(self.account.items.values())))
         item_id = listing.find(path.item).id
-        return replies.item(self.account.items[item_id], self.vault, item_id)
+        return connect.parse_item(self.account.items[item_id], self.vault, item_id)
 
     def _download(self, _item, file):
         self.downloads.append(file.label)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from ophooks import settings
 from ophooks.kube.cluster import Address
-from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connect import ConnectClient
 from ophooks.onepassword.connections import Connections
 from ophooks.onepassword.policy import OWN_TOKEN
 from ophooks.server import app

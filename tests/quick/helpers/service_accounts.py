@@ -1,6 +1,6 @@
 """A replica that reads 1Password through a service account."""
 
-from ophooks.onepassword.service_account.client import ServiceAccountClient
+from ophooks.onepassword.service_account import ServiceAccountClient
 from tests.quick.helpers.fake_sdk import FakeSdk
 
 

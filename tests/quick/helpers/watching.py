@@ -1,6 +1,6 @@
 """The watch over many Secrets, on the clock that the test moves."""
 
-from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.onepassword.freshness import TICK_SECONDS
 
 
 def run(hooks, seconds):

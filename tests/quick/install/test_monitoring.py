@@ -13,7 +13,7 @@ import yaml
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason
 from ophooks.kube.objects import Resource
-from ophooks.onepassword.service_account.client import ServiceAccountClient
+from ophooks.onepassword.service_account import ServiceAccountClient
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.readers import ON

@@ -252,7 +252,7 @@ def test_a_kubeconfig_in_the_image_asks_for_the_package(connect):
 def test_the_service_imports_no_large_package_that_a_pod_does_not_need():
     code = (
         "import sys, ophooks.cli, ophooks.server.app, ophooks.server.wiring,"
-        "ophooks.onepassword.connect.client; print(*sys.modules)"
+        "ophooks.onepassword.connect; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], env={}, text=True).split()
     assert {"kubernetes", "requests", "pydantic", "cryptography"}.isdisjoint(loaded)

@@ -6,7 +6,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.onepassword import fetcher
-from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connect import ConnectClient
 from ophooks.watch import hook as watcher
 from tests.quick.helpers import recordings
 from tests.quick.helpers.fake_cluster import merged

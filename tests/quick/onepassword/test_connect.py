@@ -10,7 +10,7 @@ import trustme
 from ophooks.base.metadata_keys import TITLE_TAG
 from ophooks.base.problems import Problem
 from ophooks.kube import secret_rules
-from ophooks.onepassword.connect import client, replies
+from ophooks.onepassword import connect
 from ophooks.onepassword.items import Field, File, Url
 from tests.quick.helpers.harness import CONNECT_TOKEN, connect_client
 from tests.support.canary import CANARY, leaks
@@ -129,20 +129,22 @@ def test_garbage_is_a_bad_reply(hooks, calls):
     ],
 )
 def test_unknown_keys_nulls_garbled_tags_and_deleted_items_spoil_no_list(entry, own_tags):
-    (summary,) = replies.summaries([{"id": "a"} | entry, {"id": [], "state": "DELETED"}])
+    (summary,) = connect.parse_summaries([{"id": "a"} | entry, {"id": [], "state": "DELETED"}])
     assert (summary.id, summary.title, summary.own_tags) == ("a", "", own_tags)
 
 
 def test_a_null_in_an_item_is_an_empty_value():
     entry = dict.fromkeys(["label", "value", "href", "name", "size", "section"]) | {"id": "a"}
     lists = {name: [entry] for name in ("fields", "urls", "files")}
-    item = replies.item({"id": ITEM_ID, "tags": None, "sections": None} | lists, "vault", ITEM_ID)
+    item = connect.parse_item(
+        {"id": ITEM_ID, "tags": None, "sections": None} | lists, "vault", ITEM_ID
+    )
     expected = Field("", b"", "a"), Url("", b""), File("a", "", None)
     assert (*item.fields, *item.urls, *item.files) == expected
 
 
 def test_a_bug_of_ours_is_not_taken_for_a_bad_reply(calls, monkeypatch):
-    monkeypatch.setattr(replies, "vaults", lambda: None)
+    monkeypatch.setattr(connect, "parse_vaults", lambda: None)
     with pytest.raises(TypeError):
         calls()["vaults"]()
 
@@ -239,7 +241,7 @@ def test_a_host_may_have_a_path_and_a_trailing_slash(serve):
 
 
 @pytest.mark.parametrize(
-    ("route", "limit"), [("item", client.MAX_ITEM_BYTES), ("file", secret_rules.MAX_DATA_BYTES)]
+    ("route", "limit"), [("item", connect.MAX_ITEM_BYTES), ("file", secret_rules.MAX_DATA_BYTES)]
 )
 def test_a_reply_over_the_limit_is_refused(hooks, calls, route, limit):
     hooks.connect.misbehave(Fault(b" " * (limit + 1)))
@@ -250,5 +252,5 @@ def test_a_compressed_list_is_limited_by_its_full_size(serve, monkeypatch):
     reply = Reply(200, gzip.compress(b"[]" + b" " * 200_000), {"Content-Encoding": "gzip"})
     client = connect_client(serve(LoopbackServer(lambda *_: reply)))
     assert client.vaults() == []
-    monkeypatch.setattr("ophooks.onepassword.connect.client.MAX_LIST_BYTES", 100_000)
+    monkeypatch.setattr("ophooks.onepassword.connect.MAX_LIST_BYTES", 100_000)
     assert failure(client.vaults).reason == "TooLarge"

@@ -39,7 +39,8 @@ class Bench:
             return "value"
 
         try:
-            return self.fetcher.get(Request(key, lane, load, lambda _: size, BACKOFF), accept).value
+            request = Request(("item", lane, key), load, lambda _: size, BACKOFF)
+            return self.fetcher.get(request, accept).value
         except Problem as problem:
             return problem.reason
         except AskAgain:
@@ -138,13 +139,13 @@ def test_a_value_larger_than_the_cache_is_still_served(bench):
 
 
 def test_a_caller_that_does_not_wait_gets_its_reply_though_the_cache_has_dropped_it(bench):
-    request = Request("polled", "lane", bench.gate.wait, lambda _: 1, BACKOFF)
+    request = Request(("vaults",), bench.gate.wait, lambda _: 1, BACKOFF)
     bench.gate.clear()
     with pytest.raises(AskAgain):
         bench.fetcher.get(request, lambda _: True, waits=False)
     bench.gate.set()
-    reply = eventually(lambda: bench.fetcher.peek("polled"))
+    reply = eventually(lambda: bench.fetcher.peek(request.key))
     for key in "ab":
         bench.get(key, size=fetcher.MAX_CACHE_BYTES)
-    assert bench.fetcher.peek("polled") is None
+    assert bench.fetcher.peek(request.key) is None
     assert bench.fetcher.get(request, lambda _: True, waits=False) is reply

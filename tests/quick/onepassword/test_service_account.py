@@ -13,7 +13,7 @@ import pytest
 from ophooks.base import metadata_keys
 from ophooks.kube.objects import timestamp
 from ophooks.onepassword.items import ItemChange
-from ophooks.onepassword.service_account.client import PHRASES, ServiceAccountClient
+from ophooks.onepassword.service_account import PHRASES, ServiceAccountClient
 from ophooks.onepassword.source import MayHaveWritten
 from ophooks.version import VERSION
 from tests.quick.helpers.fake_sdk import FakeSdk

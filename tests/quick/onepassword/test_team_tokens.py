@@ -12,9 +12,9 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import fetcher, policy
-from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connect import ConnectClient
 from ophooks.onepassword.fetcher import Fetcher, Limits, Request
-from ophooks.onepassword.service_account.client import ServiceAccountClient
+from ophooks.onepassword.service_account import ServiceAccountClient
 from ophooks.settings import Connect, SettingError
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.fake_sdk import FakeSdk
@@ -423,14 +423,13 @@ def test_no_value_crosses_whatever_happens(hooks, platform, seed):
 
 def test_all_tokens_share_one_limit_and_the_largest_cache_gives_way():
     limits = Limits(Clock(), WAIT_TIMEOUT)
+    keys = [("item", "lane", number) for number in range(20)]
     small, large = (Fetcher(limits, team) for team in TEAMS)
     for cache, count in ((small, 2), (large, 20)):
-        for key in range(count):
-            request = Request(
-                key, "lane", lambda: "value", lambda _: fetcher.MAX_CACHE_BYTES // 10, 1
-            )
+        for key in keys[:count]:
+            request = Request(key, lambda: "value", lambda _: fetcher.MAX_CACHE_BYTES // 10, 1)
             cache.get(request, lambda _: True)
-    assert [sum(bool(cache.peek(key)) for key in range(20)) for cache in (small, large)] == [2, 8]
+    assert [sum(bool(cache.peek(key)) for key in keys) for cache in (small, large)] == [2, 8]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from ophooks.onepassword.service_account.client import ServiceAccountClient
+from ophooks.onepassword.service_account import ServiceAccountClient
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.writing import WRITES, allow_writes
 

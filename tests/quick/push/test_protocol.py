@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ophooks.base.metadata_keys import REFRESH, WRITTEN
-from ophooks.onepassword.sender import Sender
+from ophooks.onepassword.connections import Connection
 from tests.quick.helpers.generators import PASSWORD
 from tests.quick.helpers.writing import (
     WRITES,
@@ -227,13 +227,13 @@ class Killed(BaseException):
 @pytest.fixture
 def killable_sender(monkeypatch):
     """Let a kill end the thread that sends a write, which leaves the vault's Lease taken."""
-    run = Sender._run
+    run = Connection._write
 
     def until_killed(*args):
         with contextlib.suppress(Killed):
             run(*args)
 
-    monkeypatch.setattr(Sender, "_run", until_killed)
+    monkeypatch.setattr(Connection, "_write", until_killed)
 
 
 def kill_at_random(hooks, chance):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connect import ConnectClient
 from ophooks.secrets.item_reader import MAX_CONCURRENT
 from tests.quick.helpers.custom_resources import Parent
 from tests.support.connect import Fault

@@ -8,8 +8,7 @@ import pytest
 
 from ophooks.base.metadata_keys import REFRESH
 from ophooks.kube.cluster import ClusterError
-from ophooks.onepassword import keys
-from ophooks.onepassword.connect import replies
+from ophooks.onepassword import connect, keys
 from ophooks.resources import manifests
 from ophooks.secrets import desired_secrets, status, updates
 from ophooks.server.logs import JsonFormatter
@@ -181,7 +180,7 @@ def test_a_bug_in_a_requests_thread_keeps_the_secret(hooks, item_id, caplog, mon
 
     before = hooks.sync()
     start_and_fetch(hooks)
-    monkeypatch.setattr(replies, "item", bug)
+    monkeypatch.setattr(connect, "parse_item", bug)
     assert assert_kept(hooks, before, caplog).outcome == ("True", "InternalError")
     assert '"exception": "KeyError"' in caplog.text
 

@@ -7,7 +7,7 @@ from ophooks.base.backoff import TokenBucket
 from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Resource
-from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connect import ConnectClient
 from ophooks.templates import filters
 from tests.quick.helpers.custom_resources import Parent
 from tests.support.api import data, encode

@@ -12,8 +12,8 @@ import urllib3
 from ophooks.base import metadata_keys
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import fetcher
-from ophooks.onepassword.lists import TICK_SECONDS
-from ophooks.onepassword.service_account.client import ServiceAccountClient
+from ophooks.onepassword.freshness import TICK_SECONDS
+from ophooks.onepassword.service_account import ServiceAccountClient
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import HOOK_TOKEN, NAMESPACE, SYNC, WATCH_ROLE, environment
 from tests.support import files, pods

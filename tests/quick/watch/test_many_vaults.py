@@ -64,7 +64,7 @@ def test_the_cache_holds_the_stated_number_of_items(hooks):
     hooks.settle()
     run(hooks, 4)
     (vault,) = hooks.connection.catalog.latest_vaults()
-    size = hooks.connection.catalog.lists.cached_items(vault).size
+    size = hooks.connection.catalog.cached_items(vault).size
     assert 100_000 * size <= fetcher.MAX_LISTS_BYTES
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import AskAgain
-from ophooks.onepassword.lists import TICK_SECONDS
+from ophooks.onepassword.freshness import TICK_SECONDS
 from ophooks.watch import hook as watcher
 from tests.quick.helpers.harness import Clock
 from tests.quick.helpers.watching import many, run

@@ -57,7 +57,7 @@ class VaultAccess:
 
     def vaults(self, credential: Credential) -> list[Vault]:
         try:
-            return self._connections.get(credential).catalog.first_vaults()
+            return self._connections.get(credential).catalog.vaults()
         except Problem as problem:
             raise CannotRun(problem.message) from None
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from ophooks.commands.inputs import trees
-from ophooks.onepassword.service_account import client
+from ophooks.onepassword import service_account
 from tests.quick.helpers import harness
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import CONNECT_TOKEN
@@ -36,7 +36,7 @@ def from_service_account(*options):
 @pytest.fixture
 def sdk(hooks, monkeypatch):
     fake = FakeSdk(hooks.account)
-    monkeypatch.setattr(client.sdk.Client, "authenticate", fake.authenticate)
+    monkeypatch.setattr(service_account.sdk.Client, "authenticate", fake.authenticate)
     return fake
 
 

@@ -9,7 +9,7 @@ from ophooks.commands.doctor.checks import SEE_DOCS, Findings, error, note, unch
 from ophooks.commands.doctor.facts import condition, is_answered
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube.objects import Secret
-from ophooks.onepassword.connect.client import ConnectClient
+from ophooks.onepassword.connect import ConnectClient
 from ophooks.onepassword.connections import new_client
 from ophooks.push import write_records
 from ophooks.resources import push_spec

@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import onepassword as sdk
 
@@ -23,18 +24,15 @@ from ophooks.onepassword.items import NO_SECTION, Field, File, Item, ItemChange,
 from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten
 from ophooks.version import VERSION
 
-T = TypeVar("T")
-
 log = logging.getLogger(__name__)
 
-_INTEGRATION = {"integration_name": "ophooks", "integration_version": f"v{VERSION}"}
+_Ask = Callable[[Any], Awaitable[Any]]  # It is given the SDK's client.
 
+_INTEGRATION = {"integration_name": "ophooks", "integration_version": f"v{VERSION}"}
 # The SDK does not say when a limit ends. The limits are by the hour and by the day.
 _BACKOFF = Backoff(first=15 * 60, longest=60 * 60)
-
 # Item times have whole seconds. The rest allows for a clock that is ahead of 1Password's.
 RECENT_EDIT = timedelta(seconds=60)
-
 # These come from a fault in the code or the install, so they must not pass for an outage.
 _BUGS = (AssertionError, AttributeError, ImportError, LookupError, NameError, TypeError)
 
@@ -98,30 +96,6 @@ _WRITE_ADVICE = {
 }
 
 
-class _RateLimitPause:
-    """Keeps requests from being sent for a while after one has met a rate limit."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._until = clock()
-        self._seconds = 0.0
-
-    def check(self) -> None:
-        if self._clock() < self._until:
-            raise _problem(Reason.RATE_LIMITED)
-
-    def start(self) -> None:
-        with self._lock:
-            # Calls that were under way together meet the same limit, and count once.
-            if self._clock() >= self._until:
-                self._seconds = _BACKOFF.after(self._seconds)
-                self._until = self._clock() + self._seconds
-
-    def reset(self) -> None:
-        self._seconds = 0
-
-
 class ServiceAccountClient:
     # The SDK serves no archived item, and a call that fails still counts against the quota.
     serves_unlisted = False
@@ -133,13 +107,14 @@ class ServiceAccountClient:
         clock: Callable[[], float] = time.monotonic,
         now: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
-        self._token = config.token.one()
+        self._token, self._clock, self._now = config.token.one(), clock, now
         self._authenticate = authenticate or sdk.Client.authenticate
-        self._now = now
-        self._lock = threading.Lock()
         self._session: Any = None
-        # Writes have a lower limit of their own, which must not stop reads.
-        self._reads, self._writes = _RateLimitPause(clock), _RateLimitPause(clock)
+        self._sign_in_lock, self._pause_lock = threading.Lock(), threading.Lock()
+        # After a rate limit nothing is sent for a while. Writes have a lower limit of their own,
+        # which must not stop reads.
+        self._paused_until = {"read": clock(), "write": clock()}
+        self._pause_seconds = {"read": 0.0, "write": 0.0}
 
     def vaults(self) -> list[Vault]:
         return [
@@ -150,23 +125,19 @@ class ServiceAccountClient:
                 vault.content_version,
                 item_count=vault.active_item_count,
             )
-            for vault in self._call(lambda client: client.vaults.list())
+            for vault in self._call(lambda api: api.vaults.list())
         ]
 
     def summaries(self, vault_id: str) -> list[Summary]:
         active, asked = _state_filter(archived=False), self._now()
-        listed = self._call(
-            lambda client: client.items.list(vault_id, active), Reason.VAULT_NOT_FOUND
-        )
+        listed = self._call(lambda api: api.items.list(vault_id, active), Reason.VAULT_NOT_FOUND)
         return [_summary(item, _settled(item.updated_at, asked)) for item in listed]
 
     def item(self, vault_id: str, item_id: str) -> Item:
         asked = self._now()
-        item = self._call(lambda client: client.items.get(vault_id, item_id), Reason.ITEM_NOT_FOUND)
+        item = self._call(lambda api: api.items.get(vault_id, item_id), Reason.ITEM_NOT_FOUND)
         sections = {part.id: items.Section(part.id, part.title) for part in item.sections}
-        files = [
-            (file.attributes, sections.get(file.section_id, NO_SECTION)) for file in item.files
-        ]
+        files = [(f.attributes, sections.get(f.section_id, NO_SECTION)) for f in item.files]
         if item.document:
             files.append((item.document, NO_SECTION))
         stored = Item(
@@ -186,53 +157,50 @@ class ServiceAccountClient:
     def file(self, item: Item, file: File) -> bytes:
         attributes = sdk.FileAttributes(id=file.id, name=file.label, size=file.size or 0)
         where = item.ref.vault_id, item.ref.item_id, attributes
-        return bytes(
-            self._call(lambda client: client.items.files.read(*where), Reason.FILE_UNAVAILABLE)
-        )
+        return bytes(self._call(lambda api: api.items.files.read(*where), Reason.FILE_UNAVAILABLE))
 
     def write(self, change: ItemChange) -> None:
         missing = Reason.ITEM_NOT_FOUND if change.item else Reason.VAULT_NOT_FOUND
         try:
-            self._call(lambda client: _write(client, change), missing, self._writes)
+            self._call(partial(_update if change.item else _create, change), missing, "write")
         except Problem as problem:
             if problem.reason in (Reason.UNREACHABLE, Reason.INTERNAL_ERROR):
                 raise MayHaveWritten(problem.reason, problem.message) from None
             raise
 
-    def _call(
-        self,
-        request: Callable[[Any], Awaitable[Any]],
-        missing: Reason = Reason.UNAUTHORIZED,
-        pause: _RateLimitPause | None = None,
-    ) -> Any:
+    def _call(self, ask: _Ask, missing: Reason = Reason.UNAUTHORIZED, kind: str = "read") -> Any:
         """Send a request. `missing` is the reason if what it is about does not exist."""
-        pause = pause or self._reads
-        pause.check()
+        if self._clock() < self._paused_until[kind]:
+            raise Problem(Reason.RATE_LIMITED, _MESSAGES[Reason.RATE_LIMITED])
+        is_writing = False
         try:
-            result = _run(request(self._client()))
+            with self._sign_in_lock:
+                if self._session is None:
+                    self._session = _run(self._authenticate(auth=self._token.text, **_INTEGRATION))
+            is_writing = kind == "write"
+            result = _run(ask(self._session))
         except Problem:
             raise
         except _BUGS as error:
             log.exception("A request to 1Password met a bug")
             raise problems.internal(error) from None
         except Exception as error:  # noqa: BLE001 - the SDK has no narrower type.
-            is_limit = isinstance(error, sdk.RateLimitExceededException)
-            phrases = PHRASES | {_NOT_FOUND: missing}
-            reason = Reason.RATE_LIMITED if is_limit else _reason_in(error, phrases)
-            if reason is Reason.RATE_LIMITED:
-                pause.start()
-            raise _problem(reason or Reason.UNREACHABLE, self._token.name) from None
-        pause.reset()
+            if is_writing and (refused := _reason_in(error, _WRITE_REFUSALS)):
+                raise _refusal(refused) from None
+            reason = _reason_in(error, PHRASES | {_NOT_FOUND: missing}) or Reason.UNREACHABLE
+            if isinstance(error, sdk.RateLimitExceededException):
+                reason = Reason.RATE_LIMITED
+            with self._pause_lock:
+                # Calls that were under way together meet the same limit, and count once.
+                if reason is Reason.RATE_LIMITED and self._clock() >= self._paused_until[kind]:
+                    self._pause_seconds[kind] = _BACKOFF.after(self._pause_seconds[kind])
+                    self._paused_until[kind] = self._clock() + self._pause_seconds[kind]
+            raise Problem(reason, _MESSAGES[reason].format(token=self._token.name)) from None
+        self._pause_seconds[kind] = 0
         return result
 
-    def _client(self) -> Any:
-        with self._lock:
-            if self._session is None:
-                self._session = _run(self._authenticate(auth=self._token.text, **_INTEGRATION))
-            return self._session
 
-
-def _run(call: Awaitable[T]) -> T:
+def _run(call: Awaitable[Any]) -> Any:
     return asyncio.run(asyncio.wait_for(call, DEADLINE_SECONDS))
 
 
@@ -277,28 +245,12 @@ def _reason_in(error: Exception, phrases: dict[str, Reason]) -> Reason | None:
     return next((reason for phrase, reason in phrases.items() if phrase in str(error)), None)
 
 
-def _problem(reason: Reason, token: str = "") -> Problem:
-    return Problem(reason, _MESSAGES[reason].format(token=token))
-
-
-async def _write(client: Any, change: ItemChange) -> None:
-    """Create or update an item. An error that is no known refusal is left to the caller."""
-    try:
-        await (_update if change.item else _create)(client, change)
-    except (Problem, *_BUGS):
-        raise
-    except Exception as error:
-        if reason := _reason_in(error, _WRITE_REFUSALS):
-            raise _refusal(reason) from None
-        raise
-
-
-async def _create(client: Any, change: ItemChange) -> None:
+async def _create(change: ItemChange, api: Any) -> None:
     if change.is_generated:
         # The lists that are polled leave archived items out.
-        listed = await client.items.list(change.vault_id, _state_filter(archived=True))
+        listed = await api.items.list(change.vault_id, _state_filter(archived=True))
         receipts.check_never_stored(change.title, map(_summary, listed))
-    await client.items.create(
+    await api.items.create(
         sdk.ItemCreateParams(
             category=sdk.ItemCategory.SECURENOTE,
             vault_id=change.vault_id,
@@ -309,10 +261,10 @@ async def _create(client: Any, change: ItemChange) -> None:
     )
 
 
-async def _update(client: Any, change: ItemChange) -> None:
+async def _update(change: ItemChange, api: Any) -> None:
     """Save the whole item, which is all that the SDK can do. The rest goes back as it came."""
     assert change.item
-    item = await client.items.get(change.vault_id, change.item.item_id)
+    item = await api.items.get(change.vault_id, change.item.item_id)
     if item.version != change.item.version:
         raise _refusal(Reason.SOURCE_BEHIND)
     texts = {field.id: field.text for field in change.fields if not field.is_new}
@@ -321,7 +273,7 @@ async def _update(client: Any, change: ItemChange) -> None:
         field.value = texts.get(field.id, field.value)
         field.section_id = field.section_id or None  # The SDK gives an empty ID, but refuses it.
     item.fields += [_new_field(field) for field in change.fields if field.is_new]
-    await client.items.put(item)
+    await api.items.put(item)
 
 
 def _new_field(field: items.FieldChange) -> Any:

@@ -1,1 +1,0 @@
-"""The client for a 1Password Connect server."""
