@@ -76,4 +76,4 @@ def demo() -> None:
     """Show an item becoming a Secret, a rotation and an outage. Needs no cluster or account."""
     from ophooks.commands.demo import tour
 
-    tour.run(click.echo)
+    tour.run()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from ophooks.commands.doctor.external_secrets import MANAGED_LABEL
+from ophooks.commands.doctor.previews import MANAGED_LABEL
 from tests.support import pods
 from tests.support.api import encode
 

@@ -9,18 +9,18 @@ import msgspec
 
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import KUBECTL_LAST_APPLIED, LAST_APPLIED
-from ophooks.base.problems import AskAgain, quoted
+from ophooks.base.problems import AskAgain, Problem, quoted
 from ophooks.commands.diagnostics import CannotRun
 from ophooks.commands.doctor import facts, pod_states
-from ophooks.commands.doctor.facts import API_VERSIONS, CRD, resource_name
-from ophooks.commands.doctor.programs import Program
+from ophooks.commands.doctor.facts import API_VERSIONS, CRD, Program, dig, resource_name
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.validate import placeholders
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource, Secret, section
-from ophooks.kube.workloads import Workload
+from ophooks.kube.workloads import Workload, read_by
+from ophooks.onepassword import policy
 from ophooks.secrets import records
 from ophooks.settings import SettingError
 
@@ -50,24 +50,31 @@ class Reader:
         survey = self._survey
         self._read_namespaces()
         # CRDs are read by name, since a list of them all can be hundreds of megabytes.
-        crds = (self._get(CRD, "", resource_name(kind)) for kind in facts.CUSTOM_KINDS)
-        survey.objects[CRD] = list(map(Resource, filter(None, crds)))
+        for kind in facts.CUSTOM_KINDS:
+            with self._attempt(CRD, f"get {resource_name(CRD)}"):
+                raw = self._client.get(Address(API_VERSIONS[CRD], CRD, "", resource_name(kind)))
+                survey.objects.setdefault(CRD, []).extend([Resource(raw)] if raw else [])
         cluster_wide = (*facts.CONTROLLERS, *([] if survey.namespace else [facts.CLUSTER_ITEM]))
         for kind in (*cluster_wide, *facts.ASKING, facts.PUSH, "Event"):
+            if everywhere := facts.EVERYWHERE.get(kind):
+                self._list(kind, "", everywhere)
             # RBAC refuses a kind that is not installed too, which is no gap.
-            if not (kind in facts.CUSTOM_KINDS and survey.lacks_crd(kind)):
-                self._read_kind(kind, "" if kind in cluster_wide else survey.namespace)
+            is_absent = kind in facts.CUSTOM_KINDS and survey.lacks_crd(kind)
+            if not is_absent and kind not in survey.objects:
+                self._list(kind, "" if kind in cluster_wide else survey.namespace, kind)
         survey.index()
         for program in filter(None, (survey.service, *survey.operators)):
-            for name in program.setting_sources():
+            # A ConfigMap that holds a token is left out.
+            variables = (each for name, each in program.variables.items() if "TOKEN" not in name)
+            container = program.container | {"env": list(variables)}
+            for name in read_by({"containers": [container]}, "ConfigMap"):
                 self._read_config_map(program.namespace, name)
         if survey.service:
             self._read_policy(survey.service)
         elif any(map(_is_of_a_team, survey.secrets.values())):
             survey.gaps[facts.POLICY] = "the service was not found, so neither was its policy"
         if with_secret_data:
-            self._read_hook_tokens()
-            self._measure_secrets()
+            self._read_secret_data()
         with self._attempt(facts.VERSION, "get /version"):
             survey.version = self._client.version()
         survey.now = datetime.now(UTC)  # Reading a large cluster takes a while.
@@ -86,18 +93,12 @@ class Reader:
             raise CannotRun(f"The cluster cannot be read: {_why(error)}. {advice}") from None
         if raw is None:
             raise CannotRun(f"The cluster has no namespace {quoted(name)}.")
-        if facts.dig(raw).get("kind") != "Namespace":
+        if dig(raw).get("kind") != "Namespace":
             raise CannotRun("The context's server is not a Kubernetes API server.")
         if self._survey.namespace:
             self._survey.objects["Namespace"] = [Resource(raw)]
         else:
             self._list("Namespace", "", "Namespace")
-
-    def _read_kind(self, kind: str, namespace: str) -> None:
-        if everywhere := facts.EVERYWHERE.get(kind):
-            self._list(kind, "", everywhere)
-        if kind not in self._survey.objects:
-            self._list(kind, namespace, kind)
 
     def _list(self, kind: str, namespace: str, subject: str) -> None:
         """List a kind. A failure is noted as a gap under the name `subject`."""
@@ -124,33 +125,21 @@ class Reader:
                 resource.annotations[key] = placeholders.without_values(resource.annotations[key])
         return resource
 
-    def _measure_secrets(self) -> None:
-        """Download every Secret to count its bytes, if Metacontroller has a limit to compare.
-
-        With the component reloader it caches ConfigMaps too, which cost as Secrets do.
-        """
-        survey = self._survey
-        if not survey.namespace and any(engine.memory_limit for engine in survey.metacontrollers):
-            for kind in ("Secret", "ConfigMap") if survey.has_reloader_component else ("Secret",):
-                with self._attempt(facts.SIZES, f"list {resource_name(kind)} across the cluster"):
-                    survey.sizes["Secret"] += self._client.size(Address("v1", kind))
-
-    def _get(self, kind: str, namespace: str, name: str) -> Json | None:
-        where = f" in {namespace}" if namespace else ""
-        with self._attempt(kind, f"get {resource_name(kind)}{where}"):
-            return self._client.get(Address(API_VERSIONS[kind], kind, namespace, name))
-        return None
-
     def _read_config_map(self, namespace: str, name: str) -> None:
-        if raw := self._get("ConfigMap", namespace, name):
-            self._survey.config_maps[f"{namespace}/{name}"] = section(raw, "data")
+        with self._attempt("ConfigMap", f"get configmaps in {namespace}"):
+            if raw := self._client.get(Address("v1", "ConfigMap", namespace, name)):
+                self._survey.config_maps[f"{namespace}/{name}"] = section(raw, "data")
 
     def _read_policy(self, service: Program) -> None:
         """Read the rules, and the names of the team tokens. Their values are never requested."""
         survey, (source, key) = self._survey, service.volume("POLICY_FILE", "configMap")
         if name := source.get("name"):
             self._read_config_map(service.namespace, name)
-            survey.use_policy(survey.config_maps.get(f"{service.namespace}/{name}", {}).get(key))
+            text = survey.config_maps.get(f"{service.namespace}/{name}", {}).get(key)
+            try:
+                survey.policy = None if text is None else policy.parse(text.encode())
+            except Problem as problem:
+                survey.policy_fault = problem.message
         # A service from before team tokens is known well enough without its rules.
         if not survey.policy and service.setting("TEAM_TOKENS_DIR") != "":
             cause = survey.policy_fault and "the policy is not valid"
@@ -170,12 +159,19 @@ class Reader:
             if is_elsewhere or (secret and not secret.managed_fields):
                 survey.gaps[facts.TEAM_TOKENS] = "no Secret's metadata shows the team tokens' names"
 
-    def _read_hook_tokens(self) -> None:
-        keys = (key for each in self._survey.controllers.values() for key in each.token_keys())
+    def _read_secret_data(self) -> None:
+        """Read the hook tokens. If Metacontroller has a memory limit, count all Secrets' bytes."""
+        survey = self._survey
+        keys = (key for each in survey.controllers.values() for key in each.token_keys())
         for namespace, name in sorted({(namespace, name) for namespace, name, _ in keys if name}):
             with self._attempt(facts.HOOK_TOKEN, f"get the Secret {namespace}/{name}"):
                 raw = self._client.get(Address("v1", "Secret", namespace, name))
-                self._survey.hook_tokens[f"{namespace}/{name}"] = Secret(raw) if raw else None
+                survey.hook_tokens[f"{namespace}/{name}"] = Secret(raw) if raw else None
+        if not survey.namespace and any(engine.memory_limit for engine in survey.metacontrollers):
+            # With the component reloader it caches ConfigMaps too, which cost as Secrets do.
+            for kind in ("Secret", "ConfigMap") if survey.has_reloader_component else ("Secret",):
+                with self._attempt(facts.SIZES, f"list {resource_name(kind)} across the cluster"):
+                    survey.sizes["Secret"] += self._client.size(Address("v1", kind))
 
     @contextmanager
     def _attempt(self, subject: str, action: str) -> Iterator[None]:

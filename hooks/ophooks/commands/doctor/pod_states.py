@@ -4,8 +4,8 @@ A container reads its variables at each start. The kubelet updates a mounted fil
 Secret, but not one with a subPath, and nothing shows whether the program reads the file again.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from ophooks.secrets import records
 
 # The kubelet syncs a pod's volumes every 60 to 90 seconds.
 _KUBELET_DELAY = timedelta(minutes=2)
+_UNLESS_REREAD = "unless it reads its mounted files again, it has values"
 _INIT = "initContainers"
 _STATUSES = {
     _INIT: "initContainerStatuses",
@@ -26,7 +27,6 @@ _STATUSES = {
     "ephemeralContainers": "ephemeralContainerStatuses",
 }
 _METADATA = "name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "ownerReferences"
-_OUR_MANAGERS = ("metacontroller", managed_fields.SERVICE)
 
 
 class State(StrEnum):
@@ -43,7 +43,7 @@ class Verdict(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    reference: workloads.PodReference
+    keys: list[str]  # No keys stand for all of them.
     started: datetime  # Of the container.
     as_of: datetime  # What it read was no older than this.
     how: str
@@ -65,8 +65,7 @@ def outline(made: Resource) -> Resource:
     return Resource(only(made.raw, ["apiVersion", "kind"]) | kept)
 
 
-@dataclass(frozen=True)
-class PodReader:
+class PodReader(NamedTuple):
     """A running pod, and each way in which it has read one Secret."""
 
     pod: Resource
@@ -79,7 +78,7 @@ class PodReader:
         verdicts = [
             self._judge(reading, secret, read)
             for reading in self.readings
-            if (read := set(keys).intersection(reading.reference.keys or keys))
+            if (read := set(keys).intersection(reading.keys or keys))
         ]
         return worst(verdicts) if verdicts else None
 
@@ -94,8 +93,8 @@ class PodReader:
 
     def lost_value_at(self, secret: Secret) -> datetime | None:
         """Return when the Secret replaced a lost generated value, if the pod still has that."""
-        for reference, _, as_of, _ in self.readings:
-            if (at := records.replaced_at(secret, reference.keys or None)) and as_of <= at:
+        for keys, _, as_of, _ in self.readings:
+            if (at := records.replaced_at(secret, keys or None)) and as_of <= at:
                 return at
         return None
 
@@ -113,12 +112,24 @@ class PodReader:
 
 def readers(pod: Resource, now: datetime) -> dict[str, PodReader]:
     """Return a pod's readings by the Secret's name. A pod that does not run has none."""
-    optional = workloads.optional_sources(section(pod.raw, "spec"))
-    by_name: dict[str, PodReader] = {}
-    for reading in _readings(pod, now):
-        name = reading.reference.name
-        by_name.setdefault(name, PodReader(pod, [], name in optional)).readings.append(reading)
-    return by_name
+    spec, created, starts = section(pod.raw, "spec"), times.created(pod), list(_starts(pod, now))
+    volumes = {volume.get("name"): volume for volume in spec.get("volumes") or []}
+    mounted = {mount["name"] for each, _ in starts for mount in each.get("volumeMounts") or []}
+    by_name: dict[str, list[_Reading]] = defaultdict(list)
+    for container, started in starts:
+        for name, keys, _ in workloads.references({"containers": [container]}):
+            by_name[name].append(_Reading(keys, started, started, "it has variables"))
+        others = [{"name": name} for name in volumes.keys() - mounted]
+        for mount in [*(container.get("volumeMounts") or []), *others]:
+            as_of, how = max(created, started - _KUBELET_DELAY), _UNLESS_REREAD
+            if mount.get("subPath") or mount.get("subPathExpr"):
+                as_of, how = created, "it has a subPath file"
+            only_key = [mount["subPath"]] if mount.get("subPath") else []
+            volume = volumes.get(mount["name"], {})
+            for name, keys, _ in workloads.references({"volumes": [volume]}):
+                by_name[name].append(_Reading(keys or only_key, started, as_of, how))
+    optional = workloads.optional_sources(spec)
+    return {name: PodReader(pod, readings, name in optional) for name, readings in by_name.items()}
 
 
 def worst(verdicts: Collection[Verdict]) -> Verdict:
@@ -144,32 +155,10 @@ def _unrecorded_until(secret: Secret, keys: set[str]) -> datetime:
     # Format 1 notes no change at all, and a copy has no record of its own.
     is_recorded = bool(ours) and all("version" in record.stored for record in ours)
     paths = ((group, key) for group in ("data", "stringData") for key in keys)
-    writes = (
-        times.parse(entry.time)
-        for entry in managed_fields.owning(secret, *paths)
-        if not (is_recorded and entry.manager in _OUR_MANAGERS)
-    )
+    recorders = ("metacontroller", managed_fields.SERVICE) if is_recorded else ()
+    owners = managed_fields.owning(secret, *paths)
+    writes = (times.parse(entry.time) for entry in owners if entry.manager not in recorders)
     return max([LONG_AGO, *gaps, *(at for at in writes if at > times.created(secret))])
-
-
-def _readings(pod: Resource, now: datetime) -> Iterator[_Reading]:
-    spec, created = section(pod.raw, "spec"), times.created(pod)
-    starts = list(_starts(pod, now))
-    volumes = {volume.get("name"): volume for volume in spec.get("volumes") or []}
-    mounted = {mount["name"] for each, _ in starts for mount in each.get("volumeMounts") or []}
-    for container, started in starts:
-        for reference in workloads.references({"containers": [container]}):
-            yield _Reading(reference, started, started, "it has variables")
-        others = [{"name": name} for name in volumes.keys() - mounted]
-        for mount in [*(container.get("volumeMounts") or []), *others]:
-            for reference in workloads.references({"volumes": [volumes.get(mount["name"], {})]}):
-                if not (mount.get("subPath") or mount.get("subPathExpr")):
-                    how = "unless it reads its mounted files again, it has values"
-                    yield _Reading(reference, started, max(created, started - _KUBELET_DELAY), how)
-                    continue
-                is_one_key = mount.get("subPath") and not reference.keys
-                read = reference._replace(keys=[mount["subPath"]]) if is_one_key else reference
-                yield _Reading(read, started, created, "it has a subPath file")
 
 
 def _starts(pod: Resource, now: datetime) -> Iterator[tuple[Json, datetime]]:

@@ -97,9 +97,11 @@ def as_yaml(survey: Survey) -> str:
     present_rules = survey.policy.rules if survey.policy else ()
     order = {id(rule): index for index, rule in enumerate(present_rules)}
     remarks = set()
+    servers = [*survey.operators, *([survey.service] if survey.service else [])]
+    knows_servers = servers and (survey.service or not survey.is_installed)
     for access in accesses:
         by, possible = facts.full_name(access.by), _rules_for(survey, access, titles)
-        if not _is_served(survey, access.namespace):
+        if knows_servers and not any(program.serves(access.namespace) for program in servers):
             remarks.add(f"Left out, since nothing serves {access.namespace}: {by}")
         elif not possible or _is_denied(survey, access):
             remarks.add(f"Left out, since the present policy denies it: {by}")
@@ -219,7 +221,11 @@ def _accesses(survey: Survey) -> Iterator[_Access]:
         with contextlib.suppress(Problem):
             push = push_spec.parse(pusher)
             known = write_records.read(pusher, push.path).known
-            named = push.secret_name if known and _rests_on_policy(survey, push) else ""
+            pushed = survey.secrets.get(push.request.address)
+            consents = pushed and pushed.annotations.get(ALLOW_PUSH) == "true"
+            is_refused = facts.condition(pusher, "Synced").reason == Reason.PUSH_NOT_ALLOWED
+            by_policy = known and pusher.kind == facts.PUSH and not (consents or is_refused)
+            named = push.secret_name if by_policy else ""
             yield _Access(pusher, pusher.namespace, push.path, known, True, push_secret=named)
     # The items that these have made are among the requests. A named namespace may come later.
     for parent in survey.in_scope(facts.CLUSTER_ITEM):
@@ -227,20 +233,6 @@ def _accesses(survey: Survey) -> Iterator[_Access]:
             paths = cluster_item_spec.parse(parent, Copying()).source.paths
             for name in set(cluster_item_spec.selection(parent).names) - survey.namespaces.keys():
                 yield from (_Access(parent, name, path) for path in paths)
-
-
-def _rests_on_policy(survey: Survey, push: push_spec.Push) -> bool:
-    """Whether a OnePasswordPush may copy a Secret that has no annotation to allow it."""
-    secret = survey.secrets.get(push.request.address)
-    is_annotated = secret and secret.annotations.get(ALLOW_PUSH) == "true"
-    is_refused = facts.condition(push.parent, "Synced").reason == Reason.PUSH_NOT_ALLOWED
-    return push.parent.kind == facts.PUSH and not (is_annotated or is_refused)
-
-
-def _is_served(survey: Survey, namespace: str) -> bool:
-    servers = [*survey.operators, *([survey.service] if survey.service else [])]
-    is_unknown = not servers or (survey.is_installed and not survey.service)
-    return is_unknown or any(program.serves(namespace) for program in servers)
 
 
 def _is_denied(survey: Survey, access: _Access) -> bool:

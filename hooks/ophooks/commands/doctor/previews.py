@@ -1,29 +1,35 @@
-"""Plan manifests against the live Secrets, by the hooks' own path. Only keys' names are kept."""
+"""Plan manifests against the live Secrets, by the hooks' own path. Only keys' names are kept.
+
+A Secret of External Secrets Operator (ESO) is compared as it will be after its handover.
+"""
 
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ophooks.base.formats import Json
+from ophooks.base.formats import Json, present
+from ophooks.base.metadata_keys import ADOPT, ALLOW_MERGE, RECORD, Copying, is_tracking
 from ophooks.base.problems import AskAgain, Problem, Reason, Remedy, invalid, listed
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.doctor import external_secrets, programs
+from ophooks.commands.doctor import facts
 from ophooks.commands.doctor.checks import Findings, error, explained, note, unchecked, warning
-from ophooks.commands.doctor.facts import POLICY
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.inputs import files
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.render.preview import SET_CREDENTIALS, VaultAccess, plan_secret
 from ophooks.commands.validate import parse_manifest, review
+from ophooks.kube import managed_fields
 from ophooks.kube.cluster import Address, Cluster, ClusterError
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.managed_fields import DATA, EXTERNAL_SECRETS, owned_names
+from ophooks.kube.objects import OwnerReference, Resource, Secret, section
 from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import records
 
 _HOW_TO = "docs/how-to/move-from-external-secrets.md"
 _FOR_TEAMS = " For a team's token, set TEAM_TOKENS_DIR to a folder with a file of that name."
+MANAGED_LABEL = "reconcile.external-secrets.io/managed"
 
 
 class Preview(NamedTuple):
@@ -83,7 +89,8 @@ class Previewer:
         namespaces = sorted(
             secret.namespace
             for secret in self._by_name.get(request.target.name, [])
-            if request.parent.name in external_secrets.writers_of(secret)
+            if request.parent.name in (owner["name"] for owner in _eso_owners(secret))
+            or managed_fields.entries(secret, EXTERNAL_SECRETS + request.parent.name)
             or request.parent.reference in (record.parent for record in records.read_all(secret))
         )
         if len(namespaces) != 1:
@@ -93,21 +100,25 @@ class Previewer:
         return namespaces
 
     def _plan(self, request: SecretRequest) -> Preview:
-        parent, target, copying = request.parent, request.target, self._vault.settings.copying
-        raw = self._cluster.get(Address("v1", "Secret", parent.namespace, target.name))
-        live = Secret(raw) if raw else None
-        theirs = external_secrets.keys_of(live, request) if live else set()
-        patch = external_secrets.handover(live, request, copying) if live else {}
-        live = external_secrets.patched(live, patch) if live and patch else live
+        parent, is_owner = request.parent, request.target.mode is Mode.OWN
+        raw = self._cluster.get(Address("v1", "Secret", parent.namespace, request.target.name))
+        live, theirs = Secret(raw) if raw else None, set[str]()
+        patch: Json = {}
+        if live:
+            entries = managed_fields.entries(live, EXTERNAL_SECRETS + parent.name)
+            has_all = is_owner and _eso_owners(live)
+            theirs = set(live.data) if has_all else live.data.keys() & owned_names(entries, DATA)
+        if live and _is_by_eso(live):
+            patch, live = _handover(live, request, self._vault.settings.copying)
         finding = self._compare(request, live, theirs)
-        return Preview(finding, request.address, parent.kind, target.mode is Mode.OWN, patch)
+        return Preview(finding, request.address, parent.kind, is_owner, patch)
 
     def _compare(self, request: SecretRequest, live: Secret | None, theirs: set[str]) -> Diagnostic:
         """Tell which keys would change. External Secrets has kept `theirs` current."""
         subject, source = f"Secret {request.address}", request.source
         if isinstance(source, GeneratedSource) and source.generator.store:
             return _not_compared(subject, "Its values are settled by a write to spec.store.")
-        if source.paths and (gaps := self._survey.why_not(POLICY)):
+        if source.paths and (gaps := self._survey.why_not(facts.POLICY)):
             return _not_compared(subject, f"Its token is not known, since {gaps[0]}.")
         if any(path.vault == "." for path in source.paths) and not self._survey.policy:
             return _not_compared(subject, 'The policy that gives "." a meaning was not found.')
@@ -162,16 +173,16 @@ def check(survey: Survey, previews: list[Preview]) -> Findings:
         if preview.kind and survey.is_installed and survey.lacks_controller(preview.kind):
             message, remedy = f"No controller serves {preview.kind}.", "Enable its component."
             yield error("manifest-not-served", subject, message, remedy)
-    for program in survey.running(programs.ESO) if any(each.handover for each in previews) else ():
+    for program in survey.running(facts.ESO) if any(each.handover for each in previews) else ():
         # Its two other jobs have the same image.
         if {"webhook", "certcontroller"}.isdisjoint(program.container.get("args") or []):
             message = "External Secrets runs, and would take its Secrets back."
             yield warning("eso-running", program, message, "Scale it to 0 before the handover.")
     owned = {preview.address for preview in previews if preview.is_owner}
     written = {preview.address for preview in previews}
-    for secret in filter(external_secrets.has_written, survey.secrets.values()):
+    for secret in filter(_is_by_eso, survey.secrets.values()):
         is_unasked = secret.address not in written and not records.read_all(secret)
-        if secret.address not in owned if external_secrets.is_owner_of(secret) else is_unasked:
+        if secret.address not in owned if _eso_owners(secret) else is_unasked:
             message = "External Secrets writes it, and none of these manifests takes it over."
             remedy = "Keep its ExternalSecret and the operator, or it is deleted or goes stale."
             yield warning("eso-remains", secret, message, remedy)
@@ -186,3 +197,39 @@ def as_script(previews: list[Preview], context: str) -> str:
         patch = ("patch", "secret", name, "-p", json.dumps({"metadata": preview.handover}))
         commands.append(shlex.join([*kubectl, *patch]))
     return "".join(f"{line}\n" for line in dict.fromkeys(["set -e", *commands])) if commands else ""
+
+
+def _eso_owners(secret: Secret) -> list[OwnerReference]:
+    owners = (owner for owner in secret.owners if owner["kind"] == "ExternalSecret")
+    return [owner for owner in owners if owner["apiVersion"].startswith("external-secrets.io/")]
+
+
+def _is_by_eso(secret: Secret) -> bool:
+    return secret.labels.get(MANAGED_LABEL) == "true" or bool(_eso_owners(secret))
+
+
+def _handover(secret: Secret, request: SecretRequest, copying: Copying) -> tuple[Json, Secret]:
+    """Return a strategic merge patch of metadata that gives ESO's Secret away, and its result.
+
+    ESO's own label and hash stay. If it ran again without them, it would make new passwords.
+    """
+    owners, after = _eso_owners(secret), dict(secret.metadata)
+    patch: Json = {}
+    entries = managed_fields.entries_by_prefix(secret, EXTERNAL_SECRETS)
+    for name in ("labels", "annotations"):
+        # With no owner it may be in Git itself. A restore from backup loses only managedFields.
+        copied = section(after, name) if owners else owned_names(entries, ("metadata", name))
+        # Once it has no owner, Argo CD would take it for a Secret that has left Git, and prune it.
+        tracking = (key for key in copied if is_tracking(key) or key in copying.also_tracking)
+        patch[name] = dict.fromkeys(sorted(section(after, name).keys() & tracking))
+    if request.target.mode is Mode.MERGE and not records.allows_merge(secret):
+        patch["annotations"][ALLOW_MERGE] = "true"
+    elif request.target.mode is not Mode.MERGE and not secret.annotations.keys() & {RECORD, ADOPT}:
+        patch["annotations"][ADOPT] = request.parent.reference
+    after |= {name: present(section(after, name) | changes) for name, changes in patch.items()}
+    # A Secret that is merged into is another ExternalSecret's, which may be staying.
+    if request.target.mode is Mode.OWN and owners:
+        patch["ownerReferences"] = [{"$patch": "delete", "uid": owner["uid"]} for owner in owners]
+        after["ownerReferences"] = [ref for ref in after["ownerReferences"] if ref not in owners]
+    patch = {name: changes for name, changes in patch.items() if changes}
+    return patch, Secret(secret.raw | {"metadata": after})

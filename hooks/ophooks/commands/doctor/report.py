@@ -4,27 +4,18 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-import msgspec
-
 from ophooks.base.metadata_keys import ALLOW_PUSH
 from ophooks.base.problems import printable
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.doctor import checks, facts, policies, secret_map
-from ophooks.commands.doctor.checks import (
-    install,
-    migration,
-    onepassword,
-    restarts,
-    secrets,
-    service,
-    workloads,
-)
+from ophooks.commands.doctor import checks, facts, policies
+from ophooks.commands.doctor.checks import install, migration, onepassword, secrets, workloads
 from ophooks.commands.doctor.facts import ALL_DEPLOYMENTS, ALL_PROGRAMS, ASKING, CONTROLLERS, CRD
 from ophooks.commands.doctor.survey import Survey
 from ophooks.version import VERSION
 
 _ALL_EVENTS = facts.EVERYWHERE["Event"]
 _SERVED = (*CONTROLLERS, ALL_DEPLOYMENTS, "ConfigMap")
+_REQUESTS = (*ASKING, "Event", *_SERVED)
 _SYNCS = (*CONTROLLERS, *ASKING, _ALL_EVENTS, *ALL_PROGRAMS)
 
 # Each check's function, and what it needs. With a gap in any of that, it is incomplete.
@@ -33,32 +24,29 @@ CHECKS: dict[str, tuple[Callable[[Survey], Iterable[Diagnostic]], tuple[str, ...
     "crds": (install.check_crds, (CRD, *CONTROLLERS, ALL_DEPLOYMENTS)),
     "metacontroller": (install.check_engine, (CRD, *ALL_PROGRAMS, *CONTROLLERS, facts.SIZES)),
     "controllers": (install.check_controllers, (CRD, *CONTROLLERS, _ALL_EVENTS)),
-    "service": (service.check_service, (*_SYNCS, "ConfigMap")),
-    "hook-token": (service.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS)),
-    "1password": (onepassword.check_access, (*ASKING, "Event", *_SERVED)),
-    "policy": (
-        policies.check_policy,
-        (*ASKING, "Event", *_SERVED, facts.POLICY, facts.TEAM_TOKENS),
-    ),
+    "service": (install.check_service, (*_SYNCS, "ConfigMap")),
+    "hook-token": (install.check_hook_token, (facts.HOOK_TOKEN, *_SYNCS)),
+    "1password": (onepassword.check_access, _REQUESTS),
+    "policy": (policies.check_policy, (*_REQUESTS, facts.POLICY, facts.TEAM_TOKENS)),
     "dates": (onepassword.check_dates, ALL_PROGRAMS),
     "exposure": (install.check_exposure, ("Secret", *ALL_PROGRAMS)),
     "items": (secrets.check_items, (*facts.PARENTS, "Event", *_SERVED)),
     "cluster-items": (secrets.check_cluster_items, (facts.CLUSTER_ITEM, *CONTROLLERS)),
-    "workloads": (workloads.check_annotations, (*ASKING, "Event", *_SERVED)),
+    "workloads": (workloads.check_annotations, _REQUESTS),
     "generated": (secrets.check_generated, ("Secret", "Event", *_SERVED)),
     "placeholders": (secrets.check_placeholders, ("Secret",)),
     "expiry": (secrets.check_expiry, ("Secret",)),
     "readers": (workloads.check_readers, (*ASKING, "Namespace", *_SERVED)),
     "lost-values": (workloads.check_lost_values, ASKING),
-    "restarts": (restarts.check_restarts, (*ASKING, "Namespace", *_SERVED)),
+    "restarts": (workloads.check_restarts, (*ASKING, "Namespace", *_SERVED)),
     "pushes": (onepassword.check_pushes, ("Secret", facts.PUSH, "Event", *_SERVED)),
-    "conflicts": (secrets.check_conflicts, (*ASKING, "Event", *_SERVED)),
+    "conflicts": (secrets.check_conflicts, _REQUESTS),
     "lifecycle": (secrets.check_lifecycle, (*ASKING, *_SERVED)),
     "finalizers": (migration.check_finalizers, (facts.ITEM, "Deployment", *_SERVED)),
     "operator": (migration.check_operators, _SERVED),
     "move": (migration.check_move, (*ASKING, "Namespace", *_SERVED)),
     "manifests": (lambda it: it.from_shell["manifests"], ("Secret", ALL_DEPLOYMENTS, *CONTROLLERS)),
-    "argocd": (restarts.check_argocd, (*ASKING, "Namespace", *_SERVED)),
+    "argocd": (workloads.check_argocd, (*ASKING, "Namespace", *_SERVED)),
     "map": (workloads.check_map, ASKING),
 }
 _NEED_INSTALL = ("service", "hook-token", "policy", "dates")
@@ -100,11 +88,11 @@ class Report:
             ],
             "secrets": [
                 {"namespace": it.namespace, "secret": it.name, "writer": it.writer}
-                | {"parent": it.parent, "items": it.items, "workloads": it.workloads}
-                for it in secret_map.build(self._survey)
+                | {"parent": it.parent, "items": it.items_as_json(), "workloads": it.workloads}
+                for it in self._survey.secret_map()
             ],
         }
-        return json.dumps(msgspec.to_builtins(document), indent=2)
+        return json.dumps(document, indent=2)
 
     def as_table(self) -> str:
         versions = f"Versions: this command {VERSION}, the service {self._service or 'unknown'}"
@@ -112,9 +100,9 @@ class Report:
         for name, findings in self.findings.items():
             lines += [f"{self.verdict(name):<11}{name}", *described(findings)]
         rows = [
-            (it.namespace, item.path, item.version, it.name, it.writer, it.parent, it.workloads)
-            for it in secret_map.build(self._survey)
-            for item in it.items or [secret_map.MapItem("")]
+            (it.namespace, path, ref and ref.version, it.name, it.writer, it.parent, it.workloads)
+            for it in self._survey.secret_map()
+            for path, ref in (it.items or {"": None}).items()
         ]
         table = aligned("NAMESPACE ITEM VERSION SECRET WRITER PARENT WORKLOADS", rows)
         counts = ", ".join(f"{level}: {self.count(level)}" for level in Level)

@@ -1,22 +1,24 @@
 """What was read of a cluster and what could not be, with the answers that several checks need."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
+from typing import NamedTuple
 
-from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import FILLED, ITEM_PATH, RECORD
+from ophooks.base.metadata_keys import FILLED, ITEM_PATH, PUSH_TO, RECORD, Copying
 from ophooks.base.problems import Problem
 from ophooks.commands.diagnostics import Diagnostic
 from ophooks.commands.doctor import facts, pod_states
-from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, PARENTS, WORKLOADS, ClusterEvent
-from ophooks.commands.doctor.programs import Controller, Program
+from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, WORKLOADS, ClusterEvent, Program
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword import policy
+from ophooks.onepassword.items import ItemVersion
 from ophooks.onepassword.policy import NamespaceRules, Policy
 from ophooks.resources import kinds, workload_spec
 from ophooks.resources.requests import SecretRequest
@@ -26,6 +28,25 @@ from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
 
 _ALLOW_ALL = policy.parse(policy.ALLOW_ALL)
+
+
+class MapEntry(NamedTuple):
+    """One writer's part of a Secret."""
+
+    namespace: str
+    name: str
+    workloads: list[str]
+    secret: Secret | None  # With that writer's record selected.
+    writer: str | None  # "ophooks", "operator" or "copy". None while none has written it.
+    parent: str | None
+    items: dict[str, ItemVersion | None]  # What each path, as it was written, has led to.
+    request: SecretRequest | None = None
+
+    def items_as_json(self) -> list[Json]:
+        return [
+            {"path": path, "resolved": ref and str(ref.path), "version": ref and ref.version}
+            for path, ref in self.items.items()
+        ]
 
 
 @dataclass
@@ -69,10 +90,16 @@ class Survey:
 
     def index(self) -> "Survey":
         """Sort the objects once they are in. ConfigMaps, tokens and sizes may follow later."""
-        self.controllers = {each.name: Controller(each.raw) for each in self.anywhere(*CONTROLLERS)}
+        self.controllers = {c.name: facts.Controller(c.raw) for c in self.anywhere(*CONTROLLERS)}
         self.has_reloader_component = any(c.serves_reloader for c in self.controllers.values())
         self.namespaces = {each.name: each for each in self.anywhere("Namespace")}
         self.secrets = {each.address: Secret(each.raw) for each in self.in_scope("Secret")}
+        live = (secret for secret in self.secrets.values() if not secret.is_terminating)
+        self.pushed_secrets = [secret for secret in live if PUSH_TO in secret.annotations]
+        self.is_installed = bool(self.controllers)
+        if not (self.controllers or self.knows(*CONTROLLERS)):  # A tenant sees only their work.
+            has_status = any(map(facts.has_our_status, self.in_scope(ITEM)))
+            self.is_installed = has_status or any(map(records.read_all, self.secrets.values()))
 
         self._by_uid = {each.uid: Workload(each.raw) for each in self.in_scope(*WORKLOADS)}
         self.workloads: list[Workload] = []
@@ -92,20 +119,41 @@ class Survey:
             for container in Workload(workload.raw).pod_spec.get("containers") or []
         ]
         self.service = next((p for p in found if p.container.get("name") == "ophooks"), None)
-        self.operators = [program for program in found if program.is_operator]
+        self.operators = [
+            program
+            for program in found
+            if program.image[0] == "onepassword-operator"
+            or (program.setting("OPERATOR_NAME") or "").startswith("onepassword")
+        ]
         self.metacontrollers = [
             program
             for program in found
             if "metacontroller" in (program.image[0], program.container.get("name"))
             and program.serves_our_controllers() is not False
         ]
+        self._index_requests()
         return self
 
-    def use_policy(self, text: str | None) -> None:
-        try:
-            self.policy = None if text is None else policy.parse(text.encode())
-        except Problem as problem:
-            self.policy_fault = problem.message
+    def _index_requests(self) -> None:
+        self.parents: list[Resource] = []  # The items, and the generators that are not mittwald's.
+        # What each item, generator and workload asks for, by its UID.
+        self.asks: dict[str, SecretRequests] = {}
+        for kind in (kinds.ITEM, *kinds.GENERATORS):
+            is_served = kind is kinds.ITEM or self.has_controller(kind.name)
+            for parent in self.in_scope(kind.name):
+                seems_ours = not self.knows(*CONTROLLERS) and facts.has_our_status(parent)
+                if (is_served or seems_ours) and not parent.is_terminating:
+                    self.parents.append(parent)
+                    self.asks[parent.uid] = asks = SecretRequests({}, [])
+                    try:
+                        request = kind.parse(parent, Copying())
+                        asks.requests[request.target.name] = request
+                    except Problem as problem:
+                        asks.problems.append(problem)
+        self.asks |= {each.uid: workload_spec.parse(each) for each in self.live_workloads}
+        self.requests: dict[str, list[SecretRequest]] = {}  # By the Secret's address.
+        for request in (each for asks in self.asks.values() for each in asks.requests.values()):
+            self.requests.setdefault(request.address, []).append(request)
 
     def rules(self, namespace: str) -> NamespaceRules:
         """Return a namespace's rules, by its real labels. With no known rules, all is allowed."""
@@ -123,14 +171,6 @@ class Survey:
     def lacks_controller(self, kind: str) -> bool:
         return self.knows(*CONTROLLERS) and not self.has_controller(kind)
 
-    @cached_property
-    def is_installed(self) -> bool:
-        """Whether ophooks is installed. A tenant can tell only by statuses and records."""
-        if self.controllers or self.knows(*CONTROLLERS):
-            return bool(self.controllers)
-        has_status = any(map(facts.has_our_status, self.in_scope(ITEM)))
-        return has_status or any(map(records.read_all, self.secrets.values()))
-
     def is_served(self, namespace: str) -> bool:
         return self.is_installed and (self.service is None or self.service.serves(namespace))
 
@@ -139,33 +179,6 @@ class Survey:
 
     def operator_serves(self, namespace: str) -> bool:
         return any(program.is_running and program.serves(namespace) for program in self.operators)
-
-    @cached_property
-    def parents(self) -> list[Resource]:
-        """The items, and the generators unless mittwald's operator serves them."""
-        served = [ITEM, *filter(self.has_controller, facts.GENERATORS)]
-        is_unknown = not self.knows(*CONTROLLERS)
-        return [
-            parent
-            for parent in self.in_scope(*PARENTS)
-            if parent.kind in served or (is_unknown and facts.has_our_status(parent))
-            if not parent.is_terminating
-        ]
-
-    @cached_property
-    def asks(self) -> dict[str, SecretRequests]:
-        """What each item, generator and workload asks for, by its UID."""
-        asks = {workload.uid: workload_spec.parse(workload) for workload in self.live_workloads}
-        return {parent.uid: _parse(parent) for parent in self.parents} | asks
-
-    @cached_property
-    def requests(self) -> dict[str, list[SecretRequest]]:
-        """The requests for each Secret, by its address."""
-        by_address: dict[str, list[SecretRequest]] = {}
-        for asks in self.asks.values():
-            for request in asks.requests.values():
-                by_address.setdefault(request.address, []).append(request)
-        return by_address
 
     def has_invalid_owner(self, secret: Secret) -> bool:
         owners = only(self.asks, (owner["uid"] for owner in secret.owners))
@@ -183,11 +196,6 @@ class Survey:
             if not (secret.is_terminating or address in self.requests)
             if not self.has_invalid_owner(secret)
         ]
-
-    @cached_property
-    def pushed_secrets(self) -> list[Secret]:
-        live = (secret for secret in self.secrets.values() if not secret.is_terminating)
-        return [secret for secret in live if metadata_keys.PUSH_TO in secret.annotations]
 
     def used_by(self, workload: Workload) -> dict[str, Secret | None]:
         """Return by name each Secret that a workload reads or asks for, or None if it is absent."""
@@ -210,19 +218,16 @@ class Survey:
             made = self._by_uid.get(made.controller["uid"], made) if made.controller else made
         return made
 
-    def is_suspect(self, secret: Secret) -> bool:
-        """Whether a restart has failed for this Secret, or another that has one of its items."""
-        return not self._failed_sources.isdisjoint(_sources(secret))
-
     @cached_property
-    def _failed_sources(self) -> set[str]:
-        sources = set()
+    def suspects(self) -> set[str]:
+        """The addresses of the Secrets whose restart has failed, and of others of their items."""
+        failed: set[str] = set()
         for workload in self.live_workloads:
             if health.failure(workload) and (restart := baselines.read(workload).restart):
                 names = (following.split(entry)[1] for entry in restart.old_seals)
-                secrets = only(self.used_by(workload), names).values()
-                sources |= {name for secret in filter(None, secrets) for name in _sources(secret)}
-        return sources
+                secrets = filter(None, only(self.used_by(workload), names).values())
+                failed.update(*map(_sources, secrets))
+        return {address for address, secret in self.secrets.items() if failed & _sources(secret)}
 
     def is_granted(self, request: SecretRequest) -> bool:
         """Whether the parent is an owner of a Secret that holds what it asks for."""
@@ -239,33 +244,55 @@ class Survey:
 
     @cached_property
     def open_warnings(self) -> list[tuple[Resource, ClusterEvent]]:
-        """Our warnings about workloads and filled Secrets, which have no status of ours.
+        """Our warnings about workloads and filled Secrets, which have no status of ours."""
+        subjects = (*self.live_workloads, *self.unclaimed)
+        pairs = ((subject, event) for subject in subjects for event in self.warnings_about(subject))
+        return [pair for pair in pairs if not self._is_settled(*pair)]
 
-        A warning is left out if all that its subject asks for was written after it.
-        """
-        subjects: list[tuple[Resource, list[Secret]]] = []
-        for workload in filter(self.warnings_about, self.live_workloads):
-            asks = self.asks[workload.uid]
-            is_met = not asks.problems and all(map(self.is_granted, asks.requests.values()))
-            met = asks.requests.values() if is_met else ()
-            subjects.append((workload, [self.secrets[request.address] for request in met]))
-        subjects += [(each, [each] if facts.holds_items(each) else []) for each in self.unclaimed]
-        return [
-            (subject, event)
-            for subject, secrets in subjects
-            for event in self.warnings_about(subject)
-            if not _is_settled(event, secrets)
-        ]
+    def _is_settled(self, subject: Resource, warning: ClusterEvent) -> bool:
+        """Whether what the subject asks for was written after a warning."""
+        if warning.reason in ("EditUndone", "SecretRecreated"):
+            return True  # The write itself ends these.
+        secrets = [subject] if isinstance(subject, Secret) and facts.holds_items(subject) else []
+        asks = self.asks.get(subject.uid)
+        if asks and not asks.problems and all(map(self.is_granted, asks.requests.values())):
+            secrets = [self.secrets[request.address] for request in asks.requests.values()]
+        # A nudge moves the time of our last write, though it fixes nothing.
+        is_behind = any(map(nudges.is_pending, secrets))
+        writes = filter(None, map(managed_fields.last_written, secrets))
+        # Times have whole seconds, and one sync can both warn and write.
+        return not is_behind and any(written > warning.time for written in writes)
 
+    def secret_map(self) -> Iterator[MapEntry]:
+        """Yield an entry for each record of a Secret, or else from requests and annotations."""
+        users: dict[str, list[str]] = {}
+        for workload in sorted(self.workloads, key=lambda workload: workload.reference):
+            pulled = (each.get("name") for each in workload.pod_spec.get("imagePullSecrets") or [])
+            for name in {*self.used_by(workload), *pulled}:
+                users.setdefault(f"{workload.namespace}/{name}", []).append(workload.reference)
 
-def _is_settled(warning: ClusterEvent, secrets: list[Secret]) -> bool:
-    if warning.reason in ("EditUndone", "SecretRecreated"):
-        return True  # The write itself ends these.
-    # A nudge moves the time of our last write, though it fixes nothing.
-    is_behind = any(map(nudges.is_pending, secrets))
-    writes = filter(None, map(managed_fields.last_written, secrets))
-    # Times have whole seconds, and one sync can both warn and write.
-    return not is_behind and any(written > warning.time for written in writes)
+        for address in sorted(self.secrets.keys() | self.requests.keys()):
+            secret = self.secrets.get(address)
+            entry = partial(MapEntry, *address.partition("/")[::2], users.get(address, []))
+            requests = {each.parent.reference: each for each in self.requests.get(address, [])}
+            if secret and (recorded := records.read_all(secret)):
+                for view, record in zip(records.views(secret), recorded, strict=True):
+                    request = requests.get(record.parent)
+                    yield entry(view, "ophooks", record.parent, facts.items_of(record), request)
+                continue
+            owners = [f"{each['kind']}/{each['name']}" for each in secret.owners] if secret else []
+            parent = next(chain(only(requests, owners), requests, owners), None)
+            request = requests.get(parent or "")
+            paths = list(map(str, request.source.paths)) if request else []
+            if secret and facts.is_by_operator(secret):
+                # The operator notes only the IDs, so the titles come from whoever asks.
+                path = paths[0] if paths else secret.annotations[ITEM_PATH]
+                items = {path: records.annotated_version(secret)}
+                yield entry(secret, "operator", parent, items, request)
+            elif request:
+                yield entry(secret, None, parent, dict.fromkeys(paths), request)
+            elif secret and ITEM_PATH in secret.annotations and not records.is_copy(secret):
+                yield entry(secret, None, secret.reference, {secret.annotations[ITEM_PATH]: None})
 
 
 def _sources(secret: Secret) -> set[str]:
@@ -281,12 +308,3 @@ def _is_well_formed(workload: Workload) -> bool:
         return False
     pulled = workload.pod_spec.get("imagePullSecrets") or []
     return isinstance(pulled, list) and all(isinstance(entry, dict) for entry in pulled)
-
-
-def _parse(parent: Resource) -> SecretRequests:
-    (kind,) = (kind for kind in kinds.ALL if kind.name == parent.kind)
-    try:
-        request = kind.parse(parent, metadata_keys.Copying())
-    except Problem as problem:
-        return SecretRequests({}, [problem])
-    return SecretRequests({request.target.name: request}, [])

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import astuple
 
+from ophooks.base import formats
+from ophooks.base.formats import Json
 from ophooks.base.problems import Problem, listed, printable
 from ophooks.commands.diagnostics import Level
-from ophooks.commands.doctor import facts, pod_states, report, secret_map
+from ophooks.commands.doctor import facts, pod_states, report
 from ophooks.commands.doctor.checks.workloads import old_pods_remedy
 from ophooks.commands.doctor.pod_states import PodReader, State, Verdict, keys_ever
-from ophooks.commands.doctor.secret_map import MapEntry, MapItem
-from ophooks.commands.doctor.survey import Survey
+from ophooks.commands.doctor.survey import MapEntry, Survey
 from ophooks.commands.uses import matching
-from ophooks.kube.objects import Resource, Secret, timestamp
+from ophooks.kube.objects import Resource, Secret, only, timestamp
 from ophooks.kube.workloads import secrets_read_by
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.requests import Source
@@ -26,14 +27,12 @@ _NO_MATCH = "No Secret comes from it. Check the spelling. If manifests use an ID
 _UNTIL_RESTART = "A pod is outdated until it restarts, even if it rereads a mounted Secret."
 _HEALTH_CHECKS = ("metacontroller", "controllers", "service", "hook-token", "1password")
 
-_Versions = dict[str | None, int]
-
 
 class SecretUse(msgspec.Struct, rename="camel"):
     namespace: str
     secret: str
     keys: list[str]
-    items: list[MapItem]
+    items: list[Json]
     changed_at: str | None
     workloads: list[str]
     state: State
@@ -70,7 +69,7 @@ class Usage(msgspec.Struct):
 
     def table(self) -> str:
         secrets = (
-            (*astuple(it)[:3], [item.version for item in it.items], *astuple(it)[4:])
+            (*astuple(it)[:3], [item["version"] for item in it.items], *astuple(it)[4:])
             for it in self.secrets
         )
         tables = (
@@ -82,9 +81,9 @@ class Usage(msgspec.Struct):
 
 def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) -> Usage:
     """Return who has the wanted values. `version` is the item's, if the user knows it."""
-    entries = [*secret_map.build(survey), *secret_map.copies(survey)]
-    pairs = {(it.namespace, item): _pair(survey, it, item) for it in entries for item in it.items}
-    in_vault = matching.named(wanted.vault, "vault", set(filter(None, pairs.values())))
+    entries = [*survey.secret_map(), *_copies(survey)]
+    pairs = [_pairs(survey, entry) for entry in entries]
+    in_vault = matching.named(wanted.vault, "vault", {it for each in pairs for it in each.values()})
     matched = matching.named(wanted.item, "item", in_vault)
     found = Usage([], [], list(_unchecked(survey, has_version=bool(version))), [])
     if len(ids := sorted({held.vault for _, held in matched if held})) > 1:
@@ -94,12 +93,13 @@ def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) ->
     reads = {(it.namespace, it.reference): secrets_read_by(it.pod_spec) for it in survey.workloads}
     verdicts: dict[str, tuple[Resource, Verdict]] = {}
     to_restart: dict[str, set[str]] = {}  # The workloads, by remedy.
-    for entry in entries:
+    for entry, by_path in zip(entries, pairs, strict=True):
         namespace, name, workloads, secret = entry[:4]
-        if not (items := [item for item in entry.items if pairs[namespace, item] in matched]):
+        if not (paths := [path for path in by_path if by_path[path] in matched]):
             continue
-        keys, maybe = _keys(entry, wanted, {item.path for item in items})
-        own = _secret_state(survey, entry, items, newest, version)
+        keys, maybe = _keys(entry, wanted, set(paths))
+        entry = entry._replace(items=only(entry.items, paths))
+        own, items = _secret_state(survey, entry, newest, version), entry.items_as_json()
         found.unchecked += _under_other_names(survey, secret, keys, maybe, own) if secret else ()
         if secret and entry.writer and not keys:
             continue
@@ -128,24 +128,40 @@ def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) ->
 
 def watch_delay(survey: Survey, found: Usage) -> int:
     """Return the seconds within which the service notices an edit, by its settings."""
-    interval = 2
-    if service := survey.service:
-        slow = service.seconds("POLLING_INTERVAL", 600) * 4 // 5
-        interval = service.seconds("WATCH_INTERVAL", slow if service.uses_service_account else 2)
-        # A team's token may be a service account's, unless its rule names a Connect server.
-        rules = (rule for use in found.secrets for rule in survey.rules(use.namespace).rules)
-        if any(rule.credential.token and not rule.credential.connect_host for rule in rules):
-            interval = max(interval, slow)
+
+    def seconds(name: str, default: int) -> int:
+        text = (survey.service and survey.service.setting(name)) or ""
+        return int(text) if text.strip().isdecimal() else default
+
+    slow = seconds("POLLING_INTERVAL", 600) * 4 // 5
+    is_slow = survey.service and survey.service.uses_service_account
+    interval = seconds("WATCH_INTERVAL", slow if is_slow else 2)
+    # A team's token may be a service account's, unless its rule names a Connect server.
+    rules = (rule for use in found.secrets for rule in survey.rules(use.namespace).rules)
+    if any(rule.credential.token and not rule.credential.connect_host for rule in rules):
+        interval = max(interval, slow)
     return math.ceil(1.5 * interval) + 3
 
 
-def _pair(survey: Survey, entry: MapEntry, item: MapItem) -> matching.Pair | None:
-    """Return an item's path, with its namespace's default vault for "." if there is one."""
-    pair = None
-    with contextlib.suppress(Problem):
-        pair = ItemPath.parse(item.path), ItemPath.parse(item.resolved) if item.resolved else None
-        pair = survey.rules(entry.namespace).resolved(pair[0]), pair[1]
-    return pair
+def _copies(survey: Survey) -> Iterator[MapEntry]:
+    """Yield the copies that a replicator has made of our Secrets, which the map leaves out."""
+    for copy in filter(records.is_copy, survey.secrets.values()):
+        original = str(formats.load(copy.annotations[records.key_of(copy)])["secret"])
+        namespace, _, name = original.partition("/")
+        metadata = copy.metadata | {"namespace": namespace, "name": name}
+        for items in map(facts.items_of, records.read_all(Secret({"metadata": metadata}))):
+            yield MapEntry(copy.namespace, copy.name, [], copy, "copy", None, items)
+
+
+def _pairs(survey: Survey, entry: MapEntry) -> dict[str, matching.Pair]:
+    """Return the valid paths, with the namespace's default vault for "." if there is one."""
+    pairs = {}
+    for text, ref in entry.items.items():
+        with contextlib.suppress(Problem):
+            path, held = ItemPath.parse(text), ref.path if ref else None
+            pairs[text] = path, held
+            pairs[text] = survey.rules(entry.namespace).resolved(path), held
+    return pairs
 
 
 def _keys(entry: MapEntry, wanted: matching.Wanted, at: set[str]) -> tuple[set[str], set[str]]:
@@ -161,7 +177,7 @@ def _keys(entry: MapEntry, wanted: matching.Wanted, at: set[str]) -> tuple[set[s
     elif entry.writer == "copy" or (record and record.spec_seal):
         return present, set()  # The spec that made these keys is not known.
     else:
-        source = Source(tuple(ItemPath.parse(item.path) for item in entry.items))
+        source = Source(tuple(map(ItemPath.parse, entry.items)))
     # Nothing tells which template made a key that has left the spec, or if a field was renamed.
     removed = present - set(record.keys) if record else set()
     keys = matching.keys_from(wanted, at, source, present) | (removed if source.spec else set())
@@ -171,14 +187,14 @@ def _keys(entry: MapEntry, wanted: matching.Wanted, at: set[str]) -> tuple[set[s
 
 
 def _secret_state(
-    survey: Survey, entry: MapEntry, items: list[MapItem], newest: _Versions, version: int | None
+    survey: Survey, entry: MapEntry, newest: dict[ItemPath, int], version: int | None
 ) -> Verdict:
-    """Tell whether a Secret has what these of its items have now."""
+    """Tell whether a Secret has what the entry's items have now."""
     secret, request = entry.secret, entry.request
-    for item in items:
-        if not (secret and item.version):
+    for item in entry.items.values():
+        if not (secret and item and item.version):
             return Verdict(State.UNKNOWN, "it has not been written")
-        if item.version < (latest := max(newest[item.resolved], version or 0)):
+        if item.version < (latest := max(newest[item.path], version or 0)):
             return Verdict(State.OUTDATED, f"it has version {item.version} of {latest}")
     if version:
         return Verdict(State.CURRENT)
@@ -210,13 +226,12 @@ def _under_other_names(
             yield _doubt(reader, secret.name, "whose manifest has been edited since")
 
 
-def _newest_versions(survey: Survey, entries: list[MapEntry]) -> _Versions:
+def _newest_versions(survey: Survey, entries: list[MapEntry]) -> dict[ItemPath, int]:
     """Return, by an item's IDs, the highest version that any record or nudge shows."""
-    seen = [(item.resolved, item.version or 0) for entry in entries for item in entry.items]
+    seen = [ref for entry in entries for ref in entry.items.values()]
     for view in (view for secret in survey.secrets.values() for view in records.views(secret)):
-        refs = filter(None, (nudges.read(view, path) for path in nudges.followed(view)))
-        seen += [(str(ref.path), ref.version) for ref in refs]
-    return dict(sorted(seen, key=lambda pair: pair[1]))
+        seen += [nudges.read(view, path) for path in nudges.followed(view)]
+    return {ref.path: ref.version for ref in sorted(filter(None, seen), key=lambda it: it.version)}
 
 
 def _untraced(survey: Survey) -> Iterator[str]:

@@ -7,8 +7,7 @@ import pytest
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor.external_secrets import MANAGED_LABEL
-from ophooks.commands.doctor.previews import Preview, Previewer, as_script
+from ophooks.commands.doctor.previews import MANAGED_LABEL, Preview, Previewer, as_script
 from tests.quick.helpers import harness
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.doctor_cluster import NOW, DoctorCluster, survey_of

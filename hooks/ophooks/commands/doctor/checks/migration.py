@@ -5,8 +5,9 @@ import re
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, OPERATOR_FINALIZER
 from ophooks.base.problems import listed, quoted
-from ophooks.commands.doctor import facts, programs
-from ophooks.commands.doctor.checks import Findings, error, note, restarts, warning
+from ophooks.commands.doctor import facts
+from ophooks.commands.doctor.checks import Findings, error, note, warning
+from ophooks.commands.doctor.checks.workloads import restarts_for
 from ophooks.commands.doctor.facts import is_by_operator
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube import secret_rules, workloads
@@ -23,7 +24,7 @@ _FLAGS = {"ENABLE_ANNOTATIONS": "enable-annotations", "ALLOW_EMPTY_VALUES": "all
 def check_operators(survey: Survey) -> Findings:
     """Report the other operators that still run."""
 
-    def overlaps(other: programs.Program) -> bool:
+    def overlaps(other: facts.Program) -> bool:
         return not other.namespaces or any(map(survey.is_served, other.namespaces))
 
     for operator in (each for each in survey.operators if each.is_running):
@@ -37,7 +38,7 @@ def check_operators(survey: Survey) -> Findings:
         else:
             message = "The official operator runs, in other namespaces than ophooks."
             yield note("operator-running", operator, message)
-    for generator in filter(overlaps, survey.running(programs.MITTWALD)):
+    for generator in filter(overlaps, survey.running(facts.MITTWALD)):
         if any(map(survey.has_controller, facts.GENERATORS)):
             message = "mittwald's secret generator runs, and writes the same Secrets as ours."
             yield error("generator-running", generator, message, _STOP)
@@ -89,9 +90,8 @@ def check_move(survey: Survey) -> Findings:
             yield warning("move-orphan", secret, message, remedy)
         elif is_plain and awaits_move(secret.namespace):
             message = "ophooks would write the item's keys into this Secret. The operator does not."
-            yield warning(
-                "move-fill", secret, message, f"If that is not wanted, remove {ITEM_PATH}."
-            )
+            remedy = f"If that is not wanted, remove {ITEM_PATH}."
+            yield warning("move-fill", secret, message, remedy)
     for secret in (each for each in theirs if each.address in survey.requests):
         if labels := listed(sorted(filter(metadata_keys.is_tracking, secret.labels))):
             message = f"The Secret would lose the labels {labels}, by which a tool could prune it."
@@ -99,7 +99,7 @@ def check_move(survey: Survey) -> Findings:
             yield note("move-labels", secret, message, remedy)
 
 
-def _settings(survey: Survey, operator: programs.Program) -> Findings:
+def _settings(survey: Survey, operator: facts.Program) -> Findings:
     on = {name: metadata_keys.parse_switch(operator.flag(_FLAGS[name]) or "") for name in _FLAGS}
     for name, is_on in (on | {"AUTO_RESTART": operator.switch("AUTO_RESTART")}).items():
         if is_on and (survey.service is None or survey.service.switch(name) is False):
@@ -150,20 +150,16 @@ def _changed_restarts(survey: Survey, workload: Workload) -> Findings:
     # Each of these can hold a switch, so without all of them the outcome is not known.
     if not survey.knows("Namespace", "ConfigMap", facts.ALL_DEPLOYMENTS):
         return
-    operators = survey.operators or ([survey.service] if survey.service else [])
     seen = (*workloads.secrets_read_by(workload.pod_spec), workload.annotations.get(ITEM_NAME))
     for secret in filter(is_by_operator, filter(None, survey.used_by(workload).values())):
-        # The operator reads no switch on a pod template.
-        is_on = restarts.is_switched_on(survey, workload, secret, operators, places=1)
+        is_on = restarts_for(survey, workload, secret, under_operator=True)
         before = workload.kind == "Deployment" and secret.name in seen and is_on
-        after = restarts.under_ophooks(survey, workload, secret)
+        after = restarts_for(survey, workload, secret)
         if after and not before:
             message = "It would restart when its Secret changes. Under the operator it did not."
             remedy = f'If that is not wanted, set {AUTO_RESTART} to "false" on it.'
             yield warning("move-restarts-begin", workload, message, remedy)
         elif before and not after:
             message = "It would no longer restart when its Secret changes."
-            remedy = (
-                f'Set {AUTO_RESTART} to "true" on it, and remove a "false" on its pod template.'
-            )
-            yield warning("move-restarts-end", workload, message, remedy)
+            step = f'Set {AUTO_RESTART} to "true" on it, and remove a "false" on its pod template.'
+            yield warning("move-restarts-end", workload, message, step)

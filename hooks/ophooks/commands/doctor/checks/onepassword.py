@@ -13,7 +13,6 @@ from ophooks.onepassword.connect import ConnectClient
 from ophooks.onepassword.connections import new_client
 from ophooks.push import write_records
 from ophooks.resources import push_spec
-from ophooks.resources.workload_spec import SecretRequests
 
 _OUTAGES = (
     *(Reason.UNREACHABLE, Reason.UNAUTHORIZED, Reason.FORBIDDEN, Reason.RATE_LIMITED),
@@ -71,31 +70,23 @@ def check_access(survey: Survey) -> Findings:
             message = f"Events show that ophooks could not read 1Password: {event.reason}."
             message += f" {checks.MAY_HAVE_PASSED}"
             findings.append(warning("1password-failed", subject, message, event.message))
-    if findings:
-        yield from findings
-    elif _shows_good_read(survey):
-        message = "Statuses and Events show no outage. 1Password itself was not asked."
-        yield note("1password-by-status", None, message, _ASK)
-    else:
-        is_needed = survey.unclaimed or any(map(_needs_items, survey.asks.values()))
-        message = "No status or Event shows whether 1Password answers, and it was not asked."
-        yield (unchecked if is_needed else note)("1password-unknown", None, message, _ASK)
+    yield from findings or [_without_outage(survey)]
 
 
-def _needs_items(asks: SecretRequests) -> bool:
-    return any(request.source.paths for request in asks.requests.values())
-
-
-def _shows_good_read(survey: Survey) -> bool:
-    """Whether statuses or records show a good read. They count only while the service runs."""
-    if not survey.is_installed or (survey.service and not survey.service.is_ready):
-        return False
-    for parent in filter(is_answered, survey.parents):
-        if _needs_items(survey.asks[parent.uid]) and condition(parent, "Synced").reason == "Synced":
-            return True
+def _without_outage(survey: Survey) -> Diagnostic:
+    """Tell whether statuses or records show a good read. They count only while the service runs."""
+    parents = [it.parent for each in survey.requests.values() for it in each if it.source.paths]
+    by_status = any(condition(it, "Synced").reason == "Synced" for it in parents if is_answered(it))
     # A Secret without this label has no parent with a status, so only Events could show an outage.
     others = (secret for secret in survey.secrets.values() if CONTROLLER_UID not in secret.labels)
-    return any(map(facts.holds_items, others)) and survey.knows("Event")
+    by_record = any(map(facts.holds_items, others)) and survey.knows("Event")
+    is_running = survey.is_installed and (survey.service is None or survey.service.is_ready)
+    if is_running and (by_status or by_record):
+        message = "Statuses and Events show no outage. 1Password itself was not asked."
+        return note("1password-by-status", None, message, _ASK)
+    message = "No status or Event shows whether 1Password answers, and it was not asked."
+    level = unchecked if parents or survey.unclaimed else note
+    return level("1password-unknown", None, message, _ASK)
 
 
 def check_dates(survey: Survey) -> Findings:
@@ -120,9 +111,8 @@ def check_pushes(survey: Survey) -> Findings:
         elif synced.status == "False":
             yield error("not-pushed", push, checks.explained(synced), SEE_DOCS)
         else:
-            yield note(
-                "pushed" if synced.status == "True" else "push-pending", push, synced.message
-            )
+            code = "pushed" if synced.status == "True" else "push-pending"
+            yield note(code, push, synced.message)
 
 
 def _check_pushed_secret(survey: Survey, secret: Secret) -> Diagnostic:

@@ -7,7 +7,7 @@ from ophooks.base import expiry, metadata_keys
 from ophooks.base.metadata_keys import GENERATED_RECORD_ID
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level
-from ophooks.commands.doctor import checks, facts, programs
+from ophooks.commands.doctor import checks, facts
 from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, Findings, error, note, warning
 from ophooks.commands.doctor.facts import condition, is_answered
 from ophooks.commands.doctor.survey import Survey
@@ -23,7 +23,6 @@ _ENABLE_GENERATORS = "Enable generators in the chart or your overlay, and see WA
 
 
 def check_items(survey: Survey) -> Findings:
-    """Check OnePasswordItems and generators."""
     told_elsewhere = {*Reason, lookup.DUPLICATE_TITLE, *checks.REPORTED_ELSEWHERE}
     for parent in survey.parents:
         is_served = survey.is_served(parent.namespace)
@@ -32,7 +31,7 @@ def check_items(survey: Survey) -> Findings:
         for event in survey.warnings_about(parent):
             if event.reason not in told_elsewhere:
                 yield warning("warning-event", parent, checks.explained(event), SEE_DOCS)
-    if not survey.is_installed or survey.running(programs.MITTWALD):
+    if not survey.is_installed or survey.running(facts.MITTWALD):
         return
     for generator in survey.in_scope(*filter(survey.lacks_controller, facts.GENERATORS)):
         # Only our CRDs have observedGeneration, so such a generator once had our controller.
@@ -87,7 +86,7 @@ def _check_unserved(survey: Survey, parent: Resource) -> Findings:
 
 def check_generated(survey: Survey) -> Findings:
     """Check plain Secrets with mittwald's annotations, unless mittwald's generator runs."""
-    if not survey.is_installed or survey.running(programs.MITTWALD):
+    if not survey.is_installed or survey.running(facts.MITTWALD):
         return
     is_off = survey.knows(*facts.CONTROLLERS) and "ophooks-autogenerate" not in survey.controllers
     for secret in survey.secrets.values():
@@ -121,7 +120,6 @@ def check_placeholders(survey: Survey) -> Findings:
 
 
 def check_expiry(survey: Survey) -> Findings:
-    """Report the certificates and items that expire, as the Secrets' records have them."""
     for secret in survey.secrets.values():
         for record in records.read_active(secret):
             if record.expires and (due := record.expires.note(secret.name, survey.now)):

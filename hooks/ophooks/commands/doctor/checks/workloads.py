@@ -1,22 +1,28 @@
-"""Check that workloads get the Secrets that they ask for, and that pods have what they read."""
+"""Check workloads: the Secrets that they ask for and read, their restarts, and diffs in Argo CD."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
-from ophooks.base import metadata_keys
-from ophooks.base.problems import Reason, quoted
+from ophooks.base.metadata_keys import BASELINE, ITEM_PATH, ITEM_VERSION, LAST_RESTARTED
+from ophooks.base.problems import Problem, Reason, quoted
+from ophooks.commands.diagnostics import Diagnostic
 from ophooks.commands.doctor import checks, facts
-from ophooks.commands.doctor.checks import FIX_OTHERS, Findings, error, restarts, warning
+from ophooks.commands.doctor.checks import FIX_OTHERS, Findings, error, note, warning
+from ophooks.commands.doctor.facts import RELOADER, Program
 from ophooks.commands.doctor.pod_states import PodReader, State
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube import workloads
+from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.resources.generators import LOST_VALUE_REMEDY
-from ophooks.restart import baselines
+from ophooks.restart import baselines, following, health, plan_stages, reloader, windows
+from ophooks.restart.plan_restart import cause, outlook
 from ophooks.secrets import records
 
 _FIX_TEMPLATE = "Fix the annotations, containers, volumes or pull secrets of its pod template."
 _NO_NEW_POD = "or correct its name. No new pod can start until then."
+ROLL_BACK = "Keep the old pods, which may be the only ones that work. See docs/how-to/roll-back.md."
+_HOW_TO = "as docs/how-to/move-from-reloader.md shows."
 
 
 def check_annotations(survey: Survey) -> Findings:
@@ -27,7 +33,7 @@ def check_annotations(survey: Survey) -> Findings:
     reported = set()  # An Event that repeats one of these problems is left out.
     for workload in survey.live_workloads:
         asks, is_served = survey.asks[workload.uid], survey.is_served(workload.namespace)
-        problems = (*asks.problems, *restarts.problems(survey, workload))
+        problems = (*asks.problems, *_problems(survey, workload))
         reported |= {(workload.uid, problem.message) for problem in problems}
         for why in (each.message for each in asks.problems if each.reason is not Reason.CONFLICT):
             level = error if is_served else warning
@@ -37,7 +43,7 @@ def check_annotations(survey: Survey) -> Findings:
             message = "A Secret that the workload asks for does not exist."
             yield error("secret-missing", workload, message, FIX_OTHERS)
     for secret in survey.unclaimed:
-        is_unwritten = not secret.owners and metadata_keys.ITEM_VERSION not in secret.annotations
+        is_unwritten = not secret.owners and ITEM_VERSION not in secret.annotations
         if is_unwritten and not facts.holds_items(secret) and survey.is_served(secret.namespace):
             message = "The Secret names an item, and has not been filled."
             yield error("secret-unfilled", secret, message, FIX_OTHERS)
@@ -63,14 +69,19 @@ def check_readers(survey: Survey) -> Findings:
             owner = survey.workload_of(reader.pod)
             yield warning("pods-outdated", owner, message, old_pods_remedy(survey, owner, secret))
     for workload in survey.live_workloads:
+        phase = section(workload.raw, "status").get("phase") if workload.kind == "Pod" else None
+        ends = (facts.condition(workload, name).status for name in ("Complete", "Failed"))
+        has_ended = phase in ("Succeeded", "Failed") or (workload.kind == "Job" and "True" in ends)
         # Other checks tell of the service's own Secrets.
-        if survey.is_service(workload) or _has_ended(workload):
+        if survey.is_service(workload) or has_ended:
             continue
         if survey.knows("Secret"):
             yield from _missing(survey, workload)
         replicas = section(workload.raw, "spec").get("replicas")
-        is_single = workload.kind == "Rollout" and replicas in (None, 1)
-        if is_single and restarts.is_restarted(survey, workload):
+        if workload.kind != "Rollout" or replicas not in (None, 1):
+            continue
+        by_component = _component_serves(survey, workload) and reloader.followed(workload)
+        if by_component or _restarting_secrets(survey, workload):
             message = "Each restart causes downtime, since Argo Rollouts stops its only pod first."
             remedy = "Run two replicas or more, or switch restarts off for it."
             yield warning("restart-downtime", workload, message, remedy)
@@ -106,15 +117,152 @@ def _readers(survey: Survey) -> Iterator[tuple[Secret, PodReader]]:
 def old_pods_remedy(survey: Survey, workload: Resource, secret: Secret) -> str:
     """Return what to do about old pods. Nobody should replace them while new ones may not work."""
     hold = baselines.read(Workload(workload.raw)).hold
-    if (hold and hold.reason is baselines.WaitReason.FAILURE) or survey.is_suspect(secret):
-        return restarts.ROLL_BACK
+    if (hold and hold.reason is baselines.WaitReason.FAILURE) or secret.address in survey.suspects:
+        return ROLL_BACK
     if hold or facts.dig(workload.raw, "status").get("unavailableReplicas"):
         return "Keep them while a restart is under way. If new pods fail, check the new value."
     return "Replace the pods, as with `kubectl rollout restart`, unless they reload the Secret."
 
 
-def _has_ended(workload: Workload) -> bool:
-    if workload.kind == "Pod":
-        return section(workload.raw, "status").get("phase") in ("Succeeded", "Failed")
-    ends = (facts.condition(workload, name).status for name in ("Complete", "Failed"))
-    return workload.kind == "Job" and "True" in ends
+def check_restarts(survey: Survey) -> Findings:
+    reloaders = survey.running(RELOADER)
+    for program in reloaders if survey.has_reloader_component else ():
+        message = "Reloader runs, and the component reloader serves its annotations too."
+        yield warning("reloader-running", program, message, f"Scale Reloader to zero, {_HOW_TO}")
+    for workload in survey.live_workloads:
+        for problem in _problems(survey, workload):
+            if problem.reason is Reason.ANNOTATION_IGNORED:
+                message = "It has an annotation for Reloader that ophooks does not follow."
+                level = warning if _component_serves(survey, workload) else note
+                yield level("reloader-annotation", workload, message, problem.message)
+            else:
+                message = "Its restart window cannot be read."
+                yield error("bad-restart-window", workload, message, problem.message)
+        if deferred := baselines.read(workload).deferred:
+            yield _describe_wait(survey, workload, cause(deferred))
+        if failure := health.failure(workload):
+            yield error("restart-failed", workload, failure.message, ROLL_BACK)
+        watching = [program for program in reloaders if _watches(program, workload)]
+        yield from _check_reloader(survey, workload, watching)
+
+
+def _watches(program: Program, workload: Workload) -> bool:
+    """Whether a Reloader watches a workload's namespace. A selector is taken to match."""
+    if workload.kind == "Rollout" and program.flag("is-Argo-Rollouts") != "true":
+        return False
+    if only := program.flag("namespaces") or program.setting("KUBERNETES_NAMESPACE"):
+        return workload.namespace in only.split(",")
+    return workload.namespace not in (program.flag("namespaces-to-ignore") or "").split(",")
+
+
+def _describe_wait(survey: Survey, workload: Workload, why: str) -> Diagnostic:
+    if hold := baselines.read(workload).hold:
+        message = f"{why}. {plan_stages.outlook(hold.reason)}"
+        if hold.reason is baselines.WaitReason.FAILURE:
+            return error("restart-failed", workload, message, ROLL_BACK)
+        return note("restart-waiting", workload, message)
+    window = windows.for_workload(workload, _namespace_annotations(survey, workload))
+    until = outlook(window, window.opening(survey.now)) if window else ""
+    is_suspect = survey.suspects & {f"{workload.namespace}/{it}" for it in survey.used_by(workload)}
+    remedy = ROLL_BACK if is_suspect else "To restart now, run `kubectl rollout restart`."
+    return note("restart-waiting", workload, f"{why}. {until}".strip(), remedy)
+
+
+def _problems(survey: Survey, workload: Workload) -> Iterator[Problem]:
+    """Yield what the restart hook warns of, or would."""
+    yield from reloader.problems(workload)
+    window = windows.for_workload(workload, _namespace_annotations(survey, workload))
+    if workload.traits.restarts and window and window.problem:
+        yield window.problem
+
+
+def _check_reloader(survey: Survey, workload: Workload, reloaders: list[Program]) -> Findings:
+    """Report a workload that both Reloader and ophooks restart, or that neither does."""
+    followed = {
+        reference.source
+        for reference in reloader.followed(workload)
+        if (secret := survey.secrets.get(f"{workload.namespace}/{reference.source}")) is None
+        or reloader.admits(secret, reference.rule)
+    }
+    by_component = bool(followed) and _component_serves(survey, workload)
+    if not reloaders:
+        is_known = survey.knows(facts.ALL_DEPLOYMENTS, *facts.CONTROLLERS)
+        if followed and is_known and not by_component:
+            message = "It has Reloader's annotations, and nothing was found that serves them."
+            yield note("reloader-not-served", workload, message, f"Add the component, {_HOW_TO}")
+        return
+    if any(program.flag("auto-reload-all") == "true" for program in reloaders):
+        followed |= workloads.secrets_read_by(workload.pod_spec).keys()
+    by_switch = followed & _restarting_secrets(survey, workload)
+    if by_component or (by_switch and survey.is_served(workload.namespace)):
+        message = "Both Reloader and ophooks restart it, so a change rolls it twice."
+        yield warning("reloader-overlaps", workload, message, f"Replace Reloader, {_HOW_TO}")
+
+
+def check_argocd(survey: Survey) -> Findings:
+    """Report the workloads that a restart leaves OutOfSync in Argo CD."""
+    for workload in survey.live_workloads:
+        causes = list(_diff_causes(workload))
+        if causes and (baselines.exists(workload) or _restarting_secrets(survey, workload)):
+            is_tracked = (
+                "argocd.argoproj.io/tracking-id" in workload.annotations
+                or "argocd.argoproj.io/instance" in workload.labels
+                or managed_fields.entries_by_prefix(workload, "argocd")
+            )
+            for part, remedy in causes:
+                message = f"Its manifest {part}. After a restart, Argo CD shows that as a diff."
+                yield (warning if is_tracked else note)("argocd-diff", workload, message, remedy)
+
+
+def _diff_causes(workload: Workload) -> Iterator[tuple[str, str]]:
+    """Yield each part of the manifest that a restart changes, and the remedy."""
+    manifest, leave_out = facts.last_applied(workload), "Leave it out of Git: ophooks writes it."
+    template = facts.dig(manifest, "spec", "template", "metadata")
+    if BASELINE in facts.dig(manifest, "metadata", "annotations"):
+        yield f"sets {BASELINE}", leave_out
+    if workload.kind == "Rollout":
+        if "restartAt" in facts.dig(manifest, "spec"):
+            yield "sets spec.restartAt", leave_out
+    elif LAST_RESTARTED in facts.dig(template, "annotations"):
+        yield f"sets {LAST_RESTARTED}", leave_out
+    elif "annotations" in template and template["annotations"] in ({}, None):
+        written = "null" if template["annotations"] is None else "{}"
+        remedy = "Leave the empty key out, or give the pod template any annotation."
+        yield f"has `annotations: {written}` on the pod template", remedy
+
+
+def restarts_for(
+    survey: Survey, workload: Workload, secret: Secret | None, *, under_operator: bool = False
+) -> bool:
+    """Whether a Secret's change restarts a workload. A missing program has the other's setting."""
+    service = [survey.service] if survey.service else []
+    programs = (survey.operators or service) if under_operator else (service or survey.operators)
+    default = any(program.switch("AUTO_RESTART") for program in programs)
+    defaults = following.RestartDefaults(_namespace_annotations(survey, workload), default)
+    places = 1 if under_operator else None  # The operator reads no switch on a pod template.
+    with suppress(Problem):  # An invalid switch counts as false.
+        is_on = following.is_switched_on(workload, secret, defaults, places)
+        return is_on and workload.traits.restarts
+    return False
+
+
+def _restarting_secrets(survey: Survey, workload: Workload) -> set[str]:
+    """Return the names of our Secrets for which the switches have ophooks restart a workload."""
+    return {
+        name
+        for name, secret in survey.used_by(workload).items()
+        if f"{workload.namespace}/{name}" in survey.requests
+        or (secret and (ITEM_PATH in secret.annotations or records.read_all(secret)))
+        if restarts_for(survey, workload, secret)
+    }
+
+
+def _component_serves(survey: Survey, workload: Workload) -> bool:
+    """Whether ophooks serves this workload's annotations for Reloader."""
+    controller = survey.controllers.get(workload.traits.decorator)
+    return bool(controller and controller.serves_reloader) and survey.is_served(workload.namespace)
+
+
+def _namespace_annotations(survey: Survey, workload: Workload) -> dict[str, str]:
+    namespace = survey.namespaces.get(workload.namespace)
+    return namespace.annotations if namespace else {}
