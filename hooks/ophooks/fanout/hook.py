@@ -35,7 +35,7 @@ def customize(_context: Context, body: Any) -> Json:
 
 
 def sync(context: Context, body: Any) -> Json:
-    call = ClusterItemRequest.parse(body)
+    call = ClusterItemRequest(body)
     parent, wait = call.parent, context.retries.regular
     if parent.is_terminating:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)

@@ -18,7 +18,6 @@ from ophooks.push.writer import ItemWriter
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import backups, plan_merged, records
-from ophooks.secrets.desired_secrets import is_for_another_spec
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.sync.context import Context
 from ophooks.templates import recipes
@@ -97,7 +96,7 @@ def _has_only_new_lifecycle(request: SecretRequest, live: Secret | None, keyring
         request = replace(request, target=replace(target, name=live.name))
     has_metadata = live.has(target.labels, target.annotations)
     is_used = record.is_paused or target.mode is Mode.MERGE or (target.on_delete and has_metadata)
-    return bool(is_used) and not is_for_another_spec(request, record, keyring)
+    return bool(is_used) and not records.is_for_another_spec(request, record, keyring)
 
 
 def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader) -> ResolvedData:
@@ -109,7 +108,7 @@ def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader
     def complete(desired: DesiredFields) -> DesiredFields:
         _check_free(context, request, generator.rules if desired.renewed else desired.absent)
         for event in stored.events(desired):
-            context.events.send(request.parent, *event)
+            context.events.send(request.parent, event)
         return stored.completed(desired)
 
     try:

@@ -12,7 +12,7 @@ from ophooks.base.backoff import Backoff
 from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import LONG_AGO, is_future
 from ophooks.base.metadata_keys import PREFER, REFRESH, WRITTEN
-from ophooks.base.problems import AskAgain, Problem, Reason, quoted
+from ophooks.base.problems import AskAgain, Event, Problem, Reason, quoted
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import MergePatch, Resource, only
 from ophooks.onepassword import policy
@@ -187,7 +187,7 @@ class ItemWriter:
         step, self.record = plan_write.next_step(task, observed, self.record, context.now())
         if sent and observed.item and plan_write.shows_write(observed.item, sent):
             message = f"Wrote version {observed.item.ref.version} of {observed.name}."
-            context.events.send(self._object, "Normal", "ItemWritten", message, sent.id)
+            context.events.send(self._object, Event("Normal", "ItemWritten", message, sent.id))
         if not (isinstance(step, DesiredFields) or (isinstance(step, ReadStep) and step.fresh)):
             return step
         # Both Leases are read before the item is, so that waiting costs no request to 1Password.

@@ -115,7 +115,7 @@ class _Restarter:
         if plan.restarts:
             metrics.RESTARTS.inc()
         if told := plan.event:
-            context.events.send(workload, told.type, str(told.reason), told.message, told.occasion)
+            context.events.send(workload, told._replace(reason=str(told.reason)))
         failure = health.failure(workload, plan.restart) if plan.restart else None
         occasion = timestamp(plan.restart.at) if plan.restart else ""
         self._report_failure(failure, plan.next_check or 0, occasion)

@@ -67,7 +67,7 @@ class Observer:
         name, copies = workload.namespace, self._call.related_namespaces
         copy = next((each for each in copies if each.name == name and not has_live_namespace), None)
         namespace = copy or Resource(self._cluster.get(Address("v1", "Namespace", name=name)) or {})
-        controller = Resource({"metadata": self._call.controller_metadata})
+        controller = self._call.controller
         on_since = times.annotated(namespace, AUTO_RESTART), times.written(controller, _HOOKS)
         defaults = RestartDefaults(namespace.annotations, settings.auto_restart, *on_since)
         compared = self._compare(defaults, now, read_live)

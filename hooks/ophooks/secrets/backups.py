@@ -7,7 +7,6 @@ is the generator's child, and is always kept. It follows the merged keys, and ne
 from dataclasses import replace
 
 from ophooks.base.metadata_keys import BACKUP_LABEL
-from ophooks.base.problems import Note
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import manifests, requests
@@ -21,7 +20,7 @@ def restored(context: Context, request: SecretRequest, merged: Secret | None) ->
     """Return the Secret to take a generator's values from: the backup, if it has a lost one."""
     assert isinstance(request.source, GeneratedSource)
     parent, keys = request.parent, request.source.generator.keys
-    held = _with_values(merged)
+    held = {key: value for key, value in merged.data.items() if value} if merged else {}
     if held.keys() >= keys:
         return merged
     backup = context.live_secret(parent.namespace, manifests.backup_name(parent))
@@ -35,40 +34,21 @@ def restored(context: Context, request: SecretRequest, merged: Secret | None) ->
 
 
 def sync(context: Context, observed: Observed, request: SecretRequest | None, merged: Plan) -> Plan:
-    """Bring the backup up to date with a plan that has been applied, or leave it as it is.
-
-    Metacontroller's copy will do, since the values come from the merged Secret and not from it.
-    """
+    """Bring the backup up to date with a plan that has been applied, or leave it as it is."""
     parent, name = observed.parent, manifests.backup_name(observed.parent)
     target = Target(name, labels={BACKUP_LABEL: "true"}, on_delete=OnDelete.KEEP)
-    child = observed.children.get(name)
+    child = observed.children.get(name)  # That copy will do, since no value is taken from it.
     reported = replace(observed.reported, secret_name=name, secret_uid=child.uid if child else None)
     observed = replace(observed, lifecycle=target, reported=reported, live=child)
-    values = _values(request, merged) if request else None
-    if not (request and values):
-        return plan_owned.retain(observe.live(context, observed, target.name)) if child else Plan()
-    spec = b"" if merged.is_outdated else request.source.spec
-    source = replace(request.source, paths=(), recipe=None, spec=spec)
-    request = SecretRequest(parent, source, target, reported)
-    return reconcile.requested(context, request, observed, lambda *_: values)
-
-
-def with_outcome(merged: Plan, backup: Plan) -> Plan:
-    """Return the merged Secret's plan, with a condition if its backup cannot be written."""
-    notes = [Note("NotKept", str(note.reason), note.message) for note in backup.warnings[:1]]
-    return replace(merged, notes=(*merged.notes, *notes))
-
-
-def _values(request: SecretRequest, merged: Plan) -> ResolvedData | None:
-    """Return the merged values that no template or item can give again, if all are in place."""
-    assert isinstance(request.source, GeneratedSource)
-    live, record = merged.live, merged.record
-    if not (live and record and (state := record.generated)):
-        return None
-    keys = {*request.source.generator.keys, *state.keys, *state.carried}
-    data = only(_with_values(records.with_own_keys(live)), keys)
-    return ResolvedData(data, generated=state) if data.keys() >= set(state.keys) else None
-
-
-def _with_values(secret: Secret | None) -> dict[str, bytes]:
-    return {key: value for key, value in secret.data.items() if value} if secret else {}
+    if request and merged.live and merged.record and (state := merged.record.generated):
+        assert isinstance(request.source, GeneratedSource)
+        # No template or item can give these again.
+        keys = {*request.source.generator.keys, *state.keys, *state.carried}
+        held = records.with_own_keys(merged.live).data
+        values = ResolvedData(only(held, filter(held.get, keys)), generated=state)
+        if values.data.keys() >= set(state.keys):
+            spec = b"" if merged.is_outdated else request.source.spec
+            source = replace(request.source, paths=(), recipe=None, spec=spec)
+            request = SecretRequest(parent, source, target, reported)
+            return reconcile.requested(context, request, observed, lambda *_: values)
+    return plan_owned.retain(observe.live(context, observed, name)) if child else Plan()

@@ -16,13 +16,11 @@ from ophooks.kube.objects import Changes, MergePatch, Resource, parsed_once
 from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.secrets import records
 
-# In place of what was seen, for a Secret whose namespace may not learn that.
-DENIED = "denied"
+DENIED = "denied"  # In place of what was seen, for a Secret whose namespace may not learn that.
 # In place of a version, where the item is missing or refused, or Connect has been down for long.
 # The sync finds out which.
 UNREADABLE = "unreadable"
-# A key beside the paths, while Connect serves a copy that it cannot keep up to date.
-_CUT_OFF = "cutOff"
+_CUT_OFF = "cutOff"  # A key beside the paths, while Connect cannot keep its copy up to date.
 
 _Holds = Mapping[ItemPath, ItemVersion]
 _Seen = Mapping[ItemPath, ItemVersion | None]
@@ -58,12 +56,10 @@ def followed(secret: Resource) -> Mapping[ItemPath, ItemVersion]:
 def patch(
     secret: Resource, holds: _Holds, seen: _Seen, *, is_confirmed: bool, cut_off: bool
 ) -> MergePatch | None:
-    """Return the nudge that a Secret needs, if any.
-
-    Its `failing_paths` count only once confirmed, or one empty list would write to every Secret.
-    """
+    """Return the nudge that a Secret needs, if any."""
     stored = {path: text for path in holds if (text := _stored(secret).get(str(path)))}
-    wanted = {path: text for path, text in stored.items() if not _has_recovered(text, seen, path)}
+    wanted = {at: text for at, text in stored.items() if text != UNREADABLE or not seen.get(at)}
+    # A failure counts only once confirmed, or one empty list would write to every Secret.
     for path, ref in failing_paths(secret, holds, seen).items() if is_confirmed else ():
         if ref:
             del wanted[path]
@@ -79,13 +75,10 @@ def patch(
 
 
 def for_siblings(secret: Resource, news: Collection[ItemVersion]) -> Changes:
-    """Return the nudges of the other writers that have an older version of the same items.
-
-    With all in one patch, the Secret's hook writes their keys at once, and readers restart once.
-    """
+    """Return the nudges of other writers of the same items. In one patch, readers restart once."""
     nudges: Changes = {}
     for other in records.views(secret) if news and records.id_of(secret) else ():
-        known = {**followed(other), **_nudged(other)}.items()
+        known = {**followed(other), **_nudged(other, followed(other))}.items()
         newer = {str(at): str(new) for at, ref in known for new in news if new.is_ahead_of(ref)}
         if newer and not is_denied(other) and key_of(other) != key_of(secret):
             nudges[key_of(other)] = json.dumps(_stored(other) | newer, ensure_ascii=False)
@@ -94,21 +87,14 @@ def for_siblings(secret: Resource, news: Collection[ItemVersion]) -> Changes:
 
 def failing_paths(secret: Resource, holds: _Holds, seen: _Seen) -> _Seen:
     """Return what was seen at the paths that lead nowhere, or whose nudge no list bears out."""
-    news = _news(holds, seen)
-    return {
-        path: seen.get(path)
-        for path, held in holds.items()
-        if not seen.get(path)
-        or (path not in news and (nudge := read(secret, path)) and _is_news(nudge, held))
-    }
+    unfounded = _nudged(secret, holds).keys() - _news(holds, seen).keys()
+    return {path: seen.get(path) for path in holds if not seen.get(path) or path in unfounded}
 
 
 def is_unreadable(secret: Resource) -> bool:
     """Whether the watch has found that an item of this Secret cannot be read."""
-    stored = _stored(secret)
-    return UNREADABLE in stored.values() and any(
-        stored.get(str(path)) == UNREADABLE for path in followed(secret)
-    )
+    paths = {path for path, text in _stored(secret).items() if text == UNREADABLE}
+    return bool(paths) and not paths.isdisjoint(map(str, followed(secret)))
 
 
 def is_cut_off(secret: Resource) -> bool:
@@ -128,35 +114,25 @@ def tells_of_outage(secret: Resource) -> bool:
 
 
 def has_recovered(secret: Resource, seen: _Seen) -> bool:
-    return any(_has_recovered(_stored(secret).get(str(path)), seen, path) for path in seen)
-
-
-def _has_recovered(text: object, seen: _Seen, path: ItemPath) -> bool:
-    return text == UNREADABLE and seen.get(path) is not None
+    return any(ref and _stored(secret).get(str(path)) == UNREADABLE for path, ref in seen.items())
 
 
 def has_news(secret: Resource) -> bool:
     """Whether a nudge tells of a version that no sync has dealt with."""
-    return bool(_nudged(secret))
+    return bool(_nudged(secret, followed(secret)))
 
 
 def is_pending(secret: Resource) -> bool:
     return is_denied(secret) or tells_of_outage(secret) or has_news(secret)
 
 
-def _nudged(secret: Resource) -> _Holds:
-    holds = followed(secret)
+def _nudged(secret: Resource, holds: _Holds) -> _Holds:
     return _news(holds, {path: read(secret, path) for path in holds})
 
 
 def _news(holds: _Holds, seen: _Seen) -> _Holds:
-    return {
-        path: ref for path, held in holds.items() if (ref := seen.get(path)) and _is_news(ref, held)
-    }
-
-
-def _is_news(ref: ItemVersion, held: ItemVersion) -> bool:
-    return ref != held and not held.is_ahead_of(ref)
+    changed = ((path, ref) for path in holds if (ref := seen.get(path)) and ref != holds[path])
+    return {path: ref for path, ref in changed if not holds[path].is_ahead_of(ref)}
 
 
 def is_denied(secret: Resource) -> bool:

@@ -1,5 +1,6 @@
 """Read from the cluster what a plan needs. Nothing here writes."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -11,9 +12,10 @@ from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.resources import generators, kinds, manifests, workload_spec
 from ophooks.resources.requests import ReportedStatus, SecretRequest
-from ophooks.secrets import ownership, records, resolve
+from ophooks.secrets import ownership, records
 from ophooks.secrets.ownership import Peer
-from ophooks.secrets.plans import Observed
+from ophooks.secrets.plans import Observed, is_synced
+from ophooks.secrets.resolve import Resolver
 from ophooks.sync.context import Context
 
 MANIFEST_KINDS = {kind.name: kind for kind in (kinds.ITEM, *kinds.GENERATORS)}
@@ -21,11 +23,9 @@ _MAX_VERSIONS_BACK = 3
 
 
 def live(context: Context, observed: Observed, name: str, record_id: str = "") -> Observed:
-    """Read a Secret from the API server.
-
-    Metacontroller's copy lags behind its own writes, and its server-side apply has no precondition:
-    an answer built on that copy could undo a newer write, or overwrite a stranger's Secret.
-    """
+    """Read a Secret from the API server."""
+    # Metacontroller's copy lags behind its own writes, and its apply has no precondition. An answer
+    # built on that copy could undo a newer write, or overwrite a stranger's Secret.
     secret = context.live_secret(observed.parent.namespace, name)
     return replace(observed, live=secret and records.view(secret, record_id))
 
@@ -40,11 +40,8 @@ def check_unchanged(context: Context, before: Secret | None, namespace: str, nam
 def manifest(context: Context, namespace: str, reference: str) -> Resource | None:
     """Read the manifest that a record names as its parent. A workload or a Secret is none."""
     kind_name, _, name = reference.partition("/")
-    kind = MANIFEST_KINDS.get(kind_name)
-    raw = (
-        kind and name and context.cluster.get(Address(kind.api_version, kind.name, namespace, name))
-    )
-    return Resource(raw) if raw else None
+    kind = MANIFEST_KINDS.get(kind_name) if name else None
+    return context.read(Address(kind.api_version, kind.name, namespace, name)) if kind else None
 
 
 def earlier_versions(context: Context, secret: Secret) -> Iterator[Secret]:
@@ -62,11 +59,26 @@ def previous_secrets(
 ) -> Iterator[Secret]:
     """Yield a custom resource's Secrets under other names than the one that it asks for."""
     parent, reported = observed.parent, observed.reported
-    names = dict.fromkeys(_previous_names(context, observed, request))
-    names.pop(request.target.name if request else "", None)
+    names = [reported.secret_name, *observed.children]
+    is_first = not (reported.secret_name or reported.generated_at)
+    if is_first and not (request and request.source.is_recoverable):
+        names.append(parent.name)
+        # A backup may have the values under the name that the manifest had then.
+        selector = f"{metadata_keys.GENERATED_FOR}={generators.tag_of(parent)}"
+        tagged = context.cluster.secret_metadata(selector, few=True) if request else ()
+        names += (Resource(raw).name for raw in tagged)
+    edits = parent.generation - max(reported.observed_generation or 0, 0)
+    if parent.generation > 1 and edits > (1 if is_synced(reported) else 0):
+        # After an edit before its sync, a Secret may be in neither the status nor the request.
+        address = Address("v1", "Secret", parent.namespace)
+        every = map(Resource, context.cluster.select(address, "", only_metadata=True))
+        names += (secret.name for secret in every if ownership.is_recorded_for(parent, secret))
+    current = [request.target.name] if request else []
     if observed.lifecycle and observed.lifecycle.record_id:
-        names.pop(manifests.backup_name(parent), None)
-    for secret in filter(None, (context.live_secret(parent.namespace, name) for name in names)):
+        current.append(manifests.backup_name(parent))
+    for name in dict.fromkeys(name for name in names if name and name not in current):
+        if not (secret := context.live_secret(parent.namespace, name)):
+            continue
         if records.read(merged := records.view(secret, manifests.record_id(parent))):
             yield merged
         elif ownership.is_ownable(secret) and ownership.was_made_for(parent, reported, secret):
@@ -96,16 +108,13 @@ def in_use(parent: Resource, secret: Secret | None, previous: Secret | None) -> 
 def with_released_secret(
     context: Context, parent: Resource, reported: ReportedStatus
 ) -> ReportedStatus:
-    """Add a Secret of mittwald's generator to a status that does not name it.
-
-    Metacontroller strips its owner reference just before it first calls us, because the Secret
-    lacks the label controller-uid. The version before that write still has the reference.
-    """
+    """Add a Secret of mittwald's generator to a status that does not name it."""
     if reported.secret_uid or reported.conditions:
         return reported
     secret = context.live_secret(parent.namespace, parent.name)
     if secret is None or secret.owners or metadata_keys.RECORD in secret.annotations:
         return reported
+    # Metacontroller strips its owner just before it first calls us, for lack of controller-uid.
     before = Resource(context.cluster.previous_metadata(secret) or {})
     if not parent.controls(before):
         return reported
@@ -113,58 +122,24 @@ def with_released_secret(
 
 
 def peers(context: Context, observed: Observed, secret: Secret) -> list[Peer]:
-    """Return the other workloads that ask for a Secret. Owners come first: they are served.
-
-    Owner references alone cannot say who asks. A workload that drops its annotations does not know
-    what it once shared, and a new one may not have been synced yet.
-    """
+    """Return the other workloads that ask for a Secret. Owners come first: they are served."""
+    # Owner references alone cannot say who asks. A workload that drops its annotations does not
+    # know what it once shared, and a new one may not have been synced yet.
+    in_namespace: list[Workload] = []
+    for kind in workloads.KINDS:
+        address = Address(kind.api_version, kind.name, secret.namespace)
+        with contextlib.suppress(Forbidden) if kind.optional else contextlib.nullcontext():
+            in_namespace += map(Workload, context.cluster.list(address))
     candidates = []
-    in_namespace = _workloads(context, secret.namespace)
     for workload in sorted(in_namespace, key=lambda each: not each.owns(secret)):
         # Pods may have been left out of the install, and nobody would write the Secret then.
         is_served = workload.kind != "Pod" or workload.owns(secret)
         if is_served and workload.uid != observed.parent.uid and not workload.is_terminating:
             parsed, values = workload_spec.parse(workload), None
             if request := parsed.requests.get(secret.name):
-                values = resolve.values(context, request, observed, secret).values
+                values = Resolver(context, request, observed).values(secret, None)
             candidates.append(ownership.peer(workload, parsed, secret, values))
     return list(filter(None, candidates))
-
-
-def _workloads(context: Context, namespace: str) -> Iterator[Workload]:
-    for kind in workloads.KINDS:
-        try:
-            address = Address(kind.api_version, kind.name, namespace)
-            yield from map(Workload, context.cluster.list(address))
-        except Forbidden:
-            if not kind.optional:
-                raise
-
-
-def _previous_names(
-    context: Context, observed: Observed, request: SecretRequest | None
-) -> Iterator[str]:
-    parent, reported = observed.parent, observed.reported
-    yield from filter(None, [reported.secret_name, *observed.children])
-    is_first = not (reported.secret_name or reported.generated_at)
-    if is_first and not (request and request.source.is_recoverable):
-        yield parent.name
-    if is_first and request and not request.source.is_recoverable:
-        # A backup may have the values under the name that the manifest had then.
-        selector = f"{metadata_keys.GENERATED_FOR}={generators.tag_of(parent)}"
-        tagged = context.cluster.secret_metadata(selector, few=True)
-        yield from (Resource(raw).name for raw in tagged)
-    if _was_edited_before_synced(parent, reported):
-        # Its Secret may then be in neither the status nor Metacontroller's cache.
-        address = Address("v1", "Secret", parent.namespace)
-        every = map(Resource, context.cluster.select(address, "", only_metadata=True))
-        yield from (secret.name for secret in every if ownership.is_recorded_for(parent, secret))
-
-
-def _was_edited_before_synced(parent: Resource, reported: ReportedStatus) -> bool:
-    edits = parent.generation - max(reported.observed_generation or 0, 0)
-    synced = reported.conditions.get("Synced")
-    return parent.generation > 1 and edits > (1 if synced and synced.status == "True" else 0)
 
 
 def _generation(parent: Resource, secret: Secret) -> int:

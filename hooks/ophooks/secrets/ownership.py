@@ -4,9 +4,7 @@ Server-side apply would overwrite anybody's Secret, so we ask first. Metacontrol
 Secret without its mark, so a patch does that.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from typing import NamedTuple
 
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import ADOPT, FILLED, ITEM_PATH, ITEM_VERSION, NUDGE, RECORD
@@ -18,26 +16,20 @@ from ophooks.resources import manifests
 from ophooks.resources.requests import OnDelete, ReportedStatus, SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
 from ophooks.secrets import records
+from ophooks.secrets.plans import Action, Observed
 
 _Values = ResolvedData | Problem | None  # None where nothing has been fetched.
 
 
-class Claim(Enum):
-    OURS = auto()
-    ADOPTABLE = auto()
-    SHARED = auto()  # Another workload controls it, and asks for the same item.
-
-
-@dataclass(frozen=True)
-class Peer:
+class Peer(NamedTuple):
     """Another workload that asks for a Secret, or may."""
 
     owner: OwnerReference
     can_write: bool  # False where a mistake or an outage leaves it open what it asks for.
 
 
-def claim(request: SecretRequest, live: Secret, values: _Values) -> Claim:
-    """Return the parent's right to a Secret that exists, or raise why it has none."""
+def claim(request: SecretRequest, live: Secret, values: _Values) -> Action:
+    """Return what the parent may do with a Secret that exists, or raise why it has no claim."""
     parent = request.parent
     if live.type in secret_rules.REFUSED_TYPES:
         raise conflict(live, "grants access to the cluster", "Use another name.")
@@ -47,12 +39,12 @@ def claim(request: SecretRequest, live: Secret, values: _Values) -> Claim:
     if is_unmarked and metadata_keys.DECORATOR in live.annotations:
         raise _taken(request, live, "was made by another controller")
     if parent.controls(live):
-        return Claim.OURS
+        return Action.UPDATE
 
     others = [owner for owner in live.owners if not refers_to(owner, parent)]
     if not others:
         if was_made_for(parent, request.reported, live) or holds_same_item(request, live, values):
-            return Claim.ADOPTABLE
+            return Action.ADOPT
         source = "item" if request.source.is_recoverable else "manifest"
         raise _taken(request, live, f"was not made from this {source}", may_adopt=True)
 
@@ -62,41 +54,35 @@ def claim(request: SecretRequest, live: Secret, values: _Values) -> Claim:
     if workloads.kind_of(parent.raw) and workloads.kind_of(first):
         # An outage leaves it open whether the item is the same. Sharing keeps the Secret meanwhile.
         if is_taken and isinstance(values, Problem) and values.reason.remedy is Remedy.TIME:
-            return Claim.SHARED
+            return Action.SHARE
         if holds_same_item(request, live, values):
-            return Claim.SHARED if is_taken else Claim.ADOPTABLE
+            return Action.SHARE if is_taken else Action.ADOPT
         raise _taken(request, live, f"holds another item for {holder}")
     if not is_taken and _names_parent(live, parent):
-        return Claim.ADOPTABLE
+        return Action.ADOPT
     raise _taken(request, live, f"belongs to {holder}", may_adopt=not is_taken)
 
 
 def is_fillable(secret: Secret) -> bool:
     """Whether a Secret with an item path asks to be filled. Raise if it seems to, but cannot be."""
+    is_written = ITEM_VERSION in secret.annotations
     if RECORD in secret.annotations:
         return False
     if records.is_copy(secret):
-        raise Problem(
-            Reason.CONFLICT,
-            "This is a copy of a filled Secret, so it is not filled itself. To have it filled, "
-            f"remove the annotations {FILLED} and {ITEM_VERSION}.",
-        )
-    if FILLED in secret.annotations:
+        why = "This is a copy of a filled Secret, so it is not filled itself."
+        advice = f"To have it filled, remove the annotations {FILLED} and {ITEM_VERSION}."
+    elif FILLED in secret.annotations or not (secret.owners or is_written):
         return True
-    is_written = ITEM_VERSION in secret.annotations
-    if secret.owners and is_written:
+    elif secret.owners and is_written:
         return False  # The official operator's, which its parent is about to adopt.
-    if secret.owners:
+    elif secret.owners:
         holder = f"{secret.owners[0]['kind']} {quoted(secret.owners[0]['name'])}"
-        message = f"This Secret belongs to {holder}, so it is not filled."
-        raise Problem(Reason.CONFLICT, f"{message} Use a Secret with no owner.")
-    if is_written:
-        raise Problem(
-            Reason.CONFLICT,
-            f"This Secret has {ITEM_VERSION}, so it counts as another writer's and is not "
-            "filled. Remove that annotation to have it filled.",
-        )
-    return True
+        why = f"This Secret belongs to {holder}, so it is not filled."
+        advice = "Use a Secret with no owner."
+    else:
+        why = f"This Secret has {ITEM_VERSION}, so it counts as another writer's and is not filled."
+        advice = "Remove that annotation to have it filled."
+    raise Problem(Reason.CONFLICT, f"{why} {advice}")
 
 
 def sparing_generated(live: Secret, values: ResolvedData | Problem) -> ResolvedData | Problem:
@@ -134,10 +120,9 @@ def refers_to(owner: OwnerReference, parent: Resource) -> bool:
     return same_group and (owner["kind"], owner["name"]) == (parent.kind, parent.name)
 
 
-def is_own_child(
-    parent: Resource, reported: ReportedStatus, live: Secret, *, to_delete: bool
-) -> bool:
+def is_own_child(observed: Observed, live: Secret, *, to_delete: bool) -> bool:
     """Whether a child that is no longer asked for is the parent's to keep, or to delete."""
+    parent, reported = observed.parent, observed.reported
     # A custom resource keeps one that has lost its record by its name, but never deletes it.
     has_last_name = live.name == (reported.secret_name or parent.name)
     is_known = records.read(live) or not reported.has_status or (has_last_name and not to_delete)
@@ -182,11 +167,9 @@ def sharers(live: Secret) -> list[OwnerReference]:
 
 def leaves_shared_item(request: SecretRequest, live: Secret, values: _Values) -> bool:
     """Whether the parent no longer asks for the item that other workloads rely on it to write."""
-    others = [owner for owner in live.owners if owner["uid"] != request.parent.uid]
-    if not (any(map(workloads.kind_of, others)) and records.read(live)):
-        return False
+    is_shared = any(owner["uid"] != request.parent.uid for owner in sharers(live))
     try:
-        return not holds_same_item(request, live, values)
+        return bool(is_shared and records.read(live)) and not holds_same_item(request, live, values)
     except Problem as problem:
         return problem.reason in NO_SUCH_ITEM
 
@@ -223,36 +206,15 @@ def _taken(request: SecretRequest, live: Secret, why: str, *, may_adopt: bool = 
     elif may_adopt:
         advice += f", or have it adopted by annotating it with {ADOPT}={request.parent.reference}"
     if not workloads.kind_of(request.parent.raw):
-        advice += (
-            f". To add keys to it, annotate it with {metadata_keys.ALLOW_MERGE}=true "
-            "and set spec.secret.mode to Merge"
-        )
+        advice += f". To add keys to it, annotate it with {metadata_keys.ALLOW_MERGE}=true "
+        advice += "and set spec.secret.mode to Merge"
     return conflict(live, why, f"{advice}.")
 
 
-@dataclass(frozen=True)
-class ChildMark:
-    """How Metacontroller knows a parent's children, besides the owner reference."""
-
-    labels: Mapping[str, str] = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
-
-    def is_on(self, live: Secret) -> bool:
-        return live.has(self.labels, self.annotations)
-
-
-def composite_mark(parent: Resource) -> ChildMark:
-    return ChildMark(labels={metadata_keys.CONTROLLER_UID: parent.uid})
-
-
-def decorator_mark(controller_name: str) -> ChildMark:
-    return ChildMark(annotations={metadata_keys.DECORATOR: controller_name})
-
-
-def control_patch(live: Secret, parent: Resource, mark: ChildMark) -> MergePatch:
+def control_patch(observed: Observed, live: Secret) -> MergePatch:
     """Make a Secret the parent's child."""
     # The watch has not looked after its nudge meanwhile. And the parent may have merged before.
-    record_id = manifests.record_id(parent)
+    parent, mark, record_id = observed.parent, observed.mark, manifests.record_id(observed.parent)
     stale = (NUDGE, metadata_keys.nudge_of(record_id), metadata_keys.MERGED + record_id)
     annotations = {**dict.fromkeys(live.annotations.keys() & stale), **mark.annotations}
     others = (owner for owner in live.owners if not refers_to(owner, parent))
@@ -270,10 +232,9 @@ def transfer_patch(live: Secret, owners: list[OwnerReference]) -> MergePatch:
     return patch
 
 
-def release_patch(
-    live: Secret, parent: Resource, mark: ChildMark, *, for_good: bool = False
-) -> MergePatch:
+def release_patch(observed: Observed, live: Secret, *, for_good: bool = False) -> MergePatch:
     """Remove the parent from a Secret's owners, and `for_good` all by which it would be adopted."""
+    parent, mark = observed.parent, observed.mark
     labels, annotations = [*mark.labels], [*mark.annotations, metadata_keys.LAST_APPLIED]
     owners = [owner for owner in live.owners if owner["uid"] != parent.uid]
     patch = owners_patch(live, *owners)
@@ -281,10 +242,8 @@ def release_patch(
         labels += [metadata_keys.VAULT_LABEL, metadata_keys.ITEM_LABEL, metadata_keys.GENERATED_FOR]
         annotations += [RECORD, NUDGE, ADOPT, ITEM_PATH, ITEM_VERSION]
         patch["metadata"]["ownerReferences"] = [o for o in owners if not refers_to(o, parent)]
-    patch["metadata"] |= {
-        "labels": dict.fromkeys(labels),
-        "annotations": dict.fromkeys(annotations),
-    }
+    patch["metadata"]["labels"] = dict.fromkeys(labels)
+    patch["metadata"]["annotations"] = dict.fromkeys(annotations)
     return patch
 
 
@@ -296,12 +255,9 @@ def owners_patch(live: Secret, *owners: OwnerReference) -> MergePatch:
 def with_namespace_owner(
     live: Secret, patch: MergePatch | None, namespace: Resource | None
 ) -> MergePatch | None:
-    """Add to a patch what makes this Namespace an owner, or none.
-
-    That has a Secret outlive its manifest. The reference is never in an answer to Metacontroller,
-    so no apply can drop it. The default strategy also merges owners by name, which a manifest and
-    its Namespace may share.
-    """
+    """Add to a patch what makes this Namespace an owner, or none, so that the Secret is kept."""
+    # The reference is never in an answer, so no apply can drop it. The default strategy would also
+    # merge owners by name, which a manifest and its Namespace may share.
     kept_by = live.namespace_owner
     if (namespace and namespace.uid) == (kept_by and kept_by["uid"]):
         return patch

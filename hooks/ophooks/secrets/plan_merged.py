@@ -19,8 +19,8 @@ from ophooks.kube.objects import Changes, MergePatch, Resource, Secret, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
-from ophooks.secrets import desired_secrets, nudges, ownership, records, updates
-from ophooks.secrets.plans import Action, Observed, Plan
+from ophooks.secrets import nudges, ownership, records, updates
+from ophooks.secrets.plans import Action, Observed, Plan, is_synced
 
 _HOOK_TAKES = timedelta(seconds=5)
 
@@ -54,10 +54,7 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
 
 
 def readable(request: SecretRequest, observed: Observed) -> tuple[Secret | None, Secret | None]:
-    """Return the live Secret and the previous one, with the values that the parent may keep.
-
-    A generator's templates could otherwise show a manifest's author any value in there.
-    """
+    """Return the live and the previous Secret without others' values, which a template may show."""
     live, previous = observed.live, observed.previous
     if live and previous and not records.read(live):
         live = None
@@ -78,7 +75,11 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     else:
         if isinstance(values, ResolvedData):
             values = clash(request, live, values.data, observed.keyring) or values
-        request = _fitted(request, live)
+        # The Secret keeps its type, and the annotations that others have set.
+        target = request.target
+        theirs = live.annotations.keys() - set(records.read_or_infer(live, request).annotations)
+        annotations = only(target.annotations, target.annotations.keys() - theirs)
+        request = replace(request, target=replace(target, type=live.type, annotations=annotations))
         # With no record here, the status goes on naming the Secret that has the keys.
         failure = values if isinstance(values, Problem) and not records.read(live) else None
         if failure and (failure.reason is Reason.CONFLICT or observed.previous):
@@ -87,7 +88,7 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     # The Secret gets its record even in an outage. Pods may start without our keys meanwhile, and
     # the record is what lets them be restarted when the keys come.
     if plan.record and plan.desired and not plan.is_written:
-        patch = desired_secrets.rewrite_patch(live, plan.record, plan.desired)
+        patch = plan.desired.patch(live, plan.record)
         if isinstance(values, ResolvedData):  # This sync may have seen a rotation before the watch.
             patch["metadata"]["annotations"] |= nudges.for_siblings(live, values.items.values())
         return replace(plan, patch=patch)
@@ -95,39 +96,40 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
 
 
 def waits_for_siblings(observed: Observed) -> bool:
-    """Whether the Secret's hook is about to write this rotation for several manifests at once.
-
-    A manifest's own patch would make that fail with a conflict. The wait ends when the hook nudges
-    the manifest, and after a few seconds in any case.
-    """
+    """Whether the Secret's hook is about to write a rotation, which another patch would fail."""
     live, nudged_for = observed.live, observed.parent.annotations.get(metadata_keys.NUDGE)
     if not (live and records.id_of(live) and nudges.has_news(live)):
         return False
+    # The wait ends when the hook nudges the manifest, and after a few seconds in any case.
     at = managed_fields.last_annotated(live, nudges.key_of(live))
     is_recent = at and abs(observed.now - at) < _HOOK_TAKES and nudged_for != str(live.version)
     return bool(is_recent) and sum(map(nudges.has_news, records.views(live))) > 1
 
 
 def unrequested(observed: Observed, live: Secret, *, is_replaced: bool) -> Plan:
-    """Return the plan for a Secret that a manifest merged into before it named another."""
-    target = observed.lifecycle
-    assert target, "only a manifest merges under an earlier name"
-    if is_replaced:
-        return Plan() if target.on_delete is OnDelete.KEEP else _leave(live, observed.keyring)
-    if not (records.is_active(live) and _is_paused(target, live)):
+    """Return the plan that takes a manifest's keys out of a Secret that it merged into before."""
+    target, record, keyring = observed.lifecycle, records.read(live), observed.keyring
+    if not (target and record and records.is_active(live)):
         return Plan()
-    target = replace(target, mode=Mode.MERGE, record_id=records.id_of(live))
-    return updates.pause(SecretRequest(observed.parent, Source(), target), live, observed.keyring)
+    if not is_replaced and _is_paused(target, live):
+        target = replace(target, mode=Mode.MERGE, record_id=records.id_of(live))
+        return updates.pause(SecretRequest(observed.parent, Source(), target), live, keyring)
+    if not is_replaced or target.on_delete is OnDelete.KEEP or live.is_immutable:
+        return Plan()
+    patch = _unfollow(live, None)
+    if record.is_paused and records.is_changed(live, keyring):
+        return Plan(Action.UPDATE, patch=patch)  # The values are somebody else's.
+    keys = live.data.keys() & records.own_keys(live, record)
+    if secret_rules.missing_keys(live.type, live.data.keys() - keys):
+        return Plan()
+    patch["metadata"]["annotations"] |= dict.fromkeys(record.annotations)
+    return Plan(Action.UPDATE, patch=patch | {"data": dict.fromkeys(keys)} if keys else patch)
 
 
 def clash(
     request: SecretRequest, live: Secret, data: Mapping[str, bytes | None], keyring: Keyring
 ) -> Problem | None:
-    """Return the conflict if a key is somebody else's. None is a value that is yet to be made.
-
-    Values are compared only where the key was synced before. Otherwise the status would tell a
-    manifest's author whether they have guessed the owner's value.
-    """
+    """Return the conflict if a key is somebody else's. None is a value that is yet to be made."""
     advice = "Give the key another name in this manifest, or "
     for other in records.others(live):
         if taken := sorted(data.keys() & other.keys):
@@ -135,8 +137,12 @@ def clash(
             return ownership.conflict(live, why, f"{advice}drop it from that one.")
     if _is_given(request, live) and request.target.updates is not Updates.ONCE:
         return None
-    same = {key for key in managed_fields.synced_keys(live) if live.data.get(key) == data.get(key)}
-    if taken := sorted(filter(live.data.get, data.keys() - same - _free_keys(live, keyring))):
+    # Only synced keys are compared, or a status would tell whether a guess of a value is right.
+    free = {key for key in managed_fields.synced_keys(live) if live.data.get(key) == data.get(key)}
+    for view, record in zip(records.views(live), records.read_all(live), strict=True):
+        if records.is_active(view) or not records.is_changed(view, keyring):
+            free.update(record.keys)  # Its own, or a former writer's that nobody has edited.
+    if taken := sorted(filter(live.data.get, data.keys() - free)):
         why = f"has its own value for {listed(taken)}"
         return ownership.conflict(live, why, f"{advice}remove it from the Secret.")
     return None
@@ -150,19 +156,13 @@ def is_writer(manifest: Resource, secret: Secret) -> bool:
     return is_asked or (is_previous and not manifest.controls(secret))
 
 
-def abandon(live: Secret, keyring: Keyring) -> MergePatch | None:
-    """Return the patch for the record of a manifest that is gone. Its keys stay.
-
-    The record stays too while they are as it wrote them, so that a successor may replace them.
-    """
-    record = records.read(live)
-    if record is None:
-        return None
+def abandon(live: Secret, record: records.Record, keyring: Keyring) -> MergePatch | None:
+    """Return the patch for the record of a manifest that is gone. Its keys stay."""
     if not (keys := records.own_keys(live, record)) or records.is_changed(live, keyring):
         patch = _unfollow(live, None)
     elif record.is_abandoned:
         return None
-    else:
+    else:  # They are as it wrote them, so the record lets a successor replace them.
         patch = _unfollow(live, str(structs.replace(record, is_abandoned=True)))
     if live.managed_fields and not record.is_abandoned:
         # Argo CD ignores the keys that ophooks manages, also when Git gives one a value.
@@ -172,16 +172,14 @@ def abandon(live: Secret, keyring: Keyring) -> MergePatch | None:
 
 def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
     """Whether the Secret shows work for a manifest, or something that its status does not tell."""
+    if manifest.annotations.get(metadata_keys.NUDGE) == secret.metadata["resourceVersion"]:
+        return False
     live = records.view(secret, manifests.record_id(manifest))
     record = records.read(live)
     if not (record and records.is_active(live) and live.data.keys() >= set(record.keys)):
         return True
-    if record.is_paused:
-        return False
-    synced = requests.reported_status(manifest).conditions.get("Synced")
-    return not (
-        synced
-        and synced.status == "True"
+    return not record.is_paused and not (
+        is_synced(requests.reported_status(manifest))
         and records.check_seal(live, keyring) is Verdict.SAME
         and records.own_keys(live, record) == record.keys
         and live.has(records.watch_labels(record.items.values(), live), {})
@@ -190,20 +188,17 @@ def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
 
 
 def only_lacks_values(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
-    """Whether a manifest's status says Synced, but the Secret has since lost keys or been nudged.
-
-    A generator is nudged in any case, so that no two syncs make or store its values at once.
-    """
+    """Whether a manifest's status says Synced, but the Secret has lost keys or been nudged."""
     live = records.view(secret, manifests.record_id(manifest))
     reported = requests.reported_status(manifest)
-    synced = reported.conditions.get("Synced")
-    was_synced = synced and synced.status == "True" and reported.secret_name == secret.name
+    was_synced = is_synced(reported) and reported.secret_name == secret.name
     is_current = reported.observed_generation == manifest.generation and not manifest.is_terminating
     if nudges.is_pending(live):
+        # A generator is nudged in any case, so that no two syncs make or store its values at once.
         lacks = nudges.has_news(live) and manifest.kind == kinds.ITEM.name
     else:
         lacks = not records.read(live) or records.has_lost_keys(live, keyring)
-    return bool(was_synced and is_current and lacks)
+    return was_synced and is_current and lacks
 
 
 def _refusal(target: Target, live: Secret) -> Problem | None:
@@ -234,40 +229,6 @@ def _is_left_to_others(request: SecretRequest, live: Secret) -> bool:
     return all(map(live.data.get, keys)) and not is_taken
 
 
-def _fitted(request: SecretRequest, live: Secret) -> SecretRequest:
-    """Return the request with the Secret's type, and without annotations that others have set."""
-    record, target = records.read_or_infer(live, request), request.target
-    theirs = live.annotations.keys() - set(record.annotations)
-    annotations = only(target.annotations, target.annotations.keys() - theirs)
-    return replace(request, target=replace(target, type=live.type, annotations=annotations))
-
-
-def _leave(live: Secret, keyring: Keyring) -> Plan:
-    """Return the plan that takes a manifest's keys out of a Secret that it merged into before."""
-    record = records.read(live)
-    if not (record and records.is_active(live)) or live.is_immutable:
-        return Plan()
-    if record.is_paused and records.is_changed(live, keyring):
-        return Plan(Action.UPDATE, patch=_unfollow(live, None))  # The values are somebody else's.
-    keys = live.data.keys() & records.own_keys(live, record)
-    if secret_rules.missing_keys(live.type, live.data.keys() - keys):
-        return Plan()
-    patch = _unfollow(live, None)
-    patch["metadata"]["annotations"] |= dict.fromkeys(record.annotations)
-    return Plan(Action.UPDATE, patch=patch | {"data": dict.fromkeys(keys)} if keys else patch)
-
-
-def _free_keys(live: Secret, keyring: Keyring) -> set[str]:
-    """Return this writer's keys, and those that a former writer left and nobody has edited."""
-    return {
-        key
-        for view in records.views(live)
-        if (record := records.read(view))
-        and (records.is_active(view) or not records.is_changed(view, keyring))
-        for key in record.keys
-    }
-
-
 def _is_given(request: SecretRequest, live: Secret) -> bool:
     """Whether the Secret's own keys are the parent's to take: it is the parent, or says so."""
     parent = request.parent
@@ -283,7 +244,7 @@ def _stop_owning(request: SecretRequest, observed: Observed, live: Secret) -> Me
         return None
     record = records.read_or_infer(live, request)
     record = structs.replace(record, parent=parent.reference, labels=(), annotations=())
-    patch = ownership.release_patch(live, parent, observed.mark, for_good=True)
+    patch = ownership.release_patch(observed, live, for_good=True)
     patch["metadata"]["annotations"] |= {
         request.target.record_key: str(record),
         metadata_keys.ADOPT: parent.reference,  # So that it can go back to owning it.

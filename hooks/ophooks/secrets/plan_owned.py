@@ -11,14 +11,13 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import ADOPT, BACKUP_LABEL, LAST_APPLIED, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import Event, Problem, Remedy, listed, quoted
 from ophooks.kube import managed_fields, workloads
-from ophooks.kube.objects import MergePatch, Resource, Secret, combined
+from ophooks.kube.objects import MergePatch, Resource, Secret, combined, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
-from ophooks.secrets import desired_secrets, ownership, records, updates
-from ophooks.secrets.desired_secrets import DesiredSecret
-from ophooks.secrets.ownership import Claim, Peer
-from ophooks.secrets.plans import Action, Observed, Offer, Plan
+from ophooks.secrets import ownership, records, updates
+from ophooks.secrets.ownership import Peer
+from ophooks.secrets.plans import Action, DesiredSecret, Observed, Offer, Plan
 from ophooks.secrets.records import MergedSecret, Record
 
 
@@ -34,7 +33,7 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
         return None
     try:
         # This comes before generating, since a conflict is retried often and RSA keys take seconds.
-        claim = ownership.claim(request, live, ResolvedData({}))
+        ownership.claim(request, live, ResolvedData({}))
     except Problem as problem:
         # Once asks only that the Secret exists. But two of our parents cannot both have it.
         is_free = ownership.is_ownable(live) and not records.read(live)
@@ -43,8 +42,8 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
     if not is_paused:
         return None
     plan = updates.pause(request, live, observed.keyring)
-    if not (claim is Claim.OURS and observed.mark.is_on(live)):
-        patch = combined(plan.patch, ownership.control_patch(live, observed.parent, observed.mark))
+    if not observed.is_child(live):
+        patch = combined(plan.patch, ownership.control_patch(observed, live))
         plan = replace(plan, action=Action.ADOPT, patch=patch)
     return _finished(plan, observed)
 
@@ -55,9 +54,7 @@ def readable(request: SecretRequest, observed: Observed) -> tuple[Secret | None,
     if live is None and request.source.is_recoverable:
         # Metacontroller's copy of a deleted Secret tells which versions must not be undercut.
         live = observed.children.get(request.target.name)
-    if isinstance(previous, MergedSecret):
-        previous = records.with_own_keys(previous)
-    return live, previous
+    return live, records.with_own_keys(previous) if isinstance(previous, MergedSecret) else previous
 
 
 def with_values(request: SecretRequest, values: ResolvedData | Problem, observed: Observed) -> Plan:
@@ -71,7 +68,7 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
         claim = ownership.claim(request, live, values)
     except Problem as problem:
         return Plan(problem=problem)
-    if claim is Claim.SHARED:
+    if claim is Action.SHARE:
         # The garbage collector keeps a Secret while any of its owners exists.
         joined = ownership.owners_patch(live, *live.owners, parent.as_owner(controller=False))
         return Plan(Action.SHARE, patch=None if parent.owns(live) else joined, problem=failure)
@@ -80,13 +77,13 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
     record, desired = plan.record, plan.desired
     if not (record and desired):
         return plan
-    if claim is Claim.ADOPTABLE or not observed.mark.is_on(live):
-        patch = desired_secrets.rewrite_patch(live, record, desired)
-        patch = combined(patch, ownership.control_patch(live, parent, observed.mark))
+    if not observed.is_child(live):
+        patch = combined(desired.patch(live, record), ownership.control_patch(observed, live))
         plan = replace(plan, action=Action.ADOPT, patch=patch)
-    elif plan.events or desired_secrets.drops_anything(live, record, desired):
-        # A new random value needs a precondition, so that it cannot replace another new one.
-        plan = replace(plan, patch=desired_secrets.rewrite_patch(live, record, desired))
+    elif plan.events or any(desired.dropped(live, record)):
+        # A new random value needs a precondition, so that it cannot replace another new one. And
+        # no apply removes a key that another field manager shares, as after a restore.
+        plan = replace(plan, patch=desired.patch(live, record))
     if ownership.leaves_shared_item(request, live, values):
         plan = replace(plan, offer=Offer.AND_SHARE if failure else Offer.AND_LEAVE)
     return _finished(plan, observed)
@@ -97,34 +94,34 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
     parent, live, target = observed.parent, observed.live, observed.lifecycle
     if live is None or not parent.controls(live):
         return Plan(problem=problem)
-    # A pause holds even under an invalid spec or an earlier name.
-    if target and _is_paused(target, live) and not records.newer_format(live):
+    if records.newer_format(live):
+        return Plan(Action.RETAIN, DesiredSecret.as_written(live), problem, live)
+    if target and _is_paused(target, live):  # That holds under an invalid spec or an earlier name.
         request = SecretRequest(parent, Source(), replace(target, mode=Mode.OWN, record_id=""))
         return replace(updates.pause(request, live, observed.keyring), problem=problem)
-    desired = desired_secrets.unchanged(parent, live, observed.keyring)
+    before = records.read_or_infer(live, SecretRequest(parent, Source(), Target(live.name)))
+    metadata = only(live.labels, before.labels), only(live.annotations, before.annotations)
+    request = SecretRequest(parent, Source(), Target(live.name, live.type, *metadata))
+    desired = updates.last_good(request, live, before, observed.keyring)
     return Plan(Action.RETAIN, desired, problem, live, records.read(live))
 
 
 def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | None = None) -> Plan:
-    """Return the plan for a child that the parent no longer asks for.
-
-    It is kept until all that the parent now asks for exists, so that a typo costs no Secret that
-    pods still need. `successor` is the same Secret under its new name.
-    """
+    """Return the plan for a child that is no longer asked for. `successor` has its new name."""
     parent, live = observed.parent, observed.live
     if live is None:
         return Plan()
     if parent.controls(live) and (too_new := records.newer_format(live)):
         return retain(observed, too_new)
-    if not ownership.is_own_child(parent, observed.reported, live, to_delete=is_replaced):
+    if not ownership.is_own_child(observed, live, to_delete=is_replaced):
         # It is a copy with our owner reference, or it was given away.
         if live.uid != observed.children[live.name].uid:
             return Plan()
-        patch = ownership.release_patch(live, parent, observed.mark)
+        patch = ownership.release_patch(observed, live)
         return Plan(Action.RELEASE, patch=patch if parent.controls(live) else None)
     if is_replaced:
         plan = _replaced(observed, live, successor)
-    else:
+    else:  # Until all that the parent now asks for exists, so that a typo costs pods no Secret.
         plan = _with_deletion_policy(retain(observed), observed)
     if workloads.kind_of(parent.raw) and (is_replaced or len(live.owners) > 1):
         return replace(plan, offer=Offer.AND_LEAVE if is_replaced else Offer.AND_SHARE)
@@ -132,14 +129,11 @@ def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | No
 
 
 def renamed(observed: Observed, live: Secret) -> Plan:
-    """Return the plan that gives the Secret of an earlier name its lost owner or label back.
-
-    Metacontroller lets go of a child that has lost its label, and then nothing would delete it.
-    """
+    """Give the Secret of an earlier name its lost owner or label back, or nothing deletes it."""
     parent, patch = observed.parent, MergePatch(metadata={"labels": dict(observed.mark.labels)})
     if not live.owners:
         patch["metadata"]["ownerReferences"] = [parent.as_owner(controller=True)]
-    is_lost = not live.owners or (parent.controls(live) and not observed.mark.is_on(live))
+    is_lost = not live.owners or (parent.controls(live) and not live.has(*observed.mark))
     is_due = is_lost and ownership.goes_with_rename(parent, observed.reported, live)
     return Plan(Action.ADOPT, live=live, patch=patch) if is_due else Plan()
 
@@ -185,12 +179,10 @@ def transfer(observed: Observed, live: Secret, offer: Offer, peers: Sequence[Pee
 
 def without_write(plan: Plan, observed: Observed) -> Plan:
     """Return a plan with the same status, that leaves what another writer made of the Secret."""
-    live, parent = observed.live, observed.parent
-    if live and plan.desired and parent.controls(live) and observed.mark.is_on(live):
-        plan = replace(plan, action=Action.RETAIN, desired=desired_secrets.as_written(live))
-    else:
-        plan = replace(plan, action=Action.NONE, desired=None, needs_namespace=False)
-    return replace(plan, patch=None, events=())
+    live, plan = observed.live, replace(plan, patch=None, events=())
+    if live and plan.desired and observed.is_child(live):
+        return replace(plan, action=Action.RETAIN, desired=DesiredSecret.as_written(live))
+    return replace(plan, action=Action.NONE, desired=None, needs_namespace=False)
 
 
 def with_own_write(plan: Plan, observed: Observed) -> Plan:
@@ -206,13 +198,12 @@ def with_own_write(plan: Plan, observed: Observed) -> Plan:
     if not (plan.action is Action.ADOPT or observed.parent.controls(live)):
         return plan
     # After a switch to the default strategy, a large Secret would never show that switch.
-    can_apply = plan.is_written or desired_secrets.fits_default_strategy(desired)
+    can_apply = plan.is_written or desired.fits_default_strategy()
     if managed_fields.is_applied_server_side(live) and can_apply and not plan.keeps_edits:
         return plan
     patch = plan.patch or MergePatch(metadata={})
     if not plan.is_written:
-        whole = desired_secrets.rewrite_patch(live, plan.record or Record(live.address), desired)
-        patch = combined(whole, patch)
+        patch = combined(desired.patch(live, plan.record or Record(live.address)), patch)
     if managed_fields.has_applied_copy(live):
         # This is what Metacontroller would store for the answer, so it need not write again.
         copy = json.dumps(_without_fields(live, observed), separators=(",", ":"), sort_keys=True)
@@ -232,7 +223,7 @@ def _child(plan: Plan, desired: DesiredSecret, observed: Observed) -> Json:
         return desired.manifest(None)
     # Without the patch of `with_own_write`, Metacontroller removes what an answer leaves out.
     if managed_fields.has_applied_copy(live) or managed_fields.taken_from_engine(live):
-        return (desired_secrets.as_written(live) if plan.paused else desired).manifest(live)
+        return (DesiredSecret.as_written(live) if plan.paused else desired).manifest(live)
     # Metacontroller creates a child that it has not seen. After a deletion, that needs the data.
     is_unseen = live.name not in observed.children
     if not plan.keeps_edits and (is_unseen or managed_fields.is_applied_server_side(live)):
@@ -242,8 +233,7 @@ def _child(plan: Plan, desired: DesiredSecret, observed: Observed) -> Json:
 
 def _without_fields(live: Secret, observed: Observed) -> Json:
     """Return a child that keeps the Secret in being, and says nothing of its content."""
-    mark = observed.mark
-    empty = DesiredSecret(live.namespace, live.name, live.type, mark.labels, mark.annotations, {})
+    empty = DesiredSecret(live.namespace, live.name, live.type, *observed.mark, {})
     return empty.manifest(Secret(live.raw | {"data": None}))
 
 
@@ -299,24 +289,18 @@ def _is_only_copy(observed: Observed, live: Secret, problem: Problem | None) -> 
 
 def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Plan:
     """Return the plan that deletes a replaced child, unless it is kept or holds others' values."""
-    if BACKUP_LABEL in live.labels:
-        return Plan(Action.DELETE)  # Kept, it could bring back values that have since changed.
-    parent, target = observed.parent, observed.lifecycle
+    target, record = observed.lifecycle, records.read(live) or Record(live.address)
     on_delete = target.on_delete if target else None
-    stays = f"The Secret {quoted(live.name)} is no longer updated, but stays"
-    advice = "Delete it when that is not needed."
-    is_given = target and not on_delete and ADOPT in live.annotations
-    if on_delete is OnDelete.KEEP or is_given:
-        event = Event("Normal", "OldSecretKept", f"{stays}, because it is kept. {advice}")
-        patch = ownership.release_patch(live, parent, observed.mark)
-        return Plan(Action.RELEASE, patch=patch, events=(event,))
-    record = records.read(live) or Record(live.address)
+    is_kept = on_delete is OnDelete.KEEP or (target and not on_delete and ADOPT in live.annotations)
     others = sorted(live.data.keys() - {*successor.data, *record.keys}) if successor else []
     if record.is_paused and not on_delete and records.is_changed(live, observed.keyring):
         others = sorted(live.data)
-    if others:
-        message = f"{stays}, because somebody else has written {listed(others)} to it. {advice}"
-        patch = ownership.release_patch(live, parent, observed.mark, for_good=True)
-        event = Event("Warning", "OldSecretKept", message)
-        return Plan(Action.RELEASE, patch=patch, events=(event,))
-    return Plan(Action.DELETE)
+    # A backup that is kept could bring back values that have since changed.
+    if BACKUP_LABEL in live.labels or not (is_kept or others):
+        return Plan(Action.DELETE)
+    why = "it is kept" if is_kept else f"somebody else has written {listed(others)} to it"
+    message = f"The Secret {quoted(live.name)} is no longer updated, but stays, because {why}. "
+    message += "Delete it when that is not needed."
+    event = Event("Normal" if is_kept else "Warning", "OldSecretKept", message)
+    patch = ownership.release_patch(observed, live, for_good=not is_kept)
+    return Plan(Action.RELEASE, patch=patch, events=(event,))

@@ -1,20 +1,29 @@
 """What goes into planning a Secret, and the plan that comes out."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
-from ophooks.base.expiry import Expiry
-from ophooks.base.formats import Keyring
+from ophooks.base import metadata_keys
+from ophooks.base.formats import Json, Keyring
+from ophooks.base.metadata_keys import ITEM_LABEL, ITEM_PATH, ITEM_VERSION, RECORD, VAULT_LABEL
 from ophooks.base.problems import Event, Note, Problem, Reason
-from ophooks.kube.objects import MergePatch, Resource, Secret
+from ophooks.kube import managed_fields, secret_rules
+from ophooks.kube.objects import Changes, MergePatch, Resource, Secret, encoded, only
 from ophooks.resources.requests import ReportedStatus, Target, Updates
-from ophooks.secrets import nudges
-from ophooks.secrets.desired_secrets import DesiredSecret
-from ophooks.secrets.ownership import ChildMark
 from ophooks.secrets.records import Record
+
+
+class ChildMark(NamedTuple):
+    """How Metacontroller knows a parent's children, besides the owner reference."""
+
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,97 @@ class Observed:
     reported: ReportedStatus = field(default_factory=ReportedStatus)
     lifecycle: Target | None = None  # What a custom resource states, even with an invalid spec.
     live: Secret | None = None
-    is_assumed_absent: bool = False  # The Secret has yet to be read.
     previous: Secret | None = None  # The parent's newest Secret under an earlier name.
+    is_assumed_absent: bool = False  # The Secret has yet to be read.
+
+    def is_child(self, secret: Secret) -> bool:
+        return self.parent.controls(secret) and secret.has(*self.mark)
+
+    def digest(self) -> bytes:
+        """Return what changes with the parent's spec and metadata, and with its Secrets."""
+        parent, secrets = self.parent, (self.live, self.previous)
+        versions = [secret and secret.metadata.get("resourceVersion") for secret in secrets]
+        state = parent.uid, parent.generation, parent.labels, parent.annotations, versions
+        return hashlib.sha256(repr(state).encode()).digest()
+
+
+def is_synced(reported: ReportedStatus) -> bool:
+    return "Synced" in reported.conditions and reported.conditions["Synced"].status == "True"
+
+
+@dataclass(frozen=True)
+class DesiredSecret:
+    """Our fields only. Echoing a whole Secret would loop, and claim other writers' keys."""
+
+    namespace: str
+    name: str
+    type: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    data: Mapping[str, bytes] = field(repr=False)
+
+    @classmethod
+    def as_written(cls, live: Secret) -> "DesiredSecret":
+        """Return our fields of a Secret without relying on its record, which stays untouched."""
+        ours = managed_fields.written_by_us(live)
+        labels, annotations = (
+            only(entries, [*names, *filter(metadata_keys.is_applied, entries)])
+            for entries, names in ((live.labels, ours.labels), (live.annotations, ours.annotations))
+        )
+        data = only(live.data, ours.keys)
+        return cls(live.namespace, live.name, live.type, labels, annotations, data)
+
+    def is_met_by(self, live: Secret) -> bool:
+        return live.has(self.labels, self.annotations) and self.data.items() <= live.data.items()
+
+    def changed_data(self, live: Secret) -> dict[str, bytes]:
+        return {key: value for key, value in self.data.items() if live.data.get(key) != value}
+
+    def manifest(self, live: Secret | None) -> Json:
+        """Return the child for Metacontroller to apply."""
+        metadata: Json = {"name": self.name, "namespace": self.namespace}
+        child: Json = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": metadata,
+            "type": self.type,
+        }
+        metadata["annotations"] = dict(self.annotations)
+        # The default apply strategy rewrites an empty map for ever, and takes a map that is left
+        # out for an order to delete all of it, other writers' entries too.
+        if self.labels or (live and live.labels):
+            metadata["labels"] = dict(self.labels)
+        if self.data or (live and live.data):
+            child["data"] = encoded(self.data)
+        return child
+
+    def fits_default_strategy(self) -> bool:
+        """Whether the annotations still fit once Metacontroller adds its copy of the Secret."""
+        copy = json.dumps(self.manifest(None), separators=(",", ":"))
+        own = sum(len(key) + len(value.encode()) for key, value in self.annotations.items())
+        engine_allowance = 256  # The annotation's own name, and the mark that Metacontroller adds.
+        return len(copy) + own + engine_allowance <= secret_rules.MAX_ANNOTATION_BYTES
+
+    def dropped(self, live: Secret, before: Record) -> tuple[Changes, ...]:
+        """Return a null for each key, label and annotation that we wrote and no longer want."""
+        labels, annotations = set(before.labels), set(before.annotations)
+        if before.items and RECORD in self.annotations:
+            labels |= {VAULT_LABEL, ITEM_LABEL}
+            annotations |= {ITEM_PATH, ITEM_VERSION}
+        return (
+            dict.fromkeys((live.data.keys() & before.keys) - self.data.keys()),
+            dict.fromkeys((live.labels.keys() & labels) - self.labels.keys()),
+            dict.fromkeys((live.annotations.keys() & annotations) - self.annotations.keys()),
+        )
+
+    def patch(self, live: Secret, before: Record) -> MergePatch:
+        """Write the whole Secret at once, so that nobody sees one that is half old."""
+        keys, labels, annotations = self.dropped(live, before)
+        labels, annotations = {**labels, **self.labels}, {**annotations, **self.annotations}
+        patch: MergePatch = {"metadata": {"labels": labels, "annotations": annotations}}
+        data = {**keys, **encoded(self.changed_data(live))}
+        # To an immutable Secret with no data, even an empty map is a change.
+        return patch | {"data": data} if data else patch
 
 
 class Action(Enum):
@@ -72,35 +170,13 @@ class Plan:
     backoff: float = 0  # Seconds that the next sync should wait at least.
 
     @property
-    def exists(self) -> bool:
-        """Whether the parent has its Secret, and goes on having it."""
-        is_kept = self.live is not None and self.desired is not None
-        return is_kept or (self.action is Action.SHARE and self.problem is None)
-
-    @property
     def warnings(self) -> list[Problem | Note]:
         return [*([self.problem] if self.problem else []), *self.notes]
-
-    @property
-    def retry_for(self) -> list[Problem]:
-        """The problems that call for another sync soon."""
-        if self.problem or self.paused or not self.live:
-            return [self.problem] if self.problem else []
-        # Another replica may have a newer policy than this one, or newer lists.
-        if nudges.is_denied(self.live):
-            return [Problem(Reason.POLICY_DENIED, "The watch has been denied.")]
-        if nudges.is_unreadable(self.live):
-            return [Problem(Reason.ITEM_NOT_FOUND, "The watch cannot read an item.")]
-        return []
 
     @property
     def keeps_edits(self) -> bool:
         """Whether the data is left to others, by a pause or by the ignore tag."""
         return bool(self.paused or (self.record and self.record.is_ignored))
-
-    @property
-    def expires(self) -> Expiry | None:
-        return self.record.expires if self.record else None
 
     @cached_property
     def is_written(self) -> bool:

@@ -12,31 +12,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from ophooks.base import problems
+from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import OPERATOR_FINALIZER
-from ophooks.base.problems import AskAgain, Outdated, Problem
+from ophooks.base.problems import AskAgain, Outdated, Problem, Reason, internal
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import MergePatch, Resource, Secret, combined, section
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target, Updates
-from ophooks.secrets import (
-    nudges,
-    observe,
-    ownership,
-    plan_merged,
-    plan_owned,
-    records,
-    refusals,
-    resolve,
-    updates,
-)
+from ophooks.secrets import nudges, observe, plan_merged, plan_owned, records, refusals, reverts
+from ophooks.secrets.ownership import with_namespace_owner
 from ophooks.secrets.plans import Action, Observed, Plan
-from ophooks.secrets.resolve import Generate, Resolved, Result, Results
-from ophooks.secrets.reverts import Reverts
+from ophooks.secrets.resolve import Generate, Resolver
 from ophooks.secrets.status import NOT_KEPT
+from ophooks.secrets.updates import change_events
+from ophooks.sync import expiries
 from ophooks.sync.context import Context
-from ophooks.sync.expiries import Expiries
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +47,6 @@ class Planner(Protocol):
 
 
 def planner_for(target: Target) -> Planner:
-    """Return the rules for an owned Secret, or those for a merged one."""
     return plan_owned if target.mode is Mode.OWN else plan_merged
 
 
@@ -64,20 +54,165 @@ def requested(
     context: Context, request: SecretRequest, observed: Observed, generate: Generate | None = None
 ) -> Plan:
     """Sync a Secret that the parent asks for. After a bug, the Secret stays as it is."""
-    if _is_probably_new(request, observed):  # One read is then enough, after the fetch.
+    target, reported = request.target, observed.reported
+    has_past = reported.conditions or observed.children or observed.previous
+    is_plain = target.mode is Mode.OWN and target.updates is Updates.ALWAYS
+    # In a first sync whose values cost nothing if they go unused, one read after the fetch will do.
+    if reported.has_status and not has_past and is_plain and request.source.is_recoverable:
         with contextlib.suppress(Outdated):
             return _sync(context, request, replace(observed, is_assumed_absent=True), generate)
     # Another manifest may have patched the Secret first, and a 429 would cost a second.
-    for _ in range(_MERGE_RETRIES if request.target.record_id and not observed.live else 0):
+    for _ in range(_MERGE_RETRIES if target.record_id and not observed.live else 0):
         with contextlib.suppress(Outdated):
             return _sync(context, request, observed, generate)
     return _sync(context, request, observed, generate)
 
 
+def _sync(
+    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
+) -> Plan:
+    target = request.target
+    try:
+        # A Secret that is its own parent is not read: only a patch writes to it, which fails if
+        # the copy in the request is old.
+        if observed.live is None and not observed.is_assumed_absent:
+            observed = observe.live(context, observed, target.name, target.record_id)
+        if plan_merged.waits_for_siblings(observed):
+            raise AskAgain("the Secret's hook is writing the keys of several manifests")
+        planned = _plan(context, request, observed, generate)
+        plan = refusals.explained(context, observed, apply(context, observed, planned))
+        wrote = planned.writes and not plan.is_refused
+        problem = reverts.count(context, request, observed, wrote=wrote)
+    except (AskAgain, ClusterError):
+        raise
+    except Exception as error:
+        log.exception("Planning met a bug", extra={"secret": request.address})
+        if target.mode is Mode.MERGE:
+            return Plan(problem=internal(error))
+        return plan_owned.retain(observe.live(context, observed, target.name), internal(error))
+    # Only a Secret that is in place says so, since Connect's copy still serves to write one.
+    if plan.is_written and not plan.paused and plan.live and nudges.is_cut_off(plan.live):
+        problem = problem or nudges.cut_off_problem()
+    return replace(plan, problem=problem) if problem and not plan.problem else plan
+
+
+def _plan(
+    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
+) -> Plan:
+    """Get the values, and return the plan. It has no write while another controller undoes it."""
+    parent, target, planner = request.parent, request.target, planner_for(request.target)
+    resolver = Resolver(context, request, observed)
+    values: ResolvedData | Problem = ResolvedData({})
+    if not (plan := planner.without_values(request, observed)):
+        source = observe.in_use(parent, *planner.readable(request, observed))
+        # No values are fetched or made if it is clear that they would be lost.
+        too_new = records.newer_format(observed.previous) if observed.previous else None
+        obstacle = too_new or reverts.in_backoff(context, request, observed)
+        values = obstacle or resolver.values(source, generate)
+        observed = replace(observed, now=context.now())
+        plan = planner.with_values(request, values, observed)
+    if plan.action is Action.CREATE:
+        refusals.check_namespace(context, observed)
+
+    # Metacontroller's apply has no precondition, so it must follow a read closely.
+    is_slow = resolver.has_waited or not (request.source.is_recoverable or plan.is_written)
+    if observed.is_assumed_absent or (target.mode is Mode.OWN and plan.desired and is_slow):
+        observe.check_unchanged(context, observed.live, parent.namespace, target.name)
+
+    # The offer comes first. A cached failure would keep it from being made again.
+    plan = resolver.finish(_after_offer(context, observed, plan))
+    if observed.live and plan.action is Action.SHARE and not plan.problem:
+        context.cache("no peers").put(observed.live.address, None)  # This one is an able peer.
+    plan = reverts.with_warning(context, observed, target.name, plan)
+    plan = reverts.limit(context, request, values, observed, plan)
+    live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
+    if live and records.is_changed(live, observed.keyring):
+        # A hand edit must not be undone for an old spec, since the new one may suspend.
+        latest = context.read(Address.from_resource(parent))
+        if latest and latest.generation > parent.generation:
+            raise Outdated("the manifest has changed in the meantime")
+    return plan
+
+
+def _after_offer(context: Context, observed: Observed, plan: Plan) -> Plan:
+    """Return the plan that gives an offered Secret to other workloads, or this one if none asks."""
+    if not ((offer := plan.offer) and (live := observed.live)):
+        return plan
+    searched: ExpiringCache[bytes] = context.cache("no peers")
+    plan = replace(plan, offer=None)
+    # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
+    if searched.get(live.address) == observed.digest() and plan.action is Action.RETAIN:
+        return plan
+    peers = observe.peers(context, observed, live)
+    observe.check_unchanged(context, live, live.namespace, live.name)
+    searched.put(live.address, observed.digest(), NO_PEER_SECONDS)
+    return plan_owned.transfer(observed, live, offer, peers) or plan
+
+
+def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
+    """Send a plan's patch and Events. Return it with the Secret as it then is, or the refusal."""
+    plan = plan_owned.with_own_write(_after_offer(context, observed, plan), observed)
+    try:
+        return _send_kept(context, observed, plan)
+    except ClusterError as error:
+        problem = refusals.problem(error, observed.live or observed.parent, plan.desired)
+    plan = refusals.with_problem(context, observed, plan, problem)
+    return plan_owned.without_write(plan, observed)
+
+
+def _send_kept(context: Context, observed: Observed, plan: Plan) -> Plan:
+    """Send a plan, with the Namespace as an owner if the Secret is to be kept."""
+    if not (plan.live and plan.needs_namespace):
+        return _send(context, observed, plan)
+    try:
+        # It is read after the Secret. So if the patch's precondition holds, its UID is not stale.
+        namespace = context.read(Address("v1", "Namespace", name=plan.live.namespace))
+        patch = with_namespace_owner(plan.live, plan.patch, namespace)
+        return _send(context, observed, replace(plan, patch=patch))
+    except ClusterError as error:
+        if plan.action is Action.ADOPT or not refusals.is_refusal(error):
+            raise
+    # An admission plugin may forbid a change of owners. That must not hold up a rotation.
+    return _send(context, observed, replace(plan, notes=(*plan.notes, NOT_KEPT)))
+
+
+def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
+    parent, live, written = observed.parent, observed.live, None
+    if (patch := plan.patch) and live:
+        if plan.action is Action.ADOPT:
+            latest = context.read(Address.from_resource(parent))
+            if latest is None or latest.uid != parent.uid or latest.is_terminating:
+                raise Outdated("the parent has been deleted")  # Its Secret would be garbage.
+            # While its cache has a copy with no label, Metacontroller removes the owner before
+            # each sync.
+            plan = replace(plan, backoff=context.retries.backoff(parent.uid, "adopting", live.uid))
+        if plan.action in _LOGGED:
+            log.info(_LOGGED[plan.action], extra={"secret": live.address})
+        written = replace(live, raw=context.cluster.patch(live, patch))
+    _send_events(context, observed, plan, written)
+    if written and plan.live:
+        is_outdated = plan.is_outdated and bool(plan.problem or plan.paused)
+        plan = replace(plan, live=written, record=records.read(written), is_outdated=is_outdated)
+    if live and live.uid != parent.uid and plan.action in (Action.TRANSFER, Action.RELEASE):
+        # The request lists the Secret as a child, so any answer would delete it. A patch is
+        # progress, after which the next sync need not back off.
+        kind = AskAgain if plan.patch else Outdated
+        raise kind(f"the Secret {live.name} is no longer this parent's")
+    return plan
+
+
+def _send_events(context: Context, observed: Observed, plan: Plan, written: Secret | None) -> None:
+    occasion = str(written.version) if written else f"generation {observed.parent.generation}"
+    # The status of this very answer will have the change, so no later sync reports it.
+    changes = change_events(written, observed) if written and plan.live else ()
+    for event in dict.fromkeys(plan.events + changes):
+        context.events.send(observed.parent, event._replace(occasion=event.occasion or occasion))
+
+
 def merged_together(
     context: Context, secret: Secret, writers: Sequence[tuple[SecretRequest, Generate | None]]
-) -> tuple[Secret, list[tuple[SecretRequest, Plan]]]:
-    """Write the keys of several manifests in one patch. Return the Secret, and the plans written.
+) -> tuple[Secret, list[tuple[SecretRequest, Observed, Plan]]]:
+    """Write the keys of several manifests in one patch. Return the Secret, and what was written.
 
     Each is planned on the Secret as the ones before it would leave it. One that has a problem, or
     has to wait, is left to its own sync, and so are all after a refusal.
@@ -102,8 +237,16 @@ def merged_together(
         return secret, []
     for request, observed, plan in planned:
         _send_events(context, observed, plan, records.view(written, request.target.record_id))
-        context.singleton(Reverts, context.clock).count(request, observed, wrote=True)
-    return written, [(request, plan) for request, _, plan in planned]
+        reverts.count(context, request, observed, wrote=True)
+    return written, planned
+
+
+def _patched(secret: Secret, patch: MergePatch) -> Secret:
+    """Return a Secret as a patch of its data, labels and annotations would leave it."""
+    raw: Json = {**combined(secret.raw, patch)}
+    maps = {name: present(raw["metadata"][name]) for name in ("labels", "annotations")}
+    raw |= {"metadata": raw["metadata"] | maps, "data": present(section(raw, "data"))}
+    return replace(secret, raw=raw)
 
 
 def other_children(
@@ -122,26 +265,11 @@ def other_children(
         plan = apply(context, child, plan)
         if plan.is_refused and not plan.desired:
             # An answer without the child would delete it, and one with it would claim a copy.
-            if child.live and records.read(child.live) and child.parent.controls(child.live):
-                plan = replace(plan_owned.retain(child, plan.problem), backoff=plan.backoff)
-            else:
+            if not (child.live and records.read(child.live) and child.parent.controls(child.live)):
                 check_not_refused(context, child.parent, plan)
+            plan = replace(plan_owned.retain(child, plan.problem), backoff=plan.backoff)
         others.append(plan)
     return others
-
-
-def apply(context: Context, observed: Observed, plan: Plan) -> Plan:
-    """Send a plan's patch and Events, and return the plan with the Secret as it then is.
-
-    If the API server refuses the patch, the plan has that problem and leaves the Secret as it is.
-    """
-    plan = plan_owned.with_own_write(_after_offer(context, observed, plan), observed)
-    try:
-        return _send_kept(context, observed, plan)
-    except ClusterError as error:
-        problem = refusals.problem(error, observed.live or observed.parent, plan.desired)
-    plan = refusals.with_problem(context, observed, plan, problem)
-    return plan_owned.without_write(plan, observed)
 
 
 def check_not_refused(context: Context, parent: Resource, plan: Plan) -> None:
@@ -150,29 +278,6 @@ def check_not_refused(context: Context, parent: Resource, plan: Plan) -> None:
         context.events.warn(parent, [plan.problem])
         context.unsynced.record(parent, [plan.problem], plan.backoff)
         raise AskAgain("the API server refuses a patch", math.ceil(plan.backoff))
-
-
-def next_sync(
-    context: Context,
-    parent: Resource,
-    plans: Sequence[Plan],
-    at_most: float = math.inf,
-    key: str = "",
-) -> float:
-    """Return the seconds until the parent's next sync, and report its problems and expiries.
-
-    `key` tells apart two hooks that have the same parent.
-    """
-    retries, key = context.retries, key or parent.uid
-    wait = retries.after(key, [problem for plan in plans for problem in plan.retry_for])
-    for plan in plans:
-        if plan.refresh_in:
-            wait = min(wait, max(plan.refresh_in, _SOONEST_REFRESH_SECONDS))
-    wait = min(max([wait, *(plan.backoff for plan in plans)]), retries.regular, at_most)
-    context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
-    expiries = [(plan.live, plan.expires) for plan in plans if plan.live and plan.expires]
-    context.singleton(Expiries, context).report(parent, expiries, key)
-    return wait
 
 
 def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
@@ -186,173 +291,26 @@ def drop_operator_finalizer(context: Context, parent: Resource) -> Resource:
     return patched
 
 
-def _cannot_write(context: Context, request: SecretRequest, observed: Observed) -> Problem | None:
-    """Return why no values should be fetched or made, if it is clear that they would be lost."""
-    if observed.previous and (too_new := records.newer_format(observed.previous)):
-        return too_new
-    if request.source.is_recoverable:
-        return None
-    return context.singleton(Reverts, context.clock).in_backoff(request, observed)
+def next_sync(
+    context: Context, parent: Resource, plans: list[Plan], at_most: float = math.inf, key: str = ""
+) -> float:
+    """Return the seconds until the parent's next sync, and report its problems and expiries."""
+    key = key or parent.uid  # Two hooks may have the same parent.
+    wait = context.retries.after(key, filter(None, map(_reason_to_retry, plans)))
+    for plan in plans:
+        if plan.refresh_in:
+            wait = min(wait, max(plan.refresh_in, _SOONEST_REFRESH_SECONDS))
+    wait = min(max([wait, *(plan.backoff for plan in plans)]), context.retries.regular, at_most)
+    context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
+    ends = [(plan.live, plan.record.expires) for plan in plans if plan.live and plan.record]
+    expiries.report(context, parent, [(secret, end) for secret, end in ends if end], key)
+    return wait
 
 
-def _is_probably_new(request: SecretRequest, observed: Observed) -> bool:
-    """Whether this is the first sync of a manifest whose values cost nothing if they go unused."""
-    target, reported = request.target, observed.reported
-    has_past = reported.conditions or observed.children or observed.previous
-    is_plain = target.mode is Mode.OWN and target.updates is Updates.ALWAYS
-    return reported.has_status and not has_past and is_plain and request.source.is_recoverable
-
-
-def _sync(
-    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
-) -> Plan:
-    target = request.target
-    try:
-        # A Secret that is its own parent is not read: only a patch writes to it, which fails if
-        # the copy in the request is old.
-        if observed.live is None and not observed.is_assumed_absent:
-            observed = observe.live(context, observed, target.name, target.record_id)
-        if plan_merged.waits_for_siblings(observed):
-            raise AskAgain("the Secret's hook is writing the keys of several manifests")
-        planned = _plan(context, request, observed, generate)
-        plan = refusals.explained(context, observed, apply(context, observed, planned))
-        reverts = context.singleton(Reverts, context.clock)
-        problem = reverts.count(request, observed, wrote=planned.writes and not plan.is_refused)
-    except (AskAgain, ClusterError):
-        raise
-    except Exception as error:
-        log.exception("Planning met a bug", extra={"secret": request.address})
-        if target.mode is Mode.MERGE:
-            return Plan(problem=problems.internal(error))
-        observed = observe.live(context, observed, target.name)
-        return plan_owned.retain(observed, problems.internal(error))
-    # Only a Secret that is in place says so, since Connect's copy still serves to write one.
-    if plan.is_written and not plan.paused and plan.live and nudges.is_cut_off(plan.live):
-        problem = problem or nudges.cut_off_problem()
-    return replace(plan, problem=problem) if problem and not plan.problem else plan
-
-
-def _plan(
-    context: Context, request: SecretRequest, observed: Observed, generate: Generate | None
-) -> Plan:
-    """Get the values, and return the plan. It has no write while another controller undoes it."""
-    target, planner = request.target, planner_for(request.target)
-    resolved = Resolved(ResolvedData({}))
-    plan = planner.without_values(request, observed)
-    if plan is None:
-        source = observe.in_use(request.parent, *planner.readable(request, observed))
-        if problem := _cannot_write(context, request, observed):
-            resolved = Resolved(problem)
-        else:
-            resolved = resolve.values(context, request, observed, source, generate)
-        observed = replace(observed, now=context.now())
-        plan = planner.with_values(request, resolved.values, observed)
-    if plan.action is Action.CREATE:
-        refusals.check_namespace(context, observed)
-
-    # Metacontroller's apply has no precondition, so it must follow a read closely.
-    is_slow = resolved.has_waited or not (request.source.is_recoverable or plan.is_written)
-    if observed.is_assumed_absent or (target.mode is Mode.OWN and plan.desired and is_slow):
-        observe.check_unchanged(context, observed.live, request.parent.namespace, target.name)
-
-    # The offer comes first. A cached failure would keep it from being made again.
-    plan = _after_offer(context, observed, plan)
-    if resolved.cached:
-        plan = replace(plan, notes=resolved.cached.notes)
-    else:
-        resolve.note_failure(context, request, observed, resolved, plan)
-    if observed.live and plan.action is Action.SHARE and not plan.problem:
-        context.singleton(Results, context.clock).put(observed.live.address, None)  # An able peer.
-    reverts = context.singleton(Reverts, context.clock)
-    plan = reverts.with_warning(request, observed, plan)
-    plan = reverts.limit(request, resolved.values, observed, plan)
-    live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
-    if live and records.is_changed(live, observed.keyring):
-        # A hand edit must not be undone for an old spec, since the new one may suspend.
-        raw = context.cluster.get(Address.from_resource(observed.parent))
-        if raw and Resource(raw).generation > observed.parent.generation:
-            raise Outdated("the manifest has changed in the meantime")
-    return replace(plan, refresh_in=resolved.refresh_in) if resolved.refresh_in else plan
-
-
-def _after_offer(context: Context, observed: Observed, plan: Plan) -> Plan:
-    """Return the plan that gives an offered Secret to other workloads, or this one if none asks."""
-    if not ((offer := plan.offer) and (live := observed.live)):
-        return plan
-    results, plan = context.singleton(Results, context.clock), replace(plan, offer=None)
-    inputs, last = resolve.cluster_state(observed), results.get(live.address)
-    # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
-    if last and last.inputs == inputs and plan.action is Action.RETAIN:
-        return plan
-    peers = observe.peers(context, observed, live)
-    observe.check_unchanged(context, live, live.namespace, live.name)
-    results.put(live.address, Result(inputs), NO_PEER_SECONDS)
-    return plan_owned.transfer(observed, live, offer, peers) or plan
-
-
-def _send_kept(context: Context, observed: Observed, plan: Plan) -> Plan:
-    """Send a plan, with the Namespace as an owner if the Secret is to be kept.
-
-    The patch has the observed resourceVersion as its precondition. So a Namespace that is read
-    after the Secret is still the Secret's when the patch succeeds, and its UID is not stale.
-    """
-    if not (plan.live and plan.needs_namespace):
-        return _send(context, observed, plan)
-    try:
-        raw = context.cluster.get(Address("v1", "Namespace", name=plan.live.namespace))
-        namespace = Resource(raw) if raw else None
-        patch = ownership.with_namespace_owner(plan.live, plan.patch, namespace)
-        return _send(context, observed, replace(plan, patch=patch))
-    except ClusterError as error:
-        if plan.action is Action.ADOPT or not refusals.is_refusal(error):
-            raise
-    # An admission plugin may forbid a change of owners. That must not hold up a rotation.
-    return _send(context, observed, replace(plan, notes=(*plan.notes, NOT_KEPT)))
-
-
-def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
-    parent, live, written = observed.parent, observed.live, None
-    if (patch := plan.patch) and live:
-        if plan.action is Action.ADOPT:
-            _check_still_there(context, parent)
-            # While its cache has a copy with no label, Metacontroller removes the owner before
-            # each sync.
-            plan = replace(plan, backoff=context.retries.backoff(parent.uid, "adopting", live.uid))
-        if plan.action in _LOGGED:
-            log.info(_LOGGED[plan.action], extra={"secret": live.address})
-        written = replace(live, raw=context.cluster.patch(live, patch))
-    _send_events(context, observed, plan, written)
-    if written and plan.live:
-        is_outdated = plan.is_outdated and bool(plan.problem or plan.paused)
-        plan = replace(plan, live=written, record=records.read(written), is_outdated=is_outdated)
-    if live and live.uid != parent.uid and plan.action in (Action.TRANSFER, Action.RELEASE):
-        # The request lists the Secret as a child, so any answer would delete it. A patch is
-        # progress, after which the next sync need not back off.
-        kind = AskAgain if plan.patch else Outdated
-        raise kind(f"the Secret {live.name} is no longer this parent's")
-    return plan
-
-
-def _send_events(context: Context, observed: Observed, plan: Plan, written: Secret | None) -> None:
-    parent, events = observed.parent, plan.events
-    occasion = str(written.version) if written else f"generation {parent.generation}"
-    if written and plan.live:
-        # The status of this very answer will have the change, so no later sync reports it.
-        events += updates.change_events(written, observed)
-    for event in dict.fromkeys(events):
-        context.events.send(parent, *event._replace(occasion=event.occasion or occasion))
-
-
-def _patched(secret: Secret, patch: MergePatch) -> Secret:
-    """Return a Secret as a patch of its data, labels and annotations would leave it."""
-    raw: Json = {**combined(secret.raw, patch)}
-    maps = {name: present(raw["metadata"][name]) for name in ("labels", "annotations")}
-    raw |= {"metadata": raw["metadata"] | maps, "data": present(section(raw, "data"))}
-    return replace(secret, raw=raw)
-
-
-def _check_still_there(context: Context, parent: Resource) -> None:
-    """Raise if the parent is gone, since a Secret given to it would be collected as garbage."""
-    raw = context.cluster.get(Address.from_resource(parent))
-    if raw is None or Resource(raw).uid != parent.uid or Resource(raw).is_terminating:
-        raise Outdated("the parent has been deleted")
+def _reason_to_retry(plan: Plan) -> Problem | None:
+    if plan.problem or plan.paused or not plan.live:
+        return plan.problem
+    # Another replica may have a newer policy than this one, or newer lists.
+    if nudges.is_denied(plan.live) or nudges.is_unreadable(plan.live):
+        return Problem(Reason.ITEM_NOT_FOUND, "The watch may not or cannot read an item.")
+    return None

@@ -58,12 +58,9 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def key_times(self) -> dict[str, datetime]:
-        """When each key last changed. A change up to the time of ANY_KEY may be missing.
-
-        An earlier release notes no times, so only its last change is known.
-        """
+        """When each key last changed. A change up to the time of ANY_KEY may be missing."""
         last = dict.fromkeys(self.keys, self.at)
-        is_whole = last.items() <= self.times.items()
+        is_whole = last.items() <= self.times.items()  # An earlier release notes no times.
         return self.times if is_whole else self.times | last | {ANY_KEY: self.at}
 
     @property
@@ -232,12 +229,10 @@ def read_or_infer(secret: Secret, request: SecretRequest) -> Record:
     if record := read(secret):
         return record
     source = request.source
-    if isinstance(secret, MergedSecret):
-        return Record(secret.address)
-    if source.adopted_keys is not None:
+    if source.adopted_keys is not None and not id_of(secret):
         return Record(secret.address, keys=tuple(sorted(source.adopted_keys & secret.data.keys())))
     is_given = metadata_keys.ADOPT in secret.annotations and source.paths
-    if request.target.mode is Mode.MERGE or is_given:
+    if id_of(secret) or request.target.mode is Mode.MERGE or is_given:
         return Record(secret.address)  # The Secret is its author's, and so is all in it.
     ref, presumed = annotated_version(secret), () if source.recipe else source.paths
     items = as_texts(dict.fromkeys(presumed or [ref.path], ref)) if ref else {}
@@ -265,10 +260,7 @@ def generation_state(secret: Resource) -> GenerationState | None:
 
 
 def replaced_at(source: Resource, keys: Collection[str] | None) -> datetime | None:
-    """Return when one of these keys changed because a lost value was made anew. None is all keys.
-
-    Pods from before then may have the last copy. A renewal, or the old value, ends that.
-    """
+    """Return when a lost value of these keys, or of any, was made anew. Older pods may have it."""
     states = (record.generated for record in read_all(source) if record.generated)
     times = (at for state in states for key, at in state.replaced.items() if key in (keys or [key]))
     return max(times, default=None)
@@ -276,10 +268,8 @@ def replaced_at(source: Resource, keys: Collection[str] | None) -> datetime | No
 
 def annotated_version(secret: Resource) -> ItemVersion | None:
     """Return the item that the official operator's two annotations name."""
-    path, version = map(
-        secret.annotations.get, (metadata_keys.ITEM_PATH, metadata_keys.ITEM_VERSION)
-    )
-    return ItemVersion.parse(f"{path}@{version}")
+    path = secret.annotations.get(metadata_keys.ITEM_PATH)
+    return ItemVersion.parse(f"{path}@{secret.annotations.get(metadata_keys.ITEM_VERSION)}")
 
 
 def paths_in_order(secret: Resource, record: Record) -> tuple[ItemPath, ...]:
@@ -298,6 +288,17 @@ def is_changed(secret: Secret, keyring: Keyring) -> bool:
     return check_seal(secret, keyring) is Verdict.CHANGED
 
 
+def sealed_spec(request: SecretRequest) -> tuple[str, dict[str, bytes]]:
+    """Return the subject and the data of a spec's seal. Its literals may be secret."""
+    return f"the spec of {request.address}", {"spec": request.source.spec}
+
+
+def is_for_another_spec(request: SecretRequest, record: Record, keyring: Keyring) -> bool:
+    if request.source.spec and record.spec_seal:
+        return keyring.check(*sealed_spec(request), record.spec_seal) is Verdict.CHANGED
+    return bool(request.source.spec or record.spec_seal)
+
+
 def has_lost_keys(secret: Secret, keyring: Keyring) -> bool:
     """Whether a key of the selected record is gone, or is empty and was not written so."""
     record = read(secret)
@@ -306,11 +307,7 @@ def has_lost_keys(secret: Secret, keyring: Keyring) -> bool:
 
 
 def is_edited(secret: Secret, keyring: Keyring) -> bool:
-    """Whether the selected record's keys were changed by hand, and not wiped.
-
-    In a Secret that is somebody else's, a tool that applies its manifest again makes no edit,
-    and nor does an empty placeholder.
-    """
+    """Whether the selected record's keys were changed by hand, and not wiped."""
     record = read(secret)
     if not (record and any(map(secret.data.get, record.keys))):
         return False
@@ -322,6 +319,7 @@ def is_edited(secret: Secret, keyring: Keyring) -> bool:
         # A key is gone. One of mittwald's annotations is put back only after an apply.
         is_generated = id_of(secret) == metadata_keys.GENERATED_RECORD_ID
         return not (is_generated or managed_fields.is_applied_after_us(secret))
+    # In somebody else's Secret, a tool's apply is no edit, and nor is an empty placeholder.
     is_placeholder = not any(only(only(secret.data, record.keys), editor.names(DATA)).values())
     return not (editor.is_tool or is_placeholder)
 
@@ -377,8 +375,14 @@ def watch_labels(own: Iterable[ItemVersion], secret: Resource | None) -> dict[st
 
 def is_as_written(secret: Secret, keyring: Keyring) -> bool:
     """Whether the Secret is ours, and no repair is about to change its data again."""
-    recorded = views(secret)
-    return bool(recorded) and not any(_needs_repair(each, keyring) for each in recorded)
+    for each, record in zip(views(secret), read_all(secret), strict=True):
+        has_outlived_manifest = each.namespace_owner and not (id_of(each) or each.owners)
+        is_left = record.is_paused or (record.is_ignored and is_edited(each, keyring))
+        is_looked_after = is_active(each) and not (is_left or has_outlived_manifest)
+        has_all_keys = is_looked_after and own_keys(each, record) == record.keys
+        if has_all_keys and check_seal(each, keyring) is not Verdict.SAME:
+            return False
+    return bool(read_all(secret))
 
 
 def awaits_values(secret: Secret) -> bool:
@@ -392,19 +396,6 @@ def awaits_values(secret: Secret) -> bool:
 def any_awaits_values(secret: Secret) -> bool:
     """Whether at least one active writer has its record only from failed syncs."""
     return any(not (each.keys or each.items or each.is_paused) for each in read_active(secret))
-
-
-def _needs_repair(secret: Secret, keyring: Keyring) -> bool:
-    """Whether the selected writer looks after its keys, and they are not known to be its own."""
-    record = read(secret)
-    if not (record and is_active(secret)) or record.is_paused:
-        return False
-    if record.is_ignored and is_edited(secret, keyring):
-        return False
-    if secret.namespace_owner and not (id_of(secret) or secret.owners):
-        return False  # It has outlived its manifest.
-    has_all_keys = own_keys(secret, record) == record.keys
-    return has_all_keys and check_seal(secret, keyring) is not Verdict.SAME
 
 
 @parsed_once

@@ -20,17 +20,14 @@ from ophooks.base.problems import AskAgain, Outdated, Problem, Reason, printable
 from ophooks.kube import secret_rules
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import MergePatch, Resource, Secret, section
-from ophooks.secrets import desired_secrets, observe, records
-from ophooks.secrets.desired_secrets import DesiredSecret
-from ophooks.secrets.plans import Observed, Plan
+from ophooks.secrets import observe, records
+from ophooks.secrets.plans import DesiredSecret, Observed, Plan
 from ophooks.sync.context import Context
 
-# On a manifest, while its Secret cannot be nudged.
-NUDGE_REFUSED = metadata_keys.nudge_of("refused")
+NUDGE_REFUSED = metadata_keys.nudge_of("refused")  # On a manifest whose Secret cannot be nudged.
 _NUDGE_RETRY_SECONDS = 60.0
 # Kubernetes waits 5 s before it empties a namespace, so an answer of this age is still true.
 _CACHE_SECONDS = 2.0
-_MAX_ENTRIES = 10_000
 _WRITE_SECONDS, _FORGET_WRITE_SECONDS = 2.0, 60.0
 # After a burst, Metacontroller repeats an object's Event only every five minutes.
 _EVENT_REPEATS = timedelta(minutes=6)
@@ -40,22 +37,14 @@ _MAX_CAUSE_LENGTH = 500
 _MIN_VALUE_LENGTH, _PART_LENGTH = 4, 7
 
 
-class _Recent:
-    """What was read of each namespace just now, and since when each write has been asked for."""
-
-    def __init__(self, context: Context) -> None:
-        self.active = ExpiringCache[bool](context.clock, _MAX_ENTRIES)
-        self.causes = ExpiringCache[dict[str, str]](context.clock, _MAX_ENTRIES)
-        self.asked_at = ExpiringCache[float](context.clock, _MAX_ENTRIES)
-
-
 def is_refusal(error: ClusterError) -> bool:
     return bool(error.refusal) or isinstance(error, Forbidden)
 
 
 def cause(error: ClusterError, *secrets: Secret | DesiredSecret | None) -> str:
     """Return why a call failed, without what the server may quote of these Secrets."""
-    return _without_values(error.refusal, secrets) or str(error)
+    values = [value for secret in secrets if secret for value in secret.data.values()]
+    return redacted(error.refusal, values) or str(error)
 
 
 def problem(error: ClusterError, about: Resource, desired: DesiredSecret | None = None) -> Problem:
@@ -76,11 +65,7 @@ def patch_or_warn(context: Context, target: Resource, patch: MergePatch) -> Reso
 
 
 def nudge(context: Context, secret: Resource, patch: MergePatch) -> Resource:
-    """Send a nudge of the watch. Report a refusal, which no sync would learn of, and raise it.
-
-    A manifest is annotated, which syncs it, and `explained` then gives its status the reason.
-    Any other requester gets the Event and its place in the gauge from here.
-    """
+    """Send a nudge of the watch. Report a refusal, which no sync would learn of, and raise it."""
     try:
         return Resource(context.cluster.patch(secret, patch))
     except ClusterError as error:
@@ -89,26 +74,28 @@ def nudge(context: Context, secret: Resource, patch: MergePatch) -> Resource:
         record = records.read(secret)
         manifest = record and observe.manifest(context, secret.namespace, record.parent)
         if manifest and NUDGE_REFUSED not in manifest.annotations:
+            # That syncs the manifest, and `explained` then gives its status the reason.
             manifest = patch_or_warn(context, manifest, _flag("true"))
         if not (manifest and NUDGE_REFUSED in manifest.annotations):
             # The watch lists only metadata, and the reason may quote the data.
-            whole = Resource(context.cluster.get(Address.from_resource(secret)) or secret.raw)
-            refusal, requester = problem(error, whole), manifest or _requester(secret)
+            refusal = problem(error, context.read(Address.from_resource(secret)) or secret)
+            requester = manifest or secret
+            if (owner := secret.controller) and not manifest:
+                metadata = {**owner, "namespace": secret.namespace}
+                requester = Resource({**owner, "metadata": metadata})
             context.events.warn(requester, [refusal])
             context.unsynced.record(requester, [refusal], _NUDGE_RETRY_SECONDS)
         raise
 
 
 def check_namespace(context: Context, observed: Observed) -> None:
-    """Raise if the namespace is being deleted, where Metacontroller would retry a create in vain.
-
-    A manifest's first sync does not ask, since the manifest itself has just been admitted.
-    """
-    active, name = context.singleton(_Recent, context).active, observed.parent.namespace
-    if (observed.reported.has_status and not observed.reported.conditions) or active.get(name):
+    """Raise if the namespace is being deleted, where Metacontroller would retry in vain."""
+    active: ExpiringCache[bool] = context.cache("active namespaces")
+    is_just_admitted = observed.reported.has_status and not observed.reported.conditions
+    if is_just_admitted or active.get(name := observed.parent.namespace):
         return
-    raw = context.cluster.get(Address("v1", "Namespace", name=name))
-    if raw and Resource(raw).is_terminating:
+    namespace = context.read(Address("v1", "Namespace", name=name))
+    if namespace and namespace.is_terminating:
         wait = math.ceil(context.retries.poll(observed.parent.uid))
         raise AskAgain("the namespace is being deleted", wait)
     active.put(name, True, _CACHE_SECONDS)
@@ -132,10 +119,10 @@ def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
         return plan
     if not (text := _causes(context, parent.namespace).get(parent.uid)):
         return plan
-    text = _without_values(text, [desired, live])
+    text = redacted(text, [*desired.data.values(), *(live.data.values() if live else ())])
     if not observed.reported.has_status:
         text = "see the Event SyncError"  # It may quote another Secret of the same workload.
-    if not (live or desired_secrets.fits_default_strategy(desired)):
+    if not (live or desired.fits_default_strategy()):
         text += f". {secret_rules.USE_SERVER_SIDE_APPLY}"
     return with_problem(context, observed, plan, _problem("Secret", desired.name, text))
 
@@ -146,10 +133,7 @@ def with_problem(context: Context, observed: Observed, plan: Plan, refusal: Prob
 
 
 def redacted(text: str, values: Iterable[bytes]) -> str:
-    """Return an error's text without what it may quote of a Secret, as an admission webhook can.
-
-    That is any longer part of these values, dumped objects or bytes, and any text in base64.
-    """
+    """Remove what a webhook may quote: parts of these values, dumps of objects, and base64."""
     text = text[: 2 * _MAX_CAUSE_LENGTH]
     hidden: set[int] = set()
     for value in values:
@@ -165,10 +149,6 @@ def redacted(text: str, values: Iterable[bytes]) -> str:
     return printable(text[:_MAX_CAUSE_LENGTH].strip())
 
 
-def _without_values(text: str, secrets: Iterable[Secret | DesiredSecret | None]) -> str:
-    return redacted(text, [value for each in secrets if each for value in each.data.values()])
-
-
 def _problem(kind: str, name: str, text: str) -> Problem:
     message = f"The API server refuses the {kind} {quoted(name)}: {text}"
     return Problem(Reason.SECRET_REFUSED, message)
@@ -176,13 +156,6 @@ def _problem(kind: str, name: str, text: str) -> Problem:
 
 def _flag(value: str | None) -> MergePatch:
     return {"metadata": {"annotations": {NUDGE_REFUSED: value}}}
-
-
-def _requester(secret: Resource) -> Resource:
-    """Return the workload that controls a Secret, or else the Secret itself."""
-    if not (owner := secret.controller):
-        return secret
-    return Resource({**owner, "metadata": {**owner, "namespace": secret.namespace}})
 
 
 def _printed_forms(value: bytes) -> set[str]:
@@ -204,7 +177,7 @@ def _is_overdue(context: Context, observed: Observed, name: str) -> bool:
     """Whether this write was asked for a while ago, or the status says that it is refused."""
     parent, reported, now = observed.parent, observed.reported, context.clock()
     write = parent.uid, parent.generation, name, observed.live and observed.live.version
-    asked_at = context.singleton(_Recent, context).asked_at
+    asked_at: ExpiringCache[float] = context.cache("writes asked for")
     asked_at.put(write, since := asked_at.get(write) or now, _FORGET_WRITE_SECONDS)
     is_known = any(each.reason == Reason.SECRET_REFUSED for each in reported.conditions.values())
     is_known &= reported.observed_generation == parent.generation
@@ -213,14 +186,14 @@ def _is_overdue(context: Context, observed: Observed, name: str) -> bool:
 
 def _causes(context: Context, namespace: str) -> dict[str, str]:
     """Return the error of each parent's last failed write, by the parent's UID."""
-    cache, address = context.singleton(_Recent, context).causes, Address("v1", "Event", namespace)
+    cache: ExpiringCache[dict[str, str]] = context.cache("sync errors")
     if (causes := cache.get(namespace)) is not None:
         return causes
-    failures, oldest = [], context.now() - _EVENT_REPEATS
+    address, failures = Address("v1", "Event", namespace), []
     with contextlib.suppress(Forbidden):  # The role may be that of an earlier release.
         for event in context.cluster.select(address, _SYNC_ERRORS, only_metadata=False):
             failed, at = _FAILED_WRITE.search(event.get("message", "")), event.get("lastTimestamp")
-            if failed and at and datetime.fromisoformat(at) > oldest:
+            if failed and at and context.now() - datetime.fromisoformat(at) < _EVENT_REPEATS:
                 failures.append((at, section(event, "involvedObject").get("uid", ""), failed[1]))
     causes = {uid: text for _, uid, text in sorted(failures)}
     cache.put(namespace, causes, _CACHE_SECONDS)

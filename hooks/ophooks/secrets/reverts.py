@@ -3,7 +3,7 @@
 Each replica counts for itself. The other writer may remove anything that we store on the Secret.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from ophooks.base.backoff import Backoff
@@ -11,11 +11,11 @@ from ophooks.base.cache import ExpiringCache
 from ophooks.base.metadata_keys import IGNORE_TAG, ITEM_NAME, RECORD
 from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields
-from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import plan_owned, records
 from ophooks.secrets.plans import Observed, Plan
+from ophooks.sync.context import Context
 
 MAX_WRITES = 5  # Of the same content in a row, before the first backoff.
 QUIET_SECONDS = 15.0  # After this long with nothing to repair, the count starts again.
@@ -24,16 +24,15 @@ _BACKOFF = Backoff(first=2, longest=120)
 # A Secret that is deleted before we see it looks like one that the API server refuses. But
 # Metacontroller retries a refusal only 8 times before its waits grow past a second.
 _MAX_QUICK_RETRIES = 15
-_MAX_SECRETS = 20_000
 _AFTER_A_WRITE = (Reason.SECRET_REFUSED, Reason.WRITE_REVERTED)
 
 
 @dataclass
 class _Writes:
-    """The writes of one content. The first two fields are hashes of it."""
+    """The writes of one content. They need no lock: no requester is synced twice at once."""
 
-    items: int | None = None
-    accepted: int | None = None  # Of live data that needed no repair, such as an added user.
+    items: int | None = None  # A hash of the items' versions,
+    accepted: int | None = None  # and of live data that needed no repair, such as an added user.
     count: int = 0
     quick_retries: int = 0
     over: str | None = None  # The version of the Secret that the last write was for.
@@ -51,85 +50,100 @@ class _Writes:
         return Problem(Reason.WRITE_REVERTED, message) if self.count > MAX_WRITES else None
 
 
-class Reverts:
-    """An entry needs no lock, since Metacontroller syncs a requester once at a time."""
+def in_backoff(context: Context, request: SecretRequest, observed: Observed) -> Problem | None:
+    """Return the problem if the Secret lacks a generated key, and may not be repaired yet."""
+    if request.source.is_recoverable or not (writes := _writes(context, request)):
+        return None
+    is_whole = observed.live and observed.live.data.keys() >= request.source.named_keys
+    is_waiting = context.clock() < writes.next_allowed and not is_whole
+    return writes.problem(request.target.name) if is_waiting else None
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        # The UID of each workload's Secret, since a workload has no status to hold it.
-        self._last_seen = ExpiringCache[str](clock, _MAX_SECRETS)
-        self._writes = ExpiringCache[_Writes](clock, _MAX_SECRETS)
 
-    def in_backoff(self, request: SecretRequest, observed: Observed) -> Problem | None:
-        """Return the problem if the Secret lacks a key, and may not be repaired yet."""
-        writes = self._writes.get(_key(request))
-        is_whole = observed.live and observed.live.data.keys() >= request.source.named_keys
-        is_waiting = writes and self._clock() < writes.next_allowed and not is_whole
-        return writes.problem(request.target.name) if writes and is_waiting else None
-
-    def limit(
-        self, request: SecretRequest, values: ResolvedData | Problem, observed: Observed, plan: Plan
-    ) -> Plan:
-        """Return the plan, without its write while the backoff after the last one lasts."""
-        is_held = isinstance(values, Problem) and values.reason is Reason.WRITE_REVERTED
-        if not (is_held or plan.writes):
-            return plan
-        live, now = observed.live, self._clock()
-        writes = _same_content(self._writes.get(_key(request)), values, live)
-        self._writes.put(_key(request), writes, QUIET_SECONDS)
-        is_quick, writes.last_needed = now - writes.last_needed < 1, now
-        if live and plan.desired:
-            editor = managed_fields.last_editor(live, *plan.desired.differences(live))
-            writes.manager = editor.manager if editor else writes.manager
-        if now < writes.next_allowed:
-            return plan_owned.without_write(plan, observed)
-        writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
+def limit(
+    context: Context,
+    request: SecretRequest,
+    values: ResolvedData | Problem,
+    observed: Observed,
+    plan: Plan,
+) -> Plan:
+    """Return the plan, without its write while the backoff after the last one lasts."""
+    is_held = isinstance(values, Problem) and values.reason is Reason.WRITE_REVERTED
+    if not (is_held or plan.writes):
         return plan
-
-    def count(self, request: SecretRequest, observed: Observed, *, wrote: bool) -> Problem | None:
-        """Count a write, and return the problem if the last ones were undone.
-
-        This comes after the patch, since one that has met a conflict was never there to undo.
-        """
-        if not (writes := self._writes.get(_key(request))):
-            return None
-        live, child = observed.live, observed.children.get(request.target.name)
-        over = str(live.version) if live else child.uid if child else observed.reported.secret_uid
-        # The same version again means that the write is still under way, or was refused.
-        if wrote and (over != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
-            writes.over, writes.count = over, writes.count + 1
-            writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
-        if wrote:
-            writes.next_allowed = self._clock() + writes.backoff
-        return writes.problem(request.target.name)
-
-    def with_warning(self, request: SecretRequest, observed: Observed, plan: Plan) -> Plan:
-        """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
-        parent, reported, name = request.parent, observed.reported, request.target.name
-        if plan.paused or not plan.desired:
-            return plan
-        if reported.has_status:
-            earlier = _earlier_secret(name, observed)
-        else:
-            # A workload that stopped asking for a while has had its Secret deleted by us.
-            asked_at = managed_fields.last_annotated(parent, ITEM_NAME)
-            key = hash((parent.uid, parent.generation, asked_at, name))
-            if secret := plan.live or observed.children.get(name):
-                self._last_seen.put(key, secret.uid)
-            earlier = self._last_seen.get(key)
-        if plan.is_written or any(event.reason != "DataChanged" for event in plan.events):
-            return plan  # An Event of a generator tells more.
-        if plan.live:
-            event = _edit_undone(plan.live, plan, observed)
-        else:
-            message = f"The Secret {quoted(name)} was deleted, and is made again."
-            event = Event("Warning", "SecretRecreated", message, earlier) if earlier else None
-        return replace(plan, events=(event, *plan.events)) if event else plan
+    live, now, writes = observed.live, context.clock(), _writes(context, request) or _Writes()
+    if isinstance(values, ResolvedData):
+        items, accepted = hash(tuple(values.items.values())), writes.accepted
+        if live and values.data.items() <= live.data.items():
+            accepted = hash(tuple(sorted(values.data.items())))
+        is_renewal = any(event.reason == "Renewed" for event in values.events)
+        if is_renewal or (writes.items, writes.accepted) != (items, accepted):
+            writes = _Writes(items, accepted)  # This write is no repair of the last.
+    context.cache("writes").put(_key(request), writes, QUIET_SECONDS)
+    is_quick, writes.last_needed = now - writes.last_needed < 1, now
+    if live and (desired := plan.desired):
+        labels = dict(desired.labels.items() - live.labels.items())
+        annotations = dict(desired.annotations.items() - live.annotations.items())
+        editor = managed_fields.last_editor(live, desired.changed_data(live), labels, annotations)
+        writes.manager = editor.manager if editor else writes.manager
+    if now < writes.next_allowed:
+        return plan_owned.without_write(plan, observed)
+    writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
+    return plan
 
 
-def _earlier_secret(name: str, observed: Observed) -> str | None:
-    """Return what stands for the Secret that a status tells of under this name, if there is one."""
-    reported = observed.reported
+def count(
+    context: Context, request: SecretRequest, observed: Observed, *, wrote: bool
+) -> Problem | None:
+    """Count a write that has met no conflict. Return the problem if the last ones were undone."""
+    if not (writes := _writes(context, request)):
+        return None
+    live, child = observed.live, observed.children.get(request.target.name)
+    over = str(live.version) if live else child.uid if child else observed.reported.secret_uid
+    # The same version again means that the write is still under way, or was refused.
+    if wrote and (over != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
+        writes.over, writes.count = over, writes.count + 1
+        writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
+    if wrote:
+        writes.next_allowed = context.clock() + writes.backoff
+    return writes.problem(request.target.name)
+
+
+def _writes(context: Context, request: SecretRequest) -> _Writes | None:
+    return context.cache("writes").get(_key(request))
+
+
+def _key(request: SecretRequest) -> Hashable:
+    """Return a key for one writer of a Secret. Each new spec gets a count of its own."""
+    parent, target = request.parent, request.target
+    metadata = hash((*target.labels.items(), *target.annotations.items()))
+    return parent.uid, parent.generation, target.name, target.record_id, metadata
+
+
+def with_warning(context: Context, observed: Observed, name: str, plan: Plan) -> Plan:
+    """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
+    if plan.paused or not plan.desired:
+        return plan
+    earlier = _earlier_secret(context, observed, name, plan)
+    if plan.is_written or any(event.reason != "DataChanged" for event in plan.events):
+        return plan  # An Event of a generator tells more.
+    event = _edit_undone(plan, observed)
+    if earlier and not plan.live:
+        message = f"The Secret {quoted(name)} was deleted, and is made again."
+        event = Event("Warning", "SecretRecreated", message, earlier)
+    return replace(plan, events=(event, *plan.events)) if event else plan
+
+
+def _earlier_secret(context: Context, observed: Observed, name: str, plan: Plan) -> str | None:
+    """Return what stands for the last Secret of this name, by the status or else by a cache."""
+    parent, reported = observed.parent, observed.reported
+    if not reported.has_status:
+        # A workload that stopped asking for a while has had its Secret deleted by us.
+        asked_at = managed_fields.last_annotated(parent, ITEM_NAME)
+        key = hash((parent.uid, parent.generation, asked_at, name))
+        last_uids: ExpiringCache[str] = context.cache("last UIDs")
+        if secret := plan.live or observed.children.get(name):
+            last_uids.put(key, secret.uid)
+        return last_uids.get(key)
     if observed.previous or reported.secret_name:
         return reported.secret_uid if reported.secret_name == name else None
     # It was deleted while its item could not be read, and the status has kept its origins.
@@ -138,12 +152,12 @@ def _earlier_secret(name: str, observed: Observed) -> str | None:
     return str(reported.missing_since) if reported.held and has_failed else None
 
 
-def _edit_undone(live: Secret, plan: Plan, observed: Observed) -> Event | None:
+def _edit_undone(plan: Plan, observed: Observed) -> Event | None:
     """Return the Warning if the plan writes over keys that somebody has changed or removed."""
-    record, desired, keyring = plan.record, plan.desired, observed.keyring
-    if not (record and desired):
+    live, record, keyring = plan.live, plan.record, observed.keyring
+    if not (live and record and plan.desired):
         return None
-    keys = [key for key in desired.data if live.data.get(key) != desired.data[key]]
+    keys = list(plan.desired.changed_data(live))
     if records.read(live):
         keys = [key for key in keys if key in record.keys]
         is_edit = records.key_of(live) == RECORD and records.is_changed(live, keyring)
@@ -163,24 +177,3 @@ def _edit_undone(live: Secret, plan: Plan, observed: Observed) -> Event | None:
     # The repair is a change too, so each edit follows another one.
     last_change = record.changed.at if record.changed else None
     return Event("Warning", "EditUndone", message, f"{live.uid} {last_change}")
-
-
-def _key(request: SecretRequest) -> Hashable:
-    """Return a key for one writer of a Secret. Each new spec gets a count of its own."""
-    parent, target = request.parent, request.target
-    metadata = hash((*target.labels.items(), *target.annotations.items()))
-    return parent.uid, parent.generation, target.name, target.record_id, metadata
-
-
-def _same_content(
-    writes: _Writes | None, values: ResolvedData | Problem, live: Secret | None
-) -> _Writes:
-    """Return the count so far, or a new one if this write is no repair of the last."""
-    if isinstance(values, Problem):
-        return writes or _Writes()
-    items, accepted = hash(tuple(values.items.values())), writes.accepted if writes else None
-    if live and values.data.items() <= live.data.items():
-        accepted = hash(tuple(sorted(values.data.items())))
-    is_renewal = any(event.reason == "Renewed" for event in values.events)
-    is_same = writes and not is_renewal and (writes.items, writes.accepted) == (items, accepted)
-    return writes if writes and is_same else _Writes(items, accepted)

@@ -1,37 +1,17 @@
 """Turn a plan into a status. It tells what has been observed, never what was just asked for."""
 
 from datetime import datetime
-from typing import TypedDict
 
 import msgspec
 
-from ophooks.base.formats import Json, digest, not_future
+from ophooks.base.formats import Json, digest, not_future, present
 from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, timestamp
 from ophooks.resources import manifests, requests
 from ophooks.resources.requests import Condition, Mode, OnDelete, SecretRequest, Target, Updates
-from ophooks.secrets import desired_secrets, records
+from ophooks.secrets import records
 from ophooks.secrets.plans import Plan
-from ophooks.secrets.records import MergedSecret, Record
-
-
-class Status(TypedDict, total=False):
-    observedGeneration: int
-    conditions: list[dict[str, str]]
-    secretName: str
-    secretUID: str
-    itemPath: str
-    itemVersion: int
-    items: list[dict[str, str | int]]
-    dataChangedAt: str
-    expiresAt: str
-    origins: list[dict[str, str]]
-    keySections: list[str]
-    secret: Json
-    generatedAt: str
-    revisionAtTakeOver: str
-
 
 NOT_KEPT = Note(
     "NotKept",
@@ -40,12 +20,8 @@ NOT_KEPT = Note(
     "manifest would delete the Secret. Check the ClusterRole ophooks and any admission policy.",
 )
 
-SUSPENDED = Condition(
-    "Suspended",
-    "True",
-    "Suspended",
-    "spec.suspend is true, so nothing is read, updated or repaired. Remove it to resume.",
-)
+_PAUSED = "spec.suspend is true, so nothing is read, updated or repaired. Remove it to resume."
+SUSPENDED = Condition("Suspended", "True", "Suspended", _PAUSED)
 
 
 def build(
@@ -55,43 +31,47 @@ def build(
     now: datetime,
     previous: Secret | None = None,
     is_generator: bool = False,
-) -> Status:
+) -> Json:
     """Return a custom resource's status. While a new name has no Secret, it names `previous`."""
-    conditions = [dated(parent, condition, now) for condition in _conditions(parent, request, plan)]
-    status = Status(observedGeneration=parent.generation, conditions=conditions)
-    live = plan.live or previous
+    reported, live = requests.reported_status(parent), plan.live or previous
     record = plan.record or (records.read(live) if live else None)
-    if live:
-        status["secretName"] = live.name
-    owned = None if isinstance(live, MergedSecret) else live  # Its UID lets the parent adopt it.
-    if owned:
-        status["secretUID"] = owned.uid
-    if live and record:
-        status |= _items(request, live, record)
-    change = record.changed if record else None
-    if at := timestamp(change.at) if change else requests.reported_status(parent).data_changed_at:
-        status["dataChangedAt"] = at
-    if live and record and record.expires:
-        status["expiresAt"] = timestamp(record.expires.at)
-        if note := record.expires.note(live.name, now):
-            expiring = Condition(note.topic, "True", note.reason, note.message)
-            conditions.append(dated(parent, expiring, now))
-    if origins := _origins(parent, record):
-        status["origins"] = origins
-    if key_sections := (
-        record if record and record.keys else requests.reported_status(parent)
-    ).key_sections:
-        status["keySections"] = list(key_sections)
+    owned = live if live and not records.id_of(live) else None  # Its UID lets the parent adopt it.
+    change, expires = (record.changed, record.expires) if record else (None, None)
+    expiring = expires.note(live.name, now) if live and expires else None
+    conditions = _conditions(parent, request, plan)
+    for note in filter(None, (*plan.notes, expiring)):
+        conditions.append(Condition(note.topic, "True", note.reason, note.message))
+    # The status keeps the origins and the sections while the Secret is missing.
+    held, lists = record.items if record else reported.held, (record or reported).list_versions
+    origins = [
+        {"path": str(path), "item": str(ref), "list": str(lists[ref.path])}
+        for path, ref in sorted(held.items(), key=str)
+        if ref.path in lists
+    ]
+    sections = (record if record and record.keys else reported).key_sections
+    status: Json = {
+        "observedGeneration": parent.generation,
+        "conditions": [dated(parent, condition, now) for condition in conditions],
+        "secretName": live and live.name,
+        "secretUID": owned and owned.uid,
+        **(_items(request, live, record) if live and record else {}),
+        "dataChangedAt": timestamp(change.at) if change else reported.data_changed_at or None,
+        "expiresAt": expires and timestamp(expires.at),
+        "origins": origins or None,
+        "keySections": list(sections) if sections else None,
+    }
     if is_generator:
-        status |= _generator_fields(parent, live, record)
+        # The time outlives a deleted Secret, so that the next one is known to replace values.
+        state = record.generated if record else None
+        status["generatedAt"] = timestamp(state.made_at) if state else reported.generated_at or None
+        if live and not state:
+            spec = parent.raw.get("spec")
+            revision = str(spec.get("revision") or "") if isinstance(spec, dict) else ""
+            status["revisionAtTakeOver"] = reported.revision_at_takeover or digest(revision)
         if owned:
-            version = {"resourceVersion": owned.metadata.get("resourceVersion")}
-            status["secret"] = {
-                **owned.as_owner(controller=False),
-                "namespace": owned.namespace,
-                **version,
-            }
-    return status
+            status["secret"] = {**owned.as_owner(controller=False), "namespace": owned.namespace}
+            status["secret"]["resourceVersion"] = owned.metadata.get("resourceVersion")
+    return present(status)
 
 
 def dated(parent: Resource, condition: Condition, now: datetime) -> dict[str, str]:
@@ -102,8 +82,9 @@ def dated(parent: Resource, condition: Condition, now: datetime) -> dict[str, st
     return dict(msgspec.to_builtins(condition), lastTransitionTime=changed_at)
 
 
-def _items(request: SecretRequest | None, live: Secret, record: Record) -> Status:
-    paths, fields = records.paths_in_order(live, record), Status()
+def _items(request: SecretRequest | None, live: Secret, record: records.Record) -> Json:
+    paths = records.paths_in_order(live, record)
+    fields: Json = {}
     if paths and not record.generated:
         requested = request.source.paths if request else ()
         main = requested[0] if set(requested) == set(paths) else paths[0]
@@ -114,39 +95,13 @@ def _items(request: SecretRequest | None, live: Secret, record: Record) -> Statu
     return fields
 
 
-def _origins(parent: Resource, record: Record | None) -> list[dict[str, str]]:
-    """Return the record's items, which the status keeps while the Secret is missing."""
-    reported = requests.reported_status(parent)
-    held, versions = record.items if record else reported.held, (record or reported).list_versions
-    return [
-        {"path": str(path), "item": str(ref), "list": str(versions[ref.path])}
-        for path, ref in sorted(held.items(), key=str)
-        if ref.path in versions
-    ]
-
-
-def _generator_fields(parent: Resource, live: Secret | None, record: Record | None) -> Status:
-    fields, reported = Status(), requests.reported_status(parent)
-    # The time outlives a deleted Secret, so that the next one is known to replace values.
-    state = record.generated if record else None
-    if at := timestamp(state.made_at) if state else reported.generated_at:
-        fields["generatedAt"] = at
-    if live and not state:
-        spec = parent.raw.get("spec")
-        revision = str(spec.get("revision") or "") if isinstance(spec, dict) else ""
-        fields["revisionAtTakeOver"] = reported.revision_at_takeover or digest(revision)
-    return fields
-
-
 def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> list[Condition]:
     cause = synced(request, plan)
     remedy = plan.problem.reason.remedy if plan.problem else Remedy.TIME
-    stalled = remedy is Remedy.NEW_SPEC
-    if not stalled and request and _is_not_kept(request.target, plan):
+    is_stalled = remedy is Remedy.NEW_SPEC
+    if request and not is_stalled and _is_not_kept(request.target, plan):
         ready = Condition("Ready", "False", NOT_KEPT.reason, NOT_KEPT.message)
-    elif (
-        not stalled and request and (plan.paused is Updates.ONCE or _has_secret_for(request, plan))
-    ):
+    elif request and not is_stalled and _has_secret_for(request, plan):
         # Argo CD's own health check shows only this message.
         stale = f", but is stale. {cause.message}" if cause.status == "False" else "."
         ready = Condition("Ready", "True", "SecretAvailable", f"The Secret exists{stale}")
@@ -156,13 +111,9 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
         is_pending = remedy is Remedy.TIME and plan.paused is not Updates.SUSPENDED
         verdict = "Unknown" if is_pending else "False"
         ready = Condition("Ready", verdict, cause.reason, cause.message)
-    return [
-        ready,
-        cause,
-        *([Condition("Stalled", "True", cause.reason, cause.message)] if stalled else []),
-        *([SUSPENDED] if manifests.lifecycle(parent).updates is Updates.SUSPENDED else []),
-        *(Condition(note.topic, "True", note.reason, note.message) for note in plan.notes),
-    ]
+    stalled = [Condition("Stalled", "True", cause.reason, cause.message)] if is_stalled else []
+    suspended = [SUSPENDED] if manifests.lifecycle(parent).updates is Updates.SUSPENDED else []
+    return [ready, cause, *stalled, *suspended]
 
 
 def _is_not_kept(target: Target, plan: Plan) -> bool:
@@ -174,6 +125,8 @@ def _is_not_kept(target: Target, plan: Plan) -> bool:
 
 
 def _has_secret_for(request: SecretRequest, plan: Plan) -> bool:
+    if plan.paused is Updates.ONCE:
+        return True
     if plan.live is None or plan.record is None or plan.live.is_terminating or plan.is_outdated:
         return False
     # Updates are ignored only for the item that the Secret has, however its path is now spelled.
@@ -196,7 +149,7 @@ def synced(request: SecretRequest | None, plan: Plan) -> Condition:
         source = "1Password" if request and request.source.paths else "the spec"
         return Condition("Synced", "True", "Synced", f"The Secret matches {source}.")
     message = "Metacontroller is writing the Secret. If this lasts, see this object's Events."
-    if plan.desired and not plan.live and not desired_secrets.fits_default_strategy(plan.desired):
+    if plan.desired and not plan.live and not plan.desired.fits_default_strategy():
         message += " The Secret is too large for its default apply strategy to create. "
         message += secret_rules.USE_SERVER_SIDE_APPLY
     return Condition("Synced", "Unknown", "Writing", message)

@@ -10,18 +10,18 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from ophooks.base import pem, ssh_keys
+from ophooks.base import expiry, metadata_keys, pem, ssh_keys
 from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.metadata_keys import BACKUP_LABEL, IGNORE_TAG
 from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Changes, Secret, only, timestamp
+from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
-from ophooks.resources.generators import PRIVATE_KEY
+from ophooks.resources import generators
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Updates
-from ophooks.secrets import desired_secrets, nudges, records
-from ophooks.secrets.desired_secrets import DesiredSecret
-from ophooks.secrets.plans import Action, Observed, Plan
+from ophooks.secrets import nudges, records
+from ophooks.secrets.plans import Action, DesiredSecret, Observed, Plan
 from ophooks.secrets.records import DataChange, Record
 
 # Shorter than the time between resyncs, so that a parent with no status does not report it again.
@@ -32,13 +32,10 @@ _Data = Mapping[str, bytes]
 
 
 def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Observed) -> Plan:
-    """Return the plan to create, update or retain a Secret.
-
-    Whatever went wrong, a Secret that exists stays desired, or Metacontroller would delete it.
-    """
+    """Return the plan to create, update or retain a Secret."""
     live, previous, keyring = observed.live, observed.previous, observed.keyring
     before = _record_now(request, values, live, observed.now) if live else None
-    is_outdated = bool(before and desired_secrets.is_for_another_spec(request, before, keyring))
+    is_outdated = bool(before and records.is_for_another_spec(request, before, keyring))
     notes = () if isinstance(values, Problem) else values.notes
     plan = Plan(live=live, record=before, notes=notes, is_outdated=is_outdated)
     try:
@@ -49,14 +46,20 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
         if isinstance(values, Problem):
             raise values
         if live and before:
-            action, desired = Action.UPDATE, _updated(request, live, before, values, observed)
-        else:
-            action, desired = Action.CREATE, _created(request, values, observed)
-        return replace(plan, action=action, desired=desired, events=values.events)
+            _check_update(request, values, live, before, observed)
+            if BACKUP_LABEL not in request.target.labels:  # The merged Secret tells of each change.
+                before = _with_change(before, live, values, observed.now, is_new_spec=is_outdated)
+            desired = from_values(request, values, before, keyring, live)
+            return replace(plan, action=Action.UPDATE, desired=desired, events=values.events)
+        first = _after_rename(previous, request, values, keyring) if previous else values
+        _check_usable(request, first, previous.data if previous else {}, first.data, observed.now)
+        desired = from_values(request, first, Record(request.address), keyring, None)
+        return replace(plan, action=Action.CREATE, desired=desired, events=values.events)
     except Problem as problem:
         if not (live and before):
             return replace(plan, problem=problem)
-        desired = desired_secrets.last_good(request, live, before, keyring)
+        # Whatever went wrong, a Secret that exists stays desired, or Metacontroller deletes it.
+        desired = last_good(request, live, before, keyring)
         plan = replace(plan, is_outdated=is_outdated or records.has_lost_keys(live, keyring))
         return replace(plan, action=Action.RETAIN, desired=desired, problem=problem)
 
@@ -64,23 +67,18 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
 def pause(request: SecretRequest, live: Secret, keyring: Keyring) -> Plan:
     """Return the plan that notes a pause in the record, for the watch and for restarts."""
     target, before = request.target, records.read_or_infer(live, request)
-    record = structs.replace(
-        before, parent=request.parent.reference, updates=target.updates, is_abandoned=False
-    )
-    record = desired_secrets.with_expiry(record, only(live.data, record.keys))
-    annotations: Changes = {}
+    record = _written_for(request, before, only(live.data, before.keys))
+    annotations: Changes = dict.fromkeys(live.annotations.keys() & {nudges.key_of(live)})
     # An apply that crosses a deletion brings the Secret back empty. With a record, that would
     # restart its readers.
     if record != records.read(live) and (live.data or records.read(live)):
         annotations[target.record_key] = str(record)
-    if nudges.key_of(live) in live.annotations:
-        annotations[nudges.key_of(live)] = None
     return Plan(
         Action.RETAIN,
         DesiredSecret(live.namespace, live.name, live.type, {}, {}, {}),
         live=live,
         record=before,
-        is_outdated=desired_secrets.is_for_another_spec(request, before, keyring),
+        is_outdated=records.is_for_another_spec(request, before, keyring),
         patch={"metadata": {"annotations": annotations}} if annotations else None,
         paused=target.updates,
     )
@@ -104,6 +102,81 @@ def change_events(live: Secret, observed: Observed) -> tuple[Event, ...]:
     return () if at == observed.reported.data_changed_at else (event,)
 
 
+def from_values(
+    request: SecretRequest, values: ResolvedData, old: Record, keyring: Keyring, live: Secret | None
+) -> DesiredSecret:
+    has_spec, is_same = bool(request.source.spec), bool(old.stored) and old.items == values.items
+    has_same_sections = is_same and (values.key_sections or ()) == (old.key_sections or ())
+    record = structs.replace(
+        old,
+        item_texts=records.as_texts(values.items),
+        # A record of an earlier release gets this field when it has to be written anyway.
+        list_texts=records.as_texts((old if is_same else values).list_versions),
+        keys=tuple(sorted(values.data)),
+        seal=keyring.seal(request.address, values.data, old.seal),
+        spec_seal=keyring.seal(*records.sealed_spec(request), old.spec_seal) if has_spec else "",
+        generated=values.generated,
+        is_ignored=bool(values.ignored),
+        expires=values.expires,
+        key_sections=(old if has_same_sections else values).key_sections,
+        blank=tuple(sorted(map(str, values.blank))) if has_spec else (),
+    )
+    return _desired(request, values.data, record, live, request.source.paths, values.inputs)
+
+
+def last_good(request: SecretRequest, live: Secret, old: Record, keyring: Keyring) -> DesiredSecret:
+    """Return the Secret with its data as it is, and the requested labels and annotations."""
+    data, record = only(live.data, old.keys), old
+    verdict = keyring.check(request.address, data, old.seal)
+    if verdict is not Verdict.CHANGED:  # Sealing a hand edit would pass it off as ours.
+        record = structs.replace(old, seal=keyring.seal(request.address, data, old.seal))
+    if verdict is Verdict.UNKNOWN and old.generated:
+        record = structs.replace(record, generated=structs.replace(old.generated, auth_key=""))
+    return _desired(request, data, record, live, records.paths_in_order(live, old))
+
+
+def _desired(
+    request: SecretRequest,
+    data: _Data,
+    record: Record,
+    live: Secret | None,
+    order: tuple[ItemPath, ...],
+    inputs: str | None = None,
+) -> DesiredSecret:
+    parent, target, refs = request.parent, request.target, [record.items[path] for path in order]
+    record = structs.replace(
+        _written_for(request, record, data),
+        secret=request.address,
+        labels=tuple(sorted(target.labels)),
+        annotations=tuple(sorted(target.annotations)),
+    )
+    labels = {**target.labels, **records.watch_labels(refs, live)}
+    is_same = live is not None and record == records.read(live)
+    if not (is_same or inputs is None):  # This field alone is never worth a write.
+        record = structs.replace(record, inputs=inputs)
+    is_current = is_same and inputs and inputs == record.inputs  # Then it need not be encoded.
+    text = (live and is_current and live.annotations.get(target.record_key)) or str(record)
+    annotations = {**target.annotations, target.record_key: text}
+    if record.generated and not target.record_id:
+        labels[metadata_keys.GENERATED_FOR] = generators.tag_of(parent)
+    # The official operator overwrites any Secret that has these two, and generated values with it.
+    if refs and not (record.generated or target.record_id):
+        annotations[metadata_keys.ITEM_VERSION] = str(refs[0].version)
+        # The path on somebody else's Secret is theirs. Another spelling would be a diff.
+        if target.mode is Mode.OWN:
+            annotations[metadata_keys.ITEM_PATH] = str(refs[0].path)
+    secret_type = (live or target).type
+    return DesiredSecret(parent.namespace, target.name, secret_type, labels, annotations, data)
+
+
+def _written_for(request: SecretRequest, record: Record, data: _Data) -> Record:
+    """Return a record with what each write notes, even one that only pauses."""
+    parent, expires = request.parent.reference, expiry.of_data(data, record.expires)
+    return structs.replace(
+        record, parent=parent, updates=request.target.updates, is_abandoned=False, expires=expires
+    )
+
+
 def _record_now(
     request: SecretRequest, values: ResolvedData | Problem, live: Secret, now: datetime
 ) -> Record:
@@ -116,20 +189,36 @@ def _record_now(
         is_ignored = record.is_ignored or values.reason is Reason.IGNORED
     else:
         is_ignored = bool(values.ignored)
-    changed = record.changed and record.changed.corrected(
-        now.astimezone(UTC).replace(microsecond=0)
-    )
+    changed = record.changed and record.changed.corrected(_whole_seconds(now))
     if (keys, is_ignored, changed) == (record.keys, record.is_ignored, record.changed):
         return record  # Its paths are parsed already.
     return structs.replace(record, keys=keys, is_ignored=is_ignored, changed=changed)
 
 
-def _created(request: SecretRequest, values: ResolvedData, observed: Observed) -> DesiredSecret:
-    previous, keyring = observed.previous, observed.keyring
-    if previous:
-        values = _after_rename(previous, request, values, keyring)
-    _check_usable(request, values, previous.data if previous else {}, values.data, observed.now)
-    return desired_secrets.from_values(request, values, None, keyring)
+def _with_change(
+    before: Record, live: Secret, values: ResolvedData, now: datetime, *, is_new_spec: bool
+) -> Record:
+    """Return the record with the change that these values make, if any."""
+    keys = sorted({*before.keys, *values.data})
+    if not (changed := tuple(key for key in keys if live.data.get(key) != values.data.get(key))):
+        return before
+    by_id = {ref.path: ref for ref in before.items.values()}
+    versions: dict[str, tuple[int | None, int]] = {}
+    for path, ref in values.items.items():
+        earlier = by_id.get(ref.path)
+        if earlier != ref or len(values.items) == 1:
+            versions[str(path)] = earlier.version if earlier else None, ref.version
+    # Each change gets a time of its own, by which a status tells it from the one before.
+    last = before.changed
+    at = _whole_seconds(max(now, last.at + timedelta(seconds=1)) if last else now)
+    spec_at = at if is_new_spec else None
+    dropped_at = at if by_id.keys() - {ref.path for ref in values.items.values()} else None
+    change = DataChange(at, changed, versions, bool(values.events), {}, spec_at, dropped_at)
+    return structs.replace(before, changed=change.after(last, values.data))
+
+
+def _whole_seconds(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(microsecond=0)
 
 
 def _after_rename(
@@ -148,7 +237,7 @@ def _after_rename(
         if (
             problem.reason is not Reason.IGNORED
             or before.items.keys() != values.items.keys()
-            or desired_secrets.is_for_another_spec(under_old_name, before, keyring)
+            or records.is_for_another_spec(under_old_name, before, keyring)
             or (is_changed and not may_copy_edit)
         ):
             raise
@@ -156,48 +245,6 @@ def _after_rename(
             held, before.items, values.ignored, generated=before.generated, expires=before.expires
         )
     return values
-
-
-def _updated(
-    request: SecretRequest, live: Secret, before: Record, values: ResolvedData, observed: Observed
-) -> DesiredSecret:
-    keyring = observed.keyring
-    _check_may_follow(values, live, before, keyring)
-    others = {key: value for key, value in live.data.items() if key not in before.keys}
-    data = others | dict(values.data)
-    _check_usable(request, values, live.data, data, observed.now)
-    if live.is_immutable and data != live.data:
-        raise Problem(
-            Reason.IMMUTABLE,
-            f"The Secret {quoted(live.name)} is immutable, so the new data cannot be written. "
-            f"To get it, {_how_to_recreate(request)}.",
-        )
-    is_backup = BACKUP_LABEL in request.target.labels  # The merged Secret tells of each change.
-    if not is_backup and (change := _data_change(live, before, values, observed.now)):
-        if desired_secrets.is_for_another_spec(request, before, keyring):
-            change = structs.replace(change, spec_changed_at=change.at)
-        before = structs.replace(before, changed=change.after(before.changed, values.data))
-    return desired_secrets.from_values(request, values, before, keyring, live)
-
-
-def _data_change(
-    live: Secret, before: Record, values: ResolvedData, now: datetime
-) -> DataChange | None:
-    """Return the change that these values make, for the record."""
-    keys = sorted({*before.keys, *values.data})
-    if not (changed := tuple(key for key in keys if live.data.get(key) != values.data.get(key))):
-        return None
-    by_id = {ref.path: ref for ref in before.items.values()}
-    versions: dict[str, tuple[int | None, int]] = {}
-    for path, ref in values.items.items():
-        earlier = by_id.get(ref.path)
-        if earlier != ref or len(values.items) == 1:
-            versions[str(path)] = earlier.version if earlier else None, ref.version
-    # Each change gets a time of its own, by which a status tells it from the one before.
-    at = max(now, before.changed.at + timedelta(seconds=1)) if before.changed else now
-    at = at.astimezone(UTC).replace(microsecond=0)
-    dropped_at = at if by_id.keys() - {ref.path for ref in values.items.values()} else None
-    return DataChange(at, changed, versions, bool(values.events), item_dropped_at=dropped_at)
 
 
 def _check_writable(request: SecretRequest, live: Secret) -> None:
@@ -212,6 +259,20 @@ def _check_writable(request: SecretRequest, live: Secret) -> None:
             Reason.TYPE_CHANGED,
             f"The Secret has type {quoted(live.type)}, and Kubernetes cannot change that to "
             f"{quoted(request.target.type)}. Restore the type, or {_how_to_recreate(request)}.",
+        )
+
+
+def _check_update(
+    request: SecretRequest, values: ResolvedData, live: Secret, before: Record, observed: Observed
+) -> None:
+    _check_may_follow(values, live, before, observed.keyring)
+    data = only(live.data, live.data.keys() - set(before.keys)) | dict(values.data)
+    _check_usable(request, values, live.data, data, observed.now)
+    if live.is_immutable and data != live.data:
+        raise Problem(
+            Reason.IMMUTABLE,
+            f"The Secret {quoted(live.name)} is immutable, so the new data cannot be written. "
+            f"To get it, {_how_to_recreate(request)}.",
         )
 
 
@@ -294,7 +355,7 @@ def _check_usable(
         why = _worse_than(old.get(key, b""), new[key], now)
         if key in secret_rules.PEM_KEYS.get(secret_type, ()):
             why = why or pem.damage(new[key]) or (_expired(new[key], now) if is_restore else None)
-        if is_stored_key and key == PRIVATE_KEY:
+        if is_stored_key and key == generators.PRIVATE_KEY:
             why = why or ssh_keys.fault(new[key])
         fault = f"{quoted(key)} {why}" if why else fault
     if fault:

@@ -9,7 +9,6 @@ from prometheus_client.registry import Collector, CollectorRegistry
 from ophooks.base.problems import Reason
 from ophooks.onepassword import fetcher
 from ophooks.sync.context import Context
-from ophooks.sync.expiries import Expiries
 from ophooks.sync.retries import Labels
 from ophooks.watch.hook import Watcher
 from ophooks.watch.polling import TokenWatch
@@ -75,7 +74,7 @@ class _Gauges(Collector):
         for labels, number in context.deferred_restarts.counts().items():
             has_failed = labels.reason == Reason.RESTART_FAILED
             count("restarts_failed" if has_failed else "restarts_waiting", labels, number)
-        for names, at in context.singleton(Expiries, context).soonest().items():
+        for names, at in context.expiries.soonest().items():
             gauges["expiry_timestamp_seconds"].add_metric(names, at.timestamp())
         for token, age in self._watch_ages().items():
             gauges["watch_age_seconds"].add_metric([token], age)

@@ -11,7 +11,7 @@ from datetime import datetime
 from ophooks import metrics
 from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json
-from ophooks.base.problems import AskAgain, Note, Problem, Reason
+from ophooks.base.problems import AskAgain, Event, Note, Problem, Reason
 from ophooks.kube.cluster import Cluster, ClusterError
 from ophooks.kube.objects import Resource, timestamp
 
@@ -29,29 +29,15 @@ class Events:
         self._sent = ExpiringCache[bool](lambda: now().timestamp(), _MAX_REMEMBERED)
 
     def warn(
-        self,
-        about: Resource,
-        warnings: Iterable[Problem | Note],
-        secret: str = "",
-        occasion: str = "",
+        self, about: Resource, notes: Iterable[Problem | Note], secret: str = "", occasion: str = ""
     ) -> None:
-        for warning in warnings:
-            event_type = "Normal" if warning.reason == Reason.IGNORED else "Warning"
-            self.send(about, event_type, str(warning.reason), warning.message, occasion, secret)
+        for note in notes:
+            event_type = "Normal" if note.reason == Reason.IGNORED else "Warning"
+            self.send(about, Event(event_type, str(note.reason), note.message, occasion), secret)
 
-    def send(
-        self,
-        about: Resource,
-        event_type: str,
-        reason: str,
-        message: str,
-        occasion: str = "",
-        secret: str = "",
-    ) -> None:
-        """Send an Event once for each occasion. A failure to do so never fails the sync.
-
-        `secret` names the related Secret, so that the doctor need not read the message.
-        """
+    def send(self, about: Resource, event: Event, secret: str = "") -> None:
+        """Send an Event once for each occasion. A failure to do so never fails the sync."""
+        event_type, reason, message, occasion = event
         if event_type == "Warning":
             # Counted even if sent before, so that a problem that lasts keeps its alert up.
             metrics.WARNINGS.labels(reason).inc()
@@ -62,7 +48,7 @@ class Events:
         level = logging.INFO if event_type == "Normal" else logging.WARNING
         where = {"kind": about.kind, "parent": about.address}
         moment, namespace = timestamp(self._now()), {"namespace": about.namespace}
-        event: Json = {
+        raw: Json = {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": name, **namespace},
@@ -75,11 +61,11 @@ class Events:
             "lastTimestamp": moment,
             "count": 1,
         }
-        if secret:
-            event["related"] = {"apiVersion": "v1", "kind": "Secret", "name": secret, **namespace}
+        if secret:  # So that the doctor need not read the message.
+            raw["related"] = {"apiVersion": "v1", "kind": "Secret", "name": secret, **namespace}
         was_there = False
         try:
-            was_there = self._cluster.create(event) is False
+            was_there = self._cluster.create(raw) is False
             self._sent.put(name, True, _OFFER_AGAIN_SECONDS)
         except (ClusterError, AskAgain) as error:
             log.warning("An Event was not sent: %s", error, extra=where)

@@ -25,8 +25,7 @@ class Lease:
 
     def __init__(self, context: Context, name: str) -> None:
         self._cluster, self._address = context.cluster, _address(context, name)
-        raw = context.cluster.get(self._address)
-        self.live = Resource(raw) if raw else None  # None until the first write creates it.
+        self.live = context.read(self._address)  # None until the first write creates it.
 
     def write(self, patch: MergePatch) -> None:
         """Patch or create the Lease. Raise AskAgain if somebody else has since it was read."""

@@ -1,7 +1,6 @@
 """Metacontroller's hook requests, version v2. A body is checked, and then used as it came."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, NotRequired, Required, TypedDict, TypeVar
 
@@ -13,8 +12,7 @@ from ophooks.kube.objects import ConfigMap, OwnerReference, Resource, Secret, se
 from ophooks.kube.workloads import Workload
 from ophooks.resources import kinds
 
-# A field that marks a related object whose data was dropped as the request was read.
-DATA_DROPPED = "ophooksDataDropped"
+DATA_DROPPED = "ophooksDataDropped"  # Marks a related object that was read without its data.
 
 R = TypeVar("R", bound=Resource)
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9.:_-]{0,252}\Z")]
@@ -119,53 +117,31 @@ def manifest_and_related(body: Any, kind: kinds.Kind) -> tuple[Resource, dict[st
     return parent, {each.name: each for each in related if each.namespace == parent.namespace}
 
 
-@dataclass(frozen=True)
 class ClusterItemRequest:
-    parent: Resource
-    children: list[Resource]
-    namespaces: list[Resource]
-
-    @classmethod
-    def parse(cls, body: ClusterItemBody) -> "ClusterItemRequest":
-        parent = Resource(dict(body["parent"]))
-        if kinds.kind_of(parent.raw) is not kinds.CLUSTER_ITEM or parent.namespace:
+    def __init__(self, body: ClusterItemBody) -> None:
+        self.parent = Resource(dict(body["parent"]))
+        if kinds.kind_of(self.parent.raw) is not kinds.CLUSTER_ITEM or self.parent.namespace:
             raise MalformedRequest(f"parent must be a {kinds.CLUSTER_ITEM.name}")
-        children = body["children"].get(f"{kinds.ITEM.name}.{kinds.ITEM.api_version}", {})
-        groups = children, body["related"].get("Namespace.v1", {})
-        return cls(parent, *([Resource(dict(raw)) for raw in group.values()] for group in groups))
+        self.children = _group(Resource, body["children"], kinds.ITEM.name, kinds.ITEM.api_version)
+        self.namespaces = _group(Resource, body["related"], "Namespace")
 
 
-@dataclass(frozen=True)
 class DecoratorRequest:
-    controller: str
-    parent: Resource
-    attachments: list[Secret]
-    related_secrets: list[Secret]
-    related_namespaces: list[Resource]
-    related_config_maps: list[ConfigMap]
-    controller_metadata: Json
-
-    @classmethod
-    def parse(cls, body: Any) -> "DecoratorRequest":
+    def __init__(self, body: Any) -> None:
         # The object may be a workload, which has none of a Secret's own fields.
         _check(body, controller=_Object, object=_Secret, attachments=_Groups, related=_Groups)
-        parent, controller = Resource(body["object"]), Resource(body["controller"])
-        if parent.namespace and "resourceVersion" not in parent.metadata:
+        self.parent, self.controller = Resource(body["object"]), Resource(body["controller"])
+        if self.parent.namespace and "resourceVersion" not in self.parent.metadata:
             raise MalformedRequest("object needs a resourceVersion")
-        return cls(
-            controller=controller.name,
-            parent=parent,
-            attachments=_group(Secret, body["attachments"]),
-            related_secrets=_group(Secret, body["related"]),
-            related_namespaces=_group(Resource, body["related"], "Namespace"),
-            related_config_maps=_group(ConfigMap, body["related"], "ConfigMap"),
-            controller_metadata=controller.metadata,
-        )
+        self.attachments = _group(Secret, body["attachments"])
+        self.related_secrets = _group(Secret, body["related"])
+        self.related_namespaces = _group(Resource, body["related"], "Namespace")
+        self.related_config_maps = _group(ConfigMap, body["related"], "ConfigMap")
 
 
 def plain_secret(body: Any) -> Secret:
     """Return the parent of a DecoratorController on Secrets."""
-    secret = Secret(DecoratorRequest.parse(body).parent.raw)
+    secret = Secret(DecoratorRequest(body).parent.raw)
     if (secret.api_version, secret.kind) != ("v1", "Secret") or not secret.namespace:
         raise MalformedRequest("the object must be a Secret in a namespace")
     return secret
@@ -199,8 +175,8 @@ def workload(raw: Json) -> Workload:
     raise MalformedRequest("the workload needs a valid pod template")
 
 
-def _group(view: type[R], groups: Json, kind: str = "Secret") -> list[R]:
-    return list(map(view, section(groups, f"{kind}.v1").values()))
+def _group(view: type[R], groups: Json, kind: str = "Secret", version: str = "v1") -> list[R]:
+    return list(map(view, section(groups, f"{kind}.{version}").values()))
 
 
 def _check(body: Any, **shapes: type) -> None:

@@ -1,7 +1,9 @@
-"""When Metacontroller should sync a parent again, and which parents have a problem."""
+"""When Metacontroller should sync a parent again, and what /metrics tells of its last sync."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from ophooks.base.backoff import Backoff
@@ -46,17 +48,11 @@ class Retries:
         return self._polled.note(parent_uid, paced_wait(len(self._polled)))
 
     def until_seen(self, parent_uid: str) -> float:
-        """Return the wait of a parent whose answer has a child that Metacontroller has not seen.
-
-        If that child comes and goes while Metacontroller's watch is down, no event brings a sync.
-        """
+        """Return the wait for a child that Metacontroller has not seen, and may never tell of."""
         return self._unseen.note(parent_uid, paced_wait(len(self._unseen)))
 
     def backoff(self, *key: str) -> float:
-        """Return a wait that doubles while the same thing keeps going wrong for a parent.
-
-        Metacontroller sends the same request again and again while its watch is down.
-        """
+        """Return a wait that doubles. With its watch down, Metacontroller repeats a request."""
         return self._backoffs.note(key, _BACKOFF.after(self._backoffs.get(key) or 0))
 
     def after(self, parent_uid: str, problems: Iterable[Problem]) -> float:
@@ -110,3 +106,10 @@ class Unsynced(ExpiringCache[Labels]):
             labels._replace(uid="", namespace=labels.namespace if labels.namespace in named else "")
             for labels in rest
         )
+
+
+class Expiries(ExpiringCache[tuple[datetime, tuple[str, str, str]]]):
+    """The first expiry of each parent that this replica syncs, with its UID, namespace and kind."""
+
+    def soonest(self) -> dict[tuple[str, str, str], datetime]:
+        return {labels: at for at, labels in reversed(heapq.nsmallest(MAX_UIDS, self.values()))}

@@ -53,7 +53,7 @@ _Nudged = list[tuple[float, str, str, int]]  # The time, namespace, name and res
 
 def sync(context: Context, body: Any) -> Json:
     """Run the watch once. The parent is one object of the install, and stays as it is."""
-    DecoratorRequest.parse(body)
+    DecoratorRequest(body)
     context.singleton(Watcher, context).tick()
     return {}
 

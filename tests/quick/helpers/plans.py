@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from ophooks.base.formats import Keyring
-from ophooks.base.metadata_keys import Copying
+from ophooks.base.metadata_keys import CONTROLLER_UID, DECORATOR, Copying
 from ophooks.base.problems import Problem, Reason
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.items import ItemPath, ItemVersion
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import manifests, requests
 from ophooks.resources.requests import Mode, SecretRequest, Source, Target
-from ophooks.secrets import ownership, plan_merged, plan_owned, records
-from ophooks.secrets.plans import Observed
+from ophooks.secrets import plan_merged, plan_owned, records
+from ophooks.secrets.plans import ChildMark, Observed
 from tests.quick.helpers.fake_cluster import merged
 from tests.quick.helpers.harness import NAMESPACE, START, manifest
 from tests.support.api import encode
@@ -44,10 +44,9 @@ def request(parent):
 def observed(parent, live=None, previous=None):
     children = {live.name: live} if live else {}
     if parent.kind == "Deployment":
-        return Observed(
-            parent, KEYRING, START, ownership.decorator_mark("ours"), children, live=live
-        )
-    mark, reported = ownership.composite_mark(parent), requests.reported_status(parent)
+        mark = ChildMark(annotations={DECORATOR: "ours"})
+        return Observed(parent, KEYRING, START, mark, children, live=live)
+    mark, reported = ChildMark({CONTROLLER_UID: parent.uid}), requests.reported_status(parent)
     target = manifests.lifecycle(parent)
     return Observed(parent, KEYRING, START, mark, children, reported, target, live, previous)
 
@@ -75,7 +74,7 @@ def secret_of(parent, *sharers, resolved=None, **changes):
     """Return the Secret as Metacontroller stores it for a parent."""
     desired = plan(parent, None, resolved).desired
     owners = [owner.as_owner(controller=owner is parent) for owner in (parent, *sharers)]
-    metadata = {"uid": "secret", "ownerReferences": owners, **vars(observed(parent).mark)}
+    metadata = {"uid": "secret", "ownerReferences": owners, **observed(parent).mark._asdict()}
     return edited(edited(Secret(desired.manifest(None)), metadata=metadata), **changes)
 
 

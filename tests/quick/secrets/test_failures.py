@@ -10,7 +10,7 @@ from ophooks.base.metadata_keys import REFRESH
 from ophooks.kube.cluster import ClusterError
 from ophooks.onepassword import connect, keys
 from ophooks.resources import manifests
-from ophooks.secrets import desired_secrets, status, updates
+from ophooks.secrets import status, updates
 from ophooks.server.logs import JsonFormatter
 from tests.quick.helpers.harness import CONNECT_TOKEN, HOOK_TOKEN
 from tests.quick.helpers.mutations import mutated
@@ -154,7 +154,7 @@ def break_function(monkeypatch, module, name):
         (manifests, "target"),
         (keys, "item_data"),
         (updates, "decide"),
-        (desired_secrets, "from_values"),
+        (updates, "from_values"),
     ],
 )
 def test_a_bug_keeps_the_secret_and_is_named(hooks, item_id, caplog, monkeypatch, module, name):

@@ -27,9 +27,8 @@ from ophooks.onepassword.policy import Credential, NamespaceRules, Policy, Polic
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Source, Updates
 from ophooks.secrets import reconcile, records, resolve
-from ophooks.secrets.desired_secrets import DesiredSecret
 from ophooks.secrets.item_reader import ItemReader
-from ophooks.secrets.plans import Observed, Plan
+from ophooks.secrets.plans import DesiredSecret, Observed, Plan
 from ophooks.settings import Settings
 from ophooks.templates.recipes import ItemValues, Recipe, Renderer
 
@@ -101,7 +100,7 @@ def plan_secret(
 
     planner = reconcile.planner_for(target)
     plan = planner.without_values(request, observed)
-    return plan or planner.with_values(request, resolve.or_problem(read, request), observed)
+    return plan or planner.with_values(request, resolve.or_problem(read, request.address), observed)
 
 
 def previews(

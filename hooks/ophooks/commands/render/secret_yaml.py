@@ -8,7 +8,7 @@ from ophooks.commands.inputs import yaml_writer
 from ophooks.commands.validate import samples
 from ophooks.kube.objects import Secret, encoded, only
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets.desired_secrets import DesiredSecret
+from ophooks.secrets.plans import DesiredSecret
 
 # Neither is base64, so the API server refuses a masked Secret that is applied by mistake.
 MASKED, SAMPLE = "<masked>", "<sample>"

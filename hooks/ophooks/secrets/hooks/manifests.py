@@ -7,28 +7,18 @@ from typing import Any
 
 from msgspec import structs
 
-from ophooks.base import problems
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import MERGES_INTO
-from ophooks.base.problems import AskAgain, Problem, Reason
-from ophooks.kube.objects import Secret
-from ophooks.onepassword import lookup
+from ophooks.base.metadata_keys import CONTROLLER_UID, MERGES_INTO
+from ophooks.base.problems import AskAgain, Note, Problem, Reason
+from ophooks.onepassword.lookup import DUPLICATE_TITLE
 from ophooks.resources import manifests, requests
 from ophooks.resources.kinds import Kind
 from ophooks.resources.requests import Mode, SecretRequest, Updates
-from ophooks.secrets import (
-    backups,
-    observe,
-    ownership,
-    plan_merged,
-    plan_owned,
-    reconcile,
-    status,
-)
-from ophooks.secrets.hooks import plain_secrets
-from ophooks.secrets.plans import Observed, Plan
-from ophooks.secrets.records import MergedSecret
-from ophooks.secrets.resolve import Generate
+from ophooks.secrets import backups, observe, plan_merged, plan_owned, reconcile, records, status
+from ophooks.secrets.hooks.plain_secrets import mark_abandoned
+from ophooks.secrets.plans import ChildMark, Observed, Plan
+from ophooks.secrets.refusals import patch_or_warn
+from ophooks.secrets.resolve import Generate, or_problem
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 
@@ -48,46 +38,55 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
 
     reported, target = requests.reported_status(parent), manifests.lifecycle(parent)
     is_owner = target.mode is Mode.OWN
-    if not is_owner or MERGES_INTO in parent.labels:
-        plain_secrets.label_manifest(context, parent, target)
+    label = None if is_owner else plan_merged.label_of(target.name)
+    if parent.labels.get(MERGES_INTO) != label:  # Without it, the manifest is only polled.
+        patch_or_warn(context, parent, {"metadata": {"labels": {MERGES_INTO: label}}})
     if generate:
         reported = observe.with_released_secret(context, parent, reported)
-    mark = ownership.composite_mark(parent)
+    mark = ChildMark(labels={CONTROLLER_UID: parent.uid})
     observed = Observed(parent, context.keyring(), context.now(), mark, children, reported, target)
-    parsed = _parse(kind, context, observed)
+    parsed = or_problem(
+        lambda: replace(kind.parse(parent, context.settings.copying), reported=reported),
+        parent.address,
+    )
     request = None if isinstance(parsed, Problem) else parsed
 
-    previous, readopted = _readopt_previous(context, observed, request)
+    readopted, earlier = [], []
+    for secret in observe.previous_secrets(context, observed, request):
+        plan = plan_owned.renamed(observed, secret)
+        readopted.append(reconcile.apply(context, replace(observed, live=secret), plan))
+        earlier.append(readopted[-1].live or secret)
+    previous = observe.newest(parent, earlier)
     if isinstance(parsed, Problem):
         plan = Plan(problem=parsed, live=previous)
     else:
         plan = reconcile.requested(context, parsed, replace(observed, previous=previous), generate)
     if not is_owner and plan.problem and plan.problem.reason is Reason.CONFLICT:
-        plain_secrets.free_abandoned_keys(context, parent.namespace, target.name)
-    owned, is_in_place = [], _is_in_place(plan)
-    if is_owner:
-        owned.append(plan)
-    elif generate:
-        owned.append(backups.sync(context, observed, request, plan))
-        plan = backups.with_outcome(plan, owned[0])
+        shared = context.live_secret(parent.namespace, target.name)
+        if shared and mark_abandoned(context, shared):
+            raise AskAgain("the keys of a deleted manifest are free now")
+    owned = [plan] if is_owner else []
+    if generate and not is_owner:
+        owned = [backups.sync(context, observed, request, plan)]
+        notes = [Note("NotKept", str(each.reason), each.message) for each in owned[0].warnings[:1]]
+        plan = replace(plan, notes=(*plan.notes, *notes))
 
-    # The Secrets of earlier names go once Metacontroller has seen the new one.
+    # The Secrets of earlier names go once the new one is in place, and Metacontroller has seen it.
+    is_sound = plan.problem is None or plan.problem.reason is Reason.IGNORED
+    is_in_place = is_sound and plan.is_written and plan.paused is not Updates.SUSPENDED
     is_seen = not is_owner or target.name in children
     children_left = reconcile.other_children(
         context, observed, owned, is_replaced=is_in_place and is_seen, successor=plan.live
     )
     others = [*readopted, *children_left]
-    if isinstance(previous, MergedSecret):
+    if previous and records.id_of(previous):
         leave = plan_merged.unrequested(observed, previous, is_replaced=is_in_place)
         others.append(reconcile.apply(context, replace(observed, live=previous), leave))
     if refused := next((each for each in others if each.is_refused), None):
         plan = replace(plan, problem=plan.problem or refused.problem, backoff=refused.backoff)
 
     _report_change(context, observed, request, plan)
-    at_most = _renews_in(context, request, plan)
-    is_left_to_others = plan.paused is Updates.ONCE and not plan.live
-    if request and (is_left_to_others or not is_owner):  # No child tells of its Secret's deletion.
-        at_most = min(at_most, context.retries.poll(parent.uid))
+    at_most = _wait_limit(context, request, plan) if request else math.inf
     wait = reconcile.next_sync(context, parent, [plan, *readopted], at_most)
     if plan.desired and not is_seen:
         wait = min(wait, context.retries.until_seen(parent.uid))
@@ -98,41 +97,16 @@ def sync(kind: Kind, context: Context, body: Any, generate: Generate | None = No
     }
 
 
-def _parse(kind: Kind, context: Context, observed: Observed) -> SecretRequest | Problem:
-    try:
-        request = kind.parse(observed.parent, context.settings.copying)
-    except Problem as problem:
-        return problem
-    except Exception as error:
-        log.exception("Reading a manifest met a bug", extra={"parent": observed.parent.address})
-        return problems.internal(error)
-    return replace(request, reported=observed.reported)
-
-
-def _readopt_previous(
-    context: Context, observed: Observed, request: SecretRequest | None
-) -> tuple[Secret | None, list[Plan]]:
-    """Give the Secrets of earlier names a lost owner or label back. Return the newest too."""
-    secrets, plans = [], []
-    for secret in observe.previous_secrets(context, observed, request):
-        plan = plan_owned.renamed(observed, secret)
-        plans.append(reconcile.apply(context, replace(observed, live=secret), plan))
-        secrets.append(plans[-1].live or secret)
-    return observe.newest(observed.parent, secrets), plans
-
-
-def _is_in_place(plan: Plan) -> bool:
-    is_sound = plan.problem is None or plan.problem.reason is Reason.IGNORED
-    return is_sound and plan.is_written and plan.paused is not Updates.SUSPENDED
-
-
-def _renews_in(context: Context, request: SecretRequest | None, plan: Plan) -> float:
-    period = request.source.renews_every if request else None
-    state = plan.record.generated if plan.record else None
+def _wait_limit(context: Context, request: SecretRequest, plan: Plan) -> float:
+    """Return the seconds until a renewal, or until a Secret that is no child is polled."""
+    is_polled = request.target.mode is Mode.MERGE or (plan.paused is Updates.ONCE and not plan.live)
+    limit = context.retries.poll(request.parent.uid) if is_polled else math.inf
+    period, state = request.source.renews_every, plan.record.generated if plan.record else None
     if not (period and state) or plan.problem or plan.paused:
-        return math.inf
+        return limit
     now = context.now()
-    return max((state.due_at(period, now) - now).total_seconds(), _SOONEST_RENEWAL_SECONDS)
+    due_in = (state.due_at(period, now) - now).total_seconds()
+    return min(limit, max(due_in, _SOONEST_RENEWAL_SECONDS))
 
 
 def _report_change(
@@ -140,14 +114,11 @@ def _report_change(
 ) -> None:
     """Send an Event for a new failure or a duplicate title, or log that the Secret is synced."""
     synced, parent = status.synced(request, plan), observed.parent
-    earlier = observed.reported.conditions.get("Synced")
-    is_new = synced.status != "Unknown" and synced != (
-        earlier and structs.replace(earlier, since=None)
-    )
+    earlier = observed.reported.conditions.get("Synced") or requests.Condition()
+    is_new = synced.status != "Unknown" and synced != structs.replace(earlier, since=None)
     if is_new and plan.problem:
-        context.events.warn(parent, [plan.problem], occasion=(earlier and earlier.since) or "")
+        context.events.warn(parent, [plan.problem], occasion=earlier.since or "")
     elif is_new:
         where = {"kind": parent.kind, "parent": parent.address, "reason": synced.reason}
         log.info(synced.message, extra=where)
-    if duplicates := [note for note in plan.notes if note.topic == lookup.DUPLICATE_TITLE]:
-        context.events.warn(parent, duplicates)
+    context.events.warn(parent, [note for note in plan.notes if note.topic == DUPLICATE_TITLE])

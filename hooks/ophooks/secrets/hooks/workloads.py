@@ -9,21 +9,20 @@ from dataclasses import replace
 from typing import Any
 
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import OPERATOR_FINALIZER
+from ophooks.base.metadata_keys import DECORATOR, OPERATOR_FINALIZER
 from ophooks.base.problems import AskAgain
 from ophooks.kube.workloads import Workload
 from ophooks.resources import workload_spec
 from ophooks.secrets import observe, ownership, plan_owned, reconcile
-from ophooks.secrets.plans import Action, Observed, Plan
+from ophooks.secrets.plans import Action, ChildMark, Observed, Plan
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
 
-# Two workloads that first ask at the same moment may both write, and only the second is told.
-_AFTER_WRITE_SECONDS = 2.0
-# A workload that only shares a Secret is not told when that is deleted and made again.
-_WHILE_SHARING_SECONDS = 10.0
-
+_SECONDS_AFTER = {
+    Action.CREATE: 2.0,  # Two workloads that first ask at once may both write, and one is not told.
+    Action.SHARE: 10.0,  # A sharer is not told when the Secret is deleted and made again.
+}
 
 # Restarts a workload if that is due, and returns the seconds until it should be looked at again.
 # Its last argument has the names of the Secrets that the workload asks for.
@@ -31,9 +30,9 @@ Restart = Callable[[Context, Workload, DecoratorRequest, Collection[str]], float
 
 
 def sync(context: Context, body: Any, restart: Restart) -> Json:
-    call = DecoratorRequest.parse(body)
+    call = DecoratorRequest(body)
     workload = protocol.workload(call.parent.raw)
-    mark = ownership.decorator_mark(call.controller)
+    mark = ChildMark(annotations={DECORATOR: call.controller.name})
     children = {child.name: child for child in call.attachments}
     observed = Observed(workload, context.keyring(), context.now(), mark, children)
     is_served = context.settings.serves(workload.namespace)
@@ -46,25 +45,27 @@ def sync(context: Context, body: Any, restart: Restart) -> Json:
             raise AskAgain("its Secrets stay as they are", context.settings.polling_interval)
         return {"attachments": []}
 
-    parsed = workload_spec.parse(workload)
+    parsed, observed = workload_spec.parse(workload), replace(observed, parent=workload)
     context.events.warn(workload, parsed.problems)
     waits = [restart(context, workload, call, parsed.requests)]
-
-    observed = replace(observed, parent=workload)
-    plans = [
-        reconcile.requested(context, request, observed) for request in parsed.requests.values()
-    ]
+    plans = [reconcile.requested(context, each, observed) for each in parsed.requests.values()]
+    is_replaced = not parsed.problems  # All that it asks for exists, and goes on existing.
     for name, plan in zip(parsed.requests, plans, strict=True):
         context.events.warn(workload, plan.warnings, secret=name)
-    is_replaced = not parsed.problems and all(plan.exists for plan in plans)
+        is_shared = plan.action is Action.SHARE and not plan.problem
+        is_replaced &= is_shared or bool(plan.live and plan.desired)
     others = reconcile.other_children(context, observed, plans, is_replaced=is_replaced)
     context.events.warn(workload, [plan.problem for plan in others if plan.problem])
     refused = [plan for plan in others if plan.is_refused]
     if outcomes := [*plans, *refused, *(Plan(problem=problem) for problem in parsed.problems)]:
-        waits.append(_next_sync(context, workload, outcomes))
+        waits.append(reconcile.next_sync(context, workload, outcomes))
+    for plan in outcomes:
+        waits.append(_SECONDS_AFTER.get(plan.action))
+        # No event comes if another owner makes it again while Metacontroller's watch is down.
+        if plan.desired and plan.live and len(ownership.sharers(plan.live)) > 1:
+            waits.append(context.retries.poll(workload.uid))
     if any(plan.desired and plan.desired.name not in children for plan in plans):
         waits.append(context.retries.until_seen(workload.uid))
-
     answer: Json = {"attachments": plan_owned.children([*plans, *others], observed)}
     if soonest := min(filter(None, waits), default=None):
         answer["resyncAfterSeconds"] = soonest
@@ -73,22 +74,9 @@ def sync(context: Context, body: Any, restart: Restart) -> Json:
 
 def _transfer_secrets(context: Context, workload: Workload, observed: Observed) -> None:
     """Give others the Secrets of a workload that is being deleted, which Metacontroller skips."""
-    names = dict.fromkeys(observed.children)
-    if OPERATOR_FINALIZER in workload.finalizers:
-        names |= dict.fromkeys(workload_spec.parse(workload).requests)
-    for name in names:
+    was_operators = OPERATOR_FINALIZER in workload.finalizers
+    asked = workload_spec.parse(workload).requests if was_operators else {}
+    for name in {**observed.children, **asked}:
         child = observe.live(context, observed, name)
         plan = reconcile.apply(context, child, plan_owned.parent_deleted(child))
         reconcile.check_not_refused(context, workload, plan)
-
-
-def _next_sync(context: Context, workload: Workload, plans: list[Plan]) -> float:
-    waits = [reconcile.next_sync(context, workload, plans)]
-    if any(plan.action is Action.CREATE for plan in plans):
-        waits.append(_AFTER_WRITE_SECONDS)
-    if any(plan.action is Action.SHARE for plan in plans):
-        waits.append(_WHILE_SHARING_SECONDS)
-    # No event comes if another owner makes the Secret again while Metacontroller's watch is down.
-    if any(plan.desired and plan.live and len(ownership.sharers(plan.live)) > 1 for plan in plans):
-        waits.append(context.retries.poll(workload.uid))
-    return min(waits)
