@@ -11,8 +11,7 @@ from ophooks.kube.objects import Secret
 from ophooks.resources import mittwald_annotations
 from ophooks.resources.kinds import Kind
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import observe, reconcile, records
-from ophooks.secrets.hooks import manifests, plain_secrets
+from ophooks.secrets import hook, observe, reconcile, records
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
@@ -20,12 +19,12 @@ from ophooks.sync.context import Context
 
 def sync(kind: Kind, context: Context, body: Any) -> Json:
     """Sync a StringSecret, BasicAuth or SSHKeyPair."""
-    return manifests.sync(kind, context, body, resolve.values)
+    return hook.sync_manifest(kind, context, body, resolve.values)
 
 
 def sync_merged(context: Context, body: Any) -> Json:
     """Sync a Secret that allows merging, into which generators may merge."""
-    return plain_secrets.sync_merged(context, body, resolve.values)
+    return hook.sync_merged(context, body, resolve.values)
 
 
 def sync_annotated(context: Context, body: Any) -> Json:

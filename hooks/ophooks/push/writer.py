@@ -62,7 +62,7 @@ class ItemWriter:
 
     @property
     def connection(self) -> Connection:
-        return self.reader.connection(self._path)
+        return self.reader.paths[self._path].connection
 
     def disabled(self) -> Problem | None:
         """Return the problem of an install that does not write."""
@@ -160,7 +160,7 @@ class ItemWriter:
     def _follow_policy(self, vault: Vault) -> None:
         """Record the token and the vault. Raise if a new default or token has moved the path."""
         record, token = self.record, self.connection.credential.token
-        is_default, held = self._path.vault == SAME_VAULT, self.reader.held(self._path)
+        is_default, held = self._path.vault == SAME_VAULT, self.reader.paths[self._path].held
         earlier = record.vault or next((ref.vault_id for ref in (record.known, held) if ref), "")
         if earlier not in ("", vault.id) and (is_default or token != record.token):
             effect = "write the Secret's values to"

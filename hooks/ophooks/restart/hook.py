@@ -26,7 +26,7 @@ from ophooks.restart.observer import Observer
 from ophooks.restart.plan_restart import Debounce, Planner, RestartPlan
 from ophooks.restart.plan_stages import GATHER_SECONDS
 from ophooks.secrets import refusals
-from ophooks.secrets.hooks import workloads
+from ophooks.secrets.hook import sync_workload
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
@@ -61,7 +61,7 @@ def customize(context: Context, body: Any, with_reloader: bool = False) -> Json:
 
 def sync(context: Context, body: Any, with_reloader: bool = False) -> Json:
     """Restart a workload if that is due, and answer with the Secrets that it asks for."""
-    return workloads.sync(context, body, partial(_restart, with_reloader=with_reloader))
+    return sync_workload(context, body, partial(_restart, with_reloader=with_reloader))
 
 
 def _restart(

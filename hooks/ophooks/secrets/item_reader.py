@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TypeVar
 
@@ -11,13 +11,12 @@ from ophooks.base.problems import NO_SUCH_ITEM, Problem, Reason, quoted
 from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import fetcher, lookup, policy
-from ophooks.onepassword.catalog import Catalog
-from ophooks.onepassword.connections import Connection, Connections
+from ophooks.onepassword.connections import Connections
 from ophooks.onepassword.freshness import ANY_TIME, KnownItem, KnownSecret
 from ophooks.onepassword.items import File, Item, ItemPath, ItemVersion, ListVersion, Summary, Vault
 from ophooks.onepassword.keys import HeldKeys
 from ophooks.onepassword.lookup import Listing
-from ophooks.onepassword.policy import Grant, NamespaceRules
+from ophooks.onepassword.policy import NamespaceRules
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import GeneratedSource, SecretRequest, check_vault_accepted
 from ophooks.secrets import nudges, records
@@ -26,50 +25,59 @@ from ophooks.templates.references import SAME_VAULT
 
 T = TypeVar("T")
 
-# The most items of one Secret that are requested at the same time.
-MAX_CONCURRENT = 16
-# Allows for the API server's clock, and for its times being whole seconds.
-_CLOCK_MARGIN = timedelta(seconds=10)
-# Each replica's kubelet brings it a new policy within this time.
-_POLICY_LAG_SECONDS = 90
+MAX_CONCURRENT = 16  # The most items of one Secret that are requested at the same time.
+_CLOCK_MARGIN = timedelta(seconds=10)  # For the API server's clock, which has whole seconds.
+_POLICY_LAG_SECONDS = 90  # Each replica's kubelet brings it a new policy within this time.
 
 
-@dataclass
 class _PathReader:
     """One path, with the token that the policy gives it and the vaults that it may read by that."""
 
-    known: KnownItem
-    connection: Connection
-    grant: Grant
-    namespace: str
-    recorded: ListVersion | None  # The list of the Secret's item, by whichever token.
-    lists_since: float = ANY_TIME
-    refreshed: float = ANY_TIME  # When `refresh` was granted.
-
-    @property
-    def catalog(self) -> Catalog:
-        return self.connection.catalog
+    def __init__(self, connections: Connections, rules: NamespaceRules, known: KnownItem) -> None:
+        self._connections, self._namespace = connections, rules.namespace
+        self.path, self.held, lists = known.path, known.held, known.secret.list_versions
+        self.connection = connection = connections.for_vault(rules, self.path.vault, self.held)
+        self._recorded = lists.get(self.held.path) if self.held else None  # By whichever token.
+        if (moved := self._recorded) and moved.left_vault and moved.token == connection.label:
+            connections.moved_to.put((known.secret.name, self.path), connection.label)
+        self.known = known._replace(secret=known.secret.for_token(connection.label))
+        self.catalog, self.grant = connection.catalog, rules.grant(connection.credential)
+        self.lists_since = self.refreshed = ANY_TIME  # The second is when `refresh` was granted.
 
     def check_path(self) -> None:
         """Raise for a denied vault before any item is read, so that nothing in it shows."""
-        vault, held = self.known.path.vault, self.known.held
+        vault, refetch = self.path.vault, self.catalog.refetches.refetch_if_allowed
 
         def allows(since: float) -> bool:
-            return self.grant.allows(vault, self.catalog.vaults(self.known, since), held)
+            return self.grant.allows(vault, self.catalog.vaults(self.known, since), self.held)
 
         # The refetch is made whether or not the vault exists, so its time tells nothing.
-        refetch = self.catalog.refetches.refetch_if_allowed
         if not (self.grant.allows_all or allows(ANY_TIME) or allows(refetch(vault))):
-            raise policy.denied(self.namespace, vault)
+            raise policy.denied(self._namespace, vault)
 
     def check_vault(self, ref: ItemVersion) -> None:
         """Raise if the title has come to lead to a denied vault since it was checked."""
         if not self.allows(ref.vault_id):
-            raise policy.denied(self.namespace, self.known.path.vault)
+            raise policy.denied(self._namespace, self.path.vault)
+
+    def check_not_led_back(self, ref: ItemVersion) -> None:
+        """Raise if this may be the old policy, which would undo a move to another token's vault."""
+        moved, key = self._recorded, (self.known.secret.name, self.path)
+        if not moved or moved.left_vault != ref.vault_id or moved.token == self.connection.label:
+            return
+        # It is not if this replica has had that token for the path, or if enough time has passed.
+        if self._connections.moved_to.get(key) != moved.token:
+            since = self.catalog.refetches.refetch_once((key, self.held, moved))
+            if self._connections.limits.clock() - since < _POLICY_LAG_SECONDS:
+                raise Problem(
+                    Reason.SOURCE_BEHIND,
+                    f"The policy leads {quoted(str(self.path))} back to the token that the "
+                    "Secret has just left. Wait until every replica has the same policy.",
+                )
 
     def check_unique(self, ref: ItemVersion) -> None:
         """Raise if a title fits several vaults or items, unless the Secret has this one already."""
-        path, held = self.known.path, self.known.secret.items
+        path, held = self.path, self.known.secret.items
         if any(other.path == ref.path for other in held):
             return
         vaults, items = self.matches(ref)
@@ -82,19 +90,16 @@ class _PathReader:
 
     def matches(self, ref: ItemVersion) -> tuple[list[Vault], list[Summary]]:
         """Return the vaults and the items that fit the path. Those of `ref` come first."""
-        path = self.known.path
-        vaults = lookup.matching_vaults(self.catalog.latest_vaults(), path.vault, ref)
+        vaults = lookup.matching_vaults(self.catalog.latest_vaults(), self.path.vault, ref)
         is_listed = vaults and vaults[0].id == ref.vault_id
         listing = self.catalog.latest_items(vaults[0]) if is_listed else None
-        return vaults, listing.matching(path.item, ref) if listing else []
+        return vaults, listing.matching(self.path.item, ref) if listing else []
 
     def list_version(self, ref: ItemVersion, found: ListVersion | None) -> ListVersion | None:
-        """Return the list to record for an item: the first in which this token found it.
-
-        With a service account it moves on with each new version, for `is_listed_as_held`.
-        """
+        """Return the list to record for an item: the first in which this token found it."""
         recorded = self.known.secret.list_versions.get(ref.path)
-        if recorded and found and ref != self.known.held and not self.connection.is_connect:
+        if recorded and found and ref != self.held and not self.connection.is_connect:
+            # With a service account it moves on with each new version, for `is_listed_as_held`.
             return recorded._replace(last_saved=max(recorded.last_saved, found.last_saved))
         if found and found.left_vault and not self.allows(found.left_vault):
             # The Secret had the ID already. A denied vault must look like one that is gone.
@@ -103,7 +108,7 @@ class _PathReader:
 
     def with_hint(self, problem: Problem, held: ItemVersion | None) -> Problem:
         """Add the new title of what is missing, or a similar one, from allowed vaults only."""
-        path, vaults = self.known.path, self.catalog.latest_vaults()
+        path, vaults = self.path, self.catalog.latest_vaults()
         if vault := lookup.find_vault(vaults, path.vault, held):
             listing = self.catalog.latest_items(vault) if self.allows(vault.id) else None
             hint = lookup.item_hint(path, held, listing) if listing else ""
@@ -135,52 +140,56 @@ class ItemReader:
         self.last_listed: int | None = None
         self._connections, self._request, self._live, self._now = connections, request, live, now
         self._secret = f"{request.parent.uid}/{request.target.name}"
-        self._paths: dict[ItemPath, _PathReader] = {}
+        self.paths: dict[ItemPath, _PathReader] = {}
+        self._record = records.read_or_infer(live, request) if live else None
         if not request.source.paths:
             return
         self.rules = rules = rules_of(request.parent.namespace)
-        held, secret = self._known_secret()
+        held, status = self._record.items if self._record else {}, request.reported
+        if not held and (not live or request.source.is_recoverable):
+            held = self._reported_items()  # The Secret is gone, or replaced with its record.
+        if live and self._record:
+            version = str(live.metadata.get("resourceVersion"))
+            secret = KnownSecret(self._secret, version, held.values(), self._record.list_versions)
+        else:
+            gone = self._secret, status.secret_uid or "", held.values(), status.list_versions
+            written_by = status.missing_since and status.missing_since + _CLOCK_MARGIN
+            secret = KnownSecret(*gone, status.may_have_had_secret, written_by)
         for path in request.source.paths:
             nudge = nudges.read(live, path) if live else None
-            reported = 0 if live else request.reported.versions.get(path, 0)
+            reported = 0 if live else status.versions.get(path, 0)
             known = KnownItem(rules.resolved(path), held.get(path), secret, nudge, reported)
-            self._paths[path] = self._path_reader(known)
-            self._paths[path].check_path()
+            self.paths[path] = _PathReader(connections, rules, known)
+            self.paths[path].check_path()
         if value := request.parent.annotations.get(REFRESH):
             age = _age(managed_fields.last_annotated(request.parent, REFRESH), now)
-            for reader in self._paths.values():
+            for reader in self.paths.values():
                 begin = reader.catalog.refetches.begin_refresh
-                reader.refreshed, wait = begin(self._secret, value, age, len(self._paths))
+                reader.refreshed, wait = begin(self._secret, value, age, len(self.paths))
                 self.refresh_in = max(self.refresh_in, wait)
-
-    def connection(self, path: ItemPath) -> Connection:
-        return self._paths[path].connection
-
-    def held(self, path: ItemPath) -> ItemVersion | None:
-        return self._paths[path].known.held
 
     @property
     def is_held_current(self) -> bool:
         """Whether nothing in the cluster suggests that the Secret's items have been superseded."""
-        return all(reader.known.is_held_current for reader in self._paths.values())
+        return all(reader.known.is_held_current for reader in self.paths.values())
 
     def refetch_lists(self, secret: Secret) -> None:
         """Have the items looked up past the cache, once for this version of the Secret."""
         if not ((record := records.read(secret)) and record.is_ignored):
-            for reader in self._paths.values():
+            for reader in self.paths.values():
                 refetches = reader.catalog.refetches
                 reader.lists_since = refetches.refetch_if_allowed((secret.uid, secret.version))
 
     def listed(self) -> int | None:
         """Return a hash that changes with any of the items, or None. It fetches only lists."""
         hashes = self._each(lambda reader: reader.catalog.listed(reader.known))
-        is_refreshed = any(reader.refreshed != ANY_TIME for reader in self._paths.values())
+        is_refreshed = any(reader.refreshed != ANY_TIME for reader in self.paths.values())
         self.last_listed = None if is_refreshed else _joined(*hashes.values())
         return self.last_listed
 
     def note_unchanged(self) -> None:
         """Tell the catalog that each item is where it was, though none has been fetched."""
-        for reader in self._paths.values():
+        for reader in self.paths.values():
             reader.catalog.note_found(reader.known)
 
     def values(self) -> ResolvedData:
@@ -198,7 +207,7 @@ class ItemReader:
             if problem.reason is not Reason.FIELD_NOT_FOUND:
                 raise
         cause = (self._request.parent.uid, self._request.parent.generation)
-        for reader in self._paths.values():
+        for reader in self.paths.values():
             reader.lists_since = reader.catalog.refetches.refetch_if_allowed(cause)
         return use(self._fetch())
 
@@ -206,8 +215,8 @@ class ItemReader:
         self, path: ItemPath, written: ItemVersion | None, since: float
     ) -> tuple[Vault, Listing, Item | None]:
         """Return an item, or the list that lacks it, as read no earlier than `since`."""
-        reader = self._paths[path]
-        path, held, item, absence = reader.known.path, reader.known.held, None, None
+        reader = self.paths[path]
+        path, held, item, absence = reader.path, reader.held, None, None
         try:
             item = self._item_since(reader, written, since)
             reader.check_vault(item.ref)
@@ -215,7 +224,7 @@ class ItemReader:
             if problem.reason not in NO_SUCH_ITEM:
                 raise
             absence = reader.with_hint(problem, held or written)
-        if len(self._paths) == 1:
+        if len(self.paths) == 1:
             self._finish_refresh()
         vault = lookup.find_vault(reader.catalog.latest_vaults(), path.vault, held)
         listing = reader.catalog.latest_items(vault) if vault else None
@@ -224,9 +233,7 @@ class ItemReader:
         earlier = [ref for ref in (held, written) if ref]
         summaries = filter(None, (listing.by_id.get(ref.item_id) for ref in earlier))
         # An item that is listed, or has only been renamed, must not be created a second time.
-        if absence and (
-            listing.find(path.item) or any(not summary.archived for summary in summaries)
-        ):
+        if absence and (listing.find(path.item) or not all(each.archived for each in summaries)):
             raise absence
         if item and any(ref.is_ahead_of(item.ref) for ref in earlier):
             message = f"1Password serves an older version of {quoted(str(path))} than it did."
@@ -237,7 +244,7 @@ class ItemReader:
         """Return the values with the lists that led to their items, and any duplicate titles."""
         list_versions, duplicates = {}, []
         for path, ref in values.items.items():
-            reader, item = self._paths[path], self._items.get(path)
+            reader, item = self.paths[path], self._items.get(path)
             if self._live and nudges.tells_of_outage(self._live):
                 reader.catalog.note_doubted(ref.item_id)
             found = item.list_version if item else None
@@ -246,59 +253,23 @@ class ItemReader:
             if version := reader.list_version(ref, found):
                 list_versions[ref.path] = version
             vaults, items = reader.matches(ref)
-            title = reader.known.path.vault
-            duplicates += lookup.duplicates("vault", title, reader.allowed(vaults))
+            duplicates += lookup.duplicates("vault", reader.path.vault, reader.allowed(vaults))
             duplicates += lookup.duplicates("item", path.item, items)
         notes = (*values.notes, *lookup.duplicates_note(duplicates))
         return replace(values, list_versions=list_versions, notes=notes)
-
-    def _path_reader(self, known: KnownItem) -> _PathReader:
-        connection = self._connections.for_vault(self.rules, known.path.vault, known.held)
-        recorded = known.secret.list_versions.get(known.held.path) if known.held else None
-        if recorded and recorded.left_vault and recorded.token == connection.label:
-            self._connections.moved_to.put((self._secret, known.path), recorded.token)
-        known = known._replace(secret=known.secret.for_token(connection.label))
-        grant = self.rules.grant(connection.credential)
-        return _PathReader(known, connection, grant, self.rules.namespace, recorded)
-
-    def _known_secret(self) -> tuple[Mapping[ItemPath, ItemVersion], KnownSecret]:
-        """Return the Secret's items and the rest of its record. If it is gone, the status tells."""
-        status = self._request.reported
-        if self._live is None:
-            held, missing = self._reported_items(), status.missing_since
-            secret = self._secret, status.secret_uid or "", held.values(), status.list_versions
-            written_by = missing and missing + _CLOCK_MARGIN
-            return held, KnownSecret(*secret, status.may_have_had_secret, written_by)
-        record = records.read_or_infer(self._live, self._request)
-        held, version = record.items, str(self._live.metadata.get("resourceVersion"))
-        if not held and self._request.source.is_recoverable:
-            held = self._reported_items()  # A tool may have replaced the Secret, record and all.
-        return held, KnownSecret(self._secret, version, held.values(), record.list_versions)
 
     def _reported_items(self) -> Mapping[ItemPath, ItemVersion]:
         """Return the items that a lost Secret had, from vaults that the policy still grants."""
         granted = {}
         for path, ref in self._request.reported.held.items():
             try:
-                if self._path_reader(KnownItem(self.rules.resolved(path), ref)).allows(
-                    ref.vault_id
-                ):
+                known = KnownItem(self.rules.resolved(path), ref)
+                if _PathReader(self._connections, self.rules, known).allows(ref.vault_id):
                     granted[path] = ref
             except Problem:
                 if path in self._request.source.paths:
                     raise
         return granted
-
-    def _held_keys(self) -> HeldKeys:
-        """Return what the Secret's record says of its keys, or else what the status does."""
-        reported = frozenset(self._request.reported.key_sections)
-        if self._live is None:
-            return HeldKeys(reported)
-        record = records.read_or_infer(self._live, self._request)
-        sections = (
-            (reported or None) if record.key_sections is None else frozenset(record.key_sections)
-        )
-        return HeldKeys(sections, frozenset(record.keys), self._live.data)
 
     def _get(self, reader: _PathReader, known: KnownItem, lists: float, item: float) -> Item:
         """Fetch an item. Only this needs to know when the Secret was last written."""
@@ -316,52 +287,41 @@ class ItemReader:
                 self._check_default_vault({})
             raise
         for path, item in items.items():
-            self._paths[path].check_vault(item.ref)
-            self._check_not_led_back(self._paths[path], item.ref)
+            self.paths[path].check_vault(item.ref)
+            self.paths[path].check_not_led_back(item.ref)
             # Two clusters may each have created a generator's item, and both settle on the older.
             if not (isinstance(source, GeneratedSource) and path == source.generator.store):
-                self._paths[path].check_unique(item.ref)
+                self.paths[path].check_unique(item.ref)
         self._check_default_vault(items)
         self.last_listed = _joined(*(item.listed for item in items.values()))
-        catalogs = {item.ref: self._paths[path].catalog for path, item in items.items()}
+        catalogs = {item.ref: self.paths[path].catalog for path, item in items.items()}
+        # What the Secret's record says of its keys, or else what the status does.
+        reported = frozenset(self._request.reported.key_sections)
+        held = HeldKeys(reported)
+        if self._live and (record := self._record):
+            own = record.key_sections
+            sections = (reported or None) if own is None else frozenset(own)
+            held = HeldKeys(sections, frozenset(record.keys), self._live.data)
 
         def read(item: Item, file: File) -> bytes:
             return catalogs[item.ref].file(item, file)
 
         allow_empty = self._connections.settings.allow_empty_values
-        values = ItemValues(items, read, allow_empty=allow_empty, held=self._held_keys())
+        values = ItemValues(items, read, allow_empty=allow_empty, held=held)
         self._items = values.items
         return values
 
-    def _check_not_led_back(self, reader: _PathReader, ref: ItemVersion) -> None:
-        """Raise if this may be the old policy, which would undo a move to another token's vault.
-
-        It is not if this replica has had that token for the path, or if enough time has passed.
-        """
-        moved, key = reader.recorded, (self._secret, reader.known.path)
-        is_back = (
-            moved and moved.left_vault == ref.vault_id and moved.token != reader.connection.label
-        )
-        if moved and is_back and self._connections.moved_to.get(key) != moved.token:
-            since = reader.catalog.refetches.refetch_once((key, reader.known.held, moved))
-            if self._connections.limits.clock() - since < _POLICY_LAG_SECONDS:
-                raise Problem(
-                    Reason.SOURCE_BEHIND,
-                    f"The policy leads {quoted(str(reader.known.path))} back to the token that the "
-                    "Secret has just left. Wait until every replica has the same policy.",
-                )
-
     def _check_default_vault(self, items: Mapping[ItemPath, Item]) -> None:
         """Raise if the Secret has values from ".", and that has come to mean another vault."""
-        path = next((path for path in self._paths if path.vault == SAME_VAULT), None)
-        if not (path and self._live):
+        path = next((path for path in self.paths if path.vault == SAME_VAULT), None)
+        if not (path and self._record):
             return
-        reader, ref = self._paths[path], items[path].ref if path in items else None
+        reader, ref = self.paths[path], items[path].ref if path in items else None
         listed = reader.catalog.latest_vaults()
-        vault = lookup.find_vault(listed, reader.known.path.vault, ref or reader.known.held)
+        vault = lookup.find_vault(listed, reader.path.vault, ref or reader.held)
         if ref and not (vault and vault.id == ref.vault_id):  # Connect serves some unlisted ones.
-            vault = Vault(ref.vault_id, reader.known.path.vault, self._now, None)
-        held = records.read_or_infer(self._live, self._request).items or self._request.reported.held
+            vault = Vault(ref.vault_id, reader.path.vault, self._now, None)
+        held = self._record.items or self._request.reported.held
         for earlier in {held[each].vault_id for each in held if each.vault == SAME_VAULT}:
             if vault and vault.id != earlier and reader.allows(vault.id):
                 check_vault_accepted(self._request.parent, SAME_VAULT, earlier, vault, "read from")
@@ -378,26 +338,26 @@ class ItemReader:
         return self._get(reader, known, since, since)
 
     def _finish_refresh(self) -> None:
-        for reader in self._paths.values():
+        for reader in self.paths.values():
             if reader.refreshed != ANY_TIME:
                 value = self._request.parent.annotations[REFRESH]
                 reader.catalog.refetches.finish_refresh(self._secret, value)
 
     def _each(self, read: Callable[[_PathReader], T]) -> dict[ItemPath, T]:
         """Read each path in turn, while the requests for the next few are under way."""
-        paths, results = list(self._paths), {}
-        for index, (path, reader) in enumerate(self._paths.items()):
+        paths, results = list(self.paths), {}
+        for index, (path, reader) in enumerate(self.paths.items()):
             for later in paths[index + 1 : index + MAX_CONCURRENT]:
                 if later not in results:
                     with fetcher.ahead():
-                        results[later] = read(self._paths[later])
+                        results[later] = read(self.paths[later])
             try:
                 if path not in results:
                     results[path] = read(reader)
             except Problem as problem:
                 if problem.reason not in NO_SUCH_ITEM:
                     raise
-                raise reader.with_hint(problem, reader.known.held) from None
+                raise reader.with_hint(problem, reader.held) from None
         return {path: results[path] for path in paths}
 
 

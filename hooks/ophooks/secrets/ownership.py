@@ -13,7 +13,7 @@ from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import CONTROLLING, MergePatch, OwnerReference, Resource, Secret, combined
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import manifests
-from ophooks.resources.requests import OnDelete, ReportedStatus, SecretRequest
+from ophooks.resources.requests import ReportedStatus, SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
 from ophooks.secrets import records
 from ophooks.secrets.plans import Action, Observed
@@ -143,15 +143,6 @@ def was_made_for(parent: Resource, reported: ReportedStatus, live: Secret) -> bo
         or live.uid == reported.secret_uid
         or _names_parent(live, parent)
     )
-
-
-def goes_with_rename(parent: Resource, reported: ReportedStatus, live: Secret) -> bool:
-    """Whether a Secret of an earlier name is to be deleted once the new one exists."""
-    is_kept = manifests.lifecycle(parent).on_delete is OnDelete.KEEP or ADOPT in live.annotations
-    if (live.namespace_owner and is_kept) or records.id_of(live):
-        return False  # It is meant to stay.
-    is_own = live.uid == reported.secret_uid or is_recorded_for(parent, live)
-    return is_own and records.read(live) is not None
 
 
 def is_recorded_for(parent: Resource, secret: Resource) -> bool:

@@ -130,12 +130,16 @@ def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | No
 
 def renamed(observed: Observed, live: Secret) -> Plan:
     """Give the Secret of an earlier name its lost owner or label back, or nothing deletes it."""
-    parent, patch = observed.parent, MergePatch(metadata={"labels": dict(observed.mark.labels)})
+    parent, target = observed.parent, observed.lifecycle
+    is_kept = (target and target.on_delete is OnDelete.KEEP) or ADOPT in live.annotations
+    is_lost = not live.owners or (parent.controls(live) and not live.has(*observed.mark))
+    if (live.namespace_owner and is_kept) or records.id_of(live) or not is_lost:
+        return Plan()
+    is_own = live.uid == observed.reported.secret_uid or ownership.is_recorded_for(parent, live)
+    patch = MergePatch(metadata={"labels": dict(observed.mark.labels)})
     if not live.owners:
         patch["metadata"]["ownerReferences"] = [parent.as_owner(controller=True)]
-    is_lost = not live.owners or (parent.controls(live) and not live.has(*observed.mark))
-    is_due = is_lost and ownership.goes_with_rename(parent, observed.reported, live)
-    return Plan(Action.ADOPT, live=live, patch=patch) if is_due else Plan()
+    return Plan(Action.ADOPT, live=live, patch=patch) if is_own and records.read(live) else Plan()
 
 
 def parent_deleted(observed: Observed) -> Plan:
@@ -189,8 +193,7 @@ def with_own_write(plan: Plan, observed: Observed) -> Plan:
     """Return the plan with our patch in place of Metacontroller's apply, where that does harm.
 
     Its default strategy copies the answer into an annotation. Its server-side apply has no
-    precondition, so it could undo an edit that is to stay. The patch also takes our fields from
-    Metacontroller, so that an answer without them removes nothing.
+    precondition, so it could undo an edit that is to stay.
     """
     live, desired = plan.live, plan.desired
     if not (live and desired) or isinstance(live, MergedSecret) or records.newer_format(live):
@@ -209,7 +212,7 @@ def with_own_write(plan: Plan, observed: Observed) -> Plan:
         copy = json.dumps(_without_fields(live, observed), separators=(",", ":"), sort_keys=True)
         patch["metadata"].setdefault("annotations", {})[LAST_APPLIED] = copy
     if entries := managed_fields.taken_from_engine(live):
-        patch["metadata"]["managedFields"] = entries
+        patch["metadata"]["managedFields"] = entries  # So that an answer without them removes none.
     return replace(plan, patch=patch) if patch["metadata"] else plan
 
 

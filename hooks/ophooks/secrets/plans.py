@@ -87,12 +87,8 @@ class DesiredSecret:
     def manifest(self, live: Secret | None) -> Json:
         """Return the child for Metacontroller to apply."""
         metadata: Json = {"name": self.name, "namespace": self.namespace}
-        child: Json = {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": metadata,
-            "type": self.type,
-        }
+        child: Json = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+        child["type"] = self.type
         metadata["annotations"] = dict(self.annotations)
         # The default apply strategy rewrites an empty map for ever, and takes a map that is left
         # out for an order to delete all of it, other writers' entries too.

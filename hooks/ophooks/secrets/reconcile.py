@@ -20,10 +20,10 @@ from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import MergePatch, Resource, Secret, combined, section
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target, Updates
-from ophooks.secrets import nudges, observe, plan_merged, plan_owned, records, refusals, reverts
-from ophooks.secrets.ownership import with_namespace_owner
+from ophooks.secrets import nudges, observe, ownership, plan_merged, plan_owned, records, refusals
 from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.secrets.resolve import Generate, Resolver
+from ophooks.secrets.reverts import Reverts
 from ophooks.secrets.status import NOT_KEPT
 from ophooks.secrets.updates import change_events
 from ophooks.sync import expiries
@@ -82,7 +82,7 @@ def _sync(
         planned = _plan(context, request, observed, generate)
         plan = refusals.explained(context, observed, apply(context, observed, planned))
         wrote = planned.writes and not plan.is_refused
-        problem = reverts.count(context, request, observed, wrote=wrote)
+        problem = Reverts(context, request, observed).count(wrote=wrote)
     except (AskAgain, ClusterError):
         raise
     except Exception as error:
@@ -101,14 +101,13 @@ def _plan(
 ) -> Plan:
     """Get the values, and return the plan. It has no write while another controller undoes it."""
     parent, target, planner = request.parent, request.target, planner_for(request.target)
-    resolver = Resolver(context, request, observed)
+    resolver, reverts = Resolver(context, request, observed), Reverts(context, request, observed)
     values: ResolvedData | Problem = ResolvedData({})
     if not (plan := planner.without_values(request, observed)):
         source = observe.in_use(parent, *planner.readable(request, observed))
         # No values are fetched or made if it is clear that they would be lost.
         too_new = records.newer_format(observed.previous) if observed.previous else None
-        obstacle = too_new or reverts.in_backoff(context, request, observed)
-        values = obstacle or resolver.values(source, generate)
+        values = too_new or reverts.in_backoff() or resolver.values(source, generate)
         observed = replace(observed, now=context.now())
         plan = planner.with_values(request, values, observed)
     if plan.action is Action.CREATE:
@@ -123,8 +122,7 @@ def _plan(
     plan = resolver.finish(_after_offer(context, observed, plan))
     if observed.live and plan.action is Action.SHARE and not plan.problem:
         context.cache("no peers").put(observed.live.address, None)  # This one is an able peer.
-    plan = reverts.with_warning(context, observed, target.name, plan)
-    plan = reverts.limit(context, request, values, observed, plan)
+    plan = reverts.limit(values, reverts.with_warning(plan))
     live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
     if live and records.is_changed(live, observed.keyring):
         # A hand edit must not be undone for an old spec, since the new one may suspend.
@@ -167,7 +165,7 @@ def _send_kept(context: Context, observed: Observed, plan: Plan) -> Plan:
     try:
         # It is read after the Secret. So if the patch's precondition holds, its UID is not stale.
         namespace = context.read(Address("v1", "Namespace", name=plan.live.namespace))
-        patch = with_namespace_owner(plan.live, plan.patch, namespace)
+        patch = ownership.with_namespace_owner(plan.live, plan.patch, namespace)
         return _send(context, observed, replace(plan, patch=patch))
     except ClusterError as error:
         if plan.action is Action.ADOPT or not refusals.is_refusal(error):
@@ -237,7 +235,7 @@ def merged_together(
         return secret, []
     for request, observed, plan in planned:
         _send_events(context, observed, plan, records.view(written, request.target.record_id))
-        reverts.count(context, request, observed, wrote=True)
+        Reverts(context, request, observed).count(wrote=True)
     return written, planned
 
 

@@ -8,7 +8,7 @@ at most one record of its own, and one more for each manifest that merges keys i
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 
 import msgspec
@@ -72,6 +72,7 @@ class DataChange(msgspec.Struct, frozen=True, rename="camel"):
 
     def corrected(self, now: datetime) -> "DataChange":
         """Return this change with now in place of the times from a clock that ran ahead."""
+        now = now.astimezone(UTC).replace(microsecond=0)
         if not formats.is_future(self.at, now):
             return self
         return replace(

@@ -3,7 +3,6 @@
 Each replica counts for itself. The other writer may remove anything that we store on the Secret.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from ophooks.base.backoff import Backoff
@@ -11,6 +10,7 @@ from ophooks.base.cache import ExpiringCache
 from ophooks.base.metadata_keys import IGNORE_TAG, ITEM_NAME, RECORD
 from ophooks.base.problems import Event, Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields
+from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import plan_owned, records
@@ -50,106 +50,96 @@ class _Writes:
         return Problem(Reason.WRITE_REVERTED, message) if self.count > MAX_WRITES else None
 
 
-def in_backoff(context: Context, request: SecretRequest, observed: Observed) -> Problem | None:
-    """Return the problem if the Secret lacks a generated key, and may not be repaired yet."""
-    if request.source.is_recoverable or not (writes := _writes(context, request)):
-        return None
-    is_whole = observed.live and observed.live.data.keys() >= request.source.named_keys
-    is_waiting = context.clock() < writes.next_allowed and not is_whole
-    return writes.problem(request.target.name) if is_waiting else None
+class Reverts:
+    """What has been undone of one request's writes."""
 
+    def __init__(self, context: Context, request: SecretRequest, observed: Observed) -> None:
+        self._context, self._request, self._observed = context, request, observed
+        self._writes: ExpiringCache[_Writes] = context.cache("writes")
+        parent, target = request.parent, request.target  # Each new spec gets a count of its own.
+        metadata = hash((*target.labels.items(), *target.annotations.items()))
+        self._key = parent.uid, parent.generation, target.name, target.record_id, metadata
 
-def limit(
-    context: Context,
-    request: SecretRequest,
-    values: ResolvedData | Problem,
-    observed: Observed,
-    plan: Plan,
-) -> Plan:
-    """Return the plan, without its write while the backoff after the last one lasts."""
-    is_held = isinstance(values, Problem) and values.reason is Reason.WRITE_REVERTED
-    if not (is_held or plan.writes):
+    def in_backoff(self) -> Problem | None:
+        """Return the problem if the Secret lacks a generated key, and may not be repaired yet."""
+        source, live = self._request.source, self._observed.live
+        if source.is_recoverable or not (writes := self._writes.get(self._key)):
+            return None
+        is_whole = live and live.data.keys() >= source.named_keys
+        is_waiting = self._context.clock() < writes.next_allowed and not is_whole
+        return writes.problem(self._request.target.name) if is_waiting else None
+
+    def limit(self, values: ResolvedData | Problem, plan: Plan) -> Plan:
+        """Return the plan, without its write while the backoff after the last one lasts."""
+        is_held = isinstance(values, Problem) and values.reason is Reason.WRITE_REVERTED
+        if not (is_held or plan.writes):
+            return plan
+        live, now = self._observed.live, self._context.clock()
+        writes = self._writes.get(self._key) or _Writes()
+        if isinstance(values, ResolvedData):
+            items, accepted = hash(tuple(values.items.values())), writes.accepted
+            if live and values.data.items() <= live.data.items():
+                accepted = hash(tuple(sorted(values.data.items())))
+            is_renewal = any(event.reason == "Renewed" for event in values.events)
+            if is_renewal or (writes.items, writes.accepted) != (items, accepted):
+                writes = _Writes(items, accepted)  # This write is no repair of the last.
+        self._writes.put(self._key, writes, QUIET_SECONDS)
+        is_quick, writes.last_needed = now - writes.last_needed < 1, now
+        if live and (desired := plan.desired):
+            keys, labels = desired.changed_data(live), desired.labels.items() - live.labels.items()
+            annotations = desired.annotations.items() - live.annotations.items()
+            editor = managed_fields.last_editor(live, keys, dict(labels), dict(annotations))
+            writes.manager = editor.manager if editor else writes.manager
+        if now < writes.next_allowed:
+            return plan_owned.without_write(plan, self._observed)
+        writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
         return plan
-    live, now, writes = observed.live, context.clock(), _writes(context, request) or _Writes()
-    if isinstance(values, ResolvedData):
-        items, accepted = hash(tuple(values.items.values())), writes.accepted
-        if live and values.data.items() <= live.data.items():
-            accepted = hash(tuple(sorted(values.data.items())))
-        is_renewal = any(event.reason == "Renewed" for event in values.events)
-        if is_renewal or (writes.items, writes.accepted) != (items, accepted):
-            writes = _Writes(items, accepted)  # This write is no repair of the last.
-    context.cache("writes").put(_key(request), writes, QUIET_SECONDS)
-    is_quick, writes.last_needed = now - writes.last_needed < 1, now
-    if live and (desired := plan.desired):
-        labels = dict(desired.labels.items() - live.labels.items())
-        annotations = dict(desired.annotations.items() - live.annotations.items())
-        editor = managed_fields.last_editor(live, desired.changed_data(live), labels, annotations)
-        writes.manager = editor.manager if editor else writes.manager
-    if now < writes.next_allowed:
-        return plan_owned.without_write(plan, observed)
-    writes.quick_retries = writes.quick_retries + 1 if is_quick and not live else 0
-    return plan
 
+    def count(self, *, wrote: bool) -> Problem | None:
+        """Count a write that has met no conflict. Return the problem if the last were undone."""
+        if not (writes := self._writes.get(self._key)):
+            return None
+        observed, name = self._observed, self._request.target.name
+        live, child = observed.live, observed.children.get(name)
+        over = str(live.version) if live else child.uid if child else observed.reported.secret_uid
+        # The same version again means that the write is still under way, or was refused.
+        if wrote and (over != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
+            writes.over, writes.count = over, writes.count + 1
+            writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
+        if wrote:
+            writes.next_allowed = self._context.clock() + writes.backoff
+        return writes.problem(name)
 
-def count(
-    context: Context, request: SecretRequest, observed: Observed, *, wrote: bool
-) -> Problem | None:
-    """Count a write that has met no conflict. Return the problem if the last ones were undone."""
-    if not (writes := _writes(context, request)):
-        return None
-    live, child = observed.live, observed.children.get(request.target.name)
-    over = str(live.version) if live else child.uid if child else observed.reported.secret_uid
-    # The same version again means that the write is still under way, or was refused.
-    if wrote and (over != writes.over or writes.quick_retries > _MAX_QUICK_RETRIES):
-        writes.over, writes.count = over, writes.count + 1
-        writes.backoff = _BACKOFF.after(writes.backoff) if writes.count > MAX_WRITES else 0
-    if wrote:
-        writes.next_allowed = context.clock() + writes.backoff
-    return writes.problem(request.target.name)
+    def with_warning(self, plan: Plan) -> Plan:
+        """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
+        if plan.paused or not plan.desired:
+            return plan
+        earlier = self._earlier_secret(plan.desired.name, plan.live)
+        if plan.is_written or any(event.reason != "DataChanged" for event in plan.events):
+            return plan  # An Event of a generator tells more.
+        event = _edit_undone(plan, self._observed)
+        if earlier and not plan.live:
+            message = f"The Secret {quoted(plan.desired.name)} was deleted, and is made again."
+            event = Event("Warning", "SecretRecreated", message, earlier)
+        return replace(plan, events=(event, *plan.events)) if event else plan
 
-
-def _writes(context: Context, request: SecretRequest) -> _Writes | None:
-    return context.cache("writes").get(_key(request))
-
-
-def _key(request: SecretRequest) -> Hashable:
-    """Return a key for one writer of a Secret. Each new spec gets a count of its own."""
-    parent, target = request.parent, request.target
-    metadata = hash((*target.labels.items(), *target.annotations.items()))
-    return parent.uid, parent.generation, target.name, target.record_id, metadata
-
-
-def with_warning(context: Context, observed: Observed, name: str, plan: Plan) -> Plan:
-    """Return the plan with a Warning, if it undoes a hand edit or a deletion."""
-    if plan.paused or not plan.desired:
-        return plan
-    earlier = _earlier_secret(context, observed, name, plan)
-    if plan.is_written or any(event.reason != "DataChanged" for event in plan.events):
-        return plan  # An Event of a generator tells more.
-    event = _edit_undone(plan, observed)
-    if earlier and not plan.live:
-        message = f"The Secret {quoted(name)} was deleted, and is made again."
-        event = Event("Warning", "SecretRecreated", message, earlier)
-    return replace(plan, events=(event, *plan.events)) if event else plan
-
-
-def _earlier_secret(context: Context, observed: Observed, name: str, plan: Plan) -> str | None:
-    """Return what stands for the last Secret of this name, by the status or else by a cache."""
-    parent, reported = observed.parent, observed.reported
-    if not reported.has_status:
-        # A workload that stopped asking for a while has had its Secret deleted by us.
-        asked_at = managed_fields.last_annotated(parent, ITEM_NAME)
-        key = hash((parent.uid, parent.generation, asked_at, name))
-        last_uids: ExpiringCache[str] = context.cache("last UIDs")
-        if secret := plan.live or observed.children.get(name):
-            last_uids.put(key, secret.uid)
-        return last_uids.get(key)
-    if observed.previous or reported.secret_name:
-        return reported.secret_uid if reported.secret_name == name else None
-    # It was deleted while its item could not be read, and the status has kept its origins.
-    synced = reported.conditions.get("Synced")
-    has_failed = synced and synced.status == "False" and synced.reason not in _AFTER_A_WRITE
-    return str(reported.missing_since) if reported.held and has_failed else None
+    def _earlier_secret(self, name: str, live: Secret | None) -> str | None:
+        """Return what stands for the last Secret of this name, by the status or else by a cache."""
+        parent, reported = self._observed.parent, self._observed.reported
+        if not reported.has_status:
+            # A workload that stopped asking for a while has had its Secret deleted by us.
+            asked_at = managed_fields.last_annotated(parent, ITEM_NAME)
+            key = hash((parent.uid, parent.generation, asked_at, name))
+            last_uids: ExpiringCache[str] = self._context.cache("last UIDs")
+            if secret := live or self._observed.children.get(name):
+                last_uids.put(key, secret.uid)
+            return last_uids.get(key)
+        if self._observed.previous or reported.secret_name:
+            return reported.secret_uid if reported.secret_name == name else None
+        # It was deleted while its item could not be read, and the status has kept its origins.
+        synced = reported.conditions.get("Synced")
+        has_failed = synced and synced.status == "False" and synced.reason not in _AFTER_A_WRITE
+        return str(reported.missing_since) if reported.held and has_failed else None
 
 
 def _edit_undone(plan: Plan, observed: Observed) -> Event | None:

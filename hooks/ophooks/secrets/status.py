@@ -8,10 +8,10 @@ from ophooks.base.formats import Json, digest, not_future, present
 from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, timestamp
-from ophooks.resources import manifests, requests
-from ophooks.resources.requests import Condition, Mode, OnDelete, SecretRequest, Target, Updates
+from ophooks.resources import kinds, manifests, requests
+from ophooks.resources.requests import Condition, Mode, OnDelete, SecretRequest, Updates
 from ophooks.secrets import records
-from ophooks.secrets.plans import Plan
+from ophooks.secrets.plans import Observed, Plan
 
 NOT_KEPT = Note(
     "NotKept",
@@ -24,16 +24,10 @@ _PAUSED = "spec.suspend is true, so nothing is read, updated or repaired. Remove
 SUSPENDED = Condition("Suspended", "True", "Suspended", _PAUSED)
 
 
-def build(
-    parent: Resource,
-    request: SecretRequest | None,
-    plan: Plan,
-    now: datetime,
-    previous: Secret | None = None,
-    is_generator: bool = False,
-) -> Json:
-    """Return a custom resource's status. While a new name has no Secret, it names `previous`."""
-    reported, live = requests.reported_status(parent), plan.live or previous
+def build(observed: Observed, request: SecretRequest | None, plan: Plan, now: datetime) -> Json:
+    """Return a custom resource's status. While a new name has no Secret, it names the last."""
+    parent, live = observed.parent, plan.live or observed.previous
+    reported = requests.reported_status(parent)
     record = plan.record or (records.read(live) if live else None)
     owned = live if live and not records.id_of(live) else None  # Its UID lets the parent adopt it.
     change, expires = (record.changed, record.expires) if record else (None, None)
@@ -60,7 +54,7 @@ def build(
         "origins": origins or None,
         "keySections": list(sections) if sections else None,
     }
-    if is_generator:
+    if kinds.kind_of(parent.raw) in kinds.GENERATORS:
         # The time outlives a deleted Secret, so that the next one is known to replace values.
         state = record.generated if record else None
         status["generatedAt"] = timestamp(state.made_at) if state else reported.generated_at or None
@@ -99,7 +93,11 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
     cause = synced(request, plan)
     remedy = plan.problem.reason.remedy if plan.problem else Remedy.TIME
     is_stalled = remedy is Remedy.NEW_SPEC
-    if request and not is_stalled and _is_not_kept(request.target, plan):
+    target, live = manifests.lifecycle(parent), plan.live
+    is_refused = NOT_KEPT in plan.notes and plan.record and plan.record.generated
+    must_stay = (target.on_delete is OnDelete.KEEP or is_refused) and target.mode is Mode.OWN
+    is_unkept = live and plan.record and not (live.namespace_owner or live.is_terminating)
+    if request and not is_stalled and must_stay and is_unkept:
         ready = Condition("Ready", "False", NOT_KEPT.reason, NOT_KEPT.message)
     elif request and not is_stalled and _has_secret_for(request, plan):
         # Argo CD's own health check shows only this message.
@@ -112,16 +110,8 @@ def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> 
         verdict = "Unknown" if is_pending else "False"
         ready = Condition("Ready", verdict, cause.reason, cause.message)
     stalled = [Condition("Stalled", "True", cause.reason, cause.message)] if is_stalled else []
-    suspended = [SUSPENDED] if manifests.lifecycle(parent).updates is Updates.SUSPENDED else []
+    suspended = [SUSPENDED] if target.updates is Updates.SUSPENDED else []
     return [ready, cause, *stalled, *suspended]
-
-
-def _is_not_kept(target: Target, plan: Plan) -> bool:
-    """Whether a plan that has been applied fails to keep a Secret that must be kept."""
-    is_refused = NOT_KEPT in plan.notes and plan.record and plan.record.generated
-    must_stay = (target.on_delete is OnDelete.KEEP or is_refused) and target.mode is Mode.OWN
-    live = plan.live if must_stay and plan.record else None
-    return bool(live and not (live.namespace_owner or live.is_terminating))
 
 
 def _has_secret_for(request: SecretRequest, plan: Plan) -> bool:

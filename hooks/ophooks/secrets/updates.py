@@ -189,7 +189,7 @@ def _record_now(
         is_ignored = record.is_ignored or values.reason is Reason.IGNORED
     else:
         is_ignored = bool(values.ignored)
-    changed = record.changed and record.changed.corrected(_whole_seconds(now))
+    changed = record.changed and record.changed.corrected(now)
     if (keys, is_ignored, changed) == (record.keys, record.is_ignored, record.changed):
         return record  # Its paths are parsed already.
     return structs.replace(record, keys=keys, is_ignored=is_ignored, changed=changed)
@@ -209,16 +209,12 @@ def _with_change(
         if earlier != ref or len(values.items) == 1:
             versions[str(path)] = earlier.version if earlier else None, ref.version
     # Each change gets a time of its own, by which a status tells it from the one before.
-    last = before.changed
-    at = _whole_seconds(max(now, last.at + timedelta(seconds=1)) if last else now)
+    at = max(now, last.at + timedelta(seconds=1)) if (last := before.changed) else now
+    at = at.astimezone(UTC).replace(microsecond=0)
     spec_at = at if is_new_spec else None
     dropped_at = at if by_id.keys() - {ref.path for ref in values.items.values()} else None
     change = DataChange(at, changed, versions, bool(values.events), {}, spec_at, dropped_at)
     return structs.replace(before, changed=change.after(last, values.data))
-
-
-def _whole_seconds(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(microsecond=0)
 
 
 def _after_rename(

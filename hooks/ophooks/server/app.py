@@ -32,7 +32,7 @@ from ophooks.kube.objects import section
 from ophooks.push import hook as push
 from ophooks.resources import kinds
 from ophooks.restart import hook as restart
-from ophooks.secrets.hooks import manifests, plain_secrets
+from ophooks.secrets import hook as secrets
 from ophooks.server import gauges, large_requests
 from ophooks.settings import SettingError, Tokens
 from ophooks.sync.context import Context
@@ -51,14 +51,14 @@ HOOKS: dict[str, Hook] = {
     "/v1/cluster-items/customize": fanout.customize,
     "/v1/cluster-items/sync": fanout.sync,
     "/v1/generated-secrets/sync": generate.sync_annotated,
-    "/v1/items/sync": partial(manifests.sync, kinds.ITEM),
+    "/v1/items/sync": partial(secrets.sync_manifest, kinds.ITEM, generate=None),
     "/v1/merges/sync": generate.sync_merged,
     "/v1/push-manifests/customize": push.customize,
     "/v1/push-manifests/sync": push.sync_manifest,
     "/v1/pushes/sync": push.sync,
     "/v1/reloader/customize": partial(restart.customize, with_reloader=True),
     "/v1/reloader/sync": partial(restart.sync, with_reloader=True),
-    "/v1/secrets/sync": plain_secrets.sync_filled,
+    "/v1/secrets/sync": secrets.sync_filled,
     "/v1/watch/sync": watch.sync,
     "/v1/workloads/customize": restart.customize,
     "/v1/workloads/sync": restart.sync,

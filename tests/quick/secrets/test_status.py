@@ -6,7 +6,16 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import Problem, Reason
 from ophooks.secrets import status
 from tests.quick.helpers.harness import START
-from tests.quick.helpers.plans import OUTAGE, edited, item, plan, request, secret_of, values
+from tests.quick.helpers.plans import (
+    OUTAGE,
+    edited,
+    item,
+    observed,
+    plan,
+    request,
+    secret_of,
+    values,
+)
 from tests.support.api import encode
 from tests.support.connect import Fault
 
@@ -58,7 +67,7 @@ ELSEWHERE = item(spec={"itemPath": "vaults/Prod/items/Typo"})
     ],
 )
 def test_the_conditions_follow_from_the_plan(parent, live, resolved, ready, synced, reason):
-    built = status.build(parent, request(parent), plan(parent, live, resolved), START)
+    built = status.build(observed(parent), request(parent), plan(parent, live, resolved), START)
     first, second = built["conditions"][:2]
     assert (first["type"], first["status"]) == ("Ready", ready)
     assert (second["type"], second["status"], second["reason"]) == ("Synced", synced, reason)

@@ -1,1 +1,0 @@
-"""The hooks of the objects that ask for a Secret."""
