@@ -32,6 +32,7 @@ READ_ON = {
     keys.ITEM_NAME: Place.WORKLOAD | Place.SECRET,
     keys.AUTO_RESTART: Place.RESTARTABLE | Place.NAMESPACE | OURS | Place.WRITTEN_SECRET,
     keys.REFRESH: OURS | Place.WORKLOAD | Place.WRITTEN_SECRET,
+    keys.ACCEPT_VAULT: OURS | Place.WORKLOAD | Place.SECRET,
     keys.RESTART_WINDOW: Place.RESTARTABLE | Place.NAMESPACE,
     **dict.fromkeys([keys.ADOPT, keys.ALLOW_MERGE, keys.PREFER], Place.SECRET | OURS),
     **dict.fromkeys([keys.PUSH_TO, keys.PUSH_KEYS, keys.ALLOW_PUSH], Place.SECRET),
