@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from ophooks.base.problems import printable
+from ophooks.base.problems import Problem, printable
 
 
 class Level(StrEnum):
@@ -58,6 +58,15 @@ class DiagnosticError(Exception):
     def __init__(self, line: int | None, message: str, code: str = "") -> None:
         super().__init__(message)
         self.diagnostic = Diagnostic(line, message, code=code)
+
+
+def problem_of(check: Callable[..., object], *arguments: object) -> Problem | None:
+    """Return the Problem that a call raises, if any."""
+    try:
+        check(*arguments)
+    except Problem as problem:
+        return problem
+    return None
 
 
 class CannotRun(click.ClickException):

@@ -8,7 +8,7 @@ from pathlib import Path
 from ophooks import settings
 from ophooks.base.formats import Keyring
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, Remedy
-from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level
+from ophooks.commands.diagnostics import CannotRun, Diagnostic, Level, problem_of
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.commands.render import vault_files
@@ -118,9 +118,8 @@ def previews(
         if not ask.rules and (path := next((path for path in paths if path.vault == "."), None)):
             line = line_of_item(ask.manifest, ask.request, path)
             message = 'Only a policy\'s defaultVault says which vault "." is. Give --policy.'
-            review.add(
-                ask.manifest, [Diagnostic(line, message, Level.NOTE if is_check else Level.ERROR)]
-            )
+            level = Level.NOTE if is_check else Level.ERROR
+            review.add(ask.manifest, [Diagnostic(line, message, level)])
             continue
         if ask.rules:  # A kustomization may give it another namespace than the one it states.
             vault.rules = {ask.request.parent.namespace: ask.rules}.__getitem__
@@ -202,36 +201,26 @@ def _located_faults(request: SecretRequest, vault: VaultAccess, manifest: Node) 
         reader = vault.reader(replace(request, source=Source(paths)), None)
         return reader.with_items(lambda items: items)
 
-    recipe = request.source.recipe or Recipe()
     readable = []
     for path in request.source.paths:
-        try:
-            read(path)
+        if fault := problem_of(read, path):
+            yield line_of_item(manifest, request, path), fault
+        else:
             readable.append(path)
-        except Problem as problem:
-            yield line_of_item(manifest, request, path), problem
     try:
         items = read(*readable)
     except Problem as problem:
         yield item_body(manifest).line, problem
         return
 
+    recipe = request.source.recipe or Recipe()
     renderer = Renderer(items.value, items.allow_empty or recipe.is_exact, request.address)
     for (name, key), template in templates_of(request).items():
-        line = item_body(manifest).at("spec", name, key).line
         usable = [ref for ref in template.references if ref.paths and {*ref.paths} <= {*readable}]
+        problems = [problem_of(items.value, reference) for reference in usable]
         has_vars = renderer.variables.keys() >= {*template.var_names}
-        can_render = has_vars and usable == template.references
-        for reference in usable:
-            try:
-                items.value(reference)
-            except Problem as problem:
-                can_render = False
-                yield line, problem
-        try:
-            if can_render and name == "vars":
-                renderer.define(key, template)
-            elif can_render:
-                renderer.render(key, template)
-        except Problem as problem:
-            yield line, problem
+        if has_vars and usable == template.references and not any(problems):
+            render = renderer.define if name == "vars" else renderer.render
+            problems = [problem_of(render, key, template)]
+        for fault in filter(None, problems):
+            yield item_body(manifest).at("spec", name, key).line, fault

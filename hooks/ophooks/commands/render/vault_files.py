@@ -15,8 +15,8 @@ import yaml
 
 from ophooks.base import schema
 from ophooks.base.formats import Json
-from ophooks.base.problems import Problem, did_you_mean, printable, quoted
-from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
+from ophooks.base.problems import did_you_mean, printable, quoted
+from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level, problem_of
 from ophooks.commands.inputs import documents, files
 from ophooks.kube.objects import section
 from ophooks.onepassword import keys, lookup
@@ -246,9 +246,7 @@ def load(path: Path) -> VaultFile:
             message = f'{error}. Take the snapshot again, with this version\'s "ophooks snapshot".'
             raise _refused(path, [Diagnostic(None, message)]) from None
     diagnostics = root.all_diagnostics()
-    try:
-        schema.check(schema.SAMPLE_VAULT, root.value)
-    except Problem as problem:
+    if problem := problem_of(schema.check, schema.SAMPLE_VAULT, root.value):
         diagnostics += root.errors(problem)
     if diagnostics:
         raise _refused(path, diagnostics)

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, MITTWALD, REFRESH
-from ophooks.base.problems import Problem, did_you_mean, invalid, quoted
-from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.base.problems import did_you_mean, invalid, quoted
+from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
 from ophooks.kube import workloads
+from ophooks.kube.objects import Resource
 from ophooks.resources import kinds, mittwald_annotations, workload_spec
 from ophooks.restart import reloader, windows
 
-OWN_KINDS = (*kinds.ALL, kinds.PUSH)
+OWN_KINDS = {(kind.api_version, kind.name): kind for kind in (*kinds.ALL, kinds.PUSH)}
 NOT_TEXT = "not-text"  # The code of an error that the schema may report too.
 
 
@@ -41,8 +42,7 @@ class Place(Flag):
 
 class Annotation(NamedTuple):
     read_on: Place
-    # Raises a Problem for a bad value. Without it, the parser of the whole object checks the value.
-    parse: Callable[[str], object] | None = None
+    parse: Callable[[str], object] = str  # For a value that no parser of a whole object checks.
     misplaced: Mapping[Place, str] = {}  # The warning for each place where it is surely a mistake.
 
 
@@ -77,7 +77,7 @@ _ITEM = Annotation(
     },
 )
 ANNOTATIONS = {
-    ITEM_PATH: _ITEM,  # Both may have a suffix.
+    ITEM_PATH: _ITEM,
     ITEM_NAME: _ITEM,
     AUTO_RESTART: Annotation(
         _RESTART_PLACES | Place.WRITTEN_SECRET,
@@ -152,9 +152,12 @@ _IN_OPERATOR_DOMAIN = {
 }
 
 
+def row_of(key: str) -> Annotation:
+    return ANNOTATIONS.get(key, _ITEM)  # item-path and item-name may have a suffix.
+
+
 def own_kind(manifest: Node) -> kinds.Kind | None:
-    typed = (manifest.text("apiVersion"), manifest.kind)
-    return next((kind for kind in OWN_KINDS if (kind.api_version, kind.name) == typed), None)
+    return OWN_KINDS.get((manifest.text("apiVersion"), manifest.kind))
 
 
 def place_of(manifest: Node) -> Place:
@@ -182,7 +185,30 @@ def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
     return [(), *(workload.templates if workload else ())]
 
 
-def stated_maps(manifest: Node) -> list[Node]:
+def check(manifest: Node, everywhere: Container[tuple[str, str]]) -> Iterator[Diagnostic]:
+    """Find misplaced annotations, and check ours and Reloader's. `everywhere` is from `common`."""
+    for holder in () if manifest.is_owned else metadata_holders(manifest):
+        for key, entry in manifest.annotations(*holder).items():
+            if is_known(key) and (key, str(entry.value)) not in everywhere:
+                for places, text in row_of(key).misplaced.items():
+                    if place_of(manifest) in places:
+                        yield entry.warning(text.format(key=key, kind=manifest.kind))
+    for metadata in _stated_maps(manifest):
+        yield from _check_own_keys(metadata)
+    for holder in metadata_holders(manifest) if _may_restart(manifest) else ():
+        yield from _check_reloader_keys(manifest, manifest.at(*holder, "metadata"))
+
+
+def has_any(manifest: Node) -> bool:
+    """Whether `check` has an annotation of ours or of Reloader's to look at."""
+    return any(
+        _may_restart(manifest) if reloader.is_meant_for_it(key) else _resembles_own(key)
+        for metadata in _stated_maps(manifest)
+        for key in metadata.items("annotations")
+    )
+
+
+def _stated_maps(manifest: Node) -> list[Node]:
     """Return an object's metadata and its templates'. An owned workload has only copies."""
     place = place_of(manifest)
     if place in Place.WORKLOAD and manifest.is_owned:
@@ -193,10 +219,16 @@ def stated_maps(manifest: Node) -> list[Node]:
     return [manifest.at(*path) for path in paths]
 
 
-def check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
+def _may_restart(manifest: Node) -> bool:
+    """Whether to look for Reloader's annotations on an object."""
+    is_read = place_of(manifest) in Place.WORKLOAD | Place.CUSTOM_RESOURCE | Place.NAMESPACE
+    return (is_read and not manifest.is_owned) or manifest.is_core("Secret", "ConfigMap")
+
+
+def _check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
     """Check the spelling, type and value of each annotation that starts with "ophooks/"."""
-    for key, entry in metadata.at("annotations").children.items():
-        if not resembles_own(str(key)):
+    for key, entry in metadata.items("annotations").items():
+        if not _resembles_own(key):
             continue
         yield from entry.diagnostics
         if key not in _OWN_KEYS:
@@ -205,34 +237,31 @@ def check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
             yield Diagnostic(entry.line, f"{key} must be text. Put it in quotes.", code=NOT_TEXT)
         elif HELM_SYNTAX.search(entry.text()):
             yield entry.error(HELM)
-        elif problem := value_problem(key, entry):
+        elif entry.value is not None and (problem := problem_of(row_of(key).parse, entry.value)):
             subject = "" if key in problem.message else f"{key}: "
             yield entry.error(subject + problem.message)
-    for key, entry in metadata.at("labels").children.items():
-        if key in _OWN_KEYS:
-            yield written_as_label(key, entry, Level.ERROR)
+    yield from _as_labels(metadata, lambda key: key in _OWN_KEYS, Level.ERROR)
 
 
-def value_problem(key: str, entry: Node) -> Problem | None:
-    """Return what the table's parser finds wrong with an annotation's text."""
-    parse = ANNOTATIONS[key].parse if key in ANNOTATIONS else None
-    try:
-        if parse and isinstance(entry.value, str):
-            parse(entry.value)
-    except Problem as problem:
-        return problem
-    return None
+def _check_reloader_keys(manifest: Node, metadata: Node) -> Iterator[Diagnostic]:
+    yield from _as_labels(metadata, reloader.is_meant_for_it, Level.WARNING)
+    for key, entry in metadata.items("annotations").items():
+        if entry.value is None or not reloader.is_meant_for_it(key):
+            continue
+        if not isinstance(entry.value, str):
+            # Flux takes it even with no kustomization file, so it may work as it is.
+            yield entry.warning(f"{key} must be text. Put its value in quotes.")
+        elif place_of(manifest) not in Place.CUSTOM_RESOURCE | Place.NAMESPACE:
+            faults = reloader_faults(manifest.typed, manifest.name, key, entry.value)
+            yield from map(entry.warning, faults)
 
 
-def check_places(manifest: Node, everywhere: Container[tuple[str, str]]) -> Iterator[Diagnostic]:
-    """Find our annotations and the 1Password operator's on an object where nothing reads them."""
-    for holder in () if manifest.is_owned else metadata_holders(manifest):
-        for key, entry in manifest.annotations(*holder).items():
-            if is_known(key) and (key, str(entry.value)) not in everywhere:
-                annotation = ANNOTATIONS.get(key, _ITEM)  # The others have no suffix.
-                for places, text in annotation.misplaced.items():
-                    if place_of(manifest) in places & ~annotation.read_on:
-                        yield entry.warning(text.format(key=key, kind=manifest.kind))
+def reloader_faults(typed: dict[str, str], name: str, key: str, text: str) -> list[str]:
+    """Return what the hooks would say of one of Reloader's annotations on such an object."""
+    raw = {**typed, "metadata": {"name": name, "annotations": {key: text}}}
+    if workloads.kind_of(raw):
+        return [problem.message for problem in reloader.problems(workloads.Workload(raw))]
+    return [problem.message for problem in reloader.source_problems(Resource(raw))]
 
 
 def common(manifest: Node) -> Iterator[tuple[str, str]]:
@@ -266,13 +295,13 @@ def check_keys(metadata: Node) -> Iterator[Diagnostic]:
     for key, entry in operator_entries(metadata.at("annotations")).items():
         if not (_is_operator_key(key) or key in _IN_OPERATOR_DOMAIN.values()):
             yield misspelt(key, entry)
-    for key, entry in metadata.at("labels").children.items():
-        if _is_operator_key(str(key)):
-            yield written_as_label(key, entry, Level.ERROR)
+    yield from _as_labels(metadata, _is_operator_key, Level.ERROR)
 
 
-def written_as_label(key: str, entry: Node, level: Level) -> Diagnostic:
-    return Diagnostic(entry.line, f"{key} does nothing as a label. Move it to annotations.", level)
+def _as_labels(metadata: Node, is_key: Callable[[str], bool], level: Level) -> Iterator[Diagnostic]:
+    for key in filter(is_key, metadata.items("labels")):
+        message = f"{key} does nothing as a label. Move it to annotations."
+        yield Diagnostic(metadata.at("labels", key).line, message, level)
 
 
 def operator_entries(entries: Node) -> dict[str, Node]:
@@ -283,7 +312,7 @@ def operator_entries(entries: Node) -> dict[str, Node]:
 def concerns_us(key: str) -> bool:
     """Whether it is, or looks like, one that users write for us, the operator or Reloader."""
     is_written_for_them = key in _IN_OPERATOR_DOMAIN.values() and not _is_operator_key(key)
-    resembles = resembles_own(key) or _resembles_operator(key) or reloader.is_meant_for_it(key)
+    resembles = _resembles_own(key) or _resembles_operator(key) or reloader.is_meant_for_it(key)
     return (resembles or key.startswith(MITTWALD)) and not is_written_for_them
 
 
@@ -295,7 +324,7 @@ def _is_operator_key(key: str) -> bool:
     return key == AUTO_RESTART or bool(workload_spec.ASKING_KEY.fullmatch(key))
 
 
-def resembles_own(key: str) -> bool:
+def _resembles_own(key: str) -> bool:
     if key in _ALL_OWN_KEYS or key.startswith((keys.MERGED, keys.NUDGE)):
         return key in _OWN_KEYS
     return key.lower().startswith("ophook") or any(is_near(key, own) for own in _OWN_KEYS)
@@ -310,7 +339,7 @@ def _resembles_operator(key: str) -> bool:
 
 def misspelt(key: str, entry: Node) -> Diagnostic:
     """Return an error that names the key that was meant, or a warning if none is near."""
-    is_own = resembles_own(key) or f"ophooks/{key.rpartition('/')[2]}" in _OWN_KEYS
+    is_own = _resembles_own(key) or f"ophooks/{key.rpartition('/')[2]}" in _OWN_KEYS
     fault = f"ophooks reads no annotation {quoted(key)}."
     if meant := _nearest_own(key) if is_own else _nearest_of_operator(key):
         return entry.error(f"{fault} Did you mean {quoted(meant)}?")

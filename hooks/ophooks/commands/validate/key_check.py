@@ -7,8 +7,9 @@ by all. Of these, any one that has the key or may have it is enough.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +20,8 @@ from ophooks.commands.diagnostics import Diagnostic, FileReport, Level
 from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.variables import has_variable
-from ophooks.commands.validate.file_checks import Ask
 from ophooks.commands.validate.policy_check import Namespaces
-from ophooks.commands.validate.review import Review
+from ophooks.commands.validate.review import Ask, Review
 from ophooks.kube import workloads
 from ophooks.kube.objects import Secret
 from ophooks.resources import kinds
@@ -61,22 +61,24 @@ _ABOUT_USES = re.compile(r"secretKeyRef|secretName|/env/|/volumes/")
 _ABOUT_KEYS = re.compile(r"spec|[dD]ata\b(?<!metadata)|allow-merge")
 _STATED = re.compile(r"""\b(kind|name)["']?: *["']?([\w.-]+)""")
 
-
 _Scope = tuple[str, str | Path]
 _ALL = ("all", "")
 
 
-class _Object(NamedTuple):
+class _Object:
     """What is kept of a manifest."""
 
-    report: FileReport
-    scopes: list[_Scope]  # From the narrowest.
-    line: int
-    kind: str
-    namespace: str
-    name: str
-    title: str
-    is_workload: bool
+    def __init__(self, report: FileReport, node: Node) -> None:
+        self.report, self.line, self.title = report, node.line, node.title
+        self.kind, self.namespace, self.name = node.kind, node.namespace, node.name
+        self.is_workload = bool(workloads.kind_of(node.typed))
+
+    @property
+    def scopes(self) -> list[_Scope]:
+        """From the narrowest."""
+        folder, home = self.report.folder, helm_kustomize.home(self.report.folder)
+        places = {"file": self.report.name, "folder": folder, "kustomization": home}
+        return [*((name, place) for name, place in places.items() if place), _ALL]
 
 
 class _Made(NamedTuple):
@@ -145,22 +147,20 @@ class KeyCheck:
         self._makers: defaultdict[tuple[_Scope, str | None, str], _Makers] = defaultdict(_Makers)
 
     def add(self, review: Review) -> None:
-        report = review.report
-        home = helm_kustomize.home(report.folder)
-        places = {"file": report.name, "folder": report.folder, "kustomization": home}
-        scopes: list[_Scope] = [*((name, place) for name, place in places.items() if place), _ALL]
-        objects = {
-            node: _object(report, scopes, node) for node in (*review.manifests, *review.incomplete)
-        }
+        objects = {node: _Object(review.report, node) for node in review.manifests}
+        uses = [use for node, user in objects.items() for use in _uses(user, node)]
         made = [self._requested(objects[ask.manifest], ask) for ask in review.asks]
-        made += _stated(review, objects)
-        uses = [use for node in review.manifests for use in _uses(objects[node], node)]
+        asking = {ask.manifest for ask in review.asks}
+        for node in (*review.manifests, *review.incomplete):
+            by = objects.get(node) or _Object(review.report, node)
+            if node.is_core("Secret") and node in objects:
+                made.append(_Made(by, by.namespace, by.name, _own_keys(node, node in asking)))
+            elif node not in asking:
+                made += (_Made(by, by.namespace, name) for name in _other_names(node))
         self._made += made
         self._wrong_names += _wrong_names(made, uses)
-        self._patched.update(_patched_objects(review) if report.folder else ())
-        self._reads += (
-            use for use in uses if use.key and not (use.is_optional or has_variable(use.key))
-        )
+        self._patched.update(_patched_objects(review) if review.report.folder else ())
+        self._reads += (use for use in uses if use.key and not has_variable(use.key))
 
     def _requested(self, maker: _Object, ask: Ask) -> _Made:
         parent, source, target = ask.request.parent, ask.request.source, ask.request.target
@@ -226,24 +226,7 @@ class KeyCheck:
         return bool(manifest.report.folder and names & self._patched)
 
 
-def _object(report: FileReport, scopes: list[_Scope], node: Node) -> _Object:
-    names = (node.kind, node.namespace, node.name, node.title)
-    return _Object(report, scopes, node.line, *names, bool(workloads.kind_of(node.typed)))
-
-
-def _stated(review: Review, objects: Mapping[Node, _Object]) -> Iterator[_Made]:
-    """Yield the plain Secrets, and those that come from no request of ours."""
-    asking, incomplete = {ask.manifest for ask in review.asks}, set(review.incomplete)
-    for node, maker in objects.items():
-        if node.is_core("Secret") and node not in incomplete:
-            yield _Made(
-                maker, maker.namespace, maker.name, _own_keys(node, is_filled=node in asking)
-            )
-        elif node not in asking:
-            yield from (_Made(maker, maker.namespace, name) for name in _other_names(node))
-
-
-def _own_keys(secret: Node, *, is_filled: bool) -> frozenset[str] | None:
+def _own_keys(secret: Node, is_filled: bool) -> frozenset[str] | None:
     """Return the keys written out in a plain Secret, unless it looks as if it waits for more."""
     known = (*_ADDS_NO_KEYS, *(_ADDS_OUR_KEYS if is_filled else ()))
     annotations = secret.annotations()
@@ -255,12 +238,10 @@ def _own_keys(secret: Node, *, is_filled: bool) -> frozenset[str] | None:
 
 def _other_names(manifest: Node) -> Iterator[str]:
     """Yield the Secrets that another tool makes of a manifest, or we would but for a fault."""
-    for entry in manifest.entries("secretGenerator"):
-        yield entry.text("name")
-    kind = manifest.kind
-    if kind.endswith(("Secret", "Certificate")) or kinds.kind_of(manifest.typed):
-        names = (manifest.text(*where) for where in (*_NAME_PLACES, ("metadata", "name")))
-        yield next(filter(None, names), "")
+    yield from (entry.text("name") for entry in manifest.entries("secretGenerator"))
+    if manifest.kind.endswith(("Secret", "Certificate")) or kinds.kind_of(manifest.typed):
+        names = (manifest.text(*where) for where in _NAME_PLACES)
+        yield next(filter(None, names), manifest.name)
 
 
 def _uses(user: _Object, manifest: Node) -> Iterator[_Use]:
@@ -272,7 +253,7 @@ def _uses(user: _Object, manifest: Node) -> Iterator[_Use]:
         if (secret := source.text(name_field)) and not source.text("namespace"):
             is_optional = source.at("optional").value is True
             yield _Use(user, secret, "", source.at(name_field).line, is_optional)
-            for entry in entries:
+            for entry in () if is_optional else entries:
                 if _KEY.fullmatch(key := entry.text("key")):
                     yield _Use(user, secret, key, entry.at("key").line, is_optional)
 
@@ -334,23 +315,16 @@ def _patched_objects(review: Review) -> Iterator[tuple[str, str]]:
     for patch in review.incomplete:
         if _matters(patch.kind, repr(patch.value)):
             yield patch.kind, patch.name
-    for manifest in review.manifests:
+    for manifest, where in product(review.manifests, _PATCH_LISTS):
         # Flux's Kustomization has them in its spec.
-        for holder in (manifest, manifest.at("spec")):
-            for name in _PATCH_LISTS:
-                for entry in holder.entries(name):
-                    yield from _targets(entry)
-
-
-def _targets(entry: Node) -> Iterator[tuple[str, str]]:
-    text = entry.text() or entry.text("patch")
-    stated = dict(reversed(_STATED.findall(text)))
-    target = entry.at("target")
-    kind = target.kind or stated.get("kind", "")
-    name = target.text("name") if target.value else stated.get("name", "")
-    if _matters(kind, text) or (kind in _MAKER_KINDS and not text):
-        is_plain = re.fullmatch(r"[a-z0-9.-]+", name) and not has_variable(name)
-        yield kind, name if is_plain else _ANY_NAME
+        for entry in (*manifest.entries(where), *manifest.entries("spec", where)):
+            text, target = entry.text() or entry.text("patch"), entry.at("target")
+            stated = dict(reversed(_STATED.findall(text)))
+            kind = target.kind or stated.get("kind", "")
+            name = target.text("name") if target.value else stated.get("name", "")
+            if _matters(kind, text) or (kind in _MAKER_KINDS and not text):
+                is_plain = re.fullmatch(r"[a-z0-9.-]+", name) and not has_variable(name)
+                yield kind, name if is_plain else _ANY_NAME
 
 
 def _matters(kind: str, patch: str) -> bool:

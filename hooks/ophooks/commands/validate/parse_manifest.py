@@ -6,7 +6,6 @@ It also warns of what the API server stores and the hooks accept, but hardly as 
 import base64
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -14,14 +13,13 @@ from ophooks.base import metadata_keys, schema
 from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, REFRESH, Copying
 from ophooks.base.problems import Findings, Problem, invalid, located, quoted
-from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import annotations, placeholders, samples
 from ophooks.commands.validate.annotations import OWN_KINDS, is_near, likeness
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
-from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources import kinds, manifests, mittwald_annotations, workload_spec
 from ophooks.resources.generators import Generator
@@ -97,8 +95,9 @@ def _misspelt_type(manifest: Node) -> Diagnostic | None:
         return None
     version, name = (str(manifest.at(key).value or "") for key in ("apiVersion", "kind"))
     group = version.partition("/")[0]
-    in_group = [kind for kind in OWN_KINDS if is_near(group, kind.api_version.partition("/")[0])]
-    named = [kind for kind in OWN_KINDS if is_near(name, kind.name)]
+    ours = OWN_KINDS.values()
+    in_group = [kind for kind in ours if is_near(group, kind.api_version.partition("/")[0])]
+    named = [kind for kind in ours if is_near(name, kind.name)]
     is_ours_by_name = name in (kinds.ITEM.name, kinds.PUSH.name) or (named and "." not in version)
     is_ours_by_group = any(kind.api_version.startswith(f"{group}/") for kind in in_group)
     if not (is_ours_by_name or is_ours_by_group or (named and in_group)):
@@ -111,9 +110,9 @@ def _misspelt_type(manifest: Node) -> Diagnostic | None:
     return manifest.at(key).error(f"{fault}. Did you mean {quoted(right)}?")
 
 
-def _errors(root: Node, problem: Problem) -> Iterator[Diagnostic]:
+def _errors(root: Node, problem: Problem | None) -> Iterator[Diagnostic]:
     """Yield an error for each fault of a problem, at its line."""
-    for fault in (problem, *problem.others):
+    for fault in (problem, *problem.others) if problem else ():
         node, where = root.at(*fault.where), fault.where
         if is_cluster_item(root) and where[:2] == ("spec", "template"):
             where = where[2:]
@@ -156,11 +155,11 @@ def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -
 def _request(raw: Json, kind: kinds.Kind, copying: Copying) -> SecretRequest:
     name = schema.file_name(kind.api_version, kind.name)
     fields: Json = {"metadata": {}} | present(raw)
-    with suppress(Problem):  # The parser checks the spec, so only a faulty one is checked twice.
+    try:  # The parser checks the spec, so only a faulty one is checked twice.
         schema.check(name, fields | {"spec": None} if isinstance(raw.get("spec"), dict) else fields)
         return kind.parse(Resource(_as_stored(raw)), copying)
-    schema.check(name, fields)
-    return kind.parse(Resource(_as_stored(raw)), copying)
+    except Problem as problem:
+        raise problem_of(schema.check, name, fields) or problem from None
 
 
 def _null_entries(spec: Node) -> Iterator[Diagnostic]:
@@ -183,47 +182,40 @@ def _hidden_faults(manifest: Node, kind: kinds.Kind, copying: Copying) -> Iterat
             unquoted = (key for key, value in entries.items() if not isinstance(value, str | None))
             fixed[name] = entries | dict.fromkeys(unquoted, "text")
     raw = manifest.value | {"metadata": {"name": "any"}, "spec": present(fixed)}
-    try:
-        kind.parse(Resource(_as_stored(raw)), copying)
-    except Problem as problem:
-        yield from _errors(manifest, problem)
+    yield from _errors(manifest, problem_of(kind.parse, Resource(_as_stored(raw)), copying))
 
 
 def _parse_annotated(manifest: Node) -> ParsedManifest | None:
     """Parse a workload, a Secret or a Namespace."""
-    holders = annotations.metadata_holders(manifest)
+    holders, is_secret = annotations.metadata_holders(manifest), manifest.is_core("Secret")
     diagnostics = list(annotations.check_indentation(manifest, holders))
-    is_ours = manifest.is_core("Secret") and any(
-        key.startswith(metadata_keys.MITTWALD) for key in manifest.annotations()
-    )
+    has_mittwalds = any(key.startswith(metadata_keys.MITTWALD) for key in manifest.annotations())
+    is_ours = is_secret and has_mittwalds
     for holder in holders:
         for name in ("annotations", "labels"):
-            entries = annotations.operator_entries(manifest.at(*holder, "metadata", name))
-            is_ours |= bool(entries)
-            for entry in entries.values():
+            stated = manifest.at(*holder, "metadata", name)
+            for entry in annotations.operator_entries(stated).values():
+                is_ours = True
                 diagnostics += entry.diagnostics
         diagnostics += _check_annotations(manifest, holder)
-    if not is_ours:
-        if manifest.is_core("Secret"):
-            diagnostics += _placeholders(manifest, [])
-        return ParsedManifest(diagnostics=diagnostics) if diagnostics else None
     requests: list[SecretRequest] = []
     try:
-        for holder in holders:
+        for holder in holders if is_ours else ():
             _check_metadata(manifest, holder)
-        raw = _as_stored(manifest.value)
-        if workloads.kind_of(raw):
-            parsed = workload_spec.parse(Workload(raw))
+        if is_ours and is_secret:
+            secret = Secret(_as_stored(manifest.value))
+            requests += _parse_secret(secret)
+            diagnostics += _mittwald_warnings(manifest, secret)
+        elif is_ours and workloads.kind_of(manifest.typed):
+            parsed = workload_spec.parse(workloads.Workload(_as_stored(manifest.value)))
             requests += parsed.requests.values()
             for fault in parsed.problems:
                 diagnostics += _errors(manifest, fault)
-        elif manifest.is_core("Secret"):
-            requests += _parse_secret(Secret(raw))
-            diagnostics += _mittwald_warnings(manifest, Secret(raw))
+        if is_secret:
             diagnostics += _placeholders(manifest, requests)
     except Problem as problem:
         diagnostics += _errors(manifest, problem)
-    return _with_warnings(manifest, requests, diagnostics)
+    return _with_warnings(manifest, requests, diagnostics) if is_ours or diagnostics else None
 
 
 def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diagnostic]:
@@ -232,8 +224,7 @@ def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diag
         yield from node.diagnostics
     yield from annotations.check_keys(manifest.at(*holder, "metadata"))
     switch = manifest.at(*holder, "metadata", "annotations", AUTO_RESTART)
-    if problem := annotations.value_problem(AUTO_RESTART, switch):
-        yield from _errors(switch, problem)
+    yield from _errors(switch, problem_of(annotations.row_of(AUTO_RESTART).parse, switch.text()))
     if holder and (refresh := manifest.annotations(*holder).get(REFRESH)):
         yield refresh.warning(
             f"{REFRESH} is not read in a template, where each new value replaces the pods. "
@@ -297,13 +288,10 @@ def _mittwald_warnings(manifest: Node, secret: Secret) -> Iterator[Diagnostic]:
     """Yield what the hook would warn of. Call it once the annotations are known to parse."""
     for key, note in mittwald_annotations.misspelt(secret).items():
         yield manifest.at("metadata", "annotations", key).warning(note.message)
-    if not metadata_keys.asks_to_generate(secret.annotations):
-        return
-    source = mittwald_annotations.source_of(secret)
-    try:
-        mittwald_annotations.keys_to_renew(source)
-    except Problem as problem:
-        yield manifest.at(*problem.where).warning(problem.message)
+    if metadata_keys.asks_to_generate(secret.annotations):
+        source = mittwald_annotations.source_of(secret)
+        if problem := problem_of(mittwald_annotations.keys_to_renew, source):
+            yield manifest.at(*problem.where).warning(problem.message)
 
 
 def _placeholders(manifest: Node, requests: list[SecretRequest]) -> Iterator[Diagnostic]:

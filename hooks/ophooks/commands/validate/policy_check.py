@@ -18,14 +18,13 @@ from typing import NamedTuple
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import ALLOW_PUSH
 from ophooks.base.problems import Problem, listed, quoted
-from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level, problem_of
 from ophooks.commands.inputs import documents, files, helm_kustomize
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import has_variable
-from ophooks.commands.validate.file_checks import Ask, StatedPush
 from ophooks.commands.validate.parse_manifest import is_cluster_item, line_of_item
-from ophooks.commands.validate.review import Review
+from ophooks.commands.validate.review import Ask, Review, StatedPush
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import ItemPath, looks_like_id
 from ophooks.onepassword.policy import ListedVaults, NamespaceRules, PolicyRule, Requirement
@@ -112,26 +111,22 @@ class Policies:
 
     def check(self, review: Review, source: Input, unsure: Level = Level.WARNING) -> None:
         """Check a file's reads and writes. `unsure` is the level of "may deny" for a Secret."""
-        # A kustomization's namespace replaces the one that a manifest states.
-        given = helm_kustomize.namespace_of(source.file) if self._files else ""
-        for file, ask in product(self._files, review.asks):
-            is_given = given and not is_cluster_item(ask.manifest)
-            namespace = given if is_given else ask.request.parent.namespace
-            ask.rules = ask.rules or file.rules(namespace)
-            for fault in file.check_ask(ask, namespace):
-                level = unsure if fault.level is Level.WARNING else fault.level
-                review.add(ask.manifest, [self._naming(file, replace(fault, level=level))])
-                ask.is_allowed &= level is Level.NOTE
-        for file, push in product(self._files, review.pushes):
-            if denial := file.check_push(push, given or push.manifest.namespace):
-                review.add(push.manifest, [self._naming(file, denial)])
+        for file in self._files:
+            # A kustomization's namespace replaces the one that a manifest states.
+            given = helm_kustomize.namespace_of(source.file)
+            suffix = f" ({file.report.name})" if len(self.reports) > 1 else ""
+            for ask in review.asks:
+                for fault in file.check_ask(ask, "" if is_cluster_item(ask.manifest) else given):
+                    level = unsure if fault.level is Level.WARNING else fault.level
+                    named = replace(fault, message=fault.message + suffix, level=level)
+                    review.add(ask.manifest, [named])
+                    ask.is_allowed &= level is Level.NOTE
+            for push in review.pushes:
+                if denial := file.check_push(push, given or push.manifest.namespace):
+                    review.add(push.manifest, [replace(denial, message=denial.message + suffix)])
         for manifest, _, _, is_allowed in () if self._files else review.pushes:
             if is_allowed is False:
                 review.add(manifest, [manifest.at("spec", "secretName").note(_NEEDS_CONSENT)])
-
-    def _naming(self, file: "_PolicyFile", fault: Diagnostic) -> Diagnostic:
-        suffix = f" ({file.report.name})" if len(self.reports) > 1 else ""
-        return replace(fault, message=fault.message + suffix)
 
 
 class _PolicyFile:
@@ -165,8 +160,10 @@ class _PolicyFile:
                     )
                     yield self._nodes[rule].at("defaultVault").error(message)
 
-    def check_ask(self, ask: Ask, namespace: str) -> Iterator[Diagnostic]:
+    def check_ask(self, ask: Ask, given: str) -> Iterator[Diagnostic]:
         """Check what a manifest reads and stores, in each namespace that it is known to reach."""
+        namespace = given or ask.request.parent.namespace
+        ask.rules = ask.rules or self.rules(namespace)
         source, names, known = ask.request.source, [], self._namespaces
         if ask.selector is not None and not namespace:
             names = [name for name in known.labels if known.selects(ask.selector, name)]
@@ -250,7 +247,4 @@ class _PolicyFile:
 
 
 def _is_invalid(root: Node) -> bool:
-    with suppress(Problem):
-        policy.parse(json.dumps(root.value).encode())
-        return False
-    return True
+    return bool(problem_of(policy.parse, json.dumps(root.value).encode()))
