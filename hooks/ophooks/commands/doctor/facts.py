@@ -1,8 +1,7 @@
 """The kinds that `doctor` reads, and views of Events, statuses, Secrets' metadata and programs."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
@@ -126,45 +125,25 @@ def last_applied(resource: Resource) -> Json:
     return formats.load(resource.annotations.get(metadata_keys.KUBECTL_LAST_APPLIED, ""))
 
 
-@dataclass(frozen=True, repr=False)
 class Program(workloads.Workload):
     """A Deployment or StatefulSet, and one of its containers."""
 
-    container: Json
-    config_maps: Mapping[str, Json]  # Their data, by namespace and name.
-
-    @cached_property
-    def image(self) -> tuple[str, str]:
-        """The image's last name, which a mirror keeps, and its tag."""
-        last_part = str(self.container.get("image", "")).partition("@")[0].rpartition("/")[2]
-        return last_part.partition(":")[::2]
-
-    @property
-    def release(self) -> str:
-        """The image's tag if that is a version, since an overlay may pin it. Else the label."""
-        match = re.fullmatch(r"v?([0-9]+\.[0-9]+\.[0-9]+)", self.image[1])
-        return match[1] if match else str(self.labels.get(version.LABEL, ""))
-
-    @property
-    def is_running(self) -> bool:
-        wanted = section(self.raw, "spec").get("replicas", 1)
-        return bool(wanted or section(self.raw, "status").get("replicas"))
-
-    @property
-    def is_ready(self) -> bool:
-        return bool(section(self.raw, "status").get("readyReplicas"))
-
-    @property
-    def memory_limit(self) -> str:
-        return str(section(self.container, "resources", "limits").get("memory", ""))
-
-    @cached_property
-    def variables(self) -> dict[str, Json]:
-        return {variable["name"]: variable for variable in self.container.get("env") or []}
-
-    @property
-    def uses_service_account(self) -> bool:
-        return any(name.startswith("OP_SERVICE_ACCOUNT_TOKEN") for name in self.variables)
+    def __init__(self, raw: Json, container: Json, config_maps: Mapping[str, Json]) -> None:
+        super().__init__(raw)
+        self.container, self._config_maps = container, config_maps  # Their data, by address.
+        # A mirror keeps the last name of an image.
+        last_part = str(container.get("image", "")).partition("@")[0].rpartition("/")[2]
+        self.image, _, self.tag = last_part.partition(":")
+        # The tag counts before the label, since an overlay may pin it.
+        match = re.fullmatch(r"v?([0-9]+\.[0-9]+\.[0-9]+)", self.tag)
+        self.release = match[1] if match else self.labels.get(version.LABEL, "")
+        status = section(raw, "status")
+        self.is_running = bool(section(raw, "spec").get("replicas", 1) or status.get("replicas"))
+        self.is_ready = bool(status.get("readyReplicas"))
+        self.memory_limit = str(section(container, "resources", "limits").get("memory", ""))
+        self.variables = {variable["name"]: variable for variable in container.get("env") or []}
+        is_token = (name.startswith("OP_SERVICE_ACCOUNT_TOKEN") for name in self.variables)
+        self.uses_service_account = any(is_token)
 
     @property
     def lacks_own_token(self) -> bool:
@@ -229,31 +208,24 @@ class Program(workloads.Workload):
         return False if "app.kubernetes.io/part-of!=ophooks" in selector.split(",") else None
 
     def _from_config_map(self, reference: Json, key: str) -> str | None:
-        data = self.config_maps.get(f"{self.namespace}/{reference.get('name')}")
+        data = self._config_maps.get(f"{self.namespace}/{reference.get('name')}")
         return None if data is None else str(data.get(key, ""))
 
 
 class Controller(Resource):
     """A CompositeController or DecoratorController of ours."""
 
-    @property
-    def serves_reloader(self) -> bool:
-        """Whether the component reloader has changed its route."""
-        webhook = dig(self.raw, "spec", "hooks", "sync", "webhook")
-        return str(webhook.get("url") or webhook.get("path")).endswith("/v1/reloader/sync")
+    def __init__(self, raw: Json) -> None:
+        super().__init__(raw)
+        spec = section(raw, "spec")
+        self.webhooks = [dig(hook, "webhook") for hook in section(spec, "hooks").values()]
+        self.token_refs = [dig(hook, "authorization", "secretRef") for hook in self.webhooks]
+        routes = (str(hook.get("url") or hook.get("path")) for hook in self.webhooks)
+        self.serves_reloader = any(route.endswith("/v1/reloader/sync") for route in routes)
+        self._resources = {
+            f"{rule.get('resource')}.{rule.get('apiVersion', '').rpartition('/')[0]}".rstrip(".")
+            for rule in spec.get("resources") or [section(spec, "parentResource")]
+        }
 
     def serves(self, kind: str) -> bool:
-        spec = section(self.raw, "spec")
-        rules = spec.get("resources") or [section(spec, "parentResource")]
-        return resource_name(kind) in (
-            f"{rule.get('resource')}.{rule.get('apiVersion', '').rpartition('/')[0]}".rstrip(".")
-            for rule in rules
-        )
-
-    def webhooks(self) -> list[Json]:
-        return [dig(hook, "webhook") for hook in section(self.raw, "spec", "hooks").values()]
-
-    def token_keys(self) -> Iterator[tuple[str, ...]]:
-        """Yield the namespace, Secret and key of each hook's token. What is not set is ""."""
-        for reference in (dig(hook, "authorization", "secretRef") for hook in self.webhooks()):
-            yield tuple(str(reference.get(field, "")) for field in ("namespace", "name", "key"))
+        return resource_name(kind) in self._resources

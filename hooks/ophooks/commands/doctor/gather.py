@@ -162,8 +162,9 @@ class Reader:
     def _read_secret_data(self) -> None:
         """Read the hook tokens. If Metacontroller has a memory limit, count all Secrets' bytes."""
         survey = self._survey
-        keys = (key for each in survey.controllers.values() for key in each.token_keys())
-        for namespace, name in sorted({(namespace, name) for namespace, name, _ in keys if name}):
+        refs = (ref for each in survey.controllers.values() for ref in each.token_refs)
+        names = {(ref.get("namespace", ""), ref["name"]) for ref in refs if ref.get("name")}
+        for namespace, name in sorted(names):
             with self._attempt(facts.HOOK_TOKEN, f"get the Secret {namespace}/{name}"):
                 raw = self._client.get(Address("v1", "Secret", namespace, name))
                 survey.hook_tokens[f"{namespace}/{name}"] = Secret(raw) if raw else None

@@ -15,7 +15,7 @@ from ophooks.commands.doctor import facts
 from ophooks.commands.doctor.checks import Findings, error, warning
 from ophooks.commands.doctor.facts import ClusterEvent
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, Secret, only
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import ItemPath, ItemVersion, looks_like_id
 from ophooks.onepassword.policy import PolicyRule
@@ -41,7 +41,7 @@ class _Access(NamedTuple):
 
 def check_policy(survey: Survey) -> Findings:
     """Report missing rules, a token that a rule lacks, and a "." that has no meaning."""
-    service, accesses = survey.service, list(_accesses(survey))
+    service, accesses = survey.service, list(_with_rules(survey))
     told = [facts.condition(parent, "Synced").message for parent in survey.parents]
     if policy.no_rules().message in (*told, *(event.message for _, event in survey.open_warnings)):
         message = "ophooks has no rules, and denies every vault."
@@ -55,8 +55,7 @@ def check_policy(survey: Survey) -> Findings:
     if not (service and survey.policy and survey.knows(facts.POLICY)):
         return
 
-    titles = _vault_titles(accesses)
-    used = {rule.credential.token for each in accesses for rule in _rules_for(survey, each, titles)}
+    used = {rule.credential.token for _, _, rules in accesses for rule in rules}
     for token in {rule.credential.token for rule in survey.policy.rules if rule.vaults}:
         level = error if token in used else warning
         if token and token not in survey.team_tokens and survey.knows(facts.TEAM_TOKENS):
@@ -69,7 +68,7 @@ def check_policy(survey: Survey) -> Findings:
             message = "A rule names no token, and ophooks has none of its own."
             yield level("own-token-missing", service, message, "Give the rule a token.")
 
-    with_dot = [each for each in accesses if each.path.vault == "."]
+    with_dot = [each for each, _, _ in accesses if each.path.vault == "."]
     for name in survey.namespaces.keys() | {each.namespace for each in with_dot}:
         users = [each.by for each in with_dot if each.namespace == name]
         try:
@@ -91,23 +90,21 @@ def gaps(survey: Survey) -> list[str]:
 
 def as_yaml(survey: Survey) -> str:
     """Return the policy file. After a partial view it is all comments, which nothing accepts."""
-    accesses = list(_accesses(survey))
-    titles = _vault_titles(accesses)
     vaults: dict[tuple[int, PolicyRule], set[str]] = {}  # By the place of the present rule.
     present_rules = survey.policy.rules if survey.policy else ()
     order = {id(rule): index for index, rule in enumerate(present_rules)}
     remarks = set()
     servers = [*survey.operators, *([survey.service] if survey.service else [])]
     knows_servers = servers and (survey.service or not survey.is_installed)
-    for access in accesses:
-        by, possible = facts.full_name(access.by), _rules_for(survey, access, titles)
+    for access, names, possible in _with_rules(survey):
+        by = facts.full_name(access.by)
         if knows_servers and not any(program.serves(access.namespace) for program in servers):
             remarks.add(f"Left out, since nothing serves {access.namespace}: {by}")
         elif not possible or _is_denied(survey, access):
             remarks.add(f"Left out, since the present policy denies it: {by}")
         elif len({rule.credential for rule in possible}) > 1:
             remarks.add(f"Left out, since only 1Password can tell which token it uses: {by}")
-        elif names := _vault_names(survey, access):
+        elif names:
             for rule in _narrowed(survey, access, possible):
                 place = order.get(id(possible[-1]), 0), replace(rule, vaults=())
                 vaults.setdefault(place, set()).update(names if rule.vaults else ())
@@ -131,35 +128,35 @@ def as_yaml(survey: Survey) -> str:
     return "\n".join([*(f"# {printable(note)}" for note in (head, *notes)), *lines, ""])
 
 
-def _vault_titles(accesses: list[_Access]) -> dict[str, str]:
-    """Return the titles that records show for vaults' IDs."""
+def _with_rules(survey: Survey) -> Iterator[tuple[_Access, set[str], list[PolicyRule]]]:
+    """Yield each access with its vault's names, and the rule that allows it, if there is one.
+
+    For an ID whose title no record shows, yield all the rules that may.
+    """
+    accesses = list(_accesses(survey))
     pairs = ((each.held.vault_id, each.path.vault) for each in accesses if each.held)
-    return {held: name for held, name in pairs if name not in (".", held)}
-
-
-def _vault_names(survey: Survey, access: _Access) -> set[str]:
-    # A title leads to only one of the vaults that have it, so the ID in use is named too.
-    vault = survey.rules(access.namespace).resolved(access.path).vault
-    return {vault, access.held.vault_id if access.held else vault} - {policy.ALL_VAULTS}
-
-
-def _rules_for(survey: Survey, access: _Access, titles: dict[str, str]) -> list[PolicyRule]:
-    """Return the rule that allows an access, if any. For an ID of unknown title, all that may."""
-    try:
-        names = _vault_names(survey, access) or {policy.ALL_VAULTS}
-    except Problem:
-        return []
-    names |= {titles[name] for name in names if name in titles}
-    is_id = all(map(looks_like_id, names))
-    possible = [
-        rule
-        for rule in survey.rules(access.namespace).rules
-        if any(map(rule.names, names)) or (is_id and not all(map(looks_like_id, rule.vaults)))
-    ]
-    sure = (index for index, rule in enumerate(possible) if any(map(rule.names, names)))
-    first = possible[: next(sure, len(possible)) + 1]
-    writers = {rule.credential for rule in possible if rule.write}
-    return first if not access.write or any(rule.credential in writers for rule in first) else []
+    titles = {held: name for held, name in pairs if name not in (".", held)}
+    for access in accesses:
+        rules = survey.rules(access.namespace)
+        try:
+            vault = rules.resolved(access.path).vault
+        except Problem:
+            yield access, set(), []
+            continue
+        # A title leads to only one of the vaults that have it, so the ID in use is named too.
+        names = {vault, access.held.vault_id if access.held else vault} - {policy.ALL_VAULTS}
+        known = {*names, *only(titles, names).values()} or {policy.ALL_VAULTS}
+        is_id = all(map(looks_like_id, known))
+        possible = [
+            rule
+            for rule in rules.rules
+            if any(map(rule.names, known)) or (is_id and not all(map(looks_like_id, rule.vaults)))
+        ]
+        sure = (index for index, rule in enumerate(possible) if any(map(rule.names, known)))
+        first = possible[: next(sure, len(possible)) + 1]
+        writers = {rule.credential for rule in possible if rule.write}
+        is_allowed = not access.write or any(rule.credential in writers for rule in first)
+        yield access, names, first if is_allowed else []
 
 
 def _narrowed(survey: Survey, access: _Access, possible: list[PolicyRule]) -> Iterator[PolicyRule]:

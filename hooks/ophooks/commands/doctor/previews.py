@@ -27,6 +27,7 @@ from ophooks.resources import cluster_item_spec, kinds
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import records
 
+_FAILS = "The manifest would not work."
 _HOW_TO = "docs/how-to/move-from-external-secrets.md"
 _FOR_TEAMS = " For a team's token, set TEAM_TOKENS_DIR to a folder with a file of that name."
 MANAGED_LABEL = "reconcile.external-secrets.io/managed"
@@ -63,7 +64,8 @@ class Previewer:
             reviewed = review.review_file(source, self._vault.settings.copying, self._namespace)
             for fault in dict.fromkeys(reviewed.report.diagnostics):
                 if fault.level is Level.ERROR:
-                    yield Preview(_fails(f"{source.name}:{fault.line or 1}", fault.message))
+                    place = f"{source.name}:{fault.line or 1}"
+                    yield Preview(error("manifest-fails", place, _FAILS, fault.message))
             for manifest, request in reviewed.requests:
                 if kinds.kind_of(manifest.typed):
                     yield from self._preview(f"{source.name}:{manifest.line}", manifest, request)
@@ -133,7 +135,7 @@ class Previewer:
                 return _not_compared(subject, f"{SET_CREDENTIALS}{_FOR_TEAMS if is_team else ''}")
             if problem.reason.remedy is Remedy.TIME:
                 return _not_compared(subject, problem.message)
-            return _fails(subject, explained(problem))
+            return error("manifest-fails", subject, _FAILS, explained(problem))
         if live is None:
             return note("secret-new", subject, "It does not exist, and would be made.")
         data = plan.patch.get("data", {}) if plan.patch else {}
@@ -155,10 +157,6 @@ class Previewer:
 
 def _not_compared(subject: str, why: str) -> Diagnostic:
     return unchecked("not-compared", subject, "Its keys were not compared.", why)
-
-
-def _fails(subject: str, why: str) -> Diagnostic:
-    return error("manifest-fails", subject, "The manifest would not work.", why)
 
 
 def check(survey: Survey, previews: list[Preview]) -> Findings:

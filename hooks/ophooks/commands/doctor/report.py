@@ -1,6 +1,7 @@
 """Run every check, and print the result. A check that lacks a fact says so, and never passes."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -60,19 +61,17 @@ class Report:
         names = (name for name in names if name != "manifests" or name in survey.from_shell)
         self.findings = {name: _run(survey, name) for name in names}  # The most pressing first.
         self.all_findings = [each for findings in self.findings.values() for each in findings]
+        self._counts = Counter(finding.level for finding in self.all_findings)
 
     def verdict(self, name: str) -> str:
         if self.findings[name]:
             return self.findings[name][0].level
         return "skipped" if name in _NEED_INSTALL and not self._survey.is_installed else "ok"
 
-    def count(self, level: Level) -> int:
-        return sum(finding.level is level for finding in self.all_findings)
-
     def exit_code(self, *, strict: bool) -> int:
-        if self.count(Level.ERROR) or (strict and self.count(Level.WARNING)):
+        if self._counts[Level.ERROR] or (strict and self._counts[Level.WARNING]):
             return 1
-        return 3 if self.count(Level.UNCHECKED) else 0
+        return 3 if self._counts[Level.UNCHECKED] else 0
 
     def as_json(self) -> str:
         document = {
@@ -105,7 +104,7 @@ class Report:
             for path, ref in (it.items or {"": None}).items()
         ]
         table = aligned("NAMESPACE ITEM VERSION SECRET WRITER PARENT WORKLOADS", rows)
-        counts = ", ".join(f"{level}: {self.count(level)}" for level in Level)
+        counts = ", ".join(f"{level}: {self._counts[level]}" for level in Level)
         return "\n\n".join(["\n".join(lines), table or "No Secret was found to show.", counts])
 
 

@@ -122,13 +122,13 @@ class Survey:
         self.operators = [
             program
             for program in found
-            if program.image[0] == "onepassword-operator"
+            if program.image == "onepassword-operator"
             or (program.setting("OPERATOR_NAME") or "").startswith("onepassword")
         ]
         self.metacontrollers = [
             program
             for program in found
-            if "metacontroller" in (program.image[0], program.container.get("name"))
+            if "metacontroller" in (program.image, program.container.get("name"))
             and program.serves_our_controllers() is not False
         ]
         self._index_requests()
@@ -162,8 +162,7 @@ class Survey:
         return present.matching(namespace, known.labels if known else {})
 
     def running(self, image: str) -> list[Program]:
-        """Return the programs that run an image of this name."""
-        return [each for each in self._programs if each.image[0] == image and each.is_running]
+        return [each for each in self._programs if each.image == image and each.is_running]
 
     def has_controller(self, kind: str) -> bool:
         return any(controller.serves(kind) for controller in self.controllers.values())

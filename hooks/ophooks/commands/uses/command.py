@@ -5,7 +5,9 @@ import sys
 import time
 
 import click
+import msgspec
 
+from ophooks.base.problems import Problem
 from ophooks.commands.doctor.command import context_option, namespace_option
 
 _POLL_SECONDS = 3
@@ -46,9 +48,6 @@ def uses(
       2  the cluster could not be examined
       3  the state of one is unknown
     """
-    import msgspec
-
-    from ophooks.base.problems import Problem
     from ophooks.commands.doctor import gather, report
     from ophooks.commands.uses import matching, usage
 

@@ -118,7 +118,7 @@ def check_controllers(survey: Survey) -> Findings:
             message = f"The controller {name} is missing, so {_REQUIRED_CONTROLLERS[name]}."
             yield error("controller-missing", None, message, REINSTALL)
     for controller in survey.controllers.values():
-        for hook in controller.webhooks():
+        for hook in controller.webhooks:
             url = hook.get("url") or f"{facts.dig(hook, 'service').get('protocol')}://"
             if not _TLS_OR_LOOPBACK.match(str(url)):
                 message = "It calls the hooks over plain HTTP, which shows values and the token."
@@ -170,7 +170,7 @@ def check_engine(survey: Survey) -> Findings:
         remedy = "Give all but one --target-label-selector=app.kubernetes.io/part-of!=ophooks."
         yield warning("metacontroller-twice", engine, message, remedy)
     for engine in engines:
-        if not (match := _VERSION.match(engine.image[1])):
+        if not (match := _VERSION.match(engine.tag)):
             message = "The image's tag does not tell Metacontroller's version."
             remedy = "Name a version in the tag, 4.16 or later."
             yield warning("metacontroller-version-unknown", engine, message, remedy)
@@ -266,13 +266,14 @@ def check_service(survey: Survey) -> Findings:
 
 def check_hook_token(survey: Survey) -> Findings:
     for controller in survey.controllers.values():
-        for namespace, name, key in controller.token_keys():
-            if not name:
+        for ref in controller.token_refs:
+            address = f"{ref.get('namespace', '')}/{ref.get('name')}"
+            if not ref.get("name"):
                 message = "A hook of the controller has no authorization, so its calls are refused."
                 remedy = "With the CRDs of Metacontroller 4.16 or later, apply the install again."
                 yield error("token-not-sent", controller, message, remedy)
-            elif f"{namespace}/{name}" in survey.hook_tokens:
-                yield from _check_token(survey, f"{namespace}/{name}", key)
+            elif address in survey.hook_tokens:
+                yield from _check_token(survey, address, ref.get("key", ""))
     for event in _sync_failures(survey):
         if _REFUSED in event.message:
             message = f"The hooks refused Metacontroller's token (401) {_LATELY}."

@@ -22,8 +22,6 @@ _FLAGS = {"ENABLE_ANNOTATIONS": "enable-annotations", "ALLOW_EMPTY_VALUES": "all
 
 
 def check_operators(survey: Survey) -> Findings:
-    """Report the other operators that still run."""
-
     def overlaps(other: facts.Program) -> bool:
         return not other.namespaces or any(map(survey.is_served, other.namespaces))
 
@@ -64,7 +62,6 @@ def check_finalizers(survey: Survey) -> Findings:
 
 
 def check_move(survey: Survey) -> Findings:
-    """Report what would change on a move from the official operator."""
     theirs = list(filter(is_by_operator, survey.secrets.values()))
     had_operator = bool(survey.operators or theirs or _with_finalizer(survey))
 

@@ -60,7 +60,6 @@ def check_map(survey: Survey) -> Findings:
 
 
 def check_readers(survey: Survey) -> Findings:
-    """Check that pods get what they read of Secrets, and have its present data."""
     for secret, reader in _readers(survey):
         # A restart would lose the last copy of a lost value.
         verdict = None if reader.lost_value_at(secret) else reader.judge(secret)
