@@ -1,22 +1,19 @@
 """The hooks for ClusterOnePasswordItems, whose children are OnePasswordItems."""
 
 import time
-from collections.abc import Iterable
 from typing import Any
 
 from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain, Problem, Reason
-from ophooks.fanout import plan_items, summary
-from ophooks.fanout.plan_items import ItemPlan
+from ophooks.fanout import plan_items
+from ophooks.fanout.plan_items import ItemPlan, changes
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import Resource
 from ophooks.resources import cluster_item_spec, kinds
-from ophooks.resources.cluster_item_spec import NamespaceSelection
 from ophooks.secrets import refusals
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
-from ophooks.sync.protocol import ClusterItemRequest
 
 _MAX_PATCHES = 50  # In one call. Each brings another sync.
 # Nothing tells us when somebody else's item goes, or is given to us.
@@ -35,7 +32,7 @@ def customize(_context: Context, body: Any) -> Json:
 
 
 def sync(context: Context, body: Any) -> Json:
-    call = ClusterItemRequest(body)
+    call = protocol.ClusterItemRequest(body)
     parent, wait = call.parent, context.retries.regular
     if parent.is_terminating:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)
@@ -43,74 +40,56 @@ def sync(context: Context, body: Any) -> Json:
         template = cluster_item_spec.parse(parent, context.settings.copying).parent
         item = plan_items.from_template(parent, template)
         selection = cluster_item_spec.selection(parent)
-        selected = _selected(context, call, selection)
+        namespaces = {each.name for each in call.namespaces if not each.is_terminating}
+        if any(child.namespace not in namespaces for child in call.children):
+            # The copies may lag, so no item is dropped without a live list.
+            live = context.cluster.labelled(Address("v1", "Namespace"), selection.query)
+            namespaces = {each.name for each in map(Resource, live) if not each.is_terminating}
+        selected = sorted(namespaces.intersection(selection.names or namespaces))
         plan_items.check(parent, item, call.children, len(selected))
     except Problem as problem:
         wait = min(wait, _STALLED_RETRY_SECONDS)
         context.unsynced.record(parent, [problem], wait)
-        return {
-            "status": summary.stalled(parent, problem, context.now()),
-            "children": list(map(plan_items.unchanged, call.children)),
-            "resyncAfterSeconds": wait,
-        }
+        status = plan_items.stalled(parent, problem, context.now())
+        kept = list(map(plan_items.unchanged, call.children))
+        return {"status": status, "children": kept, "resyncAfterSeconds": wait}
 
-    plans = _plans(context, call, item, selected)
+    children = {child.namespace: child for child in call.children if child.name == item.name}
+    plans = _plans(context, parent, item, children, selected)
     _patch(context, parent, plans)
-    if any(plan.desired is None or plan.patch for plan in plans.values()):
+    desired = {name: plan.desired for name, plan in plans.items() if plan.desired}
+    if len(desired) < len(plans) or any(plan.patch for plan in plans.values()):
         wait = min(wait, _RETRY_SECONDS)
     context.unsynced.record(parent, [plan.problem for plan in plans.values()], wait)
-    seen = {child.namespace for child in call.children if child.name == item.name}
-    if any(plan.desired and name not in seen for name, plan in plans.items()):
+    if desired.keys() - children.keys():
         wait = min(wait, context.retries.until_seen(parent.uid))
-    _pause(call, plans.values())
+    # Hold back a large answer that changes only the status, so that further changes gather. Each
+    # item's status brings another request with all items. During a rotation those would follow
+    # each other with no gap, and take the CPU from the items themselves. A 429 would not help.
+    pause = min(len(call.children) * _PAUSE_SECONDS_AN_ITEM, _LONGEST_PAUSE)
+    is_current = len(desired) == len(call.children) and all(plans[name].current for name in desired)
+    if is_current and pause >= _SHORTEST_PAUSE:
+        time.sleep(pause)
     missing = set(selection.names) - set(selected)
-    return {
-        "status": summary.build(parent, item.name, plans, missing, context.now()),
-        "children": [plan.desired for plan in plans.values() if plan.desired],
-        "resyncAfterSeconds": wait,
-    }
-
-
-def _selected(
-    context: Context, call: ClusterItemRequest, selection: NamespaceSelection
-) -> list[str]:
-    """Return the selected namespaces. Before an item is dropped, they are listed live."""
-    names = {each.name for each in call.namespaces if not each.is_terminating}
-    if any(child.namespace not in names for child in call.children):
-        live = map(Resource, context.cluster.labelled(Address("v1", "Namespace"), selection.query))
-        names = {each.name for each in live if not each.is_terminating}
-    return sorted(names.intersection(selection.names or names))
+    status = plan_items.summary(parent, item.name, plans, missing, context.now())
+    return {"status": status, "children": list(desired.values()), "resyncAfterSeconds": wait}
 
 
 def _plans(
-    context: Context, call: ClusterItemRequest, item: Resource, selected: list[str]
+    context: Context, parent: Resource, item: Resource, ours: dict[str, Resource], names: list[str]
 ) -> dict[str, ItemPlan]:
-    children = {child.namespace: child for child in call.children if child.name == item.name}
-    live, serves = children, context.settings.serves
-    served = filter(serves, selected)
+    live, serves = ours, context.settings.serves
     # Server-side apply would overwrite somebody else's item, so look before any is written.
-    if any(name not in children or plan_items.changes(children[name], item) for name in served):
+    if any(name not in ours or changes(ours[name], item) for name in filter(serves, names)):
         address = Address(kinds.ITEM.api_version, kinds.ITEM.name)
         listed = context.cluster.select(address, f"metadata.name={item.name}", only_metadata=True)
         live = {namesake.namespace: namesake for namesake in map(Resource, listed)}
     return {
-        name: plan_items.plan(call.parent, item, name, children.get(name), live.get(name))
+        name: plan_items.plan(parent, item, name, ours.get(name), live.get(name))
         if serves(name)
-        else plan_items.not_served(children.get(name))
-        for name in selected
+        else plan_items.not_served(ours.get(name))
+        for name in names
     }
-
-
-def _pause(call: ClusterItemRequest, plans: Iterable[ItemPlan]) -> None:
-    """Hold back a large answer that changes only the status, so that further changes gather.
-
-    Each item's status brings another request with all items. During a rotation those would follow
-    each other with no gap, and take the CPU from the items themselves. A 429 would not help.
-    """
-    seconds = min(len(call.children) * _PAUSE_SECONDS_AN_ITEM, _LONGEST_PAUSE)
-    current = [plan.current for plan in plans if plan.desired]
-    if seconds >= _SHORTEST_PAUSE and len(current) == len(call.children) and all(current):
-        time.sleep(seconds)
 
 
 class _Refusals(ExpiringCache[Problem]):

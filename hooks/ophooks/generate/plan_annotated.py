@@ -1,23 +1,49 @@
 """Decide the values of a Secret with mittwald's annotations: only what it lacks is made."""
 
+from collections.abc import Iterable
+
 from ophooks.base.formats import digest
 from ophooks.base.problems import Event, Note, Problem, Reason, listed, quoted
-from ophooks.generate.plan_values import ObservedGenerator, events_for_lost
+from ophooks.generate.plan_values import Data, ObservedGenerator, events_for_lost
 from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.values import GenerationState, ResolvedData
 from ophooks.resources import mittwald_annotations
 from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USERNAME
 from ophooks.resources.mittwald_annotations import AnnotatedSource
+from ophooks.resources.requests import SecretRequest
 from ophooks.secrets import records
 
 MAX_REMEMBERED = 100  # Values of `regenerate`.
 
 
+def request(secret: Secret, earlier_versions: Iterable[Secret]) -> SecretRequest:
+    """Return a Secret's request, with the values that an apply, and not a person, has wiped.
+
+    An empty key wipes its value. A client-side apply also removes a key, or all of `data`, that
+    the manifest no longer has or has as null. A replace removes all, with our record.
+    """
+    if records.is_copy(secret):
+        raise Problem(
+            Reason.CONFLICT,
+            "This is a copy of a Secret with generated values, so it gets none of its own. To "
+            f"change that, remove the annotation {records.key_of(secret)}. Its values stay.",
+        )
+    record, keys = records.read(secret), _wiped_keys(secret)
+    for earlier in earlier_versions if keys else ():
+        is_whole = not record and records.is_active(earlier) and not _wiped_keys(earlier)
+        if is_whole or (record and all(map(earlier.data.get, keys))):
+            before, after = map(mittwald_annotations.last_applied, (earlier, secret))
+            if record and before == after and after.get("data", {}) is not None:
+                keys &= {*secret.data, *mittwald_annotations.applied_keys(secret)}
+            state = records.generation_state(earlier)
+            return mittwald_annotations.parse(secret, only(earlier.data, keys), state)
+    return mittwald_annotations.parse(secret)
+
+
 def values(observed: ObservedGenerator, source: AnnotatedSource, secret: Secret) -> ResolvedData:
     """Return the value of each key that the annotations name."""
     generator, state = source.generator, observed.state or source.wiped_state
-    present = {key: value for key, value in secret.data.items() if value}
-    held = only({**source.wiped, **present}, generator.keys)
+    held = only({**source.wiped, **observed.present}, generator.keys)
     renewed, seen, notes = _renewal(source, state, has_values=bool(held.keys() & generator.rules))
     made = [key for key in generator.rules if key in renewed or key not in held]
     lost = [key for key in made if key not in renewed and state and key in state.keys]
@@ -35,7 +61,7 @@ def values(observed: ObservedGenerator, source: AnnotatedSource, secret: Secret)
     stated = mittwald_annotations.applied_keys(secret)
     placeholders = (key for key in data if not stated.get(key, True) or secret.data.get(key) == b"")
     notes += map(mittwald_annotations.placeholder_warning, sorted(placeholders))
-    at = state.at if state and not renewed else observed.now.replace(microsecond=0)
+    at = state.at if state and not renewed else observed.second
     after = GenerationState(at, secret.uid, 0, " ".join(seen), tuple(sorted(generator.rules)))
     events = events_for_lost(lost)
     if renewed:
@@ -45,31 +71,11 @@ def values(observed: ObservedGenerator, source: AnnotatedSource, secret: Secret)
     return ResolvedData(data, generated=after, notes=tuple(notes), unasked=unasked, events=events)
 
 
-def wiped_keys(secret: Secret) -> set[str]:
+def _wiped_keys(secret: Secret) -> set[str]:
     """Return the keys of our last write that have no value now. With no record, any key counts."""
     record = records.read(secret)
     keys = record.keys if record else mittwald_annotations.source_of(secret).generator.keys
     return {key for key in keys if not secret.data.get(key)}
-
-
-def is_before_wipe(secret: Secret, earlier: Secret) -> bool:
-    """Whether an earlier version of a Secret is the one to take its wiped values from."""
-    if records.read(secret):
-        return all(map(earlier.data.get, wiped_keys(secret)))
-    return records.is_active(earlier) and not wiped_keys(earlier)
-
-
-def wiped_values(secret: Secret, earlier: Secret) -> dict[str, bytes]:
-    """Return the values that applying a manifest has cost. A key deleted by hand is not one.
-
-    An empty key wipes its value. A client-side apply also removes a key, or all of `data`, that
-    the manifest no longer has or has as null. A replace removes all, with our record.
-    """
-    before, after = map(mittwald_annotations.last_applied, (earlier, secret))
-    is_by_apply = before != after or after.get("data", {}) is None or not records.read(secret)
-    stated = {*secret.data, *mittwald_annotations.applied_keys(secret)}
-    keys = wiped_keys(secret) if is_by_apply else wiped_keys(secret) & stated
-    return only(earlier.data, keys)
 
 
 def _renewal(
@@ -95,9 +101,7 @@ def _renewal(
         return set(), seen, [Note("Regenerate", "NotRenewed", problem.message)]
 
 
-def _derived(
-    observed: ObservedGenerator, secret: Secret, data: dict[str, bytes], held: dict[str, bytes]
-) -> dict[str, bytes]:
+def _derived(observed: ObservedGenerator, secret: Secret, data: Data, held: Data) -> Data:
     """Return the user name, hash or public key, where it is missing or follows a new value."""
     generator = observed.generator
     if generator.has_public_key:
@@ -112,5 +116,4 @@ def _derived(
         user = generator.given[USERNAME]
     if AUTH in held and not is_new:
         return {USERNAME: user}
-    login = {USERNAME: user, PASSWORD: data[PASSWORD]}
-    return {USERNAME: user, AUTH: observed.htpasswd(login, held)}
+    return {USERNAME: user, AUTH: observed.htpasswd(user, data[PASSWORD], held)}

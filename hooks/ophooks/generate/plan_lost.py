@@ -13,11 +13,8 @@ from msgspec import structs
 from ophooks.base.formats import Verdict, is_future, not_future
 from ophooks.base.problems import Event, listed
 from ophooks.generate.plan_values import ObservedGenerator
-from ophooks.kube import workloads
-from ophooks.kube.objects import Resource, Secret, only, section, timestamp
-from ophooks.kube.workloads import PodReference
-from ophooks.onepassword import receipts
-from ophooks.onepassword.items import Item
+from ophooks.kube.objects import Resource, Secret, only, section
+from ophooks.kube.workloads import PodReference, references
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.generators import LOST_VALUE_REMEDY
 
@@ -25,117 +22,82 @@ from ophooks.resources.generators import LOST_VALUE_REMEDY
 Reader = tuple[datetime, PodReference]
 
 
-def known_keys(before: ObservedGenerator) -> set[str]:
-    """Return the keys that had a generated value, as far as the record or the status shows."""
-    if before.state:
-        return set(before.state.keys)
-    reported = before.request.reported
-    had_values = reported.generated_at or (reported.secret_uid and not before.secret)
-    return set(before.generator.rules if had_values else ())
-
-
-def new_in_item(before: ObservedGenerator, made: ResolvedData, item: Item) -> tuple[str, ...]:
-    """Return the keys that the Secret lacks, unless spec.store is known to give the same values.
-
-    The sync that stores a new value is often not the one that takes it from the item.
-    """
-    assert made.generated
-    if before.record and before.state:
-        is_renewed = before.state.at != made.generated.at
-        is_new = item.ref not in before.record.items.values() and not is_renewed
-    else:
-        # Pods can be older than a value that was adopted or renewed, and have lost nothing.
-        at, reported_at = made.generated.at, before.request.reported.generated_at
-        made_at = [each.generated_at for each in receipts.read(item).values() if each.from_scratch]
-        is_new = at in made_at and reported_at != timestamp(at)
-    return tuple(key for key in before.generator.rules if is_new and not before.data.get(key))
-
-
 def readers(pods: Iterable[Resource], secret_name: str) -> Iterator[Reader]:
-    """Yield each reference to a Secret that a running pod has needed to start."""
     for pod in pods:
         status = section(pod.raw, "status")
-        if status.get("phase") != "Running" or pod.is_terminating:
-            continue
         states = (section(each, "state", "running") for each in status.get("containerStatuses", []))
         # Containers that started before the last one may not need the Secret.
-        start = max(filter(None, (state.get("startedAt") for state in states)), default=None)
-        for reference in workloads.references(section(pod.raw, "spec")) if start else ():
-            if reference.name == secret_name and not reference.is_optional:
-                yield datetime.fromisoformat(str(start)), reference
+        start = max((state.get("startedAt") or "" for state in states), default="")
+        if start and status.get("phase") == "Running" and not pod.is_terminating:
+            for reference in references(section(pod.raw, "spec")):
+                if reference.name == secret_name and not reference.is_optional:
+                    yield datetime.fromisoformat(start), reference
 
 
-def held_by_pods(
-    before: ObservedGenerator, made: ResolvedData, pods: Iterable[Reader], secret: Secret | None
-) -> set[str]:
-    """Return those of the new keys for which a running pod has had an earlier value."""
-    created = secret and datetime.fromisoformat(secret.metadata["creationTimestamp"])
-    keys = set[str]()
-    for start, reference in pods:
-        if start > _made_at(before, made):
-            continue
-        # It read an earlier Secret of this name, whose keys no record has brought along.
-        if not (secret and created) or (start < created and not before.state):
-            if not reference.keys or _changed_keys(before, made).intersection(reference.keys):
-                keys.update(made.unasked)
-        else:
-            keys.update(set(made.unasked).intersection(reference.keys) - secret.data.keys())
-    return keys
+class Losses:
+    """Compares the values of one sync with what the record, the status and the pods had before."""
 
+    def __init__(self, before: ObservedGenerator, made: ResolvedData) -> None:
+        assert made.generated
+        self._before, self._made, self._after = before, made, made.generated
+        state, reported = before.state, before.request.reported
+        had_values = reported.generated_at or (reported.secret_uid and not before.secret)
+        self._known = set(state.keys if state else before.rules if had_values else ())
+        self._new = set(made.unasked)
+        # After a manifest or an annotated Secret was deleted and made again, only pods show a loss.
+        self.needs_pods = not self._new <= self._known
+        # A hash or a template changes with the new values too.
+        changed = {key for key, value in made.data.items() if before.data.get(key) != value}
+        self._changed = changed - before.generator.given.keys()
+        # With spec.store, the values can be made long before the Secret.
+        self._made_at = before.second if state else not_future(self._after.at, before.second)
 
-def with_history(before: ObservedGenerator, made: ResolvedData, lost: Set[str]) -> ResolvedData:
-    """Return the values, with their losses and corrected times in the state, and with Events."""
-    assert made.generated
-    state, keyring = before.state, before.keyring
-    subject = f"a replacement for {before.request.parent.address}"
-    # An edit or a renewal changes the value that stood in, and its seal goes.
-    earlier = {
-        key: seal
-        for key, seal in (state.replacement_seals if state else {}).items()
-        if keyring.check(subject, only(made.data, [key]), seal) is not Verdict.CHANGED
-    }
-    seals = {
-        key: keyring.seal(subject, only(made.data, [key]), earlier.get(key, ""))
-        for key in sorted({*earlier, *lost})
-    }
-    now, times = before.now.replace(microsecond=0), state.replaced if state and earlier else {}
-    replaced = {key: not_future(at, now) for key, at in times.items()}
-    if lost:
-        replaced |= dict.fromkeys(_changed_keys(before, made), _made_at(before, made))
-    # `at` stays even in the future, since it tells these values from others, also in an item.
-    seen_at = state.seen_at if state and state.at == made.generated.at else None
-    seen_at = now if is_future(seen_at or made.generated.at, now) else seen_at
-    after = structs.replace(
-        made.generated, replaced=replaced, replacement_seals=seals, seen_at=seen_at
-    )
-    return replace(made, generated=after, events=(*made.events, *_events(before, made, lost)))
+    def noted(self, pods: Iterable[Reader] = (), live: Secret | None = None) -> ResolvedData:
+        """Return the values with their losses and corrected times in the state, and with Events."""
+        before, made, after, state = self._before, self._made, self._after, self._before.state
+        lost = self._new & {*self._known, *self._held_by(pods, live)}
+        keyring, subject = before.keyring, f"a replacement for {before.parent.address}"
+        # An edit or a renewal changes the value that stood in, and its seal goes.
+        earlier = {
+            key: seal
+            for key, seal in (state.replacement_seals if state else {}).items()
+            if keyring.check(subject, only(made.data, [key]), seal) is not Verdict.CHANGED
+        }
+        seals = {
+            key: keyring.seal(subject, only(made.data, [key]), earlier.get(key, ""))
+            for key in sorted({*earlier, *lost})
+        }
+        times = state.replaced if state and earlier else {}
+        replaced = {key: not_future(at, before.second) for key, at in times.items()}
+        replaced |= dict.fromkeys(self._changed if lost else (), self._made_at)
+        # `at` stays even in the future, since it tells these values from others, also in an item.
+        seen_at = state.seen_at if state and state.at == after.at else None
+        seen_at = before.second if is_future(seen_at or after.at, before.second) else seen_at
+        after = structs.replace(after, replaced=replaced, replacement_seals=seals, seen_at=seen_at)
+        return replace(made, generated=after, events=(*made.events, *self._events(lost)))
 
+    def _held_by(self, pods: Iterable[Reader], live: Secret | None) -> Iterator[str]:
+        """Yield the keys for which a running pod has had an earlier value."""
+        created = live and datetime.fromisoformat(live.metadata["creationTimestamp"])
+        for start, reference in (pod for pod in pods if pod[0] <= self._made_at):
+            if live and created and (start >= created or self._before.state):
+                yield from reference.keys - live.data.keys()
+            # It read an earlier Secret of this name, whose keys no record has brought along.
+            elif not reference.keys or self._changed.intersection(reference.keys):
+                yield from self._new
 
-def _changed_keys(before: ObservedGenerator, made: ResolvedData) -> set[str]:
-    """Return the keys that change with the new values, such as a hash or a template."""
-    changed = {key for key, value in made.data.items() if before.data.get(key) != value}
-    return changed - before.generator.given.keys()
-
-
-def _made_at(before: ObservedGenerator, made: ResolvedData) -> datetime:
-    """Return when the new values were made. With spec.store that can be long before the Secret."""
-    assert made.generated
-    now = before.now.replace(microsecond=0)
-    return now if before.state else not_future(made.generated.at, now)
-
-
-def _events(before: ObservedGenerator, made: ResolvedData, lost: Set[str]) -> Iterator[Event]:
-    # A loss that the record or the status shows has had its Warning already.
-    if unknown := sorted(lost - known_keys(before)):
-        message = (
-            f"{listed(unknown)} was made anew, while running pods have a value from before. They "
-            f"are not restarted. {LOST_VALUE_REMEDY}"
-        )
-        yield Event("Warning", "ValuesReplaced", message)
-    parent, secret, state = before.request.parent, before.secret, before.state
-    if secret and state and state.uid not in ("", parent.uid) and parent.kind != "Secret":
-        same = [key for key in state.keys if secret.data.get(key, b"") == made.data.get(key)]
-        if same:
+    def _events(self, lost: Set[str]) -> Iterator[Event]:
+        # A loss that the record or the status shows has had its Warning already.
+        if unknown := sorted(lost - self._known):
+            message = (
+                f"{listed(unknown)} was made anew, while running pods have a value from before. "
+                f"They are not restarted. {LOST_VALUE_REMEDY}"
+            )
+            yield Event("Warning", "ValuesReplaced", message)
+        parent, data, state = self._before.parent, self._before.data, self._before.state
+        keys = state.keys if state and state.uid not in ("", parent.uid) else ()
+        same = [key for key in keys if data.get(key, b"") == self._made.data.get(key)]
+        if same and parent.kind != "Secret":
             message = (
                 f"{listed(same)} was made for an earlier manifest, and keeps its value. For a new "
                 "one, change spec.revision."

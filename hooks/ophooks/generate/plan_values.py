@@ -4,7 +4,7 @@ The Secret is the only copy of its values, so what it holds stays until it is du
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -25,11 +25,15 @@ from ophooks.secrets import records
 # Checking a hash of a higher cost would hold a hook for seconds, so it is replaced.
 AUTH_LINE = re.compile(rb"[^:\n]*:(\$2[aby]\$(?:0[4-9]|1[0-2])\$[./A-Za-z0-9]{53})")
 _MAX_CHECKED_LINES = 4
+_SECRET_DELETED = (
+    "The Secret was deleted, and is made anew. Its generated values are new, so whatever knows the "
+    "old ones needs an update."
+)
 
-_Data = Mapping[str, bytes]
+Data = Mapping[str, bytes]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ObservedGenerator:
     """A generator and its Secret, as one sync finds them."""
 
@@ -39,46 +43,41 @@ class ObservedGenerator:
     keyring: Keyring
     now: datetime
 
-    @property
-    def generator(self) -> generators.Generator:
-        assert isinstance(self.request.source, GeneratedSource)
-        return self.request.source.generator
-
-    @property
-    def data(self) -> _Data:
-        return self.secret.data if self.secret else {}
-
-    @property
-    def record(self) -> records.Record | None:
-        return records.read(self.secret) if self.secret else None
-
-    @property
-    def state(self) -> GenerationState | None:
-        """When and for which spec the Secret's values were generated, if they were."""
-        return self.record.generated if self.record else None
+    def __post_init__(self) -> None:
+        source, secret = self.request.source, self.secret
+        assert isinstance(source, GeneratedSource)
+        self.parent, self.second = self.request.parent, self.now.replace(microsecond=0)
+        self.generator, self.rules = source.generator, source.generator.rules
+        self.data = secret.data if secret else {}
+        self.present = {key: value for key, value in self.data.items() if value}
+        self.record = record = records.read(secret) if secret else None
+        self.state = state = record.generated if record else None
+        # The fields whose value came from the manifest, and must not pass for random.
+        given = {*record.keys} - {*state.keys, *state.carried} if record and state else set()
+        texts = (key for key, rule in self.rules.items() if isinstance(rule, generators.TextRule))
+        self._literals = given.intersection(texts)
+        self._renew = "remove it" if isinstance(source, AnnotatedSource) else "change spec.revision"
 
     def values(self) -> ResolvedData:
-        """Return the values, kept or new."""
-        rules, state = self.generator.rules, self.state or self.first_state()
+        rules, state = self.rules, self.state or self.first_state()
         cause = self.why_due(state)
         held = self.held_values(is_due=bool(cause))
         made = [key for key in rules if cause or key not in held]
         generated = held | {key: self.randomness.make(rules[key]) for key in made}
         after = structs.replace(self.up_to_date(state, renewed=bool(cause)), item="")
-        unasked = () if cause else tuple(sorted(set(made) - self._literals()))
-        events = self._events(made, cause)
-        return replace(self.with_derived(generated, after), unasked=unasked, events=events)
+        unasked = () if cause else tuple(sorted(set(made) - self._literals))
+        events = tuple(self._events(made, cause))
+        return replace(self.derive(generated, after), unasked=unasked, events=events)
 
     def first_state(self, revision: str | None = None) -> GenerationState:
         """Return the state of values that are new or taken over. Only a revision renews those."""
-        parent, now = self.request.parent, self.now.replace(microsecond=0)
         taken_over = self.request.reported.revision_at_takeover if self.secret else None
         revision = revision if taken_over is None else taken_over
-        return GenerationState(now, parent.uid, parent.generation, revision)
+        return GenerationState(self.second, self.parent.uid, self.parent.generation, revision)
 
     def why_due(self, state: GenerationState) -> str | None:
         """Return why the values must be made anew, if they must."""
-        generator, parent, now = self.generator, self.request.parent, self.now
+        generator, parent, now = self.generator, self.parent, self.now
         if generator.revision and state.revision_digest not in (None, digest(generator.revision)):
             return "spec.revision has changed"
         is_edited = state.uid == parent.uid and parent.generation > state.generation
@@ -90,32 +89,33 @@ class ObservedGenerator:
 
     def up_to_date(self, state: GenerationState, *, renewed: bool = False) -> GenerationState:
         """Return the state for the spec as it is. Removing spec.revision renews nothing."""
-        parent, revision = self.request.parent, self.generator.revision
-        at = self.now.replace(microsecond=0) if renewed else state.at
+        at, revision = self.second if renewed else state.at, self.generator.revision
         asked = digest(revision) if revision else state.revision_digest or ""
-        return GenerationState(at, parent.uid, parent.generation, asked, item=state.item)
+        return GenerationState(at, self.parent.uid, self.parent.generation, asked, item=state.item)
 
     def held_values(self, *, is_due: bool = False) -> dict[str, bytes]:
         """Return the generated values that the Secret has. Raise if they must not be built on."""
-        parent, state = self.request.parent, self.state
-        held, literals = self._held(), self._literals()
-        if state and state.uid == parent.uid and state.generation > parent.generation:
+        state, held = self.state, self._held()
+        if state and state.uid == self.parent.uid and state.generation > self.parent.generation:
             raise Outdated("the Secret is from a newer spec than this request has")
         if not (state or is_due):
             _check_take_over(self.generator, held)
-        return only(held, (key for key in self.generator.rules if key not in literals))
+        return only(held, (key for key in self.rules if key not in self._literals))
 
-    def with_derived(
-        self, generated: _Data, state: GenerationState, known_hash: bytes = b""
-    ) -> ResolvedData:
-        """Return the generated values with all that goes with them, such as a public key."""
-        generator, held, carried = self.generator, self._held(), self._carried()
-        data = {**generator.given, **generated, **self._previous_values(generated, held)}
-        if key := generator.auth_key:
+    def derive(self, generated: Data, state: GenerationState, hashed: bytes = b"") -> ResolvedData:
+        """Return the values with all that goes with them. A hash that is given stays if it fits."""
+        generator, before, held, carried = self.generator, self.state, self._held(), self._carried()
+        data, earlier_keys = {**generator.given, **generated}, before.previous if before else {}
+        # Before any renewal a previousKey has the present value, so pods can always name it.
+        for field, key in generator.previous_keys.items():
+            old = held.get(field, generated[field])
+            is_replaced = old != generated[field]
+            data[key] = old if is_replaced else held.get(earlier_keys.get(field, key), old)
+        if auth_key := generator.auth_key:
             # A seal that shows that we made or checked the hash saves 60 ms at each sync.
-            has_same_key = self.state is not None and self.state.auth_key == key
-            is_checked = has_same_key and self.check_seal() is Verdict.SAME
-            data[key] = self.htpasswd(data, held, is_checked, known_hash)
+            was_checked = before is not None and before.auth_key == auth_key
+            is_checked = was_checked and self.check_seal() is Verdict.SAME
+            data[auth_key] = self.htpasswd(data[USERNAME], data[PASSWORD], held, is_checked, hashed)
         if generator.has_public_key:
             data[PUBLIC_KEY] = self.public_key(data[PRIVATE_KEY], held.get(PUBLIC_KEY, b""))
         state = structs.replace(
@@ -125,28 +125,23 @@ class ObservedGenerator:
             carried=tuple(sorted(carried)),
             previous=dict(generator.previous_keys),
         )
-        return ResolvedData(carried | data, generated=state, notes=_notes(generator, data))
+        return ResolvedData(carried | data, generated=state, notes=tuple(_notes(generator, data)))
 
     def check_seal(self) -> Verdict:
-        """Return whether the Secret still has the values that we wrote."""
-        if not (self.secret and self.record):
-            return Verdict.UNKNOWN
-        ours = only(self.secret.data, self.record.keys)
-        return self.keyring.check(self.secret.address, ours, self.record.seal)
+        return records.check_seal(self.secret, self.keyring) if self.secret else Verdict.UNKNOWN
 
     def htpasswd(
-        self, data: _Data, held: _Data, is_checked: bool = False, known_hash: bytes = b""
+        self, user: bytes, password: bytes, held: Data, is_checked: bool = False, known: bytes = b""
     ) -> bytes:
-        """Return the htpasswd file of `held`, with one line for the user and password of `data`."""
-        auth_key, password = self.generator.auth_key or "", data[PASSWORD]
+        """Return the htpasswd file of `held`, with one line for this user and password."""
+        auth_key, earlier_user = self.generator.auth_key or "", held.get(USERNAME)
         if len(password) > generators.MAX_PASSWORD_BYTES:
             raise Problem(
                 Reason.INVALID_VALUE,
                 f"The Secret's password is longer than the {generators.MAX_PASSWORD_BYTES} bytes "
-                f"that bcrypt reads. Shorten it, or {self._how_to_renew} to get a new one.",
+                f"that bcrypt reads. Shorten it, or {self._renew} to get a new one.",
             )
         # The file may have other users. An earlier user's line is ours if it has our password.
-        user, earlier_user = data[USERNAME], held.get(USERNAME)
         lines = held.get(auth_key, b"").splitlines(keepends=True)
         named = [(i, line) for i, line in enumerate(lines) if _user(line) in (user, earlier_user)]
         if earlier_user is None and not named:
@@ -159,7 +154,7 @@ class ObservedGenerator:
             or self.randomness.is_hash_of(held[PASSWORD], match[1])
         }
         kept_hash = next(iter(hashes.values()), None) if password == held.get(PASSWORD) else None
-        hashed = kept_hash or self.password_hash(password, known_hash)
+        hashed = kept_hash or self.password_hash(password, known)
         ours = [index for index, line in enumerate(lines) if index in hashes or _user(line) == user]
         if earlier_user not in (None, user) and set(ours) - hashes.keys():
             raise Problem(
@@ -186,24 +181,15 @@ class ObservedGenerator:
             raise Problem(
                 Reason.INVALID_VALUE,
                 f"The Secret's {quoted(PRIVATE_KEY)} is not {ssh_keys.READABLE}. Put the key back, "
-                f"or {self._how_to_renew} to get a new one.",
+                f"or {self._renew} to get a new one.",
             ) from None
         is_same_key = held.split()[:2] == public.split() and len(held.splitlines()) == 1
         return held if is_same_key else public
 
-    @property
-    def _how_to_renew(self) -> str:
-        is_annotated = isinstance(self.request.source, AnnotatedSource)
-        return "remove it" if is_annotated else "change spec.revision"
-
     def _held(self) -> dict[str, bytes]:
-        """Return the Secret's values that are not empty.
-
-        The htpasswd file also gets the users of the key that it was under before.
-        """
-        held = {key: value for key, value in self.data.items() if value}
-        auth_key, record, state = self.generator.auth_key, self.record, self.state
-        if not auth_key:
+        """Return the present values. The htpasswd file gets the users of its earlier key too."""
+        held, record, state = self.present, self.record, self.state
+        if not (auth_key := self.generator.auth_key):
             return held
         earlier = {AUTH}
         if record and state:
@@ -213,28 +199,10 @@ class ObservedGenerator:
         file = held.get(auth_key, b"")
         for key in sorted(earlier & held.keys() - self.request.source.named_keys):
             if any(map(AUTH_LINE.match, held[key].splitlines())) or not state:
-                file = _merged_users(held[key], file)
+                users = set(map(_user, held[key].splitlines()))
+                more = (line for line in file.splitlines(keepends=True) if _user(line) not in users)
+                file = _joined(held[key], b"".join(more))
         return held | {auth_key: file}
-
-    def _previous_values(self, generated: _Data, held: _Data) -> dict[str, bytes]:
-        """Return the value of each previousKey. Before any renewal it is the present one.
-
-        So the key always exists, for the pods and templates that name it.
-        """
-        earlier_keys, values = self.state.previous if self.state else {}, {}
-        for field, key in self.generator.previous_keys.items():
-            old = held.get(field, generated[field])
-            is_replaced = old != generated[field]
-            values[key] = old if is_replaced else held.get(earlier_keys.get(field, key), old)
-        return values
-
-    def _literals(self) -> set[str]:
-        """Return the fields whose value came from the manifest, and must not pass for random."""
-        if not (self.record and self.state):
-            return set()
-        rules = self.generator.rules
-        texts = {key for key in rules if isinstance(rules[key], generators.TextRule)}
-        return texts & set(self.record.keys) - {*self.state.keys, *self.state.carried}
 
     def _carried(self) -> dict[str, bytes]:
         """Return the keys that are not ours, and that a new name or an apply would lose."""
@@ -250,25 +218,21 @@ class ObservedGenerator:
             names -= {AUTH}  # It would be wrong after the next renewal.
         return only(secret.data, names - self.request.source.named_keys)
 
-    def _events(self, made: list[str], cause: str | None) -> tuple[Event, ...]:
-        if self.request.target.record_id and not (self.state or self.request.reported.generated_at):
-            return ()  # These are the first values that it merges.
+    def _events(self, made: list[str], cause: str | None) -> Iterator[Event]:
+        reported = self.request.reported
+        if self.request.target.record_id and not (self.state or reported.generated_at):
+            return  # These are the first values that it merges.
         if self.secret is None:
-            message = (
-                "The Secret was deleted, and is made anew. Its generated values are new, so "
-                "whatever knows the old ones needs an update."
-            )
-            before = self.request.reported.generated_at or self.request.reported.secret_uid
-            return (Event("Warning", "ValuesReplaced", message, before),) if before and made else ()
-        if made and cause:
-            return (Event("Normal", "Renewed", f"{listed(made)} was made anew, because {cause}."),)
-        events = []
-        if literals := sorted(self._literals()):
-            message = f"{listed(literals)} was made, in place of the text that the spec gave."
-            events.append(Event("Normal", "Renewed", message))
-        # With no record, an added field cannot be told from a lost value.
-        lost = [key for key in made if self.state is None or key in self.state.keys]
-        return (*events, *events_for_lost(lost))
+            if made and (before := reported.generated_at or reported.secret_uid):
+                yield Event("Warning", "ValuesReplaced", _SECRET_DELETED, before)
+        elif made and cause:
+            yield Event("Normal", "Renewed", f"{listed(made)} was made anew, because {cause}.")
+        else:
+            if literals := sorted(self._literals):
+                message = f"{listed(literals)} was made, in place of the text that the spec gave."
+                yield Event("Normal", "Renewed", message)
+            # With no record, an added field cannot be told from a lost value.
+            yield from events_for_lost([k for k in made if not self.state or k in self.state.keys])
 
 
 def events_for_lost(keys: list[str]) -> tuple[Event, ...]:
@@ -276,7 +240,7 @@ def events_for_lost(keys: list[str]) -> tuple[Event, ...]:
     return (Event("Warning", "ValuesReplaced", message),) if keys else ()
 
 
-def _check_take_over(generator: generators.Generator, held: _Data) -> None:
+def _check_take_over(generator: generators.Generator, held: Data) -> None:
     """Raise if a takeover would replace a value that mittwald's generator leaves alone."""
     users = (generator.given.get(USERNAME), held.get(USERNAME))
     lines = held.get(generator.auth_key or "", b"").splitlines()
@@ -295,23 +259,14 @@ def _check_take_over(generator: generators.Generator, held: _Data) -> None:
         )
 
 
-def _notes(generator: generators.Generator, data: _Data) -> tuple[Note, ...]:
-    notes = []
+def _notes(generator: generators.Generator, data: Data) -> Iterator[Note]:
     if generator.shadowed:
         message = f"{listed(generator.shadowed)} in spec.data is not used, because it is generated."
-        notes.append(Note("KeyClash", "DuplicateKeys", message))
+        yield Note("KeyClash", "DuplicateKeys", message)
     bits = ssh_keys.rsa_bits(data[PRIVATE_KEY]) if generator.has_public_key else None
     if bits and bits < generators.MIN_RSA_BITS:
         message = f"The RSA key has only {bits} bits. Change spec.revision to get a safe one."
-        notes.append(Note("WeakKey", "ShortRsaKey", message))
-    return tuple(notes)
-
-
-def _merged_users(file: bytes, other: bytes) -> bytes:
-    """Return an htpasswd file with the lines of another one whose users it lacks."""
-    users = set(map(_user, file.splitlines()))
-    added = (line for line in other.splitlines(keepends=True) if _user(line) not in users)
-    return _joined(file, b"".join(added))
+        yield Note("WeakKey", "ShortRsaKey", message)
 
 
 def _user(line: bytes) -> bytes:

@@ -15,13 +15,12 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from ophooks.base import formats
 from ophooks.base.formats import Json, Moment
 from ophooks.base.metadata_keys import BASELINE
-from ophooks.base.problems import Problem
-from ophooks.kube import managed_fields
-from ophooks.kube.managed_fields import ANNOTATIONS
+from ophooks.kube.managed_fields import ANNOTATIONS, entries, owned_names
 from ophooks.kube.objects import MergePatch, MetadataPatch, Resource, only, parsed_once, timestamp
 from ophooks.kube.workloads import CONFIG_MAP, SECRET, Workload, read_by
 from ophooks.restart import times
@@ -32,8 +31,7 @@ from ophooks.restart import times
 _STRUCT_FIELDS = ("waiting", "restart", "hold")
 _KNOWN_FIELDS = {"version", "reads", "secrets", "configMapReads", "sources", *_STRUCT_FIELDS}
 
-COPY_MANAGER = "ophooks-baseline"
-_COPY_PREFIX = f"{BASELINE}="
+COPY_MANAGER, _COPY_PREFIX = "ophooks-baseline", f"{BASELINE}="
 
 
 class Versions(NamedTuple):
@@ -44,8 +42,6 @@ class Versions(NamedTuple):
 
 
 class WaitingChange(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A change whose restart waits."""
-
     at: Moment
     seal: str  # Of the new data.
     groups: Mapping[str, Versions] = {}  # In each, the versions that the pods lack.
@@ -99,31 +95,40 @@ class Baseline(msgspec.Struct, frozen=True):
     hold: Hold | None = None
 
 
+class _Stored:
+    def __init__(self, workload: Resource) -> None:
+        self.copy = _copy(workload)
+        self.text = _valid_text(workload, self.copy)
+        self.fields = fields = formats.load(self.text or "")
+        self.too_new = formats.too_new(fields, BASELINE, f"this {workload.kind}")
+        # If the pods refer to other sources by now, they are new, and the baseline counts as empty.
+        self.is_outdated = any(
+            name in fields and fields[name] != _fingerprint(workload, kind)
+            for name, kind in (("reads", SECRET), ("configMapReads", CONFIG_MAP))
+        )
+        fields, baseline = {} if self.is_outdated else fields, Baseline()
+        with contextlib.suppress(UnicodeError):
+            baseline = formats.valid_fields(only(fields, _STRUCT_FIELDS), Baseline)
+        seals = _map(fields.get("secrets")) | _map(fields.get("sources"))
+        self.baseline = replace(baseline, seals={entry: str(seals[entry]) for entry in seals})
+
+
+stored = parsed_once(_Stored)
+
+
+def read(workload: Resource) -> Baseline:
+    return stored(workload).baseline
+
+
 def exists(workload: Workload) -> bool:
     return BASELINE in workload.annotations or _copy(workload) is not None
-
-
-def too_new(workload: Workload) -> Problem | None:
-    return formats.too_new(_stored(workload), BASELINE, f"this {workload.kind}")
-
-
-@parsed_once
-def read(workload: Resource) -> Baseline:
-    """Return the baseline, or an empty one if the pods have been replaced since."""
-    stored = {} if _is_outdated(workload) else _stored(workload)
-    baseline = Baseline()
-    with contextlib.suppress(UnicodeError):
-        baseline = formats.valid_fields(only(stored, _STRUCT_FIELDS), Baseline)
-    seals = _map(stored.get("secrets")) | _map(stored.get("sources"))
-    return msgspec.structs.replace(baseline, seals={key: str(seals[key]) for key in seals})
 
 
 def undone_restart(workload: Workload) -> LastRestart | None:
     """Return our last restart, if another writer has just removed it from the workload's spec."""
     restart = read(workload).restart
-    if restart is None or restart.state is RestartState.UNDONE:
-        return None
-    return restart if times.restarted(workload) < restart.at else None
+    is_removed = restart and times.restarted(workload) < restart.at
+    return restart if restart and is_removed and restart.state is not RestartState.UNDONE else None
 
 
 def is_rollout_undo(workload: Workload, undone: LastRestart) -> bool:
@@ -134,22 +139,19 @@ def is_rollout_undo(workload: Workload, undone: LastRestart) -> bool:
     """
     if workload.kind in ("StatefulSet", "DaemonSet"):
         return BASELINE in workload.annotations and not workload.controller
-    return times.is_rolled_back(workload) or any(
-        entry.manager == "kubectl" and not entry.is_apply and times.parse(entry.time) >= undone.at
-        for entry in managed_fields.owning(workload, ("spec", "template"))
+    by_kubectl = times.written(
+        workload, times.TEMPLATE, by=lambda entry: entry.manager == "kubectl" and not entry.is_apply
     )
-
-
-def has_new_references(workload: Workload) -> bool:
-    """Whether the pods refer to other sources than when Reloader's were last recorded."""
-    return "sources" in _stored(workload) and _is_outdated(workload)
+    return times.is_rolled_back(workload) or by_kubectl >= undone.at
 
 
 def patch(workload: Workload, baseline: Baseline, now: datetime) -> MergePatch | None:
     """Return the patch that stores a baseline and its copy, unless both are stored already."""
-    text, copy = stored_text(workload), _copy(workload)
-    if not (baseline.seals and baseline == read(workload) and "reads" in _stored(workload)):
-        text = _dump(workload, baseline)
+    text, copy, fields = stored(workload).text, stored(workload).copy, stored(workload).fields
+    if not (baseline.seals or fields.keys() - _KNOWN_FIELDS):
+        text = None
+    elif not (baseline.seals and baseline == read(workload) and "reads" in fields):
+        text = formats.dump(fields, _fields(workload, baseline))
     metadata = MetadataPatch()
     # An operator would remove the annotation each time that we put it back.
     is_left_out = workload.controller is not None and text == copy
@@ -173,63 +175,44 @@ def patch(workload: Workload, baseline: Baseline, now: datetime) -> MergePatch |
     return {"metadata": metadata} if metadata else None
 
 
-def _dump(workload: Workload, baseline: Baseline) -> str | None:
-    if not (baseline.seals or _stored(workload).keys() - _KNOWN_FIELDS):
-        return None
+def _fields(workload: Workload, baseline: Baseline) -> Json:
     sources = {entry: seal for entry, seal in baseline.seals.items() if "/" in entry}
     structs = json.loads(json.dumps(msgspec.to_builtins(baseline)))  # Tuples become lists.
-    fields = {name: structs[name] or None for name in _STRUCT_FIELDS} | {
+    return {name: structs[name] or None for name in _STRUCT_FIELDS} | {
         "reads": _fingerprint(workload, SECRET),
         "secrets": only(baseline.seals, baseline.seals.keys() - sources),
         "configMapReads": _fingerprint(workload, CONFIG_MAP) if sources else None,
         "sources": sources or None,
     }
-    return formats.dump(_stored(workload), fields)
 
 
 def _copy(workload: Resource) -> str | None:
-    names = managed_fields.owned_names(managed_fields.entries(workload, COPY_MANAGER), ANNOTATIONS)
+    names = owned_names(entries(workload, COPY_MANAGER), ANNOTATIONS)
     return names[0].removeprefix(_COPY_PREFIX) if names else None
 
 
-@parsed_once
-def stored_text(workload: Resource) -> str | None:
+def _valid_text(workload: Resource, copy: str | None) -> str | None:
     """Return the annotation, or else the copy, unless the official operator has restarted since.
 
     The copy also counts after `kubectl rollout undo` has taken our last restart back, since the
     annotation is then that of an earlier revision.
     """
-    annotation, copy = workload.annotations.get(BASELINE), _copy(workload)
-    if annotation is not None and not times.is_rolled_back(workload):
+    annotation = workload.annotations.get(BASELINE)
+    if copy is None or (annotation is not None and not times.is_rolled_back(workload)):
         return annotation
-    copied = formats.load(copy or "")
-    texts = copied, formats.load(annotation or "")
-    if copy is None or any(formats.too_new(fields, BASELINE, "") for fields in texts):
-        return annotation
+    copied, annotated = formats.load(copy), formats.load(annotation or "")
     restarted = times.parse(_map(copied.get("restart")).get("at"))
-    if annotation is not None and times.restarted(workload) >= restarted:
+    is_too_new = any(formats.too_new(fields, BASELINE, "") for fields in (copied, annotated))
+    if is_too_new or (annotation is not None and times.restarted(workload) >= restarted):
         return annotation
-    written = times.parse(managed_fields.entries(workload, COPY_MANAGER)[0].time)
+    written = times.parse(entries(workload, COPY_MANAGER)[0].time)
     return copy if times.marked(workload) <= written else None
-
-
-def _is_outdated(workload: Resource) -> bool:
-    stored = _stored(workload)
-    return any(
-        name in stored and stored[name] != _fingerprint(workload, kind)
-        for name, kind in (("reads", SECRET), ("configMapReads", CONFIG_MAP))
-    )
 
 
 def _fingerprint(workload: Resource, kind: str) -> str:
     """Return a hash of the UID and the references. If either changes, the pods are new anyway."""
     reads = read_by(Workload(workload.raw).pod_spec, kind)
     return formats.digest(json.dumps([workload.uid, reads], sort_keys=True))
-
-
-@parsed_once
-def _stored(workload: Resource) -> Json:
-    return formats.load(stored_text(workload) or "")
 
 
 def _map(value: Any) -> Json:

@@ -9,32 +9,30 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
-from ophooks.base.formats import Keyring, Verdict
-from ophooks.base.metadata_keys import ITEM_PATH, ITEM_VERSION, asks_to_generate
+from ophooks.base.formats import LONG_AGO, Keyring, Verdict
+from ophooks.base.metadata_keys import BASELINE, ITEM_PATH, ITEM_VERSION, asks_to_generate
 from ophooks.base.problems import Problem, quoted
+from ophooks.kube.managed_fields import SERVICE
 from ophooks.kube.objects import ConfigMap, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.restart import baselines, following, reloader, times
 from ophooks.restart.baselines import Versions, WaitingChange
-from ophooks.restart.following import Followed, FollowRule, RestartDefaults
+from ophooks.restart.following import Followed, FollowRule, RestartDefaults, is_switched_on
+from ophooks.restart.times import PRECISION
 from ophooks.secrets import records
-from ophooks.secrets.records import Record
 
 # An item's group is named by its path in IDs. That of any other source starts with this.
 SOURCE_GROUP = "source/"
-# Readers may date one change differently, since a later write moves its time.
-DATED_WITHIN_SECONDS = 30
+DATED_WITHIN_SECONDS = 30  # Readers may date one change differently, as a later write moves it.
 
 # No source has this data. Its seal stands for what the pods read before there was a baseline.
 _UNKNOWN_DATA = {"": b""}
-# Stored in place of the seal of a source that has yet to appear.
-_ABSENT = ""
+_ABSENT = ""  # Stored in place of the seal of a source that has yet to appear.
 # Stored for a source that its own annotations exclude. It shows that we have seen the workload.
 _EXCLUDED = "-"
 # What comes before the number of keys, at the end of a seal. The keyring ignores that part.
 _COUNT = ",keys:"
-# While we run, a change is dealt with sooner than this after its write.
-_SEEN_WITHIN = timedelta(minutes=1)
+_SEEN_WITHIN = timedelta(minutes=1)  # While we run, each change is dealt with sooner than this.
 # After this, a missing baseline has more likely been removed by a tool than never written.
 _NEW_FOR = timedelta(days=1)
 
@@ -51,8 +49,7 @@ class SourceChange(NamedTuple):
     is_unfilled: bool = False  # The Secret has lost our keys. That is noted, and restarts nothing.
     is_provisional: bool = False  # We may be about to put the earlier data back.
     is_generated: bool = False
-    # The groups that it is staged in, each with the versions that the pods lack.
-    groups: Mapping[str, Versions] = {}
+    groups: Mapping[str, Versions] = {}  # Where it is staged, with the versions that the pods lack.
     keys: frozenset[str] = frozenset()  # The names of those that are read and may have changed.
     item_versions: Mapping[str, int] = {}  # By group: the version that the Secret has now.
     # Replaces `old_seal` once some pods have the new data, so that going back is a change too.
@@ -90,8 +87,6 @@ def compare_absent(workload: Workload, followed: Followed, keyring: Keyring) -> 
 
 @dataclass
 class Comparer:
-    """Compares a source that exists with its entry in the baseline."""
-
     workload: Workload
     followed: Followed
     source: Secret | ConfigMap
@@ -104,7 +99,8 @@ class Comparer:
         source, keys = self.source, self.followed.keys
         self._data = source.data if keys is None else only(source.data, keys)
         self._subject = _subject(self.workload, self.followed)
-        self._stored = baselines.read(self.workload).seals.get(self.followed.entry)
+        baseline, entry = baselines.read(self.workload), self.followed.entry
+        self._stored, self._waiting = baseline.seals.get(entry), baseline.deferred.get(entry)
         self._has_fewer_keys = len(self._data) < _key_count(self._stored)
         self._records = records.read_all(source)
         self._by_switch = self.followed.rule is FollowRule.SWITCH
@@ -112,15 +108,12 @@ class Comparer:
     def compare(self) -> Comparison:
         try:
             compared = self._under_switch() if self._by_switch else self._under_reloader()
-        except Problem as problem:
-            # The traceback would keep the source in memory.
+        except Problem as problem:  # Its traceback would keep the source in memory.
             compared = Comparison(problems=(problem.with_traceback(None),))
         return compared._replace(replaced_at=records.replaced_at(self.source, self.followed.keys))
 
     def _under_switch(self) -> Comparison:
-        if self._records and not following.is_switched_on(
-            self.workload, self.source, self.defaults
-        ):
+        if self._records and not is_switched_on(self.workload, self.source, self.defaults):
             return Comparison()
         if self._records and self._stored is not None and self._lacks_our_keys():
             return self._unfilled()
@@ -156,8 +149,7 @@ class Comparer:
             old_seal = keyring.seal(subject, _UNKNOWN_DATA)
         verdict = keyring.check(subject, data, old_seal)
         # A change that waits outlasts the hook token under which it was found.
-        all_waiting = baselines.read(self.workload).deferred
-        waiting = None if verdict is Verdict.SAME else all_waiting.get(self.followed.entry)
+        waiting = None if verdict is Verdict.SAME else self._waiting
         last_seal = waiting.seal if waiting else old_seal
         seal = keyring.seal(subject, data, last_seal)
         if seal != last_seal:
@@ -171,7 +163,7 @@ class Comparer:
             return self._staged(change, waiting)
         at = times.keys_written(source, keys)
         is_first = keyring.check(subject, _UNKNOWN_DATA, old_seal) is Verdict.SAME
-        is_dated = is_first or times.shows_change_since_baseline(source, keys, self.workload)
+        is_dated = is_first or self._shows_change_since_baseline()
         has_fewer = not self._by_switch and len(data) < _key_count(last_seal)
         is_removal = has_fewer and not times.is_rolled_back(self.workload)
         if is_removal and self.now - at > _SEEN_WITHIN:
@@ -181,6 +173,15 @@ class Comparer:
         is_provisional = bool(is_wiped or (self._records and not self._is_as_written))
         change = SourceChange(old_seal, seal, at, is_dated, is_removal=is_removal)
         return self._staged(change._replace(is_provisional=is_provisional), waiting)
+
+    def _shows_change_since_baseline(self) -> bool:
+        """Whether any time tells of the change. A key that another writer removes leaves none."""
+        workload, source, keys = self.workload, self.source, self.followed.keys
+        if workload.controller and BASELINE not in workload.annotations:
+            return False  # Its operator has removed it, and with it the time of our write.
+        stored = times.written(workload, times.BASELINE_FIELD, by=lambda e: e.manager == SERVICE)
+        changed = times.changed_by_us(source, keys, False), times.written_by_others(source, keys)
+        return stored == LONG_AGO or stored < max(times.created(source), *changed)
 
     def _staged(self, change: SourceChange, waiting: WaitingChange | None) -> Comparison:
         """Return the comparison for a change, with the groups whose readers have it too."""
@@ -209,15 +210,14 @@ class Comparer:
             item_versions=_item_versions(self._records),
             is_generated=is_generated,
         )
-        where = f"the {source.kind} {quoted(source.name)}"
-        problems = tuple(following.staging_problems(where, source.annotations))
-        return Comparison(change.new_seal, change, problems)
+        place = f"the {source.kind} {quoted(source.name)}", source.annotations
+        return Comparison(change.new_seal, change, tuple(following.staging_problems(place)))
 
-    def _last_change(self) -> Record | None:
+    def _last_change(self) -> records.Record | None:
         """Return the record of the last change to what is read, if that change is ours."""
         source, keys = self.source, self.followed.keys
 
-        def changed(record: Record) -> datetime:
+        def changed(record: records.Record) -> datetime:
             return record.changed.at if record.changed else times.recorded(source)
 
         read = (each for each in self._records if not keys or set(keys) & set(each.keys))
@@ -225,11 +225,8 @@ class Comparer:
         is_ours = record and times.written_by_others(source, keys) <= changed(record)
         return record if is_ours and self._is_as_written else None
 
-    def _earlier_groups(self, last: Record, since: datetime) -> dict[str, Versions]:
-        """Return the groups for changes to what is read, between a time and the last change.
-
-        A record does not say which of its items made an earlier change, so all of them count.
-        """
+    def _earlier_groups(self, last: records.Record, since: datetime) -> dict[str, Versions]:
+        """Return the groups of earlier changes. No record names their item, so all items count."""
         changed = (
             record
             for record in self._records
@@ -256,7 +253,8 @@ class Comparer:
         if not (isinstance(source, Secret) and (asks or self._records)):
             return False
         has_lost_some = self._has_fewer_keys and (asks or records.any_awaits_values(source))
-        return (has_lost_some or records.awaits_values(source)) and not times.has_later_data(source)
+        waits = has_lost_some or records.awaits_values(source)
+        return waits and times.keys_written(source, None) - times.recorded(source) <= PRECISION
 
     def _changed_before_baseline(self) -> bool:
         """Whether what the pods read changed after their last rollout, with restarts already on.
@@ -271,11 +269,14 @@ class Comparer:
         workload, source, is_optional = self.workload, self.source, self.followed.is_optional
         keys = list(self._data)
         if self._by_switch:
-            at = times.changed_by_us(source, keys, is_optional=is_optional, only_rotations=True)
+            at = times.changed_by_us(source, keys, only_rotations=True)
+            if at == LONG_AGO and is_optional and times.is_made_by_us(source, keys):
+                at = times.created(source)
             counts = at >= following.on_since(workload, source, self.defaults, self.now)
         else:
             at = times.keys_written(source, keys)
-            is_new = self._stored == _ABSENT or baselines.has_new_references(workload)
+            stored = baselines.stored(workload)
+            is_new = self._stored == _ABSENT or (stored.is_outdated and "sources" in stored.fields)
             counts = (is_new or self._is_new()) and (is_optional or at > times.created(source))
         return counts and at > times.rolled_out(workload)
 
@@ -283,13 +284,13 @@ class Comparer:
         """Whether the workload was created with Reloader's annotations while we were away."""
         workload, created = self.workload, times.created(self.workload)
         is_untouched = workload.generation == 1 and not baselines.exists(workload)
-        if not (is_untouched and times.LONG_AGO < self.defaults.reloader_since < created):
+        if not (is_untouched and LONG_AGO < self.defaults.reloader_since < created):
             return False
         if workload.kind == "Deployment":  # Only its generation moves with its annotations.
             return True
         keys = filter(reloader.is_meant_for_it, workload.annotations)
         annotated = max((times.annotated(workload, key) for key in keys), default=created)
-        return annotated - created <= times.PRECISION and self.now - created < _NEW_FOR
+        return annotated - created <= PRECISION and self.now - created < _NEW_FOR
 
 
 def is_same_seal(first: str, second: str) -> bool:
@@ -300,7 +301,7 @@ def _subject(workload: Workload, followed: Followed) -> str:
     return f"{workload.namespace}/{followed.entry} read by {workload.uid}"
 
 
-def _item_groups(record: Record | None) -> dict[str, Versions]:
+def _item_groups(record: records.Record | None) -> dict[str, Versions]:
     """Return a group for each item whose new version made a Secret's last change."""
     if not (record and record.changed):
         return {}
@@ -312,7 +313,7 @@ def _item_groups(record: Record | None) -> dict[str, Versions]:
     }
 
 
-def _item_versions(some: Iterable[Record]) -> dict[str, int]:
+def _item_versions(some: Iterable[records.Record]) -> dict[str, int]:
     """Return the version of each item in these records, by the name of its group."""
     return {str(ref.path): ref.version for record in some for ref in record.items.values()}
 

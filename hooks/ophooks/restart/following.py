@@ -9,21 +9,19 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ophooks.base import metadata_keys
-from ophooks.base.metadata_keys import AUTO_RESTART, STAGED_RESTART
+from ophooks.base.formats import LONG_AGO
+from ophooks.base.metadata_keys import AUTO_RESTART, STAGED_RESTART, auto_restart, parse_switch
 from ophooks.base.problems import Problem, invalid, listed, quoted
-from ophooks.kube import workloads
 from ophooks.kube.objects import Resource
-from ophooks.kube.workloads import SECRET, Workload
+from ophooks.kube.workloads import SECRET, Workload, optional_sources, read_by
 from ophooks.restart import times
 
-# Nothing tells when the setting AUTO_RESTART was switched on.
-_SETTING_PRESUMED_ON = timedelta(minutes=15)
+_SETTING_PRESUMED_ON = timedelta(minutes=15)  # Nothing tells since when AUTO_RESTART is on.
+
+Place = tuple[str, Mapping[str, str]]  # An object's name in a message, and its annotations.
 
 
 class FollowRule(Enum):
-    """Why a source is followed."""
-
     SWITCH = auto()  # A Secret of ours, where auto-restart is on.
     AUTO = auto()  # This and the next two are Reloader's annotations.
     SEARCH = auto()
@@ -44,13 +42,9 @@ class Followed(NamedTuple):
 
     @property
     def entry(self) -> str:
-        """Its name in the baseline. Each way of following has its own.
-
-        So an annotation that comes or goes only adds or drops entries, and that restarts nothing.
-        """
-        if self.rule is FollowRule.SWITCH:
-            return self.name
-        return f"{self.kind}/{self.name}{'/*' if self.rule is FollowRule.NAME else ''}"
+        """Its name in the baseline. Each rule has its own, so a new annotation restarts nothing."""
+        under_reloader = f"{self.kind}/{self.name}{'/*' if self.rule is FollowRule.NAME else ''}"
+        return self.name if self.rule is FollowRule.SWITCH else under_reloader
 
 
 def split(name: str) -> tuple[str, str]:
@@ -72,9 +66,8 @@ def describe(sources: Iterable[str]) -> str:
 
 
 def read_by_pods(workload: Workload, kind: str, rule: FollowRule) -> list[Followed]:
-    """Return the sources of this kind that the pod template refers to."""
-    reads = workloads.read_by(workload.pod_spec, kind)
-    optional = workloads.optional_sources(workload.pod_spec, kind) if reads else set()
+    reads = read_by(workload.pod_spec, kind)
+    optional = optional_sources(workload.pod_spec, kind) if reads else set()
     return [Followed(kind, name, rule, keys, name in optional) for name, keys in reads.items()]
 
 
@@ -90,35 +83,35 @@ class RestartDefaults(NamedTuple):
 
     namespace: Mapping[str, str]  # Its annotations.
     auto_restart: bool
-    namespace_since: datetime = times.LONG_AGO  # Since when it has had its switch.
-    reloader_since: datetime = times.LONG_AGO  # Since when the component is on, if that is known.
+    namespace_since: datetime = LONG_AGO  # Since when it has had its switch.
+    reloader_since: datetime = LONG_AGO  # Since when the component is on, if that is known.
+
+
+def places(workload: Workload, namespace: Mapping[str, str]) -> list[Place]:
+    """Return the places of the annotations about a workload's restarts, the nearest first."""
+    own = [(f"this {workload.kind}", annotations) for annotations in workload.annotation_places]
+    return [*own, ("the Namespace", namespace)]
 
 
 def is_switched_on(
-    workload: Workload,
-    secret: Resource | None,
-    defaults: RestartDefaults,
-    places: int | None = None,
+    workload: Workload, secret: Resource | None, defaults: RestartDefaults, depth: int | None = None
 ) -> bool:
     """Whether a change to a Secret restarts a workload. Raise if the switch is not a boolean.
 
-    A workload's "false" always wins. With `places`, the answer is the official operator's, which
+    A workload's "false" always wins. With `depth`, the answer is the official operator's, which
     reads that many of the workload's annotation places and lets the Secret win.
     """
-    own = [(f"this {workload.kind}", place) for place in workload.annotation_places[:places]]
-    if places is None and _first_switch(own) is False:
+    *own, namespace = places(workload, defaults.namespace)
+    if depth is None and not _first_switch(own, True):
         return False
     of_secret = [(f"the Secret {quoted(secret.name)}", secret.annotations)] if secret else []
-    switch = _first_switch([*of_secret, *own, ("the Namespace", defaults.namespace)])
-    return defaults.auto_restart if switch is None else switch
+    return _first_switch([*of_secret, *own[:depth], namespace], defaults.auto_restart)
 
 
-def _first_switch(places: Iterable[tuple[str, Mapping[str, str]]]) -> bool | None:
-    switches = (
-        metadata_keys.auto_restart(place, f"{AUTO_RESTART} on {where}", ", which counts as false")
-        for where, place in places
-    )
-    return next((switch for switch in switches if switch is not None), None)
+def _first_switch(some: Iterable[Place], default: bool) -> bool:
+    effect = ", which counts as false"
+    switches = (auto_restart(place, f"{AUTO_RESTART} on {where}", effect) for where, place in some)
+    return next((switch for switch in switches if switch is not None), default)
 
 
 def on_since(
@@ -134,14 +127,12 @@ def on_since(
     return now - _SETTING_PRESUMED_ON
 
 
-def is_staged(*places: Mapping[str, str]) -> bool:
-    """Whether none of these objects' annotations turns staged restarts off."""
-    switches = (metadata_keys.parse_switch(place.get(STAGED_RESTART, "")) for place in places)
-    return False not in switches
+def is_staged(*annotations: Mapping[str, str]) -> bool:
+    return False not in (parse_switch(each.get(STAGED_RESTART, "")) for each in annotations)
 
 
-def staging_problems(where: str, *places: Mapping[str, str]) -> Iterator[Problem]:
-    for place in places:
-        if (text := place.get(STAGED_RESTART)) and metadata_keys.parse_switch(text) is None:
+def staging_problems(*some: Place) -> Iterator[Problem]:
+    for where, annotations in some:
+        if (text := annotations.get(STAGED_RESTART)) and parse_switch(text) is None:
             subject = f"{STAGED_RESTART} on {where} is {quoted(text)}"
             yield invalid(f'{subject}, which counts as true. Write "true" or "false".')

@@ -13,19 +13,19 @@ from msgspec.structs import replace
 from ophooks.base import formats
 from ophooks.base.cache import ExpiringCache
 from ophooks.base.metadata_keys import RESTART_GROUP
-from ophooks.kube import workloads
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import MetadataPatch, Resource
-from ophooks.kube.workloads import Workload
+from ophooks.kube.workloads import KINDS, Workload
 from ophooks.restart import following, plan_stages
-from ophooks.restart.baselines import RestartState
+from ophooks.restart.baselines import RestartState, Versions
+from ophooks.restart.changes import DATED_WITHIN_SECONDS, SOURCE_GROUP
 from ophooks.restart.plan_stages import Group, Turn
 from ophooks.sync import leases
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
 
-_API_VERSIONS = {kind.name: kind.api_version for kind in workloads.KINDS}
+_API_VERSIONS = {kind.name: kind.api_version for kind in KINDS}
 _KEEP_DAYS, _TURNS_FRESH_SECONDS = 3, 1.0
 
 
@@ -33,14 +33,15 @@ class GroupLease:
     """A group as it is now, with the present state of each turn."""
 
     def __init__(self, context: Context, workload: Workload, name: str) -> None:
-        self._context, self._workload, now = context, workload, context.now()
+        self._context, self._workload, self._name, now = context, workload, name, context.now()
         self.scope = _scope(context, workload.namespace, name)
         digest = formats.digest(ascii((self.scope, name)), 32)
         self._lease = leases.Lease(context, f"ophooks-restart-{digest}")
         live = self._lease.live or Resource({})
         stored = formats.valid_fields(formats.load(live.annotations.get(RESTART_GROUP, "")), Group)
-        group = plan_stages.as_of(name, stored, now)
-        self.group = replace(group, turns=tuple(filter(None, map(self._current, group.turns))))
+        turns = filter(None, map(self._current, stored.turns))
+        queue = (place for place in stored.queue if not formats.is_future(place.renewed, now))
+        self.group = Group(tuple(turns), tuple(queue), stored.past_failures)
         self._days = [str(now.date() - timedelta(days=n)) for n in range(-1, _KEEP_DAYS)]
         # A new failure or a corrected time must be stored, and an old label would have it deleted.
         self._is_outdated = (
@@ -60,6 +61,9 @@ class GroupLease:
 
     def _current(self, turn: Turn) -> Turn | None:
         context, now = self._context, self._context.now()
+        ahead = turn.versions.last - int(now.timestamp())
+        if self._name.startswith(SOURCE_GROUP) and ahead > DATED_WITHIN_SECONDS:  # By a clock.
+            turn = replace(turn, versions=Versions(0, int(now.timestamp())))
         if turn.state is RestartState.HEALTHY or turn.kind not in _API_VERSIONS:
             return replace(turn, at=formats.not_future(turn.at, now))
         if turn.uid == self._workload.uid:
@@ -79,14 +83,17 @@ class _RecentTurns(ExpiringCache[tuple[Turn | None]]):
     """What was just read of each turn, which many waiting readers share."""
 
 
+def live_namespace(context: Context, name: str) -> Resource:
+    return Resource(context.cluster.get(Address("v1", "Namespace", name=name)) or {})
+
+
 def _read(context: Context, turn: Turn) -> Turn | None:
-    get = context.cluster.get
-    raw = get(Address(_API_VERSIONS[turn.kind], turn.kind, turn.namespace, turn.name))
-    current = plan_stages.current(turn, Workload(raw), context.now()) if raw else None
-    if raw and current and current.state.is_failure:
-        namespace = Resource(get(Address("v1", "Namespace", name=turn.namespace)) or {})
-        if not following.is_staged(*Workload(raw).annotation_places, namespace.annotations):
-            return None
+    address = Address(_API_VERSIONS[turn.kind], turn.kind, turn.namespace, turn.name)
+    workload = Workload(context.cluster.get(address) or {})
+    current = plan_stages.current(turn, workload, context.now()) if workload.raw else None
+    if current and current.state.is_failure:
+        namespace = live_namespace(context, turn.namespace).annotations
+        return current if following.is_staged(*workload.annotation_places, namespace) else None
     return current
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ophooks.base.formats import LONG_AGO
 from ophooks.base.metadata_keys import LAST_RESTARTED, STAGED_RESTART
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube.objects import Resource, section
@@ -18,8 +19,7 @@ UP_SECONDS, READY_WITHIN_SECONDS = 10, 120
 
 _UP_FOR = timedelta(seconds=UP_SECONDS) + times.PRECISION
 _READY_WITHIN = timedelta(seconds=READY_WITHIN_SECONDS)
-# A pod may be unschedulable for a moment, while the one that it replaces ends.
-_BLOCKED_FOR = timedelta(seconds=10)
+_BLOCKED_FOR = timedelta(seconds=10)  # A pod may be unschedulable while the one it replaces ends.
 _WATCH_BLOCKED_FOR = timedelta(hours=1)
 
 _NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
@@ -42,7 +42,7 @@ class PodState(NamedTuple):
     ready_since: datetime | None = None
     has_crashed: bool = False
     is_blocked: bool = False  # It has no node or no image, which says nothing about its data.
-    restart_mark: datetime = times.LONG_AGO  # The restart that its pod template had.
+    restart_mark: datetime = LONG_AGO  # The restart that its pod template had.
     is_current: bool = True  # No rollout is replacing it already.
 
     def is_failing(self, now: datetime) -> bool:
@@ -69,10 +69,9 @@ def pod_state(pod: Resource, config_maps: Sequence[str], is_current: bool) -> Po
     started = created if has_volume else min(starts, default=created)
     became_ready = max([times.parse(ready.get("lastTransitionTime")), *starts])
     ready_since = became_ready if ready.get("status") == "True" else None
-    has_crashed = bool(reasons & _CRASHES) or any(
-        container.get("restartCount") or section(container, "state", "terminated").get("exitCode")
-        for container in containers
-    )
+    has_exited = any(section(state, "terminated").get("exitCode") for state in states)
+    has_restarted = any(container.get("restartCount") for container in containers)
+    has_crashed = has_exited or has_restarted or bool(reasons & _CRASHES)
     has_node = spec.get("nodeName") or status.get("phase") == "Running"
     is_blocked = bool(reasons & _NO_IMAGE) or not (has_node or containers or ready_since)
     revision = times.parse(pod.annotations.get(LAST_RESTARTED)), is_current
@@ -81,10 +80,9 @@ def pod_state(pod: Resource, config_maps: Sequence[str], is_current: bool) -> Po
 
 def risk(workload: Workload) -> Risk:
     strategy, replicas = section(workload.raw, "spec", "strategy"), _replicas(workload)
-    if workload.kind == "StatefulSet":
-        return Risk.STATEFUL if replicas > 1 else Risk.DOWNTIME
     if workload.kind != "Deployment":
-        return Risk.ROLLING if replicas > 1 else Risk.DOWNTIME
+        with_several = Risk.STATEFUL if workload.kind == "StatefulSet" else Risk.ROLLING
+        return with_several if replicas > 1 else Risk.DOWNTIME
     rolling = section(strategy, "rollingUpdate")
     unavailable = _pod_count(rolling.get("maxUnavailable", "25%"), replicas)
     if not _pod_count(rolling.get("maxSurge", "25%"), 100):
@@ -97,9 +95,8 @@ def risk(workload: Workload) -> Risk:
 
 def obstacle(workload: Workload) -> str | None:
     """Return why a new pod template does not replace every pod, if it does not."""
-    spec = section(workload.raw, "spec")
-    strategy = section(spec, "updateStrategy")
-    if workload.kind == "Deployment" and spec.get("paused"):
+    strategy = section(workload.raw, "spec", "updateStrategy")
+    if workload.kind == "Deployment" and section(workload.raw, "spec").get("paused"):
         return "the Deployment is paused. No pod is replaced until you resume it."
     if strategy.get("type") == "OnDelete":
         return "the update strategy is OnDelete. No pod is replaced until you delete it."
@@ -115,14 +112,12 @@ def replaces_pods(workload: Workload) -> bool:
 
 
 def is_rolled_out(workload: Workload) -> bool:
-    """Whether the workload's status says that all its pods are new and ready.
-
-    A Rollout's never does, as its observedGeneration is text. Its counts do not show a restart.
-    """
+    """Whether the status says that all pods are new and ready. A Rollout's shows no restart."""
     status = section(workload.raw, "status")
     updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled") or 0
     ready = status.get("readyReplicas") or status.get("numberReady") or 0
     counts = {updated, ready, status.get("replicas", updated), _replicas(workload)}
+    # A Rollout's observedGeneration is text, so it never counts as rolled out.
     return status.get("observedGeneration") == workload.generation and len(counts) == 1
 
 
@@ -148,9 +143,7 @@ def check(
     ready = [pod.ready_since for pod in new if pod.ready_since]
     not_up = [pod for pod in new if not pod.ready_since or now - pod.ready_since < _UP_FOR]
     bad = next((pod for pod in not_up if pod.has_crashed or pod.is_failing(now)), None)
-    is_blocked = bool(not_up) and all(
-        pod.is_blocked and now - pod.created > _BLOCKED_FOR for pod in not_up
-    )
+    is_blocked = not_up and all(p.is_blocked and now - p.created > _BLOCKED_FOR for p in not_up)
     # A rollout of many pods may take longer, and those that are up by then are proof enough.
     is_late = age > _READY_WITHIN and restart.state is not RestartState.UNDONE
     up = len(new) - len(not_up)
@@ -180,21 +173,18 @@ def stuck_pod(workload: Workload, old_pods: Iterable[PodState], now: datetime) -
 
 def failure(workload: Workload, restart: LastRestart | None = None) -> Problem | None:
     """Return what went wrong with a restart, by default the last one, and what to do about it."""
-    if not (restart := restart or baselines.read(workload).restart):
+    restart = restart or baselines.read(workload).restart
+    if not restart or not (restart.state.is_failure or restart.state is RestartState.STUCK):
         return None
-    pod, state = quoted(restart.pod), restart.state
+    pod, state, seconds = quoted(restart.pod), restart.state, READY_WITHIN_SECONDS
     what = f"The restart for {following.describe(restart.old_seals)}"
     delete = f"`kubectl delete pod {restart.pod} --namespace {workload.namespace}`"
     if state is RestartState.STUCK:
         message = f"{what} is set, but a StatefulSet replaces no pod while {pod} is not ready."
         return Problem(Reason.PODS_NOT_REPLACED, f"{message} Run {delete}.")
-    if not state.is_failure:
-        return None
     how = {
         RestartState.CRASHED: f"has failed: the new pod {pod} crashes",
-        RestartState.NOT_READY: (
-            f"has failed: the new pod {pod} is not ready after {READY_WITHIN_SECONDS} s"
-        ),
+        RestartState.NOT_READY: f"has failed: the new pod {pod} is not ready after {seconds} s",
         RestartState.UNDONE: "was rolled back, and is not repeated until the data changes again",
     }[state]
     then = f", then run {delete}" if workload.kind == "StatefulSet" and restart.pod else ""

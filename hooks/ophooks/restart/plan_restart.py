@@ -8,12 +8,12 @@ pods are not ready, or whose last restart has failed, waits for no other.
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ophooks.base import formats
-from ophooks.base.formats import Json
+from ophooks.base.formats import LONG_AGO, Json, is_future, not_future
 from ophooks.base.metadata_keys import LAST_RESTARTED, RESTARTED_AT
 from ophooks.base.problems import Event, Problem, Reason, quoted
 from ophooks.kube.objects import MergePatch, timestamp
@@ -23,7 +23,7 @@ from ophooks.restart import baselines, following, health, plan_stages, times, wi
 from ophooks.restart.baselines import Baseline, Hold, LastRestart, RestartState, WaitReason
 from ophooks.restart.changes import Comparison, SourceChange, is_same_seal
 from ophooks.restart.health import PodState
-from ophooks.restart.plan_stages import Decision, Group, Reader
+from ophooks.restart.plan_stages import Decision, Group, Member
 
 Changes = Mapping[str, SourceChange]  # By the baseline's entry.
 
@@ -70,8 +70,6 @@ class RestartPlan:
 
 @dataclass
 class Planner:
-    """Makes one plan from what was observed."""
-
     workload: Workload
     compared: Mapping[str, Comparison]  # By the baseline's entry.
     namespace: Mapping[str, str]  # Its annotations.
@@ -87,6 +85,8 @@ class Planner:
     def __post_init__(self) -> None:
         compared, undone = self.compared.items(), baselines.undone_restart(self.workload)
         self._stored, self._second = baselines.read(self.workload), self.now.replace(microsecond=0)
+        self._plan, hold = RestartPlan(), self._stored.hold
+        self._since = not_future(hold.since, self._second) if hold else self._second
         self._seals = {entry: each.seal for entry, each in compared if each.seal is not None}
         self._changes = {entry: each.change for entry, each in compared if each.change}
         entries = {*self._changes, *(undone.old_seals if undone else ())}
@@ -112,19 +112,17 @@ class Planner:
 
     def plan(self) -> RestartPlan:
         """Return the restart or the new baseline that is due."""
-        workload, now, seals, stored = self.workload, self.now, self._seals, self._stored
-        plan = RestartPlan(is_opted_in=bool(seals))
+        workload, now, seals, plan = self.workload, self.now, self._seals, self._plan
+        plan.is_opted_in, stored = bool(seals), self._stored
         plan.problems = [problem for each in self.compared.values() for problem in each.problems]
         window = windows.for_workload(workload, self.namespace) if seals else None
+        plan.problems += [window.problem] if window and window.problem else []
         if seals:
-            plan.problems += [window.problem] if window and window.problem else []
-            own = workload.annotation_places
-            plan.problems += following.staging_problems(f"this {workload.kind}", *own)
-            plan.problems += following.staging_problems("the Namespace", self.namespace)
+            plan.problems += following.staging_problems(*following.places(workload, self.namespace))
         differing = (each for each in self.compared if seals.get(each) != stored.seals.get(each))
         plan.depends_on = set(map(following.source_of, differing))
 
-        restart, undone, plan.next_check = self._last_restart()
+        restart, undone = self._last_restart()
         is_undo = undone is not None and baselines.is_rollout_undo(workload, undone)
         may_repeat = undone and not (undone.is_repeat or workload.controller or is_undo)
         if may_repeat and any(self.compared[entry].lacks_data for entry in seals):
@@ -136,12 +134,12 @@ class Planner:
             for entry, old_seal in (undone.old_seals.items() if undone else ())
             if undone and entry in seals
         }
-        wait, plan.debounce = self._settle([*self._changes.values(), *repeats.values()])
+        wait = self._settle([*self._changes.values(), *repeats.values()])
         opening = window.opening(now) if window and (self._changes or repeats) else now
         if wait > 0:
             if self._changes and opening == now:
                 plan.decision = self._decide(self._changes, last, is_due=False)
-            return self._look_again(plan, wait, last)
+            return self._look_again(wait, last)
 
         due = {entry: each for entry, each in self._changes.items() if self._predate(each)}
         for entry in self._changes.keys() & repeats.keys():
@@ -159,11 +157,11 @@ class Planner:
         if self._changes and not due:  # A source whose copy lags may need the restart all the same.
             plan.depends_on = set(map(following.source_of, self.compared))
         if plan.event or not due:
-            return self._store(plan, Baseline(seals | old_seals, {}, restart))
+            return self._store(Baseline(seals | old_seals, {}, restart))
 
         if window and opening != now:
             plan.wait = (opening - now).total_seconds() if opening else None
-            return self._defer(plan, due, old_seals, outlook(window, opening), stored.hold)
+            return self._defer(due, old_seals, window.outlook(opening), stored.hold)
         decision = plan.decision = self._decide(due, last, is_due=True)
         if decision.reason:
             for entry, change in due.items():
@@ -171,82 +169,80 @@ class Planner:
                 if change.mixed_seal and is_later == {True, False}:
                     old_seals[entry] = change.mixed_seal
             plan.wait = _WHILE_NEXT_SECONDS if decision.is_next else None
-            hold = Hold(decision.reason, self._waits_since())
-            return self._defer(plan, due, old_seals, decision.message, hold)
+            hold = Hold(decision.reason, self._since)
+            return self._defer(due, old_seals, decision.message, hold)
         if decision.gathers_for:
-            return self._look_again(plan, decision.gathers_for, last)
-        return self._restart(plan, self._new_restart(due, last, is_repeat))
+            return self._look_again(decision.gathers_for, last)
+        return self._restart(self._new_restart(due, last, is_repeat))
 
-    def _store(self, plan: RestartPlan, baseline: Baseline) -> RestartPlan:
+    def _store(self, baseline: Baseline) -> RestartPlan:
+        plan, asked, last = self._plan, times.restarted(self.workload), self._stored.restart
         plan.patch = baselines.patch(self.workload, baseline, self.now)
-        asked, last = times.restarted(self.workload), self._stored.restart
-        is_ours_ahead = last and last.at == asked and formats.is_future(asked, self.now)
+        is_ours_ahead = last and last.at == asked and is_future(asked, self.now)
         if plan.patch and is_ours_ahead and self.workload.kind == "Rollout":
             plan.patch["spec"] = _trigger(self.workload, self.now)  # Or it waits for that time.
         return plan
 
-    def _look_again(self, plan: RestartPlan, wait: float, last: LastRestart | None) -> RestartPlan:
+    def _look_again(self, wait: float, last: LastRestart | None) -> RestartPlan:
         """Note a change from before the baseline now, so that a later edit cannot hide it."""
-        plan.wait, seals = wait, {**self._stored.seals, **_old_seals(self._changes)}
+        self._plan.wait, seals = wait, {**self._stored.seals, **_old_seals(self._changes)}
         noted = replace(self._stored, seals=seals, restart=last)
-        return plan if noted == self._stored else self._store(plan, noted)
+        return self._plan if noted == self._stored else self._store(noted)
 
-    def _defer(
-        self, plan: RestartPlan, due: Changes, old: dict[str, str], why: str, hold: Hold | None
-    ) -> RestartPlan:
-        waiting = {
-            entry: baselines.WaitingChange(
-                each.at if each.is_dated else self._second, each.new_seal, each.groups
-            )
-            for entry, each in due.items()
-        }
+    def _defer(self, due: Changes, old: dict[str, str], why: str, hold: Hold | None) -> RestartPlan:
+        plan, waiting = self._plan, {}
+        for entry, change in due.items():
+            at = change.at if change.is_dated else self._second
+            waiting[entry] = baselines.WaitingChange(at, change.new_seal, change.groups)
         occasion = " ".join(old[entry] for entry in sorted(old))
         plan.event = Event("Normal", Reason.RESTART_WAITING, f"{cause(due)}. {why}", occasion)
-        return self._store(plan, Baseline(self._seals | old, waiting, plan.restart, hold))
+        return self._store(Baseline(self._seals | old, waiting, plan.restart, hold))
 
-    def _restart(self, plan: RestartPlan, restart: LastRestart) -> RestartPlan:
+    def _restart(self, restart: LastRestart) -> RestartPlan:
+        workload, plan, compared = self.workload, self._plan, self.compared.items()
         # The new pods get every source as it is now, also one that seems not to have changed.
-        compared = self.compared.items()
         seals = self._seals | {e: each.unfilled_seal for e, each in compared if each.unfilled_seal}
         plan.depends_on |= set(map(following.source_of, seals))
-        plan.restarts, plan.restart, plan.event = True, restart, _report(self.workload, restart)
+        plan.restarts, plan.restart = True, restart
         plan.next_check = _WHILE_NEXT_SECONDS if health.is_watched(restart, self.now) else None
-        if patch := self._store(plan, Baseline(seals, {}, restart)).patch:
-            patch["spec"] = _trigger(self.workload, self.now)
+        version, changed = workload.metadata.get("resourceVersion", ""), cause(restart.old_seals)
+        if restart.state is not RestartState.STUCK:  # That gets the Warning of a failure instead.
+            message = f"{changed}, so the pods are being replaced."
+            plan.event = Event("Normal", "Restarted", message, version)
+            if why := health.obstacle(workload):
+                message = f"{changed}, and a restart is set, but {why}"
+                plan.event = Event("Warning", Reason.PODS_NOT_REPLACED, message, version)
+        if patch := self._store(Baseline(seals, {}, restart)).patch:
+            patch["spec"] = _trigger(workload, self.now)
         return plan
 
-    def _last_restart(self) -> tuple[LastRestart | None, LastRestart | None, float | None]:
-        """Return the last restart as the first if it stands, or as the second if it was removed.
-
-        The third is the seconds until its pods should be checked again.
-        """
+    def _last_restart(self) -> tuple[LastRestart | None, LastRestart | None]:
+        """Return the last restart as the first if it stands, or as the second if it was removed."""
         workload, now = self.workload, self.now
         if not (restart := self._stored.restart):
-            return None, None, None
-        restart = replace(restart, at=formats.not_future(restart.at, self._second))
+            return None, None
+        restart = replace(restart, at=not_future(restart.at, self._second))
         if baselines.undone_restart(workload):
             is_watched = health.is_watched(restart, now)
             is_undo = is_watched and baselines.is_rollout_undo(workload, restart)
             if not (is_undo or restart.state.is_failure):
-                return None, restart, None
+                return None, restart
             restart = replace(restart, state=RestartState.UNDONE)
         if not health.is_watched(restart, now):
-            return restart, None, None
-        restart, next_check = health.check(workload, restart, self.pods or (), now)
+            return restart, None
+        restart, self._plan.next_check = health.check(workload, restart, self.pods or (), now)
         # Nothing is left to repeat or to report, once new pods work in spite of a rollback.
         is_over = restart.state is RestartState.HEALTHY and times.restarted(workload) < restart.at
-        return None if is_over else restart, None, next_check
+        return None if is_over else restart, None
 
-    def _settle(self, changes: Collection[SourceChange]) -> tuple[float, Debounce | None]:
-        """Return the seconds until changes have settled, and what to remember of them.
-
-        A write that leaves the seal as it was, such as one to a key that is not read, adds no time.
-        """
-        now, ends = self.now, []
+    def _settle(self, changes: Collection[SourceChange]) -> float:
+        """Return the seconds until changes have settled. A write with the same seal adds none."""
+        now, ends, fresh = self.now, [], [change for change in changes if not change.is_waiting]
         is_valid = self.debounce and timedelta() <= now - self.debounce.since < _DEBOUNCE_LASTS
         since, earlier = self.debounce if self.debounce and is_valid else (now, {})
-        seen = {e.new_seal: earlier.get(e.new_seal, now) for e in changes if not e.is_waiting}
-        for change in (each for each in changes if not each.is_waiting):
+        seen = {change.new_seal: earlier.get(change.new_seal, now) for change in fresh}
+        self._plan.debounce = Debounce(since, seen) if seen else None
+        for change in fresh:
             written = seen[change.new_seal]
             if not change.counts_from_sight:  # Its time is rounded down to a second.
                 written = min(written, change.at + times.PRECISION)
@@ -258,13 +254,13 @@ class Planner:
         if changes and times.restarted(self.workload) == self._second:
             # A second restart within one second would leave the spec as it is.
             wait = max(wait, 1 - now.microsecond / 1e6)
-        return wait, Debounce(since, seen) if seen else None
+        return wait
 
     def _predate(self, change: SourceChange, first_start: datetime | None = None) -> bool:
         """Whether pods may have started before a change. Only a new template brings new ones."""
         if change.is_unfilled:
             return False
-        if self.pods is None or not change.is_dated or change.at == times.LONG_AGO:
+        if self.pods is None or not change.is_dated or change.at == LONG_AGO:
             return True
         first_start = first_start or min(self._starts, default=None)
         is_rolled_back = times.is_rolled_back(self.workload)
@@ -293,15 +289,16 @@ class Planner:
         """Return whether to back off, wait for other readers or restart. If not due, only queue."""
         now, pods, last = self.now, self.pods or (), _if_caused_by(changes, last)
         changed = max(now if each.counts_from_sight else each.at for each in changes.values())
-        since = self._waits_since()
-        reader = Reader(self.workload, changes, self.groups, now, changed, since, self.is_alone)
+        names = dict.fromkeys(name for change in changes.values() for name in change.groups)
+        join = partial(Member, self.workload, changes, now, changed, self._since)
+        members = [join(name, self.groups[name]) for name in names if name in self.groups]
         has_failed = last is not None and (last.state.is_failure or bool(last.pod))
         is_down = any(pod.is_failing(now) for pod in pods) and not self._has_ready_pod
         if last and not (has_failed or is_down) and (now - last.at).total_seconds() < last.backoff:
             is_generated = any(change.is_generated for change in changes.values())
             if changes.keys() <= last.old_seals.keys() and not is_generated:
-                keeps_place = last.backoff <= _KEEPS_PLACE_SECONDS
-                queued = plan_stages.plan(reader, is_due=False) if keeps_place else Decision()
+                kept = members if last.backoff <= _KEEPS_PLACE_SECONDS else []
+                queued = plan_stages.plan(kept, self.is_alone, is_due=False)
                 message = plan_stages.outlook(WaitReason.BACKOFF)
                 return queued._replace(reason=WaitReason.BACKOFF, message=message)
 
@@ -312,12 +309,8 @@ class Planner:
         if has_ready_pod and not (has_failed or has_had_window):
             if self.groups_unknown and is_due:
                 raise self.groups_unknown
-            return plan_stages.plan(reader, is_due=is_due)
-        return plan_stages.skip_queue(reader, has_ready_pod) if is_due else Decision()
-
-    def _waits_since(self) -> datetime:
-        hold = self._stored.hold
-        return formats.not_future(hold.since, self._second) if hold else self._second
+            return plan_stages.plan(members, self.is_alone, is_due=is_due)
+        return plan_stages.skip_queue(members, has_ready_pod) if is_due else Decision()
 
     def _new_restart(self, due: Changes, last: LastRestart | None, is_repeat: bool) -> LastRestart:
         """Return the note of a restart at this moment, with the backoff that follows it."""
@@ -331,7 +324,7 @@ class Planner:
             return restart
         if is_repeat:
             return replace(restart, earlier=last.earlier, backoff=last.backoff)
-        earlier = (formats.not_future(at, self._second) for at in (*last.earlier, last.at))
+        earlier = (not_future(at, self._second) for at in (*last.earlier, last.at))
         recent = [at for at in earlier if now - at < _BACKOFF_PERIOD]
         backoff = _FIRST_BACKOFF_SECONDS if len(recent) + 1 >= _BACKOFF_AFTER else 0
         has_waited = (now - last.at).total_seconds() < last.backoff + _FIRST_BACKOFF_SECONDS
@@ -346,31 +339,12 @@ def cause(sources: Collection[str]) -> str:
     return f"{following.describe(sources)} {verb} other data than the pods started with"
 
 
-def outlook(window: windows.Window, opening: datetime | None) -> str:
-    """Return a sentence on when a restart that waits will come."""
-    if opening:
-        return f"The restart waits for the window {quoted(window.text)}, at {timestamp(opening)}."
-    why = "cannot be read" if window.problem else 'is "never"'
-    return f"The restart window {why}, so the restart waits until you change it."
-
-
 def _old_seals(changes: Changes) -> dict[str, str]:
     return {entry: change.old_seal for entry, change in changes.items()}
 
 
 def _if_caused_by(changes: Changes, last: LastRestart | None) -> LastRestart | None:
     return last if last and changes.keys() & last.old_seals.keys() else None
-
-
-def _report(workload: Workload, restart: LastRestart) -> Event | None:
-    """Return the Event of a restart. One that is stuck gets the Warning of a failure instead."""
-    version, changed = workload.metadata.get("resourceVersion", ""), cause(restart.old_seals)
-    if restart.state is RestartState.STUCK:
-        return None
-    if why := health.obstacle(workload):
-        message = f"{changed}, and a restart is set, but {why}"
-        return Event("Warning", Reason.PODS_NOT_REPLACED, message, version)
-    return Event("Normal", "Restarted", f"{changed}, so the pods are being replaced.", version)
 
 
 def _undone(workload: Workload, restart: LastRestart, is_undo: bool) -> Problem:

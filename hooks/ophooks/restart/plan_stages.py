@@ -5,15 +5,15 @@ follow ten at a time. A group holds only its trials, the restarts that are under
 few in line, so its size does not grow with its readers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from ophooks.base import formats
-from ophooks.base.formats import Moment
+from ophooks.base.formats import Moment, digest, is_future
 from ophooks.base.metadata_keys import STAGED_RESTART
 from ophooks.base.problems import quoted
 from ophooks.kube.workloads import Workload
@@ -23,6 +23,7 @@ from ophooks.restart.changes import DATED_WITHIN_SECONDS, SOURCE_GROUP, SourceCh
 from ophooks.restart.health import Risk
 
 AT_A_TIME = 10
+_TEN_AT_A_TIME = f"The restart waits for its turn, since {AT_A_TIME} workloads restart at a time."
 
 # A reader that may not be the safest gives others this long to join the queue.
 GATHER_SECONDS = 3
@@ -82,18 +83,6 @@ class Group(msgspec.Struct, frozen=True):
     past_failures: tuple[Turn, ...] = msgspec.field(name="pastFailures", default=())
 
 
-class Reader(NamedTuple):
-    """A workload that wants to restart."""
-
-    workload: Workload
-    changes: Mapping[str, SourceChange]  # By the baseline's entry.
-    groups: Mapping[str, Group]
-    now: datetime
-    changed: datetime  # When what it reads last changed.
-    waits_since: datetime
-    is_alone: bool  # No other workload can join its groups.
-
-
 class Decision(NamedTuple):
     """With no reason to wait and no time to gather, a restart that is due comes now."""
 
@@ -104,28 +93,169 @@ class Decision(NamedTuple):
     gathers_for: float = 0  # The seconds that it still gives safer readers to join a queue.
 
 
-def plan(reader: Reader, *, is_due: bool) -> Decision:
+@dataclass
+class Member:
+    """A workload that wants to restart, in one of its groups, and what that group offers it."""
+
+    workload: Workload
+    changes: Mapping[str, SourceChange]  # By the baseline's entry.
+    now: datetime
+    changed: datetime  # When what it reads last changed.
+    waits_since: datetime
+    name: str
+    group: Group
+
+    def __post_init__(self) -> None:
+        name = self.name
+        self._changes = {entry: each for entry, each in self.changes.items() if name in each.groups}
+        firsts, lasts = zip(*(each.groups[name] for each in self._changes.values()), strict=True)
+        self._lacks = Versions(min(firsts), max(lasts))
+        keys = {_digest(key) for change in self._changes.values() for key in change.keys}
+        self._keys = frozenset(sorted(keys)[:_MAX_KEYS])
+        own = next((turn for turn in self.group.turns if turn.uid == self.workload.uid), None)
+        is_open = own and (own.state is RestartState.STARTING or own.state.is_failure)
+        self._own, self.own_trial = own, own if own and own.is_trial and is_open else None
+
+        self.free, self.is_trial = 0, True  # The turns that may start, and of which sort.
+        self.trials: list[Turn] = []  # Of other readers, with the versions that this one lacks.
+        self.failure: Turn | None = None  # Holds the reader until something changes.
+        self.follows_failure, self.turn_message = False, _TEN_AT_A_TIME
+        self._judge()
+
+    def heeds(self, namespace: str) -> bool:
+        """Whether a workload of this namespace may still make the reader wait."""
+        is_patient = self.now - self.waits_since < OTHER_NAMESPACES_HOLD_FOR
+        return is_patient or namespace == self.workload.namespace
+
+    def _judge(self) -> None:
+        """Conclude from the other readers' turns whether this one may try, follow or must wait."""
+        workload, lacks = self.workload, self._lacks
+        others = [
+            turn
+            for turn in self.group.turns
+            if turn.uid != workload.uid
+            and turn.versions.last >= (lacks.last if turn.is_superseded else lacks.first)
+            and (turn.state is RestartState.HEALTHY or self.heeds(turn.namespace))
+        ]
+        trials = [turn for turn in others if turn.is_trial]
+        starting = [turn for turn in others if turn.state is RestartState.STARTING]
+        failed = [turn for turn in trials if turn.state.is_failure]
+        running = [turn for turn in starting if turn.is_trial]
+        past = [turn for turn in self.group.past_failures if self.heeds(turn.namespace)]
+        # The failures with a version that a Secret of the reader has now.
+        has = [each.item_versions.get(self.name, -1) for each in self.changes.values()]
+        same = [
+            turn
+            for turn in (*past, *failed)
+            if any(turn.versions.first <= version <= turn.versions.last for version in has)
+        ]
+        # A reader of only a later change, to another key, does not clear the value that failed. Nor
+        # does the trial of a correction, for a Secret that has yet to get it.
+        healthy = [
+            trial
+            for trial in trials
+            if trial.state is RestartState.HEALTHY
+            and trial.versions.last >= lacks.last
+            and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
+            and all(trial.versions.last <= other.versions.last for other in same)
+        ]
+        if healthy:
+            # A trial shows only that the keys which it reads are right.
+            proven = {key for trial in healthy for key in trial.keys}
+            failed = [turn for turn in failed if not turn.keys <= proven]
+            if self._keys <= proven or (len(healthy) >= _ENOUGH_TRIALS and not failed):
+                self.free, self.is_trial = AT_A_TIME - len(starting), False
+                return
+        self.trials, self.free, self.follows_failure = trials, 0 if running else 1, bool(failed)
+        self.turn_message = outlook(WaitReason.TURN, workload, next(iter(running), None))
+
+        is_recent = self.now - self.changed < _FAILED_GO_FIRST_FOR
+        tried = lacks.last - (DATED_WITHIN_SECONDS if self.name.startswith(SOURCE_GROUP) else 0)
+        where = [turn.namespace for turn in failed if turn.versions.last >= tried or is_recent]
+        # Failures in one namespace alone do not stop a safe reader in another from trying.
+        is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
+        if not healthy and same and same[0] in past:
+            self.failure = same[0]
+        elif failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
+            self.failure = max(failed, key=lambda turn: turn.namespace == workload.namespace)
+
+    def with_turn(self, *, is_trial: bool) -> Group:
+        workload, now, own, (first, last) = self.workload, self.now, self._own, self._lacks
+        keys = self._keys if is_trial else frozenset()
+        if earlier := self.own_trial:
+            first = min(first, earlier.versions.first)
+            keys = frozenset(sorted(keys | earlier.keys)[:_MAX_KEYS])
+        if self.name.startswith(SOURCE_GROUP):
+            last = max(last, int(now.timestamp()))
+        at, restart = now.replace(microsecond=0), baselines.read(workload).restart
+        # A restart that is refused again and again must not renew its turn for ever.
+        if own and own.versions.last >= first and (restart is None or restart.at < own.at):
+            at = own.at
+        identity = workload.uid, workload.kind, workload.namespace, workload.name
+        seals = tuple((entry, _digest(each.new_seal)) for entry, each in self._changes.items())
+        turn = Turn(*identity, at, Versions(first, last), is_trial, seals[:_MAX_SEALS], keys=keys)
+        group = self.left()
+        others = [
+            each
+            for each in group.turns
+            if not (is_trial and each.state is RestartState.HEALTHY and each.versions.last < first)
+        ]
+        # Trials that gave no evidence are the first to be forgotten, and then the oldest.
+        others.sort(key=lambda other: (other.state is not RestartState.BLOCKED, other.at))
+        return replace(group, turns=(*others[-(_MAX_TRIALS + AT_A_TIME) :], turn))
+
+    def left(self) -> Group:
+        """Return the group in which the reader has no turn or place. Its failure is remembered."""
+        group, own = self.group, self._own
+        past = (*group.past_failures, own) if own and own.state.is_failure else group.past_failures
+        turns = tuple(turn for turn in group.turns if turn is not own)
+        return Group(turns, self.with_place(None).queue, past[-_MAX_PAST_FAILURES:])
+
+    def with_place(self, place: Place | None) -> Group:
+        """Return the group in which the reader has this place, if it is among the first."""
+        group, uid, now = self.group, self.workload.uid, self.now
+        queue = {each.uid: each for each in group.queue}
+        own = queue.get(uid)
+        if own and now - own.renewed >= _KEPT_FOR:  # After an outage, all get their time anew.
+            for each in group.queue:
+                queue[each.uid] = replace(each, renewed=max(each.renewed, now - _LAPSES_AFTER))
+        if place is None:
+            queue.pop(uid, None)
+        elif own is None or own.order != place.order or own.has_lapsed(now):
+            queue[uid] = place
+        elif now - own.renewed >= _RENEW_AFTER:
+            queue[uid] = replace(own, renewed=now)
+        kept = (each for each in queue.values() if now - each.renewed < _KEPT_FOR)
+        ordered = sorted(kept, key=lambda each: each.order)
+        first = [each for each in ordered if not each.has_lapsed(now)][:AT_A_TIME]
+        lapsed = [each for each in ordered if each.has_lapsed(now)][:_MAX_LAPSED]
+        return replace(group, queue=(*first, *lapsed))
+
+
+def plan(members: Sequence[Member], is_alone: bool, *, is_due: bool) -> Decision:
     """Give a reader its turn in all its groups, or else a place in their queues.
 
     It takes no turn while any group makes it wait, and has the same order in every queue. So
     readers of several groups never wait for each other in a circle. One that is not due yet only
     queues, so that the safest is known by the time that the change has settled.
     """
-    workload, now, members = reader.workload, reader.now, _memberships(reader)
+    if not members:
+        return Decision()
+    workload, now = members[0].workload, members[0].now
     if failure := next((each.failure for each in members if each.failure), None):
-        left = {each.name: _with_place(each.group, workload.uid, None, now) for each in members}
+        left = {each.name: each.with_place(None) for each in members}
         return Decision(left, WaitReason.FAILURE, outlook(WaitReason.FAILURE, workload, failure))
 
     has_tried = any(t.namespace == workload.namespace for each in members for t in each.trials)
     place = Place(workload.uid, workload.namespace, (health.risk(workload), has_tried), now, now)
-    queued = {each.name: _with_place(each.group, workload.uid, place, now) for each in members}
+    queued = {each.name: each.with_place(place) for each in members}
     message, gathers_for = "", 0.0
     for member in (each for each in members if not (each.is_trial and each.own_trial)):
         queue = [each for each in queued[member.name].queue if member.heeds(each.namespace)]
         queue = [each for each in queue if member.follows_failure or not each.has_lapsed(now)]
         if sum(each.order < place.order for each in queue) >= member.free:
-            message = member.turn_message()
-        elif member.is_trial and place.order != (Risk.SAFE, False) and not reader.is_alone:
+            message = member.turn_message
+        elif member.is_trial and place.order != (Risk.SAFE, False) and not is_alone:
             ages = ((now - each.since).total_seconds() for each in queue)
             gathers_for = max(gathers_for, GATHER_SECONDS - min(ages, default=GATHER_SECONDS))
     if is_due and not (message or gathers_for):
@@ -134,31 +264,16 @@ def plan(reader: Reader, *, is_due: bool) -> Decision:
     return Decision(queued, WaitReason.TURN if message else None, message, is_next, gathers_for)
 
 
-def skip_queue(reader: Reader, has_ready_pod: bool) -> Decision:
+def skip_queue(members: Sequence[Member], has_ready_pod: bool) -> Decision:
     """Let a reader restart at once, whose last restart has failed or that has no ready pod.
 
     If it was a trial, it is the trial of the new value. With no ready pod, it holds nobody up.
     """
-    writes = {
-        each.name: each.with_turn(is_trial=True)
-        if has_ready_pod and each.own_trial
-        else each.left()
-        for each in _memberships(reader)
-    }
+    writes = {}
+    for member in members:
+        is_trial = has_ready_pod and member.own_trial
+        writes[member.name] = member.with_turn(is_trial=True) if is_trial else member.left()
     return Decision(writes)
-
-
-def as_of(name: str, group: Group, now: datetime) -> Group:
-    """Return a group without the places and the versions that a clock has put in the future."""
-
-    def corrected(turn: Turn) -> Turn:
-        ahead = turn.versions.last - int(now.timestamp())
-        if name.startswith(SOURCE_GROUP) and ahead > DATED_WITHIN_SECONDS:
-            return replace(turn, versions=Versions(0, int(now.timestamp())))
-        return turn
-
-    queue = tuple(place for place in group.queue if not formats.is_future(place.renewed, now))
-    return replace(group, turns=tuple(map(corrected, group.turns)), queue=queue)
 
 
 def current(turn: Turn, workload: Workload, now: datetime) -> Turn | None:
@@ -167,7 +282,7 @@ def current(turn: Turn, workload: Workload, now: datetime) -> Turn | None:
         return None
     baseline = baselines.read(workload)
     restart = baseline.restart
-    if formats.is_future(turn.at, now):  # Then only the seals tell whether its restart has come.
+    if is_future(turn.at, now):  # Then only the seals tell whether its restart has come.
         turn = replace(turn, at=min(now, restart.at if restart else now).replace(microsecond=0))
     if restart is None or restart.at < turn.at:
         is_overdue = now - turn.at >= _RESTARTS_WITHIN
@@ -206,150 +321,6 @@ def outlook(reason: WaitReason, about: Workload | None = None, turn: Turn | None
     )
 
 
-def _memberships(reader: Reader) -> list["_Membership"]:
-    names = dict.fromkeys(name for change in reader.changes.values() for name in change.groups)
-    return [_Membership(reader, name) for name in names if name in reader.groups]
-
-
-class _Membership:
-    """A reader in one of its groups, and what that group offers it."""
-
-    def __init__(self, reader: Reader, name: str) -> None:
-        self.name, self.group = name, reader.groups[name]
-        self._reader, self._workload, self._now = reader, reader.workload, reader.now
-        self._changes = {e: each for e, each in reader.changes.items() if name in each.groups}
-        firsts, lasts = zip(*(each.groups[name] for each in self._changes.values()), strict=True)
-        self._lacks = Versions(min(firsts), max(lasts))
-        keys = {_digest(key) for change in self._changes.values() for key in change.keys}
-        self._keys = frozenset(sorted(keys)[:_MAX_KEYS])
-        own = next((turn for turn in self.group.turns if turn.uid == reader.workload.uid), None)
-        is_open = own and (own.state is RestartState.STARTING or own.state.is_failure)
-        self._own, self.own_trial = own, own if own and own.is_trial and is_open else None
-
-        self.free, self.is_trial = 0, True  # The turns that may start, and of which sort.
-        self.trials: list[Turn] = []  # Of other readers, with the versions that this one lacks.
-        self.failure: Turn | None = None  # Holds the reader until something changes.
-        self.follows_failure = False
-        self._judge()
-
-    def heeds(self, namespace: str) -> bool:
-        """Whether a workload of this namespace may still make the reader wait."""
-        is_patient = self._now - self._reader.waits_since < OTHER_NAMESPACES_HOLD_FOR
-        return is_patient or namespace == self._workload.namespace
-
-    def _judge(self) -> None:
-        """Conclude from the other readers' turns whether this one may try, follow or must wait."""
-        workload, lacks = self._workload, self._lacks
-        others = [
-            turn
-            for turn in self.group.turns
-            if turn.uid != workload.uid
-            and turn.versions.last >= (lacks.last if turn.is_superseded else lacks.first)
-            and (turn.state is RestartState.HEALTHY or self.heeds(turn.namespace))
-        ]
-        trials = [turn for turn in others if turn.is_trial]
-        starting = [turn for turn in others if turn.state is RestartState.STARTING]
-        failed = [turn for turn in trials if turn.state.is_failure]
-        running = [turn for turn in starting if turn.is_trial]
-        past = [turn for turn in self.group.past_failures if self.heeds(turn.namespace)]
-        # The failures with a version that a Secret of the reader has now.
-        has = [each.item_versions.get(self.name, -1) for each in self._reader.changes.values()]
-        same = [
-            turn
-            for turn in (*past, *failed)
-            if any(turn.versions.first <= version <= turn.versions.last for version in has)
-        ]
-        # A reader of only a later change, to another key, does not clear the value that failed. Nor
-        # does the trial of a correction, for a Secret that has yet to get it.
-        healthy = [
-            trial
-            for trial in trials
-            if trial.state is RestartState.HEALTHY
-            and trial.versions.last >= lacks.last
-            and all(trial.versions.first <= other.versions.last for other in (*failed, *running))
-            and all(trial.versions.last <= other.versions.last for other in same)
-        ]
-        if healthy:
-            # A trial shows only that the keys which it reads are right.
-            proven = {key for trial in healthy for key in trial.keys}
-            failed = [turn for turn in failed if not turn.keys <= proven]
-            if self._keys <= proven or (len(healthy) >= _ENOUGH_TRIALS and not failed):
-                self.free, self.is_trial = AT_A_TIME - len(starting), False
-                return
-        self.trials, self.free, self.follows_failure = trials, 0 if running else 1, bool(failed)
-
-        is_recent = self._now - self._reader.changed < _FAILED_GO_FIRST_FOR
-        tried = lacks.last - (DATED_WITHIN_SECONDS if self.name.startswith(SOURCE_GROUP) else 0)
-        where = [turn.namespace for turn in failed if turn.versions.last >= tried or is_recent]
-        # Failures in one namespace alone do not stop a safe reader in another from trying.
-        is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
-        if not healthy and same and same[0] in past:
-            self.failure = same[0]
-        elif failed and (is_confirmed or health.risk(workload) is not Risk.SAFE):
-            self.failure = max(failed, key=lambda turn: turn.namespace == workload.namespace)
-
-    def turn_message(self) -> str:
-        if not self.is_trial:
-            return f"The restart waits for its turn, since {AT_A_TIME} workloads restart at a time."
-        running = (trial for trial in self.trials if trial.state is RestartState.STARTING)
-        return outlook(WaitReason.TURN, self._workload, next(running, None))
-
-    def with_turn(self, *, is_trial: bool) -> Group:
-        """Return the group in which the reader has a turn."""
-        workload, now, own, (first, last) = self._workload, self._now, self._own, self._lacks
-        keys = self._keys if is_trial else frozenset()
-        if earlier := self.own_trial:
-            first = min(first, earlier.versions.first)
-            keys = frozenset(sorted(keys | earlier.keys)[:_MAX_KEYS])
-        if self.name.startswith(SOURCE_GROUP):
-            last = max(last, int(now.timestamp()))
-        at, restart = now.replace(microsecond=0), baselines.read(workload).restart
-        # A restart that is refused again and again must not renew its turn for ever.
-        if own and own.versions.last >= first and (restart is None or restart.at < own.at):
-            at = own.at
-        identity = workload.uid, workload.kind, workload.namespace, workload.name
-        seals = tuple((entry, _digest(each.new_seal)) for entry, each in self._changes.items())
-        turn = Turn(*identity, at, Versions(first, last), is_trial, seals[:_MAX_SEALS], keys=keys)
-        group = self.left()
-        others = [
-            each
-            for each in group.turns
-            if not (is_trial and each.state is RestartState.HEALTHY and each.versions.last < first)
-        ]
-        # Trials that gave no evidence are the first to be forgotten, and then the oldest.
-        others.sort(key=lambda other: (other.state is not RestartState.BLOCKED, other.at))
-        return replace(group, turns=(*others[-(_MAX_TRIALS + AT_A_TIME) :], turn))
-
-    def left(self) -> Group:
-        """Return the group in which the reader has no turn or place. Its failure is remembered."""
-        group, own = self.group, self._own
-        past = (*group.past_failures, own) if own and own.state.is_failure else group.past_failures
-        turns = tuple(turn for turn in group.turns if turn is not own)
-        group = Group(turns, group.queue, past[-_MAX_PAST_FAILURES:])
-        return _with_place(group, self._workload.uid, None, self._now)
-
-
 def _digest(text: str) -> str:
     """Return a short hash, so that no text that a tenant chooses can fill the Lease."""
-    return formats.digest(ascii(text), 12)
-
-
-def _with_place(group: Group, uid: str, place: Place | None, now: datetime) -> Group:
-    """Return a group in which a workload has this place, if that is among the first, or none."""
-    queue = {each.uid: each for each in group.queue}
-    own = queue.get(uid)
-    if own and now - own.renewed >= _KEPT_FOR:  # After an outage, the others get their time anew.
-        lapsed_now = now - _LAPSES_AFTER
-        for each in group.queue:
-            queue[each.uid] = replace(each, renewed=max(each.renewed, lapsed_now))
-    if place is None:
-        queue.pop(uid, None)
-    elif own is None or own.order != place.order or own.has_lapsed(now):
-        queue[uid] = place
-    elif now - own.renewed >= _RENEW_AFTER:
-        queue[uid] = replace(own, renewed=now)
-    kept = (each for each in queue.values() if now - each.renewed < _KEPT_FOR)
-    ordered = sorted(kept, key=lambda each: each.order)
-    first = [each for each in ordered if not each.has_lapsed(now)][:AT_A_TIME]
-    lapsed = [each for each in ordered if each.has_lapsed(now)][:_MAX_LAPSED]
-    return replace(group, queue=(*first, *lapsed))
+    return digest(ascii(text), 12)

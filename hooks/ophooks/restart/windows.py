@@ -4,18 +4,20 @@ A window is open whenever the clocks of its zone show one of its times. So a tim
 saving skips does not come that day, and one that it repeats comes twice.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from ophooks.base.metadata_keys import RESTART_WINDOW
 from ophooks.base.problems import Problem, invalid, quoted
+from ophooks.kube.objects import timestamp
 from ophooks.kube.workloads import Workload
+from ophooks.restart import following
 
-MAX_RANGES = 20
-MAX_LENGTH = 1000
+MAX_RANGES, MAX_LENGTH = 20, 1000
 
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _RANGE = re.compile(
@@ -25,14 +27,11 @@ _RANGE = re.compile(
 _TIME = re.compile(r"(?:[01]?[0-9]|2[0-3]):[0-5][0-9]|24:00")
 # The capital keeps out the files of a zone folder that differ by machine, such as "localtime".
 _ZONE = re.compile(r"[A-Z][A-Za-z0-9_+-]{0,30}(/[A-Za-z0-9_+-]{1,30}){0,2}")
-_DAY = timedelta(days=1)
-_QUARTER = timedelta(minutes=15)
-# A weekly range can be skipped once, by daylight saving.
-_DAYS_SEARCHED = 16
+_DAY, _QUARTER = timedelta(days=1), timedelta(minutes=15)
+_DAYS_SEARCHED = 16  # A weekly range can be skipped once, by daylight saving.
 
 
-@dataclass(frozen=True)
-class TimeRange:
+class TimeRange(NamedTuple):
     days: frozenset[int]  # On which it starts. Monday is 0.
     start: timedelta  # After midnight.
     length: timedelta
@@ -53,8 +52,7 @@ class TimeRange:
                 yield from (day + step * _QUARTER for step in range(1, _DAY // _QUARTER + 1))
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     text: str
     ranges: tuple[TimeRange, ...] = ()  # Empty for "never", and for a text that cannot be read.
     problem: Problem | None = None
@@ -63,21 +61,20 @@ class Window:
         """Return the first moment from now on at which it is open, or None if there is none."""
         if any(span.holds(now) for span in self.ranges):
             return now
-        return min(
-            (
-                moment
-                for span in self.ranges
-                for moment in span.possible_openings(now)
-                if moment > now and span.holds(moment)
-            ),
-            default=None,
-        )
+        candidates = ((span, at) for span in self.ranges for at in span.possible_openings(now))
+        return min((at for span, at in candidates if at > now and span.holds(at)), default=None)
+
+    def outlook(self, opening: datetime | None) -> str:
+        """Return a sentence on when a restart that waits will come."""
+        if opening:
+            return f"The restart waits for the window {quoted(self.text)}, at {timestamp(opening)}."
+        why = "cannot be read" if self.problem else 'is "never"'
+        return f"The restart window {why}, so the restart waits until you change it."
 
 
 def for_workload(workload: Workload, namespace: Mapping[str, str]) -> Window | None:
     """Return the workload's own window, or else the one in its Namespace's annotations."""
-    own = ((f"this {workload.kind}", place) for place in workload.annotation_places)
-    for where, annotations in (*own, ("the Namespace", namespace)):
+    for where, annotations in following.places(workload, namespace):
         if text := annotations.get(RESTART_WINDOW, "").strip():
             return parse(text, f"{RESTART_WINDOW} on {where}")
     return None
@@ -104,8 +101,7 @@ def parse(text: str, subject: str = RESTART_WINDOW) -> Window:
 
 
 def _range(text: str) -> TimeRange:
-    match = _RANGE.fullmatch(text)
-    if not match:
+    if not (match := _RANGE.fullmatch(text)):
         raise invalid(f"{quoted(text)} is not a range of times.")
     start, end = _time(match["start"]), _time(match["end"])
     if start in (end, _DAY):
@@ -130,9 +126,7 @@ def _days(text: str) -> list[int]:
 
 
 def _zone(name: str) -> tzinfo:
-    try:
-        if _ZONE.fullmatch(name):
+    if _ZONE.fullmatch(name):
+        with contextlib.suppress(ZoneInfoNotFoundError, ValueError, OSError):
             return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        pass
     raise invalid(f"{quoted(name)} is not a time zone.")

@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft7Validator
 
 from ophooks.base import metadata_keys, schema
-from ophooks.fanout import hook, summary
+from ophooks.fanout import hook, plan_items
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Resource
 from tests.quick.helpers.cluster_items import KIND, SYNC, VERSION, ClusterItem
@@ -182,7 +182,7 @@ def test_the_policy_goes_by_each_namespace_and_the_failures_are_bounded(hooks, f
     fanout.namespace(*(f"n{index}" for index in range(25)))
     answer = fanout.settle()
     assert (answer.outcome, counts(answer)) == (("False", "PolicyDenied"), (27, 2, 25))
-    assert len(answer.status["failures"]) == summary.MAX_FAILURES
+    assert len(answer.status["failures"]) == plan_items.MAX_FAILURES
     stored = fanout.raw
     Draft7Validator(schema.load(schema.file_name(VERSION, KIND))).validate(stored)
 

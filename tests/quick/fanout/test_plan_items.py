@@ -5,7 +5,7 @@ import pytest
 from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import Outdated, Problem, Reason
-from ophooks.fanout import plan_items, summary
+from ophooks.fanout import plan_items
 from ophooks.fanout.plan_items import ItemPlan
 from ophooks.kube.objects import Resource
 from ophooks.resources import cluster_item_spec
@@ -147,7 +147,7 @@ def test_an_item_that_is_not_ours_is_never_asked_for(metadata, conflict, is_adop
 )
 def test_the_status_shows_the_worse_of_two_items(plan, ready, synced, reason, counts):
     plans = {"a": reporting("True", "True", "Synced"), "b": plan}
-    status = summary.build(PARENT, "app", plans, (), START)
+    status = plan_items.summary(PARENT, "app", plans, set(), START)
     first, second, *_ = status["conditions"]
     assert (first["status"], second["status"], second["reason"]) == (ready, synced, reason)
     assert (status["selected"], status["ready"], status["failed"]) == (2, *counts)

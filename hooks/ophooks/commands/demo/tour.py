@@ -12,7 +12,7 @@ from click import ClickException
 from click import echo as say
 
 from ophooks import settings
-from ophooks.base.formats import Json
+from ophooks.base.formats import LONG_AGO, Json
 from ophooks.base.metadata_keys import AUTO_RESTART, CONTROLLER_UID
 from ophooks.base.problems import Problem, Reason
 from ophooks.kube.cluster import Cluster
@@ -60,7 +60,7 @@ def run() -> None:
     vault.save("Postgres", {"password": "sample-pasword-3"})
     cluster.show_when(item, "Synced", version=3)
     cluster.show_restarts(readers)
-    if not (spared := [each.name for each in readers if times.marked(each) == times.LONG_AGO]):
+    if not (spared := [each.name for each in readers if times.marked(each) == LONG_AGO]):
         raise ClickException("The typo reached every reader.")
     say(f"   No old pod was stopped. Not restarted: {', '.join(spared)}.")
 
@@ -177,7 +177,7 @@ class _SampleCluster(Cluster):
             for reader in readers:
                 self._sync_workload(reader)
                 pod = f"{reader.name}-new"
-                if times.marked(reader) != times.LONG_AGO and f"pods/{pod}" not in self._stored:
+                if times.marked(reader) != LONG_AGO and f"pods/{pod}" not in self._stored:
                     self._start_pod(reader, pod, _CRASHING)
             for key, event in self._stored.items():
                 if key not in shown and event.get("reason", "").startswith("Restart"):

@@ -10,11 +10,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from ophooks.base.formats import Json
+from ophooks.base.formats import LONG_AGO, Json
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, only, section, timestamp
 from ophooks.restart import times
-from ophooks.restart.times import LONG_AGO, PRECISION
+from ophooks.restart.times import PRECISION
 from ophooks.secrets import records
 
 # The kubelet syncs a pod's volumes every 60 to 90 seconds.

@@ -15,9 +15,9 @@ from ophooks.commands.render import vault_files
 from ophooks.commands.validate import samples
 from ophooks.commands.validate.parse_manifest import item_body, line_of_item, templates_of
 from ophooks.commands.validate.review import Review
+from ophooks.generate.hook import composed
 from ophooks.generate.plan_values import ObservedGenerator
 from ophooks.generate.randomness import SystemRandomSource
-from ophooks.generate.resolve import composed
 from ophooks.kube.objects import Secret
 from ophooks.onepassword import lookup
 from ophooks.onepassword.connections import Connections

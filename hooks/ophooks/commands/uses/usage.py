@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from ophooks.base import formats
-from ophooks.base.formats import Json
+from ophooks.base.formats import LONG_AGO, Json
 from ophooks.base.problems import Problem, listed, printable
 from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import facts, pod_states, report
@@ -20,7 +20,7 @@ from ophooks.kube.objects import Resource, Secret, only, timestamp
 from ophooks.kube.workloads import secrets_read_by
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.requests import Source
-from ophooks.restart.times import LONG_AGO, created
+from ophooks.restart.times import created
 from ophooks.secrets import nudges, records
 
 _NO_MATCH = "No Secret comes from it. Check the spelling. If manifests use an ID, give that ID."

@@ -16,7 +16,7 @@ from ophooks.kube.objects import Resource, Secret, section, timestamp
 from ophooks.kube.workloads import Workload
 from ophooks.resources.generators import LOST_VALUE_REMEDY
 from ophooks.restart import baselines, following, health, plan_stages, reloader, windows
-from ophooks.restart.plan_restart import cause, outlook
+from ophooks.restart.plan_restart import cause
 from ophooks.secrets import records
 
 _FIX_TEMPLATE = "Fix the annotations, containers, volumes or pull secrets of its pod template."
@@ -161,7 +161,7 @@ def _describe_wait(survey: Survey, workload: Workload, why: str) -> Diagnostic:
             return error("restart-failed", workload, message, ROLL_BACK)
         return note("restart-waiting", workload, message)
     window = windows.for_workload(workload, _namespace_annotations(survey, workload))
-    until = outlook(window, window.opening(survey.now)) if window else ""
+    until = window.outlook(window.opening(survey.now)) if window else ""
     is_suspect = survey.suspects & {f"{workload.namespace}/{it}" for it in survey.used_by(workload)}
     remedy = ROLL_BACK if is_suspect else "To restart now, run `kubectl rollout restart`."
     return note("restart-waiting", workload, f"{why}. {until}".strip(), remedy)
