@@ -32,14 +32,12 @@ class Expiry(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
         """Return the warning that is due from 14 days before. It is the same at every sync."""
         if self.at - now > WARN_BEFORE:
             return None
-        what = (
-            f"The certificate in {quoted(self.key)}"
-            if self.key
-            else f"The item {quoted(self.item)}"
-        )
+        what, remedy = f"The certificate in {quoted(self.key)}", "Replace it."
+        if not self.key:
+            what = f"The item {quoted(self.item)}"
+            remedy = "Renew the credential, and update the item's date."
         reason, verb = (EXPIRED, "expired") if self.at <= now else (EXPIRING, "expires")
         when = f"{self.at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-        remedy = "Replace it." if self.key else "Renew the credential, and update the item's date."
         message = f"{what} of the Secret {quoted(secret)} {verb} on {when}. {remedy}"
         return Note(EXPIRING, reason, message)
 

@@ -51,11 +51,10 @@ def present(entries: Json) -> Json:
 
 def load(text: str) -> Json:
     """Return the fields of an annotation, or none if it is not a JSON object."""
-    try:
-        fields = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return fields if isinstance(fields, dict) else {}
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(text), dict):
+            return fields
+    return {}
 
 
 def valid_fields(fields: Json, shape: type[T]) -> T:
@@ -72,11 +71,8 @@ def valid_fields(fields: Json, shape: type[T]) -> T:
 
 def dump(stored: Json, changes: Json) -> str:
     """Return the stored fields with these changes, in which None removes. Unknown fields stay."""
-    fields = {
-        name: value
-        for name, value in (stored | changes).items()
-        if changes.get(name, 0) is not None
-    }
+    kept = {name: value for name, value in stored.items() if name not in changes}
+    fields = kept | present(changes)
     if fields != stored:
         fields["version"] = VERSION
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
@@ -86,11 +82,9 @@ def too_new(fields: Json, annotation: str, subject: str) -> Problem | None:
     """Return the problem to report if the fields are of a format that this release cannot read."""
     if fields.get("version", 1) in range(1, VERSION + 1):
         return None
-    return Problem(
-        Reason.NEWER_FORMAT,
-        f"A newer ophooks wrote the annotation {annotation}, so {subject} is left alone. Upgrade "
-        "ophooks, or remove the annotation to have it written again.",
-    )
+    why = f"A newer ophooks wrote the annotation {annotation}, so {subject} is left alone."
+    advice = "Upgrade ophooks, or remove the annotation to have it written again."
+    return Problem(Reason.NEWER_FORMAT, f"{why} {advice}")
 
 
 class Verdict(Enum):

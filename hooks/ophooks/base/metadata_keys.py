@@ -53,23 +53,18 @@ CONTROLLER_UID = "controller-uid"
 DECORATOR = "metacontroller.k8s.io/decorator-controller"
 LAST_APPLIED = "metacontroller.k8s.io/last-applied-configuration"
 
-_RESERVED = frozenset({CONTROLLER_UID, ITEM_PATH, ITEM_VERSION})
-_RESERVED_PREFIXES = ("metacontroller.k8s.io/", "ophooks/")
-
 # A copy of any of these would let a deployment tool claim the Secret, and prune it.
 # Argo CD finds its own Secrets by other keys under the same prefixes, so those must pass.
-_TRACKING = frozenset(
-    {
-        "app.kubernetes.io/instance",
-        "app.kubernetes.io/managed-by",
-        "argocd.argoproj.io/compare-options",
-        "argocd.argoproj.io/installation-id",
-        "argocd.argoproj.io/instance",
-        "argocd.argoproj.io/sync-options",
-        "argocd.argoproj.io/sync-wave",
-        "argocd.argoproj.io/tracking-id",
-        KUBECTL_LAST_APPLIED,
-    }
+_TRACKING = (
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "argocd.argoproj.io/compare-options",
+    "argocd.argoproj.io/installation-id",
+    "argocd.argoproj.io/instance",
+    "argocd.argoproj.io/sync-options",
+    "argocd.argoproj.io/sync-wave",
+    "argocd.argoproj.io/tracking-id",
+    KUBECTL_LAST_APPLIED,
 )
 _TRACKING_PREFIXES = (
     "applyset.kubernetes.io/",
@@ -84,16 +79,15 @@ _TRACKING_PREFIXES = (
 
 def is_reserved(key: str) -> bool:
     """Whether only we or Metacontroller may set this label or annotation."""
-    return key in _RESERVED or key.startswith(_RESERVED_PREFIXES)
+    prefixes = "metacontroller.k8s.io/", "ophooks/"
+    return key in (CONTROLLER_UID, ITEM_PATH, ITEM_VERSION) or key.startswith(prefixes)
 
 
 def is_applied(key: str) -> bool:
     """Whether this is a reserved label or annotation that our answers to Metacontroller hold."""
     others = (PUSH_TO, PUSH_KEYS, PREFER, WRITTEN, NUDGE, ADOPT, REFRESH, MERGED, ALLOW_MERGE)
-    return key in (ITEM_PATH, ITEM_VERSION) or (
-        key.startswith("ophooks/")
-        and not key.startswith((*others, ALLOW_PUSH, STAGED_RESTART, ACCEPT_VAULT))
-    )
+    is_other = key.startswith((*others, ALLOW_PUSH, STAGED_RESTART, ACCEPT_VAULT))
+    return key in (ITEM_PATH, ITEM_VERSION) or (key.startswith("ophooks/") and not is_other)
 
 
 def is_record(key: str) -> bool:

@@ -9,10 +9,7 @@ import base64
 import contextlib
 import re
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from cryptography.x509 import Certificate
+from typing import Any, NamedTuple
 
 _BEGIN = b"-----BEGIN "
 _BLOCK = re.compile(
@@ -47,20 +44,17 @@ def blocks(value: bytes) -> list[Block]:
     return decoded
 
 
-def certificates(value: bytes) -> list["Certificate"]:
+def certificates(value: bytes) -> list[Any]:
     """Return the certificates that can be read, in their order."""
-    parsed = (
-        _certificate(block.content) for block in blocks(value) if block.label == "CERTIFICATE"
-    )
-    return [certificate for certificate in parsed if certificate]
+    contents = (block.content for block in blocks(value) if block.label == "CERTIFICATE")
+    return list(filter(None, map(_certificate, contents)))
 
 
 def expires_at(value: bytes) -> datetime | None:
     """Return when a chain's first certificate expires, or the last of a bundle of authorities."""
-    if not (chain := certificates(value)):
-        return None
-    is_bundle = _is_ca(chain[0]) or _is_self_issued(chain[0])
-    return max(each.not_valid_after_utc for each in (chain if is_bundle else chain[:1]))
+    chain = certificates(value)
+    counted = chain if chain and _is_authority(chain[0]) else chain[:1]
+    return max((certificate.not_valid_after_utc for certificate in counted), default=None)
 
 
 def is_readable(value: bytes) -> bool:
@@ -110,7 +104,7 @@ def key_pair_fault(chain: bytes, private: bytes) -> str | None:
     return '"tls.key" does not match the first certificate'
 
 
-def _certificate(content: bytes) -> "Certificate | None":
+def _certificate(content: bytes) -> Any:
     from cryptography import x509
 
     try:
@@ -130,22 +124,14 @@ def _private_key(content: bytes) -> Any:
         return None
 
 
-def _is_ca(certificate: "Certificate") -> bool:
+def _is_authority(certificate: Any) -> bool:
+    """Whether it is self-issued or a CA's. Damage to a name or an extension shows only now."""
     from cryptography import x509
 
-    try:
-        return certificate.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
-    except (
-        ValueError,
-        x509.ExtensionNotFound,
-        x509.DuplicateExtension,
-        x509.UnsupportedGeneralNameType,
-    ):
-        return False
-
-
-def _is_self_issued(certificate: "Certificate") -> bool:
-    try:
-        return certificate.issuer == certificate.subject
-    except (ValueError, TypeError, KeyError):  # A damaged name shows only when it is read.
-        return False
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        if certificate.issuer == certificate.subject:
+            return True
+    damaged = ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType
+    with contextlib.suppress(x509.ExtensionNotFound, *damaged):
+        return bool(certificate.extensions.get_extension_for_class(x509.BasicConstraints).value.ca)
+    return False

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-# The keys and indexes that lead to a place in a manifest.
-Where = tuple[str | int, ...]
+Where = tuple[str | int, ...]  # The keys and indexes that lead to a place in a manifest.
 
 _MAX_FINDINGS = 100
 
@@ -124,12 +123,14 @@ class Findings:
         try:
             yield
         except Problem as problem:
-            where = (*where, *problem.where)
-            place = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:80]}" for key in where)
-            message = f"Invalid {place[1:]}: {problem.message}" if where else problem.message
-            self._problems.append(Problem(problem.reason, message, where))
-            if len(self._problems) >= _MAX_FINDINGS:
-                self.raise_any()
+            self.add(problem.message, *where, *problem.where, reason=problem.reason)
+
+    def add(self, message: str, *where: str | int, reason: Reason = Reason.INVALID_SPEC) -> None:
+        place = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:80]}" for key in where)
+        message = f"Invalid {place[1:]}: {message}" if where else message
+        self._problems.append(Problem(reason, message, where))
+        if len(self._problems) >= _MAX_FINDINGS:
+            self.raise_any()
 
     def raise_any(self) -> None:
         if self._problems:
@@ -168,11 +169,8 @@ class Event(NamedTuple):
 
 def internal(error: Exception) -> Problem:
     """Describe a bug by its type alone, since its text could hold a value."""
-    return Problem(
-        Reason.INTERNAL_ERROR,
-        f"ophooks met a bug ({type(error).__name__}) and changed no Secret's data. "
-        "Please report it, with the stack from its log.",
-    )
+    what = f"ophooks met a bug ({type(error).__name__}) and changed no Secret's data."
+    return Problem(Reason.INTERNAL_ERROR, f"{what} Please report it, with the stack from its log.")
 
 
 def quoted(text: str, limit: int = 120) -> str:

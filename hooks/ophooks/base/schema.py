@@ -12,8 +12,8 @@ from typing import Any
 
 from jsonschema import Draft7Validator, ValidationError, validators
 
-from ophooks.base.formats import Json
-from ophooks.base.problems import Findings, Where, did_you_mean, invalid, quoted
+from ophooks.base.formats import Json, present
+from ophooks.base.problems import Findings, did_you_mean, quoted
 
 ITEM = "onepassword.com/onepassworditem_v1.json"
 POLICY = "ophooks/policy.json"
@@ -46,35 +46,33 @@ def check(name: str, fields: Json, *within: str) -> None:
     to the fields, where they are not at the top.
     """
     findings = Findings()
-    present = {field: value for field, value in fields.items() if value is not None}
-    for error in _validator(name).iter_errors(present):
-        for where, message in _explain(error):
-            with findings.at(*within, *where):
-                raise invalid(message)
+    for error in _validator(name).iter_errors(present(fields)):
+        key = [str(error.instance)] if "propertyNames" in error.absolute_schema_path else []
+        if message := _message(error):
+            findings.add(message, *within, *error.absolute_path, *key)
     findings.raise_any()
 
 
-def _pattern(_validator: Any, pattern: str, value: Any, _schema: Any) -> Iterator[ValidationError]:
+def _pattern(_validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
     # Unlike the API server's "$", Python's allows one more line break.
     if isinstance(value, str) and not re.search(re.sub(r"\$$", r"\\Z", pattern), value):
-        yield ValidationError("no match")
+        yield ValidationError(f"{quoted(value)} {schema.get('patternErrorMessage')}")
 
 
 def _required(_validator: Any, names: Any, value: Any, _schema: Any) -> Iterator[ValidationError]:
-    # One error for all, since the library names the missing field only in its message.
-    if isinstance(value, dict) and not value.keys() >= set(names):
-        yield ValidationError("missing")
+    if isinstance(value, dict):
+        yield from (ValidationError(f"Add {name}.") for name in names if name not in value)
 
 
 def _additional(validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
     # In the order of the map. The library goes through a set, whose order differs by process.
-    if isinstance(value, dict):
-        names = [name for name in value if name not in schema.get("properties", ())]
-        if names and rule is False:
-            yield ValidationError("unknown")
-        else:
-            for name in names:
-                yield from validator.descend(value[name], rule, path=name)
+    known = schema.get("properties", ())
+    for name in value if isinstance(value, dict) else ():
+        if name not in known and rule is False:
+            hint = did_you_mean(str(name), known) or f" The fields are {', '.join(known)}."
+            yield ValidationError(f"There is no field {quoted(str(name))}.{hint}", path=[str(name)])
+        elif name not in known:
+            yield from validator.descend(value[name], rule, path=name)
 
 
 @cache
@@ -85,41 +83,27 @@ def _validator(name: str) -> Any:
     return strict({"properties": load(name)["properties"], "additionalProperties": False})
 
 
-def _explain(error: Any) -> Iterator[tuple[Where, str]]:
-    where: Where = tuple(error.absolute_path)
-    rule, value, node = error.validator_value, error.instance, error.schema
-    if "propertyNames" in error.absolute_schema_path:
-        where = (*where, str(value))
+def _message(error: Any) -> str | None:
+    rule, value = error.validator_value, error.instance
     match error.validator:
-        case "additionalProperties":
-            known = node["properties"]
-            for name in (str(name) for name in value if name not in known):
-                hint = did_you_mean(name, known) or f" The fields are {', '.join(known)}."
-                yield (*where, name), f"There is no field {quoted(name)}.{hint}"
-        case "required":
-            yield from ((where, f"Add {name}.") for name in rule if name not in value)
+        case "additionalProperties" | "pattern" | "required":
+            return str(error.message)  # It is ours.
         case "anyOf":
             # A field that is there, but of the wrong type, has an error of its own.
-            if not any(value.get(option["required"][0]) for option in rule):
-                yield where, f"Add {rule[0]['required'][0]}."
+            names = [option["required"][0] for option in rule]
+            return None if any(map(value.get, names)) else f"Add {names[0]}."
         case "type":
-            yield where, _wrong_type(rule if isinstance(rule, str) else rule[0], value)
-        case "pattern":
-            yield where, f"{quoted(value)} {node['patternErrorMessage']}"
+            return _wrong_type(rule if isinstance(rule, str) else rule[0], value)
         case "not":
-            yield where, f"{quoted(str(value))} {rule['description']}"
+            return f"{quoted(str(value))} {rule['description']}"
         case "enum":
-            yield (
-                where,
-                f"Write {' or '.join(str(choice) for choice in rule if choice is not None)}.",
-            )
+            return f"Write {' or '.join(str(choice) for choice in rule if choice is not None)}."
         case "maxLength":
-            advice = " Use IDs for titles." if where[-1] == "itemPath" else ""
-            yield where, f"It is longer than {rule} characters.{advice}"
+            advice = " Use IDs for titles." if error.absolute_path[-1] == "itemPath" else ""
+            return f"It is longer than {rule} characters.{advice}"
         case "maxItems" | "maxProperties":
-            yield where, f"It may have {rule} entries at most."
-        case _:
-            yield where, "It may not be empty."
+            return f"It may have {rule} entries at most."
+    return "It may not be empty."
 
 
 def _wrong_type(wanted: str, value: Any) -> str:

@@ -23,7 +23,8 @@ class Unreadable(Exception):
 
 def public_key(private: bytes) -> bytes:
     """Return a line for authorized_keys, with no comment."""
-    return _public_line(_load(private)) + b"\n"
+    _, public = _load(private)
+    return public + b"\n"
 
 
 def fault(private: bytes) -> str | None:
@@ -56,15 +57,15 @@ def damage(value: bytes) -> str | None:
 
 
 def rsa_bits(private: bytes) -> int | None:
-    key = _load(private)
-    return int(key.key_size) if _public_line(key).startswith(b"ssh-rsa ") else None
+    key, public = _load(private)
+    return int(key.key_size) if public.startswith(b"ssh-rsa ") else None
 
 
 def as_openssh(private: bytes) -> bytes:
     """Return a key in OpenSSH form, always as the same bytes, or each sync would rotate it."""
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-    key = _load(private)
+    key, public = _load(private)
     if _OPENSSH_BEGIN in private:
         return b"\n".join(private.strip().splitlines()) + b"\n"  # OpenSSH is strict on line ends.
     armoured = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
@@ -72,28 +73,23 @@ def as_openssh(private: bytes) -> bytes:
     # The private part opens with a random number, twice, which only serves to test a passphrase.
     public_length = int.from_bytes(blob[_HEADER_BYTES : _HEADER_BYTES + 4])
     start = _HEADER_BYTES + 4 + public_length + 4
-    blob[start : start + 8] = 2 * hashlib.sha256(_public_line(key)).digest()[:4]
+    blob[start : start + 8] = 2 * hashlib.sha256(public).digest()[:4]
     text = base64.b64encode(blob)
     lines = (text[index : index + _LINE_LENGTH] for index in range(0, len(text), _LINE_LENGTH))
     return b"\n".join([_OPENSSH_BEGIN, *lines, _OPENSSH_END, b""])
 
 
-def _load(private: bytes) -> Any:
+def _load(private: bytes) -> tuple[Any, bytes]:
+    """Return a key, and its public part in OpenSSH form."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization
 
     is_openssh = _OPENSSH_BEGIN in private
     load = serialization.load_ssh_private_key if is_openssh else serialization.load_pem_private_key
+    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
     try:
         # Testing an RSA key's primes takes up to seconds, and we never sign with it.
         key = load(private, None, unsafe_skip_rsa_key_validation=True)
-        _public_line(key)
+        return key, key.public_key().public_bytes(*form)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise Unreadable from None
-    return key
-
-
-def _public_line(key: Any) -> bytes:
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
-    return bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))

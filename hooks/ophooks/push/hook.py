@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +12,6 @@ from ophooks.base.metadata_keys import PUSH_TO, WRITTEN
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.base.work import WorkQueue
 from ophooks.kube.objects import Resource, Secret
-from ophooks.onepassword.items import ItemVersion
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push import plan_push, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
@@ -29,35 +28,23 @@ _BETWEEN_PROBLEMS = timedelta(seconds=3)
 _SOONEST_SECONDS = 0.2
 
 
-class _Outcome(NamedTuple):
-    problem: Problem | None
-    notes: list[Note]
-    item: ItemVersion | None  # The version that last had the Secret's values.
-    wait: float
-
-
 def sync(context: Context, body: Any) -> Json:
     """Copy an annotated Secret's keys to its item, and say when to look again."""
     secret = protocol.plain_secret(body)
     is_served = context.settings.serves(secret.namespace) and not secret.is_terminating
     if not (is_served and PUSH_TO in secret.annotations):
         return {}
-    problem, notes, _, wait = _sync(context, secret, {secret.name: secret})
-    context.events.warn(secret, notes)
-    if problem and problem.reason is not Reason.WRITE_PENDING:
-        context.events.warn(secret, [problem])
-    return {"resyncAfterSeconds": wait}
+    return _sync(context, secret, {secret.name: secret})
 
 
 def customize(context: Context, body: Any) -> Json:
     """Name the Secret of a OnePasswordPush, so that each change of it brings a sync."""
     parent = Resource(protocol.customized_parent(body))
+    rule = {"apiVersion": "v1", "resource": "secrets", "namespace": parent.namespace}
     try:
-        name = _parse(context, parent).secret_name
+        return {"relatedResources": [rule | {"names": [_parse(context, parent).secret_name]}]}
     except Problem:
         return {"relatedResources": []}
-    rule = {"apiVersion": "v1", "resource": "secrets", "namespace": parent.namespace}
-    return {"relatedResources": [rule | {"names": [name]}]}
 
 
 def sync_manifest(context: Context, body: Any) -> Json:
@@ -65,9 +52,7 @@ def sync_manifest(context: Context, body: Any) -> Json:
     parent, related = protocol.manifest_and_related(body, kinds.PUSH)
     if parent.is_terminating or not context.settings.serves(parent.namespace):
         raise AskAgain("this object is not served", context.settings.polling_interval)
-    problem, notes, item, wait = _sync(context, parent, related)
-    status = plan_push.status(parent, problem, notes, item, context.now())
-    return {"status": status, "children": [], "resyncAfterSeconds": wait}
+    return _sync(context, parent, related)
 
 
 def _parse(context: Context, parent: Resource) -> Push:
@@ -77,7 +62,7 @@ def _parse(context: Context, parent: Resource) -> Push:
     return push_spec.parse(parent)
 
 
-def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> _Outcome:
+def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> Json:
     writer, problem, notes = None, None, list[Note]()
     try:
         push = _parse(context, parent)
@@ -99,8 +84,16 @@ def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> 
             writer.save()
         except Problem as refusal:
             problem = refusal
-    item = writer.record.known if writer else None
-    return _Outcome(problem, notes, item, _next_sync(context, parent, writer, problem))
+    answer = {"resyncAfterSeconds": _next_sync(context, parent, writer, problem)}
+    if not isinstance(parent, Secret):
+        status = plan_push.status(parent, problem, notes, context.now())
+        if writer and writer.record.known:
+            status["itemVersion"] = writer.record.known.version  # The last with these values.
+        return {"status": status, "children": [], **answer}
+    context.events.warn(parent, notes)
+    if problem and problem.reason is not Reason.WRITE_PENDING:
+        context.events.warn(parent, [problem])
+    return answer
 
 
 def _push(
@@ -163,7 +156,7 @@ def _next_sync(
 
 def _record_outcome(context: Context, writer: ItemWriter, problem: Problem | None) -> None:
     """Put the outcome in the record of a Secret, which is where `ophooks doctor` finds it."""
-    failure = WriteFailure.from_problem(problem) if problem else None
+    failure = WriteFailure(problem.reason, problem.message) if problem else None
     before, now = writer.saved, context.now()
     if failure != before.problem:
         since = now - before.problem_at if before.problem_at else _BETWEEN_PROBLEMS

@@ -121,39 +121,31 @@ def check_may_write(observed: ObservedItem, desired: DesiredFields) -> None:
         raise observed.denial
     if item is None and desired.absent:
         receipts.check_never_stored(observed.title, observed.listing.by_id.values())
-    check_writable(observed, [*desired.labels, receipts.LABEL + writer])
+    if item:
+        check_writable(item, name, [*desired.labels, receipts.LABEL + writer])
     check_no_other_writer(observed, writer, desired.labels)
     if sum(map(len, desired.values.values())) > items.MAX_WRITTEN_BYTES:
-        raise Problem(
-            Reason.TOO_LARGE,
-            f"The values are larger than the {items.MAX_WRITTEN_BYTES} bytes that ophooks writes "
-            "to an item. Write fewer or smaller ones.",
-        )
+        limit = f"the {items.MAX_WRITTEN_BYTES} bytes that ophooks writes to an item"
+        message = f"The values are larger than {limit}. Write fewer or smaller ones."
+        raise Problem(Reason.TOO_LARGE, message)
 
 
-def check_writable(observed: ObservedItem, labels: Collection[str]) -> None:
+def check_writable(item: Item, name: str, labels: Collection[str]) -> None:
     """Raise if an existing item cannot take these fields."""
-    item, name = observed.item, observed.name
-    if item is None:
-        return
     written = only(_fields_by_label(item), labels).values()
     if item.breaks_on_save or any(field.is_ssh_key for field in written):
         why = "a save through Connect would break" if item.breaks_on_save else "keeps its key"
         message = f"{name} is an SSH Key item, which {why}. Name another item to write to."
         raise Problem(Reason.ITEM_NOT_WRITABLE, message)
     if WRITE_TAG not in item.tags:
-        raise Problem(
-            Reason.ITEM_NOT_WRITABLE,
-            f"{name} does not have the tag {WRITE_TAG}, so ophooks does not change it. Add the "
-            "tag in 1Password, or name another item.",
-        )
+        why = f"{name} does not have the tag {WRITE_TAG}, so ophooks does not change it."
+        message = f"{why} Add the tag in 1Password, or name another item."
+        raise Problem(Reason.ITEM_NOT_WRITABLE, message)
     others = {keys.normalise(entry.label) for entry in item.files + item.urls}
-    if hidden := min((label for label in labels if label in others), default=None):
-        raise Problem(
-            Reason.WRITE_CONFLICT,
-            f"{name} has a file or URL {quoted(hidden)}, which a field would hide. Rename it in "
-            "1Password, or move its value to a field.",
-        )
+    if hidden := [label for label in labels if label in others]:
+        why = f"{name} has a file or URL {quoted(min(hidden))}, which a field would hide."
+        message = f"{why} Rename it in 1Password, or move its value to a field."
+        raise Problem(Reason.WRITE_CONFLICT, message)
     ids = [field.id for field in item.fields + item.receipts]
     for field in written:
         if not field.id or ids.count(field.id) > 1:
@@ -197,28 +189,20 @@ def item_change(observed: ObservedItem, desired: DesiredFields, sent: SentWrite)
         return FieldChange(new_id, label, text, is_new=True)
 
     as_text = bytes.decode if desired.is_base64 else receipts.encode
-    changed = {label: change(label, as_text(values[label])) for label in sorted(values)}
-    kept = only(by_label, (label for label in desired.receipt.fields if label not in values))
-    breaks = _line_breaks(receipts.read(item).get(desired.receipt.writer), changed, kept)
+    changed = [change(label, as_text(values[label])) for label in sorted(values)]
+    before = receipts.read(item).get(desired.receipt.writer) or Receipt("")
+    breaks = {}  # Of each plain field. One that has lost some line breaks keeps its count.
+    for label, field in only(by_label, desired.receipt.fields).items():
+        if label not in values and not field.keeps_empty:
+            digest = receipts.text_digest(field.label, field.value)
+            breaks[digest] = max(field.value.count(b"\n"), before.line_breaks.get(digest, 0))
+    for new in changed:
+        breaks[receipts.text_digest(new.label, new.text.encode())] = new.text.count("\n")
+    breaks = {digest: count for digest, count in breaks.items() if count}
     receipt = replace(desired.receipt, write_id=sent.id, at=sent.at, line_breaks=breaks)
     text = receipts.as_text(receipt, in_base64=desired.is_base64)
-    changes = (*changed.values(), change(receipts.LABEL + receipt.writer, text))
+    changes = (*changed, change(receipts.LABEL + receipt.writer, text))
     # Only a generator's item must be found again after a rename.
     tags = (WRITE_TAG, receipts.title_tag(observed.title)) if receipt.generated_at else (WRITE_TAG,)
     ref = item.ref if item else None
     return ItemChange(observed.vault.id, observed.title, ref, changes, tags, bool(desired.absent))
-
-
-def _line_breaks(
-    before: Receipt | None, changed: Mapping[str, FieldChange], kept: Mapping[str, Field]
-) -> dict[str, int]:
-    """Count the line breaks of a writer's plain fields. One that has lost some keeps its count."""
-    counts = {}
-    for field in (field for field in kept.values() if not field.keeps_empty):
-        digest = receipts.text_digest(field.label, field.value)
-        counts[digest] = max(
-            field.value.count(b"\n"), before.line_breaks.get(digest, 0) if before else 0
-        )
-    for change in changed.values():
-        counts[receipts.text_digest(change.label, change.text.encode())] = change.text.count("\n")
-    return {digest: count for digest, count in counts.items() if count}

@@ -13,7 +13,7 @@ from ophooks.base.metadata_keys import ALLOW_PUSH, PREFER
 from ophooks.base.problems import Note, Problem, Reason, Remedy, listed, quoted
 from ophooks.kube.objects import Resource, Secret, only
 from ophooks.onepassword import receipts
-from ophooks.onepassword.items import Item, ItemVersion
+from ophooks.onepassword.items import Item
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_fields
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
@@ -47,7 +47,8 @@ def compare(
     item, values = observed.item, push_spec.values(push, secret)
     fields = plan_fields.fields_by_key(item)
     held = {label: field.value for label, field in fields.items() if plan_fields.has_value(field)}
-    echoes = _labels_read_from(item, push, secret, keyring, values, held) if item else set()
+    is_equal = {label: held.get(label) == value for label, value in values.items()}
+    echoes = _labels_read_from(item, push, secret, keyring, is_equal) if item else set()
     own = [label for label in values if label not in echoes]
     plan_fields.check_no_other_writer(observed, record.writer, own)
 
@@ -62,17 +63,20 @@ def compare(
             if not _is_ours(label, held[label], item, record, keyring)
             and not receipts.is_mended_by(fields[label], values[label])
         ]
-        if others:
-            raise _conflict(
-                push, observed, item, f"a value for {listed(others)} that this Secret never had"
+        worse = [label for label in replaced if _is_worse(push, values[label], held[label])]
+        if others or worse:
+            what = f"a newer certificate for {listed(worse)}, or a value where the Secret has none"
+            what = f"a value for {listed(others)} that this Secret never had" if others else what
+            raise Problem(
+                Reason.WRITE_CONFLICT,
+                f"{observed.name} has {what}, so nothing is pushed. To overwrite it, annotate the "
+                f"{push.parent.kind} with {PREFER}=secret@{item.ref.version}. To keep it, copy it "
+                "to the Secret.",
             )
-        if worse := [label for label in replaced if _is_worse(push, differing[label], held[label])]:
-            why = f"a newer certificate for {listed(worse)}, or a value where the Secret has none"
-            raise _conflict(push, observed, item, why)
     seals = {
         label: keyring.seal(record.writer, {label: value}, record.seals.get(label, ""))
         for label, value in values.items()
-        if label in differing or held.get(label) == value
+        if label in differing or is_equal[label]
     }
     receipt = Receipt(record.writer, fields=tuple(sorted(own)))
     return DesiredFields(receipt, differing, seals=seals, is_base64=push.is_base64)
@@ -82,7 +86,7 @@ def warnings(observed: ObservedItem, desired: DesiredFields) -> Iterator[Note]:
     """Yield a warning if the item has the values, but could not take the next change."""
     if observed.item and desired.receipt.fields and not desired.labels:
         try:
-            plan_fields.check_writable(observed, desired.receipt.fields)
+            plan_fields.check_writable(observed.item, observed.name, desired.receipt.fields)
         except Problem as problem:
             message = f"The next change of the Secret cannot be pushed. {problem.message}"
             yield Note(Reason.ITEM_NOT_WRITABLE.value, problem.reason.value, message)
@@ -98,12 +102,7 @@ def _is_ours(label: str, value: bytes, item: Item, record: WriteRecord, keyring:
 
 
 def _labels_read_from(
-    item: Item,
-    push: Push,
-    secret: Secret,
-    keyring: Keyring,
-    values: Mapping[str, bytes],
-    held: Mapping[str, bytes],
+    item: Item, push: Push, secret: Secret, keyring: Keyring, is_equal: Mapping[str, bool]
 ) -> set[str]:
     """Return the labels whose values ophooks took from this item. Writing them back could loop."""
     labels = set()
@@ -116,9 +115,9 @@ def _labels_read_from(
         if state:
             # All else of a generator is made in the cluster.
             keys = set(state.keys if state.item == item.ref.item_id else ())
-        read_labels = {label for label in values if (push.keys or {}).get(label, label) in keys}
+        read_labels = {label for label in is_equal if (push.keys or {}).get(label, label) in keys}
         # At another version the item has been edited, and the Secret may be about to follow.
-        made = sorted(label for label in read_labels if held.get(label) != values[label])
+        made = sorted(label for label in read_labels if not is_equal[label])
         if made and item.ref in versions:
             raise Problem(
                 Reason.WRITE_CONFLICT,
@@ -145,23 +144,7 @@ def _issued(value: bytes) -> datetime | None:
     return max((cert.not_valid_before_utc for cert in pem.certificates(value)), default=None)
 
 
-def _conflict(push: Push, observed: ObservedItem, item: Item, what: str) -> Problem:
-    return Problem(
-        Reason.WRITE_CONFLICT,
-        f"{observed.name} has {what}, so nothing is pushed. To overwrite it, annotate the "
-        f"{push.parent.kind} with {PREFER}=secret@{item.ref.version}. To keep it, copy it to the "
-        "Secret.",
-    )
-
-
-def status(
-    parent: Resource,
-    problem: Problem | None,
-    notes: Iterable[Note],
-    item: ItemVersion | None,
-    now: datetime,
-) -> Json:
-    """Return the status. `item` is the version that last had the Secret's values."""
+def status(parent: Resource, problem: Problem | None, notes: Iterable[Note], now: datetime) -> Json:
     synced = Condition("Synced", "True", "Synced", "The item has the Secret's values.")
     if problem:
         verdict = "Unknown" if problem.reason is Reason.WRITE_PENDING else "False"
@@ -170,18 +153,14 @@ def status(
     if problem and problem.reason.remedy is Remedy.NEW_SPEC:
         conditions.append(replace(synced, type="Stalled", status="True"))
     conditions += (Condition(note.topic, "True", note.reason, note.message) for note in notes)
-    return {
-        "observedGeneration": parent.generation,
-        "conditions": [dated(parent, condition, now) for condition in conditions],
-        **({"itemVersion": item.version} if item else {}),
-    }
+    entries = [dated(parent, condition, now) for condition in conditions]
+    return {"observedGeneration": parent.generation, "conditions": entries}
 
 
 def _ready(parent: Resource, problem: Problem | None, synced: Condition) -> Condition:
     """Return Ready, which lasts through an outage or a later write, so that no deployment waits."""
-    if problem is None or not (
-        problem.reason.remedy is Remedy.TIME or problem.reason is Reason.CONNECT_CUT_OFF
-    ):
+    is_cut_off = problem and problem.reason is Reason.CONNECT_CUT_OFF
+    if not problem or not (problem.reason.remedy is Remedy.TIME or is_cut_off):
         return replace(synced, type="Ready")
     before = requests.reported_status(parent)
     ready = before.conditions.get("Ready")

@@ -7,8 +7,8 @@ would have shown it.
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,8 +32,7 @@ _LAGS_FOR_EMPTIED_VAULT = 6
 _UNREPORTED_CONFLICTS = 4
 
 
-@dataclass(frozen=True)
-class WriteTask:
+class WriteTask(NamedTuple):
     """What a pushed Secret or a stored generator brings to the protocol."""
 
     compare: Callable[[ObservedItem, WriteRecord], DesiredFields]  # It raises for a conflict.
@@ -42,34 +41,30 @@ class WriteTask:
     backoff: Backoff
 
 
-@dataclass(frozen=True)
-class ReadStep:
+class ReadStep(NamedTuple):
     since: datetime
     fresh: bool = False
     precedes_write: bool = False
 
 
-@dataclass(frozen=True)
-class WaitStep:
+class WaitStep(NamedTuple):
     problem: Problem
-    until: datetime
+    until: datetime | None = None  # None if time alone does not end the problem.
 
 
 # DesiredFields are to be written. None means that the item has all that is desired.
-NextStep = ReadStep | WaitStep | DesiredFields | Problem | None
+NextStep = ReadStep | WaitStep | DesiredFields | None
 
 
 def next_step(
     task: WriteTask, observed: ObservedItem, record: WriteRecord, now: datetime
 ) -> tuple[NextStep, WriteRecord]:
     """Return what to do, and the record as it should be by then."""
-    item, known = observed.item, record.known
-    record = _without_future_times(record, task.backoff, now)
+    item, record = observed.item, _without_future_times(record, task.backoff, now)
     if sent := record.sent:
         if step := await_write(sent, observed, task.lag, now):
-            failure = record.attempt and record.attempt.failure
-            if failure and isinstance(step, WaitStep):
-                step = WaitStep(failure.problem(), step.until)
+            if record.failure and isinstance(step, WaitStep):
+                step = WaitStep(record.failure, step.until)
             return step, record
         record = replace(record, sent=None)
         if item and shows_write(item, sent):
@@ -80,24 +75,16 @@ def next_step(
         if desired.labels:
             check_may_write(observed, desired)
     except Problem as problem:
-        return problem, without_absence(record)
+        return WaitStep(problem), without_absence(record)
     if item and desired.seals is not None:
         # Until it is written, a value that differs keeps the seal of the last one that did not.
         kept = {label: record.seals[label] for label in desired.values if label in record.seals}
         equal = {key: seal for key, seal in desired.seals.items() if key not in desired.values}
         record = replace(record, item=str(item.ref), seals=kept | equal)
     if not desired.labels:
-        record = replace(record, attempt=None)
-        settled_at = _settled_at(desired.written_at, item, task.lag, now)
-        if observed.as_of >= settled_at:
-            return None, record
-        why = "has just been written. Its values are used once no other write can win."
-        return _read_at(settled_at, now, f"{observed.name} {why}"), record
-    attempt = record.attempt or WriteAttempt()
-    if (seal := task.seal(attempt.seal)) != attempt.seal:
-        attempt = WriteAttempt(seal)
-    ahead, attempt = _before_write(observed, desired, attempt, bool(known), task, now)
-    return ahead or desired, replace(record, attempt=attempt)
+        step = _await_winner(desired.written_at, observed, task.lag, now)
+        return step, replace(record, attempt=None)
+    return _before_write(task, observed, desired, record, now)
 
 
 def await_write(
@@ -117,18 +104,20 @@ def shows_write(item: Item, sent: SentWrite) -> bool:
     return any(receipt.write_id == sent.id for receipt in receipts.read(item).values())
 
 
-def _settled_at(
-    written: datetime | None, item: Item | None, lag: timedelta, now: datetime
-) -> datetime:
-    """Return from when a read shows which of two clusters' writes has won.
+def _await_winner(
+    written: datetime | None, observed: ObservedItem, lag: timedelta, now: datetime
+) -> ReadStep | WaitStep | None:
+    """Return None once a read shows which of two clusters' writes has won.
 
     The older of two new items wins, and shows one lag later. Of two updates the later one wins: it
     may be sent for one lag after the first, and shows after another.
     """
-    if not (written and item):
-        return LONG_AGO
-    span = lag * (1 if item.ref.version <= 1 else 2) + 3 * _SECOND
-    return written + span if written < now + span else LONG_AGO  # Else it is from a wrong clock.
+    span = lag * (1 if observed.item and observed.item.ref.version <= 1 else 2) + 3 * _SECOND
+    # A time far in the future is from a wrong clock.
+    if not (written and observed.item) or written >= now + span or observed.as_of >= written + span:
+        return None
+    why = "has just been written. Its values are used once no other write can win."
+    return _read_at(written + span, now, f"{observed.name} {why}")
 
 
 def after_try(attempt: WriteAttempt, backoff: Backoff, now: datetime) -> WriteAttempt:
@@ -144,19 +133,12 @@ def after_failure(record: WriteRecord, problem: Problem, backoff: Backoff) -> Wr
     if sent and problem.reason is Reason.SOURCE_BEHIND:
         # The write's ID is random, so two clusters that conflict do not meet again.
         jitter = 0.5 + zlib.crc32(sent.id.encode()) / 2**32
-        wait = min(2 ** min(attempt.tries - 1, 32), backoff.longest) * jitter
-        attempt = replace(attempt, retry_at=sent.at + timedelta(seconds=wait))
+        wait = _wait_after(attempt.tries, Backoff(1, backoff.longest)) * jitter
+        attempt = replace(attempt, retry_at=sent.at + wait)
         if attempt.tries <= _UNREPORTED_CONFLICTS:
-            problem = _pending(f"{problem.message} ophooks tries again.")
-    attempt = replace(attempt, failure=WriteFailure.from_problem(problem))
+            problem = pending(f"{problem.message} ophooks tries again.")
+    attempt = replace(attempt, failure=WriteFailure(problem.reason, problem.message))
     return replace(record, attempt=attempt, sent=sent if may_have_written else None)
-
-
-def while_queued(observed: ObservedItem, record: WriteRecord) -> Problem:
-    """Return what to report while another write has the vault. An earlier refusal still shows."""
-    failure = record.attempt and record.attempt.failure
-    why = f"The write to {observed.name} waits for others to the same vault."
-    return failure.problem() if failure else _pending(why)
 
 
 def without_absence(record: WriteRecord) -> WriteRecord:
@@ -185,24 +167,27 @@ def _without_future_times(record: WriteRecord, backoff: Backoff, now: datetime) 
 
 
 def _before_write(
+    task: WriteTask,
     observed: ObservedItem,
     desired: DesiredFields,
-    attempt: WriteAttempt,
-    was_there: bool,
-    task: WriteTask,
+    record: WriteRecord,
     now: datetime,
-) -> tuple[ReadStep | WaitStep | None, WriteAttempt]:
-    """Return what must come before the write: a backoff, a fresh read, and proof of absence."""
+) -> tuple[NextStep, WriteRecord]:
+    """Return the write, or what must come first: a backoff, a fresh read, and proof of absence."""
+    attempt = record.attempt or WriteAttempt()
+    if (seal := task.seal(attempt.seal)) != attempt.seal:
+        attempt = WriteAttempt(seal)
+    record = replace(record, attempt=attempt)
     if attempt.retry_at and now < attempt.retry_at:
         lost = Problem(Reason.WRITE_REFUSED, f"A write to {observed.name} did not take effect.")
-        problem = attempt.failure.problem() if attempt.failure else lost
-        return WaitStep(problem, attempt.retry_at), attempt
+        return WaitStep(record.failure or lost, attempt.retry_at), record
 
     count = sum(not summary.archived for summary in observed.listing.by_id.values())
     expected = observed.vault.item_count
     is_unused = count == 0 and not expected and observed.vault.content_version == 1
     is_complete = is_unused or 0 < count == expected
-    needs_second_read = desired.absent or (observed.item is None and (was_there or not is_complete))
+    may_exist = observed.item is None and (record.known or not is_complete)
+    needs_second_read = desired.absent or may_exist
     # A Connect that is still syncing may show a vault with nothing in it.
     is_emptied = count == 0 and (observed.vault.content_version or 0) > 1
     span = task.lag * (_LAGS_FOR_EMPTIED_VAULT if is_emptied else 1) + _SECOND
@@ -212,28 +197,29 @@ def _before_write(
     what = f"lacks {listed(desired.absent)}" if observed.item else "is absent"
     why = f"{observed.name} {what}. ophooks reads it a second time before it writes."
     if since and now < since + span:
-        return WaitStep(_pending(why), since + span), attempt
+        return WaitStep(pending(why), since + span), record
     earliest = since + span if since else LONG_AGO
     if not observed.is_fresh or observed.as_of < earliest:
         precedes_write = bool(since) or not needs_second_read
-        return ReadStep(earliest, fresh=True, precedes_write=precedes_write), attempt
+        return ReadStep(earliest, fresh=True, precedes_write=precedes_write), record
     if observed.item is None and count < (expected or 0):
-        partial = Problem(
-            Reason.SOURCE_BEHIND,
+        message = (
             f"1Password lists fewer items than the vault has, so {observed.name} may exist, and is "
-            "not created. Wait for Connect to catch up.",
+            "not created. Wait for Connect to catch up."
         )
-        failure = WriteFailure.from_problem(partial)
+        failure = WriteFailure(Reason.SOURCE_BEHIND, message)
         attempt = replace(after_try(attempt, task.backoff, now), failure=failure)
-        return WaitStep(partial, attempt.retry_at or now), attempt
-    if needs_second_read and since is None:
-        return WaitStep(_pending(why), now + span), replace(attempt, absent_since=now)
-    return None, attempt
+        step = WaitStep(Problem(failure.reason, message), attempt.retry_at)
+    elif needs_second_read and since is None:
+        step, attempt = WaitStep(pending(why), now + span), replace(attempt, absent_since=now)
+    else:
+        return desired, record
+    return step, replace(record, attempt=attempt)
 
 
 def _read_at(moment: datetime, now: datetime, why: str) -> ReadStep | WaitStep:
-    return ReadStep(moment) if moment <= now else WaitStep(_pending(why), moment)
+    return ReadStep(moment) if moment <= now else WaitStep(pending(why), moment)
 
 
-def _pending(why: str) -> Problem:
+def pending(why: str) -> Problem:
     return Problem(Reason.WRITE_PENDING, why)

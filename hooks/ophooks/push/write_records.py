@@ -24,13 +24,6 @@ class WriteFailure(msgspec.Struct, frozen=True):
     reason: Reason
     message: str
 
-    @classmethod
-    def from_problem(cls, problem: Problem) -> "WriteFailure":
-        return cls(problem.reason, problem.message)
-
-    def problem(self) -> Problem:
-        return Problem(self.reason, self.message)
-
 
 class WriteAttempt(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """Our tries at one write. Other values or another spec start anew."""
@@ -53,6 +46,12 @@ class WriteRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     attempt: WriteAttempt | None = None
     problem: WriteFailure | None = None  # Of a Secret, which has no status.
     problem_at: Moment | None = None
+
+    @property
+    def failure(self) -> Problem | None:
+        """Why the last try at the write has failed."""
+        failure = self.attempt.failure if self.attempt else None
+        return Problem(failure.reason, failure.message) if failure else None
 
     @property
     def known(self) -> ItemVersion | None:

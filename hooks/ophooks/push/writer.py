@@ -1,5 +1,12 @@
-"""Carry out the steps that `plan_write` decides on. This is the only writer to 1Password."""
+"""Carry out the steps that `plan_write` decides on. This is the only writer to 1Password.
 
+Replicas take turns through Leases. A vault's is held while a request is under way, since two writes
+to one vault conflict. An item's names its last write, and is free once a read shows that write, or
+that it will never come.
+"""
+
+import contextlib
+import logging
 import math
 import secrets
 from collections.abc import Callable, Mapping
@@ -10,33 +17,100 @@ from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
 from ophooks.base.cache import ExpiringCache
-from ophooks.base.formats import LONG_AGO, is_future
-from ophooks.base.metadata_keys import PREFER, REFRESH, WRITTEN
+from ophooks.base.formats import LONG_AGO, digest, is_future
+from ophooks.base.metadata_keys import CONFLICT_AT, PREFER, REFRESH, TAKEN_AT, WRITTEN
 from ophooks.base.problems import AskAgain, Event, Problem, Reason, quoted
 from ophooks.kube.cluster import ClusterError
-from ophooks.kube.objects import MergePatch, Resource, only
+from ophooks.kube.objects import MergePatch, Resource, only, section
 from ophooks.onepassword import policy
 from ophooks.onepassword.connections import Connection
 from ophooks.onepassword.items import Item, ItemPath, Vault
-from ophooks.push import plan_fields, plan_write, write_leases, write_records
+from ophooks.onepassword.lookup import folded
+from ophooks.onepassword.source import MayHaveWritten
+from ophooks.push import plan_fields, plan_write, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.plan_write import ReadStep, WriteTask
-from ophooks.push.write_leases import WriteLease
+from ophooks.push.plan_write import ARRIVES_WITHIN, NextStep, ReadStep, WaitStep, WriteTask
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target, check_vault_accepted
 from ophooks.secrets import refusals
 from ophooks.secrets.item_reader import ItemReader
+from ophooks.sync import leases
 from ophooks.sync.context import Context
 from ophooks.templates.references import SAME_VAULT
 
-# Objects that write at the same time share the lists that they read.
-_SHARED = timedelta(seconds=1)
+log = logging.getLogger(__name__)
+
+_SHARED = timedelta(seconds=1)  # Objects that write together share the lists that they read.
 _LONGEST_READ_SECONDS = 30
 _REFUSED_SECONDS = 10.0
 # Each try costs a service account about seven requests of its daily quota.
 _CONNECT_BACKOFF, _SERVICE_ACCOUNT_BACKOFF = Backoff(2, 256), Backoff(60, 7680)
+# A conflict can outlast the reply. So for a while after one, writes to its vault are spaced out.
+_SECONDS_APART, _SPACED_FOR = 1, timedelta(minutes=5)
+_FREE: MergePatch = {"metadata": {}, "spec": {"holderIdentity": None}}
+_HOUR = "%Y-%m-%dT%H"
 
 _Complete = Callable[[DesiredFields], DesiredFields]
+
+
+class WriteLease(leases.Lease):
+    """The Lease of a vault or an item, whose holder is a write."""
+
+    def __init__(self, context: Context, kind: str, subject: str) -> None:
+        self._context, self._name = context, f"ophooks-{kind}-{digest(subject, 32)}"
+        super().__init__(context, self._name)
+        self._spec = section(self.live.raw, "spec") if self.live else {}
+        holder, since = self._spec.get("holderIdentity"), self._spec.get("acquireTime")
+        self.holder = SentWrite(holder, datetime.fromisoformat(since)) if holder and since else None
+
+    def is_held(self, now: datetime) -> bool:
+        """Whether its duration still runs. A time far in the future is from a wrong clock."""
+        duration = timedelta(seconds=self._spec.get("leaseDurationSeconds") or 0)
+        return self.holder is not None and -ARRIVES_WITHIN < now - self.holder.at < duration
+
+    def take(self, sent: SentWrite) -> bool:
+        """Take the Lease. Return False if somebody else has since it was read."""
+        spec = {
+            "holderIdentity": sent.id,
+            "acquireTime": sent.at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "leaseDurationSeconds": ARRIVES_WITHIN.seconds,
+        }
+        try:
+            self.write({"metadata": {"labels": {TAKEN_AT: sent.at.strftime(_HOUR)}}, "spec": spec})
+        except AskAgain:
+            return False
+        except ClusterError as error:
+            lease = Resource({"kind": "Lease", "metadata": {"name": self._name}})
+            raise refusals.problem(error, lease) from None
+        return True
+
+    def release(self, sent: SentWrite) -> None:
+        """Free the Lease of a write that is over, or is sure not to arrive."""
+        self._change_own(sent, _FREE)
+
+    def finish(self, sent: SentWrite, failure: Problem | None) -> None:
+        """Let the next write to a vault follow one that has ended: at once, or after a pause."""
+        # Connect answers some conflicts with 500.
+        is_behind = failure and failure.reason is Reason.SOURCE_BEHIND
+        is_conflict = is_behind or isinstance(failure, MayHaveWritten)
+        patch: MergePatch = {"metadata": {}, "spec": {"leaseDurationSeconds": _SECONDS_APART}}
+        if is_conflict:
+            patch["metadata"]["annotations"] = {CONFLICT_AT: sent.at.isoformat()}
+        try:
+            self._change_own(sent, patch if is_conflict or self._had_conflict(sent.at) else _FREE)
+        except (AskAgain, ClusterError) as error:
+            log.warning("The next write to a vault must wait for its Lease to expire: %s", error)
+
+    def _had_conflict(self, now: datetime) -> bool:
+        text = self.live.annotations.get(CONFLICT_AT, "") if self.live else ""
+        with contextlib.suppress(ValueError, TypeError):
+            return abs(now - datetime.fromisoformat(text)) < _SPACED_FOR
+        return False
+
+    def _change_own(self, sent: SentWrite, patch: MergePatch) -> None:
+        current = leases.Lease(self._context, self._name)
+        if current.live and section(current.live.raw, "spec").get("holderIdentity") == sent.id:
+            current.write(patch)
 
 
 class ItemWriter:
@@ -68,11 +142,9 @@ class ItemWriter:
         """Return the problem of an install that does not write."""
         if self._context.settings.allow_writes:
             return None
-        return Problem(
-            Reason.WRITES_DISABLED,
-            f"ophooks runs without ALLOW_WRITES=true, so it does not write to "
-            f"{quoted(str(self._path))}. Ask whoever runs it to set that.",
-        )
+        why = "ophooks runs without ALLOW_WRITES=true, so it does not write to"
+        message = f"{why} {quoted(str(self._path))}. Ask whoever runs it to set that."
+        return Problem(Reason.WRITES_DISABLED, message)
 
     def may_write(self, vault: str, secret: str = "") -> bool:
         """Whether the policy allows a write to a vault. With `secret`, a rule must name that."""
@@ -106,17 +178,15 @@ class ItemWriter:
             backoff=_CONNECT_BACKOFF if self.connection.is_connect else _SERVICE_ACCOUNT_BACKOFF,
         )
         read = ReadStep(LONG_AGO)
-        step: plan_write.NextStep = read
+        step: NextStep = read
         while isinstance(step, ReadStep):
             read = ReadStep(max(read.since, step.since), read.fresh or step.fresh)
             observed = self._read(read)
             self._record_send_failure(task, observed)
             step = self._take_step(task, observed, complete)
-        if isinstance(step, plan_write.WaitStep):
-            self.wait = (step.until - context.now()).total_seconds()
+        if isinstance(step, WaitStep):
+            self.wait = (step.until - context.now()).total_seconds() if step.until else None
             raise step.problem
-        if isinstance(step, Problem):
-            raise step
         return observed
 
     def save(self) -> None:
@@ -179,9 +249,7 @@ class ItemWriter:
         reader = self._new_reader(SecretRequest(bare, Source(tuple(paths)), Target("")))
         return reader.with_items(lambda read: list(read.items.values())) if paths else []
 
-    def _take_step(
-        self, task: WriteTask, observed: ObservedItem, complete: _Complete
-    ) -> plan_write.NextStep:
+    def _take_step(self, task: WriteTask, observed: ObservedItem, complete: _Complete) -> NextStep:
         """Return the next step. If that is a write, send it and return the step after it."""
         context, sent = self._context, self.record.sent
         step, self.record = plan_write.next_step(task, observed, self.record, context.now())
@@ -191,11 +259,11 @@ class ItemWriter:
         if not (isinstance(step, DesiredFields) or (isinstance(step, ReadStep) and step.fresh)):
             return step
         # Both Leases are read before the item is, so that waiting costs no request to 1Password.
-        vault_lease = write_leases.for_vault(context, observed)
+        vault_lease = WriteLease(context, "vault", observed.vault.id)
         is_next = isinstance(step, DesiredFields) or step.precedes_write
         if is_next and vault_lease.is_held(context.now()):
             return self._queued(observed)
-        item_lease = write_leases.for_item(context, observed)
+        item_lease = self._item_lease(observed)
         holder = item_lease.holder
         busy = holder and plan_write.await_write(holder, observed, task.lag, context.now())
         if holder and busy and is_future(holder.at, context.now()):
@@ -207,13 +275,7 @@ class ItemWriter:
             # If the write cannot be recorded, no backoff can be. So that must show before a read.
             self._patch(replace(self.record, sent=SentWrite("", context.now())), dry_run=True)
             return step
-        if not self._send(task, observed, complete(step), vault_lease, item_lease):
-            return self._queued(observed)
-        return plan_write.next_step(task, observed, self.record, context.now())[0]
-
-    def _queued(self, observed: ObservedItem) -> Problem:
-        self.is_queued = True
-        return plan_write.while_queued(observed, self.record)
+        return self._send(task, observed, complete(step), vault_lease, item_lease)
 
     def _send(
         self,
@@ -222,8 +284,8 @@ class ItemWriter:
         desired: DesiredFields,
         vault_lease: WriteLease,
         item_lease: WriteLease,
-    ) -> bool:
-        """Take the Leases, record the write, and only then send it. False if the vault is taken."""
+    ) -> NextStep:
+        """Take the Leases, record the write, and only then send it."""
         context, is_first = self._context, item_lease.live is None
         self.connection.check_room()
         seals = only(desired.seals or {}, desired.values)
@@ -232,7 +294,7 @@ class ItemWriter:
         change = plan_fields.item_change(observed, desired, sent)
         try:
             if not vault_lease.take(sent):
-                return False
+                return self._queued(observed)
             if not item_lease.take(sent):
                 raise AskAgain("another write to the item has just begun")
             self.record = replace(self.record, sent=sent, attempt=attempt)
@@ -249,14 +311,32 @@ class ItemWriter:
         self.connection.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
         self._record_send_failure(task, observed)
         if is_first:
-            write_leases.delete_unused(context)
-        return True
+            _delete_unused_leases(context, task.lag)
+        step, _ = plan_write.next_step(task, observed, self.record, context.now())
+        # A slow refusal can outlast its backoff. The next try is left to the next sync.
+        return self._queued(observed) if isinstance(step, DesiredFields) else step
+
+    def _item_lease(self, observed: ObservedItem) -> WriteLease:
+        return WriteLease(self._context, "item", f"{observed.vault.id}/{folded(observed.title)}")
+
+    def _queued(self, observed: ObservedItem) -> WaitStep:
+        """Wait while another write has the vault. An earlier refusal still shows."""
+        self.is_queued = True
+        why = f"The write to {observed.name} waits for others to the same vault."
+        return WaitStep(self.record.failure or plan_write.pending(why))
 
     def _record_send_failure(self, task: WriteTask, observed: ObservedItem) -> None:
         if (sent := self.record.sent) and (problem := self.connection.failed_writes.get(sent.id)):
             self.record = plan_write.after_failure(self.record, problem, task.backoff)
             if self.record.sent is None:
-                write_leases.for_item(self._context, observed).release(sent)
+                self._item_lease(observed).release(sent)
+
+
+def _delete_unused_leases(context: Context, lag: timedelta) -> None:
+    """Delete a few that were not taken for an hour. The next hour is for a clock that is ahead."""
+    now, hours = context.now(), range(-1, 2 + round(2 * lag / timedelta(hours=1)))
+    recent = ((now - timedelta(hours=hour)).strftime(_HOUR) for hour in hours)
+    leases.delete_unused(context, TAKEN_AT, recent)
 
 
 class FreshReads(ExpiringCache[datetime]):

@@ -50,9 +50,9 @@ def selection(parent: Resource) -> NamespaceSelection:
         raise invalid(ONE_SELECTION, "spec")
     selector, findings = _without_nulls(section(spec, "namespaceSelector")), Findings()
     for index, term in enumerate(selector.get("matchExpressions", [])):
-        with findings.at("spec", "namespaceSelector", "matchExpressions", index):
-            if bool(term.get("values")) != (term["operator"] in ("In", "NotIn")):
-                raise invalid("Give values with In and NotIn, and none with the other operators.")
+        if bool(term.get("values")) != (term["operator"] in ("In", "NotIn")):
+            message = "Give values with In and NotIn, and none with the other operators."
+            findings.add(message, "spec", "namespaceSelector", "matchExpressions", index)
     findings.raise_any()
     return NamespaceSelection(tuple(sorted(set(spec.get("namespaces", ())))), selector)
 
@@ -61,7 +61,7 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
     """Return the Secret that each namespace gets. Its parent is the item, with no namespace."""
     _check(parent)
     try:
-        return manifests.parse_item(_item(parent, copying), copying)
+        return manifests.parse(_item(parent, copying), copying)
     except Problem as problem:
         for fault in (problem, *problem.others):
             fault.where = ("spec", "template", *fault.where)

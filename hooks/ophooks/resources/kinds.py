@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import Copying
 from ophooks.kube.objects import Resource, plural
-from ophooks.resources import cluster_item_spec, generator_spec, manifests, push_spec
+from ophooks.resources import cluster_item_spec, generators, manifests, push_spec
 from ophooks.resources.requests import SecretRequest
 
 # Each CRD's annotations. Deleting one deletes every item, and so every Secret.
@@ -29,16 +29,12 @@ class Kind:
         return plural(self.name)
 
 
-ITEM = Kind("onepassword.com/v1", "OnePasswordItem", manifests.parse_item)
-GENERATORS = tuple(
-    Kind("secretgenerator.mittwald.de/v1alpha1", name, generator_spec.parse)
-    for name in ("StringSecret", "BasicAuth", "SSHKeyPair")
-)
-CLUSTER_ITEM = Kind("onepassword.com/v1", "ClusterOnePasswordItem", cluster_item_spec.parse)
+_OURS, _MITTWALD = "onepassword.com/v1", "secretgenerator.mittwald.de/v1alpha1"
+ITEM = Kind(_OURS, "OnePasswordItem", manifests.parse)
+GENERATORS = tuple(Kind(_MITTWALD, name, manifests.parse) for name in generators.READERS)
+CLUSTER_ITEM = Kind(_OURS, "ClusterOnePasswordItem", cluster_item_spec.parse)
 ALL = (ITEM, *GENERATORS, CLUSTER_ITEM)  # Those that make Secrets.
-PUSH = Kind(
-    "onepassword.com/v1", "OnePasswordPush", lambda parent, _: push_spec.parse(parent).request
-)
+PUSH = Kind(_OURS, "OnePasswordPush", lambda parent, _: push_spec.parse(parent).request)
 
 
 def kind_of(typed: Json) -> Kind | None:

@@ -1,10 +1,6 @@
-"""Parse a OnePasswordItem, or a plain Secret that names an item, into a request.
-
-The generators share spec.secret, updates and suspend, which are parsed here too.
-"""
+"""Parse a OnePasswordItem, a generator, or a plain Secret that names an item, into a request."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +11,10 @@ from ophooks.base.problems import Findings, invalid, located, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret, only, parsed_once, section
 from ophooks.onepassword.items import ItemPath
-from ophooks.resources import recipe_spec, requests
+from ophooks.resources import generators, push_spec, recipe_spec, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
-from ophooks.templates.recipes import Recipe
 
-# The rest is for our record.
-_MAX_STATED_BYTES = secret_rules.MAX_ANNOTATION_BYTES // 2
+_MAX_STATED_BYTES = secret_rules.MAX_ANNOTATION_BYTES // 2  # The rest is for our record.
 
 
 @parsed_once
@@ -49,19 +43,6 @@ def backup_name(parent: Resource) -> str:
     return f"{parent.name[:200].rstrip('-.')}-backup-{record_id(parent)[:8]}"
 
 
-def _check_merge(parent: Resource) -> None:
-    """Raise if a manifest that merges asks for more than keys, which is all that is allowed."""
-    findings = Findings()
-    with findings.at("spec", "secret", "onDelete"):
-        if _stated(parent, "secret", "onDelete") == OnDelete.DELETE:
-            raise invalid("With mode: Merge, the Secret and its keys always stay. Remove onDelete.")
-    for field in ("labels", "annotations"):
-        with findings.at("spec", "secret", field):
-            if _stated(parent, "secret", field):
-                raise invalid(f"mode: Merge adds only keys. Put the {field} on the Secret itself.")
-    findings.raise_any()
-
-
 def _stated(parent: Resource, *names: str) -> Any:
     value = parent.raw.get("spec")
     for name in names:
@@ -69,21 +50,41 @@ def _stated(parent: Resource, *names: str) -> Any:
     return value or None
 
 
-def target(parent: Resource, secret_type: str, copying: Copying) -> Target:
-    stated = replace(lifecycle(parent), type=secret_type)
-    if stated.record_id:
-        _check_merge(parent)
-        switches = only(_annotations(parent, copying), [AUTO_RESTART, STAGED_RESTART])
-        return replace(stated, annotations=switches)
+def parse(parent: Resource, copying: Copying) -> SecretRequest:
+    """Return the Secret that an item or a generator asks for, or raise why it cannot work."""
+    read = _generated_source if parent.raw.get("kind") in generators.READERS else _item_source
+    source, secret_type = read(parent)
+    if isinstance(source, requests.GeneratedSource) and source.generator.store:
+        push_spec.preference(parent)
+    target = replace(lifecycle(parent), type=secret_type)
+    stated = present(section(parent.raw, "spec", "secret"))
+    if target.record_id:
+        _check_merge(stated)
     labels = metadata_keys.inherited(parent.labels, copying.also_tracking)
-    labels |= present(section(parent.raw, "spec", "secret", "labels"))
-    return replace(stated, labels=labels, annotations=_annotations(parent, copying))
+    labels |= present(section(stated, "labels"))
+    annotations = _annotations(parent, present(section(stated, "annotations")), copying)
+    if target.record_id:
+        labels, annotations = {}, only(annotations, [AUTO_RESTART, STAGED_RESTART])
+    target = replace(target, labels=labels, annotations=annotations)
+    return SecretRequest(parent, source, target, requests.reported_status(parent))
 
 
-def _annotations(parent: Resource, copying: Copying) -> dict[str, str]:
-    stated = present(section(parent.raw, "spec", "secret", "annotations"))
-    _check_switch(parent.annotations, "metadata", "annotations")
-    _check_switch(stated, "spec", "secret", "annotations")
+def _check_merge(stated: Json) -> None:
+    """Raise if a manifest that merges asks for more than keys, which is all that is allowed."""
+    findings = Findings()
+    if stated.get("onDelete") == OnDelete.DELETE:
+        message = "With mode: Merge, the Secret and its keys always stay. Remove onDelete."
+        findings.add(message, "spec", "secret", "onDelete")
+    for field in filter(stated.get, ("labels", "annotations")):
+        message = f"mode: Merge adds only keys. Put the {field} on the Secret itself."
+        findings.add(message, "spec", "secret", field)
+    findings.raise_any()
+
+
+def _annotations(parent: Resource, stated: dict[str, str], copying: Copying) -> dict[str, str]:
+    for where, entries in ((("metadata",), parent.annotations), (("spec", "secret"), stated)):
+        with located(*where, "annotations", AUTO_RESTART):
+            metadata_keys.auto_restart(entries, f"The annotation {AUTO_RESTART}")
     if sum(len(f"{key}{text}".encode()) for key, text in stated.items()) > _MAX_STATED_BYTES:
         message = f"spec.secret.annotations may have {_MAX_STATED_BYTES} bytes in all."
         raise invalid(message, "spec", "secret", "annotations")
@@ -94,66 +95,42 @@ def _annotations(parent: Resource, copying: Copying) -> dict[str, str]:
     return ({AUTO_RESTART: switch} if switch else {}) | stated
 
 
-def check_keys_for_type(secret_type: str, keys: set[str]) -> None:
-    if missing := secret_rules.missing_keys(secret_type, keys):
-        message = f"A Secret of type {quoted(secret_type)} needs {missing}. Add that to the spec."
-        raise invalid(message, "spec")
-
-
-def data_spec(parent: Resource) -> bytes:
-    """Return all of the spec that decides the data."""
-    spec = present(section(parent.raw, "spec") | dict.fromkeys(("secret", "updates", "suspend")))
-    return json.dumps(spec, sort_keys=True).encode()
-
-
-def _check_switch(entries: Mapping[str, str], *where: str) -> None:
-    with located(*where, AUTO_RESTART):
-        metadata_keys.auto_restart(entries, f"The annotation {AUTO_RESTART}")
-
-
-def parse_item(parent: Resource, copying: Copying) -> SecretRequest:
-    """Return the Secret that an item asks for, or raise why the manifest cannot work."""
-    source, secret_type = _item_source(parent)
-    reported = requests.reported_status(parent)
-    return SecretRequest(parent, source, target(parent, secret_type, copying), reported)
-
-
 @requests.once_per_spec
 def _item_source(parent: Resource) -> tuple[Source, str]:
     """Return where an item's values come from, and the type of its Secret."""
-    schema.check(schema.ITEM, {name: parent.raw.get(name) for name in ("spec", "type")})
+    schema.check(schema.ITEM, only(parent.raw, ("spec", "type")))
     spec = section(parent.raw, "spec")
     own = ItemPath.parse(spec["itemPath"]) if spec.get("itemPath") else None
-    recipe = _item_recipe(spec, own)
+    recipe = recipe_spec.of_item(spec, own)
+    paths = tuple(sorted(recipe.paths, key=lambda path: path != own)) if recipe else ()
     if not (own or recipe):
         message = "Set spec.itemPath to vaults/VAULT/items/ITEM, or give data, include or registry."
         raise invalid(message, "spec")
-    secret_type = _item_type(parent.raw.get("type"), spec)
-    if recipe and not recipe.includes:
-        check_keys_for_type(secret_type, recipe.named_keys)
-    paths = recipe.paths if recipe else (own,)
-    in_order = tuple(sorted(filter(None, paths), key=lambda path: path != own))
-    return Source(in_order, recipe, data_spec(parent) if recipe else b""), secret_type
+    source = Source((own,)) if own and not recipe else Source(paths, recipe, _data_spec(spec))
+    keys = recipe.named_keys if recipe and not recipe.includes else None
+    return source, _secret_type(parent.raw.get("type"), spec, keys)
 
 
-def _item_recipe(spec: Json, own: ItemPath | None) -> Recipe | None:
-    if spec.keys() <= {"itemPath", "type", "secret"}:
-        return None  # That is most manifests.
-    recipe = recipe_spec.parse(spec, own, Findings())
-    if own and spec.get("data") is not None and not recipe.named_keys:
-        # One unset value of a chart must not put the whole item in the Secret.
-        message = "spec.data has no key. Add one, or remove data to get every key of itemPath."
-        raise invalid(message, "spec", "data")
-    if not (recipe.named_keys or recipe.includes or (own and recipe.is_exact)):
-        return None
-    if own and not recipe.named_keys:
-        whole = recipe_spec.selection(spec, own, {})
-        recipe = replace(recipe, includes=(whole, *recipe.includes))
-        recipe_spec.check_size(recipe)
-    return recipe
+@requests.once_per_spec
+def _generated_source(parent: Resource) -> tuple[Source, str]:
+    """Return what a generator makes, and the type of its Secret."""
+    schema.check(schema.file_name(parent.api_version, parent.kind), only(parent.raw, ["spec"]))
+    spec = present(section(parent.raw, "spec"))
+    generator = generators.parse(parent.kind, spec)
+    recipe = recipe_spec.parse(spec, None, generator.keys)
+    paths = tuple(dict.fromkeys(filter(None, (generator.store, *recipe.paths))))
+    source = requests.GeneratedSource(paths, recipe, _data_spec(spec), generator=generator)
+    return source, _secret_type(None, spec, source.named_keys)
 
 
-def _item_type(outer: str | None, spec: Json) -> str:
+def _data_spec(spec: Json) -> bytes:
+    """Return all of the spec that decides the data."""
+    deciding = present(spec | dict.fromkeys(("secret", "updates", "suspend")))
+    return json.dumps(deciding, sort_keys=True).encode()
+
+
+def _secret_type(outer: str | None, spec: Json, keys: set[str] | None) -> str:
+    """Return the Secret's type. `keys` are all that it will have, if the spec alone says that."""
     inner = spec.get("type")
     where = ("spec", "type") if inner else ("type",)
     if outer and inner and outer != inner:
@@ -165,6 +142,9 @@ def _item_type(outer: str | None, spec: Json) -> str:
         raise invalid(f"spec.registry makes a Secret of type {implied}. Remove the type.", *where)
     with located(*where):
         secret_rules.check_type_allowed(secret_type)
+    if keys is not None and (missing := secret_rules.missing_keys(secret_type, keys)):
+        message = f"A Secret of type {quoted(secret_type)} needs {missing}. Add that to the spec."
+        raise invalid(message, "spec")
     return secret_type
 
 

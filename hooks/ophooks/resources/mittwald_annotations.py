@@ -12,8 +12,7 @@ from ophooks.kube import secret_rules
 from ophooks.kube.objects import Resource, Secret
 from ophooks.onepassword.keys import normalise
 from ophooks.onepassword.values import GenerationState
-from ophooks.resources import generator_spec
-from ophooks.resources.generators import Generator
+from ophooks.resources import generators
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Target
 
 REGENERATE, USERNAME = f"{MITTWALD}regenerate", f"{MITTWALD}basic-auth-username"
@@ -61,30 +60,23 @@ def source_of(secret: Secret) -> AnnotatedSource:
 
 def keys_to_renew(source: AnnotatedSource) -> set[str]:
     """Return the keys that `regenerate` names. Raise for a typo, which must not renew them all."""
-    generator = source.generator
-    keys, entries = set(generator.rules), _entries(source.regenerate)
+    keys, entries = set(source.generator.rules), _entries(source.regenerate)
     for entry in entries or filter(None, [source.regenerate]):
         if entry not in keys and not _ALL_KEYS.fullmatch(entry):
-            raise _invalid(
-                REGENERATE,
-                f"{quoted(entry)} is not a generated key, so nothing is renewed."
-                f'{did_you_mean(entry, keys)} For all keys, write "yes", a number or a date.',
-            )
+            hint = f'{did_you_mean(entry, keys)} For all keys, write "yes", a number or a date.'
+            message = f"{quoted(entry)} is not a generated key, so nothing is renewed.{hint}"
+            raise _invalid(REGENERATE, message)
     return keys.intersection(entries) or (keys if entries else set())
 
 
 def misspelt(secret: Resource) -> dict[str, Note]:
     """Return a warning for each annotation that has mittwald's prefix, and that nothing reads."""
-    names = (key.removeprefix(MITTWALD) for key in secret.annotations if key.startswith(MITTWALD))
-    return {
-        MITTWALD + name: Note(
-            "Annotation",
-            "UnknownAnnotation",
-            f"Nothing reads the annotation {quoted(MITTWALD + name)}.{did_you_mean(name, _NAMES)}",
-        )
-        for name in names
-        if name not in _NAMES
-    }
+    notes = {}
+    for key in secret.annotations:
+        if key.startswith(MITTWALD) and (name := key.removeprefix(MITTWALD)) not in _NAMES:
+            message = f"Nothing reads the annotation {quoted(key)}.{did_you_mean(name, _NAMES)}"
+            notes[key] = Note("Annotation", "UnknownAnnotation", message)
+    return notes
 
 
 def last_applied(secret: Resource) -> Json:
@@ -105,7 +97,7 @@ def placeholder_warning(key: str) -> Note:
     return Note("Placeholder", "EmptyPlaceholder", message)
 
 
-def _generator(secret: Secret) -> Generator:
+def _generator(secret: Secret) -> generators.Generator:
     """Return the generator of the manifest that says the same as the annotations."""
     annotations = secret.annotations
     named = annotations.get(GENERATOR_TYPE) or "string"
@@ -116,7 +108,7 @@ def _generator(secret: Secret) -> Generator:
     keys = _keys(secret) if named == "string" else []
     spec = {**fields, "fields": [fields | {"fieldName": key} for key in keys]}
     try:
-        return generator_spec.READERS[_KINDS[named]](spec)
+        return generators.parse(_KINDS[named], spec)
     except Problem as problem:
         name = _FIELDS.get(str(problem.where[-1]), "length")
         raise _invalid(MITTWALD + name, re.sub(r"^Invalid \S+: ", "", problem.message)) from None

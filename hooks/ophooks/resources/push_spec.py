@@ -39,15 +39,12 @@ class Push:
 
 def parse(parent: Resource) -> Push:
     """Return the push of an annotated Secret or of a OnePasswordPush."""
-    if isinstance(parent, Secret):
-        push = _from_annotations(parent)
-    else:
-        push = Push(parent, *_from_spec(parent))
+    push = _annotated(parent) if isinstance(parent, Secret) else Push(parent, *_from_spec(parent))
     preference(parent)
     return push
 
 
-def _from_annotations(secret: Secret) -> Push:
+def _annotated(secret: Secret) -> Push:
     _check_type(secret, f"Remove {PUSH_TO}.")
     findings, text = Findings(), secret.annotations.get(PUSH_KEYS)
     with findings.at("metadata", "annotations", PUSH_TO):
@@ -55,7 +52,7 @@ def _from_annotations(secret: Secret) -> Push:
     with findings.at("metadata", "annotations", PUSH_KEYS):
         chosen = None if text is None else _keys(re.split(r"[,\n]", text))
     findings.raise_any()
-    return Push(secret, str(secret.metadata.get("name", "")), path, chosen)
+    return Push(secret, secret.name, path, chosen)
 
 
 @once_per_spec
@@ -71,12 +68,9 @@ def _from_spec(parent: Resource) -> tuple[str, ItemPath, dict[str, str] | None, 
 
 def _check_type(secret: Secret, advice: str) -> None:
     if secret.type in secret_rules.REFUSED_TYPES:
-        raise Problem(
-            Reason.TYPE_REFUSED,
-            f"A Secret of type {quoted(secret.type)} grants access to the cluster, so ophooks "
-            f"never copies one to 1Password. {advice}",
-            ("type",),
-        )
+        why = f"A Secret of type {quoted(secret.type)} grants access to the cluster"
+        message = f"{why}, so ophooks never copies one to 1Password. {advice}"
+        raise Problem(Reason.TYPE_REFUSED, message, ("type",))
 
 
 def preference(resource: Resource) -> tuple[str, int]:

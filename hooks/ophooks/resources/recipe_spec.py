@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from ophooks.base.formats import Json, present
 from ophooks.base.problems import Findings, did_you_mean, invalid, listed, located, quoted
@@ -11,53 +12,66 @@ from ophooks.onepassword.lookup import folded
 from ophooks.templates import placeholders, recipes, references
 from ophooks.templates.placeholders import Template
 from ophooks.templates.recipes import Recipe
-from ophooks.templates.references import Reference, ShortNames
+from ophooks.templates.references import Scope
 from ophooks.templates.selections import Selection
 
+_Names = Collection[str]
 
-def parse(
-    spec: Json, own: ItemPath | None, findings: Findings, generated: Collection[str] | None = None
-) -> Recipe:
+
+def of_item(spec: Json, own: ItemPath | None) -> Recipe | None:
+    """Return the recipe of a OnePasswordItem, or None if it asks for no more than spec.itemPath."""
+    if spec.keys() <= {"itemPath", "type", "secret"}:
+        return None  # That is most manifests.
+    recipe = parse(spec, own)
+    if recipe.named_keys or not own:
+        return recipe if recipe.named_keys or recipe.includes else None
+    if spec.get("data") is not None:
+        # One unset value of a chart must not put the whole item in the Secret.
+        message = "spec.data has no key. Add one, or remove data to get every key of itemPath."
+        raise invalid(message, "spec", "data")
+    if not (recipe.includes or recipe.is_exact):
+        return None
+    return _within_limits(replace(recipe, includes=(_selection(spec, own, {}), *recipe.includes)))
+
+
+def parse(spec: Json, own: ItemPath | None, generated: _Names | None = None) -> Recipe:
     """Return the recipe of an item, or of a generator with these keys. Raise all findings."""
+    findings, keys = Findings(), frozenset(generated or ())
+    for key in sorted(keys & present(section(spec, "templates")).keys()):
+        message = "The Secret has this key already. Give the template another."
+        findings.add(message, "spec", "templates", key)
     lookups, includes = (_selections(spec, name, own, findings) for name in ("from", "include"))
-    items = (selection(spec, own, {}), *lookups) if own else lookups
-    names = None
-    if spec.get("from") or _is_exact(spec):
-        names = ShortNames(items, frozenset(generated or ()), _is_exact(spec))
+    items = (_selection(spec, own, {}), *lookups) if own else lookups
+    is_exact = spec.get("lookup") == "Exact"
+    scope = Scope(own, items if spec.get("from") or is_exact else None, keys, is_exact)
     written = ("data", "registry") if generated is None else ("templates",)
-    parsed = {name: _templates(spec, name, own, names, findings) for name in (*written, "vars")}
+    parsed = {name: _templates(spec, name, scope, findings) for name in (*written, "vars")}
     defined = present(section(spec, "vars")).keys()
     for name, templates in parsed.items():
         for key, template in templates.items():
             with findings.at("spec", name, key):
-                _check_vars(template, defined)
-                for reference in template.references:
-                    _check_short_name(reference, lookups, generated)
+                _check_names(template, defined, lookups, generated)
     findings.raise_any()
 
     data, registry = parsed[written[0]], parsed.get("registry", {})
-    check_size(Recipe(includes, registry, data, parsed["vars"], lookups))
+    recipe = _within_limits(Recipe(includes, registry, data, parsed["vars"], lookups, is_exact))
     for name in ("from", "vars"):
         if spec.get(name) and not (data or registry):
             advice = f"Use it in spec.{written[0]}, or remove it."
             raise invalid(f"spec.{name} writes no key by itself. {advice}", "spec", name)
-    recipe = Recipe(includes, registry, data, _in_order(parsed["vars"]), lookups, _is_exact(spec))
+    recipe = replace(recipe, variables=_in_order(recipe.variables))
     if recipe.hashes > recipes.MAX_HASHES:
         message = f"A Secret may use bcrypt {recipes.MAX_HASHES} times at most, since it is slow."
         raise invalid(f"{message} Keep further hashes in 1Password.", "spec")
     return recipe
 
 
-def _is_exact(spec: Json) -> bool:
-    return spec.get("lookup") == "Exact"
-
-
-def selection(spec: Json, path: ItemPath, entry: Json) -> Selection:
+def _selection(spec: Json, path: ItemPath, entry: Json) -> Selection:
     """Return an item with the options of its entry. spec.lookup gives their defaults."""
     kinds = {kind: entry.get(kind, True) for kind in ("fields", "urls", "files")}
     if not any(kinds.values()):
         raise invalid("It leaves out fields, URLs and files alike. Allow one of them.")
-    exact = _is_exact(spec)
+    exact = spec.get("lookup") == "Exact"
     if exact and (kind := next(filter(entry.get, kinds), None)):
         raise invalid("lookup: Exact takes only fields, or a Document's files. Remove one.", kind)
     return Selection(
@@ -81,23 +95,21 @@ def _selections(
         with findings.at("spec", name, index):
             with located("itemPath"):
                 path = references.in_own_vault(ItemPath.parse(entry["itemPath"]), own)
-            selections.append(selection(spec, path, entry))
+            selections.append(_selection(spec, path, entry))
     return tuple(selections)
 
 
-def _check_vars(template: Template, defined: Collection[str]) -> None:
+def _check_names(
+    template: Template, defined: _Names, lookups: tuple[Selection, ...], generated: _Names | None
+) -> None:
+    """Raise for a var that is not defined, or a short name that leads to no item and no key."""
     if name := next((var for var in template.var_names if var not in defined), None):
         raise invalid(
             f"spec.vars has no {quoted(name)}.{did_you_mean(name, defined)} Add it there. If it is "
             'Helm\'s, render the chart first, as in "helm template CHART | ophooks validate -".'
         )
-
-
-def _check_short_name(
-    reference: Reference, lookups: tuple[Selection, ...], generated: Collection[str] | None
-) -> None:
-    name = reference.label
-    if reference.paths or name in (generated or ()):
+    short = (reference.label for reference in template.references if not reference.paths)
+    if not (name := next((label for label in short if label not in (generated or ())), None)):
         return
     prefixes = listed(sorted({lookup.prefix for lookup in lookups}))
     if generated is not None:
@@ -108,10 +120,8 @@ def _check_short_name(
         )
     if lookups:
         raise invalid(f"{quoted(name)} starts with no prefix of spec.from. Those are {prefixes}.")
-    raise invalid(
-        f"{quoted(name)} is a field of spec.itemPath, and there is none. "
-        "Set it, or write op://VAULT/ITEM/FIELD."
-    )
+    advice = "Set it, or write op://VAULT/ITEM/FIELD."
+    raise invalid(f"{quoted(name)} is a field of spec.itemPath, and there is none. {advice}")
 
 
 def _in_order(variables: Mapping[str, Template]) -> dict[str, Template]:
@@ -125,24 +135,20 @@ def _in_order(variables: Mapping[str, Template]) -> dict[str, Template]:
         raise invalid(message, "spec", "vars", cycle[0]) from None
 
 
-def _templates(
-    spec: Json, name: str, own: ItemPath | None, names: ShortNames | None, findings: Findings
-) -> dict[str, Template]:
+def _templates(spec: Json, name: str, scope: Scope, findings: Findings) -> dict[str, Template]:
     parsed, count = {}, 0
     for key, text in present(section(spec, name)).items():
         with findings.at("spec", name, key):
-            parsed[key] = placeholders.parse(text, own, names)
+            parsed[key] = placeholders.parse(text, scope)
             count += parsed[key].placeholders
         if count > placeholders.MAX_PLACEHOLDERS:
-            break  # check_size refuses them.
+            break  # _within_limits refuses them.
     return parsed
 
 
-def check_size(recipe: Recipe) -> None:
-    """Raise if a recipe has too many placeholders, or draws on too many items."""
-    with located("spec"):
-        count = sum(template.placeholders for template in recipe.templates)
-        if count > placeholders.MAX_PLACEHOLDERS:
-            raise placeholders.too_many_placeholders()
-        if len(recipe.paths) > recipes.MAX_ITEMS:
-            raise invalid(f"A Secret may draw on {recipes.MAX_ITEMS} items at most.")
+def _within_limits(recipe: Recipe) -> Recipe:
+    if sum(template.placeholders for template in recipe.templates) > placeholders.MAX_PLACEHOLDERS:
+        raise invalid(placeholders.TOO_MANY, "spec")
+    if len(recipe.paths) > recipes.MAX_ITEMS:
+        raise invalid(f"A Secret may draw on {recipes.MAX_ITEMS} items at most.", "spec")
+    return recipe

@@ -16,7 +16,7 @@ from typing import ClassVar, TypeVar
 import msgspec
 from cachetools import RRCache, cached
 
-from ophooks.base import formats, metadata_keys
+from ophooks.base import metadata_keys
 from ophooks.base.metadata_keys import ACCEPT_VAULT
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import secret_rules
@@ -74,22 +74,6 @@ class _StatusEntry(msgspec.Struct):
     list: str = ""
 
 
-class _StoredStatus(msgspec.Struct, rename="camel"):
-    observed_generation: int | None = None
-    conditions: list[Condition] = []
-    secret_name: str | None = None
-    secret_uid: str | None = msgspec.field(name="secretUID", default=None)
-    secret: dict[str, str] = {}  # mittwald's generator writes this, and nothing else.
-    item_path: str = ""
-    item_version: int | None = None
-    items: list[_StatusEntry] = []
-    origins: list[_StatusEntry] = []
-    key_sections: list[str] = []
-    data_changed_at: str | None = None
-    generated_at: str | None = None
-    revision_at_take_over: str | None = None
-
-
 @dataclass(frozen=True)
 class ReportedStatus:
     has_status: bool = False  # Whether the parent's kind has a status of ours.
@@ -119,32 +103,35 @@ class ReportedStatus:
 
 @parsed_once
 def reported_status(parent: Resource) -> ReportedStatus:
-    status = formats.valid_fields(section(parent.raw, "status"), _StoredStatus)
-    versions, held, list_versions = {}, {}, {}
-    for entry in (
-        _StatusEntry(status.item_path, status.item_version),
-        *status.items,
-        *status.origins,
-    ):
+    def read(name: str, shape: type[T]) -> T | None:
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(status[name], shape) if name in status else None
+        return None
+
+    status, versions, held, list_versions = section(parent.raw, "status"), {}, {}, {}
+    own = _StatusEntry(read("itemPath", str) or "", read("itemVersion", int))
+    items, origins = (read(name, list[_StatusEntry]) or [] for name in ("items", "origins"))
+    for entry in (own, *items, *origins):
         ref, list_version = ItemVersion.parse(entry.item), ListVersion.parse(entry.list)
         with contextlib.suppress(Problem):
             if entry.version is not None:
                 versions[ItemPath.parse(entry.path)] = entry.version
             if ref and list_version:
                 held[ItemPath.parse(entry.path)], list_versions[ref.path] = ref, list_version
+    secret = read("secret", dict[str, str]) or {}  # All that mittwald's generator writes.
     return ReportedStatus(
         has_status=True,
         versions=versions,
-        secret_uid=status.secret_uid or status.secret.get("uid"),
-        secret_name=status.secret_name or status.secret.get("name"),
-        generated_at=status.generated_at,
-        revision_at_takeover=status.revision_at_take_over,
-        observed_generation=status.observed_generation,
-        conditions={condition.type: condition for condition in status.conditions},
-        data_changed_at=status.data_changed_at,
+        secret_uid=read("secretUID", str) or secret.get("uid"),
+        secret_name=read("secretName", str) or secret.get("name"),
+        generated_at=read("generatedAt", str),
+        revision_at_takeover=read("revisionAtTakeOver", str),
+        observed_generation=read("observedGeneration", int),
+        conditions={each.type: each for each in read("conditions", list[Condition]) or ()},
+        data_changed_at=read("dataChangedAt", str),
         held=held,
         list_versions=list_versions,
-        key_sections=tuple(status.key_sections),
+        key_sections=read("keySections", tuple[str, ...]) or (),
     )
 
 

@@ -39,17 +39,13 @@ def parse(workload: Workload) -> SecretRequests:
     for suffix in suffixes:
         try:
             request = _request(workload, places, suffix)
+            name, key = request.target.name, ITEM_NAME + suffix
+            if parsed.requests.setdefault(name, request).source != request.source:
+                why = f"Two different items ask for the Secret {quoted(name)}"
+                message = f"{why}, and the first keeps it. Change {key}."
+                raise Problem(Reason.CONFLICT, message, _where(places, key))
         except Problem as problem:
             parsed.problems.append(problem)
-            continue
-        name = request.target.name
-        if parsed.requests.setdefault(name, request).source != request.source:
-            message = (
-                f"Two different items ask for the Secret {quoted(name)}, and the first "
-                f"keeps it. Change {ITEM_NAME}{suffix}."
-            )
-            where = _where(places, ITEM_NAME + suffix)
-            parsed.problems.append(Problem(Reason.CONFLICT, message, where))
     return parsed
 
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import Generic, TypeVar
+from functools import cached_property
+from typing import TypeVar
 
 from ophooks.base import ssh_keys
 from ophooks.base.problems import Problem, Reason, did_you_mean, listed, quoted
@@ -20,39 +20,33 @@ T = TypeVar("T", bound=Entry | Section)
 _MAX_LISTED = 40
 
 
-class _Names(Generic[T]):
-    """An index by label and ID, and then by the keys that a label gives, which drop letters."""
-
-    def __init__(self, named: Iterable[T]) -> None:
-        self._exact: defaultdict[str, list[T]] = defaultdict(list)
-        self._by_key: defaultdict[str, list[T]] = defaultdict(list)
-        self._by_underscores: defaultdict[str, list[T]] = defaultdict(list)
-        for part in named:
-            for name in {folded(part.label), folded(part.id)} - {""}:
-                self._exact[name].append(part)
-            if key := keys.normalise(part.label):
-                self._by_key[folded(key)].append(part)
-            for name in set(map(folded, keys.spellings(part.label) - {part.label, key})):
-                self._by_underscores[name].append(part)
-
-    def find(self, name: str) -> list[T]:
-        name = folded(name)
-        return self._exact.get(name) or self._by_key.get(name) or self._by_underscores.get(name, [])
+def _index(named: Iterable[T]) -> dict[str, list[T]]:
+    """Index by folded label and ID, or else by the keys that a label gives, which drop letters."""
+    exact, by_key, by_underscores = (defaultdict[str, list[T]](list) for _ in range(3))
+    for part in named:
+        for name in {folded(part.label), folded(part.id)} - {""}:
+            exact[name].append(part)
+        if key := keys.normalise(part.label):
+            by_key[folded(key)].append(part)
+        for name in set(map(folded, keys.spellings(part.label) - {part.label, key})):
+            by_underscores[name].append(part)
+    return {**by_underscores, **by_key, **exact}
 
 
 class Fields:
-    def __init__(self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool) -> None:
-        self._entries: list[Entry] = [*item.fields, *item.urls, *item.files]
-        self._read = read
-        self._allow_empty = allow_empty
+    """The entries that a selection takes from its item."""
+
+    def __init__(
+        self, selection: Selection, item: Item, read: Callable[[File], bytes], *, allow_empty: bool
+    ) -> None:
+        self._selection, self._item, self._read = selection, selection.narrowed(item), read
+        self._allow_empty = allow_empty or selection.keeps_empty
+        self._entries: list[Entry] = [*self._item.fields, *self._item.urls, *self._item.files]
         by_section: defaultdict[Section, list[Entry]] = defaultdict(list)
         for entry in self._entries:
             by_section[entry.section].append(entry)
-        self._anywhere = _Names(self._entries)
-        self._sections = _Names(by_section)
-        self._within = {section: _Names(entries) for section, entries in by_section.items()}
-        self._item = item
-        self._by_spelling: dict[Selection, dict[str, list[Entry]]] = {}
+        self._anywhere, self._sections = _index(self._entries), _index(by_section)
+        self._within = {section: _index(entries) for section, entries in by_section.items()}
 
     def value_of(self, reference: Reference) -> bytes:
         if reference.is_optional and not self.usable(reference):
@@ -62,11 +56,9 @@ class Fields:
             secret_rules.check_data_size(entry.size or 0)
         value = keys.value_of(entry, self._read)
         if not (value or self._allow_empty or reference.is_optional or reference.is_exact):
-            raise Problem(
-                Reason.FIELD_NOT_FOUND,
-                f"{quoted(reference.label)} of {quoted(str(reference.path))} is empty. Give it a "
-                f"value, or use another of {self._labels()}.",
-            )
+            what = f"{quoted(reference.label)} of {quoted(str(reference.path))}"
+            message = f"{what} is empty. Give it a value, or use another of {self._labels()}."
+            raise Problem(Reason.FIELD_NOT_FOUND, message)
         return in_format(reference, value)
 
     def usable(self, reference: Reference) -> list[Entry]:
@@ -78,58 +70,46 @@ class Fields:
         return {_full_label(entry) for entry in self._entries if _has_value(entry)} - {""}
 
     def _fitting(self, reference: Reference) -> list[Entry]:
-        if reference.among or reference.is_exact:
-            matches = self._spelled_exactly(reference)
-            if matches or reference.among:
+        name, sections = folded(reference.field), None
+        if reference.section:
+            sections = self._sections.get(folded(reference.section), [])
+        if self._selection.is_strict or reference.is_exact:
+            matches = self._spelled_exactly(reference.field, sections)
+            if matches or self._selection.is_strict:
                 return matches
-        places = [self._anywhere]
-        if reference.section:
-            places = [self._within[section] for section in self._sections.find(reference.section)]
-        matches = [entry for place in places for entry in place.find(reference.field)]
-        if not (matches or reference.section) and folded(reference.field) == "notes":
-            return self._anywhere.find(NOTES_ID)
-        if not (matches or reference.section):
-            name = folded(reference.field)
-            return [entry for entry in self._entries if name == folded(_section_key(entry))]
-        return matches
+        if sections is not None:
+            return [entry for section in sections for entry in self._within[section].get(name, [])]
+        if name in self._anywhere or name == "notes":
+            return self._anywhere.get(name) or self._anywhere.get(folded(NOTES_ID), [])
+        return [entry for entry in self._entries if name == folded(_section_key(entry))]
 
-    def _spelled_exactly(self, reference: Reference) -> list[Entry]:
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[Entry]]:
+        index: dict[str, list[Entry]] = {}
+        for entry in self._entries:
+            label = self._selection.renamed(entry.label)
+            for name in {label, keys.underscored(label), keys.with_underscores(label) or label}:
+                index.setdefault(name, []).append(entry)
+        return index
+
+    def _spelled_exactly(self, name: str, sections: list[Section] | None) -> list[Entry]:
         """Return the entries with that label, or else those whose label gives it with "_"."""
-        assert reference.path
-        selection = reference.among[0] if reference.among else Selection(reference.path)
-        if selection not in self._by_spelling:
-            index = self._by_spelling[selection] = {}
-            for entry in self._entries:
-                label = selection.renamed(entry.label)
-                for name in {label, keys.underscored(label), keys.with_underscores(label) or label}:
-                    index.setdefault(name, []).append(entry)
-        matches = self._by_spelling[selection].get(reference.field, [])
-        if reference.section:
-            sections = self._sections.find(reference.section)
-            matches = [entry for entry in matches if entry.section in sections]
+        matches = self._by_spelling.get(name, [])
+        matches = [entry for entry in matches if sections is None or entry.section in sections]
         matches = _prefer(matches, lambda entry: not isinstance(entry, Url))
         matches = _prefer(matches, lambda entry: isinstance(entry, File) == self._item.is_document)
-        return _prefer(matches, lambda entry: entry.label == reference.field)
+        return _prefer(matches, lambda entry: entry.label == name)
 
     def _find(self, reference: Reference) -> Entry:
-        matches = self._fitting(reference)
-        if not matches:
+        label, path = quoted(reference.label), quoted(str(reference.path))
+        if not (matches := self._fitting(reference)):
             hint = did_you_mean(reference.label, map(_full_label, self._entries))
-            raise Problem(
-                Reason.FIELD_NOT_FOUND,
-                f"{quoted(str(reference.path))} has no field, URL or file "
-                f"{quoted(reference.label)}.{hint} It has {self._labels()}.",
-            )
-        best = _narrow(matches, reference.field)
-        if len(best) > 1:
-            names = (
-                _full_label(entry) + (f" (ID {entry.id})" if entry.id else "") for entry in best
-            )
-            raise Problem(
-                Reason.FIELD_AMBIGUOUS,
-                f"{quoted(reference.label)} fits several entries of {quoted(str(reference.path))}: "
-                f"{listed(sorted(names))}. Add the section, or use the ID.",
-            )
+            message = f"{path} has no field, URL or file {label}.{hint} It has {self._labels()}."
+            raise Problem(Reason.FIELD_NOT_FOUND, message)
+        if len(best := _narrow(matches, reference.field)) > 1:
+            names = (_full_label(each) + (f" (ID {each.id})" if each.id else "") for each in best)
+            message = f"{label} fits several entries of {path}: {listed(sorted(names))}."
+            raise Problem(Reason.FIELD_AMBIGUOUS, f"{message} Add the section, or use the ID.")
         return best[0]
 
     def _labels(self) -> str:
@@ -141,37 +121,34 @@ def value_among(reference: Reference, fields_of: Callable[[Selection], Fields]) 
 
     An item that spells it exactly comes first, so that PASSWORD and password stay two names.
     """
-    holders = []
+    holder = None
     for selection in reversed(reference.among):
         section, _, name = reference.label.removeprefix(selection.prefix).rpartition("/")
         within = Reference(selection.path, section or None, name, is_optional=reference.is_optional)
-        if selection.is_exact or selection.renames:
-            within = replace(within, among=(selection,))
-        if entries := fields_of(selection).usable(within):
-            is_exact = bool(within.among) or any(
-                name == entry.id or name in keys.spellings(entry.label) for entry in entries
-            )
-            holders.append((is_exact, selection, within))
-            if is_exact:
-                break
-    if not holders and reference.is_optional:
+        entries = fields_of(selection).usable(within)
+        is_spelled = any(name == each.id or name in keys.spellings(each.label) for each in entries)
+        if is_spelled or (entries and selection.is_strict):
+            holder = selection, within
+            break
+        if entries and not holder:
+            holder = selection, within
+    if holder:
+        selection, within = holder
+        value = fields_of(selection).value_of(within)
+        return in_format(reference, selection.decoded(within.label, value))
+    if reference.is_optional:
         return b""
-    if not holders:
-        names = {
-            selection.prefix + selection.renamed(name)
-            for selection in reference.among
-            for name in fields_of(selection).labels()
-        }
-        raise Problem(
-            Reason.FIELD_NOT_FOUND,
-            f"There is no value for {quoted(reference.label)} in "
-            f"{listed(map(str, reference.paths))}."
-            f"{did_you_mean(reference.label, names)} The names with a value are "
-            f"{listed(sorted(names), _MAX_LISTED) or 'none'}.",
-        )
-    _, selection, within = max(holders, key=lambda holder: holder[0])
-    value = fields_of(selection).value_of(within)
-    return in_format(reference, selection.decoded(within.label, value))
+    names = {
+        selection.prefix + selection.renamed(name)
+        for selection in reference.among
+        for name in fields_of(selection).labels()
+    }
+    raise Problem(
+        Reason.FIELD_NOT_FOUND,
+        f"There is no value for {quoted(reference.label)} in {listed(map(str, reference.paths))}."
+        f"{did_you_mean(reference.label, names)} The names with a value are "
+        f"{listed(sorted(names), _MAX_LISTED) or 'none'}.",
+    )
 
 
 def in_format(reference: Reference, value: bytes) -> bytes:
@@ -181,10 +158,8 @@ def in_format(reference: Reference, value: bytes) -> bytes:
     try:
         return ssh_keys.as_openssh(value)
     except ssh_keys.Unreadable:
-        raise Problem(
-            Reason.INVALID_VALUE,
-            f"For ?ssh-format=openssh, {quoted(reference.label)} must be {ssh_keys.READABLE}.",
-        ) from None
+        message = f"For ?ssh-format=openssh, {quoted(reference.label)} must be {ssh_keys.READABLE}."
+        raise Problem(Reason.INVALID_VALUE, message) from None
 
 
 def _narrow(entries: list[Entry], name: str) -> list[Entry]:

@@ -46,10 +46,12 @@ _ELSEWHERE = {
     "urlquery": "urlencode",
 }
 
-_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
+_EN_QUAD_TO_HAIR_SPACE = "".join(map(chr, range(0x2000, 0x200B)))
+_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + _EN_QUAD_TO_HAIR_SPACE
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True))
+_STRAY_BYTES = range(0xDC80, 0xDD00)  # As `_text` gives what is not UTF-8.
+_HTML_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
+_HTML_ESCAPES |= dict.fromkeys(_STRAY_BYTES, "\\ufffd")
 
 # Of bcrypt's equivalent prefixes, every reader knows this one. Changing it, the cost or
 # the salt would rewrite every Secret that has a hash.
@@ -64,6 +66,10 @@ def _json(value: bytes) -> bytes:
     return _NOT_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode()
 
 
+def _html_json(value: bytes) -> bytes:
+    return json.dumps(_text(value), ensure_ascii=False).translate(_HTML_ESCAPES).encode()
+
+
 def base64_decoded(value: bytes) -> bytes:
     return base64.b64decode(b"".join(value.split()), validate=True)
 
@@ -75,15 +81,6 @@ def unquoted(text: str) -> bytes:
         raise invalid('A quoted text has a bad escape. Write \\\\ for \\ and \\" for ".') from None
 
 
-def _html_json(value: bytes) -> bytes:
-    def escaped(char: str) -> str:
-        if char in "<>&\u2028\u2029":
-            return f"\\u{ord(char):04x}"
-        return "\\ufffd" if _is_stray_byte(char) else char
-
-    return _map_characters(json.dumps(_text(value), ensure_ascii=False), escaped)
-
-
 def _upper(char: str) -> str:
     """Return one character in upper case. As in Go, "ß" stays, since it would become two."""
     return next(form for form in (char.upper(), char.title(), char) if len(form) == 1)
@@ -91,10 +88,6 @@ def _upper(char: str) -> str:
 
 def _text(value: bytes) -> str:
     return value.decode(errors="surrogateescape")
-
-
-def _is_stray_byte(char: str) -> bool:
-    return "\udc80" <= char <= "\udcff"
 
 
 def _map_characters(text: str, change: Callable[[str], str]) -> bytes:
@@ -117,9 +110,8 @@ def bcrypt_hash(password: bytes, place: str) -> bytes:
     if not 0 < len(password) <= MAX_PASSWORD_BYTES or b"\0" in password:
         raise ValueError
     salt = hashlib.sha256(f"ophooks bcrypt {place}".encode()).digest()[:16]
-    return bcrypt.hashpw(
-        password, _BCRYPT_PREFIX + base64.b64encode(salt)[:22].translate(_TO_BCRYPT_ALPHABET)
-    )
+    encoded = base64.b64encode(salt)[:22].translate(_TO_BCRYPT_ALPHABET)
+    return bcrypt.hashpw(password, _BCRYPT_PREFIX + encoded)
 
 
 def is_hashed(password: bytes, place: str) -> bool:
@@ -127,17 +119,14 @@ def is_hashed(password: bytes, place: str) -> bool:
     return _cache_key(password, place) in _hashes
 
 
-def _go_quoted(value: bytes) -> bytes:
-    def escaped(char: str) -> str:
-        if char in _ESCAPES:
-            return f"\\{_ESCAPES[char]}"
-        if char.isprintable():
-            return char
-        if char.isascii() or _is_stray_byte(char):
-            return f"\\x{ord(char) & 0xFF:02x}"
-        return f"\\u{ord(char):04x}" if ord(char) < 0x10000 else f"\\U{ord(char):08x}"
-
-    return b'"' + _map_characters(_text(value), escaped) + b'"'
+def _go_escaped(char: str) -> str:
+    if char in _ESCAPES:
+        return f"\\{_ESCAPES[char]}"
+    if char.isprintable():
+        return char
+    if char.isascii() or ord(char) in _STRAY_BYTES:
+        return f"\\x{ord(char) & 0xFF:02x}"
+    return f"\\u{ord(char):04x}" if ord(char) < 0x10000 else f"\\U{ord(char):08x}"
 
 
 _PLAIN: dict[str, Callable[[bytes], bytes]] = {
@@ -146,7 +135,7 @@ _PLAIN: dict[str, Callable[[bytes], bytes]] = {
     "htmljson": _html_json,
     "json": _json,
     "lower": lambda value: _map_characters(value.decode(), lambda char: char.lower()[0]),
-    "quote": _go_quoted,
+    "quote": lambda value: b'"' + _map_characters(_text(value), _go_escaped) + b'"',
     "sha256": lambda value: hashlib.sha256(value).hexdigest().encode(),
     "trim": bytes.strip,
     "trimspace": lambda value: _text(value).strip(_SPACES).encode(errors="surrogateescape"),

@@ -4,17 +4,16 @@ A message may quote a reference. It never quotes the text around one, which may 
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from ophooks.base.problems import Problem, invalid, quoted
-from ophooks.onepassword.items import ItemPath
+from ophooks.base.problems import invalid, quoted
 from ophooks.templates import references
 from ophooks.templates.filters import QUOTED_TEXT, Filter, unquoted
-from ophooks.templates.references import Reference, ShortNames
+from ophooks.templates.references import Reference, Scope
 
 MAX_FILTERS = 8
 MAX_PLACEHOLDERS = 2000
+TOO_MANY = f"A Secret may have {MAX_PLACEHOLDERS} placeholders at most."
 
 # Of three braces the first is text, as in {{{ name | json }}: 1}.
 _OPENING = re.compile(r"\{\{(?!\{)")
@@ -46,7 +45,6 @@ class Var:
 class Placeholder:
     source: Reference | Var | bytes = field(repr=False)
     filters: tuple[Filter, ...] = ()
-    is_plain: bool = False  # The text between two placeholders.
 
     @property
     def has_default(self) -> bool:
@@ -55,11 +53,8 @@ class Placeholder:
 
 @dataclass(frozen=True)
 class Template:
-    parts: tuple[Placeholder, ...]
-
-    @property
-    def placeholders(self) -> int:
-        return sum(not part.is_plain for part in self.parts)
+    parts: tuple[Placeholder, ...]  # The text between two placeholders is one too.
+    placeholders: int = 1  # How many were written.
 
     @property
     def references(self) -> list[Reference]:
@@ -69,30 +64,28 @@ class Template:
     def var_names(self) -> list[str]:
         return [part.source.name for part in self.parts if isinstance(part.source, Var)]
 
-    @property
-    def hashes(self) -> int:
-        return sum(step.name == "bcrypt" for part in self.parts for step in part.filters)
 
-
-def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Template:
-    """Parse a template, which may be one bare reference. `own` is spec.itemPath."""
+def parse(text: str, scope: Scope) -> Template:
+    """Parse a template, which may be one bare reference."""
     if _WHOLE_REFERENCE.fullmatch(text.strip()):
-        return Template((Placeholder(references.parse(text.strip(), own, names)),))
-    parts = _parts(text, own, names)
-    return Template(tuple(part for part in parts if part.source or not part.is_plain))
-
-
-def _parts(text: str, own: ItemPath | None, names: ShortNames | None) -> Iterator[Placeholder]:
-    position = 0
-    for _ in range(MAX_PLACEHOLDERS + 1):
+        return Template((Placeholder(references.parse(text.strip(), scope)),))
+    parts, position = [], 0
+    for count in range(MAX_PLACEHOLDERS + 1):
         opening = _OPENING.search(text, position)
-        yield _plain(text[position : opening.start() if opening else None])
+        plain = text[position : opening.start() if opening else None]
+        if BARE_REFERENCE.search(plain):
+            raise invalid(
+                "A reference with text or a filter beside it needs braces, since names may have "
+                'spaces: {{ op://VAULT/ITEM/FIELD }}. To keep it as text, write {{ "op://" }}.'
+            )
+        if plain:
+            parts.append(Placeholder(plain.encode()))
         if opening is None:
-            return
+            return Template(tuple(parts), count)
         match = _PLACEHOLDER.match(text, opening.start())
         if match is None or "{{" in (match["name"] or ""):
             raise invalid(f'A "{{{{" has no "}}}}" to close it. {_AS_TEXT}')
-        source = unquoted(match["text"]) if match["text"] else _source(match["name"], own, names)
+        source = unquoted(match["text"]) if match["text"] else _source(match["name"].strip(), scope)
         written = _FILTER.findall(match["filters"] or "")
         if len(written) > MAX_FILTERS:
             raise invalid(f"A placeholder may have {MAX_FILTERS} filters at most.")
@@ -101,33 +94,17 @@ def _parts(text: str, own: ItemPath | None, names: ShortNames | None) -> Iterato
         part = Placeholder(source, tuple(Filter.parse(step.strip()) for step in written))
         if isinstance(source, Reference) and part.has_default:
             part = replace(part, source=replace(source, is_optional=True))
-        yield part
+        parts.append(part)
         position = match.end()
-    raise too_many_placeholders()
+    raise invalid(TOO_MANY)
 
 
-def too_many_placeholders() -> Problem:
-    return invalid(f"A Secret may have {MAX_PLACEHOLDERS} placeholders at most.")
-
-
-def _plain(text: str) -> Placeholder:
-    if BARE_REFERENCE.search(text):
-        raise invalid(
-            "A reference with text or a filter beside it needs braces, since names may have "
-            'spaces: {{ op://VAULT/ITEM/FIELD }}. To keep it as text, write {{ "op://" }}.'
-        )
-    return Placeholder(text.encode(), is_plain=True)
-
-
-def _source(text: str, own: ItemPath | None, names: ShortNames | None) -> Reference | Var:
-    text = text.strip()
+def _source(text: str, scope: Scope) -> Reference | Var:
     if not text:
         raise invalid(f"A placeholder is empty. Name a field in it. {_AS_TEXT}")
-    if references.is_full(text):
-        return references.parse(text, own, names)
     if match := _VAR.fullmatch(text):
         return Var(match[1])
-    if _HELM.search(text):
+    if _HELM.search(text) and not references.is_full(text):
         raise invalid(
             "A placeholder holds Helm's or Go's syntax. Render the chart first, as in "
             f'"helm template CHART | ophooks validate -". ophooks has no expressions. {_AS_TEXT}'
@@ -138,4 +115,4 @@ def _source(text: str, own: ItemPath | None, names: ShortNames | None) -> Refere
             f"Write a field as {{{{ {name} }}}}, with no dot or quotes, and text as "
             '{{ "text" }}. A label that starts with a dot needs a full op:// reference.'
         )
-    return references.parse(text, own, names)
+    return references.parse(text, scope)

@@ -13,8 +13,9 @@ from ophooks.base import expiry, formats, work
 from ophooks.base.metadata_keys import IGNORE_TAG
 from ophooks.base.problems import Note, Problem, Reason, quoted
 from ophooks.kube import secret_rules
+from ophooks.onepassword import keys
 from ophooks.onepassword.items import File, Item, ItemPath
-from ophooks.onepassword.keys import NEW_SECRET, HeldKeys, normalise
+from ophooks.onepassword.keys import NEW_SECRET, HeldKeys
 from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.fields import Fields, in_format, value_among
 from ophooks.templates.filters import NEEDS, is_hashed
@@ -65,7 +66,8 @@ class Recipe:
 
     @property
     def hashes(self) -> int:
-        return sum(template.hashes for template in self.templates)
+        parts = (part for template in self.templates for part in template.parts)
+        return sum(step.name == "bcrypt" for part in parts for step in part.filters)
 
     @property
     def named_keys(self) -> set[str]:
@@ -78,11 +80,12 @@ class Budget:
     def __init__(self, spare: int = 0) -> None:
         self._left = MAX_FILTERED_BYTES + spare
 
-    def spend(self, value: bytes) -> None:
+    def spend(self, value: bytes) -> bytes:
         self._left -= len(value)
         if self._left < 0:
             limit = f"{MAX_FILTERED_BYTES} bytes in all"
             raise Problem(Reason.TOO_LARGE, f"The filters and vars of one Secret may use {limit}.")
+        return value
 
 
 class ItemValues:
@@ -109,8 +112,16 @@ class ItemValues:
     def all_keys(self, selection: Selection) -> ResolvedData:
         """Return every key that an item gives, with the selection's options but not its prefix."""
         item = self.items[selection.path]
-        read = partial(self._read_file, item)
-        return selection.data(item, read, allow_empty=self.allow_empty, held=self._held)
+        spell = keys.with_underscores if selection.underscores else keys.normalise
+        selected = keys.item_data(
+            selection.narrowed(item),
+            partial(self._read_file, item),
+            allow_empty=self.allow_empty or selection.keeps_empty,
+            spell=lambda label: spell(selection.renamed(label)),
+            held=replace(self._held, prefix=selection.prefix),
+        )
+        data = {key: selection.decoded(key, value) for key, value in selected.data.items()}
+        return replace(selected, data=data)
 
     def value(self, reference: Reference) -> bytes:
         """Return the value of a reference that leads to an item."""
@@ -142,11 +153,8 @@ class ItemValues:
     def _fields_of(self, selection: Selection) -> Fields:
         if selection not in self._fields:
             item = self.items[selection.path]
-            self._fields[selection] = Fields(
-                selection.narrowed(item),
-                partial(self._read_file, item),
-                allow_empty=self.allow_empty or selection.keeps_empty,
-            )
+            read = partial(self._read_file, item)
+            self._fields[selection] = Fields(selection, item, read, allow_empty=self.allow_empty)
         return self._fields[selection]
 
 
@@ -170,9 +178,7 @@ class Renderer:
         return login | self._render_all(recipe.data)
 
     def define(self, name: str, template: Template) -> None:
-        value = self.render(f"${name}", template)
-        self.budget.spend(value)
-        self.variables[name] = value
+        self.variables[name] = self.budget.spend(self.render(f"${name}", template))
 
     def render(self, key: str, template: Template) -> bytes:
         text, hashes = bytearray(), 0
@@ -243,7 +249,7 @@ def compose(
     for include in recipe.includes:
         included = items.all_keys(include)
         for key, value in included.data.items():
-            data[normalise(include.prefix + key) or key] = value
+            data[keys.normalise(include.prefix + key) or key] = value
         sections.update(included.key_sections or ())
         # A status has room for one condition of each type.
         notes = {note.topic: note for note in included.notes} | notes

@@ -12,9 +12,7 @@ SAME_VAULT = "."
 
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]")
 # These ask for what a reference gives anyway.
-_PLAIN_QUERIES = frozenset(
-    f"{name}={value}" for name in ("attribute", "attr") for value in ("value", "content")
-)
+_PLAIN_QUERIES = {"attribute=value", "attribute=content", "attr=value", "attr=content"}
 _OPENSSH = "ssh-format=openssh"
 
 
@@ -39,20 +37,20 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class ShortNames:
-    """What short names stand for in a manifest with spec.from or spec.lookup."""
+class Scope:
+    """What short names and the vault "." stand for in a manifest."""
 
-    items: tuple[Selection, ...]
+    own: ItemPath | None = None  # spec.itemPath
+    items: tuple[Selection, ...] | None = None  # Only with spec.from or spec.lookup.
     keys: frozenset[str] = frozenset()  # A generator's own, which win.
-    are_exact: bool = False
+    is_exact: bool = False
 
 
 def is_full(text: str) -> bool:
     return text[: len(SCHEME)].lower() == SCHEME
 
 
-def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Reference:
-    """Parse a reference. The short form and the vault "." refer to `own`, the spec.itemPath."""
+def parse(text: str, scope: Scope) -> Reference:
     if len(text) > MAX_PATH_LENGTH:
         raise invalid(f"A reference is longer than {MAX_PATH_LENGTH} characters. Use IDs.")
     if _VARIABLE.search(text):
@@ -62,8 +60,7 @@ def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Referenc
         )
     address, has_query, query = text.partition("?")
     as_openssh = bool(has_query) and _asks_for_openssh(text, query)
-    parts = address.split("/")
-    path = own
+    path, parts = scope.own, address.split("/")
     if is_full(text):
         parts = parts[2:]
         if len(parts) not in (3, 4) or not all(parts):
@@ -71,18 +68,16 @@ def parse(text: str, own: ItemPath | None, names: ShortNames | None) -> Referenc
                 f"{quoted(text)} is not a secret reference. Write op://VAULT/ITEM/FIELD or "
                 "op://VAULT/ITEM/SECTION/FIELD. Where a name has a slash, use the ID."
             )
-        path, parts = in_own_vault(ItemPath(*parts[:2]), own), parts[2:]
+        path, parts = in_own_vault(ItemPath(*parts[:2]), scope.own), parts[2:]
     elif len(parts) > 2 or not all(parts):
-        raise invalid(
-            f"{quoted(text)} names no field. Write FIELD, SECTION/FIELD or op://VAULT/ITEM/FIELD."
-        )
+        forms = "FIELD, SECTION/FIELD or op://VAULT/ITEM/FIELD"
+        raise invalid(f"{quoted(text)} names no field. Write {forms}.")
     section = parts[0] if len(parts) == 2 else None
-    if names and not is_full(text):
-        items = () if address in names.keys else names.items
-        among = tuple(item for item in items if address.startswith(item.prefix))
-        return Reference(None, section, parts[-1], as_openssh, among)
-    is_exact = bool(names and names.are_exact)
-    return Reference(path, section, parts[-1], as_openssh, is_exact=is_exact)
+    if scope.items is None or is_full(text):
+        return Reference(path, section, parts[-1], as_openssh, is_exact=scope.is_exact)
+    items = () if address in scope.keys else scope.items
+    among = tuple(item for item in items if address.startswith(item.prefix))
+    return Reference(None, section, parts[-1], as_openssh, among)
 
 
 def in_own_vault(path: ItemPath, own: ItemPath | None) -> ItemPath:

@@ -1,19 +1,15 @@
 """An entry of spec.from or spec.include: an item, and which of its values are taken."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.onepassword import keys
-from ophooks.onepassword.items import File, Item, ItemPath
-from ophooks.onepassword.keys import Entry, HeldKeys
+from ophooks.onepassword.items import Item, ItemPath
+from ophooks.onepassword.keys import Entry
 from ophooks.onepassword.lookup import folded
-from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.filters import base64_decoded
 
-# 1Password's own resolver takes "notes" for the field with this ID.
-NOTES_ID = "notesPlain"
-
+NOTES_ID = "notesPlain"  # 1Password's own resolver takes "notes" for the field with this ID.
 _MAX_LABEL_LENGTH = 1024  # Without a limit, a few renames could make a label of gigabytes.
 
 
@@ -31,6 +27,11 @@ class Selection:
     renames: tuple[tuple[str, str], ...] = ()  # Each replaces a text in every label.
     is_exact: bool = False  # Only the fields, or a Document's files, and each only by its label.
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether a name must be spelled as the label is, after the renames."""
+        return self.is_exact or bool(self.renames)
+
     def narrowed(self, item: Item) -> Item:
         """Return the item without what is left out, so that no such file is downloaded."""
         if self == Selection(self.path, self.prefix):  # It has no options.
@@ -45,21 +46,6 @@ class Selection:
             urls=tuple(filter(self._is_wanted, item.urls)) if self.urls else (),
             files=tuple(filter(self._is_wanted, item.files)) if self.files else (),
         )
-
-    def data(
-        self, item: Item, read: Callable[[File], bytes], *, allow_empty: bool, held: HeldKeys
-    ) -> ResolvedData:
-        """Return the selected keys of the item, still without the prefix."""
-        spell = keys.with_underscores if self.underscores else keys.normalise
-        selected = keys.item_data(
-            self.narrowed(item),
-            read,
-            allow_empty=allow_empty or self.keeps_empty,
-            spell=lambda label: spell(self.renamed(label)),
-            held=replace(held, prefix=self.prefix),
-        )
-        data = {key: self.decoded(key, value) for key, value in selected.data.items()}
-        return replace(selected, data=data)
 
     def renamed(self, label: str) -> str:
         for old, new in self.renames:

@@ -13,7 +13,7 @@ from tests.support.account import Account
 
 
 def parse(spec):
-    return manifests.parse_item(Resource(manifest() | {"spec": spec}), Copying())
+    return manifests.parse(Resource(manifest() | {"spec": spec}), Copying())
 
 
 class Composer:

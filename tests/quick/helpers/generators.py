@@ -13,7 +13,7 @@ from ophooks.base.problems import Problem
 from ophooks.generate import plan_values
 from ophooks.generate.randomness import SystemRandomSource
 from ophooks.kube.objects import Resource, Secret, encoded
-from ophooks.resources import generator_spec
+from ophooks.resources import manifests
 from ophooks.resources.generators import KeyRule
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.harness import NAMESPACE, START
@@ -68,7 +68,7 @@ def parse(spec, kind=STRING, **metadata):
     metadata = {"name": "app", "namespace": NAMESPACE, "uid": "uid", "generation": 1} | metadata
     raw = {"apiVersion": "secretgenerator.mittwald.de/v1alpha1", "kind": kind}
     parent = Resource(raw | {"metadata": metadata, "spec": spec})
-    return generator_spec.parse(parent, metadata_keys.Copying())
+    return manifests.parse(parent, metadata_keys.Copying())
 
 
 def plan(spec, kind=STRING, secret=None, randomness=None, now=START, **metadata):

@@ -38,7 +38,7 @@ def deployment(name):
 def request(parent):
     if parent.kind == "Deployment":
         return SecretRequest(parent, Source((PATH,)), Target("app"))
-    return manifests.parse_item(parent, Copying())
+    return manifests.parse(parent, Copying())
 
 
 def observed(parent, live=None, previous=None):

@@ -12,6 +12,7 @@ from ophooks.onepassword import keys
 from ophooks.onepassword.items import Field, Item, ItemPath, ItemVersion, Section
 from ophooks.templates.fields import Fields
 from ophooks.templates.references import Reference
+from ophooks.templates.selections import Selection
 from tests.quick.helpers.cluster_items import ClusterItem
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_cluster import address_of
@@ -97,7 +98,10 @@ def test_a_template_and_a_whole_item_agree_and_a_second_sync_changes_nothing():
     for _ in range(500):
         names = rng.sample(["", "A", "B", "C"], rng.randint(1, 4))
         item = item_of(*((name, name, "key", rng.choice([b"1", b"2"])) for name in names))
-        made, fields = whole(item), Fields(item, bytes, allow_empty=False)
+        made, fields = (
+            whole(item),
+            Fields(Selection(ItemPath("v", "i")), item, bytes, allow_empty=False),
+        )
         for key, value in made.data.items():
             assert fields.value_of(Reference(ItemPath("v", "i"), None, key)) == value
         if "key" not in made.data:

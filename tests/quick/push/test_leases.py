@@ -9,7 +9,8 @@ import pytest
 from ophooks import settings
 from ophooks.base.metadata_keys import PUSH_TO
 from ophooks.kube.cluster import Address, Forbidden
-from tests.quick.helpers.writing import WRITES, Pushed, Stored, fields, messages
+from tests.quick.helpers.generators import STRING
+from tests.quick.helpers.writing import WRITES, Pushed, Stored, Writer, fields, messages
 from tests.support.connect import Fault
 from tests.support.waiting import eventually
 
@@ -185,3 +186,22 @@ def test_conflicts_that_last_are_reported_and_spend_little_quota(hooks, sdk):
         hooks.clock.advance(9)
     assert answer.outcome[1] == "SourceBehind"
     assert sdk.calls.count("create") <= 13
+
+
+@pytest.mark.parametrize("kind", ["Secret", "OnePasswordPush", STRING])
+def test_a_conflict_that_is_answered_after_its_backoff_is_no_success(hooks, kind, monkeypatch):
+    writer = Writer(hooks, kind)
+    assert writer.settle() == "Synced"
+
+    def conflict_slowly(_vault):
+        monkeypatch.undo()
+        hooks.clock.advance(2)
+        return True
+
+    monkeypatch.setattr(hooks.account, "meets_conflict", conflict_slowly)
+    writer.change_value()
+    hooks.clock.advance(30)
+    outcome = writer.parent.sync()
+    assert len(hooks.account.writes) == 1
+    assert (outcome if kind == "Secret" else outcome.outcome[1]) == "WritePending"
+    assert (writer.settle(), fields(hooks)) == ("Synced", {"password": writer.value})

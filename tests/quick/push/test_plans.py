@@ -8,7 +8,6 @@ import pytest
 
 from ophooks.base.backoff import Backoff
 from ophooks.base.metadata_keys import PREFER, PUSH_TO, WRITE_TAG
-from ophooks.base.problems import Problem
 from ophooks.generate.plan_stored import StoredGenerator
 from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Field, File, Item, ItemPath, ItemVersion, Summary, Vault
@@ -16,7 +15,7 @@ from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
 from ophooks.push import plan_push, plan_write
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.plan_write import WriteTask
+from ophooks.push.plan_write import WaitStep, WriteTask
 from ophooks.push.write_records import WriteAttempt, WriteRecord
 from ophooks.resources import push_spec
 from tests.quick.helpers.generators import (
@@ -60,7 +59,7 @@ def next_step(compare, item, record):
     step, _ = plan_write.next_step(task, observed, record, START)
     if isinstance(step, DesiredFields):
         return {label: step.values.get(label, "new") for label in step.labels}
-    return step.reason if isinstance(step, Problem) else step
+    return step.problem.reason if isinstance(step, WaitStep) else step
 
 
 def push(values, item, last_pushed=None, prefer=""):

@@ -49,7 +49,7 @@ def desired(metadata, **variables):
         item(metadata=metadata),
         settings.load({"HOOK_TOKEN": "x"} | variables).copying,
     )
-    request = manifests.parse_item(parent, copying)
+    request = manifests.parse(parent, copying)
     return plan_owned.with_values(request, values(), observed(parent)).desired
 
 

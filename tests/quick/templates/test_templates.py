@@ -15,7 +15,7 @@ from ophooks.onepassword.items import ItemPath
 from ophooks.templates import placeholders
 from ophooks.templates.filters import Filter
 from ophooks.templates.recipes import Renderer
-from ophooks.templates.references import Reference
+from ophooks.templates.references import Reference, Scope
 from tests.support.canary import CANARY
 
 OWN = ItemPath("Prod", "App")
@@ -23,7 +23,7 @@ PIECES = [*'{}|"\\/?.$ \n-é', "{{", "}}", "op://", "V/I/f", "json", "indent 2",
 
 
 def parse(text):
-    return placeholders.parse(text, OWN, None)
+    return placeholders.parse(text, Scope(OWN))
 
 
 def render(text, value=None):
@@ -252,7 +252,7 @@ def test_any_documented_name_reads_the_same_bare_and_in_braces(seed):
         text = "op://" + "/".join(filter(None, [vault, item, section, field]))
         expected = [Reference(ItemPath(vault, item), section, field)]
         for form in (text, f"{{{{{text}}}}}", f"a {{{{ {text} | trim }}}} b"):
-            assert placeholders.parse(form, None, None).references == expected
+            assert placeholders.parse(form, Scope()).references == expected
 
 
 def test_the_work_of_filters_is_bounded_though_they_leave_little():
