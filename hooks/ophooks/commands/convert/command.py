@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from ophooks.commands.diagnostics import FileReport, Level, Reporter, counted
 from ophooks.commands.inputs import files
 
 
@@ -55,53 +54,21 @@ def convert(
       1  a manifest was not converted
       2  a path could not be read or written
     """
-    from ophooks.commands.convert import eso_objects, output, policy_rules, removal
-    from ophooks.commands.convert.converter import Converter
-    from ophooks.commands.convert.inventory import Inventory
+    from ophooks.commands.convert import converter, eso_objects, inventory
 
     paths = files.or_standard_input(paths)
     if in_place and "-" in paths:
         raise click.UsageError("--in-place needs files or folders, not standard input.")
-    by_store, snapshot = _vaults_by_store(vaults), None
+    by_store: dict[str, str] = {}
+    for text in vaults:
+        store, _, vault = text.partition("=") if "=" in text else ("", "", text)
+        if not vault or by_store.setdefault(store, vault) != vault:
+            raise click.UsageError("Give --vault one VAULT, and one STORE=VAULT for each store.")
+    snapshot = None
     if vault_file:
         from ophooks.commands.render import vault_files
 
         snapshot = vault_files.load(vault_file)
-    scanned = map(eso_objects.scan, files.gather(paths, exclude, repository=False, scripts=True))
-    relevant = [file for file in scanned if file.is_relevant]
-    removal.report(relevant)
-    inventory = Inventory(relevant, by_store, provider, snapshot)
-    converter = Converter(relevant, inventory, in_place=in_place)
-    changes = [(file.source, converter.convert(file)) for file in relevant]
-    policy = converter.policy.finish()
-    reports = [FileReport(file.source.name, file.diagnostics) for file in relevant]
-    for line in Reporter(inventory.variables.restore, files=reports).lines("text"):
-        click.echo(line, err=True)
-    left = sum(entry.level is Level.ERROR for report in reports for entry in report.diagnostics)
-
-    if write_policy:
-        output.write_policy(write_policy, policy)
-    for source, edits in changes:
-        if in_place and edits and source.path:
-            output.edit_file(source.path, source.content, edits)
-    manifests = "" if in_place else "".join(converter.documents)
-    comments = "" if write_policy else policy_rules.as_comments(policy)
-    click.echo((manifests + comments).encode(), nl=False)
-    if converter.converted or policy:
-        place = "that --write-policy wrote" if write_policy else "that ends the output"
-        click.echo(converter.policy.advice(policy, place), err=True)
-    if total := converter.converted + left:
-        click.echo(f"Converted {converter.converted} of {counted(total, 'manifest')}.", err=True)
-    else:
-        click.echo("There is no ExternalSecret, ClusterExternalSecret or PushSecret.", err=True)
-    click.echo(removal.verdict(relevant, left), err=True)
-    sys.exit(1 if left else 0)
-
-
-def _vaults_by_store(options: tuple[str, ...]) -> dict[str, str]:
-    by_store: dict[str, str] = {}
-    for text in options:
-        store, _, vault = text.partition("=") if "=" in text else ("", "", text)
-        if not vault or by_store.setdefault(store, vault) != vault:
-            raise click.UsageError("Give --vault one VAULT, and one STORE=VAULT for each store.")
-    return by_store
+    sources = files.gather(paths, exclude, repository=False, scripts=True)
+    stores = inventory.Inventory(eso_objects.Repository(sources), by_store, provider, snapshot)
+    sys.exit(converter.run(stores, write_policy, in_place=in_place))

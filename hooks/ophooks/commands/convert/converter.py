@@ -1,135 +1,105 @@
-"""Convert the objects of all files of one run, and collect what the command prints."""
+"""Convert the objects of all files of one run, write the result and report on it."""
 
+import json
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
-from ophooks.base.formats import Json
+import click
+
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.convert import external_secrets, output, policy_rules, push_secrets
-from ophooks.commands.convert.eso_objects import (
-    PATCH_ADVICE,
-    TO_CONVERT,
-    EsoObject,
-    Part,
-    ScannedFile,
-)
-from ophooks.commands.convert.inventory import CONNECT, SDK, STORE_KINDS, Inventory, read_store
-from ophooks.commands.diagnostics import DiagnosticError, Level
-from ophooks.commands.inputs import helm_kustomize
-from ophooks.commands.inputs.trees import Node
+from ophooks.commands import diagnostics
+from ophooks.commands.convert import external_secrets, output, policy_rules, push_secrets, removal
+from ophooks.commands.convert.eso_objects import PATCH_ADVICE, STORE_KINDS, TO_CONVERT, Manifest
+from ophooks.commands.convert.inventory import Inventory
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level, counted
+from ophooks.commands.inputs import documents
+from ophooks.commands.inputs.files import Input
 from ophooks.commands.validate import parse_manifest
 
 
-class Converter:
-    def __init__(self, files: list[ScannedFile], inventory: Inventory, *, in_place: bool) -> None:
-        self.documents: list[str] = []
-        self.policy = policy_rules.PolicyDraft(inventory.variables.restore)
-        self.converted = 0
-        self._inventory, self._variables, self._in_place = inventory, inventory.variables, in_place
-        self._targets: defaultdict[Path | None, list[str]] = defaultdict(list)  # Flux's, by file.
-        self._patched: dict[str, str] = {}  # The place that patches each name.
-        for file in files:
-            self._patched |= {name: f"{file.source.name}:{at}" for name, at in file.patched.items()}
-            for node in file.flux_objects:
-                target = node.text("spec", "targetNamespace")
-                folder = target and helm_kustomize.flux_folder(file.source.file, node)
-                for path in helm_kustomize.built_files(folder) if folder else ():
-                    self._targets[path].append(target)
-
-    def convert(self, file: ScannedFile) -> list[output.Edit]:
-        """Convert a file's objects, and return the edits that --in-place makes to it."""
-        edits, already_noted = [], len(self._inventory.assumed)
-        for eso_object in file.objects:
-            node, kind = eso_object.node, eso_object.node.kind
-            try:
-                if kind in TO_CONVERT:
-                    edits += self._convert_object(eso_object, file)
-                    continue
-                if kind in STORE_KINDS:
-                    self._add_rule(node, file)
-                elif not node.text("apiVersion").startswith("generators."):
-                    hint = did_you_mean(kind, (*TO_CONVERT, *STORE_KINDS))
-                    raise DiagnosticError(None, f"ESO has no kind {quoted(kind)}.{hint}")
-                file.report(node.line, f"Delete {node.title} when you remove ESO.", Level.NOTE)
-            except DiagnosticError as error:
-                message = f"{node.title} is left as it is: {error.diagnostic.message}"
-                file.report(error.diagnostic.line or node.line, message)
-        for name, line in list(self._inventory.assumed.items())[already_noted:]:
-            message = (
-                f"The store {quoted(name)} is not in the input, so --vault stands in for it. Add "
-                "the namespaces that may use it to the policy."
-            )
-            file.report(line, message, Level.NOTE)
-        return edits
-
-    def _namespaces(self, node: Node, file: ScannedFile) -> list[str]:
-        """Return the namespaces in which an object ends up, as far as the input tells."""
-        path = file.source.file
-        names = self._targets.get(path) or [helm_kustomize.namespace_of(path) or node.namespace]
-        return [self._variables.hide(name) for name in dict.fromkeys(names) if name]
-
-    def _add_rule(self, store: Node, file: ScannedFile) -> None:
-        if not {CONNECT, SDK} & store.at("spec", "provider").children.keys():
-            return
+def run(inventory: Inventory, policy_file: Path | None, *, in_place: bool) -> int:
+    """Return the command's exit code."""
+    repository, draft, converted = inventory.repository, policy_rules.PolicyDraft(inventory), []
+    edits: defaultdict[Input, output.Edits] = defaultdict(dict)
+    removal.report(repository)
+    for manifest in repository.manifests:
+        earlier, title = len(manifest.diagnostics), manifest.node.title
         try:
-            manifest = replace(Part.root(store, self._variables), warnings=file.diagnostics)
-            stated = read_store(manifest)
-            vaults = dict.fromkeys((*stated.vaults, *self._inventory.chosen_vault(stated.name)))
-            stated, own = replace(stated, vaults=tuple(vaults)), self._namespaces(store, file)
-            self.policy.add(list(policy_rules.store_rules(manifest, stated, own)))
+            if _is_to_convert(manifest, draft):
+                text, own_edits = _convert(manifest, inventory, draft, in_place=in_place)
+                converted.append(f"---\n{text}")
+                edits[manifest.source] |= own_edits
         except DiagnosticError as error:
-            message = f"The policy has no rule for this store: {error.diagnostic.message}"
-            file.report(error.diagnostic.line, message, Level.WARNING)
+            # The error replaces the warnings about a result that is not written.
+            line, message = error.diagnostic.line, f"{title} is left as it is: {error}"
+            manifest.diagnostics[earlier:] = [Diagnostic(line or manifest.line, message)]
+    policy = draft.finish()
+    reports = [FileReport(name, found) for name, found in repository.diagnostics.items()]
+    for told in diagnostics.Reporter(repository.variables.restore, files=reports).lines("text"):
+        click.echo(told, err=True)
+    left = sum(entry.level is Level.ERROR for report in reports for entry in report.diagnostics)
 
-    def _convert_object(self, eso_object: EsoObject, file: ScannedFile) -> list[output.Edit]:
-        node, kind = eso_object.node, eso_object.node.kind
+    if policy_file:
+        output.write_policy(policy_file, policy)
+    for source, changes in edits.items():
+        if in_place and source.path:
+            output.edit_file(source.path, source.content, changes)
+    comments = "" if policy_file else policy_rules.as_comments(policy)
+    click.echo((comments if in_place else "".join(converted) + comments).encode(), nl=False)
+    if converted or policy:
+        place = "that --write-policy wrote" if policy_file else "that ends the output"
+        click.echo(draft.advice(policy, place), err=True)
+    if total := len(converted) + left:
+        click.echo(f"Converted {len(converted)} of {counted(total, 'manifest')}.", err=True)
+    else:
+        click.echo("There is no ExternalSecret, ClusterExternalSecret or PushSecret.", err=True)
+    click.echo(removal.verdict(repository, left), err=True)
+    return 1 if left else 0
+
+
+def _is_to_convert(manifest: Manifest, draft: policy_rules.PolicyDraft) -> bool:
+    """Whether the object gets a replacement. Any other gets a note, and a store its rules."""
+    node, kind = manifest.node, manifest.kind
+    note = f"Delete {node.title} when you remove ESO."
+    if kind in TO_CONVERT:
         owners = node.entries("metadata", "ownerReferences")
-        if any(owner.kind == f"Cluster{kind}" for owner in owners):
-            message = f"{node.title} is skipped. Convert the Cluster{kind} that made it."
-            file.report(node.line, message, Level.NOTE)
-            return []
-        if place := node.name and self._patched.get(node.name):
-            message = f"{place} patches it, and that patch would break. {PATCH_ADVICE}"
-            raise DiagnosticError(None, message)
-        for diagnostic in node.all_diagnostics():
-            if diagnostic.level is Level.ERROR:
-                raise DiagnosticError(diagnostic.line, diagnostic.message)
-        if kind == "ClusterPushSecret":
-            message = "It has no equivalent. Write a OnePasswordPush for each namespace."
-            raise DiagnosticError(None, message)
-        if self._in_place and not file.is_editable:
-            message = "Its file has an incomplete character. See whether it was cut short."
-            raise DiagnosticError(None, message)
-
-        manifest = Part.root(node, self._variables)
-        rules: list[policy_rules.Rule] = []
-        with manifest["spec"].as_subject():
-            if kind == "PushSecret":
-                namespaces = self._namespaces(node, file)
-                manifests, rules = push_secrets.convert(manifest, self._inventory, namespaces)
-            elif node.text("apiVersion").endswith("alpha1"):
-                raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it.")
-            else:
-                manifests = external_secrets.convert(manifest, self._inventory)
-        for converted in manifests:
-            _validate(converted)
-        text, edits = output.replacement(
-            eso_object, manifests, self._variables, in_place=self._in_place
-        )
-        self.policy.add(
-            [rule._replace(source=replace(manifest, warnings=file.diagnostics)) for rule in rules]
-        )
-        self.documents.append(f"---\n{text}")
-        file.diagnostics += [*node.all_diagnostics(), *manifest.warnings]
-        self.converted += 1
-        return edits
+        if not any(owner.kind == f"Cluster{kind}" for owner in owners):
+            return True
+        note = f"{node.title} is skipped. Convert the Cluster{kind} that made it."
+    elif kind in STORE_KINDS:
+        draft.add_store(manifest)
+    elif not node.text("apiVersion").startswith("generators."):
+        hint = did_you_mean(kind, (*TO_CONVERT, *STORE_KINDS))
+        raise manifest.refused(f"ESO has no kind {quoted(kind)}.{hint}")
+    manifest.warn(note, Level.NOTE)
+    return False
 
 
-def _validate(manifest: Json) -> None:
-    """Raise what `validate --strict` would find, once Flux has replaced the variables."""
-    parsed = parse_manifest.parse(Node.holding(manifest), Copying())
-    for diagnostic in parsed.diagnostics if parsed else ():
-        if diagnostic.level is not Level.NOTE:
-            raise DiagnosticError(None, f"The result would not be valid. {diagnostic.message}")
+def _convert(
+    manifest: Manifest, inventory: Inventory, draft: policy_rules.PolicyDraft, *, in_place: bool
+) -> tuple[str, output.Edits]:
+    if place := manifest.node.name and inventory.repository.patched.get(manifest.node.name):
+        raise manifest.refused(f"{place} patches it, and that patch would break. {PATCH_ADVICE}")
+    for diagnostic in manifest.node.all_diagnostics():
+        if diagnostic.level is Level.ERROR:
+            raise DiagnosticError(diagnostic.line, diagnostic.message)
+        manifest.diagnostics.append(diagnostic)
+    if manifest.kind == "ClusterPushSecret":
+        raise manifest.refused("It has no equivalent. Write a OnePasswordPush for each namespace.")
+    if in_place and not output.is_editable(manifest.source.content):
+        message = "Its file has an incomplete character. See whether it was cut short."
+        raise manifest.refused(message)
+
+    if manifest.kind == "PushSecret":
+        results, rules = push_secrets.convert(manifest, inventory, draft.namespaces(manifest))
+    else:
+        results, rules = external_secrets.convert(manifest, inventory), []
+    for result in results:  # Check it as `validate --strict` would, after Flux's substitution.
+        parsed = parse_manifest.parse(documents.roots(json.dumps(result).encode())[0], Copying())
+        for fault in parsed.diagnostics if parsed else ():
+            if fault.level is not Level.NOTE:
+                raise manifest.refused(f"The result would not be valid. {fault.message}")
+    replacement = output.replacement(manifest, results, in_place=in_place)
+    draft.add(rules)
+    return replacement

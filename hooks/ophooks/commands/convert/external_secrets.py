@@ -1,16 +1,14 @@
 """Convert an ExternalSecret or a ClusterExternalSecret to our manifests."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
-from ophooks.commands.convert import sources
-from ophooks.commands.convert.eso_objects import Part, filled
+from ophooks.commands.convert.eso_objects import Manifest, Part, Repository, filled
 from ophooks.commands.convert.inventory import Inventory
-from ophooks.commands.convert.secret_data import SecretData
+from ophooks.commands.convert.secret_data import SecretData, read_layers
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.kube import secret_rules
@@ -21,11 +19,7 @@ TEMPLATE_FIELDS = ("type", "engineVersion", "metadata", "mergePolicy", "data", "
 _STRING_SECRET = next(kind for kind in GENERATORS if kind.name == "StringSecret")
 _DURATION = re.compile(r"0|(?:[0-9]{1,9}(?:\.[0-9]{1,9})?(?:ns|us|µs|ms|s|m|h)){1,9}")
 # These annotations steer ESO, or hold a copy of its manifest.
-_DROPPED = (
-    "force-sync",
-    "external-secrets.io/force-sync",
-    "kubectl.kubernetes.io/last-applied-configuration",
-)
+_DROPPED = ("force-sync", "external-secrets.io/force-sync", metadata_keys.KUBECTL_LAST_APPLIED)
 _SET_BY_CLUSTER = (
     *("uid", "resourceVersion", "generation", "selfLink", "managedFields", "ownerReferences"),
     *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -34,35 +28,30 @@ _SET_BY_CLUSTER = (
 _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "forceRegenerate")
 
 
-def convert(manifest: Part, inventory: Inventory) -> list[Json]:
+def convert(manifest: Manifest, inventory: Inventory) -> list[Json]:
     """Return a OnePasswordItem, a StringSecret if there is a generator, or cluster items."""
-    metadata = read_metadata(manifest["metadata"])
-    if manifest["kind"].text() == "ClusterExternalSecret":
-        return _cluster_items(manifest, metadata, inventory)
-    manifest["metadata"]["name"].required()
-    manifest["metadata"]["namespace"].text()  # Refuses one that is not text.
+    if manifest["apiVersion"].text().endswith("alpha1"):
+        raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it.")
+    metadata = own_metadata(manifest)
+    if manifest.kind == "ClusterExternalSecret":
+        specs = _cluster_specs(manifest["spec"], metadata["name"], inventory)
+        return as_manifests(manifest, CLUSTER_ITEM, metadata, specs)
     spec = _spec(manifest["spec"], metadata, inventory)
-    return [as_manifest(manifest, _STRING_SECRET if "fields" in spec else ITEM, metadata, spec)]
+    return as_manifests(manifest, _STRING_SECRET if "fields" in spec else ITEM, metadata, [spec])
 
 
-def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list[Json]:
-    """Return a ClusterOnePasswordItem for each way in which the manifest selects namespaces."""
-    outer = manifest["spec"].only(
-        *("externalSecretSpec", "externalSecretName", "externalSecretMetadata", "refreshTime"),
-        *("namespaces", "namespaceSelector", "namespaceSelectors"),
-    )
-    metadata.pop("namespace", None)
-    own_name = manifest["metadata"]["name"].required()
+def _cluster_specs(outer: Part, own_name: str, inventory: Inventory) -> Iterator[Json]:
+    """Yield a ClusterOnePasswordItem's spec for each way in which namespaces are selected."""
+    selection = ("namespaces", "namespaceSelector", "namespaceSelectors")
+    template = ("externalSecretSpec", "externalSecretName", "externalSecretMetadata")
+    outer.only(*template, "refreshTime", *selection)
     child: Json = {"name": outer["externalSecretName"].text()}
-    child |= read_metadata(outer["externalSecretMetadata"].only("labels", "annotations"))
-    inner = outer["externalSecretSpec"]
-    spec = _spec(inner, child, inventory)
-    if "fields" in spec:
+    child |= _metadata(outer["externalSecretMetadata"].only("labels", "annotations"))
+    if "fields" in (spec := _spec(inner := outer["externalSecretSpec"], child, inventory)):
         raise inner.refused("has a generator, and those have no cluster kind.")
 
     selectors = [outer["namespaceSelector"], *outer["namespaceSelectors"].entries()]
-    namespaces = outer["namespaces"]
-    choices: list[Json] = [{"namespaces": namespaces.whole()}] if namespaces else []
+    choices = [{"namespaces": outer["namespaces"].whole()}] if outer["namespaces"] else []
     choices += [{"namespaceSelector": part.whole()} for part in selectors if part.is_set]
     if {"namespaceSelector": {}} in choices:
         choices = [{"namespaceSelector": {}}]
@@ -73,22 +62,33 @@ def _cluster_items(manifest: Part, metadata: Json, inventory: Inventory) -> list
             f"It becomes {len(choices)} manifests, one for each way of selecting namespaces. Where "
             "two select the same, one reports ItemConflict."
         )
-    manifests = []
-    for number, choice in enumerate(choices, 1):
-        name = f"{own_name}-{number}" if number > 1 else own_name
-        stated = filled(child | {"name": child["name"] or (own_name if number > 1 else "")})
-        whole = choice | {"template": filled({"metadata": stated, "spec": spec})}
-        manifests.append(as_manifest(manifest, CLUSTER_ITEM, metadata | {"name": name}, whole))
+    for choice in choices:
+        yield choice | {"template": filled({"metadata": filled(child), "spec": spec})}
+        child["name"] = child["name"] or own_name  # The later manifests have other names.
+
+
+def as_manifests(old: Manifest, kind: Kind, metadata: Json, specs: Iterable[Json]) -> list[Json]:
+    """Return a manifest for each spec. After the first, their names end in a number."""
+    manifests: list[Json] = []
+    for number, spec in enumerate(specs, 1):
+        own = metadata | {"name": f"{metadata['name']}-{number}"} if number > 1 else metadata
+        parts = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": own, "spec": spec}
+        old.only(*parts, "status")
+        manifests.append({Key(name, old[name].line): value for name, value in parts.items()})
     return manifests
 
 
-def as_manifest(manifest: Part, kind: Kind, metadata: Json, spec: Json) -> Json:
-    manifest.only("apiVersion", "kind", "metadata", "spec", "status")
-    parts = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
-    return {Key(name, manifest[name].line): value for name, value in parts.items()}
+def own_metadata(manifest: Manifest) -> Json:
+    metadata = _metadata(manifest["metadata"])
+    manifest["metadata"]["name"].required()
+    if manifest.kind.startswith("Cluster"):
+        metadata.pop("namespace", None)
+    else:
+        manifest["metadata"]["namespace"].text()  # Refuses one that is not text.
+    return metadata
 
 
-def read_metadata(part: Part) -> Json:
+def _metadata(part: Part) -> Json:
     """Return what a person writes of the metadata, and nothing that a cluster adds."""
     kept = ("name", "namespace", "labels", "annotations", "finalizers")
     part.only(*kept, *_SET_BY_CLUSTER)
@@ -96,60 +96,47 @@ def read_metadata(part: Part) -> Json:
     metadata: Json = {Key(key, part[key].line): part[key].whole() for key in stated}
     finalizers = (entry.text() for entry in part["finalizers"].entries())
     metadata["finalizers"] = [name for name in finalizers if "external-secrets.io/" not in name]
-    if annotations := part["annotations"].texts():
-        metadata["annotations"] = {k: text for k, text in annotations.items() if k not in _DROPPED}
+    annotations = part["annotations"].texts()
+    metadata["annotations"] = {key: annotations[key] for key in annotations if key not in _DROPPED}
     part["labels"].texts()  # Refuses a label that is not text.
     return filled(metadata)
 
 
 def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
-    part.only(
-        *("secretStoreRef", "target", "data", "dataFrom"),
-        *("refreshPolicy", "refreshInterval", "syncWindows"),
-    )
+    timing = ("refreshPolicy", "refreshInterval", "syncWindows")
+    part.only("secretStoreRef", "target", "data", "dataFrom", *timing)
     part["syncWindows"].refuse_if_set("has no equivalent.")
-    target = part["target"].only(
-        "name", "creationPolicy", "deletionPolicy", "template", "immutable", "manifest"
-    )
+    target = part["target"]
+    target.only("name", "creationPolicy", "deletionPolicy", "template", "immutable", "manifest")
     target["manifest"].refuse_if_set("has no equivalent: ophooks writes only Secrets.")
     target["deletionPolicy"].choice("Retain", "Delete", "Merge")
     template = target["template"].only(*TEMPLATE_FIELDS)
     template["engineVersion"].choice("v2")
-    namespace = metadata.get("namespace", "")
-    layers = list(sources.read_layers(part, inventory, namespace))
-    if not layers:
+    if not (layers := list(read_layers(part, inventory))):
         raise part.refused("has neither data nor dataFrom.")
-    texts = dict(_config_map_templates(template["templateFrom"], inventory, namespace))
-    if texts:
+    if texts := dict(_config_map_templates(template["templateFrom"], inventory.repository)):
         message = "The ConfigMap's text was copied into the manifest. Make later changes there."
         template["templateFrom"].warn(message)
     texts |= dict(template["data"].items())
     merges = template["mergePolicy"].choice("Replace", "Merge") == "Merge"
+    data = SecretData(layers, texts, merges=merges or not (texts or template["templateFrom"]))
 
-    has_templates = texts or template["templateFrom"]
-    data = SecretData(layers, texts, writes_layers=merges or not has_templates)
     secret_type = template["type"].text()
     # The name stays even if both are the same: kustomize's namePrefix changes only the manifest's.
     secret: Json = {Key("name", target["name"].line): target["name"].text()}
-    creation = target["creationPolicy"]
-    secret |= _lifecycle(creation)
+    secret |= _lifecycle(creation := target["creationPolicy"])
     secret |= _secret_metadata(template, metadata, data)
     if secret.get("mode") and (secret.get("labels") or secret.get("annotations")):
         raise creation.refused("is Merge, and a merge cannot set labels or annotations.")
-    spec = data.spec() | _refresh(part, data)
-    for entry in data.unused():
-        entry.warn(f"{entry.path} is left out, since no key gets its value.")
+    spec = data.spec() | _refresh(part, data) | {"secret": filled(secret)}
     spec["type"] = secret_type if secret_type != secret_rules.OPAQUE else None
-    spec["secret"] = filled(secret)
     leading = sorted((key for key in spec if key in _FIRST), key=_FIRST.index)
     return filled(dict.fromkeys(leading) | spec)
 
 
-def _config_map_templates(
-    entries: Part, inventory: Inventory, namespace: str
-) -> Iterator[tuple[Key, Part]]:
+def _config_map_templates(entries: Part, repository: Repository) -> Iterator[tuple[Key, Part]]:
     """Yield each key of templateFrom, with its text as if it stood in the manifest."""
-    restore = entries.variables.restore
+    manifest, restore = entries.manifest, repository.variables.restore
     for entry in entries.entries():
         entry.only("configMap", "secret", "literal", "target", "valuesDecodingStrategy")
         for other in ("secret", "literal"):
@@ -157,26 +144,21 @@ def _config_map_templates(
         entry["target"].choice("Data")
         entry["valuesDecodingStrategy"].choice("None")
         reference = entry["configMap"].only("name", "items")
-        name = restore(reference["name"].required())
-        fitting = [
-            source
-            for source in inventory.config_maps
-            if source.name == name
-            and (not namespace or source.namespace in ("", restore(namespace)))
-        ]
+        name, namespace = restore(reference["name"].required()), restore(manifest.namespace)
+        named = repository.config_maps[name]
+        fitting = [each for each in named if not namespace or each.namespace in ("", namespace)]
         for item in reference["items"].entries():
             item.only("key", "templateAs")["templateAs"].choice("Values")
             key = item["key"].required()
-            texts = {source.text(restore(key)) for source in fitting}
-            if len(texts) > 1:
-                raise item.refused(f"differs between {listed(source.place for source in fitting)}.")
+            if len(texts := {each.text(restore(key)) for each in fitting}) > 1:
+                places = (f"{each.source.name}:{each.node.line}" for each in fitting)
+                raise item.refused(f"differs between {listed(places)}.")
             if not texts or (text := texts.pop()) is None:
                 raise item.refused(f"is in no ConfigMap {quoted(name)} of the input. Add its file.")
-            was_substituted = all(source.is_substituted for source in fitting)
-            if ("${" in text or "$$" in text) and not was_substituted:
+            if ("${" in text or "$$" in text) and not all(each.is_substituted for each in fitting):
                 raise item.refused('has a "$" that Flux would replace once it is in the manifest.')
-            entries.budget.size += len(text)
-            yield Key(key, item.line), replace(item, node=Node(text, item.line))
+            manifest.size += len(text)
+            yield Key(key, item.line), Part(Node(text, item.line), manifest, item.path)
 
 
 def _lifecycle(policy: Part) -> Json:

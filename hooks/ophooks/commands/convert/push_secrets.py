@@ -5,10 +5,9 @@ from collections import defaultdict
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
-from ophooks.commands.convert import go_templates
-from ophooks.commands.convert.eso_objects import Part, filled
-from ophooks.commands.convert.external_secrets import TEMPLATE_FIELDS, as_manifest, read_metadata
-from ophooks.commands.convert.go_templates import Slot, Vars
+from ophooks.commands.convert.eso_objects import Manifest, Part, filled
+from ophooks.commands.convert.external_secrets import TEMPLATE_FIELDS, as_manifests, own_metadata
+from ophooks.commands.convert.go_templates import GoTemplate, placeholder, split
 from ophooks.commands.convert.inventory import Inventory
 from ophooks.commands.convert.policy_rules import Rule
 from ophooks.commands.inputs.yaml_writer import Key
@@ -18,18 +17,16 @@ from ophooks.resources.kinds import PUSH
 
 
 def convert(
-    manifest: Part, inventory: Inventory, namespaces: list[str]
+    manifest: Manifest, inventory: Inventory, namespaces: list[str]
 ) -> tuple[list[Json], list[Rule]]:
     """Return a OnePasswordPush for each item and encoding, and the policy rules that they need."""
-    metadata, name = read_metadata(manifest["metadata"]), manifest["metadata"]["name"].required()
-    namespace = manifest["metadata"]["namespace"].text()
-    spec = _checked(manifest["spec"])
+    metadata, spec = own_metadata(manifest), _checked(manifest["spec"])
     secret = spec["selector"]["secret"]["name"]
     fields: defaultdict[tuple[ItemPath, str | None, bool], list[str]] = defaultdict(list)
     rules = []
     for reference in spec["secretStoreRefs"].entries():
         reference["labelSelector"].refuse_if_set("has no equivalent. Name each store.")
-        store = inventory.store(reference, namespace)
+        store = inventory.store(reference)
         for entry in spec["data"].entries():
             field, encode = _field(entry, spec["template"]["data"])
             title = entry["match"]["remoteRef"]["remoteKey"]
@@ -40,14 +37,14 @@ def convert(
     if not fields:
         raise spec.refused("needs a store in secretStoreRefs, and an entry in data.")
 
-    manifests = []
-    for number, ((path, encode, _), chosen) in enumerate(fields.items(), 1):
-        stated: Json = {Key("secretName", secret.line): secret.required(), "itemPath": str(path)}
-        stated |= {"keys": list(dict.fromkeys(chosen)), "encode": encode}
-        own = metadata | {"name": f"{name}-{number}" if number > 1 else name}
-        manifests.append(as_manifest(manifest, PUSH, own, filled(stated)))
+    name: Json = {Key("secretName", secret.line): secret.required()}
+    specs = (
+        filled(name | {"itemPath": str(path), "keys": [*dict.fromkeys(chosen)], "encode": encode})
+        for (path, encode, _), chosen in fields.items()
+    )
+    manifests = as_manifests(manifest, PUSH, metadata, specs)
     paths = dict.fromkeys(path for path, _, _ in fields)
-    vaults = list(dict.fromkeys(path.vault for path in paths))
+    vaults = dict.fromkeys(path.vault for path in paths)
     message = (
         f"Its OnePasswordPush needs ALLOW_WRITES=true, and the tag {metadata_keys.WRITE_TAG} on "
         f"the item {listed(path.item for path in paths)}. Convert that item's readers too: ESO "
@@ -63,10 +60,8 @@ def convert(
 
 
 def _checked(spec: Part) -> Part:
-    spec.only(
-        *("secretStoreRefs", "selector", "data", "dataTo", "template"),
-        *("refreshInterval", "updatePolicy", "deletionPolicy"),
-    )
+    policies = ("refreshInterval", "updatePolicy", "deletionPolicy")
+    spec.only("secretStoreRefs", "selector", "data", "dataTo", "template", *policies)
     spec["selector"]["generatorRef"].refuse_if_set("needs a StringSecret with spec.store instead.")
     spec["selector"]["secret"]["selector"].refuse_if_set("has no equivalent. Name the Secret.")
     spec["dataTo"].refuse_if_set("has no equivalent. List the keys in data.")
@@ -82,7 +77,7 @@ def _checked(spec: Part) -> Part:
 
 def _field(entry: Part, templates: Part) -> tuple[str | None, str | None]:
     """Return an entry of spec.keys, or None for all keys, and the value of spec.encode."""
-    entry.budget.spend(entry.node.size)
+    entry.spend(entry.node.size)
     entry.only("match", "metadata", "conversionStrategy")["conversionStrategy"].choice("None")
     entry["metadata"].refuse_if_set("has no equivalent: ophooks sets no tags or field types.")
     match = entry["match"].only("secretKey", "remoteRef")
@@ -95,20 +90,11 @@ def _field(entry: Part, templates: Part) -> tuple[str | None, str | None]:
         raise stated.refused("has no character that a key may have.")
     if field != label:
         stated.warn(f"If the item lacks this field, it is added as {quoted(field)}.")
-    source = _source(templates[entry.variables.restore(key)], key)
-    written = source.source if source.source == field else f"{source.source}={field}"
-    return written, "Base64" if source.filters else None
-
-
-def _source(template: Part, key: str) -> Slot:
-    """Return the Secret's key that a template gives, with the filter base64 or with none."""
-    if not template.is_set:
-        return Slot(key)
-    with template.as_subject():
-        text = go_templates.evaluate(
-            template.text(), lambda name, _: (Slot(f"#{name}"),), Vars(template.budget)
-        )
-    match text:
-        case (Slot(source, () | ("base64",) as filters),) if source.startswith("#"):
-            return Slot(source[1:], filters)
+    text = placeholder(f"#{key}")  # The "#" tells a key from a quoted text or a var.
+    if (template := templates[entry.manifest.variables.restore(key)]).is_set:
+        text = GoTemplate(template, lambda name, _: placeholder(f"#{name}")).evaluate()
+    match split(text):
+        case ["", ""], [[source, *filters]] if source[0] == "#" and filters in ([], ["base64"]):
+            written = field if source[1:] == field else f"{source[1:]}={field}"
+            return written, "Base64" if filters else None
     raise template.refused("has no equivalent: a key is pushed as it is, or in base64.")

@@ -116,15 +116,6 @@ def unlisted(node: Node) -> Iterator[Node]:
             yield from unlisted(entry if is_typed else entry.with_entries(typed))
 
 
-def decode_exactly(content: bytes) -> tuple[str, str, str]:
-    """Return the text with its byte order mark, and the encoding and errors that write it back."""
-    encoding = json.detect_encoding(content).removesuffix("-sig")
-    if encoding in ("utf-16", "utf-32"):
-        encoding += "-le" if content.startswith(b"\xff") else "-be"
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-    return content.decode(encoding, errors), encoding, errors
-
-
 def is_json(text: str) -> bool:
     """Whether the text is JSON objects. YAML refuses a run of them, and an escaped emoji."""
     decoder, position = json.JSONDecoder(), len(text) - len(text.lstrip(" \t\n"))

@@ -16,11 +16,10 @@ from ophooks.commands.diagnostics import CannotRun
 
 MAX_BYTES = 32 * 1024 * 1024
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 # Scripts, task files and templates. Those with no suffix include Makefile and .justfile.
 _SCRIPT = re.compile(r"|\.(?:(?:ba|z|fi)?sh|ps1|py|just|mk|tf|nix|j2|(?:go)?tm?pl|cue|\w+sonnet)")
 _MAX_SCRIPT_BYTES = 1024 * 1024
-_NEVER_SEARCHED = (".git", ".terraform", ".venv", "node_modules")
+_NEVER_SEARCHED = {".git", ".terraform", ".venv", "node_modules"}
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 paths_argument = click.argument("paths", nargs=-1, metavar="PATH...")
@@ -86,22 +85,16 @@ def _read_limited(file: BinaryIO, name: str) -> bytes:
 
 def _search(root: Path, excluded: Sequence[str], scripts: bool) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=_stop):
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if name not in _NEVER_SEARCHED and not _is_excluded(Path(folder, name), excluded)
-        ]
-        paths = filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
-        yield from (path for path in paths if _is_manifest(path) or (scripts and _is_script(path)))
+        searched = sorted(set(folders) - _NEVER_SEARCHED)
+        folders[:] = [name for name in searched if not _is_excluded(Path(folder, name), excluded)]
+        for path in filter(Path.is_file, (Path(folder, name) for name in sorted(names))):
+            is_script = scripts and _SCRIPT.fullmatch(path.suffix) and os.access(path, os.R_OK)
+            if _is_manifest(path) or (is_script and path.stat().st_size <= _MAX_SCRIPT_BYTES):
+                yield path
 
 
 def _is_manifest(path: Path) -> bool:
-    return path.name.lower().endswith(_SUFFIXES)
-
-
-def _is_script(path: Path) -> bool:
-    is_readable = _SCRIPT.fullmatch(path.suffix) and os.access(path, os.R_OK)
-    return bool(is_readable) and path.stat().st_size <= _MAX_SCRIPT_BYTES
+    return path.name.lower().endswith((".yaml", ".yml", ".json"))
 
 
 def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:
@@ -119,10 +112,10 @@ def _names(path: Path) -> tuple[str, ...]:
 def _starts_with(names: Sequence[str], pattern: Sequence[str]) -> bool:
     if not pattern:
         return True
-    if pattern[0] == "**":
-        return any(_starts_with(names[start:], pattern[1:]) for start in range(len(names) + 1))
-    is_fit = bool(names) and fnmatchcase(names[0], pattern[0])
-    return is_fit and _starts_with(names[1:], pattern[1:])
+    first, *rest = pattern
+    if first == "**":
+        return any(_starts_with(names[start:], rest) for start in range(len(names) + 1))
+    return bool(names) and fnmatchcase(names[0], first) and _starts_with(names[1:], rest)
 
 
 def _stop(error: OSError) -> NoReturn:

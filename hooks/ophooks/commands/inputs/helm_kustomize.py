@@ -61,9 +61,8 @@ def is_listed(file: Path | None, *where: str) -> bool:
 def flux_folder(file: Path | None, kustomization: Node) -> Path | None:
     """Return the folder of a Flux Kustomization, if it exists. Its path starts at the root."""
     path = kustomization.text("spec", "path")
-    folders = (
-        root / path.lstrip("/") for root in (file.parents if file and path.strip("./") else ())
-    )
+    roots = file.parents if file and path.strip("./") else ()
+    folders = (root / path.lstrip("/") for root in roots)
     return next((folder.resolve() for folder in filter(os.path.isdir, folders)), None)
 
 

@@ -26,27 +26,18 @@ _STANDARD = "tag:yaml.org,2002:"
 _TYPED = tuple(_STANDARD + name for name in ("bool", "float", "int", "null"))
 
 Events = Iterator[tuple[int, Any]]  # Each with its line.
-
 Scalar = str | bool | int | float | None
 
 _WORDS: dict[str, Scalar] = {
-    spelling: value
-    for value, words in (
-        (True, ("y", "yes", "true", "on")),
-        (False, ("n", "no", "false", "off")),
-        (None, ("", "~", "null")),
-        (math.inf, (".inf", "+.inf", ".Inf", "+.Inf")),
-        (-math.inf, ("-.inf", "-.Inf")),
-        (math.nan, (".nan", ".NaN")),
-    )
-    for word in words
-    for spelling in (word, word.capitalize(), word.upper())
+    **dict.fromkeys(("y", "yes", "true", "on"), True),
+    **dict.fromkeys(("n", "no", "false", "off"), False),
+    **dict.fromkeys(("", "~", "null"), None),
+    **{sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in (".inf", ".Inf")},
+    **dict.fromkeys((".nan", ".NaN"), math.nan),
 }
-_INTEGERS = (
-    (re.compile(r"[-+]?0[xX][0-9a-fA-F]{1,64}"), 16),
-    (re.compile(r"[-+]?0[oO]?[0-7]{1,64}"), 8),
-    (re.compile(r"[-+]?0[bB][01]{1,64}"), 2),
-    (re.compile(r"[-+]?(?:0|[1-9][0-9]{0,19})"), 10),
+_WORDS |= {case(word): _WORDS[word] for word in _WORDS for case in (str.capitalize, str.upper)}
+_INTEGER = re.compile(
+    r"[-+]?(?:0[xX][0-9a-fA-F]{1,64}|0[oO]?[0-7]{1,64}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})"
 )
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
 _LARGEST_FLOAT32 = 3e38  # Nearly, so that no rounding overflows.
@@ -63,15 +54,6 @@ class Node:
     size: int = _VALUE_BYTES
     is_block: bool = False  # Text written after "|", whose lines are those of the file.
 
-    @classmethod
-    def holding(cls, value: Any) -> "Node":
-        """Return the node of a value that comes from no file."""
-        if isinstance(value, dict):
-            return cls({}, 0).with_children({str(key): cls.holding(value[key]) for key in value})
-        if isinstance(value, list):
-            return cls([], 0).with_children(dict(enumerate(map(cls.holding, value))))
-        return cls(str(value) if isinstance(value, str) else value, 0)
-
     @property
     def typed(self) -> dict[str, str]:
         """A manifest's apiVersion and kind, as text whatever they are."""
@@ -80,8 +62,7 @@ class Node:
     @property
     def title(self) -> str:
         """A manifest's KIND/NAMESPACE/NAME, as far as it states them."""
-        parts = (self.kind, self.namespace, self.name)
-        return "/".join(part[:253] for part in parts if part)
+        return "/".join(part[:253] for part in (self.kind, self.namespace, self.name) if part)
 
     @property
     def name(self) -> str:
@@ -308,9 +289,9 @@ def resolve_scalar(text: str) -> Scalar:
     if text[0] not in "+-.0123456789":
         return text
     digits = text.replace("_", "")
-    for pattern, base in _INTEGERS:
-        if pattern.fullmatch(digits) and -(2**63) <= (number := int(digits, base)) < 2**64:
-            return number
+    base = 8 if re.match("[-+]?0[0-7]", digits) else 0  # Python's own rules need "0o" for octal.
+    if _INTEGER.fullmatch(digits) and -(2**63) <= (number := int(digits, base)) < 2**64:
+        return number
     return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.yaml_writer import Key
 
 # It is valid as a name, a key and a title, and with three digits as base64.
 _WORD = re.compile(r"zzv([0-9]{3,9})zz")
@@ -55,8 +56,10 @@ class Variables:
         return _WORD.sub(lambda match: self._texts.get(match[0], match[0]), text)
 
     def restore_all(self, value: Any) -> Any:
+        if isinstance(value, Key):
+            return Key(self.restore(value), value.line)
         if isinstance(value, dict):
-            return {self.restore(key): self.restore_all(entry) for key, entry in value.items()}
+            return {self.restore_all(key): self.restore_all(value[key]) for key in value}
         if isinstance(value, list):
             return [self.restore_all(entry) for entry in value]
         return self.restore(value) if isinstance(value, str) else value

@@ -6,8 +6,7 @@ No emitter of PyYAML's writes comments, or a block scalar with a space at the en
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -15,9 +14,14 @@ import yaml
 
 from ophooks.base.formats import Json
 from ophooks.commands.inputs import trees
+from ophooks.commands.inputs.documents import Document
 
 _INDENT = "  "
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
+_NO_CONTENT = re.compile(r"[ \t]*+(?:#.*)?|\.\.\.(?:[ \t].*)?")
+# libyaml counts these as line breaks, and editors do not.
+_OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")
+_GO_COMMENT = re.compile(r"\{\{(?:-\s)?/\*(.*?)(?:\*/|\Z)", re.DOTALL)
 
 
 class Key(str):
@@ -31,76 +35,92 @@ class Key(str):
         return key
 
 
-@dataclass
 class Layout:
     """What a YAML document has beside its values: comments, anchors and block scalars, by line."""
 
-    first: int = 0  # The lines of the file that hold the object, without the comments around it.
-    last: int = 0
-    lines: dict[int, str] = field(default_factory=dict)
-    above: dict[int, list[str]] = field(default_factory=dict)
-    beside: dict[int, str] = field(default_factory=dict)
-    anchors: dict[int, str] = field(default_factory=dict)
-    aliases: dict[int, str] = field(default_factory=dict)
-    blocks: set[int] = field(default_factory=set)
+    def __init__(self, document: Document) -> None:
+        self.lines, offset = document.lines, document.first_line
+        self.first = self.last = 0  # The lines that hold the object, without the comments around.
+        self.above: dict[int, list[str]] = {}
+        self.beside: dict[int, str] = {}
+        self.anchors: dict[int, str] = {}
+        self.aliases: dict[int, str] = {}
+        self.blocks: set[int] = set()
+        in_scalars: set[int] = set()
+        token_ends: dict[int, int] = {}  # The column from which a "#" starts a comment.
+        for token in yaml.scan(_OTHER_BREAKS.sub("x", document.text), yaml.CBaseLoader):
+            if not isinstance(token, yaml.AliasToken | yaml.AnchorToken | yaml.ScalarToken):
+                continue
+            start, end = (offset + mark.line for mark in (token.start_mark, token.end_mark))
+            token_ends[end] = token.end_mark.column
+            if not isinstance(token, yaml.ScalarToken):
+                names = self.aliases if isinstance(token, yaml.AliasToken) else self.anchors
+                names[start] = token.value
+                continue
+            in_scalars.update(range(start + 1, end + bool(token.end_mark.column)))
+            token_ends |= {number: len(self.lines[number]) for number in range(start, end)}
+            if token.style in ("|", ">"):
+                self.blocks.add(start)
+                token_ends[start] = token.start_mark.column
+            for text in _GO_COMMENT.findall(token.value):
+                comments = (f"# {row.strip()}" for row in text.splitlines() if row.strip())
+                self.above.setdefault(start, []).extend(comments)
+
+        waiting: list[str] = []
+        for number, line in self.lines.items():
+            if not _NO_CONTENT.fullmatch(line) or (number in in_scalars and line.strip()):
+                if self.first and waiting:
+                    self.above[number] = waiting + self.above.get(number, [])
+                if (column := line.find("#", token_ends.get(number, 0))) >= 0:
+                    self.beside[number] = line[column:]
+                self.first, self.last, waiting = self.first or number, number, []
+            elif line.strip().startswith("#"):
+                waiting.append(line.strip())
 
 
-_NO_LAYOUT = Layout()
+NO_LAYOUT = Layout(Document("", 0))
 
 
-def as_yaml(
-    manifest: Json, restore: Callable[[str], str] = str, layout: Layout = _NO_LAYOUT
-) -> str:
-    """Return the manifest. `restore` gives the final form of each text.
+def as_yaml(manifest: Json, layout: Layout = NO_LAYOUT) -> str:
+    """Return the manifest. The comments on lines that it no longer has come at its end."""
+    anchors = _anchors(manifest, layout)
+    above, beside = dict(layout.above), dict(layout.beside)  # The comments that are still to write.
 
-    The comments on lines that it no longer has come at its end.
-    """
-    # Each comment is taken out of this copy when it is written.
-    layout = replace(layout, above={**layout.above}, beside={**layout.beside})
-    lines = list(_Writer(layout, restore, _anchors(manifest, layout)).entries(manifest, ""))
-    for number in sorted({*layout.above, *layout.beside}):
-        lines += layout.above.get(number, [])
-        lines += [f"# {layout.lines[number].strip()}"] if number in layout.beside else []
-    return "".join(f"{line}\n" for line in lines)
-
-
-@dataclass
-class _Writer:
-    layout: Layout
-    restore: Callable[[str], str]
-    anchors: dict[int, str]
-
-    def entries(self, entries: Json, margin: str, dash: str = "") -> Iterator[str]:
+    def map_lines(entries: Json, margin: str, dash: str = "") -> Iterator[str]:
         """Yield a map's lines. `dash` is the margin of the first key of a list's entry."""
         for key, value in entries.items():
-            line = key.line if isinstance(key, Key) else 0
-            above, beside = self.layout.above.pop(line, []), self.layout.beside.pop(line, "")
-            yield from ((dash[:-2] if dash else margin) + comment for comment in above)
-            first, *rest = self._value(value, margin + _INDENT, line, self.anchors.get(id(key), ""))
-            name = _scalar(self.restore(key))
-            yield " ".join(filter(None, [f"{dash or margin}{name}:", first, beside]))
+            line, anchor = key.line if isinstance(key, Key) else 0, anchors.get(id(key), "")
+            yield from ((dash[:-2] if dash else margin) + text for text in above.pop(line, []))
+            comment = beside.pop(line, "")
+            first, *rest = [""] if anchor.startswith("*") else value_lines(value, margin, line)
+            name = f"{dash or margin}{_scalar(key)}:"
+            yield " ".join(filter(None, [name, anchor, first, comment]))
             yield from rest
             dash = ""
 
-    def _value(self, value: Any, margin: str, line: int, anchor: str) -> list[str]:
+    def value_lines(value: Any, outer: str, line: int) -> list[str]:
         """Return what follows the colon, and the lines below it."""
-        if anchor.startswith("*"):
-            return [anchor]
+        margin = outer + _INDENT
         if isinstance(value, str):
-            first, *rest = _text(self.restore(value), margin, line in self.layout.blocks)
-            return [f"{anchor} {first}".lstrip(), *rest]
+            return _text(value, margin, line in layout.blocks)
         if not (value and isinstance(value, dict | list)):
             return [json.dumps(value)]
         if isinstance(value, dict):
-            return ["", *self.entries(value, margin)]
+            return ["", *map_lines(value, margin)]
         lines = [""]
         for entry in value:
             if entry and isinstance(entry, dict):
-                lines += self.entries(entry, margin + _INDENT, f"{margin}- ")
+                lines += map_lines(entry, margin + _INDENT, f"{margin}- ")
             else:
-                text = _scalar(self.restore(entry)) if isinstance(entry, str) else json.dumps(entry)
+                text = _scalar(entry) if isinstance(entry, str) else json.dumps(entry)
                 lines.append(f"{margin}- {text}")
         return lines
+
+    lines = list(map_lines(manifest, ""))
+    for number in sorted({*above, *beside}):
+        lines += above.get(number, [])
+        lines += [f"# {layout.lines[number].strip()}"] if number in beside else []
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _anchors(manifest: Json, layout: Layout) -> dict[int, str]:
@@ -149,5 +169,5 @@ def _scalar(text: str) -> str:
 
 
 def _dumped(text: str, style: str | None) -> str:
-    dumped = yaml.safe_dump(text, default_style=style, allow_unicode=True, width=math.inf)
+    dumped = yaml.safe_dump(str(text), default_style=style, allow_unicode=True, width=math.inf)
     return dumped.removesuffix("...\n").removesuffix("\n")

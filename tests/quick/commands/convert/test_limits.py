@@ -1,5 +1,6 @@
 """No input makes `convert` crash, hang or exhaust the memory. It runs under caps on both."""
 
+import json
 import random
 import resource
 import subprocess
@@ -7,10 +8,10 @@ import sys
 
 import pytest
 
-from ophooks.commands.convert import go_templates
-from ophooks.commands.convert.eso_objects import Budget
-from ophooks.commands.convert.go_templates import Slot, Vars
+from ophooks.commands.convert.eso_objects import Repository
+from ophooks.commands.convert.go_templates import GoTemplate, as_template, placeholder
 from ophooks.commands.diagnostics import DiagnosticError
+from ophooks.commands.inputs.files import Input
 from tests.support.convert_cases import convert, external, extract, store, stream, templated
 
 GROW = '{{ $a := "xxxxxxxx" }}' + "{{ $a = print $a $a }}" * 12
@@ -143,10 +144,11 @@ def test_a_large_template_is_within_the_budget():
 def test_any_template_is_translated_or_refused(seed):
     rng, outcomes = random.Random(seed), set()
     for _ in range(1500):
-        text = random_template(rng)
+        content = json.dumps(external(out=random_template(rng))).encode()
+        (manifest,) = Repository([Input("a", content)]).manifests
+        template = GoTemplate(manifest["spec"]["out"], lambda name, _: placeholder(name))
         try:
-            parts = go_templates.evaluate(text, lambda name, _: (Slot(name),), Vars(Budget(0)))
-            outcomes.add(type(go_templates.as_template(parts)))
+            outcomes.add(type(as_template(template.evaluate()).encode().decode()))
         except DiagnosticError as error:
             outcomes.add(type(error))
     assert outcomes == {str, DiagnosticError}
