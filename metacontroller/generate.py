@@ -98,6 +98,15 @@ def _push_schema(item: Json) -> Json:
             "type": "integer",
             "format": "int64",
         },
+        "vault": _object(
+            "The vault that the path last led to, if it has the vault . or a team's token.",
+            {
+                "name": {"description": "As spec.itemPath has it.", "type": "string"},
+                "id": {"description": "Its ID in 1Password.", "type": "string"},
+            },
+            "name",
+            "id",
+        ),
         "conditions": top["status"]["properties"]["conditions"] | {"description": conditions},
     }
     return _schema(

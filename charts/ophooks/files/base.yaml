@@ -930,6 +930,14 @@ crds:
                     or -1 before the first sync.', type: integer, format: int64, default: -1}
                 itemVersion: {description: The version of the item that last had the Secret's values.,
                   type: integer, format: int64}
+                vault:
+                  description: The vault that the path last led to, if it has the vault . or a team's
+                    token.
+                  type: object
+                  required: [name, id]
+                  properties:
+                    name: {description: As spec.itemPath has it., type: string}
+                    id: {description: Its ID in 1Password., type: string}
                 conditions:
                   description: Ready, always first, is True once the item has had the values for this
                     spec, also during an outage. Synced is True while it has the Secret's current values.

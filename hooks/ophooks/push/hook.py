@@ -11,7 +11,7 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import PUSH_TO, WRITTEN
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.base.work import WorkQueue
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, Secret, section
 from ophooks.onepassword.values import ResolvedData
 from ophooks.push import plan_push, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
@@ -64,6 +64,7 @@ def _parse(context: Context, parent: Resource) -> Push:
 
 def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> Json:
     writer, problem, notes = None, None, list[Note]()
+    vault = section(parent.raw, "status", "vault")
     try:
         push = _parse(context, parent)
         writer = ItemWriter(context, push.request)
@@ -72,6 +73,8 @@ def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> 
             versions = observe.earlier_versions(context, parent)
             if earlier := next((each for each in versions if WRITTEN in each.annotations), None):
                 writer.record = write_records.read(earlier, push.path)
+        elif WRITTEN not in parent.annotations and vault.get("name") == push.path.vault:
+            writer.record = replace(writer.record, vault=vault["id"])  # A replace keeps the status.
         # A slow vault gets no more of Metacontroller's workers than its namespace's share.
         with context.singleton(WorkQueue, context.clock).attempt(parent.namespace, parent.uid):
             _push(context, push, secrets.get(push.secret_name), writer, notes)
@@ -89,6 +92,10 @@ def _sync(context: Context, parent: Resource, secrets: Mapping[str, Secret]) -> 
         status = plan_push.status(parent, problem, notes, context.now())
         if writer and writer.record.known:
             status["itemVersion"] = writer.record.known.version  # The last with these values.
+        if writer:
+            vault = {"name": push.path.vault, "id": writer.record.vault}
+        if vault.get("id"):
+            status["vault"] = vault
         return {"status": status, "children": [], **answer}
     context.events.warn(parent, notes)
     if problem and problem.reason is not Reason.WRITE_PENDING:

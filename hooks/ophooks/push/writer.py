@@ -232,7 +232,8 @@ class ItemWriter:
         record, token = self.record, self.connection.credential.token
         is_default, held = self._path.vault == SAME_VAULT, self.reader.paths[self._path].held
         earlier = record.vault or next((ref.vault_id for ref in (record.known, held) if ref), "")
-        if earlier not in ("", vault.id) and (is_default or token != record.token):
+        # A team's token may be replaced under the same name, so a recorded vault always counts.
+        if earlier not in ("", vault.id) and (is_default or record.vault or token != record.token):
             effect = "write the Secret's values to"
             check_vault_accepted(self._object, self._path.vault, earlier, vault, effect)
             if PREFER in self._object.annotations:

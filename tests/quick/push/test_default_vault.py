@@ -12,6 +12,7 @@ from ophooks.base.metadata_keys import (
     ITEM_NAME,
     ITEM_PATH,
     PREFER,
+    WRITTEN,
 )
 from ophooks.onepassword import receipts
 from tests.quick.helpers.cluster_items import ClusterItem
@@ -274,6 +275,40 @@ def test_a_write_that_never_succeeded_is_held_too(hooks, install, kind):
     hooks.age_caches()
     install.default("Prod")
     assert (writer.settle(), install.written("Prod")) == (HELD, set())
+
+
+@pytest.mark.parametrize("kind", ["OnePasswordPush", STRING])
+def test_a_hold_survives_a_replace_of_the_manifest(hooks, install, kind):
+    writer = Writer(hooks, kind, BACKUP)
+    assert writer.settle() == "Synced"
+    install.default("Prod")
+    for _ in range(2):
+        install.annotate(writer.raw, {WRITTEN: None})
+        assert (writer.settle(), install.written("Prod")) == (HELD, set())
+    install.annotate(writer.raw, {WRITTEN: None})
+    writer.point_at("vaults/Prod/items/Backup")
+    assert (writer.settle(), install.written("Prod")) == ("Synced", {writer.value})
+
+
+@every_writer
+def test_a_write_is_held_when_a_replaced_token_leads_to_another_vault(hooks, install, kind):
+    account = Account()
+    theirs = account.add_vault("Prod", id="t" * 26)
+    account.add_item(theirs, "Something else", {"key": "value"})
+    server = ConnectStandIn(account, "the-token-of-another-team")
+    server.server.start()
+    try:
+        (install.folder / "tokens/shop").write_text(CONNECT_TOKEN)
+        install.rules({"token": "shop"})
+        writer = Writer(hooks, kind, "vaults/Prod/items/Backup")
+        assert writer.settle() == "Synced"
+        (install.folder / "tokens/shop").write_text(server.token)
+        install.rules({"token": "shop", "connectHost": server.server.url})
+        assert (writer.settle(), account.writes) == (HELD, [])
+        install.annotate(writer.raw, {ACCEPT_VAULT: theirs})
+        assert (writer.settle(), written(account, theirs)) == ("Synced", {writer.value})
+    finally:
+        server.server.stop()
 
 
 @every_writer
