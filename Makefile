@@ -22,7 +22,7 @@ e2e: $(VENV)/develops
 soak: $(VENV)/develops
 	$(BIN)/python -m tests.soak $(ARGS)
 
-# OPERATOR=/path/to/binary adds the official operator's column.
+# OPERATOR=/path/to/binary adds the official operator's column. bench/README.md has the other peers.
 bench: $(VENV)/develops
 	$(BIN)/python -m bench $(if $(OPERATOR),--operator $(OPERATOR)) $(ARGS)
 
