@@ -229,12 +229,15 @@ def test_secrets_of_the_users_are_mounted_and_no_job_runs(tmp_path):
     assert not {"Secret", "Job"} & {kind for kind, _ in objects}
 
 
-@pytest.mark.parametrize("as_text", [False, True])
+def _documents(rules):
+    text = yaml.dump_all([None, *({"rules": [rule]} for rule in rules)], explicit_start=True)
+    return "\ufeff" + text.replace("\n", "\r\n")
+
+
+@pytest.mark.parametrize("form", [list, lambda rules: yaml.dump({"rules": rules}), _documents])
 @pytest.mark.parametrize("others", [[], chart.EVERY_VAULT])
-def test_the_installs_own_token_is_needed_only_by_a_rule_that_names_none(others, as_text, tmp_path):
-    rules = [TEAM_RULE, *others]
-    values = {"policy": {"rules": yaml.dump({"rules": rules}) if as_text else rules}}
-    objects = chart.render(tmp_path, values)
+def test_the_installs_own_token_is_needed_only_by_a_rule_that_names_none(others, form, tmp_path):
+    objects = chart.render(tmp_path, {"policy": {"rules": form([TEAM_RULE, *others])}})
     assert ("onepassword-token" in str(pod(objects))) == bool(others)
     assert ("OP_CONNECT_TOKEN_FILE" in environment(objects)) == bool(others)
 

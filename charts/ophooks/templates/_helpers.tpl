@@ -67,10 +67,19 @@ metadata:
 {{- ternary $rules (toYaml (dict "rules" $rules)) (kindIs "string" $rules) -}}
 {{- end -}}
 
+{{/* The rules in all YAML documents of the policy file, as JSON. */}}
+{{- define "ophooks.policyRules" -}}
+{{- $rules := list -}}
+{{- range regexSplit `(?m)^\x{FEFF}?---` (include "ophooks.policy" .) -1 -}}
+  {{- range (fromYaml .).rules }}{{ $rules = append $rules . }}{{ end -}}
+{{- end -}}
+{{- toJson $rules -}}
+{{- end -}}
+
 {{/* Not empty if a rule of the policy reads with the install's own token. */}}
 {{- define "ophooks.usesOwnToken" -}}
 {{- if ne .Values.onepassword.source "none" -}}
-  {{- range (include "ophooks.policy" . | fromYaml).rules -}}
+  {{- range include "ophooks.policyRules" . | fromJsonArray -}}
     {{- if not (and (kindIs "map" .) (hasKey . "token")) }}true{{ end -}}
   {{- end -}}
 {{- end -}}
@@ -188,7 +197,7 @@ subjects:
 {{- $usesOwnConnect := include "ophooks.usesOwnConnect" . }}
 {{- if $usesOwnConnect }}
 OP_CONNECT_HOST: https://onepassword-connect:8443
-{{- else if eq .Values.onepassword.source "connect" }}
+{{- else if ne .Values.onepassword.source "none" }}
 OP_CONNECT_HOST: {{ .Values.onepassword.connectHost | quote }}
 {{- end }}
 {{- if or $usesOwnConnect .Values.onepassword.caCertificate .Values.onepassword.existingCaSecret }}

@@ -9,12 +9,13 @@
 {{- fail "connect.enabled and a private CA are for Connect. Set onepassword.source to connect, or leave them out." }}
 {{- end }}
 {{- $policy := include "ophooks.policy" . }}
-{{- range (fromYaml $policy).rules }}
+{{- $rules := include "ophooks.policyRules" . | fromJsonArray }}
+{{- range $rules }}
 {{- if and (eq $onepassword.source "none") (kindIs "map" .) (hasKey . "token") }}
 {{- fail "A rule names a token, and onepassword.source is none. Leave source out: if every rule names a token, the install needs none of its own." }}
 {{- end }}
 {{- end }}
-{{- if and (ne $onepassword.source "none") (not (fromYaml $policy).rules) }}
+{{- if and (ne $onepassword.source "none") (not $rules) }}
 {{- fail (print
   "policy.rules has no rules, so no namespace could read a vault. For a new install, add: "
   `--set-json 'policy.rules=[{"namespaces":["NAMESPACE"],"vaults":["VAULT"]}]'. `
