@@ -71,6 +71,7 @@ class Comparison(NamedTuple):
     unfilled_seal: str | None = None
     lacks_data: bool = False  # It is required and absent, or has lost keys.
     replaced_at: datetime | None = None  # When a lost generated value was made anew.
+    item_versions: Mapping[str, int] = {}  # By group, of the items that we keep it current with.
 
 
 def compare_absent(workload: Workload, followed: Followed, keyring: Keyring) -> Comparison:
@@ -110,7 +111,10 @@ class Comparer:
             compared = self._under_switch() if self._by_switch else self._under_reloader()
         except Problem as problem:  # Its traceback would keep the source in memory.
             compared = Comparison(problems=(problem.with_traceback(None),))
-        return compared._replace(replaced_at=records.replaced_at(self.source, self.followed.keys))
+        return compared._replace(
+            replaced_at=records.replaced_at(self.source, self.followed.keys),
+            item_versions=_item_versions(each for each in self._records if not each.keeps_edits),
+        )
 
     def _under_switch(self) -> Comparison:
         if self._records and not is_switched_on(self.workload, self.source, self.defaults):

@@ -247,6 +247,7 @@ class Planner:
             if not change.counts_from_sight:  # Its time is rounded down to a second.
                 written = min(written, change.at + times.PRECISION)
             delay = max(self.delay, PROVISIONAL_SECONDS if change.is_provisional else 0)
+            delay = MAX_WAIT_SECONDS if self._is_ahead_of_others(change) else delay
             ends.append(delay - (now - written).total_seconds())
         wait = min(max(ends, default=0), MAX_WAIT_SECONDS - (now - since).total_seconds())
         if any(change.counts_from_sight for change in changes):
@@ -255,6 +256,12 @@ class Planner:
             # A second restart within one second would leave the spec as it is.
             wait = max(wait, 1 - now.microsecond / 1e6)
         return wait
+
+    def _is_ahead_of_others(self, change: SourceChange) -> bool:
+        """Whether another source has yet to get the same rotation, which would restart again."""
+        others = (each for each in self.compared.values() if each.seal)
+        versions = (pair for each in others for pair in each.item_versions.items())
+        return any(version < change.item_versions.get(name, 0) for name, version in versions)
 
     def _predate(self, change: SourceChange, first_start: datetime | None = None) -> bool:
         """Whether pods may have started before a change. Only a new template brings new ones."""

@@ -82,6 +82,26 @@ def test_changes_that_follow_each_other_give_one_restart(hooks, item_id):
     assert len(web.patches()) == 2  # The baseline and the restart.
 
 
+@pytest.mark.parametrize(
+    ("spec", "late_by", "restarts"),
+    [({}, 10, [13]), ({}, 30, [20, 33]), ({"updates": "Once"}, 10, [3])],
+)
+def test_a_rotation_waits_for_the_other_secrets_of_its_item(
+    hooks, item_id, spec, late_by, restarts
+):
+    hooks.ask("App", "late", spec=spec)
+    hooks.settle("late")
+    web = reader(hooks, pods.env_from("app", "late"))
+    web.rotate(item_id, read="second")
+
+    def sync_the_other(second):
+        if second == late_by:
+            hooks.tick()
+            hooks.settle("late")
+
+    assert seconds_of_restarts(hooks, web, sync_the_other) == restarts
+
+
 def test_a_change_that_was_taken_back_does_not_hurry_the_next(hooks, item_id):
     web = reader(hooks, pods.env_from("app"))
     values = {0: "second", 2: "first", 30: "third"}
