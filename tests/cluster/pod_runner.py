@@ -45,7 +45,8 @@ def replica(plane, namespace, **settings):
         paths[volume["name"]].mkdir(parents=True)
         content = {}
         if "secret" in volume:
-            content = data(api.get("Secret", volume["secret"]["secretName"]))
+            secret = api.get("Secret", volume["secret"]["secretName"])
+            content = {} if secret is None and volume["secret"].get("optional") else data(secret)
         elif "configMap" in volume:
             content = api.get("ConfigMap", volume["configMap"]["name"])["data"]
         for key, text in content.items():

@@ -50,7 +50,12 @@ def wait_for_syncs(stack, kinds=()):
         eventually(lambda: _is_ready(api.get(ITEM, item)))
         # Those had left their queues before the sentinels, but may take longer to answer.
         unanswered = stack.balancer.unanswered.copy()
-        eventually(lambda: unanswered.isdisjoint(stack.balancer.unanswered.copy()))
+
+        def are_answered():
+            assert unanswered & stack.balancer.unanswered.copy() == set()
+            return True
+
+        eventually(are_answered)
         # Metacontroller writes after an answer, so follow a later answer until it is applied.
         api.patch(ITEM, item, spec={"data": {"key": "2"}})
         eventually(lambda: _is_ready(api.get(ITEM, item)))

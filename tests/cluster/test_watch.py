@@ -15,6 +15,7 @@ pytestmark = pytest.mark.settings(**NO_POLLING)
 
 def test_a_rotation_reaches_every_kind_of_parent_with_one_fetch_a_replica(tenant):
     item_id = tenant.store("db", {"key": "1"})
+    tenant.watched(times=3)  # Other tests' typos may have used up the refetches for a new vault.
     names = [f"item-{number}" for number in range(6)]
     for name in names:
         tenant.ask(name, "db")

@@ -72,7 +72,7 @@ class _Forwarder(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.server.unanswered.add(token := object())
+        self.server.unanswered.add(token := (self.path, self.client_address, time.monotonic()))
         try:
             self._forward()
         finally:

@@ -100,8 +100,8 @@ def test_a_hundred_items_and_a_missing_one_stay_within_the_daily_quota(hooks, sd
             hooks.tick()
             hooks.sync(["by-title", "by-id", *names][second // 60 % 102])
     assert hooks.sync("by-id").outcome == ("False", "ItemNotFound")
-    assert sdk.calls.count("get") == 200
-    assert 500 < len(sdk.calls) <= 700
+    assert sdk.calls.count("get") == 100  # The other replica finds each Secret current.
+    assert 400 < len(sdk.calls) <= 600
 
 
 def test_a_rotation_arrives_within_the_polling_interval_for_three_calls(hooks, sdk):

@@ -152,7 +152,7 @@ def test_include_decodes_base64_and_holds_the_secret_when_a_value_is_none(hooks,
         (lambda hooks, _: hooks.connect.misbehave(Fault(404, about="content")), "FileUnavailable"),
         (
             lambda hooks, item: hooks.account.items[item].update(fields=[], files=[], urls=[]),
-            "BadReply",
+            "ItemEmpty",
         ),
     ],
 )
@@ -161,6 +161,7 @@ def test_default_hides_no_trouble_with_an_item(hooks, items, harm, reason, name)
     spec = {"itemPath": APP, "data": {"a": f'{{{{ {name} | default "x" }}}}'}}
     parent = Parent(hooks, spec | ({} if "op:" in name else {"from": [db()]}))
     parent.settle()
+    hooks.account.edit(items[1], {})  # A new replica fetches only an item that has been saved.
     harm(hooks, items[1])
     hooks.restart()
     answer = parent.settle()
