@@ -9,7 +9,7 @@ import click
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
 from ophooks.commands import diagnostics
-from ophooks.commands.convert import external_secrets, output, policy_rules, push_secrets, removal
+from ophooks.commands.convert import manifests, output, policy_rules, removal
 from ophooks.commands.convert.eso_objects import PATCH_ADVICE, STORE_KINDS, TO_CONVERT, Manifest
 from ophooks.commands.convert.inventory import Inventory
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level, counted
@@ -92,9 +92,9 @@ def _convert(
         raise manifest.refused(message)
 
     if manifest.kind == "PushSecret":
-        results, rules = push_secrets.convert(manifest, inventory, draft.namespaces(manifest))
+        results, rules = manifests.convert_push(manifest, inventory, draft.namespaces(manifest))
     else:
-        results, rules = external_secrets.convert(manifest, inventory), []
+        results, rules = manifests.convert_external(manifest, inventory), []
     for result in results:  # Check it as `validate --strict` would, after Flux's substitution.
         parsed = parse_manifest.parse(documents.roots(json.dumps(result).encode())[0], Copying())
         for fault in parsed.diagnostics if parsed else ():

@@ -43,14 +43,12 @@ class Variables:
             return replace(node, value=text)
         if isinstance(node.value, list):
             return node.with_children(dict(enumerate(map(self.hide_in, node.children.values()))))
-        if isinstance(node.value, dict):
-            is_data = name in ("data", "stringData", "templates", "vars")
-            children = {
-                self.hide(key): self.hide_in(child, "" if is_data else key.rpartition("/")[2])
-                for key, child in node.children.items()
-            }
-            return node.with_children(children)
-        return node
+        is_data = name in ("data", "stringData", "templates", "vars")
+        children = {
+            self.hide(key): self.hide_in(child, "" if is_data else key.rpartition("/")[2])
+            for key, child in node.children.items()
+        }
+        return node.with_children(children) if children else node
 
     def restore(self, text: str) -> str:
         return _WORD.sub(lambda match: self._texts.get(match[0], match[0]), text)

@@ -1,21 +1,25 @@
-"""Convert an ExternalSecret or a ClusterExternalSecret to our manifests."""
+"""Convert an ExternalSecret, a ClusterExternalSecret or a PushSecret to our manifests."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ophooks.base import metadata_keys
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert.eso_objects import Manifest, Part, Repository, filled
+from ophooks.commands.convert.go_templates import GoTemplate, placeholder, split
 from ophooks.commands.convert.inventory import Inventory
+from ophooks.commands.convert.policy_rules import Rule
 from ophooks.commands.convert.secret_data import SecretData, read_layers
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.kube import secret_rules
-from ophooks.resources.kinds import CLUSTER_ITEM, GENERATORS, ITEM, Kind
+from ophooks.onepassword import keys
+from ophooks.onepassword.items import ItemPath
+from ophooks.resources.kinds import CLUSTER_ITEM, GENERATORS, ITEM, PUSH, Kind
 
-TEMPLATE_FIELDS = ("type", "engineVersion", "metadata", "mergePolicy", "data", "templateFrom")
-
+_TEMPLATE_FIELDS = ("type", "engineVersion", "metadata", "mergePolicy", "data", "templateFrom")
 _STRING_SECRET = next(kind for kind in GENERATORS if kind.name == "StringSecret")
 _DURATION = re.compile(r"0|(?:[0-9]{1,9}(?:\.[0-9]{1,9})?(?:ns|us|µs|ms|s|m|h)){1,9}")
 # These annotations steer ESO, or hold a copy of its manifest.
@@ -28,16 +32,16 @@ _SET_BY_CLUSTER = (
 _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "forceRegenerate")
 
 
-def convert(manifest: Manifest, inventory: Inventory) -> list[Json]:
+def convert_external(manifest: Manifest, inventory: Inventory) -> list[Json]:
     """Return a OnePasswordItem, a StringSecret if there is a generator, or cluster items."""
     if manifest["apiVersion"].text().endswith("alpha1"):
         raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it.")
-    metadata = own_metadata(manifest)
+    metadata = _own_metadata(manifest)
     if manifest.kind == "ClusterExternalSecret":
         specs = _cluster_specs(manifest["spec"], metadata["name"], inventory)
-        return as_manifests(manifest, CLUSTER_ITEM, metadata, specs)
+        return _as_manifests(manifest, CLUSTER_ITEM, metadata, specs)
     spec = _spec(manifest["spec"], metadata, inventory)
-    return as_manifests(manifest, _STRING_SECRET if "fields" in spec else ITEM, metadata, [spec])
+    return _as_manifests(manifest, _STRING_SECRET if "fields" in spec else ITEM, metadata, [spec])
 
 
 def _cluster_specs(outer: Part, own_name: str, inventory: Inventory) -> Iterator[Json]:
@@ -67,7 +71,7 @@ def _cluster_specs(outer: Part, own_name: str, inventory: Inventory) -> Iterator
         child["name"] = child["name"] or own_name  # The later manifests have other names.
 
 
-def as_manifests(old: Manifest, kind: Kind, metadata: Json, specs: Iterable[Json]) -> list[Json]:
+def _as_manifests(old: Manifest, kind: Kind, metadata: Json, specs: Iterable[Json]) -> list[Json]:
     """Return a manifest for each spec. After the first, their names end in a number."""
     manifests: list[Json] = []
     for number, spec in enumerate(specs, 1):
@@ -78,7 +82,7 @@ def as_manifests(old: Manifest, kind: Kind, metadata: Json, specs: Iterable[Json
     return manifests
 
 
-def own_metadata(manifest: Manifest) -> Json:
+def _own_metadata(manifest: Manifest) -> Json:
     metadata = _metadata(manifest["metadata"])
     manifest["metadata"]["name"].required()
     if manifest.kind.startswith("Cluster"):
@@ -110,7 +114,7 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     target.only("name", "creationPolicy", "deletionPolicy", "template", "immutable", "manifest")
     target["manifest"].refuse_if_set("has no equivalent: ophooks writes only Secrets.")
     target["deletionPolicy"].choice("Retain", "Delete", "Merge")
-    template = target["template"].only(*TEMPLATE_FIELDS)
+    template = target["template"].only(*_TEMPLATE_FIELDS)
     template["engineVersion"].choice("v2")
     if not (layers := list(read_layers(part, inventory))):
         raise part.refused("has neither data nor dataFrom.")
@@ -209,8 +213,91 @@ def _refresh(spec: Part, data: SecretData) -> Json:
         spec["refreshPolicy"].warn(message)
     if not data.generates:
         return {}
-    when, name = (f"every {interval}", "rotateEvery")
-    if policy == "OnChange":
-        when, name = ("at each change of the spec", "forceRegenerate")
+    when = f"every {interval}" if policy == "Periodic" else "at each change of the spec"
+    name = "rotateEvery" if policy == "Periodic" else "forceRegenerate"
     part.warn(f"As with ESO, the password is replaced {when}. To keep it, remove {name}.")
     return {name: interval if policy == "Periodic" else True}
+
+
+def convert_push(
+    manifest: Manifest, inventory: Inventory, namespaces: list[str]
+) -> tuple[list[Json], list[Rule]]:
+    """Return a OnePasswordPush for each item and encoding, and the policy rules that they need."""
+    metadata, spec = _own_metadata(manifest), _checked_push(manifest["spec"])
+    secret = spec["selector"]["secret"]["name"]
+    fields: defaultdict[tuple[ItemPath, str | None, bool], list[str]] = defaultdict(list)
+    rules = []
+    for reference in spec["secretStoreRefs"].entries():
+        reference["labelSelector"].refuse_if_set("has no equivalent. Name each store.")
+        store = inventory.store(reference)
+        for entry in spec["data"].entries():
+            field, encode = _pushed_field(entry, spec["template"]["data"])
+            title = entry["match"]["remoteRef"]["remoteKey"]
+            path = inventory.item_path(store, title.required(), title)
+            fields[path, encode, field is None] += filter(None, [field])
+            rule = {"vaults": [path.vault], "write": True, "pushSecrets": [secret.text()]}
+            rules.append(Rule(manifest, store, {"namespaces": namespaces} | rule))
+    if not fields:
+        raise spec.refused("needs a store in secretStoreRefs, and an entry in data.")
+
+    name: Json = {Key("secretName", secret.line): secret.required()}
+    specs = (
+        filled(name | {"itemPath": str(path), "keys": [*dict.fromkeys(chosen)], "encode": encode})
+        for (path, encode, _), chosen in fields.items()
+    )
+    manifests = _as_manifests(manifest, PUSH, metadata, specs)
+    paths = dict.fromkeys(path for path, _, _ in fields)
+    vaults = dict.fromkeys(path.vault for path in paths)
+    message = (
+        f"Its OnePasswordPush needs ALLOW_WRITES=true, and the tag {metadata_keys.WRITE_TAG} on "
+        f"the item {listed(path.item for path in paths)}. Convert that item's readers too: ESO "
+        "takes ophooks' receipt for a field, and cannot read a plain value with control characters."
+    )
+    if not namespaces:
+        message += (
+            f" It states no namespace. Add a policy rule for its namespace, with the vault "
+            f"{listed(vaults)}, write: true and pushSecrets: [{quoted(secret.text())}]."
+        )
+    manifest.warn(message)
+    return manifests, rules if namespaces else []
+
+
+def _checked_push(spec: Part) -> Part:
+    policies = ("refreshInterval", "updatePolicy", "deletionPolicy")
+    spec.only("secretStoreRefs", "selector", "data", "dataTo", "template", *policies)
+    spec["selector"]["generatorRef"].refuse_if_set("needs a StringSecret with spec.store instead.")
+    spec["selector"]["secret"]["selector"].refuse_if_set("has no equivalent. Name the Secret.")
+    spec["dataTo"].refuse_if_set("has no equivalent. List the keys in data.")
+    spec["updatePolicy"].choice("Replace")
+    if spec["deletionPolicy"].text() == "Delete":
+        message = "has no equivalent, and pruning would delete the fields. Apply None first."
+        raise spec["deletionPolicy"].refused(message)
+    spec["deletionPolicy"].choice("None")
+    spec["template"].only(*_TEMPLATE_FIELDS)["engineVersion"].choice("v2")
+    spec["template"]["templateFrom"].refuse_if_set("has no equivalent: a key is pushed as it is.")
+    return spec
+
+
+def _pushed_field(entry: Part, templates: Part) -> tuple[str | None, str | None]:
+    """Return an entry of spec.keys, or None for all keys, and the value of spec.encode."""
+    entry.spend(entry.node.size)
+    entry.only("match", "metadata", "conversionStrategy")["conversionStrategy"].choice("None")
+    entry["metadata"].refuse_if_set("has no equivalent: ophooks sets no tags or field types.")
+    match = entry["match"].only("secretKey", "remoteRef")
+    stated = match["remoteRef"].only("remoteKey", "property")["property"]
+    if not (key := match["secretKey"].text()):
+        templates.refuse_if_set("may change only some of the keys. Give each key a secretKey.")
+        return None, None
+    label = stated.text() or "password"
+    if not (field := keys.normalise(label)):
+        raise stated.refused("has no character that a key may have.")
+    if field != label:
+        stated.warn(f"If the item lacks this field, it is added as {quoted(field)}.")
+    text = placeholder(f"#{key}")  # The "#" tells a key from a quoted text or a var.
+    if (template := templates[entry.manifest.variables.restore(key)]).is_set:
+        text = GoTemplate(template, lambda name, _: placeholder(f"#{name}")).evaluate()
+    match split(text):
+        case ["", ""], [[source, *filters]] if source[0] == "#" and filters in ([], ["base64"]):
+            written = field if source[1:] == field else f"{source[1:]}={field}"
+            return written, "Base64" if filters else None
+    raise template.refused("has no equivalent: a key is pushed as it is, or in base64.")
