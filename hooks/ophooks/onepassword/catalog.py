@@ -1,8 +1,6 @@
-"""One token's vaults, items and files. An item is fetched again only when a list shows a change.
+"""One token's vaults and items. Only lists are polled, so more items cost no more requests."""
 
-One list answers for every item in it, so the cost of polling does not grow with the items.
-"""
-
+import contextlib
 import math
 from dataclasses import replace
 
@@ -11,9 +9,8 @@ from ophooks.base.cache import ExpiringCache
 from ophooks.base.problems import NO_SUCH_ITEM, AskAgain, Problem, Reason, quoted
 from ophooks.onepassword.fetcher import Fetched, Fetcher, Key, Request
 from ophooks.onepassword.freshness import ANY_TIME, KnownItem, Located, Refetches, Ttl, Ttls
-from ophooks.onepassword.items import File, Item, ItemVersion, Summary, Vault, looks_like_id
+from ophooks.onepassword.items import Client, File, Item, ItemVersion, Summary, Vault, looks_like_id
 from ophooks.onepassword.lookup import Listing, find_vault
-from ophooks.onepassword.source import VaultReader
 
 # The memory that each takes beyond its text: a reply, an item's entry, and a list's with indexes.
 _REPLY_BYTES, _ENTRY_BYTES, _LISTED_BYTES = 1000, 200, 500
@@ -24,7 +21,7 @@ _MAX_DOUBTED = 200  # More than a sweep selects by item, so that a full set swee
 class Catalog:
     """With `since`, a cached reply counts only if it was requested after that time."""
 
-    def __init__(self, source: VaultReader, ttls: Ttls, fetcher: Fetcher) -> None:
+    def __init__(self, source: Client, ttls: Ttls, fetcher: Fetcher) -> None:
         self._source, self.ttls, self._fetcher, self.clock = source, ttls, fetcher, fetcher.clock
         self.refetches = Refetches(self.clock, ttls)
         # For lists that have times and no versions. An entry outlives its item in the cache.
@@ -34,11 +31,7 @@ class Catalog:
     def get(
         self, known: KnownItem, lists_since: float = ANY_TIME, item_since: float = ANY_TIME
     ) -> Item:
-        """Return the item at a path, requested after these times and as new as the cluster knows.
-
-        Whatever suggests that the cache is stale gets one refetch. Each check applies to the
-        result of the last.
-        """
+        """Return the item at a path. Each sign of a stale cache gets one refetch, in turn."""
         path, secret, nudge, refetches = known.path, known.secret, known.nudge, self.refetches
 
         def read(lists: float, item: float = ANY_TIME, ttl: Ttl = self.ttls.first) -> Located:
@@ -55,11 +48,11 @@ class Catalog:
             located = read(refetches.refetch_if_allowed(path))
         self.note_found(known)
 
-        listed = located.summary and located.summary.version
+        version = located.summary and located.summary.version
         if newer := known.newer_than(located.ref):
             since = refetches.refetch_once((located.ref, newer))
             located = read(since, since)
-        elif nudge and listed and nudge.is_ahead_of(replace(located.ref, version=listed)):
+        elif nudge and version and nudge.is_ahead_of(replace(located.ref, version=version)):
             located = read(refetches.refetch_once(nudge))  # Only an older list was cached.
         is_nudged_elsewhere = known.was_nudged_elsewhere(located.ref)
         if is_nudged_elsewhere or located.has_moved or located.is_behind():
@@ -72,10 +65,8 @@ class Catalog:
             located = read(refetches.refetch_once(cause))
             if not located.lacks_held():
                 refetches.forget(cause)
-        return self._unless_behind(known, located)
 
-    def _unless_behind(self, known: KnownItem, located: Located) -> Item:
-        path, item, nudge = known.path, located.item, known.nudge
+        item = located.item
         if located.is_behind():
             raise Problem(
                 Reason.SOURCE_BEHIND,
@@ -180,20 +171,15 @@ class Catalog:
         )
 
     def health(self, max_age: float, *, waits: bool = True) -> dict[str, bool]:
-        """Return whether each part of Connect is healthy. A service account has no parts."""
+        """Return whether each part of Connect is healthy. A wait in vain gives the last answer."""
         if not (ask := getattr(self._source, "health", None)):
-            return {}
+            return {}  # A service account has no parts.
         request: Request[dict[str, bool]] = Request(("health",), ask, len, max_age)
-        return self._fetcher.get(
-            request, lambda last: self.clock() - last.finished < max_age, waits=waits
-        ).value
-
-    def latest_health(self, max_age: float) -> dict[str, bool]:
-        """Return the same, or the last answer while Connect is slow to give a newer one."""
-        try:
-            return self.health(max_age)
-        except (AskAgain, Problem):
-            return last.value if (last := self._fetcher.peek(("health",))) else {}
+        with contextlib.suppress(AskAgain, Problem) if waits else contextlib.nullcontext():
+            return self._fetcher.get(
+                request, lambda last: self.clock() - last.finished < max_age, waits=waits
+            ).value
+        return last.value if (last := self._fetcher.peek(request.key)) else {}
 
     def _digest(self, vault: Vault, matches: list[Summary]) -> int:
         """Return a number that is the same in every replica, and differs for another token."""
@@ -217,11 +203,9 @@ class Catalog:
                 if problem.reason not in (Reason.VAULT_NOT_FOUND, Reason.FORBIDDEN):
                     raise
         if not (vault and items):
-            raise Problem(
-                Reason.VAULT_NOT_FOUND,
-                f"There is no vault {quoted(path.vault)}. "
-                "Check the title or ID, and that the token has access to the vault.",
-            )
+            advice = "Check the title or ID, and that the token has access to the vault."
+            missing = f"There is no vault {quoted(path.vault)}."
+            raise Problem(Reason.VAULT_NOT_FOUND, f"{missing} {advice}")
         candidates = [summary.id] if (summary := items.value.find(path.item, known.held)) else []
         is_unlisted_id = looks_like_id(path.item) and path.item not in items.value.by_id
         if is_unlisted_id and self._source.serves_unlisted:
@@ -229,11 +213,9 @@ class Catalog:
         for item_id in candidates:
             if item := self._fetch(vault, items, item_id, item_since):
                 return Located(known, item, vaults, vault, items.value)
-        raise Problem(
-            Reason.ITEM_NOT_FOUND,
-            f"The vault {quoted(path.vault)} has no item {quoted(path.item)}. "
-            "Check the title or ID, and that the item is not archived.",
-        )
+        missing = f"The vault {quoted(path.vault)} has no item {quoted(path.item)}."
+        advice = "Check the title or ID, and that the item is not archived."
+        raise Problem(Reason.ITEM_NOT_FOUND, f"{missing} {advice}")
 
     def _fetch(
         self, vault: Vault, items: Fetched[Listing], item_id: str, since: float
@@ -243,11 +225,8 @@ class Catalog:
         def load() -> Item | None:
             item = self._source.item(vault.id, item_id)
             if summary and item is None:
-                raise Problem(
-                    Reason.ITEM_NOT_FOUND,
-                    f"1Password lists the item {quoted(summary.title)} but does not serve it. "
-                    "Check that it was not just deleted.",
-                )
+                what = f"1Password lists the item {quoted(summary.title)} but does not serve it."
+                raise Problem(Reason.ITEM_NOT_FOUND, f"{what} Check that it was not just deleted.")
             if summary and item and item.ref.version < (summary.version or 0):
                 raise _behind(summary.title)
             return item
@@ -264,8 +243,7 @@ class Catalog:
 
 
 def _items_key(vault: Vault) -> Key:
-    """An unlisted vault has its own key and lane, and so its own backoff."""
-    return "items", (vault.id, vault.content_version is None)
+    return "items", (vault.id, vault.content_version is None)  # If unlisted, it backs off alone.
 
 
 def _is_as_listed(item: Item | None, summary: Summary | None) -> bool:
@@ -290,5 +268,5 @@ def _size(reply: list[Vault] | Listing | Item | bytes | None) -> int:
     if not isinstance(reply, Item):
         return _REPLY_BYTES + len(reply or b"")
     labels = [entry.label for part in (reply.fields, reply.urls, reply.files) for entry in part]
-    texts = sum(_ENTRY_BYTES + len(text) for text in (*labels, *reply.tags))
-    return _REPLY_BYTES + sum(map(len, reply.values)) + texts
+    values = sum(len(entry.value) for part in (reply.fields, reply.urls) for entry in part)
+    return _REPLY_BYTES + values + sum(_ENTRY_BYTES + len(text) for text in (*labels, *reply.tags))

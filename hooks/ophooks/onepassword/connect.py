@@ -5,7 +5,6 @@ In a reply, unknown keys are fine, and an empty value may be null or left out. A
 refused, since a garbled reply that passed for an empty item would empty a Secret.
 """
 
-import contextlib
 import json
 import re
 import ssl
@@ -19,14 +18,13 @@ import certifi
 import urllib3
 from msgspec import convert
 
-from ophooks import settings
 from ophooks.base import tls
 from ophooks.base.formats import Json
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import secret_rules
 from ophooks.onepassword import items, receipts
 from ophooks.onepassword.items import Field, File, Item, ItemChange, Section, Summary, Url, Vault
-from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten
+from ophooks.settings import Connect
 
 T = TypeVar("T")
 
@@ -52,7 +50,7 @@ _HEALTHY = {"1Password": (*_UP, "UNINITIALIZED"), "account_data": _UP, "sqlite":
 class ConnectClient:
     serves_unlisted = True  # Whether Connect lists archived items is not documented.
 
-    def __init__(self, config: settings.Connect, deadline: float = DEADLINE_SECONDS) -> None:
+    def __init__(self, config: Connect, deadline: float = items.DEADLINE_SECONDS) -> None:
         self._config, self._deadline = config, deadline
         bearer = f"Bearer {config.token.one().text}"
         self._headers = {"Authorization": bearer, "Accept": "*/*", "Accept-Encoding": "gzip"}
@@ -98,14 +96,14 @@ class ConnectClient:
             raise Problem(reason, f"Connect refuses the write ({status}). {advice}")
         if status not in (200, 201):
             message = f"Connect answers {status} to the write. Check its logs."
-            raise MayHaveWritten(Reason.UNREACHABLE, message)
+            raise items.MayHaveWritten(Reason.UNREACHABLE, message)
 
     def health(self) -> dict[str, bool]:
         """Return whether each part of Connect is healthy. The part `api` is /health itself."""
-        with contextlib.suppress(Problem):
-            if parts := self._json("/health", _parse_health, MAX_ITEM_BYTES):
-                return parts
-        return {"api": False}
+        try:
+            return self._json("/health", _parse_health, MAX_ITEM_BYTES) or {"api": False}
+        except Problem:
+            return {"api": False}
 
     def _json(self, route: str, parse: Callable[[Any], T], max_bytes: int) -> T | None:
         body = self._get(route, max_bytes)
@@ -150,7 +148,7 @@ class ConnectClient:
     def _call(self, method: str, route: str, limit: int, sent: bytes = b"") -> tuple[int, bytes]:
         ends, body = time.monotonic() + self._deadline, bytearray()
         # A write that fails on its way may still have arrived, unless no connection was made.
-        failure = MayHaveWritten if sent else Problem
+        failure = items.MayHaveWritten if sent else Problem
         try:
             pool, base_url = self._pool
             with pool.urlopen(

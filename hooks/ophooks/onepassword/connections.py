@@ -20,9 +20,8 @@ from ophooks.onepassword import policy
 from ophooks.onepassword.catalog import Catalog
 from ophooks.onepassword.fetcher import WAIT_TIMEOUT_SECONDS, Fetcher, Limits
 from ophooks.onepassword.freshness import Ttls
-from ophooks.onepassword.items import ItemChange, ItemVersion
+from ophooks.onepassword.items import Client, ItemChange, ItemVersion, MayHaveWritten, VaultReader
 from ophooks.onepassword.policy import Credential, NamespaceRules
-from ophooks.onepassword.source import Client, MayHaveWritten, VaultReader
 from ophooks.settings import Connect, ServiceAccount, SettingError, Settings, Source, Tokens
 
 log = logging.getLogger(__name__)

@@ -45,7 +45,6 @@ _MAX_UNCLAIMED = 32
 _OVERDUE = "1Password does not answer in time. Check the server and the way to it."
 
 _call_ends: ContextVar[float] = ContextVar("call_ends", default=math.inf)
-_is_ahead: ContextVar[bool] = ContextVar("is_ahead", default=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +63,12 @@ class Request(NamedTuple, Generic[T]):
     backoff: float  # The longest wait after a failure before the request is made again.
 
 
-class Pending(AskAgain):
+@dataclass
+class Pending(Exception):
     """Tells a caller that does not wait that its request is under way."""
 
-    def __init__(self, last_failure: Problem | None, *, is_slow: bool) -> None:
-        super().__init__("1Password has yet to answer")
-        self.last_failure, self.is_slow = last_failure, is_slow
+    last_failure: Problem | None
+    is_slow: bool
 
 
 @dataclass(slots=True)
@@ -100,7 +99,7 @@ class Limits:
 
     def for_one_call(self, timeouts: float = 2) -> contextlib.AbstractContextManager[None]:
         """Limit the total wait of a hook call, since it may make many requests in a row."""
-        return _assigned(_call_ends, self.clock() + timeouts * self.timeout)
+        return _waiting_until(self.clock() + timeouts * self.timeout)
 
 
 @contextlib.contextmanager
@@ -109,17 +108,17 @@ def ahead() -> Iterator[None]:
 
     Retries are left to the caller that waits, and half of each lane to other callers.
     """
-    with _assigned(_is_ahead, True), contextlib.suppress(AskAgain, Problem):
+    with _waiting_until(-math.inf), contextlib.suppress(AskAgain, Problem):
         yield
 
 
 @contextlib.contextmanager
-def _assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
+def _waiting_until(moment: float) -> Iterator[None]:
+    token = _call_ends.set(moment)
     try:
         yield
     finally:
-        variable.reset(token)
+        _call_ends.reset(token)
 
 
 class Fetcher:
@@ -154,7 +153,7 @@ class Fetcher:
                     metrics.CACHE_HITS.labels(key[0], self.label).inc(waits)
                     return cached
                 running, failure = self._running.get(key), self._failures.get(key)
-                if _is_ahead.get():
+                if _call_ends.get() == -math.inf:  # In `ahead`.
                     if limits.has_threads and not (running or failure):
                         self._start(request, MAX_REQUESTS_PER_LANE // 2)
                     raise AskAgain("it has not been fetched yet")
@@ -167,8 +166,7 @@ class Fetcher:
                 last_failure = copy(failure.problem) if failure else None
                 if not waits:
                     self._unclaimed[key] = running
-                    is_slow = self.clock() - running.started > limits.timeout
-                    raise Pending(last_failure, is_slow=is_slow)
+                    raise Pending(last_failure, self.clock() - running.started > limits.timeout)
                 # The wait is short, or none, in a lane that is slow already.
                 oldest, now = min(self._start_times(key)), self.clock()
                 wait = max(oldest + limits.timeout - now, _SHORTEST_WAIT_SECONDS if is_own else 0)

@@ -99,9 +99,7 @@ class KnownSecret(NamedTuple):
 
 
 class KnownItem(NamedTuple):
-    """What the cluster knows of the item at one path of one Secret."""
-
-    path: ItemPath
+    path: ItemPath  # One of a Secret's.
     held: ItemVersion | None = None  # What the Secret has, or had before it was deleted.
     secret: KnownSecret = KnownSecret()
     nudge: ItemVersion | None = None  # What the watch saw last.
@@ -140,7 +138,7 @@ class KnownItem(NamedTuple):
 
 
 class Located:
-    """The item at a Secret's path, and the lists that led to it."""
+    """The item at a Secret's path, and the lists that led to it. `_left` is its former vault."""
 
     def __init__(
         self, known: KnownItem, item: Item, vaults: Sequence[Vault], vault: Vault, listing: Listing
@@ -200,9 +198,8 @@ class Refetches:
         self._clock, self._started, self._lock = clock, clock(), threading.Lock()
         self._first_seen: LRUCache[Hashable, float] = LRUCache(_MAX_CAUSES)
         self._refreshed: LRUCache[str, tuple[int, float]] = LRUCache(_MAX_SECRETS)
-        self._misses, self._deletions, self._refreshes = map(
-            TokenBucket, (ttls.first.vaults, ttls.first.vaults, ttls.per_refresh)
-        )
+        self._misses, self._deletions = (TokenBucket(ttls.first.vaults) for _ in range(2))
+        self._refreshes = TokenBucket(ttls.per_refresh)
 
     def refetch_once(self, cause: Hashable) -> float:
         with self._lock:
@@ -221,10 +218,7 @@ class Refetches:
             self._first_seen.pop(cause, None)
 
     def begin_refresh(self, secret: str, value: str, age: float, items: int) -> tuple[float, float]:
-        """Grant a read for a new value of `refresh`, which is at least `age` seconds old.
-
-        The second result is how long to wait if the rate limit puts that off to a later sync.
-        """
+        """For a value of `refresh` at least `age` old, return that time and any wait for it."""
         with self._lock:
             (granted, since), now = self._refreshed.get(secret, (None, ANY_TIME)), self._clock()
             if granted == hash(value):
@@ -232,7 +226,7 @@ class Refetches:
             if now - age < self._started:
                 return ANY_TIME, 0  # All that this replica has cached is newer.
             if wait := self._refreshes.take(now, items):
-                return ANY_TIME, wait
+                return ANY_TIME, wait  # It is not recorded, so a later sync asks again.
             self._refreshed[secret] = hash(value), now
             return now, 0
 

@@ -1,42 +1,39 @@
-"""How an item is named, and what 1Password holds, in the same form whichever way it was read."""
+"""How an item is named, what 1Password holds, and the calls that every client has for that."""
 
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 from ophooks.base.problems import Problem, Reason, invalid, quoted
 
 MAX_PATH_LENGTH = 2048
+# To one item, by one Secret or manifest. 1Password publishes no limit.
+MAX_WRITTEN_FIELDS = 100
+MAX_WRITTEN_BYTES = 512 * 1024
+DEADLINE_SECONDS = 11.0  # A new Connect server holds requests for up to 10 s while it first syncs.
 
 _PATH = re.compile(r"vaults/([^/].*?)/items/(.*[^/])", re.DOTALL)
 _ID = re.compile(r"[a-z0-9]{26}")
 # Wider than real IDs, and still safe in a URL, a selector and a label's value.
 SAFE_ID = r"[A-Za-z0-9](?:[A-Za-z0-9_-]{0,61}[A-Za-z0-9])?"
-_ITEM_VERSION = re.compile(rf"vaults/({SAFE_ID})/items/({SAFE_ID})@([0-9]{{1,18}})")
 _NUMBER = "[0-9]{1,18}"
+_ITEM_VERSION = re.compile(rf"vaults/({SAFE_ID})/items/({SAFE_ID})@({_NUMBER})")
 _LIST_VERSION = re.compile(
     rf"({_NUMBER})/({_NUMBER})(?:@({_NUMBER}))?(?:/({SAFE_ID})@({_NUMBER})?)?(?:~([-\w.]{{1,63}}))?"
 )
 
-# To one item, by one Secret or manifest. 1Password publishes no limit.
-MAX_WRITTEN_FIELDS = 100
-MAX_WRITTEN_BYTES = 512 * 1024
-
 
 @dataclass(frozen=True)
 class ItemPath:
-    """A vault and an item, each by its title or ID, exactly as written."""
-
-    vault: str
+    vault: str  # Each is a title or an ID, exactly as written.
     item: str
 
     @classmethod
     def parse(cls, text: str) -> "ItemPath":
         if len(text) > MAX_PATH_LENGTH:
-            raise invalid(
-                f"The item path is longer than {MAX_PATH_LENGTH} characters. Use IDs for titles."
-            )
+            limit = f"{MAX_PATH_LENGTH} characters"
+            raise invalid(f"The item path is longer than {limit}. Use IDs for titles.")
         if match := _PATH.fullmatch(text):
             return cls(match[1], match[2])
         raise invalid(
@@ -50,8 +47,6 @@ class ItemPath:
 
 @dataclass(frozen=True)
 class ItemVersion:
-    """One version of one item."""
-
     vault_id: str
     item_id: str
     version: int
@@ -137,12 +132,9 @@ class Summary:
         return self.version is not None or self.updated is not None
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
-    """A group of fields. 1Password does not show one that has no label."""
-
+class Section(NamedTuple):
     id: str = ""
-    label: str = ""
+    label: str = ""  # 1Password does not show a section that has none.
 
 
 NO_SECTION = Section()
@@ -175,9 +167,7 @@ class Url:
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """An attachment. Its content is read only if a key needs it."""
-
-    id: str
+    id: str  # Its content is read only if a key needs it.
     label: str
     size: int | None
     section: Section = NO_SECTION
@@ -199,12 +189,9 @@ class Item:
     receipts: tuple[Field, ...] = ()  # Our own notes, which are no keys.
 
     @property
-    def values(self) -> list[bytes]:
-        return [entry.value for entry in self.fields] + [entry.value for entry in self.urls]
-
-    @property
     def is_blank(self) -> bool:
-        return not (self.files or any(self.values))
+        entries: tuple[Field | Url, ...] = (*self.fields, *self.urls)
+        return not (self.files or any(entry.value for entry in entries))
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,8 +203,7 @@ class FieldChange:
     was_empty: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class ItemChange:
+class ItemChange(NamedTuple):
     """One write. It can create an item, add fields and set values, and it can delete nothing."""
 
     vault_id: str
@@ -226,3 +212,27 @@ class ItemChange:
     fields: tuple[FieldChange, ...]
     tags: tuple[str, ...] = ()  # Of a new item.
     is_generated: bool = False  # Whether a value was made because no item had it.
+
+
+class VaultReader(Protocol):
+    """Each call asks 1Password, and raises a Problem if it gets no usable answer."""
+
+    serves_unlisted: bool  # Whether an ID that no list shows is still worth asking for.
+
+    def vaults(self) -> list[Vault]: ...
+
+    def summaries(self, vault_id: str) -> list[Summary]: ...
+
+    def item(self, vault_id: str, item_id: str) -> Item | None:
+        """Return None if the vault has no such item."""
+
+    def file(self, item: Item, file: File) -> bytes: ...
+
+
+class Client(VaultReader, Protocol):
+    def write(self, change: ItemChange) -> None:
+        """Send a write once. Any Problem but MayHaveWritten means that nothing was written."""
+
+
+class MayHaveWritten(Problem):
+    """A write got no clear answer, so only a later read can tell what became of it."""

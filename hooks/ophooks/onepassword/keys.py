@@ -1,20 +1,17 @@
-"""Turn an item's fields, URLs and files into a Secret's keys.
-
-The keys are the official operator's, except where several sections have one label.
-"""
+"""An item's keys in a Secret: the official operator's, unless several sections have one label."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ophooks.base.problems import Note, listed, quoted
 from ophooks.kube import secret_rules
 from ophooks.onepassword.items import Field, File, Item, Url
+from ophooks.onepassword.lookup import MAX_DESCRIBED, first_few
 from ophooks.onepassword.values import ResolvedData
 
 _MAX_KEY_LENGTH = 253
-_MAX_DESCRIBED = 5
 _KEY_PARTS = re.compile(r"[A-Za-z0-9._-]+")
 # Such as username or credential. The ID of a field that a person added is random, and longer.
 _BUILT_IN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,24}")
@@ -86,14 +83,11 @@ NEW_SECRET = HeldKeys()
 
 
 def preferred(entries: list[Entry]) -> list[Entry]:
-    """Return the entries that their label alone names. Whole items and templates both ask here.
-
-    As in 1Password, those outside any section win. Sections with one value are no tie.
-    """
+    """Return the entries that a label alone names. As in 1Password, those in no section win."""
     if outside := [entry for entry in entries if not _section_id(entry)]:
         return outside
     values = {entry if isinstance(entry, File) else entry.value for entry in entries}
-    return entries[:1] if len(values) == 1 and is_tie(entries) else entries
+    return entries[:1] if len(values) == 1 and is_tie(entries) else entries  # Equal is no tie.
 
 
 def is_tie(entries: list[Entry]) -> bool:
@@ -110,18 +104,20 @@ def item_data(
 ) -> ResolvedData:
     """Return every key of an item, with a note on each entry that had to be left out."""
     candidates: defaultdict[str, list[Entry]] = defaultdict(list)
-    unusable: list[str] = []
-    by_id: list[Entry] = []
-    for entry in _by_precedence(item):
-        key = spell(entry.label)
-        if (not allow_empty or not entry.label) and _is_empty(entry, read):
+    unusable, by_id = [], []
+    urls = sorted(item.urls, key=lambda url: url.primary)
+    for entry in (*reversed(item.fields), *reversed(urls), *item.files):  # By precedence.
+        is_kept = (allow_empty and entry.label) or (isinstance(entry, Field) and entry.keeps_empty)
+        # Connect leaves a size of zero out, so only the content can tell empty from unknown.
+        if not (is_kept or _size(entry) or value_of(entry, read)):
             continue
-        if key:
+        if key := spell(entry.label):
             candidates[key].append(entry)
         elif isinstance(entry, Field) and _BUILT_IN_ID.fullmatch(entry.id):
             by_id.append(entry)
         else:
-            unusable.append(entry.label or _unlabelled(entry))
+            kind_and_id = f"{type(entry).__name__.lower()} {entry.id}".strip()
+            unusable.append(entry.label or f"{kind_and_id} (no label)")
     for entry in by_id:
         candidates[entry.id].append(entry)  # Last, so that it takes no key from a label.
 
@@ -136,8 +132,9 @@ def item_data(
     # Refuse by the declared sizes, before any download.
     secret_rules.check_data_size(sum(_size(entry) for entry in winners.values()))
     data = {key: value_of(entry, read) for key, entry in winners.items()}
-    origins = (held.origin(key, entry) for key, entry in winners.items() if _section_id(entry))
-    return ResolvedData(data, notes=_notes(clashes, unusable), key_sections=tuple(sorted(origins)))
+    origins = [held.origin(key, entry) for key, entry in winners.items() if _section_id(entry)]
+    notes = tuple(_notes(clashes, unusable))
+    return ResolvedData(data, notes=notes, key_sections=tuple(sorted(origins)))
 
 
 def _section_id(entry: Entry) -> str:
@@ -179,8 +176,7 @@ def _describe_clash(
     """Return a sentence if the Secret does not simply have the one value of a label."""
 
     def described(keys: dict[str, Entry]) -> str:
-        places = (entry.section.label for entry in keys.values())
-        pairs = sorted(zip(keys, places, strict=True))[:_MAX_DESCRIBED]
+        pairs = sorted((name, entry.section.label) for name, entry in keys.items())[:MAX_DESCRIBED]
         return ", ".join(
             f"{quoted(name)} from " + (f"the section {quoted(place)}" if place else "no section")
             for name, place in pairs
@@ -194,22 +190,6 @@ def _describe_clash(
     return [] if is_one_value or len(entries) == 1 else [f"Several entries give {quoted(key)}."]
 
 
-def _by_precedence(item: Item) -> list[Entry]:
-    urls = sorted(item.urls, key=lambda url: url.primary)
-    return [*reversed(item.fields), *reversed(urls), *item.files]
-
-
-def _unlabelled(entry: Entry) -> str:
-    return f"{type(entry).__name__.lower()} {entry.id}".strip() + " (no label)"
-
-
-def _is_empty(entry: Entry, read: Callable[[File], bytes]) -> bool:
-    if isinstance(entry, Field) and entry.keeps_empty:
-        return False
-    # Connect leaves a size of zero out, so only the content can tell empty from unknown.
-    return not (_size(entry) or value_of(entry, read))
-
-
 def _size(entry: Entry) -> int:
     return (entry.size or 0) if isinstance(entry, File) else len(entry.value)
 
@@ -220,20 +200,16 @@ def value_of(entry: Entry, read: Callable[[File], bytes]) -> bytes:
     return entry.checked_value() if isinstance(entry, Field) else entry.value
 
 
-def _notes(clashes: list[str], unusable: list[str]) -> tuple[Note, ...]:
-    notes = []
+def _notes(clashes: list[str], unusable: list[str]) -> Iterator[Note]:
     if clashes:
-        more = len(clashes) - _MAX_DESCRIBED
-        message = " ".join(clashes[:_MAX_DESCRIBED]) + f" There are {more} more." * (more > 0)
-        message += (
+        message = first_few(clashes) + (
             " An entry outside any section wins, and in one place the last field, then a URL, then "
             "the first file. Give each its own label in 1Password, or name it in a template."
         )
-        notes.append(Note("KeyClash", "DuplicateKeys", message))
+        yield Note("KeyClash", "DuplicateKeys", message)
     if unusable:
         message = (
             f"No valid key can be made from {listed(sorted(unusable))}. Rename each in 1Password, "
             'with Latin letters, digits, "-", "_" or "." and no ".." at the start.'
         )
-        notes.append(Note("KeySkipped", "UnusableLabels", message))
-    return tuple(notes)
+        yield Note("KeySkipped", "UnusableLabels", message)

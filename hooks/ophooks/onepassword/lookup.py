@@ -20,9 +20,9 @@ from ophooks.onepassword.items import ItemPath, ItemVersion, Summary, Vault, loo
 T = TypeVar("T", Vault, Summary)
 
 DUPLICATE_TITLE = "DuplicateTitle"
+MAX_DESCRIBED = 5
 
 _NEIGHBOURS = 25
-_MAX_DESCRIBED = 5
 
 
 def folded(name: str) -> str:
@@ -40,10 +40,7 @@ def find_vault(vaults: Iterable[Vault], part: str, held: ItemVersion | None = No
 def matching_vaults(
     vaults: Iterable[Vault], part: str, held: ItemVersion | None = None
 ) -> list[Vault]:
-    """Return the vault that a path leads to, and then the others that match as well.
-
-    The title in any letter case comes first, then the ID, then the folded title.
-    """
+    """Return the matches, best first: by title in any letter case, by ID, by folded title."""
     title, loose = part.casefold(), folded(part)
     ranked = [
         ((vault.title.casefold() != title, vault.id != part), vault)
@@ -76,10 +73,7 @@ class Listing:
         return next(iter(self.matching(part, held)), None)
 
     def matching(self, part: str, held: ItemVersion | None = None) -> list[Summary]:
-        """Return the item that a path leads to, and then the others that match as well.
-
-        The ID comes first, then the title as written, then in any letter case, then folded.
-        """
+        """Return the matches, best first: by ID, title as written, in any letter case, folded."""
         if part in self.by_id:
             return [self.by_id[part]]
         ranked = [
@@ -105,8 +99,7 @@ class Listing:
     def last_saved(self) -> int:
         """When any listed item was last saved, in seconds since 1970."""
         times = (item.saved or item.updated or item.created for item in self.by_id.values())
-        newest = max(times, default=None)
-        return max(0, int(newest.timestamp())) if newest else 0
+        return max(0, int(max(times).timestamp())) if self.by_id else 0
 
     def digest(self) -> int | None:
         """Return a hash of the list, or None if it has items whose changes it would not show."""
@@ -114,13 +107,10 @@ class Listing:
         return hash(summaries) if all(summary.shows_edits for summary in summaries) else None
 
     def changed_since(self, before: "Listing") -> set[str]:
-        """Return the IDs of the items whose Secrets may now be stale.
-
-        These are the items that changed, came or went, or whose list does not say, and the others
-        of the same title, since that may now lead elsewhere.
-        """
+        """Return the IDs of the items that may have changed, and of others with their titles."""
         changed = set(self.by_id.values()) ^ set(before.by_id.values())
         changed |= {item for item in self.by_id.values() if not item.shows_edits}
+        # A Secret may have another item of the title, which may now lead elsewhere.
         same_title = (before._by_title.get(folded(item.title), ()) for item in changed)
         return {item.id for item in changed} | {item.id for group in same_title for item in group}
 
@@ -133,7 +123,7 @@ def vault_hint(path: ItemPath, held: ItemVersion | None, vaults: Sequence[Vault]
 
 
 def item_hint(path: ItemPath, held: ItemVersion | None, listing: Listing) -> str:
-    """Return a space and a sentence on where a missing item may be, if anything is known."""
+    """Return the same for a missing item."""
     if listing.find(path.item):
         return ""
     if held and (summary := listing.by_id.get(held.item_id)):
@@ -156,16 +146,15 @@ def duplicates(kind: str, title: str, matches: Sequence[Vault | Summary]) -> lis
     if len(matches) < 2:
         return []
     used, *others = (match.id for match in matches)
-    return [
-        f"{len(matches)} {kind}s have the title {quoted(title)}: the Secret uses {quoted(used)}, "
-        f"and not {listed(others)}."
-    ]
+    choice = f"the Secret uses {quoted(used)}, and not {listed(others)}"
+    return [f"{len(matches)} {kind}s have the title {quoted(title)}: {choice}."]
 
 
 def duplicates_note(sentences: Sequence[str]) -> tuple[Note, ...]:
-    if not sentences:
-        return ()
-    unique = sorted(set(sentences))
-    more = len(unique) - _MAX_DESCRIBED
-    text = " ".join([*unique[:_MAX_DESCRIBED], *([f"There are {more} more."] if more > 0 else [])])
-    return (Note(DUPLICATE_TITLE, DUPLICATE_TITLE, f"{text} Rename the others, or write the ID."),)
+    message = f"{first_few(sorted(set(sentences)))} Rename the others, or write the ID."
+    return (Note(DUPLICATE_TITLE, DUPLICATE_TITLE, message),) if sentences else ()
+
+
+def first_few(sentences: Sequence[str]) -> str:
+    more = len(sentences) - MAX_DESCRIBED
+    return " ".join(sentences[:MAX_DESCRIBED]) + (f" There are {more} more." if more > 0 else "")

@@ -1,4 +1,4 @@
-"""The labels of Namespaces, for the policy's selectors."""
+"""The labels of Namespaces, for the policy's selectors. No lock is held during a slow read."""
 
 import math
 import threading
@@ -18,10 +18,7 @@ _Labels = Mapping[str, str]
 
 
 class NamespaceLabels:
-    """A failed read raises, so it neither matches a rule nor passes for a denial.
-
-    No lock is held during a read, so a slow one holds up only the sync that needs it.
-    """
+    """A failed read raises, so it neither matches a rule nor passes for a denial."""
 
     def __init__(self, cluster: Cluster, clock: Callable[[], float]) -> None:
         self._cluster, self._clock = cluster, clock

@@ -1,15 +1,11 @@
-"""Which namespaces may read or write which vaults, and with which token. All else is denied.
-
-The rules are in POLICY_FILE, whose changes count at once. With no file, or with one that cannot be
-used, every vault is denied.
-"""
+"""Which namespaces may read or write which vaults, and with which token. All else is denied."""
 
 import io
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,30 +22,22 @@ MAX_BYTES = 1024 * 1024
 ALL_VAULTS = "*"
 ALLOW_ALL = b'rules: [{namespaces: ["*"], vaults: ["*"], write: true}]'
 _MAX_NAMESPACES = 10_000
-_DENY_ALL = b"rules: []"
-_NO_RULES = (
-    "ophooks has no policy rules, so it denies every vault. Whoever runs it must give it some: "
-    '"ophooks doctor --output policy" prints those that this cluster needs. See docs/security.md.'
-)
 
 log = logging.getLogger(__name__)
+_denial = partial(Problem, Reason.POLICY_DENIED)
 
 
 class Credential(NamedTuple):
-    """The token that a rule chooses, and the Connect server that it is sent to."""
-
     token: str = ""  # A file in TEAM_TOKENS_DIR. Empty means the install's own token.
-    connect_host: str = ""  # Empty means OP_CONNECT_HOST.
+    connect_host: str = ""  # Where it is sent. Empty means OP_CONNECT_HOST.
 
 
 OWN_TOKEN = Credential()
-ListedVaults = Callable[[Credential], Sequence[Vault]]
+ListedVaults = Callable[[Credential], Sequence[Vault]]  # Those that a token sees.
 
 
 class Requirement(NamedTuple):
-    """One term of a label selector."""
-
-    key: str
+    key: str  # Of a label.
     operator: str
     values: tuple[str, ...] = ()
 
@@ -75,28 +63,21 @@ class PolicyRule:
     def lets_push(self, secret: str) -> bool:
         return any(fnmatchcase(secret, pattern) for pattern in self.push_secrets)
 
-    def names(self, part: str) -> bool:
-        return ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults)
-
     def has_vault(
         self, part: str, listed: Callable[[], Sequence[Vault]], held: ItemVersion | None
     ) -> bool:
         """Whether `vaults` has a path's vault. A list is needed only to match an ID to a title."""
-        if self.names(part):
+        if ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults):
             return True
-        has_id = self.vaults and any(map(looks_like_id, (part, *self.vaults)))
-        if not has_id:
+        if not (self.vaults and any(map(looks_like_id, (part, *self.vaults)))):
             return False
         # A list that lacks the Secret's vault must not pass the path on to a later rule.
         is_held = held and held.vault_id in set(self.vaults) - {vault.id for vault in listed()}
         return bool(is_held) or Grant(frozenset(self.vaults)).allows(part, listed(), held)
 
 
-@dataclass(frozen=True)
-class Grant:
-    """The vaults of one namespace, by title or ID."""
-
-    vaults: frozenset[str]
+class Grant(NamedTuple):
+    vaults: frozenset[str]  # Those of one namespace, by title or ID.
 
     @property
     def allows_all(self) -> bool:
@@ -106,42 +87,32 @@ class Grant:
         """Whether a path may name this vault. A denial does not show whether the vault exists."""
         if self.allows_all:
             return True
-        if vault := lookup.find_vault(listed, part, held):
-            return self._grants(vault, listed)
-        return self.has_title(part)
+        vault = lookup.find_vault(listed, part, held)
+        return self.allows_id(vault.id, listed) if vault else self.has_title(part)
 
     def has_title(self, title: str) -> bool:
         return title.casefold() in map(str.casefold, self.vaults)
 
     def allows_id(self, vault_id: str, listed: Sequence[Vault]) -> bool:
-        vault = next((vault for vault in listed if vault.id == vault_id), None)
-        is_named = not self.vaults.isdisjoint({ALL_VAULTS, vault_id})
-        return is_named or (vault is not None and self._grants(vault, listed))
-
-    def _grants(self, vault: Vault, listed: Sequence[Vault]) -> bool:
         """Whether the vault is granted. A title grants only the oldest vault that has it."""
-        if vault.id in self.vaults:
+        if self.allows_all or vault_id in self.vaults:
             return True
-        titles = self.vaults - {other.id for other in listed}
-        is_named = vault.title.casefold() in map(str.casefold, titles)
-        return is_named and lookup.find_vault(listed, vault.title) == vault
+        by_id = {vault.id: vault for vault in listed}
+        vault, titles = by_id.get(vault_id), map(str.casefold, self.vaults - by_id.keys())
+        if vault is None or vault.title.casefold() not in titles:
+            return False
+        return lookup.find_vault(listed, vault.title) == vault
 
 
-@dataclass(frozen=True)
-class NamespaceRules:
-    """The rules that match one namespace, in the policy's order."""
-
+class NamespaceRules(NamedTuple):
     namespace: str
-    rules: tuple[PolicyRule, ...]
+    rules: tuple[PolicyRule, ...]  # Those that match it, in the policy's order.
     is_policy_empty: bool = False
 
     def rule_for(
         self, vault: str, listed: ListedVaults = lambda _: (), held: ItemVersion | None = None
     ) -> PolicyRule | None:
-        """Return the first rule that has a vault. A path uses that rule's token, and no other.
-
-        `listed` gives the vaults that a token sees. Without it, titles and IDs count as written.
-        """
+        """Return the first rule that has a vault. Without `listed`, names count as written."""
         for rule in self.rules:
             if rule.has_vault(vault, seen := partial(listed, rule.credential), held):
                 # An earlier rule may have the vault by its other name, with a token that lacks it.
@@ -151,7 +122,7 @@ class NamespaceRules:
     def credential_for(
         self, vault: str, listed: ListedVaults, held: ItemVersion | None = None
     ) -> Credential | None:
-        """Return the token of `rule_for`. Where there is no choice, its grant is left to decide."""
+        """Return the one token that a path uses. With no choice, its grant is left to decide."""
         if len(credentials := {rule.credential for rule in self.rules if rule.vaults}) == 1:
             return credentials.pop()
         rule = self.rule_for(vault, listed, held)
@@ -168,11 +139,10 @@ class NamespaceRules:
         """Return the vault that "." stands for, if a rule gives one. Raise if the rules differ."""
         defaults = [rule.default_vault for rule in self.rules if rule.default_vault]
         if len(set(map(str.casefold, defaults))) > 1:
-            raise Problem(
-                Reason.POLICY_DENIED,
+            raise _denial(
                 f"The policy gives the namespace {quoted(self.namespace)} more than one "
                 f'defaultVault: {problems.listed(dict.fromkeys(defaults))}. So "." has no meaning. '
-                "Name the vault, or ask whoever runs ophooks to keep one.",
+                "Name the vault, or ask whoever runs ophooks to keep one."
             )
         return next(iter(defaults), None)
 
@@ -182,29 +152,21 @@ class NamespaceRules:
             return path
         if vault := self.default_vault():
             return ItemPath(vault, path.item)
-        raise Problem(
-            Reason.POLICY_DENIED,
+        raise _denial(
             f'The policy gives the namespace {quoted(self.namespace)} no defaultVault, so "." has '
-            "no meaning. Name the vault, or ask whoever runs ophooks to set one.",
+            "no meaning. Name the vault, or ask whoever runs ophooks to set one."
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Policy:
     rules: tuple[PolicyRule, ...]
 
-    @cached_property
-    def credentials(self) -> tuple[Credential, ...]:
-        """The tokens that the rules name, each once."""
-        return tuple(dict.fromkeys(rule.credential for rule in self.rules))
-
-    @cached_property
-    def label_keys(self) -> frozenset[str]:
-        return frozenset(term.key for rule in self.rules for term in rule.selector)
-
-    @property
-    def needs_labels(self) -> bool:
-        return bool(self.label_keys)
+    def __post_init__(self) -> None:
+        self.credentials = tuple(dict.fromkeys(rule.credential for rule in self.rules))
+        self.label_keys = frozenset(term.key for rule in self.rules for term in rule.selector)
+        self.needs_labels = bool(self.label_keys)
+        self._matching = lru_cache(_MAX_NAMESPACES)(self._match)
 
     def matching(self, namespace: str, labels: Mapping[str, str]) -> NamespaceRules:
         # The API server adds this label, which a manifest in Git lacks.
@@ -212,33 +174,30 @@ class Policy:
         selected = frozenset((key, labels[key]) for key in self.label_keys & labels.keys())
         return self._matching(namespace, selected)
 
-    @cached_property
-    def _matching(self) -> Callable[[str, frozenset[tuple[str, str]]], NamespaceRules]:
-        @lru_cache(maxsize=_MAX_NAMESPACES)
-        def matching(namespace: str, labels: frozenset[tuple[str, str]]) -> NamespaceRules:
-            rules = tuple(rule for rule in self.rules if rule.covers(namespace, dict(labels)))
-            return NamespaceRules(namespace, rules, not self.rules)
-
-        return matching
+    def _match(self, namespace: str, labels: frozenset[tuple[str, str]]) -> NamespaceRules:
+        rules = tuple(rule for rule in self.rules if rule.covers(namespace, dict(labels)))
+        return NamespaceRules(namespace, rules, not self.rules)
 
 
 def denied(namespace: str, vault: str) -> Problem:
-    return Problem(
-        Reason.POLICY_DENIED,
+    return _denial(
         f"The policy does not let the namespace {quoted(namespace)} read a vault {quoted(vault)}. "
-        "Check the title or ID, or ask whoever runs ophooks for a rule.",
+        "Check the title or ID, or ask whoever runs ophooks for a rule."
     )
 
 
 def no_rules() -> Problem:
-    return Problem(Reason.POLICY_DENIED, _NO_RULES)
+    return _denial(
+        "ophooks has no policy rules, so it denies every vault. Whoever runs it must give it some: "
+        '"ophooks doctor --output policy" prints those that this cluster needs. '
+        "See docs/security.md."
+    )
 
 
 def write_denied(namespace: str, vault: str) -> Problem:
-    return Problem(
-        Reason.POLICY_DENIED,
+    return _denial(
         f"The policy does not let the namespace {quoted(namespace)} write to the vault "
-        f'{quoted(vault)}. Ask whoever runs ophooks for a rule with "write: true".',
+        f'{quoted(vault)}. Ask whoever runs ophooks for a rule with "write: true".'
     )
 
 
@@ -275,18 +234,16 @@ def parse(content: bytes) -> Policy:
         raise invalid(f'It is not YAML{place}. Mind that a leading "*" needs quotes.') from None
     if not documents:
         raise invalid('It is empty. To deny everything, write "rules: []".')
-    return Policy(tuple(rule for document in documents for rule in _rules(document)))
-
-
-def _rules(document: Any) -> Iterator[PolicyRule]:
-    if not isinstance(document, dict):
-        raise invalid('It must be a map with the key "rules".')
-    schema.check(schema.POLICY, document)
-    findings = Findings()
-    for index, rule in enumerate(document["rules"]):
-        with findings.at("rules", index):
-            yield _rule(rule)
-    findings.raise_any()
+    rules, findings = [], Findings()
+    for document in documents:
+        if not isinstance(document, dict):
+            raise invalid('It must be a map with the key "rules".')
+        schema.check(schema.POLICY, document)
+        for index, rule in enumerate(document["rules"]):
+            with findings.at("rules", index):
+                rules.append(_rule(rule))
+        findings.raise_any()
+    return Policy(tuple(rules))
 
 
 def _rule(rule: Json) -> PolicyRule:
@@ -319,14 +276,13 @@ def requirements(selector: Json) -> Iterator[Requirement]:
 
 
 class PolicyFile:
-    """The policy as its file has it now. `unset` is the text that counts if there is no path."""
+    """POLICY_FILE as it is now. With no path `unset` counts, and a broken file denies all."""
 
-    def __init__(self, path: Path | None, unset: bytes = _DENY_ALL) -> None:
+    def __init__(self, path: Path | None, unset: bytes = b"rules: []") -> None:
         self._path, self._unset = path, unset
         self._last: tuple[Hashable, bytes | str | None, Policy | None] = None, None, None
 
     def usable(self) -> Policy:
-        """Return the policy that the file has now, or raise."""
         if (current := self.current()) is None:
             # The cause goes to the log alone, since it may name another tenant's vault.
             message = "The policy cannot be read, so no vault is. The log of ophooks says why."
@@ -334,7 +290,7 @@ class PolicyFile:
         return current
 
     def current(self) -> Policy | None:
-        """Return the policy that the file has now, or None if it cannot be used."""
+        """Return None if the file cannot be used."""
         version, content, parsed = self._last
         try:
             latest = file_version(self._path.stat()) if self._path else "unset"
@@ -344,23 +300,14 @@ class PolicyFile:
                 read: bytes | str = file.read(MAX_BYTES + 1)
         except OSError as error:
             latest, read = None, f"{error.strerror}."
-        parsed = parsed if read == content else _parse_or_log(read)
+        if read != content:
+            try:
+                if isinstance(read, str):
+                    raise invalid(read)
+                parsed = parse(read)
+                log.info("Read the policy", extra={"rules": len(parsed.rules)})
+            except Problem as problem:
+                parsed, why = None, problem.message
+                log.error("POLICY_FILE cannot be used, so all vaults are denied. %s", why)
         self._last = latest, read, parsed
         return parsed
-
-    @property
-    def has_no_rules(self) -> bool:
-        return self.current() == Policy(())
-
-
-def _parse_or_log(content: bytes | str) -> Policy | None:
-    if isinstance(content, bytes):
-        try:
-            parsed = parse(content)
-        except Problem as problem:
-            content = problem.message
-        else:
-            log.info("Read the policy", extra={"rules": len(parsed.rules)})
-            return parsed
-    log.error("POLICY_FILE cannot be used, so all vaults are denied. %s", content)
-    return None

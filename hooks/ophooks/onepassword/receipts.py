@@ -60,8 +60,8 @@ def decoded(item: Item) -> Item:
         return item
     item = replace(item, receipts=tuple(filter(_is_receipt, item.fields)))
     counting = [receipt for receipt in read(item).values() if receipt.line_breaks]
-    values = (field for field in item.fields if not _is_receipt(field))
-    return replace(item, fields=tuple(_decoded(_checked(field, counting)) for field in values))
+    fields = (_decoded(field, counting) for field in item.fields if not _is_receipt(field))
+    return replace(item, fields=tuple(fields))
 
 
 def text_digest(label: str, text: bytes) -> str:
@@ -106,10 +106,8 @@ def title_tag(title: str) -> str:
 
 def own_tags(tags: object) -> tuple[str, ...]:
     """Return our tags among those of a listed item. Garbled ones do not spoil the whole list."""
-    if not (tags and isinstance(tags, list)):
-        return ()
-    ours = TITLE_TAG, WRITE_TAG
-    return tuple(tag for tag in tags if isinstance(tag, str) and tag.startswith(ours))
+    texts = [tag for tag in tags if isinstance(tag, str)] if isinstance(tags, list) else []
+    return tuple(tag for tag in texts if tag.startswith((TITLE_TAG, WRITE_TAG)))
 
 
 def check_never_stored(title: str, others: Iterable[Summary]) -> None:
@@ -132,8 +130,8 @@ def check_never_stored(title: str, others: Iterable[Summary]) -> None:
             )
 
 
-def _checked(field: Field, receipts: Iterable[Receipt]) -> Field:
-    """Mark a field that has the text that a receipt counted, but fewer line breaks."""
+def _decoded(field: Field, receipts: Iterable[Receipt]) -> Field:
+    """Decode a field. Mark it if it has the text that a receipt counted, but fewer line breaks."""
     for receipt in receipts:
         written = receipt.line_breaks.get(text_digest(field.label, field.value), 0)
         if field.value.count(b"\n") < written:
@@ -142,18 +140,15 @@ def _checked(field: Field, receipts: Iterable[Receipt]) -> Field:
                 "can happen when its item is saved in the 1Password app. Restore the item's "
                 f"earlier version. To use it as it is, delete {quoted(LABEL + receipt.writer)}."
             )
-            return replace(field, damage=damage)
+            field = replace(field, damage=damage)
+            break
+    if field.value.startswith(_BASE64):
+        with contextlib.suppress(ValueError):
+            value = base64.b64decode(field.value.removeprefix(_BASE64), validate=True)
+            return replace(field, value=value, keeps_empty=True)
     return field
 
 
 def _is_receipt(field: Field) -> bool:
     starts = _RECEIPT_START, base64.b64encode(_RECEIPT_START)
     return field.label.startswith(LABEL) and field.value.startswith(starts)
-
-
-def _decoded(field: Field) -> Field:
-    if field.value.startswith(_BASE64):
-        with contextlib.suppress(ValueError):
-            value = base64.b64decode(field.value.removeprefix(_BASE64), validate=True)
-            return replace(field, value=value, keeps_empty=True)
-    return field

@@ -20,14 +20,12 @@ from ophooks.base import problems
 from ophooks.base.backoff import Backoff
 from ophooks.base.problems import Problem, Reason
 from ophooks.onepassword import items, receipts
-from ophooks.onepassword.items import NO_SECTION, Field, File, Item, ItemChange, Summary, Vault
-from ophooks.onepassword.source import DEADLINE_SECONDS, MayHaveWritten
+from ophooks.onepassword.items import Field, File, Item, ItemChange, Section, Summary, Vault
 from ophooks.version import VERSION
 
 log = logging.getLogger(__name__)
 
 _Ask = Callable[[Any], Awaitable[Any]]  # It is given the SDK's client.
-
 _INTEGRATION = {"integration_name": "ophooks", "integration_version": f"v{VERSION}"}
 # The SDK does not say when a limit ends. The limits are by the hour and by the day.
 _BACKOFF = Backoff(first=15 * 60, longest=60 * 60)
@@ -54,8 +52,8 @@ _NOT_FOUND = "resource not found"  # It does not say what, so the request must.
 _MESSAGES = {
     Reason.RATE_LIMITED: "The service account has reached a rate limit, so ophooks pauses its "
     "requests. Raise WATCH_INTERVAL, find what else uses the account's quota, or use Connect.",
-    Reason.UNAUTHORIZED: "1Password refuses the token. Check {token}; it may "
-    "have expired or been revoked.",
+    Reason.UNAUTHORIZED: "1Password refuses the token. Check {token}; it may have expired or been "
+    "revoked.",
     Reason.FORBIDDEN: "1Password denies access. Check that the service account may read the vault.",
     Reason.VAULT_NOT_FOUND: "1Password lists the vault but does not serve it. Check that it was "
     "not just deleted.",
@@ -111,35 +109,27 @@ class ServiceAccountClient:
         self._authenticate = authenticate or sdk.Client.authenticate
         self._session: Any = None
         self._sign_in_lock, self._pause_lock = threading.Lock(), threading.Lock()
-        # After a rate limit nothing is sent for a while. Writes have a lower limit of their own,
-        # which must not stop reads.
+        # After a rate limit. Writes have a lower one of their own, which must not stop reads.
         self._paused_until = {"read": clock(), "write": clock()}
         self._pause_seconds = {"read": 0.0, "write": 0.0}
 
     def vaults(self) -> list[Vault]:
         return [
-            Vault(
-                vault.id,
-                vault.title,
-                _zoned(vault.created_at),
-                vault.content_version,
-                item_count=vault.active_item_count,
-            )
-            for vault in self._call(lambda api: api.vaults.list())
+            Vault(v.id, v.title, _zoned(v.created_at), v.content_version, 0, v.active_item_count)
+            for v in self._call(lambda api: api.vaults.list())
         ]
 
     def summaries(self, vault_id: str) -> list[Summary]:
-        active, asked = _state_filter(archived=False), self._now()
-        listed = self._call(lambda api: api.items.list(vault_id, active), Reason.VAULT_NOT_FOUND)
+        asked, listed = self._now(), self._call(partial(_list, vault_id), Reason.VAULT_NOT_FOUND)
         return [_summary(item, _settled(item.updated_at, asked)) for item in listed]
 
     def item(self, vault_id: str, item_id: str) -> Item:
         asked = self._now()
         item = self._call(lambda api: api.items.get(vault_id, item_id), Reason.ITEM_NOT_FOUND)
-        sections = {part.id: items.Section(part.id, part.title) for part in item.sections}
-        files = [(f.attributes, sections.get(f.section_id, NO_SECTION)) for f in item.files]
+        sections = {part.id: Section(part.id, part.title) for part in item.sections}
+        files = [(f.attributes, sections.get(f.section_id, Section())) for f in item.files]
         if item.document:
-            files.append((item.document, NO_SECTION))
+            files.append((item.document, Section()))
         stored = Item(
             ref=items.ItemVersion(vault_id, item_id, item.version),
             tags=frozenset(item.tags),
@@ -161,31 +151,25 @@ class ServiceAccountClient:
 
     def write(self, change: ItemChange) -> None:
         missing = Reason.ITEM_NOT_FOUND if change.item else Reason.VAULT_NOT_FOUND
-        try:
-            self._call(partial(_update if change.item else _create, change), missing, "write")
-        except Problem as problem:
-            if problem.reason in (Reason.UNREACHABLE, Reason.INTERNAL_ERROR):
-                raise MayHaveWritten(problem.reason, problem.message) from None
-            raise
+        self._call(partial(_update if change.item else _create, change), missing, "write")
 
     def _call(self, ask: _Ask, missing: Reason = Reason.UNAUTHORIZED, kind: str = "read") -> Any:
         """Send a request. `missing` is the reason if what it is about does not exist."""
         if self._clock() < self._paused_until[kind]:
             raise Problem(Reason.RATE_LIMITED, _MESSAGES[Reason.RATE_LIMITED])
-        is_writing = False
+        unclear = items.MayHaveWritten if kind == "write" else Problem
         try:
             with self._sign_in_lock:
                 if self._session is None:
                     self._session = _run(self._authenticate(auth=self._token.text, **_INTEGRATION))
-            is_writing = kind == "write"
             result = _run(ask(self._session))
         except Problem:
             raise
         except _BUGS as error:
             log.exception("A request to 1Password met a bug")
-            raise problems.internal(error) from None
+            raise unclear(Reason.INTERNAL_ERROR, problems.internal(error).message) from None
         except Exception as error:  # noqa: BLE001 - the SDK has no narrower type.
-            if is_writing and (refused := _reason_in(error, _WRITE_REFUSALS)):
+            if kind == "write" and (refused := _reason_in(error, _WRITE_REFUSALS)):
                 raise _refusal(refused) from None
             reason = _reason_in(error, PHRASES | {_NOT_FOUND: missing}) or Reason.UNREACHABLE
             if isinstance(error, sdk.RateLimitExceededException):
@@ -195,18 +179,19 @@ class ServiceAccountClient:
                 if reason is Reason.RATE_LIMITED and self._clock() >= self._paused_until[kind]:
                     self._pause_seconds[kind] = _BACKOFF.after(self._pause_seconds[kind])
                     self._paused_until[kind] = self._clock() + self._pause_seconds[kind]
-            raise Problem(reason, _MESSAGES[reason].format(token=self._token.name)) from None
+            failure = unclear if reason is Reason.UNREACHABLE else Problem
+            raise failure(reason, _MESSAGES[reason].format(token=self._token.name)) from None
         self._pause_seconds[kind] = 0
         return result
 
 
 def _run(call: Awaitable[Any]) -> Any:
-    return asyncio.run(asyncio.wait_for(call, DEADLINE_SECONDS))
+    return asyncio.run(asyncio.wait_for(call, items.DEADLINE_SECONDS))
 
 
-def _state_filter(*, archived: bool) -> Any:
+async def _list(vault_id: str, api: Any, *, archived: bool = False) -> Any:
     states = sdk.ItemListFilterByStateInner(active=not archived, archived=archived)
-    return sdk.ItemListFilterByState(content=states)
+    return await api.items.list(vault_id, sdk.ItemListFilterByState(content=states))
 
 
 def _summary(item: Any, updated: datetime | None = None) -> Summary:
@@ -215,11 +200,11 @@ def _summary(item: Any, updated: datetime | None = None) -> Summary:
     return Summary(item.id, item.title, created, None, is_archived, updated, own_tags=tags)
 
 
-def _fields(item: Any, sections: dict[str, items.Section]) -> Iterator[Field]:
+def _fields(item: Any, sections: dict[str, Section]) -> Iterator[Field]:
     """Yield an item's fields. As in Connect, the notes and an SSH key's parts are among them."""
     yield Field("notesPlain", item.notes.encode(), "notesPlain")
     for field in item.fields:
-        section = sections.get(field.section_id, NO_SECTION)
+        section = sections.get(field.section_id, Section())
         is_key = field.field_type is sdk.ItemFieldType.SSHKEY
         yield Field(field.title, field.value.encode(), field.id, section, is_ssh_key=is_key)
         if isinstance(field.details, sdk.ItemFieldDetailsSshKey) and (key := field.details.content):
@@ -228,10 +213,7 @@ def _fields(item: Any, sections: dict[str, items.Section]) -> Iterator[Field]:
 
 
 def _settled(updated: datetime, asked: datetime) -> datetime | None:
-    """Return the time of an item's last edit, or None if a further edit could get the same time.
-
-    An item without a time counts as changed at the next list of its vault.
-    """
+    """Return None, which counts as a change, while a further edit could get the same time."""
     return _zoned(updated) if asked - _zoned(updated) > RECENT_EDIT else None
 
 
@@ -247,18 +229,16 @@ def _reason_in(error: Exception, phrases: dict[str, Reason]) -> Reason | None:
 
 async def _create(change: ItemChange, api: Any) -> None:
     if change.is_generated:
-        # The lists that are polled leave archived items out.
-        listed = await api.items.list(change.vault_id, _state_filter(archived=True))
+        listed = await _list(change.vault_id, api, archived=True)  # Polled lists leave those out.
         receipts.check_never_stored(change.title, map(_summary, listed))
-    await api.items.create(
-        sdk.ItemCreateParams(
-            category=sdk.ItemCategory.SECURENOTE,
-            vault_id=change.vault_id,
-            title=change.title,
-            tags=list(change.tags),
-            fields=list(map(_new_field, change.fields)),
-        )
+    item = sdk.ItemCreateParams(
+        category=sdk.ItemCategory.SECURENOTE,
+        vault_id=change.vault_id,
+        title=change.title,
+        tags=list(change.tags),
+        fields=list(map(_new_field, change.fields)),
     )
+    await api.items.create(item)
 
 
 async def _update(change: ItemChange, api: Any) -> None:

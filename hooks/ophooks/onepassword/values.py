@@ -34,10 +34,7 @@ class GenerationState(msgspec.Struct, frozen=True, rename="camel"):
         return self.seen_at or self.at
 
     def due_at(self, period: timedelta, now: datetime) -> datetime:
-        """Return when a period ends.
-
-        A clock that is still ahead goes by `at`, or it would renew after each correction.
-        """
+        """A clock that is still ahead goes by `at`, or it would renew after each correction."""
         due = not_future(self.made_at, now) + period
         return self.at + period if due <= self.at <= now else due
 

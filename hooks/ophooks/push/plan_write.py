@@ -16,8 +16,7 @@ from ophooks.base.backoff import Backoff
 from ophooks.base.formats import LONG_AGO, is_future, not_future
 from ophooks.base.problems import Problem, Reason, listed
 from ophooks.onepassword import receipts
-from ophooks.onepassword.items import Item
-from ophooks.onepassword.source import MayHaveWritten
+from ophooks.onepassword.items import Item, MayHaveWritten
 from ophooks.push.plan_fields import DesiredFields, ObservedItem, check_may_write
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteFailure, WriteRecord
 

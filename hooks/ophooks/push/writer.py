@@ -24,9 +24,8 @@ from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import MergePatch, Resource, only, section
 from ophooks.onepassword import policy
 from ophooks.onepassword.connections import Connection
-from ophooks.onepassword.items import Item, ItemPath, Vault
+from ophooks.onepassword.items import Item, ItemPath, MayHaveWritten, Vault
 from ophooks.onepassword.lookup import folded
-from ophooks.onepassword.source import MayHaveWritten
 from ophooks.push import plan_fields, plan_write, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
 from ophooks.push.plan_write import ARRIVES_WITHIN, NextStep, ReadStep, WaitStep, WriteTask

@@ -96,7 +96,7 @@ class _Gauges(Collector):
                 token.catalog.health(_HEALTH_SECONDS)
         with self.context.connections.for_one_call():
             for token in tokens:
-                for part, is_healthy in token.catalog.latest_health(_HEALTH_SECONDS).items():
+                for part, is_healthy in token.catalog.health(_HEALTH_SECONDS).items():
                     key = part, token.connection.label
                     health[key] = is_healthy and health.get(key, True)
         return health

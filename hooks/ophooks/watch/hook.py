@@ -15,7 +15,7 @@ from typing import Any
 
 from ophooks import metrics
 from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import ITEM_LABEL
+from ophooks.base.metadata_keys import ITEM_LABEL, VAULT_LABEL
 from ophooks.base.problems import AskAgain, Problem
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import Resource
@@ -59,8 +59,6 @@ def sync(context: Context, body: Any) -> Json:
 
 
 class Watcher:
-    """The state of the watch in one replica."""
-
     def __init__(self, context: Context) -> None:
         self._context, self._clock = context, context.clock
         self._lock = threading.Lock()
@@ -110,7 +108,7 @@ class Watcher:
     def _poll_and_sweep(self, until: float) -> None:
         timeout = self._context.connections.limits.timeout
         polls = [token.poll(timeout) for token in self._tokens.values()]
-        self._sweeper.begin_call()
+        self._sweeper.paced.clear()
         while True:
             polls = [poll for poll in polls if next(poll, False)]
             self._discover()
@@ -139,10 +137,12 @@ class Watcher:
                 self._tokens[credential] = TokenWatch(connection, self._schedule)
 
     def _follow_policy(self) -> None:
-        before, self._policy = self._policy, self._context.policy.current()
-        if before != self._policy:
+        current = self._context.policy.current()
+        self._lacks_rules = self._context.settings.source and current and not current.rules
+        if current != self._policy:
+            self._policy = current
             self._sweep_for_new_rules()
-            if self._lacks_rules():
+            if self._lacks_rules:
                 log.error("%s", policy.no_rules().message)
 
     def _follow_labels(self) -> None:
@@ -165,9 +165,6 @@ class Watcher:
         for token in self._tokens.values():
             token.sweep_repeatedly(EVERYTHING)
 
-    def _lacks_rules(self) -> bool:
-        return bool(self._context.settings.source) and self._policy == policy.Policy(())
-
     def _discover(self) -> None:
         """Look for a token's first Secrets from a vault, which another replica may have made."""
         tokens, is_due = self._tokens.values(), self._is_due("discover", DISCOVER_SECONDS)
@@ -181,12 +178,13 @@ class Watcher:
                 unused = known & token.vaults.keys() - token.vaults_in_use
                 known -= {vault_id for vault_id in unused if grant.allows_id(vault_id, listed)}
                 token.has_unused_change = False
-            self._schedule.add(sweeps.other_vaults_scope(known))
+            others = f"{VAULT_LABEL},{VAULT_LABEL} notin ({','.join(sorted(known))})"
+            self._schedule.add(SweepScope(others, is_narrow=True) if known else EVERYTHING)
 
     def _report(self) -> None:
         """Note what the gauges show: each token's last good call, and the memory for lists."""
         named, needed = self._policy.credentials if self._policy else (), 0
-        is_good = self._has_labels and not (self._lacks_rules() or self._sweeper.is_failing)
+        is_good = self._has_labels and not (self._lacks_rules or self._sweeper.is_failing)
         for credential, token in self._tokens.items():
             needed += sum(last.size for last in token.last_lists.values())
             # An install may only generate, or have only teams' tokens. Its own may fail then.
@@ -205,32 +203,25 @@ class Watcher:
 
 
 class Sweeper:
-    """Carries out the sweeps that are due, and has each of their Secrets checked."""
+    """Carries out the sweeps that are due. One that outlasts a call goes on in the next."""
 
     def __init__(self, context: Context, schedule: Schedule, staleness: StalenessCheck) -> None:
         self.is_failing = False  # Whether Secrets could not be listed, when that was last tried.
         self._context, self._clock = context, context.clock
         self._schedule, self._staleness = schedule, staleness
         self._running: dict[SweepScope, Iterator[bool]] = {}
-        self._paced_writes = 0
-        self._paused: set[SweepScope] = set()  # Those that have used up this call's paced writes.
-
-    def begin_call(self) -> None:
-        self._paced_writes, self._paused = 0, set()
+        self.paced: list[SweepScope] = []  # The sweep of each paced write in this call.
 
     def run(self, until: float, *, only_items: bool = False) -> None:
-        """Go on until the time is up, with the narrowest sweeps first, and of those the newest.
-
-        So an item that hundreds of Secrets share does not hold up the next rotation.
-        """
+        """Take the narrowest and newest first, so that a widely shared item holds up no other."""
         for scope in self._schedule.take_due(self._running, only_items=only_items):
             self._running[scope] = self._sweep(scope)
-        scopes = [scope for scope in reversed(self._running) if scope not in self._paused]
+        scopes = [scope for scope in reversed(self._running) if not self._is_paused(scope)]
         for scope in sorted(scopes, key=lambda scope: (not scope.item_ids, not scope.is_narrow)):
             if self._clock() >= until or (only_items and not scope.is_narrow):
                 return
             try:
-                while scope not in self._paused and self._clock() < until:
+                while not self._is_paused(scope) and self._clock() < until:
                     if not next(self._running[scope], False):
                         del self._running[scope]
                         break
@@ -240,6 +231,9 @@ class Sweeper:
                 log.warning("The watch cannot list Secrets: %s", error)
                 del self._running[scope]
                 self._schedule.add(scope, _RETRY_SECONDS)
+
+    def _is_paused(self, scope: SweepScope) -> bool:
+        return scope in self.paced[MAX_PACED_WRITES_PER_CALL - 1 :]  # It has reached the limit.
 
     def _listed(self, scope: SweepScope) -> Iterator[Resource]:
         """List a scope's Secrets. A wide one has all pushes too, so that an outage reaches them."""
@@ -260,11 +254,7 @@ class Sweeper:
                     log.warning("The watch cannot list OnePasswordPushes: %s", error)
 
     def _sweep(self, scope: SweepScope) -> Iterator[bool]:
-        """Check a scope's Secrets, and yield True after each step.
-
-        With two batches nudged, it waits for the first to be synced. A sync that fails leaves its
-        Secret as it is, so the wait is short.
-        """
+        """Check a scope's Secrets, and yield True after each step."""
         context, nudged = self._context, _Nudged()
         for secret in self._listed(scope):
             is_served = context.settings.serves(secret.namespace)
@@ -277,6 +267,7 @@ class Sweeper:
                 for record_id in list(map(records.id_of, records.views(secret))):
                     secret = self._check(records.view(secret, record_id), scope, nudged) or secret
             yield True
+            # Wait for the first of two batches. Not long: a failed sync leaves its Secret as it is.
             while len(nudged) >= 2 * NUDGES_PER_BATCH:
                 at, namespace, name, version = nudged[NUDGES_PER_BATCH - 1]
                 is_recent = time.monotonic() - at < _ANSWER_SECONDS
@@ -303,9 +294,7 @@ class Sweeper:
         if again_in is not None:
             self._schedule.add(sweeps.retry_scope(secret, scope), again_in)
         if is_paced:
-            self._paced_writes += 1
-            if self._paced_writes >= MAX_PACED_WRITES_PER_CALL:
-                self._paused.add(scope)
+            self.paced.append(scope)
         elif written:
             nudged.append((time.monotonic(), written.namespace, written.name, written.version))
         return written

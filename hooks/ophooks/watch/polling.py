@@ -39,12 +39,11 @@ _VAULTS, _HEALTH = ("vaults",), ("health",)  # Unlike any vault's ID.
 
 
 class TokenWatch:
-    """What the watch knows of one token's vaults, and of its server."""
-
     def __init__(self, connection: Connection, schedule: sweeps.Schedule) -> None:
         self.connection, self.catalog, self._schedule = connection, connection.catalog, schedule
         self._ttl, self._clock = self.catalog.ttls.watch, self.catalog.clock
         self.vaults: dict[str, Vault] = {}
+        self._has_listed = False
         self.has_vaults = False  # Whether the last request for them succeeded.
         self.is_down = False  # Connect refuses the token, or has been down for long.
         self.was_skipped = True  # Whether a sweep has met a Secret that it could not check.
@@ -61,7 +60,6 @@ class TokenWatch:
         self._digests: dict[str, int | None] = {}  # Of those that the cache has dropped.
         # One that is not seen again may have ended while another replica had the calls.
         self._outages = TTLCache[Hashable, float](math.inf, OUTAGE_SECONDS / 2, self._clock)
-        self._has_listed = False
 
     def poll(self, timeout: float) -> Iterator[bool]:
         """Make the requests of one call, and yield True for as long as a reply is awaited."""
@@ -84,12 +82,9 @@ class TokenWatch:
             yield from self._follow_health(ends)
 
     def sweep_repeatedly(self, scope: sweeps.SweepScope) -> None:
-        """Sweep now and twice more, since another replica may write a Secret from older lists.
-
-        The repeats come once it must have listed the vaults, and then the items.
-        """
+        """Sweep now and twice more, since another replica may write a Secret from older lists."""
         lag = 1.5 * self.catalog.ttls.interval
-        for delay in (0, lag, 30 + lag):
+        for delay in (0, lag, 30 + lag):  # When it must have listed the vaults, and the items.
             self._schedule.add(scope, delay)
 
     def _outage_seconds(self, subject: Hashable) -> float:
@@ -193,10 +188,7 @@ class TokenWatch:
         return (set() if digest and digest == items.value.digest() else None), is_pending
 
     def _follow_health(self, ends: float) -> Iterator[bool]:
-        """Sweep when Connect has been cut off from 1Password.com for long, and when that ends.
-
-        Connect goes on serving its copy then, so no other reply shows it.
-        """
+        """Sweep when Connect's long loss of 1Password.com starts or ends. Only /health shows it."""
         was_cut_off = self.is_cut_off
         max_age = HEALTH_SECONDS if was_cut_off is False else 1.5 * TICK_SECONDS
         try:
@@ -223,5 +215,5 @@ def _awaited(ask: Callable[..., T], max_age: object, ends: float) -> Generator[b
             return ask(max_age, waits=False)
         except Pending as pending:
             if pending.is_slow or time.monotonic() > ends:
-                raise pending.last_failure or pending from None
+                raise pending.last_failure or AskAgain("1Password has yet to answer") from None
         yield True

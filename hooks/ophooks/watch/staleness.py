@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ophooks.base.problems import AskAgain, Problem
-from ophooks.kube.objects import MergePatch, Resource
+from ophooks.kube.objects import Resource
 from ophooks.onepassword import lookup
 from ophooks.onepassword.freshness import ANY_TIME, KnownItem, KnownSecret
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
@@ -30,9 +30,7 @@ _Paths = Mapping[ItemPath, tuple[TokenWatch, KnownItem]]  # By the path as writt
 
 @dataclass
 class UnconfirmedFailure:
-    """The paths of a Secret that lead nowhere, or whose nudge no list bears out."""
-
-    versions: _Latest  # Empty for a denial by the policy.
+    versions: _Latest  # Paths that lead nowhere or not to their nudge. Empty for a denial.
     since: float
     # Each replica reports it once, or a replica whose token works would undo the other's nudges.
     is_reported: bool = False
@@ -54,8 +52,6 @@ class _NoVaultList(Exception):
 
 
 class StalenessCheck:
-    """Compares Secrets with the lists of 1Password, and remembers what needs another look."""
-
     def __init__(self, context: Context, tokens: Mapping[Credential, TokenWatch]) -> None:
         self._context, self._clock, self._tokens = context, context.clock, tokens
         self._failures: dict[str, UnconfirmedFailure] = {}  # By record ID.
@@ -138,7 +134,8 @@ class StalenessCheck:
         if now < since + wait:
             self._failures[record_id] = UnconfirmedFailure({}, since)
             return CheckResult(again_in=since + wait - now)
-        return CheckResult(nudged=self._nudge(secret, nudges.denial(secret)))
+        patch = nudges.denial(secret)
+        return CheckResult(nudged=refusals.nudge(self._context, secret, patch) if patch else None)
 
     def _compare(self, secret: Resource, record_id: str, held: _Held, paths: _Paths) -> CheckResult:
         """Nudge a Secret for a new version, a confirmed failure, or the end of a failure."""
@@ -164,7 +161,7 @@ class StalenessCheck:
         elif all(token.is_cut_off is False for token in tokens):
             cut_off = False
         patch = nudges.patch(secret, held, latest, is_confirmed=is_due, cut_off=cut_off)
-        nudged = self._nudge(secret, patch)
+        nudged = refusals.nudge(self._context, secret, patch) if patch else None
         for token in cut_off_tokens:
             token.told_cut_off.add(record_id)
         is_paced = bool(patch) and (
@@ -185,11 +182,8 @@ class StalenessCheck:
             if (ref := latest[path]) is None or ref.path != version.path:
                 paths[path][0].unresolved.setdefault(record_id, set()).add(version.item_id)
         # A service account's quota has no room for a second list after each deletion.
-        failing = {
-            path: ref
-            for path, ref in nudges.failing_paths(secret, held, latest).items()
-            if ref or paths[path][0].connection.is_connect
-        }
+        seen = nudges.failing_paths(secret, held, latest).items()
+        failing = {path: ref for path, ref in seen if ref or paths[path][0].connection.is_connect}
         if not failing:
             return None
         if failure is None or failure.versions != failing:
@@ -227,9 +221,6 @@ class StalenessCheck:
         for token in self._tokens.values():
             token.unresolved.pop(record_id, None)
         return self._failures.pop(record_id, None)
-
-    def _nudge(self, secret: Resource, patch: MergePatch | None) -> Resource | None:
-        return refusals.nudge(self._context, secret, patch) if patch else None
 
 
 def _held_versions(resource: Resource) -> _Held:

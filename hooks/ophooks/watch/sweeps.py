@@ -1,9 +1,6 @@
-"""Which Secrets the watch goes through, and when. A sweep lists their metadata by label.
+"""Which Secrets the watch goes through, and when. A sweep lists their metadata by label."""
 
-A sweep may outlast a call. It then goes on in the next, after any that are newer and narrower.
-"""
-
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ophooks.base.metadata_keys import GENERATED_FOR, ITEM_LABEL, SEVERAL, VAULT_LABEL
@@ -16,10 +13,8 @@ _MAX_WIDE_SWEEPS = 3
 
 
 class SweepScope(NamedTuple):
-    """The Secrets that one sweep lists. A narrow scope is expected to select only a few."""
-
     selector: str
-    is_narrow: bool = False
+    is_narrow: bool = False  # It is expected to select only a few Secrets.
     item_ids: frozenset[str] = frozenset()  # If it selects by item.
 
 
@@ -39,12 +34,6 @@ def items_scope(item_ids: set[str]) -> SweepScope:
     return SweepScope(f"{ITEM_LABEL} in ({values})", is_narrow=True, item_ids=frozenset(item_ids))
 
 
-def other_vaults_scope(vault_ids: Iterable[str]) -> SweepScope:
-    known = ",".join(sorted(vault_ids))
-    selector = f"{VAULT_LABEL},{VAULT_LABEL} notin ({known})"
-    return SweepScope(selector, is_narrow=True) if known else EVERYTHING
-
-
 def retry_scope(secret: Resource, scope: SweepScope) -> SweepScope:
     """Return a scope that has this Secret, and few of the others that a sweep has passed."""
     if scope.item_ids:
@@ -53,11 +42,9 @@ def retry_scope(secret: Resource, scope: SweepScope) -> SweepScope:
 
 
 class Schedule:
-    """The sweeps that have yet to start."""
-
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._due: set[tuple[float, SweepScope]] = set()
+        self._due: set[tuple[float, SweepScope]] = set()  # Those that have yet to start.
         self._new: set[SweepScope] = set()  # Due for the first time, and so listed alone.
 
     def __contains__(self, scope: SweepScope) -> bool:
@@ -73,11 +60,7 @@ class Schedule:
     def take_due(
         self, running: Collection[SweepScope], *, only_items: bool = False
     ) -> list[SweepScope]:
-        """Return the sweeps to start now, the new ones last.
-
-        Many wide sweeps become a full one, and repeated sweeps of items become batches. A sweep
-        that is under way has passed Secrets that the news may concern, so its repeat waits.
-        """
+        """Return the sweeps to start now, the new ones last. Repeats of items become batches."""
         now, new, self._new = self._clock(), self._new, set()
         taken = {(at, s) for at, s in self._due if at <= now and (s.item_ids or not only_items)}
         self._due -= taken
@@ -90,5 +73,6 @@ class Schedule:
             starts = range(0, len(ids), MAX_SELECTED_ITEMS)
             batches = (set(ids[start : start + MAX_SELECTED_ITEMS]) for start in starts)
             due = due - repeats | set(map(items_scope, batches))
+        # A sweep that is under way has passed Secrets that the news may concern. Its repeat waits.
         self._due |= {(now, scope) for scope in due.intersection(running)}
         return sorted(due.difference(running), key=lambda scope: scope in new)

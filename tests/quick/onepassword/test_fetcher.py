@@ -141,7 +141,7 @@ def test_a_value_larger_than_the_cache_is_still_served(bench):
 def test_a_caller_that_does_not_wait_gets_its_reply_though_the_cache_has_dropped_it(bench):
     request = Request(("vaults",), bench.gate.wait, lambda _: 1, BACKOFF)
     bench.gate.clear()
-    with pytest.raises(AskAgain):
+    with pytest.raises(fetcher.Pending):
         bench.fetcher.get(request, lambda _: True, waits=False)
     bench.gate.set()
     reply = eventually(lambda: bench.fetcher.peek(request.key))

@@ -12,9 +12,8 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.kube.objects import timestamp
-from ophooks.onepassword.items import ItemChange
+from ophooks.onepassword.items import ItemChange, MayHaveWritten
 from ophooks.onepassword.service_account import PHRASES, ServiceAccountClient
-from ophooks.onepassword.source import MayHaveWritten
 from ophooks.version import VERSION
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.support import files

@@ -10,8 +10,7 @@ from ophooks.commands.convert.eso_objects import STORE_KINDS, Manifest, Part, Re
 from ophooks.commands.diagnostics import DiagnosticError
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.onepassword import lookup
-from ophooks.onepassword.items import ItemPath, looks_like_id
-from ophooks.onepassword.source import VaultReader
+from ophooks.onepassword.items import ItemPath, VaultReader, looks_like_id
 
 T = TypeVar("T")
 

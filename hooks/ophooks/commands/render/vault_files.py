@@ -20,8 +20,17 @@ from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError,
 from ophooks.commands.inputs import documents, files
 from ophooks.kube.objects import section
 from ophooks.onepassword import keys, lookup
-from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
-from ophooks.onepassword.source import VaultReader
+from ophooks.onepassword.items import (
+    Field,
+    File,
+    Item,
+    ItemVersion,
+    Section,
+    Summary,
+    Url,
+    Vault,
+    VaultReader,
+)
 
 # What stands for each value. It passes the check of every Secret type.
 STAND_IN = b"{}"
