@@ -13,7 +13,7 @@ import yaml
 
 from ophooks.base import problems, schema
 from ophooks.base.formats import Json
-from ophooks.base.problems import Findings, Problem, Reason, invalid, quoted
+from ophooks.base.problems import AskAgain, Findings, Problem, Reason, invalid, quoted
 from ophooks.onepassword import lookup
 from ophooks.onepassword.items import ItemPath, ItemVersion, Vault, looks_like_id
 from ophooks.settings import base_url, file_version
@@ -112,11 +112,27 @@ class NamespaceRules(NamedTuple):
     def rule_for(
         self, vault: str, listed: ListedVaults = lambda _: (), held: ItemVersion | None = None
     ) -> PolicyRule | None:
-        """Return the first rule that has a vault. Without `listed`, names count as written."""
+        """Return the first rule that has a vault. Without `listed`, names count as written.
+
+        A token that cannot list is passed over only for an ID whose title a later token shows.
+        """
+        failure: Exception | None = None
         for rule in self.rules:
-            if rule.has_vault(vault, seen := partial(listed, rule.credential), held):
+            try:
+                if not rule.has_vault(vault, seen := partial(listed, rule.credential), held):
+                    continue
+                if failure:
+                    seen = partial(list, [each for each in seen() if each.id == vault])
+                    if not seen():
+                        break
                 # An earlier rule may have the vault by its other name, with a token that lacks it.
                 return next(first for first in self.rules if first.has_vault(vault, seen, held))
+            except (AskAgain, Problem) as error:
+                if not looks_like_id(vault) or (held and held.vault_id != vault):
+                    raise
+                failure = failure or error
+        if failure:
+            raise failure
         return None
 
     def credential_for(

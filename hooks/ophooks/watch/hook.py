@@ -5,11 +5,12 @@ is not lost with a replica that saw it and was killed.
 """
 
 import contextlib
+import itertools
 import logging
 import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -216,31 +217,34 @@ class Sweeper:
         """Take the narrowest and newest first, so that a widely shared item holds up no other."""
         for scope in self._schedule.take_due(self._running, only_items=only_items):
             self._running[scope] = self._sweep(scope)
-        scopes = [scope for scope in reversed(self._running) if not self._is_paused(scope)]
-        for scope in sorted(scopes, key=lambda scope: (not scope.item_ids, not scope.is_narrow)):
-            if self._clock() >= until or (only_items and not scope.is_narrow):
-                return
-            try:
-                while not self._is_paused(scope) and self._clock() < until:
-                    if not next(self._running[scope], False):
-                        del self._running[scope]
-                        break
-                self.is_failing = False
-            except (ClusterError, AskAgain) as error:
-                self.is_failing = True
-                log.warning("The watch cannot list Secrets: %s", error)
-                del self._running[scope]
-                self._schedule.add(scope, _RETRY_SECONDS)
+        scopes = [scope for scope in reversed(self._running) if scope.is_narrow or not only_items]
+        scopes.sort(key=lambda scope: (not scope.item_ids, not scope.is_narrow))
+        while scopes := [scope for scope in scopes if self._advance(scope, until)]:
+            time.sleep(_SLICE_SECONDS)
 
-    def _is_paused(self, scope: SweepScope) -> bool:
-        return scope in self.paced[MAX_PACED_WRITES_PER_CALL - 1 :]  # It has reached the limit.
+    def _advance(self, scope: SweepScope, until: float) -> bool:
+        """Go on with a sweep. Return whether it waits for syncs, which must not stop the others."""
+        while self._clock() < until and scope not in self.paced[MAX_PACED_WRITES_PER_CALL - 1 :]:
+            try:
+                is_waiting, self.is_failing = next(self._running[scope], None), False
+            except (ClusterError, AskAgain) as error:
+                is_waiting, self.is_failing = None, True
+                log.warning("The watch cannot list Secrets: %s", error)
+                self._schedule.add(scope, _RETRY_SECONDS)
+            if is_waiting is None:
+                del self._running[scope]
+            if is_waiting is not False:
+                return bool(is_waiting)
+        return False
 
     def _listed(self, scope: SweepScope) -> Iterator[Resource]:
         """List a scope's Secrets. A wide one has all pushes too, so that an outage reaches them."""
         cluster = self._context.cluster
         secrets = map(Resource, cluster.secret_metadata(scope.selector, few=scope.is_narrow))
         if scope.is_narrow:
-            listed = list(secrets)
+            # Rare items come first. Among the rest, namespaces take turns.
+            turns = defaultdict[str, Iterator[int]](itertools.count)
+            listed = sorted(secrets, key=lambda secret: next(turns[secret.namespace]))
             sharing = Counter(secret.labels.get(ITEM_LABEL) for secret in listed)
             yield from sorted(listed, key=lambda secret: sharing[secret.labels.get(ITEM_LABEL)])
             return
@@ -254,7 +258,7 @@ class Sweeper:
                     log.warning("The watch cannot list OnePasswordPushes: %s", error)
 
     def _sweep(self, scope: SweepScope) -> Iterator[bool]:
-        """Check a scope's Secrets, and yield True after each step."""
+        """Check a scope's Secrets, and yield after each step whether it waits for syncs."""
         context, nudged = self._context, _Nudged()
         for secret in self._listed(scope):
             is_served = context.settings.serves(secret.namespace)
@@ -266,17 +270,15 @@ class Sweeper:
                         context.cluster.patch(secret, patch)
                 for record_id in list(map(records.id_of, records.views(secret))):
                     secret = self._check(records.view(secret, record_id), scope, nudged) or secret
-            yield True
+            yield False
             # Wait for the first of two batches. Not long: a failed sync leaves its Secret as it is.
             while len(nudged) >= 2 * NUDGES_PER_BATCH:
                 at, namespace, name, version = nudged[NUDGES_PER_BATCH - 1]
                 is_recent = time.monotonic() - at < _ANSWER_SECONDS
                 live = is_recent and context.live_secret(namespace, name)
-                if live and live.version == version:
-                    time.sleep(_SLICE_SECONDS)
-                else:
+                if not (is_waiting := bool(live and live.version == version)):
                     del nudged[:NUDGES_PER_BATCH]
-                yield True
+                yield is_waiting
 
     def _check(self, secret: Resource, scope: SweepScope, nudged: _Nudged) -> Resource | None:
         """Check one record of a Secret, and return the Secret if it was nudged."""

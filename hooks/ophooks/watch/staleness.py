@@ -47,7 +47,7 @@ class CheckResult(NamedTuple):
 
 
 @dataclass
-class _NoVaultList(Exception):
+class _NoVaultList(AskAgain):
     credential: Credential
 
 

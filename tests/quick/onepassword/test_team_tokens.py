@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,7 @@ from ophooks.onepassword.connect import ConnectClient
 from ophooks.onepassword.fetcher import Fetcher, Limits, Request
 from ophooks.onepassword.service_account import ServiceAccountClient
 from ophooks.settings import Connect, SettingError
+from ophooks.watch import hook as watcher
 from tests.quick.helpers.custom_resources import Parent, message
 from tests.quick.helpers.fake_sdk import FakeSdk
 from tests.quick.helpers.harness import CONNECT_TOKEN, Clock
@@ -225,6 +228,68 @@ def test_a_path_uses_the_first_rule_that_has_its_vault(hooks, platform, by):
     data.rotate("unrelated")
     assert run(hooks, 40) == ["app"]
     assert parent.settle().data == {"a": "new", "b": "reports"}
+
+
+@pytest.mark.parametrize("granted", ["ID", "Prod", "*"])
+def test_an_earlier_rules_refused_token_does_not_stop_a_path_by_id(hooks, platform, granted):
+    shop, data = platform.teams
+    vaults = [data.vault if granted == "ID" else granted]
+    platform.allow(shop.rule(namespaces=["*"], vaults=["Shared"]), data.rule(vaults=vaults))
+    parent = platform.ask("data", data.vault)
+    assert parent.settle().outcome == SYNCED
+    run(hooks, 40)
+    (platform.tokens / "shop").write_text("expired")
+    data.rotate("new")
+    assert run(hooks, 2) == ["data"]
+    answer = parent.settle()
+    assert (answer.outcome, answer.data) == (SYNCED, {"key": "new"})
+
+
+@pytest.mark.parametrize("case", ["its title", "the later of two titles", "unlisted", "by title"])
+def test_a_refused_token_does_not_pass_on_a_path_that_may_be_its_own(platform, case):
+    shop, data = platform.teams
+    vault = {"unlisted": shop.vault, "by title": "Prod"}.get(case, data.vault)
+    if case == "the later of two titles":
+        vault = data.account.add_vault("Prod")
+        data.account.add_item(vault, "App", {"key": "data"})
+    first = shop.rule(namespaces=["*"], vaults=[shop.vault if case == "by title" else "Prod"])
+    platform.allow(first, data.rule())
+    (platform.tokens / "shop").write_text("expired")
+    answer = platform.ask("data", vault).sync()
+    assert (answer.outcome, answer.children) == (("Unknown", "Unauthorized"), [])
+
+
+@pytest.mark.parametrize("items", [["App"], ["App", "Other"]])
+def test_nudges_that_one_team_leaves_unanswered_hold_up_no_other(
+    hooks, platform, monkeypatch, items
+):
+    spec = {"data": {item: f"op://Prod/{item}/key" for item in items}}
+    for team in platform.teams:
+        team.account.add_item(team.vault, "Other", {"key": "other"})
+    platform.allow(platform.shop.rule(namespaces=["busy"]), platform.data.rule())
+    for number in range(12):
+        Parent(hooks, spec, name=f"app-{number}", namespace="busy").settle()
+    Parent(hooks, spec, name="victim", namespace="data").settle()
+    run(hooks, 40)
+
+    def sleep(seconds):
+        time.sleep(0.001)
+        hooks.clock.advance(seconds if seconds == watcher._SLICE_SECONDS else 0)
+
+    def busy_first(*args, **options):
+        return sorted(take_due(*args, **options), key=lambda s: platform.shop.item in s.item_ids)
+
+    def after_all_polls(sweeper, until, only_items=False):
+        return only_items or sweep(sweeper, until)
+
+    take_due, sweep = watcher.Schedule.take_due, watcher.Sweeper.run
+    monkeypatch.setattr(watcher, "NUDGES_PER_BATCH", 2)
+    monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: 0, sleep=sleep))
+    monkeypatch.setattr(watcher.Schedule, "take_due", busy_first)
+    monkeypatch.setattr(watcher.Sweeper, "run", after_all_polls)
+    for team in platform.teams:
+        team.rotate("new")
+    assert "victim" in run(hooks, 2)
 
 
 def test_a_later_rule_does_not_serve_a_vault_that_an_earlier_token_lacks(platform):
