@@ -118,8 +118,7 @@ class Catalog:
         ref = self._versions.get((vault.id, summary.id, summary.updated))
         if ref or known.is_listed_as_held(vault, items.value, summary):
             return ref or known.held
-        item = self._fetch(vault, items, summary.id, ANY_TIME)
-        return item.ref if item else None
+        return item.ref if (item := self._fetch(vault, items, summary.id, ANY_TIME)) else None
 
     def note_doubted(self, item_id: str) -> None:
         if len(self.doubted) < _MAX_DOUBTED:

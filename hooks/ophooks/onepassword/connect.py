@@ -1,8 +1,7 @@
 """Read and write 1Password through a Connect server.
 
-No text of a reply or of a library's error reaches a Problem: either could quote a value.
-In a reply, unknown keys are fine, and an empty value may be null or left out. Any other shape is
-refused, since a garbled reply that passed for an empty item would empty a Secret.
+No text of a reply or of an error reaches a Problem: it could quote a value. Unknown keys and nulls
+are fine. Any other odd shape is refused, or it could pass for an empty item and empty a Secret.
 """
 
 import json
@@ -88,7 +87,13 @@ class ConnectClient:
         raise Problem(Reason.FILE_UNAVAILABLE, f"{what} {why}")
 
     def write(self, change: ItemChange) -> None:
-        method, route, body = _write_request(change)
+        if change.item:  # A PUT would replace others' fields.
+            method, route = "PATCH", f"/v1/{change.item.path}"
+            body: Any = list(map(_operation, change.fields))
+        else:
+            method, route = "POST", f"/v1/vaults/{change.vault_id}/items"
+            body = {"vault": {"id": change.vault_id}, "title": change.title, "tags": change.tags}
+            body |= {"category": "SECURE_NOTE", "fields": list(map(_field, change.fields))}
         status, _ = self._call(method, route, MAX_ITEM_BYTES, json.dumps(body).encode())
         if 400 <= status < 500:
             reason, advice = _WRITE_REFUSALS.get(status, (Reason.WRITE_REFUSED, "Check its logs."))
@@ -133,10 +138,7 @@ class ConnectClient:
 
     @cached_property
     def _pool(self) -> tuple[urllib3.HTTPConnectionPool, str]:
-        """Return a connection pool, and the path that it needs before a route.
-
-        Proxy variables are not read, since over plain HTTP a proxy would see the token and values.
-        """
+        """Return it with the host's path. It uses no proxy, which over HTTP would see the token."""
         host, ca_file = self._config.host, self._config.ca_file
         if ca_file:
             pools = tls.use_in(urllib3.PoolManager(maxsize=_POOL_SIZE, ca_certs=str(ca_file)))
@@ -187,22 +189,16 @@ def _public_authorities() -> ssl.SSLContext:
     return context
 
 
-def _write_request(change: ItemChange) -> tuple[str, str, Json | list[Json]]:
-    """Return the method, route and body. A PUT would replace others' fields, so none is used."""
-    fields, patch = [], list[Json]()
-    for field in change.fields:
-        whole = {"id": field.id, "label": field.label, "type": "CONCEALED", "value": field.text}
-        fields.append(whole)
-        pointer = field.id.replace("~", "~0").replace("/", "~1")  # RFC 6901.
-        # An empty field has no "value", and JSON Patch replaces only what exists.
-        operation = "add" if field.was_empty else "replace"
-        edit = {"op": operation, "path": f"/fields/{pointer}/value", "value": field.text}
-        patch.append({"op": "add", "path": "/fields", "value": whole} if field.is_new else edit)
-    if change.item:
-        return "PATCH", f"/v1/{change.item.path}", patch
-    item = {"vault": {"id": change.vault_id}, "title": change.title, "category": "SECURE_NOTE"}
-    content = {"tags": list(change.tags), "fields": fields}
-    return "POST", f"/v1/vaults/{change.vault_id}/items", item | content
+def _operation(field: items.FieldChange) -> Json:
+    if field.is_new:
+        return {"op": "add", "path": "/fields", "value": _field(field)}
+    pointer = field.id.replace("~", "~0").replace("/", "~1")  # RFC 6901.
+    op = "add" if field.was_empty else "replace"  # An empty field has no "value" to replace.
+    return {"op": op, "path": f"/fields/{pointer}/value", "value": field.text}
+
+
+def _field(field: items.FieldChange) -> Json:
+    return {"id": field.id, "label": field.label, "type": "CONCEALED", "value": field.text}
 
 
 def parse_vaults(reply: Any) -> list[Vault]:

@@ -1,8 +1,7 @@
 """A cache of requests to 1Password that merges concurrent ones and limits how long a hook waits.
 
-Metacontroller has few workers, and a hook that waits holds one of them. So a request runs in a
-thread of its own, which ends with it. A caller that times out asks Metacontroller to
-call again, and then finds the result, or the failure, in the cache.
+A hook that waits holds one of Metacontroller's few workers. So each request has its own thread, and
+a caller that times out has Metacontroller call again, and then finds the result or failure cached.
 """
 
 import _thread
@@ -104,10 +103,7 @@ class Limits:
 
 @contextlib.contextmanager
 def ahead() -> Iterator[None]:
-    """Start the requests of a block without waiting, and leave the block at the first miss.
-
-    Retries are left to the caller that waits, and half of each lane to other callers.
-    """
+    """Start the requests of a block without waiting, and leave the block at the first miss."""
     with _waiting_until(-math.inf), contextlib.suppress(AskAgain, Problem):
         yield
 
@@ -153,7 +149,8 @@ class Fetcher:
                     metrics.CACHE_HITS.labels(key[0], self.label).inc(waits)
                     return cached
                 running, failure = self._running.get(key), self._failures.get(key)
-                if _call_ends.get() == -math.inf:  # In `ahead`.
+                if _call_ends.get() == -math.inf:
+                    # `ahead` leaves retries to a caller that waits, and half of a lane to others.
                     if limits.has_threads and not (running or failure):
                         self._start(request, MAX_REQUESTS_PER_LANE // 2)
                     raise AskAgain("it has not been fetched yet")

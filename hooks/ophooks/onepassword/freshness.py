@@ -1,8 +1,7 @@
 """When a cached reply is too old: by its age in seconds, or by what the cluster knows.
 
-Another replica may have written a Secret from newer lists. Versions order only the saves of one
-item, so a Secret also records the version of the list in which it found its item, and leaves that
-item only for a later list.
+Another replica may have had newer lists. Versions order only the saves of one item, so a Secret
+also records the list in which it found its item, and leaves that item only for a later list.
 """
 
 import math
@@ -65,8 +64,7 @@ class Ttls:
         # A little under the interval, or a call that came a moment early would skip its turn.
         # The others are over it, so that they add no request while the watch runs on this replica.
         watched, fresh = self.interval - TICK_SECONDS / 4, self.interval + TICK_SECONDS / 10
-        # The ration of `refresh` gains one item in this time.
-        self.per_refresh = TICK_SECONDS / 20 if is_connect else 3 * self.interval
+        self.per_refresh = TICK_SECONDS / 20 if is_connect else 3 * self.interval  # For each item.
         if is_connect:
             # Without the watch, a list's age and the wait for a resync add up to POLLING_INTERVAL.
             oldest = min(polling / 5, _CONNECT_RELIST_SECONDS + TICK_SECONDS)

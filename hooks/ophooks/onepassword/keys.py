@@ -106,7 +106,8 @@ def item_data(
     candidates: defaultdict[str, list[Entry]] = defaultdict(list)
     unusable, by_id = [], []
     urls = sorted(item.urls, key=lambda url: url.primary)
-    for entry in (*reversed(item.fields), *reversed(urls), *item.files):  # By precedence.
+    by_precedence: list[Entry] = [*reversed(item.fields), *reversed(urls), *item.files]
+    for entry in by_precedence:
         is_kept = (allow_empty and entry.label) or (isinstance(entry, Field) and entry.keeps_empty)
         # Connect leaves a size of zero out, so only the content can tell empty from unknown.
         if not (is_kept or _size(entry) or value_of(entry, read)):
@@ -121,8 +122,7 @@ def item_data(
     for entry in by_id:
         candidates[entry.id].append(entry)  # Last, so that it takes no key from a label.
 
-    winners: dict[str, Entry] = {}
-    clashes: list[str] = []
+    winners, clashes = dict[str, Entry](), []
     for key, entries in sorted(candidates.items()):
         by_section = _section_keys(key, entries, spell, held, taken=candidates)
         new = by_section if is_tie(best := preferred(entries)) else {key: best[0]}

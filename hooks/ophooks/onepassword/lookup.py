@@ -1,9 +1,7 @@
 """Find a vault or an item in a list, and describe a title that is missing or used twice.
 
-Titles are matched here and not by Connect's filter, whose escaping is not documented. Lists come in
-any order, so ties are broken by ID: a choice that flips would restart pods in a loop. For the same
-reason a Secret stays with the item and the vault that it holds, for as long as they match.
-
+Connect's filter is not used, since its escaping is not documented. Lists come in any order, and a
+choice that flips would restart pods in a loop: so the held match wins, and the ID breaks ties.
 For a message, callers pass only the vaults that the policy allows, so that it names no other.
 """
 

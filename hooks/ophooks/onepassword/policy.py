@@ -63,11 +63,14 @@ class PolicyRule:
     def lets_push(self, secret: str) -> bool:
         return any(fnmatchcase(secret, pattern) for pattern in self.push_secrets)
 
+    def names(self, part: str) -> bool:
+        return ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults)
+
     def has_vault(
         self, part: str, listed: Callable[[], Sequence[Vault]], held: ItemVersion | None
     ) -> bool:
         """Whether `vaults` has a path's vault. A list is needed only to match an ID to a title."""
-        if ALL_VAULTS in self.vaults or lookup.folded(part) in map(lookup.folded, self.vaults):
+        if self.names(part):
             return True
         if not (self.vaults and any(map(looks_like_id, (part, *self.vaults)))):
             return False

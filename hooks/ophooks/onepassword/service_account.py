@@ -161,8 +161,9 @@ class ServiceAccountClient:
         try:
             with self._sign_in_lock:
                 if self._session is None:
-                    self._session = _run(self._authenticate(auth=self._token.text, **_INTEGRATION))
-            result = _run(ask(self._session))
+                    sign_in = self._authenticate(auth=self._token.text, **_INTEGRATION)
+                    self._session = asyncio.run(asyncio.wait_for(sign_in, items.DEADLINE_SECONDS))
+            result = asyncio.run(asyncio.wait_for(ask(self._session), items.DEADLINE_SECONDS))
         except Problem:
             raise
         except _BUGS as error:
@@ -183,10 +184,6 @@ class ServiceAccountClient:
             raise failure(reason, _MESSAGES[reason].format(token=self._token.name)) from None
         self._pause_seconds[kind] = 0
         return result
-
-
-def _run(call: Awaitable[Any]) -> Any:
-    return asyncio.run(asyncio.wait_for(call, items.DEADLINE_SECONDS))
 
 
 async def _list(vault_id: str, api: Any, *, archived: bool = False) -> Any:

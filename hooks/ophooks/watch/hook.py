@@ -1,7 +1,6 @@
 """One call of the watch: poll 1Password with every token at once, and sweep where it has changed.
 
-What it remembers only saves work. A replica that remembers nothing sweeps every Secret, so a change
-is not lost with a replica that saw it and was killed.
+A replica that remembers nothing sweeps every Secret, so no change is lost with one that is killed.
 """
 
 import contextlib
@@ -82,9 +81,8 @@ class Watcher:
             self._follow_tokens()
             self._follow_policy()
             # Another replica had the calls, and may have left the nudges of a past failure.
-            has_missed_calls = self._last_call - last_call > CONFIRM_SECONDS and any(
-                token.connection.is_connect for token in self._tokens.values()
-            )
+            has_connect = any(token.connection.is_connect for token in self._tokens.values())
+            has_missed_calls = has_connect and self._last_call - last_call > CONFIRM_SECONDS
             if self._is_due("start over", START_OVER_SECONDS) or has_missed_calls:
                 self._last_done["discover"] = self._clock()
                 self._schedule.add(EVERYTHING)
@@ -290,8 +288,7 @@ class Sweeper:
         except (Problem, ClusterError) as error:
             if isinstance(error, ClusterError):
                 log.warning("A nudge failed: %s", error)
-            if (retry := sweeps.retry_scope(secret, scope)) not in self._schedule:
-                self._schedule.add(retry, _REFUSED_RETRY_SECONDS)
+            self._schedule.add(sweeps.retry_scope(secret, scope), _REFUSED_RETRY_SECONDS, math.inf)
             return None
         if again_in is not None:
             self._schedule.add(sweeps.retry_scope(secret, scope), again_in)

@@ -1,7 +1,4 @@
-"""Poll 1Password with one token, and schedule a sweep for whatever has changed.
-
-Nothing here waits for a reply, so a server that hangs holds up no other token or vault.
-"""
+"""Poll one token and schedule sweeps. Nothing here waits, so a hang delays no other list."""
 
 import math
 import time
@@ -116,16 +113,13 @@ class TokenWatch:
 
     def _follow_items(self) -> Iterator[bool]:
         """Take each vault's list as it arrives, so that a slow one holds up no other."""
-        in_use, moved, lists = self.vaults_in_use & self.vaults.keys(), set(), self.last_lists
+        in_use, lists = self.vaults_in_use & self.vaults.keys(), self.last_lists
         self.unreadable_vaults &= self.vaults_in_use
         for key, last in list(lists.items()):
             if key not in in_use:
                 del lists[key]
                 self._digests.pop(key, None)
-                continue
-            if last.value.content_version != self.vaults[key].content_version:
-                moved.add(key)
-            if key not in self._digests and not self.catalog.cached_items(self.vaults[key]):
+            elif key not in self._digests and not self.catalog.cached_items(self.vaults[key]):
                 self._digests[key] = last.value.digest()
                 emptied = Listing((), last.value.content_version, last.value.follows_change)
                 lists[key] = replace(last, value=emptied)
@@ -134,8 +128,9 @@ class TokenWatch:
         due_at = self._clock() - self._ttl.items
         oldest_first = sorted((last.finished, key) for key, last in lists.items())
         due = [key for at, key in oldest_first if due_at - _MAX_DELAY_SECONDS < at <= due_at]
-        delayed = set(due[share:]) - moved
-        waiting = [*moved, *(in_use - moved)]
+        listed_at = {key: last.value.content_version for key, last in lists.items()}
+        moved = {key for key in lists if listed_at[key] != self.vaults[key].content_version}
+        waiting, delayed = [*moved, *(in_use - moved)], set(due[share:]) - moved
         while waiting := [key for key in waiting if self._is_awaited(key, key in delayed)]:
             yield True
 

@@ -1,8 +1,7 @@
 """Check whether one Secret or OnePasswordPush is stale, and nudge it if it is.
 
-A new version of an item is passed on at once. A failure to read an item may come from one wrong
-reply, and would be written to every Secret, so it waits until later lists confirm it. A nudge
-tells only what the token of its path has seen.
+A new version is passed on at once. A failure may come from one wrong reply and would touch every
+Secret, so later lists must confirm it. A nudge tells only what the token of its path has seen.
 """
 
 import contextlib
@@ -123,8 +122,8 @@ class StalenessCheck:
 
     def _deny(self, secret: Resource, record_id: str, rules: NamespaceRules) -> CheckResult:
         """Report a denial. If a list lacks a rule's vault, a later one must confirm that."""
-        now, wait = self._clock(), 0.0
-        for rule in () if nudges.is_denied(secret) else rules.rules:
+        now, wait, patch = self._clock(), 0.0, nudges.denial(secret)
+        for rule in rules.rules if patch else ():
             if (token := self._tokens.get(rule.credential)) and token.has_vaults:
                 listed = token.catalog.latest_vaults()
                 if not all(lookup.find_vault(listed, name) for name in set(rule.vaults) - {"*"}):
@@ -134,7 +133,6 @@ class StalenessCheck:
         if now < since + wait:
             self._failures[record_id] = UnconfirmedFailure({}, since)
             return CheckResult(again_in=since + wait - now)
-        patch = nudges.denial(secret)
         return CheckResult(nudged=refusals.nudge(self._context, secret, patch) if patch else None)
 
     def _compare(self, secret: Resource, record_id: str, held: _Held, paths: _Paths) -> CheckResult:
@@ -154,15 +152,13 @@ class StalenessCheck:
             earlier, failure = failure, self._track_failure(secret, record_id, held, paths, latest)
             is_due &= failure is earlier
         tokens = [token for token, _ in paths.values()]
-        cut_off = was_cut_off = nudges.is_cut_off(secret)
-        cut_off_tokens = [token for token in tokens if token.is_cut_off]
-        if any(record_id not in token.told_cut_off for token in cut_off_tokens):
-            cut_off = True
-        elif all(token.is_cut_off is False for token in tokens):
-            cut_off = False
+        was_cut_off = nudges.is_cut_off(secret)
+        untold = [t for t in tokens if t.is_cut_off and record_id not in t.told_cut_off]
+        is_connected = all(token.is_cut_off is False for token in tokens)
+        cut_off = bool(untold) or (was_cut_off and not is_connected)
         patch = nudges.patch(secret, held, latest, is_confirmed=is_due, cut_off=cut_off)
         nudged = refusals.nudge(self._context, secret, patch) if patch else None
-        for token in cut_off_tokens:
+        for token in untold:
             token.told_cut_off.add(record_id)
         is_paced = bool(patch) and (
             is_due or cut_off != was_cut_off or nudges.has_recovered(secret, latest)

@@ -47,14 +47,12 @@ class Schedule:
         self._due: set[tuple[float, SweepScope]] = set()  # Those that have yet to start.
         self._new: set[SweepScope] = set()  # Due for the first time, and so listed alone.
 
-    def __contains__(self, scope: SweepScope) -> bool:
-        return any(other == scope for _, other in self._due)
-
-    def add(self, scope: SweepScope, after: float = 0) -> None:
+    def add(self, scope: SweepScope, after: float = 0, slack: float = 1) -> None:
+        """Schedule a sweep, unless it is due up to `slack` seconds earlier."""
         due = self._clock() + after
         if not after:
             self._new.add(scope)
-        if not any(0 <= due - time < 1 and other == scope for time, other in self._due):
+        if not any(0 <= due - time < slack and other == scope for time, other in self._due):
             self._due.add((due, scope))
 
     def take_due(
