@@ -229,9 +229,8 @@ class Fetcher:
         outcome = result.reason.value if isinstance(result, Problem) else "ok"
         if outcome != Reason.NOT_CONFIGURED:  # With no token, nothing was sent.
             metrics.REQUESTS.labels(key[0], outcome, self.label).inc()
-        earlier = self._failures.pop(key, None)
+        last = earlier.backoff if (earlier := self._failures.pop(key, None)) else 0
         if isinstance(result, Problem):
-            last = earlier.backoff if earlier else 0
             backoff = Backoff(_FIRST_BACKOFF_SECONDS, running.request.backoff).after(last)
             running.problem = result
             self._failures[key] = _Failure(result, backoff, now + backoff, now)

@@ -165,8 +165,7 @@ class Url:
     section: ClassVar[Section] = NO_SECTION
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(NamedTuple):
     id: str  # Its content is read only if a key needs it.
     label: str
     size: int | None

@@ -95,12 +95,7 @@ def is_tie(entries: list[Entry]) -> bool:
 
 
 def item_data(
-    item: Item,
-    read: Callable[[File], bytes],
-    *,
-    allow_empty: bool,
-    spell: _Spell = normalise,
-    held: HeldKeys = NEW_SECRET,
+    item: Item, read: Callable[[File], bytes], *, allow_empty: bool, spell: _Spell, held: HeldKeys
 ) -> ResolvedData:
     """Return every key of an item, with a note on each entry that had to be left out."""
     candidates: defaultdict[str, list[Entry]] = defaultdict(list)

@@ -144,8 +144,7 @@ class NamespaceRules(NamedTuple):
         """Return the one token that a path uses. With no choice, its grant is left to decide."""
         if len(credentials := {rule.credential for rule in self.rules if rule.vaults}) == 1:
             return credentials.pop()
-        rule = self.rule_for(vault, listed, held)
-        return rule.credential if rule else None
+        return rule.credential if (rule := self.rule_for(vault, listed, held)) else None
 
     def grant(self, credential: Credential, *, write: bool = False, secret: str = "") -> Grant:
         """Return the vaults to read or write with a token, or to push the named Secret to."""

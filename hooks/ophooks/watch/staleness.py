@@ -151,8 +151,7 @@ class StalenessCheck:
             latest = self._latest_versions(paths, since)
             earlier, failure = failure, self._track_failure(secret, record_id, held, paths, latest)
             is_due &= failure is earlier
-        tokens = [token for token, _ in paths.values()]
-        was_cut_off = nudges.is_cut_off(secret)
+        tokens, was_cut_off = [token for token, _ in paths.values()], nudges.is_cut_off(secret)
         untold = [t for t in tokens if t.is_cut_off and record_id not in t.told_cut_off]
         is_connected = all(token.is_cut_off is False for token in tokens)
         cut_off = bool(untold) or (was_cut_off and not is_connected)

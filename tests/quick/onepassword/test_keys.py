@@ -24,7 +24,8 @@ def keys_of(*entries):
         tuple(entry for entry in entries if isinstance(entry, kind)) for kind in (Field, Url, File)
     )
     item = Item(ItemVersion("vault", "item", 1), fields=fields, urls=urls, files=files)
-    values = keys.item_data(item, lambda file: file.id.encode(), allow_empty=False)
+    options = {"allow_empty": False, "spell": keys.normalise, "held": keys.NEW_SECRET}
+    values = keys.item_data(item, lambda file: file.id.encode(), **options)
     return values.data, {note.topic: note.message for note in values.notes}
 
 

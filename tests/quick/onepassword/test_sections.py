@@ -53,7 +53,7 @@ def item_of(*places):
 
 
 def whole(item, held=keys.NEW_SECRET):
-    return keys.item_data(item, bytes, allow_empty=False, held=held)
+    return keys.item_data(item, bytes, allow_empty=False, spell=keys.normalise, held=held)
 
 
 @pytest.mark.parametrize(
