@@ -12,6 +12,9 @@ WINDOW_SECONDS = 20
 CEILINGS = {"Connect": 1, "the API server": 3}
 # Fewer count as so many: one call of the watch may nudge many Secrets, or follow a cold start.
 MIN_SYNCS = 50
+# For the policy's selectors, each of the two replicas reads a Namespace every 5 s at most. That
+# cost follows the time, and not the syncs.
+LABEL_READS = 2 * WINDOW_SECONDS // 5
 
 
 def too_many(history):
@@ -27,10 +30,7 @@ def worst(history):
     # A staged restart also reads the workload's ReplicaSets and pods, and its group's Lease.
     staged = _by_window(call.began for call in history.hook_calls if call.is_staged)
     counted = {"Connect": syncs, "the API server": syncs + staged}
-    requests = {
-        "Connect": history.connect_requests,
-        "the API server": [one.seconds for one in history.api_requests if one.client == OPHOOKS],
-    }
+    requests = {"Connect": history.connect_requests, "the API server": _api_times(history)}
     return {
         target: max(
             (
@@ -41,6 +41,16 @@ def worst(history):
         )
         for target, times in requests.items()
     }
+
+
+def _api_times(history):
+    reads = Counter()
+    for request in (one for one in history.api_requests if one.client == OPHOOKS):
+        if (request.verb, request.resource) == ("get", "namespaces"):
+            reads[key := (request.name, request.seconds // WINDOW_SECONDS)] += 1
+            if reads[key] <= LABEL_READS:
+                continue
+        yield request.seconds
 
 
 def _by_window(times):

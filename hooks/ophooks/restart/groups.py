@@ -26,7 +26,7 @@ from ophooks.sync.context import Context
 log = logging.getLogger(__name__)
 
 _API_VERSIONS = {kind.name: kind.api_version for kind in KINDS}
-_KEEP_DAYS, _TURNS_FRESH_SECONDS = 3, 1.0
+_KEEP_DAYS, _TURN_FRESH_SECONDS, _FAILURE_FRESH_SECONDS = 3, 1.0, 3.0
 
 
 class GroupLease:
@@ -71,7 +71,8 @@ class GroupLease:
         recent = context.singleton(_RecentTurns, context.clock)
         try:
             if not (known := recent.get(turn)):
-                recent.put(turn, known := (_read(context, turn),), _TURNS_FRESH_SECONDS)
+                fresh = _FAILURE_FRESH_SECONDS if turn.state.is_failure else _TURN_FRESH_SECONDS
+                recent.put(turn, known := (_read(context, turn),), fresh)
         except ClusterError as error:
             # The error may name a workload of another namespace, so it must reach no Event.
             log.warning("The outcome of a restart is not known: %s", error)

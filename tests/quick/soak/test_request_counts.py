@@ -6,7 +6,7 @@ import pytest
 
 from tests.soak import audit
 from tests.soak.history import METACONTROLLER, OPHOOKS, ApiRequest, History, HookCall
-from tests.soak.request_counts import CEILINGS, MIN_SYNCS
+from tests.soak.request_counts import CEILINGS, LABEL_READS, MIN_SYNCS
 from tests.soak.run import check_history
 from tests.support.control_plane import SERVICE_USER
 
@@ -38,6 +38,14 @@ def test_a_staged_sync_counts_twice_for_the_api_server_alone(target, times):
         history = history_with(target, 0, times * CEILINGS[target] * MIN_SYNCS + excess)
         history.hook_calls += [HookCall("uid", 200, 1, 1, is_staged=True)] * MIN_SYNCS
         assert len(check_history(history)) == excess
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+def test_only_the_reads_of_a_namespace_that_selectors_need_are_left_out(excess):
+    history = history_with("the API server", 0, CEILINGS["the API server"] * MIN_SYNCS)
+    read = ApiRequest(1, OPHOOKS, "get", "namespaces", "shop")
+    history.api_requests += [read] * (LABEL_READS + excess)
+    assert len(check_history(history)) == excess
 
 
 def test_the_reads_of_the_service_are_taken_from_the_audit_log():
