@@ -66,9 +66,10 @@ class Previewer:
                 if fault.level is Level.ERROR:
                     place = f"{source.name}:{fault.line or 1}"
                     yield Preview(error("manifest-fails", place, _FAILS, fault.message))
-            for manifest, request in reviewed.requests:
-                if kinds.kind_of(manifest.typed):
-                    yield from self._preview(f"{source.name}:{manifest.line}", manifest, request)
+            for ask in reviewed.asks:
+                if kinds.kind_of(ask.manifest.typed):
+                    place = f"{source.name}:{ask.manifest.line}"
+                    yield from self._preview(place, ask.manifest, ask.request)
 
     def _preview(self, place: str, manifest: Node, request: SecretRequest) -> Iterator[Preview]:
         try:

@@ -16,7 +16,7 @@ from ophooks.base.problems import Findings, Problem, invalid, located, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.validate import annotations, placeholders, samples
+from ophooks.commands.validate import annotations, helm_values, placeholders, samples
 from ophooks.commands.validate.annotations import OWN_KINDS, is_near, likeness
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
@@ -53,10 +53,11 @@ def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
     """Return an object's requests and diagnostics, or None if it is no concern of ours."""
     if kind := annotations.own_kind(manifest):
         return _parse_custom_resource(manifest, kind, copying)
-    if workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace"):
-        return _parse_annotated(manifest)
-    misspelt = _misspelt_type(manifest)
-    return ParsedManifest(diagnostics=[misspelt]) if misspelt else None
+    is_annotated = workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace")
+    if parsed := _parse_annotated(manifest) if is_annotated else _misspelt_type(manifest):
+        return parsed
+    has_annotations = annotations.has_any(manifest) or any(helm_values.entries(manifest))
+    return ParsedManifest() if has_annotations else None
 
 
 def is_cluster_item(manifest: Node) -> bool:
@@ -89,7 +90,7 @@ def line_of_item(manifest: Node, request: SecretRequest, path: ItemPath) -> int:
     return named or next((body.at("spec", *at).line for at in uses), body.line)
 
 
-def _misspelt_type(manifest: Node) -> Diagnostic | None:
+def _misspelt_type(manifest: Node) -> ParsedManifest | None:
     """Return an error for a misspelt kind or apiVersion. Other projects have a BasicAuth too."""
     if not manifest.children.keys() & {"metadata", "spec"}:
         return None
@@ -107,7 +108,7 @@ def _misspelt_type(manifest: Node) -> Diagnostic | None:
     if name == meant.name:
         key, wrong, right = ("apiVersion", version, meant.api_version)
     fault = f"ophooks serves no {key} {quoted(wrong)} here" if wrong else f"There is no {key}"
-    return manifest.at(key).error(f"{fault}. Did you mean {quoted(right)}?")
+    return ParsedManifest([], [manifest.at(key).error(f"{fault}. Did you mean {quoted(right)}?")])
 
 
 def _errors(root: Node, problem: Problem | None) -> Iterator[Diagnostic]:
@@ -155,8 +156,10 @@ def _parse_custom_resource(manifest: Node, kind: kinds.Kind, copying: Copying) -
 def _request(raw: Json, kind: kinds.Kind, copying: Copying) -> SecretRequest:
     name = schema.file_name(kind.api_version, kind.name)
     fields: Json = {"metadata": {}} | present(raw)
-    try:  # The parser checks the spec, so only a faulty one is checked twice.
-        schema.check(name, fields | {"spec": None} if isinstance(raw.get("spec"), dict) else fields)
+    # The kind is known and the parser checks the spec, so only a faulty one is checked twice.
+    known = ("apiVersion", "kind", *(["spec"] if isinstance(raw.get("spec"), dict) else []))
+    try:
+        schema.check(name, fields | dict.fromkeys(known))
         return kind.parse(Resource(_as_stored(raw)), copying)
     except Problem as problem:
         raise problem_of(schema.check, name, fields) or problem from None
@@ -335,9 +338,11 @@ def _with_warnings(
 def _generator_warnings(spec: Node, generator: Generator) -> Iterator[Diagnostic]:
     keys = generator.keys
     for key, entry in spec.at("data").children.items():
+        # Braces around anything but a reference or a key may be for the Secret's reader.
+        names = _PLACEHOLDER_NAME.findall(entry.text())
         if key in generator.shadowed:
             yield entry.warning(f"{quoted(key)} is generated, so this value is not used.")
-        elif entry.value and _is_template(entry.value, keys):
+        elif any(map(references.is_full, (entry.text(), *names))) or not keys.isdisjoint(names):
             advice = f"To have {quoted(key)} filled in, move it to spec.templates."
             yield entry.warning(f"spec.data is plain text. {advice}")
     lines: dict[str, int] = {}
@@ -347,9 +352,3 @@ def _generator_warnings(spec: Node, generator: Generator) -> Iterator[Diagnostic
             message = f"{quoted(name.value)} replaces the same field of line {lines[name.value]}."
             yield name.warning(f"{message} Remove one.")
         lines[name.value] = name.line
-
-
-def _is_template(text: str, keys: set[str]) -> bool:
-    """Whether the text uses a reference or a key. Other braces may be for the Secret's reader."""
-    names = _PLACEHOLDER_NAME.findall(text)
-    return any(map(references.is_full, (text, *names))) or not keys.isdisjoint(names)

@@ -73,10 +73,6 @@ class Review:
     # The same for patches and encrypted objects, which are not checked.
     incomplete: list[Node] = field(default_factory=list)
 
-    @property
-    def requests(self) -> list[tuple[Node, SecretRequest]]:
-        return [(ask.manifest, ask.request) for ask in self.asks]
-
     def add(self, manifest: Node, diagnostics: Iterable[Diagnostic]) -> None:
         self.report.diagnostics += (replace(each, manifest=manifest.title) for each in diagnostics)
 
@@ -97,7 +93,7 @@ def review_file(
         why = helm_kustomize.PATCH if is_patch else None
         why = helm_kustomize.ENCRYPTED if manifest.at("sops", "mac").value else why
         (review.incomplete if why else review.manifests).append(manifest)
-        if not (may_be_ours and (parsed := _parse(manifest, copying))):
+        if not (may_be_ours and (parsed := parse_manifest.parse(manifest, copying))):
             continue
         if why:
             review.add(manifest, [manifest.note(why)])
@@ -114,14 +110,6 @@ def review_file(
     _check_annotations(review)
     _check_pushes(review)
     return review
-
-
-def _parse(manifest: Node, copying: Copying) -> parse_manifest.ParsedManifest | None:
-    """Parse an object. One with annotations for `_check_annotations` counts as ours too."""
-    parsed = parse_manifest.parse(manifest, copying)
-    if not parsed and (annotations.has_any(manifest) or any(helm_values.entries(manifest))):
-        return parse_manifest.ParsedManifest()
-    return parsed
 
 
 def _asks(manifest: Node, requests: list[SecretRequest], default: str) -> list[Ask]:
@@ -283,15 +271,12 @@ def _check_pushes(review: Review) -> None:
         secret, push, at = manifest, None, manifest.at("spec", "itemPath")
         is_allowed: bool | None = True
         if entries := _secret_annotations(manifest):
-            push, diagnostics = _parse_push(manifest.text("type"), entries)
-            at = entries.at(PUSH_TO)
-            review.add(manifest, diagnostics)
+            push, at = _annotated_push(review, manifest, entries), entries.at(PUSH_TO)
         elif annotations.own_kind(manifest) is kinds.PUSH:
             with suppress(Problem):  # `parse_manifest` reports it.
                 raw: Json = {**manifest.typed, "metadata": {}, "spec": manifest.at("spec").value}
                 push = push_spec.parse(Resource(raw))
-            address = manifest.namespace, manifest.text("spec", "secretName")
-            secret = secrets.get(address, manifest)
+                secret = secrets.get((manifest.namespace, push.secret_name), manifest)
             entries = _secret_annotations(secret)
             is_allowed = entries.text(ALLOW_PUSH) == "true" if entries else None
         if not push:
@@ -309,25 +294,26 @@ def _check_pushes(review: Review) -> None:
 
 
 def _secret_annotations(manifest: Node) -> Node | None:
-    if annotations.place_of(manifest) is annotations.Place.CERTIFICATE:
+    if manifest.text("apiVersion").startswith("cert-manager.io/"):
         return manifest.at("spec", "secretTemplate", "annotations")
     return manifest.at("metadata", "annotations") if manifest.is_core("Secret") else None
 
 
-def _parse_push(secret_type: str, entries: Node) -> tuple[push_spec.Push | None, list[Diagnostic]]:
-    """Return the push that a Secret's annotations ask for, or what is wrong with them."""
+def _annotated_push(review: Review, manifest: Node, entries: Node) -> push_spec.Push | None:
+    """Return the push that a Secret's annotations ask for, or report what is wrong with them."""
     stated = present({key: entries.at(key).value for key in (PUSH_TO, PUSH_KEYS, PREFER)})
     is_helm = helm_kustomize.HELM_SYNTAX.search
     if any(not isinstance(text, str) or is_helm(text) for text in stated.values()):
-        return None, []  # `annotations.check` reports that.
+        return None  # `annotations.check` reports that.
     if PUSH_TO not in stated:
-        unread = {key: f"{key} does nothing without {PUSH_TO}." for key in stated}
-        return None, [entries.at(key).warning(message) for key, message in unread.items()]
-    raw = {"kind": "Secret", "type": secret_type, "metadata": {"annotations": stated}}
+        unread = f"does nothing without {PUSH_TO}."
+        review.add(manifest, (entries.at(key).warning(f"{key} {unread}") for key in stated))
+        return None
+    raw = {"kind": "Secret", "type": manifest.text("type"), "metadata": {"annotations": stated}}
     try:
-        return push_spec.parse(Secret(raw)), []
+        return push_spec.parse(Secret(raw))
     except Problem as problem:
-        return None, [
-            entries.at(fault.where[-1] if fault.where[1:] else PUSH_TO).error(fault.message)
-            for fault in (problem, *problem.others)
-        ]
+        for fault in (problem, *problem.others):
+            entry = entries.at(fault.where[-1] if fault.where[1:] else PUSH_TO)
+            review.add(manifest, [entry.error(fault.message)])
+        return None
