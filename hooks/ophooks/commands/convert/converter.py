@@ -23,6 +23,8 @@ def run(inventory: Inventory, policy_file: Path | None, *, in_place: bool) -> in
     repository, draft, converted = inventory.repository, policy_rules.PolicyDraft(inventory), []
     edits: defaultdict[Input, output.Edits] = defaultdict(dict)
     removal.report(repository)
+    if not (repository.has_objects or repository.manifests or any(repository.diagnostics.values())):
+        raise diagnostics.CannotRun("The input has no Kubernetes object. Check the paths.")
     for manifest in repository.manifests:
         earlier, title = len(manifest.diagnostics), manifest.node.title
         try:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
+from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
 from ophooks.commands.inputs import documents, files, helm_kustomize
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
@@ -31,6 +31,7 @@ PATCH_ADVICE = 'Convert the result: "kustomize build FOLDER | ophooks convert -"
 
 _MAX_BUDGET = 8 * 1024 * 1024
 _KIND = r"""\bkind["']?\s*+:\s*+["']?((?:Cluster)?(?:External|Push)Secret)\b"""
+_OBJECT = re.compile(r"""^[^#\n]*\bkind["']?[ \t]*+:""", re.MULTILINE)
 _MAY_MATTER = re.compile(
     rf"external-secrets\.io/|{_KIND}|\bkind\W++(?:ConfigMap|\w*SecretStore)|configMapGenerator"
     r"|toolkit\.fluxcd\.io/"
@@ -197,9 +198,15 @@ class Repository:
         self.patched: dict[str, str] = {}  # The file and line that patch each name.
         self.flux_objects: list[tuple[Input, Node]] = []
         self.mentions: list[tuple[Input, Document]] = []  # Other documents that name ESO.
+        self.has_objects = False  # Of any kind.
         for source in sources:
+            if source.is_chosen and not source.content:
+                advice = "See whether the command that wrote it failed."
+                raise CannotRun.about(source.name, f"is empty. {advice}")
             self.diagnostics[source.name], builder, before = [], Builder(), None
             for document in documents.split(source.content):
+                if not (self.has_objects or source.is_script):
+                    self.has_objects = bool(_OBJECT.search(document.text))
                 may_matter = not source.is_script and _MAY_MATTER.search(document.text)
                 is_eso = may_matter and self._scan(Place(source, document, before), builder)
                 if not is_eso and _MENTION.search(document.text):

@@ -488,3 +488,22 @@ def test_the_example_of_the_docs_gives_what_they_show():
     text = (files.ROOT / "docs/convert.md").read_text()
     before, after = re.findall(r"^```yaml\n(.*?)```", text, re.DOTALL | re.MULTILINE)[:2]
     assert authoring.run("convert", "-", "--vault=Prod", stdin=before).stdout == f"---\n{after}"
+
+
+@pytest.mark.parametrize("text", [None, "", "---\n", "# kind: ExternalSecret\n", "{}", "a: b"])
+def test_an_input_with_no_object_is_an_error_and_gets_no_verdict(tmp_path, text):
+    (tmp_path / "Makefile").write_text("kind:\n\tkind create cluster\n")
+    results = []
+    if text is not None:
+        (path := tmp_path / "app.yaml").write_text(text)
+        results += [authoring.run("convert", path), authoring.run("convert", "-", stdin=text)]
+    for result in (*results, authoring.run("convert", tmp_path)):
+        assert (result.exit_code, result.stdout) == (2, "")
+        assert re.fullmatch(r"Error: .* (is empty|has no Kubernetes object)\. .*\n", result.stderr)
+
+
+def test_an_empty_file_beside_objects_is_an_error_only_if_it_is_named(tmp_path):
+    (tmp_path / "other.yaml").write_text(OTHER)
+    (tmp_path / "empty.yaml").touch()
+    assert authoring.run("convert", tmp_path).exit_code == 0
+    assert authoring.run("convert", *tmp_path.iterdir()).exit_code == 2
