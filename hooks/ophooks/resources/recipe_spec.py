@@ -12,8 +12,7 @@ from ophooks.onepassword.lookup import folded
 from ophooks.templates import placeholders, recipes, references
 from ophooks.templates.placeholders import Template
 from ophooks.templates.recipes import Recipe
-from ophooks.templates.references import Scope
-from ophooks.templates.selections import Selection
+from ophooks.templates.references import Scope, Selection
 
 _Names = Collection[str]
 

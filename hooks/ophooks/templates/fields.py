@@ -12,8 +12,7 @@ from ophooks.onepassword import keys
 from ophooks.onepassword.items import File, Item, Section, Url
 from ophooks.onepassword.keys import Entry
 from ophooks.onepassword.lookup import folded
-from ophooks.templates.references import Reference
-from ophooks.templates.selections import NOTES_ID, Selection
+from ophooks.templates.references import NOTES_ID, Reference, Selection
 
 T = TypeVar("T", bound=Entry | Section)
 

@@ -20,8 +20,7 @@ from ophooks.onepassword.values import ResolvedData
 from ophooks.templates.fields import Fields, in_format, value_among
 from ophooks.templates.filters import NEEDS, is_hashed
 from ophooks.templates.placeholders import Placeholder, Template, Var
-from ophooks.templates.references import Reference
-from ophooks.templates.selections import Selection
+from ophooks.templates.references import Reference, Selection
 
 MAX_ITEMS = 100
 MAX_HASHES = 16  # They take a second, at the first sync after a change.

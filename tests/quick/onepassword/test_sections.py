@@ -11,8 +11,7 @@ from ophooks.kube.cluster import Address
 from ophooks.onepassword import keys
 from ophooks.onepassword.items import Field, Item, ItemPath, ItemVersion, Section
 from ophooks.templates.fields import Fields
-from ophooks.templates.references import Reference
-from ophooks.templates.selections import Selection
+from ophooks.templates.references import Reference, Selection
 from tests.quick.helpers.cluster_items import ClusterItem
 from tests.quick.helpers.custom_resources import Parent
 from tests.quick.helpers.fake_cluster import address_of

@@ -14,8 +14,7 @@ from ophooks.resources.requests import GeneratedSource, Source
 from ophooks.templates import references
 from ophooks.templates.placeholders import Template, Var
 from ophooks.templates.recipes import DOCKER_CONFIG, Recipe
-from ophooks.templates.references import Reference
-from ophooks.templates.selections import Selection
+from ophooks.templates.references import Reference, Selection
 
 # The IDs of built-in fields whose label is another word.
 _LABELS = {"notesplain": "notes", "hostname": "server"}

@@ -16,8 +16,7 @@ from ophooks.resources.generators import PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USER
 from ophooks.resources.requests import GeneratedSource, SecretRequest
 from ophooks.templates.placeholders import Placeholder, Template
 from ophooks.templates.recipes import Recipe
-from ophooks.templates.references import Reference
-from ophooks.templates.selections import Selection
+from ophooks.templates.references import Reference, Selection
 
 _WORD = b"SAMPLE"
 _SALT = b"$2a$04$SAMPLESAMPLESAMPLESAM."
