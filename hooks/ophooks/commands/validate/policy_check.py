@@ -247,4 +247,12 @@ class _PolicyFile:
 
 
 def _is_invalid(root: Node) -> bool:
-    return bool(problem_of(policy.parse, json.dumps(root.value).encode()))
+    return bool(problem_of(policy.parse, json.dumps(_as_text(root)).encode()))
+
+
+def _as_text(node: Node) -> object:
+    """Return a value as the policy's parser reads it, with "" for what is empty."""
+    values = {key: _as_text(child) for key, child in node.children.items()}
+    if isinstance(node.value, list):
+        return list(values.values())
+    return values if isinstance(node.value, dict) else node.value or ""

@@ -227,3 +227,11 @@ def test_without_labels_a_verdict_holds_for_any_labels(seed):
         assert levels(asked, labelled("n1", **worlds[world])) == (
             [] if truths[world] else ["error"]
         )
+
+
+@pytest.mark.parametrize("field", ["token:", "defaultVault:", "pushSecrets:\n    -"])
+def test_an_empty_value_in_the_policy_is_reported_at_its_line(field):
+    rule = f"- namespaces: [shop]\n  vaults: [Shop]\n  {field}\n"
+    Path("policy").write_text(f"rules: []\n---\nrules:\n{rule}")
+    (finding,) = authoring.findings("--policy", "policy")
+    assert (finding["level"], finding["line"]) == ("error", 6 + field.count("\n"))
