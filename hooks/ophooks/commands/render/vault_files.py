@@ -19,18 +19,8 @@ from ophooks.base.problems import did_you_mean, printable, quoted
 from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level, problem_of
 from ophooks.commands.inputs import documents, files
 from ophooks.kube.objects import section
-from ophooks.onepassword import keys, lookup
-from ophooks.onepassword.items import (
-    Field,
-    File,
-    Item,
-    ItemVersion,
-    Section,
-    Summary,
-    Url,
-    Vault,
-    VaultReader,
-)
+from ophooks.onepassword import items, keys, lookup
+from ophooks.onepassword.items import Field, File, Item, ItemVersion, Section, Summary, Url, Vault
 
 # What stands for each value. It passes the check of every Secret type.
 STAND_IN = b"{}"
@@ -57,8 +47,8 @@ class VaultFile:
         return [Vault(*pair, _at(number), 1) for number, pair in enumerate(self._titles.items())]
 
     def summaries(self, vault_id: str) -> list[Summary]:
-        items = enumerate(self._items[vault_id].items())
-        return [Summary(item_id, title, _at(number), 1) for number, (item_id, (title, _)) in items]
+        held = enumerate(self._items[vault_id].items())
+        return [Summary(item_id, title, _at(number), 1) for number, (item_id, (title, _)) in held]
 
     def item(self, vault_id: str, item_id: str) -> Item | None:
         return self._items[vault_id][item_id][1]
@@ -132,7 +122,7 @@ class _SnapshotFile(_SnapshotStruct):
     snapshot: list[_SnapshotVault]
 
 
-def take_snapshot(source: VaultReader, wanted: Sequence[str], max_items: int | None) -> bytes:
+def take_snapshot(source: items.VaultReader, wanted: Sequence[str], max_items: int | None) -> bytes:
     """Return the snapshot of some vaults, or of all. It costs a request for each vault and item."""
     vaults = _oldest_first(_chosen(source.vaults(), wanted))
     listed = {
@@ -147,8 +137,8 @@ def take_snapshot(source: VaultReader, wanted: Sequence[str], max_items: int | N
         )
     taken = []
     for vault in vaults:
-        items = [_item(source, vault, summary) for summary in _oldest_first(listed[vault.id])]
-        taken.append(_SnapshotVault(vault.title, vault.id, items))
+        read = [_item(source, vault, summary) for summary in _oldest_first(listed[vault.id])]
+        taken.append(_SnapshotVault(vault.title, vault.id, read))
     document = msgspec.to_builtins(_SnapshotFile(taken))
     style: Json = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
     content = (_HEADER + yaml.dump(document, None, yaml.CSafeDumper, width=2**30, **style)).encode()
@@ -175,7 +165,7 @@ def _oldest_first(listed: Iterable[lookup.T]) -> list[lookup.T]:
     return sorted(listed, key=lambda entry: (lookup.folded(entry.title), entry.created, entry.id))
 
 
-def _item(source: VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
+def _item(source: items.VaultReader, vault: Vault, summary: Summary) -> _SnapshotItem:
     item = source.item(vault.id, summary.id)
     if item is None:
         title = printable(quoted(summary.title))

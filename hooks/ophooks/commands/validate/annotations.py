@@ -1,6 +1,8 @@
 """The table of the annotations that users write, and the checks of their place and spelling."""
 
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from difflib import SequenceMatcher
 from enum import Flag, auto
 from functools import lru_cache
@@ -9,16 +11,22 @@ from typing import NamedTuple
 from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import AUTO_RESTART, ITEM_NAME, ITEM_PATH, MITTWALD, REFRESH
 from ophooks.base.problems import did_you_mean, invalid, quoted
-from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level, problem_of
+from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
-from ophooks.commands.inputs.trees import Node
+from ophooks.commands.inputs.trees import Builder, Node
+from ophooks.commands.inputs.variables import has_variable
 from ophooks.kube import workloads
 from ophooks.kube.objects import Resource
+from ophooks.onepassword.items import ItemPath
 from ophooks.resources import kinds, mittwald_annotations, workload_spec
 from ophooks.restart import reloader, windows
 
 OWN_KINDS = {(kind.api_version, kind.name): kind for kind in (*kinds.ALL, kinds.PUSH)}
 NOT_TEXT = "not-text"  # The code of an error that the schema may report too.
+
+_Entries = Iterator[tuple[str, str, Node]]  # The name of an annotation's map, its key and its node.
+_DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
 
 
 class Place(Flag):
@@ -189,7 +197,7 @@ def check(manifest: Node, everywhere: Container[tuple[str, str]]) -> Iterator[Di
     """Find misplaced annotations, and check ours and Reloader's. `everywhere` is from `common`."""
     for holder in () if manifest.is_owned else metadata_holders(manifest):
         for key, entry in manifest.annotations(*holder).items():
-            if is_known(key) and (key, str(entry.value)) not in everywhere:
+            if _is_known(key) and (key, str(entry.value)) not in everywhere:
                 for places, text in row_of(key).misplaced.items():
                     if place_of(manifest) in places:
                         yield entry.warning(text.format(key=key, kind=manifest.kind))
@@ -197,11 +205,12 @@ def check(manifest: Node, everywhere: Container[tuple[str, str]]) -> Iterator[Di
         yield from _check_own_keys(metadata)
     for holder in metadata_holders(manifest) if _may_restart(manifest) else ():
         yield from _check_reloader_keys(manifest, manifest.at(*holder, "metadata"))
+    yield from _check_helm_values(manifest)
 
 
 def has_any(manifest: Node) -> bool:
     """Whether `check` has an annotation of ours or of Reloader's to look at."""
-    return any(
+    return any(_in_helm_values(manifest)) or any(
         _may_restart(manifest) if reloader.is_meant_for_it(key) else _resembles_own(key)
         for metadata in _stated_maps(manifest)
         for key in metadata.items("annotations")
@@ -232,7 +241,7 @@ def _check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
             continue
         yield from entry.diagnostics
         if key not in _OWN_KEYS:
-            yield misspelt(key, entry)
+            yield _misspelt(key, entry)
         elif not isinstance(entry.value, str | None):
             yield Diagnostic(entry.line, f"{key} must be text. Put it in quotes.", code=NOT_TEXT)
         elif HELM_SYNTAX.search(entry.text()):
@@ -252,16 +261,78 @@ def _check_reloader_keys(manifest: Node, metadata: Node) -> Iterator[Diagnostic]
             # Flux takes it even with no kustomization file, so it may work as it is.
             yield entry.warning(f"{key} must be text. Put its value in quotes.")
         elif place_of(manifest) not in Place.CUSTOM_RESOURCE | Place.NAMESPACE:
-            faults = reloader_faults(manifest.typed, manifest.name, key, entry.value)
+            faults = _reloader_faults(manifest.typed, manifest.name, key, entry.value)
             yield from map(entry.warning, faults)
 
 
-def reloader_faults(typed: dict[str, str], name: str, key: str, text: str) -> list[str]:
+def _reloader_faults(typed: dict[str, str], name: str, key: str, text: str) -> list[str]:
     """Return what the hooks would say of one of Reloader's annotations on such an object."""
     raw = {**typed, "metadata": {"name": name, "annotations": {key: text}}}
     if workloads.kind_of(raw):
         return [problem.message for problem in reloader.problems(workloads.Workload(raw))]
     return [problem.message for problem in reloader.source_problems(Resource(raw))]
+
+
+def _check_helm_values(manifest: Node) -> Iterator[Diagnostic]:
+    """The chart decides which object gets each map, so check only spelling and values."""
+    for map_name, key, entry in _in_helm_values(manifest):
+        is_read, text = key in ANNOTATIONS or _is_known(key), entry.text()
+        is_final = "{{" not in text and not has_variable(text)  # For both the chart and Flux.
+        if key.startswith(MITTWALD) and not is_read:
+            holder = Resource({"metadata": {"annotations": {key: ""}}})
+            notes = mittwald_annotations.misspelt(holder)
+            yield from (entry.warning(note.message) for note in notes.values())
+        elif not (is_read or reloader.is_meant_for_it(key)):
+            yield _misspelt(key, entry)
+        elif not isinstance(entry.value, str):
+            message = f"{key} must be text, unless the chart quotes it. Put it in quotes."
+            yield entry.warning(message)
+        elif reloader.is_meant_for_it(key):
+            is_source = key in reloader.ON_SOURCES and map_name != "podAnnotations"
+            typed = manifest.typed if is_source else _DEPLOYMENT
+            faults = _reloader_faults(typed, manifest.name, key, text if is_final else "")
+            yield from map(entry.warning, faults)
+        elif is_final:
+            is_path = key == keys.PUSH_TO or (key.startswith(ITEM_PATH) and text)
+            parse = ItemPath.parse if is_path else row_of(key).parse
+            if problem := problem_of(parse, text):
+                yield entry.error(problem.message)
+
+
+def _in_helm_values(manifest: Node) -> _Entries:
+    """Yield each annotation that concerns us in a HelmRelease or an Application."""
+    for stated in _helm_values(manifest):
+        if not isinstance(stated.value, str):
+            yield from _entries_in("", stated, set())
+            continue
+        with suppress(DiagnosticError):  # An ApplicationSet's values are a template.
+            for values in Document(stated.value, stated.line + 1).nodes(Builder()):
+                for name, key, entry in _entries_in("", values, set()):
+                    # Only in a block are the lines of a text those of the file.
+                    yield name, key, entry if stated.is_block else replace(entry, line=stated.line)
+
+
+def _helm_values(manifest: Node) -> Iterator[Node]:
+    group, kind = manifest.text("apiVersion").partition("/")[0], manifest.kind
+    if (group, kind) == ("helm.toolkit.fluxcd.io", "HelmRelease"):
+        yield manifest.at("spec", "values")
+    elif group == "argoproj.io" and kind in ("Application", "ApplicationSet"):
+        spec = manifest.at("spec", *(("template", "spec") if kind == "ApplicationSet" else ()))
+        for source in (spec.at("source"), *spec.entries("sources")):
+            yield from (source.at("helm", name) for name in ("valuesObject", "values"))
+
+
+def _entries_in(name: str, node: Node, seen: set[tuple[str, int]]) -> _Entries:
+    """Search the values. `seen` has the maps and lists so far, which aliases may repeat."""
+    if (name, id(node.children)) in seen:
+        return
+    seen.add((name, id(node.children)))
+    is_annotations = name.lower().endswith("annotations") and isinstance(node.value, dict)
+    for key, child in node.children.items():
+        # Helm takes null as an order to remove the chart's default.
+        if is_annotations and child.value is not None and _concerns_us(key):
+            yield name, key, child
+        yield from _entries_in(str(key), child, seen)
 
 
 def common(manifest: Node) -> Iterator[tuple[str, str]]:
@@ -282,7 +353,7 @@ def check_indentation(
     if isinstance(node.value, dict) and in_metadata and where[-1] in ("annotations", "labels"):
         return
     for key, child in node.children.items():
-        if not is_known(str(key)):
+        if not _is_known(str(key)):
             yield from check_indentation(child, holders, *where, str(key))
         elif "matchLabels" not in where:
             nearest = next(path for path in reversed(holders) if where[: len(path)] == path)
@@ -294,7 +365,7 @@ def check_keys(metadata: Node) -> Iterator[Diagnostic]:
     """Find the operator's annotations that are misspelt, or are written as labels."""
     for key, entry in operator_entries(metadata.at("annotations")).items():
         if not (_is_operator_key(key) or key in _IN_OPERATOR_DOMAIN.values()):
-            yield misspelt(key, entry)
+            yield _misspelt(key, entry)
     yield from _as_labels(metadata, _is_operator_key, Level.ERROR)
 
 
@@ -309,14 +380,14 @@ def operator_entries(entries: Node) -> dict[str, Node]:
     return {key: entry for key, entry in entries.children.items() if _resembles_operator(str(key))}
 
 
-def concerns_us(key: str) -> bool:
+def _concerns_us(key: str) -> bool:
     """Whether it is, or looks like, one that users write for us, the operator or Reloader."""
     is_written_for_them = key in _IN_OPERATOR_DOMAIN.values() and not _is_operator_key(key)
     resembles = _resembles_own(key) or _resembles_operator(key) or reloader.is_meant_for_it(key)
     return (resembles or key.startswith(MITTWALD)) and not is_written_for_them
 
 
-def is_known(key: str) -> bool:
+def _is_known(key: str) -> bool:
     return key in _OWN_KEYS or _is_operator_key(key)
 
 
@@ -337,7 +408,7 @@ def _resembles_operator(key: str) -> bool:
     return key not in _INJECTOR_KEYS and (is_in_domain or (has_our_name and "password" in domain))
 
 
-def misspelt(key: str, entry: Node) -> Diagnostic:
+def _misspelt(key: str, entry: Node) -> Diagnostic:
     """Return an error that names the key that was meant, or a warning if none is near."""
     is_own = _resembles_own(key) or f"ophooks/{key.rpartition('/')[2]}" in _OWN_KEYS
     fault = f"ophooks reads no annotation {quoted(key)}."

@@ -16,7 +16,7 @@ from ophooks.base.problems import Findings, Problem, invalid, located, quoted
 from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
-from ophooks.commands.validate import annotations, helm_values, placeholders, samples
+from ophooks.commands.validate import annotations, placeholders, samples
 from ophooks.commands.validate.annotations import OWN_KINDS, is_near, likeness
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
@@ -56,8 +56,7 @@ def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
     is_annotated = workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace")
     if parsed := _parse_annotated(manifest) if is_annotated else _misspelt_type(manifest):
         return parsed
-    has_annotations = annotations.has_any(manifest) or any(helm_values.entries(manifest))
-    return ParsedManifest() if has_annotations else None
+    return ParsedManifest() if annotations.has_any(manifest) else None
 
 
 def is_cluster_item(manifest: Node) -> bool:

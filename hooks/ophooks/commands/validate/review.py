@@ -17,7 +17,7 @@ from ophooks.commands.inputs import documents, helm_kustomize, trees
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
-from ophooks.commands.validate import annotations, helm_values, parse_manifest
+from ophooks.commands.validate import annotations, parse_manifest
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import ItemPath, looks_like_id
@@ -188,7 +188,7 @@ def _check_annotations(review: Review) -> None:
     faulty = {entry.line for entry in review.report.diagnostics if entry.level is Level.ERROR}
     common = {pair for manifest in review.manifests for pair in annotations.common(manifest)}
     for manifest in review.manifests:
-        for fault in (*annotations.check(manifest, common), *helm_values.check(manifest)):
+        for fault in annotations.check(manifest, common):
             if fault.code != annotations.NOT_TEXT or fault.line not in faulty:
                 review.add(manifest, [fault])
 
