@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import yaml
 
 from ophooks.base import metadata_keys
-from ophooks.commands.doctor import previews, report
+from ophooks.commands.doctor import gather, previews, report
 from ophooks.commands.doctor.facts import (
     API_VERSIONS,
     CLUSTER_ITEM,
@@ -58,12 +58,14 @@ def condition(kind, status, reason):
 
 
 def survey_of(raws, now, namespace=""):
-    survey = Survey(now, namespace)
-    for resource in map(Resource, raws):
+    reader = gather.Reader(None, namespace)
+    reader._survey = survey = Survey(now, namespace)
+    for resource in filter(None, map(reader._keep, raws)):
         survey.objects.setdefault(resource.kind, []).append(resource)
     for each in survey.anywhere("ConfigMap"):
         survey.config_maps[each.address] = each.raw.get("data", {})
-    return survey.index()
+    survey.index()
+    return survey
 
 
 class DoctorCluster:

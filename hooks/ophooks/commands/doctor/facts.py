@@ -12,7 +12,6 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH, ITEM_VERSION, RECORD
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, plural, section
-from ophooks.onepassword.items import ItemVersion
 from ophooks.resources import kinds
 from ophooks.resources.requests import Condition, reported_status
 from ophooks.restart import times
@@ -48,13 +47,12 @@ ESO, MITTWALD, RELOADER = "external-secrets", "kubernetes-secret-generator", "re
 class ClusterEvent:
     def __init__(self, event: Resource) -> None:
         raw, involved = event.raw, section(event.raw, "involvedObject")
+        self.subject = Resource({"kind": involved.get("kind", ""), "metadata": involved})
         self.source = str(section(raw, "source").get("component", ""))
         self.is_warning = raw.get("type") == "Warning"
         self.reason = str(raw.get("reason", ""))
         # Show only our messages, since Metacontroller's can quote a refused Secret.
         self.message = str(raw.get("message", ""))
-        metadata = {"name": "", "uid": "", **involved}
-        self.subject = Resource({"kind": involved.get("kind", ""), "metadata": metadata})
         # The Secret that it concerns. Events of earlier releases name none.
         self.related_name: str | None = section(raw, "related").get("name")
         self.count = int(raw.get("count") or 1)
@@ -87,10 +85,6 @@ def is_answered(parent: Resource) -> bool:
     return has_our_status(parent) and observed == parent.generation
 
 
-def is_synced(parent: Resource) -> bool:
-    return is_answered(parent) and condition(parent, "Synced").status == "True"
-
-
 def is_by_operator(secret: Secret) -> bool:
     is_ours = RECORD in secret.annotations or FILLED in secret.annotations
     return not is_ours and all(map(secret.annotations.get, (ITEM_PATH, ITEM_VERSION)))
@@ -99,10 +93,6 @@ def is_by_operator(secret: Secret) -> bool:
 def holds_items(secret: Secret) -> bool:
     record = records.read(secret)
     return bool(record and record.items)
-
-
-def items_of(record: records.Record) -> dict[str, ItemVersion | None]:
-    return {str(path): ref for path, ref in record.items.items()}
 
 
 def key_names(secret: Secret) -> set[str]:
@@ -144,6 +134,10 @@ class Program(workloads.Workload):
         self.variables = {variable["name"]: variable for variable in container.get("env") or []}
         is_token = (name.startswith("OP_SERVICE_ACCOUNT_TOKEN") for name in self.variables)
         self.uses_service_account = any(is_token)
+        is_named = (self.setting("OPERATOR_NAME") or "").startswith("onepassword")
+        self.is_operator = is_named or self.image == "onepassword-operator"
+        is_engine = "metacontroller" in (self.image, container.get("name"))
+        self.may_be_our_engine = is_engine and self.serves_our_controllers() is not False
 
     @property
     def lacks_own_token(self) -> bool:
@@ -222,10 +216,6 @@ class Controller(Resource):
         self.token_refs = [dig(hook, "authorization", "secretRef") for hook in self.webhooks]
         routes = (str(hook.get("url") or hook.get("path")) for hook in self.webhooks)
         self.serves_reloader = any(route.endswith("/v1/reloader/sync") for route in routes)
-        self._resources = {
-            f"{rule.get('resource')}.{rule.get('apiVersion', '').rpartition('/')[0]}".rstrip(".")
-            for rule in spec.get("resources") or [section(spec, "parentResource")]
-        }
-
-    def serves(self, kind: str) -> bool:
-        return resource_name(kind) in self._resources
+        rules = spec.get("resources") or [section(spec, "parentResource")]
+        served = {(rule.get("apiVersion"), rule.get("resource")) for rule in rules}
+        self.kinds = [kind for kind, api in API_VERSIONS.items() if (api, plural(kind)) in served]

@@ -110,9 +110,12 @@ class Reader:
 
     def _keep(self, raw: Json) -> Resource | None:
         """Count an object's size. Return it without copies of values, if any check reads it."""
-        resource = Resource(raw)
+        survey, resource = self._survey, Resource(raw)
         if resource.kind in (*facts.PARENTS, *facts.WORKLOADS):
-            self._survey.sizes[resource.kind] += len(msgspec.json.encode(raw))
+            survey.sizes[resource.kind] += len(msgspec.json.encode(raw))
+        if resource.kind == "Pod":
+            for name, reader in pod_states.readers(resource, survey.now).items():
+                survey.readers[f"{resource.namespace}/{name}"].append(reader)
         if resource.kind in facts.WORKLOADS and Workload(raw).is_passed_down:
             return pod_states.outline(resource)
         if resource.kind in facts.CONTROLLERS:
@@ -142,9 +145,8 @@ class Reader:
                 survey.policy_fault = problem.message
         # A service from before team tokens is known well enough without its rules.
         if not survey.policy and service.setting("TEAM_TOKENS_DIR") != "":
-            cause = survey.policy_fault and "the policy is not valid"
-            why = cause or survey.gaps.get("ConfigMap") or "POLICY_FILE leads to no ConfigMap's key"
-            survey.gaps[facts.POLICY] = why
+            why = survey.gaps.get("ConfigMap", "POLICY_FILE leads to no ConfigMap's key")
+            survey.gaps[facts.POLICY] = "the policy is not valid" if survey.policy_fault else why
         if survey.policy and survey.policy.needs_labels and not survey.knows("Namespace"):
             survey.gaps[facts.POLICY] = survey.gaps["Namespace"]
         if not (survey.policy and any(each.token for each in survey.policy.credentials)):
@@ -185,11 +187,9 @@ class Reader:
 
 
 def _is_of_a_team(secret: Secret) -> bool:
-    return any(
-        any(path.vault == "." for path in record.items)
-        or any(version.token for version in record.list_versions.values())
-        for record in records.read_all(secret)
-    )
+    recorded = records.read_all(secret)
+    has_token = any(listed.token for each in recorded for listed in each.list_versions.values())
+    return has_token or any(path.vault == "." for each in recorded for path in each.items)
 
 
 def _why(error: Exception) -> str:

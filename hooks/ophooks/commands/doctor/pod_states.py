@@ -26,7 +26,6 @@ _STATUSES = {
     "containers": "containerStatuses",
     "ephemeralContainers": "ephemeralContainerStatuses",
 }
-_METADATA = "name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "ownerReferences"
 
 
 class State(StrEnum):
@@ -49,28 +48,13 @@ class _Reading(NamedTuple):
     how: str
 
 
-def outline(made: Resource) -> Resource:
-    """Return only what tells whose a pod is and what it has read, since a cluster has many."""
-    spec, status = section(made.raw, "spec"), section(made.raw, "status")
-    kept_spec, kept_status = only(spec, ["volumes"]), only(status, ["phase"])
-    for group, field in _STATUSES.items():
-        kept_spec[group] = [
-            only(container, ["name", "envFrom", "volumeMounts"])
-            | {"env": [each for each in container.get("env") or [] if "valueFrom" in each]}
-            for container in spec.get(group) or []
-        ]
-        if status.get(field):
-            kept_status[field] = [only(each, ["name", "state"]) for each in status[field]]
-    kept = {"metadata": only(made.metadata, _METADATA), "spec": kept_spec, "status": kept_status}
-    return Resource(only(made.raw, ["apiVersion", "kind"]) | kept)
-
-
 class PodReader(NamedTuple):
     """A running pod, and each way in which it has read one Secret."""
 
     pod: Resource
     readings: list[_Reading]
     is_optional: bool  # The pod can have started without the Secret.
+    is_running: bool  # By its phase.
 
     def judge(self, secret: Secret, keys: Collection[str] | None = None) -> Verdict | None:
         """Return the pod's state, or None if it reads none of these keys. None is all of ours."""
@@ -110,6 +94,12 @@ class PodReader(NamedTuple):
         return Verdict(State.CURRENT)
 
 
+def outline(made: Resource) -> Resource:
+    """Return only what tells whose an object is, since a cluster has many pods."""
+    kept = only(made.metadata, ["name", "namespace", "uid", "deletionTimestamp", "ownerReferences"])
+    return Resource(only(made.raw, ["apiVersion", "kind"]) | {"metadata": kept})
+
+
 def readers(pod: Resource, now: datetime) -> dict[str, PodReader]:
     """Return a pod's readings by the Secret's name. A pod that does not run has none."""
     spec, created, starts = section(pod.raw, "spec"), times.created(pod), list(_starts(pod, now))
@@ -129,7 +119,8 @@ def readers(pod: Resource, now: datetime) -> dict[str, PodReader]:
             for name, keys, _ in workloads.references({"volumes": [volume]}):
                 by_name[name].append(_Reading(keys or only_key, started, as_of, how))
     optional = workloads.optional_sources(spec)
-    return {name: PodReader(pod, readings, name in optional) for name, readings in by_name.items()}
+    kept, runs = outline(pod), section(pod.raw, "status").get("phase") == "Running"
+    return {name: PodReader(kept, read, name in optional, runs) for name, read in by_name.items()}
 
 
 def worst(verdicts: Collection[Verdict]) -> Verdict:

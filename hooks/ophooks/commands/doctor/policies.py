@@ -3,18 +3,16 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
-import yaml
-
-from ophooks.base.formats import present
+from ophooks.base.formats import Json, present
 from ophooks.base.metadata_keys import ALLOW_PUSH, ITEM_PATH, Copying
 from ophooks.base.problems import Problem, Reason, printable, quoted
 from ophooks.commands.doctor import facts
 from ophooks.commands.doctor.checks import Findings, error, warning
 from ophooks.commands.doctor.facts import ClusterEvent
 from ophooks.commands.doctor.survey import Survey
+from ophooks.commands.inputs import yaml_writer
 from ophooks.kube.objects import Resource, Secret, only
 from ophooks.onepassword import policy
 from ophooks.onepassword.items import ItemPath, ItemVersion, looks_like_id
@@ -44,8 +42,7 @@ def check_policy(survey: Survey) -> Findings:
     service, accesses = survey.service, list(_with_rules(survey))
     told = [facts.condition(parent, "Synced").message for parent in survey.parents]
     if policy.no_rules().message in (*told, *(event.message for _, event in survey.open_warnings)):
-        message = "ophooks has no rules, and denies every vault."
-        yield error("policy-missing", None, message, _PRINT_RULES)
+        yield error("policy-missing", None, "With no rules, every vault is denied.", _PRINT_RULES)
     elif service and accesses and service.setting("POLICY_FILE") == "":
         message = "ophooks has no policy. That allows every vault before 0.3.0, and none since."
         yield warning("policy-missing", None, message, _PRINT_RULES)
@@ -114,13 +111,13 @@ def as_yaml(survey: Survey) -> str:
         if "namespaceSelector" in facts.dig(parent.raw, "spec"):
             remarks.add(f"Each namespace that {parent.reference} selects later needs a rule.")
 
-    lines: list[str] = []
+    rules = []
     # The first rule that has a vault chooses the token, so the present order stays.
     for index, rule in sorted(vaults, key=lambda key: (key[0], key[1].namespaces, key[1].write)):
         written = set() if rule.write else vaults.get((index, replace(rule, write=True)), set())
         if (names := vaults[index, rule] - written) or not written:
-            lines += _rule_lines(replace(rule, vaults=tuple(sorted(names))))
-    lines = ["rules:", *lines] if lines else ["rules: []"]
+            rules.append(_as_json(rule, names))
+    lines = yaml_writer.as_yaml({"rules": rules}).removesuffix("\n").split("\n")
     head = "The vaults that each namespace uses, as its manifests name them and by ID."
     notes = sorted(remarks)
     if missing := "; ".join(gaps(survey)):
@@ -175,24 +172,19 @@ def _narrowed(survey: Survey, access: _Access, possible: list[PolicyRule]) -> It
         yield PolicyRule((access.namespace,), (), default_vault=default)
 
 
-def _rule_lines(rule: PolicyRule) -> Iterator[str]:
-    """Yield a line for each field, in quotes that any YAML reader takes for text."""
+def _as_json(rule: PolicyRule, vaults: set[str]) -> Json:
     terms = [present(term._asdict() | {"values": [*term.values] or None}) for term in rule.selector]
     fields = {
         "namespaces": not terms and [*rule.namespaces],
         "namespaceSelector": terms and {"matchExpressions": terms},
-        "vaults": [*rule.vaults],
+        "vaults": sorted(vaults),
         "token": rule.credential.token,
         "connectHost": rule.credential.connect_host,
         "defaultVault": rule.default_vault,
         "write": rule.write,
         "pushSecrets": [*rule.push_secrets],
     }
-    dump = partial(yaml.dump, default_style='"', default_flow_style=True, width=2**30)
-    for name, value in fields.items():
-        if value or name == "vaults":
-            text = "true" if value is True else str(dump(value, allow_unicode=True)).strip()
-            yield f"  {'-' if name.startswith('namespace') else ' '} {name}: {text}"
+    return {name: value for name, value in fields.items() if value or name == "vaults"}
 
 
 def _accesses(survey: Survey) -> Iterator[_Access]:

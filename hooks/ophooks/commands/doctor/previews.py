@@ -55,9 +55,6 @@ class Previewer:
         if any(rule.credential.token or rule.default_vault for rule in present):
             self._vault.rules = survey.rules
         self._cluster, self._survey, self._namespace = cluster, survey, survey.namespace
-        self._by_name: dict[str, list[Secret]] = {}
-        for secret in survey.secrets.values():
-            self._by_name.setdefault(secret.name, []).append(secret)
 
     def previews(self, paths: Sequence[str]) -> Iterator[Preview]:
         for source in files.gather(tuple(paths), (), repository=False):
@@ -91,7 +88,8 @@ class Previewer:
             return selection.names or [Resource(raw).name for raw in selected]
         namespaces = sorted(
             secret.namespace
-            for secret in self._by_name.get(request.target.name, [])
+            for secret in self._survey.secrets.values()
+            if secret.name == request.target.name
             if request.parent.name in (owner["name"] for owner in _eso_owners(secret))
             or managed_fields.entries(secret, EXTERNAL_SECRETS + request.parent.name)
             or request.parent.reference in (record.parent for record in records.read_all(secret))
@@ -151,9 +149,8 @@ class Previewer:
         named = {how: listed(sorted(keys), limit=1000) for how, keys in changes.items() if keys}
         if not named:
             return note("keys-same", subject, "It would keep its keys and bytes.")
-        remedy = "If that is not meant, correct the manifest or the item. Its readers may restart."
         message = " ".join(f"{keys} would {how}." for how, keys in named.items())
-        return warning("keys-differ", subject, message, remedy)
+        return warning("keys-differ", subject, message, "Check that. Its readers may restart.")
 
 
 def _not_compared(subject: str, why: str) -> Diagnostic:

@@ -1,7 +1,7 @@
 """What was read of a cluster and what could not be, with the answers that several checks need."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
@@ -12,8 +12,9 @@ from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import FILLED, ITEM_PATH, PUSH_TO, RECORD, Copying
 from ophooks.base.problems import Problem
 from ophooks.commands.diagnostics import Diagnostic
-from ophooks.commands.doctor import facts, pod_states
+from ophooks.commands.doctor import facts
 from ophooks.commands.doctor.facts import CONTROLLERS, ITEM, WORKLOADS, ClusterEvent, Program
+from ophooks.commands.doctor.pod_states import PodReader
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, only
 from ophooks.kube.workloads import Workload
@@ -39,7 +40,7 @@ class MapEntry(NamedTuple):
     secret: Secret | None  # With that writer's record selected.
     writer: str | None  # "ophooks", "operator" or "copy". None while none has written it.
     parent: str | None
-    items: dict[str, ItemVersion | None]  # What each path, as it was written, has led to.
+    items: Mapping[str, ItemVersion | None]  # What each path, as it was written, has led to.
     request: SecretRequest | None = None
 
     def items_as_json(self) -> list[Json]:
@@ -63,6 +64,8 @@ class Survey:
     policy: Policy | None = None  # The service's, if it was found and is valid.
     policy_fault: str = ""
     team_tokens: set[str] = field(default_factory=set)  # Their names.
+    # The running pods that read each Secret, which their workload may no longer do.
+    readers: dict[str, list[PodReader]] = field(default_factory=lambda: defaultdict(list))
     # The findings that need this shell's files or its access to 1Password, by check.
     from_shell: dict[str, list[Diagnostic]] = field(default_factory=dict)
 
@@ -88,7 +91,7 @@ class Survey:
     def lacks_crd(self, kind: str) -> bool:
         return self.knows(facts.CRD) and self.crd(kind) is None
 
-    def index(self) -> "Survey":
+    def index(self) -> None:
         """Sort the objects once they are in. ConfigMaps, tokens and sizes may follow later."""
         self.controllers = {c.name: facts.Controller(c.raw) for c in self.anywhere(*CONTROLLERS)}
         self.has_reloader_component = any(c.serves_reloader for c in self.controllers.values())
@@ -119,20 +122,10 @@ class Survey:
             for container in Workload(workload.raw).pod_spec.get("containers") or []
         ]
         self.service = next((p for p in found if p.container.get("name") == "ophooks"), None)
-        self.operators = [
-            program
-            for program in found
-            if program.image == "onepassword-operator"
-            or (program.setting("OPERATOR_NAME") or "").startswith("onepassword")
-        ]
-        self.metacontrollers = [
-            program
-            for program in found
-            if "metacontroller" in (program.image, program.container.get("name"))
-            and program.serves_our_controllers() is not False
-        ]
+        self.service_uid = self.service.uid if self.service else None
+        self.operators = [program for program in found if program.is_operator]
+        self.metacontrollers = [program for program in found if program.may_be_our_engine]
         self._index_requests()
-        return self
 
     def _index_requests(self) -> None:
         self.parents: list[Resource] = []  # The items, and the generators that are not mittwald's.
@@ -165,16 +158,13 @@ class Survey:
         return [each for each in self._programs if each.image == image and each.is_running]
 
     def has_controller(self, kind: str) -> bool:
-        return any(controller.serves(kind) for controller in self.controllers.values())
+        return any(kind in controller.kinds for controller in self.controllers.values())
 
     def lacks_controller(self, kind: str) -> bool:
         return self.knows(*CONTROLLERS) and not self.has_controller(kind)
 
     def is_served(self, namespace: str) -> bool:
         return self.is_installed and (self.service is None or self.service.serves(namespace))
-
-    def is_service(self, workload: Resource) -> bool:
-        return self.service is not None and self.service.uid == workload.uid
 
     def operator_serves(self, namespace: str) -> bool:
         return any(program.is_running and program.serves(namespace) for program in self.operators)
@@ -201,15 +191,6 @@ class Survey:
         asked = self.asks[workload.uid].requests if workload.uid in self.asks else {}
         names = sorted({*workloads.secrets_read_by(workload.pod_spec), *asked})
         return {name: self.secrets.get(f"{workload.namespace}/{name}") for name in names}
-
-    @cached_property
-    def readers(self) -> dict[str, list[pod_states.PodReader]]:
-        """The running pods that read each Secret, which their workload may no longer do."""
-        by_address = defaultdict(list)
-        for pod in self.in_scope("Pod"):
-            for name, reader in pod_states.readers(pod, self.now).items():
-                by_address[f"{pod.namespace}/{name}"].append(reader)
-        return by_address
 
     def workload_of(self, made: Resource) -> Resource:
         """Return the outermost workload that controls a pod, or else the pod."""
@@ -276,8 +257,8 @@ class Survey:
             requests = {each.parent.reference: each for each in self.requests.get(address, [])}
             if secret and (recorded := records.read_all(secret)):
                 for view, record in zip(records.views(secret), recorded, strict=True):
-                    request = requests.get(record.parent)
-                    yield entry(view, "ophooks", record.parent, facts.items_of(record), request)
+                    held = {str(path): ref for path, ref in record.items.items()}
+                    yield entry(view, "ophooks", record.parent, held, requests.get(record.parent))
                 continue
             owners = [f"{each['kind']}/{each['name']}" for each in secret.owners] if secret else []
             parent = next(chain(only(requests, owners), requests, owners), None)

@@ -149,8 +149,13 @@ def _copies(survey: Survey) -> Iterator[MapEntry]:
         original = str(formats.load(copy.annotations[records.key_of(copy)])["secret"])
         namespace, _, name = original.partition("/")
         metadata = copy.metadata | {"namespace": namespace, "name": name}
-        for items in map(facts.items_of, records.read_all(Secret({"metadata": metadata}))):
+        for record in records.read_all(Secret({"metadata": metadata})):
+            items = {str(path): ref for path, ref in record.items.items()}
             yield MapEntry(copy.namespace, copy.name, [], copy, "copy", None, items)
+
+
+def _is_synced(parent: Resource) -> bool:
+    return facts.is_answered(parent) and facts.condition(parent, "Synced").status == "True"
 
 
 def _pairs(survey: Survey, entry: MapEntry) -> dict[str, matching.Pair]:
@@ -172,7 +177,7 @@ def _keys(entry: MapEntry, wanted: matching.Wanted, at: set[str]) -> tuple[set[s
     secret, request = entry.secret, entry.request
     record = records.read(secret) if secret else None
     present = keys_ever(record) if record else facts.key_names(secret) if secret else set()
-    if request and request.source.spec and (not record or facts.is_synced(request.parent)):
+    if request and request.source.spec and (not record or _is_synced(request.parent)):
         source = request.source
     elif entry.writer == "copy" or (record and record.spec_seal):
         return present, set()  # The spec that made these keys is not known.
@@ -200,7 +205,7 @@ def _secret_state(
         return Verdict(State.CURRENT)
     if not (secret and nudges.followed(secret) and survey.is_served(secret.namespace)):
         return Verdict(State.UNKNOWN, "ophooks does not update it")
-    if request and request.parent.kind in facts.PARENTS and not facts.is_synced(request.parent):
+    if request and request.parent.kind in facts.PARENTS and not _is_synced(request.parent):
         return Verdict(State.UNKNOWN, f"{entry.parent} is not Synced")
     if nudges.is_pending(secret) or not (request or secret.reference == entry.parent):
         return Verdict(State.UNKNOWN, "an update is pending, or fails")
@@ -218,12 +223,10 @@ def _under_other_names(
         edited = change.spec_changed_at
         if record.spec_seal:  # An earlier release notes no edit of the spec.
             edited = max(edited or LONG_AGO, change.key_times.get(records.ANY_KEY, LONG_AGO))
-    # A pod that is behind on `keys` has a row that says so.
-    for reader in (it for it in survey.readers[secret.address] if not it.is_behind(secret, keys)):
-        if reader.is_behind(secret, maybe):
-            yield _doubt(reader, secret.name, "where it may have another name")
-        elif reader.predates(secret, edited):
-            yield _doubt(reader, secret.name, "whose manifest has been edited since")
+    for reader in survey.readers[secret.address]:
+        is_listed = reader.is_behind(secret, keys)  # Its row says that it is behind.
+        if not is_listed and (reader.is_behind(secret, maybe) or reader.predates(secret, edited)):
+            yield _doubt(reader, secret.address)
 
 
 def _newest_versions(survey: Survey, entries: list[MapEntry]) -> dict[ItemPath, int]:
@@ -235,26 +238,23 @@ def _newest_versions(survey: Survey, entries: list[MapEntry]) -> dict[ItemPath, 
 
 
 def _untraced(survey: Survey) -> Iterator[str]:
-    """Yield the pods that have values of which the cluster no longer shows the source."""
+    """Yield the pods whose Secret is gone, has been made again, or has turned to another item."""
     for address, readers in sorted(survey.readers.items()) if survey.knows("Secret") else ():
-        secret, name = survey.secrets.get(address), address.partition("/")[2]
-        # What ophooks itself needs to start cannot have come through it.
-        for reader in (it for it in readers if not survey.is_service(survey.workload_of(it.pod))):
-            is_running = facts.dig(reader.pod.raw, "status").get("phase") == "Running"
-            has_read = is_running and not reader.is_optional
-            if secret is None:
-                yield from [_doubt(reader, name, "which is gone")] if has_read else []
-                continue
-            for record in records.read_all(secret):
-                if record.changed and reader.predates(secret, record.changed.last_item_drop):
-                    yield _doubt(reader, name, "which has turned to another item")
-                elif has_read and any(it.started < created(secret) for it in reader.readings):
-                    yield _doubt(reader, name, "which has been made again since")
+        secret = survey.secrets.get(address)
+        for reader in readers:
+            has_read = reader.is_running and not reader.is_optional
+            is_untraced = has_read and secret is None
+            if secret and (recorded := records.read_all(secret)):
+                drops = (record.changed.last_item_drop for record in recorded if record.changed)
+                is_older = has_read and any(it.started < created(secret) for it in reader.readings)
+                is_untraced = is_older or any(reader.predates(secret, at) for at in drops)
+            # What ophooks itself needs to start cannot have come through it.
+            if is_untraced and survey.workload_of(reader.pod).uid != survey.service_uid:
+                yield _doubt(reader, address)
 
 
-def _doubt(reader: PodReader, name: str, why: str) -> str:
-    pod = reader.pod.address
-    return f"The Pod {pod} has old values of the Secret {name}, {why}. A restart ends this."
+def _doubt(reader: PodReader, secret: str) -> str:
+    return f"Until it restarts, the Pod {reader.pod.address} has old values of the Secret {secret}."
 
 
 def _unchecked(survey: Survey, *, has_version: bool) -> Iterator[str]:

@@ -59,12 +59,10 @@ class Shop:
         pod["status"]["containerStatuses"][0]["state"] = {"running": running}
 
     def survey(self):
-        reader = gather.Reader(None, "")
         raws = list(self.cluster.objects)
         for version, kind in (("v1", "Secret"), ("onepassword.com/v1", ITEM)):
             raws += self.hooks.cluster.list(Address(version, kind, NAMESPACE))
-        kept = (resource.raw for resource in filter(None, map(reader._keep, raws)))
-        survey = survey_of(kept, self.hooks.clock.now())
+        survey = survey_of(raws, self.hooks.clock.now())
         survey.gaps = self.cluster.gaps
         return survey
 

@@ -18,8 +18,7 @@ Findings = Iterator[Diagnostic]
 
 SEE_DOCS = "See this reason in docs/troubleshooting.md."
 FIX_OTHERS = "Fix the other findings first. Then see its Events with `kubectl describe`."
-MAY_HAVE_PASSED = "An Event stays for an hour, so it may have passed."
-SEE_EVENT = f"{SEE_DOCS} {MAY_HAVE_PASSED}"
+SEE_EVENT = f"{SEE_DOCS} An Event stays for an hour, so it may have passed."
 REINSTALL = "Apply the install again."
 # These reasons have checks of their own: conflicts, exposure, lifecycle and expiry.
 REPORTED_ELSEWHERE = (Reason.CONFLICT, "DefaultApplyStrategy", "Suspended", EXPIRING, EXPIRED)

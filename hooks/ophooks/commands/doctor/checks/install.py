@@ -24,23 +24,15 @@ from ophooks.restart import times
 from ophooks.settings import STRONG_TOKEN_LENGTH
 
 _CREATE_SECRETS = "Run `ophooks create-secrets`, which makes the Secrets that are missing."
+_READ_EVENT = "Read its Event with `kubectl describe`."
 # The controller for bare Pods may be left out, and all others are opt-in.
-_REQUIRED_CONTROLLERS = {
-    "ophooks-items": "no OnePasswordItem is served",
-    "ophooks-workloads": "no Deployment, StatefulSet or DaemonSet is served",
-    "ophooks-jobs": "no CronJob, Job or ReplicaSet is served",
-    "ophooks-merges": "merged keys are rotated and repaired late",
-    "ophooks-pushes": "no Secret is pushed to 1Password",
-    "ophooks-push-manifests": "no OnePasswordPush is served",
-    "ophooks-secrets": "no plain Secret is filled",
-    "ophooks-watch": "a rotation waits for POLLING_INTERVAL",
-}
+_REQUIRED = "items", "workloads", "jobs", "merges", "pushes", "push-manifests", "secrets", "watch"
 # Why a controller did not start, and the remedy, by the words of Metacontroller's Event.
 _START_FAILURES = {
     "authorization secret": ("its hook token cannot be read", _CREATE_SECRETS),
     "caBundle": ("its CA certificate cannot be read", _CREATE_SECRETS),
     "can't find": ("a kind that it serves is not installed", "Install that kind's CRD."),
-    "": ("Metacontroller refuses it", "Read its Event with `kubectl describe`."),
+    "": ("Metacontroller refuses it", _READ_EVENT),
 }
 _DISCOVERY = timedelta(minutes=2)  # Metacontroller's discovery interval, and its next retry.
 _TLS_OR_LOOPBACK = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])[:/]")
@@ -55,7 +47,7 @@ _RECENT, _LATELY = timedelta(minutes=6), "in the last six minutes"
 _LONGEST_SYNC = timedelta(seconds=30)  # The hooks' timeouts, and some more.
 _ROUTING_DELAY = timedelta(seconds=2)  # From a pod's readiness until the Service leads to it.
 _REFUSED = "unsupported status code: 401"
-_NEW_TOKEN = "the output of `openssl rand -hex 32`"
+_STORE_TOKEN = "Store the output of `openssl rand -hex 32` there, and restart Metacontroller."
 
 
 def check_kubernetes(survey: Survey) -> Findings:
@@ -96,8 +88,7 @@ def check_crds(survey: Survey) -> Findings:
 
 
 def _crd_fields(crd: Resource) -> set[str]:
-    versions = section(crd.raw, "spec").get("versions") or []
-    stored: Json = next((each for each in versions if each.get("storage")), {})
+    (stored,) = (each for each in crd.raw["spec"]["versions"] if each["storage"])
     return _field_names(section(stored, "schema", "openAPIV3Schema"))
 
 
@@ -111,24 +102,21 @@ def _field_names(node: Json) -> set[str]:
 
 def check_controllers(survey: Survey) -> Findings:
     if survey.knows(*facts.CONTROLLERS) and not survey.controllers:
-        message = "ophooks is not installed: it has no controller."
-        yield error("not-installed", None, message, "Follow the install steps of the README.")
+        yield error("not-installed", None, "ophooks is not installed.", "Follow the README.")
     elif survey.knows(*facts.CONTROLLERS):
-        for name in _REQUIRED_CONTROLLERS.keys() - survey.controllers.keys():
-            message = f"The controller {name} is missing, so {_REQUIRED_CONTROLLERS[name]}."
-            yield error("controller-missing", None, message, REINSTALL)
+        for name in {f"ophooks-{name}" for name in _REQUIRED} - survey.controllers.keys():
+            yield error("controller-missing", None, f"The controller {name} is missing.", REINSTALL)
     for controller in survey.controllers.values():
         for hook in controller.webhooks:
             url = hook.get("url") or f"{facts.dig(hook, 'service').get('protocol')}://"
             if not _TLS_OR_LOOPBACK.match(str(url)):
-                message = "It calls the hooks over plain HTTP, which shows values and the token."
-                remedy = f"{REINSTALL} Since 0.3.0, the service answers only over TLS."
-                yield error("hook-plain-http", controller, message, remedy)
+                message = "It calls the hooks over plain HTTP, which they refuse since 0.3.0."
+                yield error("hook-plain-http", controller, message, REINSTALL)
         yield from _check_start(survey, controller)
 
 
 def _check_start(survey: Survey, controller: Controller) -> Findings:
-    served = list(filter(controller.serves, facts.CUSTOM_KINDS))
+    served = [kind for kind in facts.CUSTOM_KINDS if kind in controller.kinds]
     events = survey.events.get(controller.uid, [])
     attempts = [event for event in events if event.reason == "Started" or event.is_warning]
     # For a CompositeController whose CRD is missing, Metacontroller sends no Event.
@@ -139,8 +127,7 @@ def _check_start(survey: Survey, controller: Controller) -> Findings:
         words = next(words for words in _START_FAILURES if words in attempts[-1].message)
         ages = (survey.now - times.created(crd) for crd in filter(None, map(survey.crd, served)))
         if words == "can't find" and any(age < _DISCOVERY for age in ages):
-            message = "The controller starts once Metacontroller has discovered its new CRD."
-            yield note("controller-starting", controller, message)
+            yield note("controller-starting", controller, "It starts once its CRD is discovered.")
             return
         why, remedy = _START_FAILURES[words]
     else:
@@ -151,8 +138,7 @@ def _check_start(survey: Survey, controller: Controller) -> Findings:
 
 def check_engine(survey: Survey) -> Findings:
     if any(map(survey.lacks_crd, facts.CONTROLLERS)):
-        message = "Metacontroller's CRDs are not installed."
-        yield error("metacontroller-missing", None, message, _INSTALL_ENGINE)
+        yield error("metacontroller-missing", None, "Metacontroller has no CRDs.", _INSTALL_ENGINE)
         return
     for crd in filter(None, map(survey.crd, facts.CONTROLLERS)):
         if "spec.hooks.sync.webhook.authorization" not in _crd_fields(crd):
@@ -162,8 +148,7 @@ def check_engine(survey: Survey) -> Findings:
     engines = survey.metacontrollers
     if not engines and survey.knows(*facts.ALL_PROGRAMS):
         message = "No StatefulSet or Deployment runs a Metacontroller for our controllers."
-        remedy = f"Unless it runs in another way: {_INSTALL_ENGINE}"
-        yield warning("metacontroller-not-found", None, message, remedy)
+        yield warning("metacontroller-not-found", None, message, _INSTALL_ENGINE)
     serving = [each for each in engines if each.is_running and each.serves_our_controllers()]
     for engine in serving if len(serving) > 1 else ():
         message = "Several Metacontrollers serve our controllers, and may undo each other's writes."
@@ -172,8 +157,7 @@ def check_engine(survey: Survey) -> Findings:
     for engine in engines:
         if not (match := _VERSION.match(engine.tag)):
             message = "The image's tag does not tell Metacontroller's version."
-            remedy = "Name a version in the tag, 4.16 or later."
-            yield warning("metacontroller-version-unknown", engine, message, remedy)
+            yield warning("metacontroller-version-unknown", engine, message, "Use 4.16 or later.")
         elif (int(match[1]), int(match[2])) < (4, 16):
             message = f"Metacontroller {match[0]} cannot send the hook token."
             yield error("metacontroller-old", engine, message, "Upgrade it and its CRDs to 4.16.")
@@ -181,8 +165,7 @@ def check_engine(survey: Survey) -> Findings:
             yield note("metacontroller-version", engine, f"Metacontroller is {match[0]}.")
         if not engine.is_ready:
             message = "Metacontroller has no ready pod, so no Secret is written."
-            remedy = "Scale it up, or see why in its pods' Events and logs."
-            yield error("metacontroller-down", engine, message, remedy)
+            yield error("metacontroller-down", engine, message, "Scale it up, or read its logs.")
         if "Secret" in survey.sizes and engine.memory_limit:
             yield from _check_memory(survey, engine)
 
@@ -206,9 +189,8 @@ def _check_memory(survey: Survey, engine: Program) -> Findings:
     if need <= limit:
         yield note("metacontroller-memory", engine, message)
     else:
-        remedy = f"Raise the limit above {need}Mi, or delete Secrets, such as old Helm releases."
-        tip = "" if is_tuned else " GOMEMLIMIT, as in metacontroller/helm-values.yaml, helps too."
-        yield warning("metacontroller-memory-low", engine, message, remedy + tip)
+        remedy = f"Raise it above {need}Mi, delete old Helm releases, or set GOMEMLIMIT if unset."
+        yield warning("metacontroller-memory-low", engine, message, remedy)
 
 
 def check_exposure(survey: Survey) -> Findings:
@@ -221,18 +203,13 @@ def check_exposure(survey: Survey) -> Findings:
             yield warning("data-in-annotation", secret, message, remedy)
     for engine in survey.metacontrollers:
         if engine.flag("apply-strategy") != "server-side-apply":
-            message = "Metacontroller copies a new Secret's data into an annotation for a moment, "
-            message += "and cannot create a Secret of over 190 kB."
+            message = "A new Secret's data is in an annotation for a moment, and limited to 190 kB."
             remedy = f"{USE_SERVER_SIDE_APPLY} The flag affects your other controllers too."
             yield warning("default-apply-strategy", engine, message, remedy)
-        if (level := engine.flag("zap-log-level") or "").isdecimal() and int(level[:9]) > 4:
-            message = "At this log level Metacontroller logs Secret data."
-            remedy = "Set --zap-log-level to 4 or less, and rotate the values that the log holds."
-            yield warning("data-in-log", engine, message, remedy)
-        if engine.flag("zap-devel") not in _OFF:
-            message = "With --zap-devel, Metacontroller logs whole objects, Secrets included."
-            remedy = "Remove the flag, and rotate the values that the log holds."
-            yield warning("data-in-log", engine, message, remedy)
+        level = engine.flag("zap-log-level") or ""
+        if (level.isdecimal() and int(level[:9]) > 4) or engine.flag("zap-devel") not in _OFF:
+            message = "With --zap-devel or a --zap-log-level above 4, Metacontroller logs Secrets."
+            yield warning("data-in-log", engine, message, "Stop that, and rotate their values.")
 
 
 def check_service(survey: Survey) -> Findings:
@@ -243,8 +220,7 @@ def check_service(survey: Survey) -> Findings:
         yield error("service-down", service, message, remedy)
     if service and (service.setting("OP_CONNECT_HOST") or "").startswith("http://"):
         message = "ophooks calls Connect over plain HTTP, which shows values and its token."
-        remedy = "Unless a mesh encrypts that, use https. See docs/security.md."
-        yield note("connect-plain-http", service, message, remedy)
+        yield note("connect-plain-http", service, message, "Use https, unless a mesh encrypts it.")
     if survey.controllers and not service and survey.knows(facts.ALL_DEPLOYMENTS):
         message = "No Deployment has a container named ophooks, so its settings are not known."
         remedy = f"{REINSTALL} To remove ophooks instead, follow docs/how-to/uninstall.md."
@@ -260,8 +236,7 @@ def check_service(survey: Survey) -> Findings:
         elif _REFUSED not in event.message:
             cause = "the hook gave an error" if has_answered else "its result could not be written"
             message = f"A sync failed {_LATELY}: {cause}."
-            remedy = "Read the SyncError Event with `kubectl describe`."
-            yield warning("sync-failed", event.subject, message, remedy)
+            yield warning("sync-failed", event.subject, message, _READ_EVENT)
 
 
 def check_hook_token(survey: Survey) -> Findings:
@@ -277,24 +252,21 @@ def check_hook_token(survey: Survey) -> Findings:
     for event in _sync_failures(survey):
         if _REFUSED in event.message:
             message = f"The hooks refused Metacontroller's token (401) {_LATELY}."
-            remedy = "Restart Metacontroller, so that it reads the token again. If that does not "
-            remedy += "help, check that the service mounts the Secret that the controllers name."
+            remedy = "Restart Metacontroller. Check that the service mounts the controllers' token."
             yield error("token-refused", event.subject, message, remedy)
 
 
 def _check_token(survey: Survey, address: str, key: str) -> Findings:
     secret, where = survey.hook_tokens[address], f"the key {quoted(key)} of the Secret {address}"
     token = secret.data.get(key, b"").strip() if secret else b""
-    store = f"Store {_NEW_TOKEN} there, and restart Metacontroller." if secret else _CREATE_SECRETS
+    remedy = _STORE_TOKEN if secret else _CREATE_SECRETS
     if not token:
-        yield error("token-missing", None, f"There is no hook token in {where}.", store)
+        yield error("token-missing", None, f"There is no hook token in {where}.", remedy)
     elif not (token.isascii() and token.decode().isprintable()):
-        message = f"The token in {where} is not one line of ASCII."
-        yield error("token-malformed", None, message, store)
+        yield error("token-malformed", None, f"The token in {where} is not an ASCII line.", remedy)
     elif len(token) < STRONG_TOKEN_LENGTH:
         message = f"The token in {where} is shorter than {STRONG_TOKEN_LENGTH} characters."
-        remedy = f"Change it to {_NEW_TOKEN}, by the steps in docs/security.md."
-        yield warning("token-weak", None, message, remedy)
+        yield warning("token-weak", None, message, "Change it as docs/security.md shows.")
 
 
 def _sync_failures(survey: Survey) -> list[ClusterEvent]:

@@ -34,8 +34,7 @@ def check_operators(survey: Survey) -> Findings:
             remedy = f"{_STOP} Or give the two different namespaces in WATCH_NAMESPACE."
             yield error("operator-overlaps", operator, message, remedy)
         else:
-            message = "The official operator runs, in other namespaces than ophooks."
-            yield note("operator-running", operator, message)
+            yield note("operator-running", operator, "The official operator runs elsewhere.")
     for generator in filter(overlaps, survey.running(facts.MITTWALD)):
         if any(map(survey.has_controller, facts.GENERATORS)):
             message = "mittwald's secret generator runs, and writes the same Secrets as ours."
@@ -82,18 +81,15 @@ def check_move(survey: Survey) -> Findings:
         is_plain = metadata_keys.FILLED not in secret.annotations and not secret.owners
         if is_by_operator(secret):
             message = "The operator updates this Secret. ophooks does not, as nothing asks for it."
-            remedy = f"Add a OnePasswordItem of its name, or remove {metadata_keys.ITEM_VERSION} "
-            remedy += "and any owner to have it filled. A replicator's copy needs neither."
+            remedy = "Add a OnePasswordItem of its name, unless it is a replicator's copy."
             yield warning("move-orphan", secret, message, remedy)
         elif is_plain and awaits_move(secret.namespace):
             message = "ophooks would write the item's keys into this Secret. The operator does not."
-            remedy = f"If that is not wanted, remove {ITEM_PATH}."
-            yield warning("move-fill", secret, message, remedy)
+            yield warning("move-fill", secret, message, f"To prevent that, remove {ITEM_PATH}.")
     for secret in (each for each in theirs if each.address in survey.requests):
         if labels := listed(sorted(filter(metadata_keys.is_tracking, secret.labels))):
             message = f"The Secret would lose the labels {labels}, by which a tool could prune it."
-            remedy = "If anything selects the Secret by them, give its item another label for that."
-            yield note("move-labels", secret, message, remedy)
+            yield note("move-labels", secret, message, "Select the Secret by another label.")
 
 
 def _settings(survey: Survey, operator: facts.Program) -> Findings:
@@ -108,8 +104,7 @@ def _settings(survey: Survey, operator: facts.Program) -> Findings:
         yield warning("move-setting", operator, message, remedy)
     if operator.switch("MANAGE_CONNECT") and not survey.is_installed:
         message = "The operator set up Connect (MANAGE_CONNECT). ophooks has no such setting."
-        remedy = "Keep that Connect server and name it in OP_CONNECT_HOST, or install another."
-        yield note("move-connect", operator, message, remedy)
+        yield note("move-connect", operator, message, "Keep Connect, and set OP_CONNECT_HOST.")
 
 
 def _ignored_type(item: Resource, secret: Secret) -> Findings:
@@ -119,10 +114,8 @@ def _ignored_type(item: Resource, secret: Secret) -> Findings:
     made = item.raw.get("type") or secret_rules.OPAQUE
     was_ignored = not stored or is_by_operator(secret)
     if was_ignored and isinstance(wanted, str) and wanted not in ("", made):
-        message = f"The operator ignored spec.type {quoted(wanted)} and made a Secret of type "
-        message += f"{quoted(made)}. Once the manifest is applied under our CRD, the item stalls."
-        remedy = "Remove spec.type. To get that type instead, remove any top-level type, and "
-        remedy += "delete the Secret after the move: it is made again."
+        message = f"The operator ignored spec.type {quoted(wanted)}. Under ophooks the item stalls."
+        remedy = "Remove spec.type. Or remove any top-level type, and after the move the Secret."
         yield warning("move-type", item, message, remedy)
 
 
@@ -139,8 +132,7 @@ def _new_secrets(survey: Survey, workload: Workload) -> Findings:
         if request.target.annotations.get(ITEM_NAME) != honoured and not survey.is_granted(request)
     ):
         message = f"ophooks would make or share the Secret {listed(names)}. The operator {why}."
-        remedy = "If that is not wanted, remove the annotations."
-        yield warning("move-annotation", workload, message, remedy)
+        yield warning("move-annotation", workload, message, "If unwanted, remove its annotations.")
 
 
 def _changed_restarts(survey: Survey, workload: Workload) -> Findings:
@@ -153,10 +145,8 @@ def _changed_restarts(survey: Survey, workload: Workload) -> Findings:
         before = workload.kind == "Deployment" and secret.name in seen and is_on
         after = restarts_for(survey, workload, secret)
         if after and not before:
-            message = "It would restart when its Secret changes. Under the operator it did not."
-            remedy = f'If that is not wanted, set {AUTO_RESTART} to "false" on it.'
-            yield warning("move-restarts-begin", workload, message, remedy)
+            remedy = f'The operator did not. To keep that, set {AUTO_RESTART} to "false" on it.'
+            yield warning("move-restarts-begin", workload, "Its Secret would restart it.", remedy)
         elif before and not after:
-            message = "It would no longer restart when its Secret changes."
-            step = f'Set {AUTO_RESTART} to "true" on it, and remove a "false" on its pod template.'
-            yield warning("move-restarts-end", workload, message, step)
+            remedy = f'Set {AUTO_RESTART} to "true" on it, and have no "false" on its pod template.'
+            yield warning("move-restarts-end", workload, "Its Secret would not restart it.", remedy)

@@ -49,13 +49,11 @@ def probe(environment: settings.Environment) -> Findings:
     if vaults:
         yield note("1password-answers", None, f"{asked} shows {counted(vaults, 'vault')}.")
     else:
-        remedy = "Give the token access to the vaults that the cluster needs."
-        yield warning("1password-no-vaults", None, f"{asked} shows no vault.", remedy)
+        yield warning("1password-no-vaults", None, f"{asked} shows no vault.", "Grant it some.")
     parts = source.health() if isinstance(source, ConnectClient) else {}
     if unhealthy := ", ".join(part for part in parts if not parts[part]):
         message = f"Connect's /health shows trouble with {unhealthy}, so its data may be old."
-        remedy = "Check Connect's logs, its credentials and its way to 1Password.com."
-        yield warning("connect-unhealthy", None, message, remedy)
+        yield warning("connect-unhealthy", None, message, "Check Connect's logs and credentials.")
 
 
 def check_access(survey: Survey) -> Findings:
@@ -67,8 +65,7 @@ def check_access(survey: Survey) -> Findings:
             findings.append(error("1password-fails", parent, message, synced.message))
     for subject, event in survey.open_warnings:
         if event.reason in _OUTAGES:
-            message = f"Events show that ophooks could not read 1Password: {event.reason}."
-            message += f" {checks.MAY_HAVE_PASSED}"
+            message = f"Events show a failed read of 1Password in the last hour: {event.reason}."
             findings.append(warning("1password-failed", subject, message, event.message))
     yield from findings or [_without_outage(survey)]
 
@@ -118,8 +115,7 @@ def check_pushes(survey: Survey) -> Findings:
 def _check_pushed_secret(survey: Survey, secret: Secret) -> Diagnostic:
     """Tell whether a Secret is in 1Password, as far as its record shows."""
     if not survey.is_served(secret.namespace):
-        remedy = "Install ophooks, and have the namespace in WATCH_NAMESPACE."
-        return error("not-pushed", secret, "ophooks does not serve its namespace.", remedy)
+        return error("not-pushed", secret, "Nothing serves its namespace.", "See WATCH_NAMESPACE.")
     try:
         record = write_records.read(secret, push_spec.parse(secret).path)
     except Problem as problem:

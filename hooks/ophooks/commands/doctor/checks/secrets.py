@@ -6,7 +6,7 @@ A reason from a status or an Event is passed on whatever it is, since the servic
 from ophooks.base import expiry, metadata_keys
 from ophooks.base.metadata_keys import GENERATED_RECORD_ID
 from ophooks.base.problems import Problem, Reason, listed, quoted
-from ophooks.commands.diagnostics import Diagnostic, Level
+from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
 from ophooks.commands.doctor import checks, facts
 from ophooks.commands.doctor.checks import FIX_OTHERS, SEE_DOCS, Findings, error, note, warning
 from ophooks.commands.doctor.facts import condition, is_answered
@@ -19,6 +19,7 @@ from ophooks.resources.requests import Mode, SecretRequest, Updates, reported_st
 from ophooks.secrets import ownership, records
 
 _NOT_FETCHED = Problem(Reason.ITEM_NOT_FOUND, "Only 1Password can tell whether they are one item.")
+_NO_CONTROLLER = "No controller serves its kind, so nothing keeps its Secrets current."
 _ENABLE_GENERATORS = "Enable generators in the chart or your overlay, and see WATCH_NAMESPACE."
 
 
@@ -37,16 +38,14 @@ def check_items(survey: Survey) -> Findings:
         # Only our CRDs have observedGeneration, so such a generator once had our controller.
         was_ours = reported_status(generator).observed_generation is not None
         if was_ours and not generator.is_terminating:
-            message = "No controller serves its kind, so nothing keeps its Secret current."
-            yield warning("not-served", generator, message, _ENABLE_GENERATORS)
+            yield warning("not-served", generator, _NO_CONTROLLER, _ENABLE_GENERATORS)
 
 
 def check_cluster_items(survey: Survey) -> Findings:
     """Check ClusterOnePasswordItems. The items that they make are checked like any other."""
     for parent in (each for each in survey.in_scope(facts.CLUSTER_ITEM) if not each.is_terminating):
         if survey.lacks_controller(facts.CLUSTER_ITEM):
-            message = "No controller serves its kind, so its items do not follow the namespaces."
-            yield warning("not-served", parent, message, checks.REINSTALL)
+            yield warning("not-served", parent, _NO_CONTROLLER, checks.REINSTALL)
         else:  # Its Synced only sums up its items.
             yield from (each for each in _check_status(parent) if each.code != "not-synced")
 
@@ -77,9 +76,8 @@ def _check_unserved(survey: Survey, parent: Resource) -> Findings:
         return
     if condition(parent, "Ready").status == "False" and not facts.has_our_status(parent):
         # The condition's text is another program's error, so it is not passed on.
-        message = "The official operator reports it not Ready."
-        remedy = "Read why with `kubectl describe`, and fix it before the move."
-        yield warning("operator-not-ready", parent, message, remedy)
+        message = "The official operator reports it not Ready. `kubectl describe` shows why."
+        yield warning("operator-not-ready", parent, message, "Fix it before the move.")
     for problem in survey.asks[parent.uid].problems:
         yield warning("bad-spec", parent, "ophooks would refuse the manifest.", problem.message)
 
@@ -93,18 +91,14 @@ def check_generated(survey: Survey) -> Findings:
         if secret.is_terminating or not metadata_keys.asks_to_generate(secret.annotations):
             continue
         if is_off or not survey.is_served(secret.namespace):
-            message = "Nothing serves its annotations for generated values."
-            yield warning("not-served", secret, message, _ENABLE_GENERATORS)
-            continue
-        try:
-            mittwald_annotations.parse(secret)
-        except Problem as problem:
+            yield warning("not-served", secret, "Nothing generates its values.", _ENABLE_GENERATORS)
+        elif problem := problem_of(mittwald_annotations.parse, secret):
             yield error("bad-annotation", secret, "Its annotations give no value.", problem.message)
-            continue
-        if not records.read(records.view(secret, GENERATED_RECORD_ID)):
-            yield error("secret-unfilled", secret, "ophooks has not filled it yet.", FIX_OTHERS)
-        for event in survey.warnings_about(secret):
-            yield warning("warning-event", secret, checks.explained(event), checks.SEE_EVENT)
+        else:
+            if not records.read(records.view(secret, GENERATED_RECORD_ID)):
+                yield error("secret-unfilled", secret, "ophooks has not filled it yet.", FIX_OTHERS)
+            for event in survey.warnings_about(secret):
+                yield warning("warning-event", secret, checks.explained(event), checks.SEE_EVENT)
 
 
 def check_placeholders(survey: Survey) -> Findings:
@@ -148,10 +142,8 @@ def check_conflicts(survey: Survey) -> Findings:
         refused = [(each.parent, why) for each in requests for why in _refusals(survey, each)]
         yield from (conflict(*pair) for pair in refused) if refused else _rivals(survey, requests)
     for secret in (each for each in survey.unclaimed if not facts.is_by_operator(each)):
-        try:
-            ownership.is_fillable(secret)
-        except Problem as problem:
-            yield conflict(secret, problem.message)
+        if refusal := problem_of(ownership.is_fillable, secret):
+            yield conflict(secret, refusal.message)
 
 
 def _requests_to_own(survey: Survey, address: str) -> list[SecretRequest]:
@@ -164,11 +156,9 @@ def _refusals(survey: Survey, request: SecretRequest) -> list[str]:
     is_settled = is_answered(request.parent) or survey.is_granted(request)
     if live is None or request.target.updates is not Updates.ALWAYS or is_settled:
         return []
-    try:
-        ownership.claim(request, live, _NOT_FETCHED)
-    except Problem as problem:
-        if problem.reason is Reason.CONFLICT:
-            return [problem.message]
+    problem = problem_of(ownership.claim, request, live, _NOT_FETCHED)
+    if problem and problem.reason is Reason.CONFLICT:
+        return [problem.message]
     # The hook knew which item each path leads to. An Event that names no Secret may mean this one.
     warnings = survey.warnings_about(request.parent)
     events = [event for event in warnings if event.reason == Reason.CONFLICT]
@@ -181,12 +171,11 @@ def _rivals(survey: Survey, requests: list[SecretRequest]) -> Findings:
     if len(requests) < 2 or not survey.knows("Secret"):
         return
     live = survey.secrets.get(requests[0].address)
-    paths = sorted({str(path) for request in requests for path in request.source.paths})
-    remedy = f"Unless {listed(paths)} lead to one item, give each Secret a name of its own."
-    if has_manifest := any(request.parent.kind in facts.PARENTS for request in requests):
-        remedy = "An item or a generator shares its Secret with nothing else. Keep one, or rename."
+    paths = {path for request in requests for path in request.source.paths}
+    has_manifest = any(request.parent.kind in facts.PARENTS for request in requests)
     if (has_manifest or len(paths) > 1) and not (live and records.read(live)):
         message = f"Several ask for the Secret {quoted(requests[0].target.name)}. Only one gets it."
+        remedy = "Rename one. Only workloads that name the same item can share a Secret."
         yield from (warning("rivals", request.parent, message, remedy) for request in requests)
 
 
@@ -207,12 +196,10 @@ def check_lifecycle(survey: Survey) -> Findings:
         is_asked = _requests_to_own(survey, address) or (address, "") in targeted
         if secret.namespace_owner and records.read(secret) and not (secret.owners or is_asked):
             message = "The Secret was kept, and nothing asks for it, so it is not updated."
-            remedy = "Apply its manifest again, or delete it when it is not needed."
-            yield note("secret-kept", secret, message, remedy)
+            yield note("secret-kept", secret, message, "Apply its manifest again, or delete it.")
         for view in filter(records.id_of, records.views(secret)):
             record = None if (address, records.id_of(view)) in targeted else records.read(view)
             keys = records.own_keys(view, record) if record else ()
             if record and keys and record.parent.partition("/")[0] in facts.PARENTS:
                 message = f"{record.parent} merged {listed(keys)} into it, and no longer does."
-                remedy = "Apply that manifest again, or remove the keys when they are not needed."
-                yield note("keys-kept", secret, message, remedy)
+                yield note("keys-kept", secret, message, "Apply it again, or remove the keys.")

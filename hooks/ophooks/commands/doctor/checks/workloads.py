@@ -19,7 +19,7 @@ from ophooks.restart import baselines, following, health, plan_stages, reloader,
 from ophooks.restart.plan_restart import cause
 from ophooks.secrets import records
 
-_FIX_TEMPLATE = "Fix the annotations, containers, volumes or pull secrets of its pod template."
+_FIX_TEMPLATE = "Fix its invalid pod template: annotations, containers, volumes or pull secrets."
 _NO_NEW_POD = "or correct its name. No new pod can start until then."
 ROLL_BACK = "Keep the old pods, which may be the only ones that work. See docs/how-to/roll-back.md."
 _HOW_TO = "as docs/how-to/move-from-reloader.md shows."
@@ -28,8 +28,7 @@ _HOW_TO = "as docs/how-to/move-from-reloader.md shows."
 def check_annotations(survey: Survey) -> Findings:
     """Check the workloads and plain Secrets that name an item. They have Events, and no status."""
     for workload in survey.malformed:
-        message = "Its pod template is not valid, so its Secrets are not known."
-        yield warning("bad-template", workload, message, _FIX_TEMPLATE)
+        yield warning("bad-template", workload, "Its Secrets are not known.", _FIX_TEMPLATE)
     reported = set()  # An Event that repeats one of these problems is left out.
     for workload in survey.live_workloads:
         asks, is_served = survey.asks[workload.uid], survey.is_served(workload.namespace)
@@ -40,13 +39,11 @@ def check_annotations(survey: Survey) -> Findings:
             yield level("bad-annotation", workload, "Its annotations give no Secret.", why)
         is_absent = any(each.address not in survey.secrets for each in asks.requests.values())
         if is_absent and is_served and survey.knows("Secret"):
-            message = "A Secret that the workload asks for does not exist."
-            yield error("secret-missing", workload, message, FIX_OTHERS)
+            yield error("secret-missing", workload, "It does not have its Secret yet.", FIX_OTHERS)
     for secret in survey.unclaimed:
         is_unwritten = not secret.owners and ITEM_VERSION not in secret.annotations
         if is_unwritten and not facts.holds_items(secret) and survey.is_served(secret.namespace):
-            message = "The Secret names an item, and has not been filled."
-            yield error("secret-unfilled", secret, message, FIX_OTHERS)
+            yield error("secret-unfilled", secret, "ophooks has not filled it yet.", FIX_OTHERS)
     for subject, event in survey.open_warnings:
         is_repeat = (subject.uid, event.message) in reported
         if event.reason not in checks.REPORTED_ELSEWHERE and not is_repeat:
@@ -55,8 +52,7 @@ def check_annotations(survey: Survey) -> Findings:
 
 def check_map(survey: Survey) -> Findings:
     for workload in survey.malformed:
-        message = "The map leaves it out, because its pod template is not valid."
-        yield warning("map-incomplete", workload, message, _FIX_TEMPLATE)
+        yield warning("map-incomplete", workload, "The map leaves it out.", _FIX_TEMPLATE)
 
 
 def check_readers(survey: Survey) -> Findings:
@@ -72,7 +68,7 @@ def check_readers(survey: Survey) -> Findings:
         ends = (facts.condition(workload, name).status for name in ("Complete", "Failed"))
         has_ended = phase in ("Succeeded", "Failed") or (workload.kind == "Job" and "True" in ends)
         # Other checks tell of the service's own Secrets.
-        if survey.is_service(workload) or has_ended:
+        if workload.uid == survey.service_uid or has_ended:
             continue
         if survey.knows("Secret"):
             yield from _missing(survey, workload)
@@ -82,8 +78,7 @@ def check_readers(survey: Survey) -> Findings:
         by_component = _component_serves(survey, workload) and reloader.followed(workload)
         if by_component or _restarting_secrets(survey, workload):
             message = "Each restart causes downtime, since Argo Rollouts stops its only pod first."
-            remedy = "Run two replicas or more, or switch restarts off for it."
-            yield warning("restart-downtime", workload, message, remedy)
+            yield warning("restart-downtime", workload, message, "Run two replicas or more.")
 
 
 def _missing(survey: Survey, workload: Workload) -> Findings:
@@ -201,33 +196,30 @@ def _check_reloader(survey: Survey, workload: Workload, reloaders: list[Program]
 def check_argocd(survey: Survey) -> Findings:
     """Report the workloads that a restart leaves OutOfSync in Argo CD."""
     for workload in survey.live_workloads:
-        causes = list(_diff_causes(workload))
+        causes = " and ".join(_diff_causes(workload))
         if causes and (baselines.exists(workload) or _restarting_secrets(survey, workload)):
             is_tracked = (
                 "argocd.argoproj.io/tracking-id" in workload.annotations
                 or "argocd.argoproj.io/instance" in workload.labels
                 or managed_fields.entries_by_prefix(workload, "argocd")
             )
-            for part, remedy in causes:
-                message = f"Its manifest {part}. After a restart, Argo CD shows that as a diff."
-                yield (warning if is_tracked else note)("argocd-diff", workload, message, remedy)
+            message = f"Its manifest sets {causes}. After a restart, Argo CD shows that as a diff."
+            yield (warning if is_tracked else note)("argocd-diff", workload, message, "Omit that.")
 
 
-def _diff_causes(workload: Workload) -> Iterator[tuple[str, str]]:
-    """Yield each part of the manifest that a restart changes, and the remedy."""
-    manifest, leave_out = facts.last_applied(workload), "Leave it out of Git: ophooks writes it."
+def _diff_causes(workload: Workload) -> Iterator[str]:
+    """Yield each part of the manifest that a restart changes."""
+    manifest = facts.last_applied(workload)
     template = facts.dig(manifest, "spec", "template", "metadata")
     if BASELINE in facts.dig(manifest, "metadata", "annotations"):
-        yield f"sets {BASELINE}", leave_out
+        yield BASELINE
     if workload.kind == "Rollout":
         if "restartAt" in facts.dig(manifest, "spec"):
-            yield "sets spec.restartAt", leave_out
+            yield "spec.restartAt"
     elif LAST_RESTARTED in facts.dig(template, "annotations"):
-        yield f"sets {LAST_RESTARTED}", leave_out
+        yield LAST_RESTARTED
     elif "annotations" in template and template["annotations"] in ({}, None):
-        written = "null" if template["annotations"] is None else "{}"
-        remedy = "Leave the empty key out, or give the pod template any annotation."
-        yield f"has `annotations: {written}` on the pod template", remedy
+        yield "empty annotations on the pod template"
 
 
 def restarts_for(
