@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: clusteronepassworditems.onepassword.com
   labels:
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep

@@ -27,7 +27,7 @@ configurations:
 labels:
   - includeTemplates: true
     pairs:
-      app.kubernetes.io/version: 0.2.0
+      app.kubernetes.io/version: 0.3.0
 
 # Any setting of docs/settings.md can go here. A change restarts the service.
 configMapGenerator:

@@ -36,7 +36,7 @@ spec:
       containers:
         - name: ophooks
           # No image is published. Build the Dockerfile and name yours, as the README shows.
-          image: ophooks:0.2.0
+          image: ophooks:0.3.0
           ports:
             - name: https # Probes and metrics also answer plain HTTP here.
               containerPort: 8080

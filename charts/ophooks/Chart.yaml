@@ -3,8 +3,8 @@ name: ophooks
 description: Turns 1Password items into Kubernetes Secrets, and restarts the workloads that read them
 type: application
 # `make generate` writes these two.
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"
 dependencies:
   - name: metacontroller-helm

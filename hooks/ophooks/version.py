@@ -1,4 +1,4 @@
 """The version. `make generate` writes it into the CRDs, the kustomize install and the chart."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 LABEL = "app.kubernetes.io/version"

@@ -4,7 +4,7 @@ crds:
   kind: CustomResourceDefinition
   metadata:
     name: onepassworditems.onepassword.com
-    labels: {app.kubernetes.io/version: 0.2.0}
+    labels: {app.kubernetes.io/version: 0.3.0}
     annotations: {argocd.argoproj.io/sync-options: 'Prune=false,Delete=false', helm.sh/resource-policy: keep,
       kapp.k14s.io/delete-strategy: orphan, kustomize.toolkit.fluxcd.io/prune: disabled}
   spec:
@@ -378,7 +378,7 @@ crds:
   kind: CustomResourceDefinition
   metadata:
     name: clusteronepassworditems.onepassword.com
-    labels: {app.kubernetes.io/version: 0.2.0}
+    labels: {app.kubernetes.io/version: 0.3.0}
     annotations: {argocd.argoproj.io/sync-options: 'Prune=false,Delete=false', helm.sh/resource-policy: keep,
       kapp.k14s.io/delete-strategy: orphan, kustomize.toolkit.fluxcd.io/prune: disabled}
   spec:
@@ -850,7 +850,7 @@ crds:
   kind: CustomResourceDefinition
   metadata:
     name: onepasswordpushes.onepassword.com
-    labels: {app.kubernetes.io/version: 0.2.0}
+    labels: {app.kubernetes.io/version: 0.3.0}
     annotations: {argocd.argoproj.io/sync-options: 'Prune=false,Delete=false', helm.sh/resource-policy: keep,
       kapp.k14s.io/delete-strategy: orphan, kustomize.toolkit.fluxcd.io/prune: disabled}
   spec:

@@ -4,7 +4,7 @@ crds:
   kind: CustomResourceDefinition
   metadata:
     name: stringsecrets.secretgenerator.mittwald.de
-    labels: {app.kubernetes.io/version: 0.2.0}
+    labels: {app.kubernetes.io/version: 0.3.0}
     annotations: {argocd.argoproj.io/sync-options: 'Prune=false,Delete=false', helm.sh/resource-policy: keep,
       kapp.k14s.io/delete-strategy: orphan, kustomize.toolkit.fluxcd.io/prune: disabled}
   spec:
@@ -342,7 +342,7 @@ crds:
   kind: CustomResourceDefinition
   metadata:
     name: basicauths.secretgenerator.mittwald.de
-    labels: {app.kubernetes.io/version: 0.2.0}
+    labels: {app.kubernetes.io/version: 0.3.0}
     annotations: {argocd.argoproj.io/sync-options: 'Prune=false,Delete=false', helm.sh/resource-policy: keep,
       kapp.k14s.io/delete-strategy: orphan, kustomize.toolkit.fluxcd.io/prune: disabled}
   spec:
@@ -662,7 +662,7 @@ crds:
   kind: CustomResourceDefinition
   metadata:
     name: sshkeypairs.secretgenerator.mittwald.de
-    labels: {app.kubernetes.io/version: 0.2.0}
+    labels: {app.kubernetes.io/version: 0.3.0}
     annotations: {argocd.argoproj.io/sync-options: 'Prune=false,Delete=false', helm.sh/resource-policy: keep,
       kapp.k14s.io/delete-strategy: orphan, kustomize.toolkit.fluxcd.io/prune: disabled}
   spec:

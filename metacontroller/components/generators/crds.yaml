@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: stringsecrets.secretgenerator.mittwald.de
   labels:
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
@@ -476,7 +476,7 @@ kind: CustomResourceDefinition
 metadata:
   name: basicauths.secretgenerator.mittwald.de
   labels:
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
@@ -934,7 +934,7 @@ kind: CustomResourceDefinition
 metadata:
   name: sshkeypairs.secretgenerator.mittwald.de
   labels:
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
