@@ -18,7 +18,7 @@ from ophooks.push.plan_fields import DesiredFields
 from ophooks.push.writer import ItemWriter
 from ophooks.resources.mittwald_annotations import AnnotatedSource, misspelt
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
-from ophooks.secrets import backups, hook, observe, plan_merged, reconcile, records
+from ophooks.secrets import hook, observe, plan_merged, reconcile, records
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync import protocol
@@ -53,7 +53,7 @@ def _values(
     assert isinstance(source, GeneratedSource)
     generator, keyring = source.generator, context.keyring()
     if request.target.record_id and not isinstance(source, AnnotatedSource):
-        live = backups.restored(context, request, live)
+        live = observe.with_backup(context, request, live)
     if generator.renews_each_generation and _has_only_new_lifecycle(request, live, keyring):
         generator = replace(generator, renews_each_generation=False)
         request = replace(request, source=replace(source, generator=generator))

@@ -14,35 +14,20 @@ from typing import Any
 
 from msgspec import structs
 
-from ophooks.base.formats import Json
-from ophooks.base.metadata_keys import (
-    CONTROLLER_UID,
-    DECORATOR,
-    ITEM_PATH,
-    MERGES_INTO,
-    NUDGE,
-    OPERATOR_FINALIZER,
-    RECORD,
-)
+from ophooks.base import metadata_keys
+from ophooks.base.formats import Json, digest
+from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.cluster import Address, Forbidden
-from ophooks.kube.objects import MergePatch, Resource, Secret
+from ophooks.kube.objects import MergePatch, Resource, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.lookup import DUPLICATE_TITLE
+from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds, manifests, requests, workload_spec
 from ophooks.resources.kinds import Kind
-from ophooks.resources.requests import Mode, SecretRequest, Updates
-from ophooks.secrets import (
-    backups,
-    nudges,
-    observe,
-    ownership,
-    plan_merged,
-    plan_owned,
-    reconcile,
-    records,
-    status,
-)
+from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Target, Updates
+from ophooks.secrets import nudges, observe, plan_merged, plan_owned, reconcile, records, status
+from ophooks.secrets.ownership import is_fillable, sharers
 from ophooks.secrets.plans import Action, ChildMark, Observed, Plan
 from ophooks.secrets.refusals import patch_or_warn
 from ophooks.secrets.resolve import Generate, or_problem
@@ -76,12 +61,12 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
 
     reported, target = requests.reported_status(parent), manifests.lifecycle(parent)
     is_owner = target.mode is Mode.OWN
-    label = None if is_owner else plan_merged.label_of(target.name)
+    label = None if is_owner else digest(target.name)  # A name can be too long for a label.
     if parent.labels.get(MERGES_INTO) != label:  # Without it, the manifest is only polled.
         patch_or_warn(context, parent, {"metadata": {"labels": {MERGES_INTO: label}}})
     if generate:
         reported = observe.with_released_secret(context, parent, reported)
-    mark = ChildMark(labels={CONTROLLER_UID: parent.uid})
+    mark = ChildMark(labels={metadata_keys.CONTROLLER_UID: parent.uid})
     observed = Observed(parent, context.keyring(), context.now(), mark, children, reported, target)
     parsed = or_problem(lambda: kind.parse(parent, context.settings.copying), parent.address)
     request = None if isinstance(parsed, Problem) else replace(parsed, reported=reported)
@@ -102,7 +87,7 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
             raise AskAgain("the keys of a deleted manifest are free now")
     owned = [plan] if is_owner else []
     if generate and not is_owner:
-        owned = [backups.sync(context, observed, request, plan)]
+        owned = [_backup(context, observed, request, plan)]
         notes = [Note("NotKept", str(each.reason), each.message) for each in owned[0].warnings[:1]]
         plan = replace(plan, notes=(*plan.notes, *notes))
 
@@ -120,7 +105,7 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     if refused := next((each for each in others if each.is_refused), None):
         plan = replace(plan, problem=plan.problem or refused.problem, backoff=refused.backoff)
 
-    _report_change(context, observed, request, plan)
+    _report(context, parent, request, plan)
     at_most = _wait_limit(context, request, plan) if request else math.inf
     wait = reconcile.next_sync(context, parent, [plan, *readopted], at_most)
     if plan.desired and not is_seen:
@@ -130,6 +115,30 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
         "children": plan_owned.children([*owned, *children_left], observed),
         "resyncAfterSeconds": wait,
     }
+
+
+def _backup(
+    context: Context, observed: Observed, request: SecretRequest | None, plan: Plan
+) -> Plan:
+    """Copy a generator's merged values to a child that is always kept, and overrides none."""
+    # The Secret that it merges into is somebody else's, and replacing that wipes the values.
+    parent, name = observed.parent, manifests.backup_name(observed.parent)
+    target = Target(name, labels={metadata_keys.BACKUP_LABEL: "true"}, on_delete=OnDelete.KEEP)
+    child = observed.children.get(name)  # That copy will do, since no value is taken from it.
+    reported = replace(observed.reported, secret_name=name, secret_uid=child.uid if child else None)
+    observed = replace(observed, lifecycle=target, reported=reported, live=child)
+    if request and plan.live and plan.record and (state := plan.record.generated):
+        assert isinstance(request.source, requests.GeneratedSource)
+        # No template or item can give these again.
+        keys = {*request.source.generator.keys, *state.keys, *state.carried}
+        held = records.with_own_keys(plan.live).data
+        values = ResolvedData(only(held, filter(held.get, keys)), generated=state)
+        if values.data.keys() >= set(state.keys):
+            spec = b"" if plan.is_outdated else request.source.spec
+            source = replace(request.source, paths=(), recipe=None, spec=spec)
+            request = SecretRequest(parent, source, target, reported)
+            return reconcile.requested(context, request, observed, lambda *_: values)
+    return plan_owned.retain(observe.live(context, observed, name)) if child else Plan()
 
 
 def _wait_limit(context: Context, request: SecretRequest, plan: Plan) -> float:
@@ -144,12 +153,10 @@ def _wait_limit(context: Context, request: SecretRequest, plan: Plan) -> float:
     return min(limit, max(due_in, _SOONEST_RENEWAL_SECONDS))
 
 
-def _report_change(
-    context: Context, observed: Observed, request: SecretRequest | None, plan: Plan
-) -> None:
+def _report(context: Context, parent: Resource, request: SecretRequest | None, plan: Plan) -> None:
     """Send an Event for a new failure or a duplicate title, or log that the Secret is synced."""
-    synced, parent = status.synced(request, plan), observed.parent
-    earlier = observed.reported.conditions.get("Synced") or requests.Condition()
+    synced = status.synced(request, plan)
+    earlier = requests.reported_status(parent).conditions.get("Synced") or requests.Condition()
     is_new = synced.status != "Unknown" and synced != structs.replace(earlier, since=None)
     if is_new and plan.problem:
         context.events.warn(parent, [plan.problem], occasion=earlier.since or "")
@@ -163,12 +170,18 @@ def sync_workload(context: Context, body: Any, restart: Restart) -> Json:
     """Sync any workload, since no selector sees a pod template. Most are answered with no call."""
     call = DecoratorRequest(body)
     workload = protocol.workload(call.parent.raw)
-    mark = ChildMark(annotations={DECORATOR: call.controller.name})
+    mark = ChildMark(annotations={metadata_keys.DECORATOR: call.controller.name})
     children = {child.name: child for child in call.attachments}
     observed = Observed(workload, context.keyring(), context.now(), mark, children)
     is_served = context.settings.serves(workload.namespace)
     if is_served and workload.is_terminating and "orphan" not in workload.finalizers:
-        _transfer_secrets(context, workload, observed)
+        # Metacontroller skips a workload that is being deleted, but others may need its Secrets.
+        was_operators = OPERATOR_FINALIZER in workload.finalizers
+        asked = workload_spec.parse(workload).requests if was_operators else {}
+        for name in {**children, **asked}:
+            child = observe.live(context, observed, name)
+            plan = reconcile.apply(context, child, plan_owned.parent_deleted(child))
+            reconcile.check_not_refused(context, workload, plan)
     if is_served:
         workload = Workload(reconcile.drop_operator_finalizer(context, workload).raw)
     if workload.is_terminating or not is_served:
@@ -193,7 +206,7 @@ def sync_workload(context: Context, body: Any, restart: Restart) -> Json:
     for plan in outcomes:
         waits.append(_SECONDS_AFTER.get(plan.action))
         # No event comes if another owner makes it again while Metacontroller's watch is down.
-        if plan.desired and plan.live and len(ownership.sharers(plan.live)) > 1:
+        if plan.desired and plan.live and len(sharers(plan.live)) > 1:
             waits.append(context.retries.poll(workload.uid))
     if any(plan.desired and plan.desired.name not in children for plan in plans):
         waits.append(context.retries.until_seen(workload.uid))
@@ -201,16 +214,6 @@ def sync_workload(context: Context, body: Any, restart: Restart) -> Json:
     if soonest := min(filter(None, waits), default=None):
         answer["resyncAfterSeconds"] = soonest
     return answer
-
-
-def _transfer_secrets(context: Context, workload: Workload, observed: Observed) -> None:
-    """Give others the Secrets of a workload that is being deleted, which Metacontroller skips."""
-    was_operators = OPERATOR_FINALIZER in workload.finalizers
-    asked = workload_spec.parse(workload).requests if was_operators else {}
-    for name in {**observed.children, **asked}:
-        child = observe.live(context, observed, name)
-        plan = reconcile.apply(context, child, plan_owned.parent_deleted(child))
-        reconcile.check_not_refused(context, workload, plan)
 
 
 def sync_filled(context: Context, body: Any) -> Json:
@@ -225,7 +228,7 @@ def sync_filled(context: Context, body: Any) -> Json:
             return {}
     else:
         try:
-            if ITEM_PATH not in secret.annotations or not ownership.is_fillable(secret):
+            if ITEM_PATH not in secret.annotations or not is_fillable(secret):
                 return {}
             plan = reconcile.requested(context, manifests.parse_filled(secret), observed)
         except Problem as problem:
@@ -239,7 +242,7 @@ def sync_merged(context: Context, body: Any, generate: Generate) -> Json:
     secret = protocol.plain_secret(body)
     if not context.settings.serves(secret.namespace):
         return {}
-    selector = f"{MERGES_INTO}={plan_merged.label_of(secret.name)}"
+    selector = f"{MERGES_INTO}={digest(secret.name)}"
     merging: list[Resource] = []
     for kind in observe.MANIFEST_KINDS.values():
         address = Address(kind.api_version, kind.name, secret.namespace)

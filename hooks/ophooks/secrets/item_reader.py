@@ -1,7 +1,7 @@
 """The items of one request. Every read of 1Password for a parent passes the policy here."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -30,7 +30,7 @@ _CLOCK_MARGIN = timedelta(seconds=10)  # For the API server's clock, which has w
 _POLICY_LAG_SECONDS = 90  # Each replica's kubelet brings it a new policy within this time.
 
 
-class _PathReader:
+class PathReader:
     """One path, with the token that the policy gives it and the vaults that it may read by that."""
 
     def __init__(self, connections: Connections, rules: NamespaceRules, known: KnownItem) -> None:
@@ -113,14 +113,11 @@ class _PathReader:
             listing = self.catalog.latest_items(vault) if self.allows(vault.id) else None
             hint = lookup.item_hint(path, held, listing) if listing else ""
         else:
-            hint = lookup.vault_hint(path, held, self.allowed(vaults))
+            hint = lookup.vault_hint(path, held, [each for each in vaults if self.allows(each.id)])
         return Problem(problem.reason, problem.message + hint)
 
     def allows(self, vault_id: str) -> bool:
         return self.grant.allows_all or self.grant.allows_id(vault_id, self.catalog.latest_vaults())
-
-    def allowed(self, vaults: list[Vault]) -> list[Vault]:
-        return [vault for vault in vaults if self.allows(vault.id)]
 
 
 class ItemReader:
@@ -140,7 +137,7 @@ class ItemReader:
         self.last_listed: int | None = None
         self._connections, self._request, self._live, self._now = connections, request, live, now
         self._secret = f"{request.parent.uid}/{request.target.name}"
-        self.paths: dict[ItemPath, _PathReader] = {}
+        self.paths: dict[ItemPath, PathReader] = {}
         self._record = records.read_or_infer(live, request) if live else None
         if not request.source.paths:
             return
@@ -159,7 +156,7 @@ class ItemReader:
             nudge = nudges.read(live, path) if live else None
             reported = 0 if live else status.versions.get(path, 0)
             known = KnownItem(rules.resolved(path), held.get(path), secret, nudge, reported)
-            self.paths[path] = _PathReader(connections, rules, known)
+            self.paths[path] = PathReader(connections, rules, known)
             self.paths[path].check_path()
         if value := request.parent.annotations.get(REFRESH):
             age = _age(managed_fields.last_annotated(request.parent, REFRESH), now)
@@ -168,17 +165,10 @@ class ItemReader:
                 reader.refreshed, wait = begin(self._secret, value, age, len(self.paths))
                 self.refresh_in = max(self.refresh_in, wait)
 
-    @property
-    def is_held_current(self) -> bool:
-        """Whether nothing in the cluster suggests that the Secret's items have been superseded."""
-        return all(reader.known.is_held_current for reader in self.paths.values())
-
-    def refetch_lists(self, secret: Secret) -> None:
-        """Have the items looked up past the cache, once for this version of the Secret."""
-        if not ((record := records.read(secret)) and record.is_ignored):
-            for reader in self.paths.values():
-                refetches = reader.catalog.refetches
-                reader.lists_since = refetches.refetch_if_allowed((secret.uid, secret.version))
+    def refetch_lists(self, cause: Hashable) -> None:
+        """Have the items looked up past the cache, once for each cause."""
+        for reader in self.paths.values():
+            reader.lists_since = reader.catalog.refetches.refetch_if_allowed(cause)
 
     def listed(self) -> int | None:
         """Return a hash that changes with any of the items, or None. It fetches only lists."""
@@ -187,13 +177,7 @@ class ItemReader:
         self.last_listed = None if is_refreshed else _joined(*hashes.values())
         return self.last_listed
 
-    def note_unchanged(self) -> None:
-        """Tell the catalog that each item is where it was, though none has been fetched."""
-        for reader in self.paths.values():
-            reader.catalog.note_found(reader.known)
-
     def values(self) -> ResolvedData:
-        """Return the keys that the request makes of its items."""
         recipe, address = self._request.source.recipe, self._request.address
         return self.with_items(lambda items: items.with_versions(compose(recipe, items, address)))
 
@@ -206,9 +190,7 @@ class ItemReader:
         except Problem as problem:
             if problem.reason is not Reason.FIELD_NOT_FOUND:
                 raise
-        cause = (self._request.parent.uid, self._request.parent.generation)
-        for reader in self.paths.values():
-            reader.lists_since = reader.catalog.refetches.refetch_if_allowed(cause)
+        self.refetch_lists((self._request.parent.uid, self._request.parent.generation))
         return use(self._fetch())
 
     def for_write(
@@ -245,7 +227,7 @@ class ItemReader:
         list_versions, duplicates = {}, []
         for path, ref in values.items.items():
             reader, item = self.paths[path], self._items.get(path)
-            if self._live and nudges.tells_of_outage(self._live):
+            if self._live and (nudges.is_unreadable(self._live) or nudges.is_cut_off(self._live)):
                 reader.catalog.note_doubted(ref.item_id)
             found = item.list_version if item else None
             if found and path.vault == SAME_VAULT:
@@ -253,7 +235,8 @@ class ItemReader:
             if version := reader.list_version(ref, found):
                 list_versions[ref.path] = version
             vaults, items = reader.matches(ref)
-            duplicates += lookup.duplicates("vault", reader.path.vault, reader.allowed(vaults))
+            vaults = [vault for vault in vaults if reader.allows(vault.id)]
+            duplicates += lookup.duplicates("vault", reader.path.vault, vaults)
             duplicates += lookup.duplicates("item", path.item, items)
         notes = (*values.notes, *lookup.duplicates_note(duplicates))
         return replace(values, list_versions=list_versions, notes=notes)
@@ -264,14 +247,14 @@ class ItemReader:
         for path, ref in self._request.reported.held.items():
             try:
                 known = KnownItem(self.rules.resolved(path), ref)
-                if _PathReader(self._connections, self.rules, known).allows(ref.vault_id):
+                if PathReader(self._connections, self.rules, known).allows(ref.vault_id):
                     granted[path] = ref
             except Problem:
                 if path in self._request.source.paths:
                     raise
         return granted
 
-    def _get(self, reader: _PathReader, known: KnownItem, lists: float, item: float) -> Item:
+    def _get(self, reader: PathReader, known: KnownItem, lists: float, item: float) -> Item:
         """Fetch an item. Only this needs to know when the Secret was last written."""
         if self._live and (written := managed_fields.last_written(self._live)):
             written_by, age = written + _CLOCK_MARGIN, _age(written, self._now)
@@ -326,7 +309,7 @@ class ItemReader:
             if vault and vault.id != earlier and reader.allows(vault.id):
                 check_vault_accepted(self._request.parent, SAME_VAULT, earlier, vault, "read from")
 
-    def _item_since(self, reader: _PathReader, written: ItemVersion | None, since: float) -> Item:
+    def _item_since(self, reader: PathReader, written: ItemVersion | None, since: float) -> Item:
         """Fetch an item again, and also its lists unless it is the one in use already."""
         known = reader.known._replace(nudge=reader.known.nudge or written)
         # Until a generator has taken its values, a list may yet show an older item of the title.
@@ -343,7 +326,7 @@ class ItemReader:
                 value = self._request.parent.annotations[REFRESH]
                 reader.catalog.refetches.finish_refresh(self._secret, value)
 
-    def _each(self, read: Callable[[_PathReader], T]) -> dict[ItemPath, T]:
+    def _each(self, read: Callable[[PathReader], T]) -> dict[ItemPath, T]:
         """Read each path in turn, while the requests for the next few are under way."""
         paths, results = list(self.paths), {}
         for index, (path, reader) in enumerate(self.paths.items()):

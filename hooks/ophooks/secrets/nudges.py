@@ -109,10 +109,6 @@ def cut_off_problem() -> Problem:
     )
 
 
-def tells_of_outage(secret: Resource) -> bool:
-    return is_unreadable(secret) or is_cut_off(secret)
-
-
 def has_recovered(secret: Resource, seen: _Seen) -> bool:
     return any(ref and _stored(secret).get(str(path)) == UNREADABLE for path, ref in seen.items())
 
@@ -123,7 +119,7 @@ def has_news(secret: Resource) -> bool:
 
 
 def is_pending(secret: Resource) -> bool:
-    return is_denied(secret) or tells_of_outage(secret) or has_news(secret)
+    return is_denied(secret) or is_unreadable(secret) or is_cut_off(secret) or has_news(secret)
 
 
 def _nudged(secret: Resource, holds: _Holds) -> _Holds:

@@ -8,10 +8,10 @@ from ophooks.base import metadata_keys
 from ophooks.base.problems import Outdated
 from ophooks.kube import managed_fields, workloads
 from ophooks.kube.cluster import Address, Forbidden
-from ophooks.kube.objects import Resource, Secret
+from ophooks.kube.objects import Resource, Secret, encoded, only
 from ophooks.kube.workloads import Workload
 from ophooks.resources import generators, kinds, manifests, workload_spec
-from ophooks.resources.requests import ReportedStatus, SecretRequest
+from ophooks.resources.requests import GeneratedSource, ReportedStatus, SecretRequest
 from ophooks.secrets import ownership, records
 from ophooks.secrets.ownership import Peer
 from ophooks.secrets.plans import Observed, is_synced
@@ -23,9 +23,8 @@ _MAX_VERSIONS_BACK = 3
 
 
 def live(context: Context, observed: Observed, name: str, record_id: str = "") -> Observed:
-    """Read a Secret from the API server."""
-    # Metacontroller's copy lags behind its own writes, and its apply has no precondition. An answer
-    # built on that copy could undo a newer write, or overwrite a stranger's Secret.
+    """Read a Secret past Metacontroller's copy, which lags behind its own writes."""
+    # An apply has no precondition, so it could undo a newer write or overwrite a stranger's Secret.
     secret = context.live_secret(observed.parent.namespace, name)
     return replace(observed, live=secret and records.view(secret, record_id))
 
@@ -102,7 +101,36 @@ def in_use(parent: Resource, secret: Secret | None, previous: Secret | None) -> 
         return secret or previous
     if records.generation_state(secret):
         return previous if _generation(parent, secret) < _generation(parent, previous) else secret
-    return previous if _has_later_item(previous, secret) else secret
+    # A path may have led the two Secrets to two items. Then the later one is in use.
+    theirs, ours = records.read(previous), records.read(secret)
+    if not (theirs and ours):
+        return secret
+    for path, ref in theirs.items.items():
+        if (own := ours.items.get(path, ref)).path == ref.path:
+            continue
+        lists = theirs.list_versions.get(ref.path), ours.list_versions.get(own.path)
+        if lists[0] and lists[1] and ref.vault_id == own.vault_id:
+            return previous if lists[0].is_after(lists[1]) else secret
+        times = managed_fields.last_written(previous), managed_fields.last_written(secret)
+        return previous if times[0] and times[1] and times[0] >= times[1] else secret
+    return secret
+
+
+def with_backup(context: Context, request: SecretRequest, merged: Secret | None) -> Secret | None:
+    """Return the Secret to take a generator's values from: the backup, if it has a lost one."""
+    assert isinstance(request.source, GeneratedSource)
+    parent, keys = request.parent, request.source.generator.keys
+    held = {key: value for key, value in merged.data.items() if value} if merged else {}
+    if held.keys() >= keys:
+        return merged
+    backup = context.live_secret(parent.namespace, manifests.backup_name(parent))
+    is_ours = backup and ownership.was_made_for(parent, ReportedStatus(), backup)
+    if not (backup and is_ours and records.generation_state(backup)):
+        return merged
+    saved = records.with_own_keys(backup).data
+    if saved.keys() <= held.keys():
+        return merged
+    return Secret(backup.raw | {"data": encoded(saved | only(held, {*saved, *keys}))})
 
 
 def with_released_secret(
@@ -146,20 +174,3 @@ def _generation(parent: Resource, secret: Secret) -> int:
     """Return the generation of this very parent that the generated values follow, or else 0."""
     state = records.generation_state(secret)
     return state.generation if state and state.uid == parent.uid else 0
-
-
-def _has_later_item(secret: Secret, other: Secret) -> bool:
-    """Whether a path has led two Secrets of one parent to two items, and the first one later."""
-    ours, theirs = records.read(secret), records.read(other)
-    if not (ours and theirs):
-        return False
-    for path, ref in ours.items.items():
-        earlier = theirs.items.get(path, ref)
-        if earlier.path == ref.path:
-            continue
-        versions = ours.list_versions.get(ref.path), theirs.list_versions.get(earlier.path)
-        if versions[0] and versions[1] and ref.vault_id == earlier.vault_id:
-            return versions[0].is_after(versions[1])
-        times = managed_fields.last_written(secret), managed_fields.last_written(other)
-        return bool(times[0] and times[1] and times[0] >= times[1])
-    return False

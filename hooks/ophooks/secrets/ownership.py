@@ -1,4 +1,4 @@
-"""Every rule on whose a Secret is, and the patches that change its owners.
+"""Whose a Secret is, and the patches that change its owners.
 
 Server-side apply would overwrite anybody's Secret, so we ask first. Metacontroller never adopts a
 Secret without its mark, so a patch does that.
@@ -118,15 +118,6 @@ def refers_to(owner: OwnerReference, parent: Resource) -> bool:
     """Whether an owner is the parent, or was before a restore or a re-creation gave a new UID."""
     same_group = owner["apiVersion"].rpartition("/")[0] == parent.api_version.rpartition("/")[0]
     return same_group and (owner["kind"], owner["name"]) == (parent.kind, parent.name)
-
-
-def is_own_child(observed: Observed, live: Secret, *, to_delete: bool) -> bool:
-    """Whether a child that is no longer asked for is the parent's to keep, or to delete."""
-    parent, reported = observed.parent, observed.reported
-    # A custom resource keeps one that has lost its record by its name, but never deletes it.
-    has_last_name = live.name == (reported.secret_name or parent.name)
-    is_known = records.read(live) or not reported.has_status or (has_last_name and not to_delete)
-    return bool(is_known) and parent.controls(live) and is_ownable(live)
 
 
 def is_ownable(live: Secret) -> bool:

@@ -11,7 +11,7 @@ from datetime import timedelta
 from msgspec import structs
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Keyring, Verdict, digest
+from ophooks.base.formats import Keyring, Verdict
 from ophooks.base.metadata_keys import ALLOW_MERGE, ITEM_LABEL, VAULT_LABEL
 from ophooks.base.problems import Problem, Reason, listed, quoted
 from ophooks.kube import managed_fields, secret_rules
@@ -20,18 +20,13 @@ from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
 from ophooks.secrets import nudges, ownership, records, updates
+from ophooks.secrets.ownership import conflict
 from ophooks.secrets.plans import Action, Observed, Plan, is_synced
 
 _HOOK_TAKES = timedelta(seconds=5)
 
 
-def label_of(secret_name: str) -> str:
-    """Return the value of the label that finds a Secret's manifests. A name can be too long."""
-    return digest(secret_name)
-
-
 def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
-    """Return the plan for a request if it needs no values, so that none are fetched or made."""
     target, live = request.target, observed.live
     if live is None:
         message = (
@@ -47,7 +42,7 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
         return Plan(Action.RELEASE, patch=patch)
     if problem := _refusal(target, live):
         return Plan(problem=problem)
-    if _is_paused(target, live) and records.read(live):
+    if updates.is_paused(target, live) and records.read(live):
         return updates.pause(request, live, observed.keyring)
     is_left = target.updates is Updates.SUSPENDED or _is_left_to_others(request, live)
     return Plan(paused=target.updates) if is_left else None
@@ -67,7 +62,6 @@ def readable(request: SecretRequest, observed: Observed) -> tuple[Secret | None,
 
 
 def with_values(request: SecretRequest, values: ResolvedData | Problem, observed: Observed) -> Plan:
-    """Return the plan for keys that the parent asks for, in a Secret that may have them."""
     live = observed.live
     assert live, "a missing Secret needs no values"
     if not request.target.record_id:
@@ -111,7 +105,7 @@ def unrequested(observed: Observed, live: Secret, *, is_replaced: bool) -> Plan:
     target, record, keyring = observed.lifecycle, records.read(live), observed.keyring
     if not (target and record and records.is_active(live)):
         return Plan()
-    if not is_replaced and _is_paused(target, live):
+    if not is_replaced and updates.is_paused(target, live):
         target = replace(target, mode=Mode.MERGE, record_id=records.id_of(live))
         return updates.pause(SecretRequest(observed.parent, Source(), target), live, keyring)
     if not is_replaced or target.on_delete is OnDelete.KEEP or live.is_immutable:
@@ -134,7 +128,7 @@ def clash(
     for other in records.others(live):
         if taken := sorted(data.keys() & other.keys):
             why = f"has {listed(taken)} from {other.parent}"
-            return ownership.conflict(live, why, f"{advice}drop it from that one.")
+            return conflict(live, why, f"{advice}drop it from that one.")
     if _is_given(request, live) and request.target.updates is not Updates.ONCE:
         return None
     # Only synced keys are compared, or a status would tell whether a guess of a value is right.
@@ -144,7 +138,7 @@ def clash(
             free.update(record.keys)  # Its own, or a former writer's that nobody has edited.
     if taken := sorted(filter(live.data.get, data.keys() - free)):
         why = f"has its own value for {listed(taken)}"
-        return ownership.conflict(live, why, f"{advice}remove it from the Secret.")
+        return conflict(live, why, f"{advice}remove it from the Secret.")
     return None
 
 
@@ -203,21 +197,12 @@ def only_lacks_values(manifest: Resource, secret: Secret, keyring: Keyring) -> b
 
 def _refusal(target: Target, live: Secret) -> Problem | None:
     if live.type in secret_rules.REFUSED_TYPES:
-        why, advice = "grants access to the cluster", "Use another Secret."
-    elif not records.allows_merge(live):
-        why, advice = "does not allow merging", f"Annotate it with {ALLOW_MERGE}=true."
-    elif target.type not in (live.type, secret_rules.OPAQUE):
-        why, advice = f"has type {quoted(live.type)}", "Remove the type from the manifest."
-    else:
-        return None
-    return ownership.conflict(live, why, advice)
-
-
-def _is_paused(target: Target, live: Secret) -> bool:
-    """Whether nothing is to be read or written. Once writes again when all its keys are gone."""
-    record = records.read(live)
-    has_keys = bool(record and any(map(live.data.get, record.keys))) and not live.is_terminating
-    return target.updates is Updates.SUSPENDED or (target.updates is Updates.ONCE and has_keys)
+        return conflict(live, "grants access to the cluster", "Use another Secret.")
+    if not records.allows_merge(live):
+        return conflict(live, "does not allow merging", f"Annotate it with {ALLOW_MERGE}=true.")
+    if target.type not in (live.type, secret_rules.OPAQUE):
+        return conflict(live, f"has type {quoted(live.type)}", "Remove the type from the manifest.")
+    return None
 
 
 def _is_left_to_others(request: SecretRequest, live: Secret) -> bool:

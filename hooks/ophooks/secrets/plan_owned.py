@@ -22,13 +22,12 @@ from ophooks.secrets.records import MergedSecret, Record
 
 
 def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
-    """Return the plan for a request if it needs no values, so that none are fetched or made."""
     target, live = request.target, observed.live
     if live is None:
         return Plan(paused=target.updates) if target.updates is Updates.SUSPENDED else None
     if too_new := records.newer_format(live):
         return retain(observed, too_new)
-    is_paused = _is_paused(target, live)
+    is_paused = updates.is_paused(target, live)
     if request.source.is_recoverable and not is_paused:
         return None
     try:
@@ -49,7 +48,6 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
 
 
 def readable(request: SecretRequest, observed: Observed) -> tuple[Secret | None, Secret | None]:
-    """Return the live Secret and the previous one, with the values that the parent may keep."""
     live, previous = observed.live, observed.previous
     if live is None and request.source.is_recoverable:
         # Metacontroller's copy of a deleted Secret tells which versions must not be undercut.
@@ -58,7 +56,6 @@ def readable(request: SecretRequest, observed: Observed) -> tuple[Secret | None,
 
 
 def with_values(request: SecretRequest, values: ResolvedData | Problem, observed: Observed) -> Plan:
-    """Return the plan for a Secret that the parent asks for."""
     parent, live = observed.parent, observed.live
     if live is None:
         return updates.decide(request, values, observed)
@@ -96,7 +93,7 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
         return Plan(problem=problem)
     if records.newer_format(live):
         return Plan(Action.RETAIN, DesiredSecret.as_written(live), problem, live)
-    if target and _is_paused(target, live):  # That holds under an invalid spec or an earlier name.
+    if target and updates.is_paused(target, live):  # Even under an invalid spec or an earlier name.
         request = SecretRequest(parent, Source(), replace(target, mode=Mode.OWN, record_id=""))
         return replace(updates.pause(request, live, observed.keyring), problem=problem)
     before = records.read_or_infer(live, SecretRequest(parent, Source(), Target(live.name)))
@@ -108,12 +105,15 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
 
 def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | None = None) -> Plan:
     """Return the plan for a child that is no longer asked for. `successor` has its new name."""
-    parent, live = observed.parent, observed.live
+    parent, live, reported = observed.parent, observed.live, observed.reported
     if live is None:
         return Plan()
     if parent.controls(live) and (too_new := records.newer_format(live)):
         return retain(observed, too_new)
-    if not ownership.is_own_child(observed, live, to_delete=is_replaced):
+    # A custom resource keeps one that has lost its record by its name, but never deletes it.
+    has_last_name = live.name == (reported.secret_name or parent.name)
+    is_known = records.read(live) or not reported.has_status or (has_last_name and not is_replaced)
+    if not (is_known and parent.controls(live) and ownership.is_ownable(live)):
         # It is a copy with our owner reference, or it was given away.
         if live.uid != observed.children[live.name].uid:
             return Plan()
@@ -196,7 +196,7 @@ def with_own_write(plan: Plan, observed: Observed) -> Plan:
     precondition, so it could undo an edit that is to stay.
     """
     live, desired = plan.live, plan.desired
-    if not (live and desired) or isinstance(live, MergedSecret) or records.newer_format(live):
+    if not (live and desired) or records.id_of(live) or records.newer_format(live):
         return plan
     if not (plan.action is Action.ADOPT or observed.parent.controls(live)):
         return plan
@@ -228,22 +228,15 @@ def _child(plan: Plan, desired: DesiredSecret, observed: Observed) -> Json:
     if managed_fields.has_applied_copy(live) or managed_fields.taken_from_engine(live):
         return (DesiredSecret.as_written(live) if plan.paused else desired).manifest(live)
     # Metacontroller creates a child that it has not seen. After a deletion, that needs the data.
-    is_unseen = live.name not in observed.children
-    if not plan.keeps_edits and (is_unseen or managed_fields.is_applied_server_side(live)):
-        return desired.manifest(live)
-    return _without_fields(live, observed)
+    is_applied = live.name not in observed.children or managed_fields.is_applied_server_side(live)
+    needs_fields = is_applied and not plan.keeps_edits
+    return desired.manifest(live) if needs_fields else _without_fields(live, observed)
 
 
 def _without_fields(live: Secret, observed: Observed) -> Json:
     """Return a child that keeps the Secret in being, and says nothing of its content."""
     empty = DesiredSecret(live.namespace, live.name, live.type, *observed.mark, {})
     return empty.manifest(Secret(live.raw | {"data": None}))
-
-
-def _is_paused(target: Target, live: Secret) -> bool:
-    """Whether nothing is to be read or written for this Secret. An empty one counts as missing."""
-    is_written_once = target.updates is Updates.ONCE and bool(live.data) and not live.is_terminating
-    return is_written_once or target.updates is Updates.SUSPENDED
 
 
 def _finished(plan: Plan, observed: Observed) -> Plan:
@@ -258,8 +251,7 @@ def _with_deletion_policy(plan: Plan, observed: Observed) -> Plan:
     target, live, record, desired = observed.lifecycle, plan.live, plan.record, plan.desired
     if not (target and live and record and desired) or live.is_terminating:
         return plan
-    is_controller = observed.parent.controls(live)
-    if not (is_controller or plan.action is Action.ADOPT):
+    if not ((is_controller := observed.parent.controls(live)) or plan.action is Action.ADOPT):
         return plan
     if target.on_delete:
         is_kept = target.on_delete is OnDelete.KEEP

@@ -26,22 +26,22 @@ from ophooks.secrets.resolve import Generate, Resolver
 from ophooks.secrets.reverts import Reverts
 from ophooks.secrets.status import NOT_KEPT
 from ophooks.secrets.updates import change_events
-from ophooks.sync import expiries
 from ophooks.sync.context import Context
 
 log = logging.getLogger(__name__)
 
 # Nothing tells us when another workload is fixed, unless its sync reaches this replica.
 NO_PEER_SECONDS = 60.0
-_SOONEST_REFRESH_SECONDS = 1.0
+_SOONEST_REFRESH = 1.0  # Seconds.
 _MERGE_RETRIES = 2
 _LOGGED = {Action.ADOPT: "Adopting a Secret", Action.TRANSFER: "Transferring a Secret"}
 
 
 class Planner(Protocol):
-    """The functions that `plan_owned` and `plan_merged` both have."""
+    """`plan_owned` or `plan_merged`. With a plan `without_values`, none are fetched or made."""
 
     without_values: Callable[[SecretRequest, Observed], Plan | None]
+    # The live Secret and the previous one, with the values that the parent may keep.
     readable: Callable[[SecretRequest, Observed], tuple[Secret | None, Secret | None]]
     with_values: Callable[[SecretRequest, ResolvedData | Problem, Observed], Plan]
 
@@ -294,14 +294,12 @@ def next_sync(
 ) -> float:
     """Return the seconds until the parent's next sync, and report its problems and expiries."""
     key = key or parent.uid  # Two hooks may have the same parent.
-    wait = context.retries.after(key, filter(None, map(_reason_to_retry, plans)))
-    for plan in plans:
-        if plan.refresh_in:
-            wait = min(wait, max(plan.refresh_in, _SOONEST_REFRESH_SECONDS))
+    refreshes = [max(plan.refresh_in, _SOONEST_REFRESH) for plan in plans if plan.refresh_in]
+    wait = min([context.retries.after(key, filter(None, map(_reason_to_retry, plans))), *refreshes])
     wait = min(max([wait, *(plan.backoff for plan in plans)]), context.retries.regular, at_most)
     context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
     ends = [(plan.live, plan.record.expires) for plan in plans if plan.live and plan.record]
-    expiries.report(context, parent, [(secret, end) for secret, end in ends if end], key)
+    context.expiries.report(parent, [(secret, end) for secret, end in ends if end], key)
     return wait
 
 

@@ -141,10 +141,6 @@ class Record(msgspec.Struct, frozen=True, dict=True):
         """Whether the keys are left to others: nothing updates or repairs them."""
         return self.updates is not Updates.ALWAYS or self.is_abandoned
 
-    @property
-    def keeps_edits(self) -> bool:
-        return self.is_paused or self.is_ignored
-
     def __str__(self) -> str:
         fields = msgspec.json.decode(msgspec.json.encode(replace(self, stored={})))
         del fields["stored"]
@@ -255,7 +251,6 @@ def is_copy(secret: Resource) -> bool:
 
 
 def generation_state(secret: Resource) -> GenerationState | None:
-    """Return when and why a Secret's values were generated, if they were."""
     record = read(secret)
     return record.generated if record else None
 
@@ -280,7 +275,6 @@ def paths_in_order(secret: Resource, record: Record) -> tuple[ItemPath, ...]:
 
 
 def check_seal(secret: Secret, keyring: Keyring) -> Verdict:
-    """Return what the selected record's seal says of its keys."""
     record = read(secret) or Record(secret.address)
     return keyring.check(secret.address, only(secret.data, record.keys), record.seal)
 
@@ -340,7 +334,6 @@ def is_active(secret: Resource) -> bool:
 
 
 def read_active(secret: Resource) -> list[Record]:
-    """Return the records of all writers that still have a claim to their keys."""
     return list(filter(None, map(read, filter(is_active, views(secret)))))
 
 

@@ -25,6 +25,7 @@ from ophooks.secrets.plans import DesiredSecret, Observed, Plan
 from ophooks.sync.context import Context
 
 NUDGE_REFUSED = metadata_keys.nudge_of("refused")  # On a manifest whose Secret cannot be nudged.
+_SET_FLAG = MergePatch(metadata={"annotations": {NUDGE_REFUSED: "true"}})
 _NUDGE_RETRY_SECONDS = 60.0
 # Kubernetes waits 5 s before it empties a namespace, so an answer of this age is still true.
 _CACHE_SECONDS = 2.0
@@ -75,7 +76,7 @@ def nudge(context: Context, secret: Resource, patch: MergePatch) -> Resource:
         manifest = record and observe.manifest(context, secret.namespace, record.parent)
         if manifest and NUDGE_REFUSED not in manifest.annotations:
             # That syncs the manifest, and `explained` then gives its status the reason.
-            manifest = patch_or_warn(context, manifest, _flag("true"))
+            manifest = patch_or_warn(context, manifest, _SET_FLAG)
         if not (manifest and NUDGE_REFUSED in manifest.annotations):
             # The watch lists only metadata, and the reason may quote the data.
             refusal = problem(error, context.read(Address.from_resource(secret)) or secret)
@@ -110,11 +111,11 @@ def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
     if NUDGE_REFUSED in parent.annotations and not is_backup:
         try:
             if live and not plan.paused:
-                context.cluster.patch(live, _flag("true"), dry_run=True)
+                context.cluster.patch(live, _SET_FLAG, dry_run=True)
         except ClusterError as error:
             return with_problem(context, observed, plan, problem(error, live or parent))
         with contextlib.suppress(Outdated):
-            patch_or_warn(context, parent, _flag(None))
+            patch_or_warn(context, parent, {"metadata": {"annotations": {NUDGE_REFUSED: None}}})
     if not desired or plan.is_written or not _is_overdue(context, observed, desired.name):
         return plan
     if not (text := _causes(context, parent.namespace).get(parent.uid)):
@@ -152,10 +153,6 @@ def redacted(text: str, values: Iterable[bytes]) -> str:
 def _problem(kind: str, name: str, text: str) -> Problem:
     message = f"The API server refuses the {kind} {quoted(name)}: {text}"
     return Problem(Reason.SECRET_REFUSED, message)
-
-
-def _flag(value: str | None) -> MergePatch:
-    return {"metadata": {"annotations": {NUDGE_REFUSED: value}}}
 
 
 def _printed_forms(value: bytes) -> set[str]:

@@ -141,10 +141,11 @@ class Resolver:
         if generate:
             return reader.with_origins(generate(context, request, source, reader))
         if source and listed is not None and (held := self._held(source, last, reader)):
-            reader.note_unchanged()
+            for path in reader.paths.values():
+                path.catalog.note_found(path.known)  # It is where it was, though not fetched.
             return reader.with_origins(held)
-        if source and records.is_edited(source, keyring):
-            reader.refetch_lists(source)  # The item may have got the ignore tag a moment ago.
+        if source and record and not record.is_ignored and records.is_edited(source, keyring):
+            reader.refetch_lists((source.uid, source.version))  # The ignore tag may be new.
         made = reader.values()
         inputs = self._digest(made, reader)
         result = _Result(inputs, reader.last_listed, made.notes, None, made.ignored, made.expires)
@@ -155,7 +156,8 @@ class Resolver:
 
     def _held(self, live: Secret, last: _Result | None, reader: ItemReader) -> ResolvedData | None:
         """Take the values from the Secret, if its record or the last result shows them current."""
-        if not ((record := records.read(live)) and reader.is_held_current):
+        is_current = all(path.known.is_held_current for path in reader.paths.values())
+        if not (is_current and (record := records.read(live))):
             return None
         items, data = only(record.items, self._request.source.paths), only(live.data, record.keys)
         held = ResolvedData(data, items, expires=record.expires, key_sections=record.key_sections)

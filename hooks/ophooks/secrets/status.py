@@ -7,7 +7,7 @@ import msgspec
 from ophooks.base.formats import Json, digest, not_future, present
 from ophooks.base.problems import Note, Reason, Remedy
 from ophooks.kube import secret_rules
-from ophooks.kube.objects import Resource, Secret, timestamp
+from ophooks.kube.objects import Resource, timestamp
 from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Condition, Mode, OnDelete, SecretRequest, Updates
 from ophooks.secrets import records
@@ -48,12 +48,19 @@ def build(observed: Observed, request: SecretRequest | None, plan: Plan, now: da
         "conditions": [dated(parent, condition, now) for condition in conditions],
         "secretName": live and live.name,
         "secretUID": owned and owned.uid,
-        **(_items(request, live, record) if live and record else {}),
         "dataChangedAt": timestamp(change.at) if change else reported.data_changed_at or None,
         "expiresAt": expires and timestamp(expires.at),
         "origins": origins or None,
         "keySections": list(sections) if sections else None,
     }
+    if live and record and (paths := records.paths_in_order(live, record)):
+        requested = request.source.paths if request else ()
+        main = requested[0] if set(requested) == set(paths) else paths[0]
+        if not record.generated:
+            status |= {"itemPath": str(main), "itemVersion": record.items[main].version}
+        if record.spec_seal:
+            versions = sorted((str(path), ref.version) for path, ref in record.items.items())
+            status["items"] = [{"path": path, "version": version} for path, version in versions]
     if kinds.kind_of(parent.raw) in kinds.GENERATORS:
         # The time outlives a deleted Secret, so that the next one is known to replace values.
         state = record.generated if record else None
@@ -74,19 +81,6 @@ def dated(parent: Resource, condition: Condition, now: datetime) -> dict[str, st
     since = earlier.changed_at if earlier and earlier.status == condition.status else None
     changed_at = timestamp(not_future(since or now, now))
     return dict(msgspec.to_builtins(condition), lastTransitionTime=changed_at)
-
-
-def _items(request: SecretRequest | None, live: Secret, record: records.Record) -> Json:
-    paths = records.paths_in_order(live, record)
-    fields: Json = {}
-    if paths and not record.generated:
-        requested = request.source.paths if request else ()
-        main = requested[0] if set(requested) == set(paths) else paths[0]
-        fields = {"itemPath": str(main), "itemVersion": record.items[main].version}
-    if paths and record.spec_seal:
-        versions = sorted((str(path), ref.version) for path, ref in record.items.items())
-        fields["items"] = [{"path": path, "version": version} for path, version in versions]
-    return fields
 
 
 def _conditions(parent: Resource, request: SecretRequest | None, plan: Plan) -> list[Condition]:

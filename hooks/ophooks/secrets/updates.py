@@ -19,7 +19,7 @@ from ophooks.kube.objects import Changes, Secret, only, timestamp
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import generators
-from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Updates
+from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Target, Updates
 from ophooks.secrets import nudges, records
 from ophooks.secrets.plans import Action, DesiredSecret, Observed, Plan
 from ophooks.secrets.records import DataChange, Record
@@ -64,6 +64,14 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
         return replace(plan, action=Action.RETAIN, desired=desired, problem=problem)
 
 
+def is_paused(target: Target, live: Secret) -> bool:
+    """Whether nothing is to be read or written. Once writes again when the writer has no key."""
+    keys = record.keys if (record := records.read(live)) else ()
+    has_keys = any(map(live.data.get, keys)) if records.id_of(live) else bool(live.data)
+    is_written_once = target.updates is Updates.ONCE and has_keys and not live.is_terminating
+    return is_written_once or target.updates is Updates.SUSPENDED
+
+
 def pause(request: SecretRequest, live: Secret, keyring: Keyring) -> Plan:
     """Return the plan that notes a pause in the record, for the watch and for restarts."""
     target, before = request.target, records.read_or_infer(live, request)
@@ -73,15 +81,10 @@ def pause(request: SecretRequest, live: Secret, keyring: Keyring) -> Plan:
     # restart its readers.
     if record != records.read(live) and (live.data or records.read(live)):
         annotations[target.record_key] = str(record)
-    return Plan(
-        Action.RETAIN,
-        DesiredSecret(live.namespace, live.name, live.type, {}, {}, {}),
-        live=live,
-        record=before,
-        is_outdated=records.is_for_another_spec(request, before, keyring),
-        patch={"metadata": {"annotations": annotations}} if annotations else None,
-        paused=target.updates,
-    )
+    no_fields = DesiredSecret(live.namespace, live.name, live.type, {}, {}, {})
+    plan = Plan(Action.RETAIN, no_fields, live=live, record=before, paused=target.updates)
+    plan = replace(plan, is_outdated=records.is_for_another_spec(request, before, keyring))
+    return replace(plan, patch={"metadata": {"annotations": annotations}}) if annotations else plan
 
 
 def change_events(live: Secret, observed: Observed) -> tuple[Event, ...]:
@@ -225,31 +228,23 @@ def _after_rename(
     try:
         _check_may_follow(values, previous, before, keyring)
     except Problem as problem:
-        held = only(previous.data, before.keys)
-        is_changed = keyring.check(previous.address, held, before.seal) is Verdict.CHANGED
+        if problem.reason is not Reason.IGNORED or before.items.keys() != values.items.keys():
+            raise
         # In somebody else's Secret, an edit is their value.
         may_copy_edit = not records.id_of(previous) and records.is_edited(previous, keyring)
+        is_damaged = records.is_changed(previous, keyring) and not may_copy_edit
         under_old_name = replace(request, target=replace(request.target, name=previous.name))
-        if (
-            problem.reason is not Reason.IGNORED
-            or before.items.keys() != values.items.keys()
-            or records.is_for_another_spec(under_old_name, before, keyring)
-            or (is_changed and not may_copy_edit)
-        ):
+        if is_damaged or records.is_for_another_spec(under_old_name, before, keyring):
             raise
-        return ResolvedData(
-            held, before.items, values.ignored, generated=before.generated, expires=before.expires
-        )
+        held = ResolvedData(only(previous.data, before.keys), before.items, values.ignored)
+        return replace(held, generated=before.generated, expires=before.expires)
     return values
 
 
 def _check_writable(request: SecretRequest, live: Secret) -> None:
     if live.is_terminating:
-        raise Problem(
-            Reason.TERMINATING,
-            f"The Secret {quoted(live.name)} is being deleted. "
-            "It is made again once its finalizers have been removed.",
-        )
+        why = "is being deleted. It is made again once its finalizers have been removed."
+        raise Problem(Reason.TERMINATING, f"The Secret {quoted(live.name)} {why}")
     if live.type != request.target.type:
         raise Problem(
             Reason.TYPE_CHANGED,
@@ -265,11 +260,8 @@ def _check_update(
     data = only(live.data, live.data.keys() - set(before.keys)) | dict(values.data)
     _check_usable(request, values, live.data, data, observed.now)
     if live.is_immutable and data != live.data:
-        raise Problem(
-            Reason.IMMUTABLE,
-            f"The Secret {quoted(live.name)} is immutable, so the new data cannot be written. "
-            f"To get it, {_how_to_recreate(request)}.",
-        )
+        why = f"The Secret {quoted(live.name)} is immutable, so the new data cannot be written."
+        raise Problem(Reason.IMMUTABLE, f"{why} To get it, {_how_to_recreate(request)}.")
 
 
 def _how_to_recreate(request: SecretRequest) -> str:
@@ -356,11 +348,8 @@ def _check_usable(
         fault = f"{quoted(key)} {why}" if why else fault
     if fault:
         effect = "keeps its data" if any(old.values()) else "is not written"
-        raise Problem(
-            Reason.INVALID_VALUE,
-            f"The Secret {effect}, because in the new data {fault}. "
-            "Fix the value in 1Password or in the spec.",
-        )
+        why = f"The Secret {effect}, because in the new data {fault}."
+        raise Problem(Reason.INVALID_VALUE, f"{why} Fix the value in 1Password or in the spec.")
 
 
 def _worse_than(old: bytes, new: bytes, now: datetime) -> str | None:

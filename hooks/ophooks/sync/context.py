@@ -15,8 +15,8 @@ from ophooks.onepassword.connections import Connections
 from ophooks.onepassword.namespaces import NamespaceLabels
 from ophooks.onepassword.policy import NamespaceRules, PolicyFile
 from ophooks.settings import Settings
-from ophooks.sync.events import Events
-from ophooks.sync.retries import Expiries, Retries, Unsynced
+from ophooks.sync.events import Events, Expiries
+from ophooks.sync.retries import Retries, Unsynced
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Context:
         self.unsynced = Unsynced(self.clock)
         self.deferred_restarts = Unsynced(self.clock)
         self.unpushed = Unsynced(self.clock)
-        self.expiries = Expiries(self.clock)
+        self.expiries = Expiries(self.events, self.clock, self.settings.polling_interval)
         self._lock = threading.Lock()
         self._singletons: dict[object, Any] = {}
         self._caches: dict[str, ExpiringCache[Any]] = {}

@@ -9,7 +9,6 @@ import itertools
 import logging
 from collections.abc import Iterable
 
-from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import MergePatch, Resource
@@ -29,13 +28,12 @@ class Lease:
 
     def write(self, patch: MergePatch) -> None:
         """Patch or create the Lease. Raise AskAgain if somebody else has since it was read."""
-        if self.live:
-            self._cluster.patch(self.live, patch)
-            return
         api_version, kind, namespace, name = self._address
         metadata = {**patch["metadata"], "name": name, "namespace": namespace}
-        raw: Json = {"apiVersion": api_version, "kind": kind, **patch, "metadata": metadata}
-        if not self._cluster.create(raw):
+        new = {"apiVersion": api_version, "kind": kind, **patch, "metadata": metadata}
+        if self.live:
+            self._cluster.patch(self.live, patch)
+        elif not self._cluster.create(new):
             raise AskAgain(f"the Lease {name} has just been taken")
 
 

@@ -1,9 +1,7 @@
-"""When Metacontroller should sync a parent again, and what /metrics tells of its last sync."""
+"""When Metacontroller should sync a parent again, and which parents have a problem."""
 
-import heapq
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from ophooks.base.backoff import Backoff
@@ -106,10 +104,3 @@ class Unsynced(ExpiringCache[Labels]):
             labels._replace(uid="", namespace=labels.namespace if labels.namespace in named else "")
             for labels in rest
         )
-
-
-class Expiries(ExpiringCache[tuple[datetime, tuple[str, str, str]]]):
-    """The first expiry of each parent that this replica syncs, with its UID, namespace and kind."""
-
-    def soonest(self) -> dict[tuple[str, str, str], datetime]:
-        return {labels: at for at, labels in reversed(heapq.nsmallest(MAX_UIDS, self.values()))}
