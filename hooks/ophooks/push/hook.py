@@ -150,7 +150,7 @@ def _next_sync(
     context: Context, parent: Resource, writer: ItemWriter | None, problem: Problem | None
 ) -> float:
     """Return the seconds until the next sync, and count a problem in the metrics until then."""
-    wait = context.retries.after(f"{parent.uid}/push", filter(None, [problem]))
+    wait = context.retries.after(f"{parent.uid}/push", parent.namespace, filter(None, [problem]))
     if writer and writer.wait is not None:
         # While a write is under way, only the replica that sent it learns of a refusal.
         soonest = max(writer.wait, _SOONEST_SECONDS)

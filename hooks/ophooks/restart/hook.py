@@ -340,7 +340,7 @@ class _Restarter:
         else:
             # No sync tells of new pods, so look for those of another's rollout while it is young.
             age = (context.now() - times.rolled_out(workload)).total_seconds()
-            paced = context.retries.after(f"{workload.uid} restart", [notice])
+            paced = context.retries.after(f"{workload.uid} restart", workload.namespace, [notice])
             wait = min(paced, max(age, _POLL_SECONDS))
         wait = min(wait, plan.wait or wait)
         context.deferred_restarts.record(workload, [notice], wait)

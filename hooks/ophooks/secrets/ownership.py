@@ -129,11 +129,8 @@ def was_made_for(parent: Resource, reported: ReportedStatus, live: Secret) -> bo
     """Whether a Secret is, or once was, this custom resource's."""
     if live.controller and not refers_to(live.controller, parent):
         return False
-    return (
-        any(refers_to(owner, parent) for owner in live.owners)
-        or live.uid == reported.secret_uid
-        or _names_parent(live, parent)
-    )
+    was_owner = any(refers_to(owner, parent) for owner in live.owners)
+    return was_owner or live.uid == reported.secret_uid or _names_parent(live, parent)
 
 
 def is_recorded_for(parent: Resource, secret: Resource) -> bool:

@@ -230,10 +230,8 @@ def _stop_owning(request: SecretRequest, observed: Observed, live: Secret) -> Me
     record = records.read_or_infer(live, request)
     record = structs.replace(record, parent=parent.reference, labels=(), annotations=())
     patch = ownership.release_patch(observed, live, for_good=True)
-    patch["metadata"]["annotations"] |= {
-        request.target.record_key: str(record),
-        metadata_keys.ADOPT: parent.reference,  # So that it can go back to owning it.
-    }
+    patch["metadata"]["annotations"][request.target.record_key] = str(record)
+    patch["metadata"]["annotations"][metadata_keys.ADOPT] = parent.reference  # For the way back.
     return patch
 
 

@@ -295,8 +295,9 @@ def next_sync(
     """Return the seconds until the parent's next sync, and report its problems and expiries."""
     key = key or parent.uid  # Two hooks may have the same parent.
     refreshes = [max(plan.refresh_in, _SOONEST_REFRESH) for plan in plans if plan.refresh_in]
-    wait = min([context.retries.after(key, filter(None, map(_reason_to_retry, plans))), *refreshes])
-    wait = min(max([wait, *(plan.backoff for plan in plans)]), context.retries.regular, at_most)
+    wait = context.retries.after(key, parent.namespace, filter(None, map(_reason_to_retry, plans)))
+    wait = max([min([wait, *refreshes]), *(plan.backoff for plan in plans)])
+    wait = min(wait, context.retries.regular, at_most)
     context.unsynced.record(parent, [plan.problem for plan in plans], wait, key)
     ends = [(plan.live, plan.record.expires) for plan in plans if plan.live and plan.record]
     context.expiries.report(parent, [(secret, end) for secret, end in ends if end], key)

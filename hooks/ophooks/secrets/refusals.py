@@ -14,8 +14,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from ophooks.base import metadata_keys
+from ophooks.base import formats
 from ophooks.base.cache import ExpiringCache
+from ophooks.base.metadata_keys import BACKUP_LABEL, RECORD, nudge_of
 from ophooks.base.problems import AskAgain, Outdated, Problem, Reason, printable, quoted
 from ophooks.kube import secret_rules
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
@@ -24,14 +25,14 @@ from ophooks.secrets import observe, records
 from ophooks.secrets.plans import DesiredSecret, Observed, Plan
 from ophooks.sync.context import Context
 
-NUDGE_REFUSED = metadata_keys.nudge_of("refused")  # On a manifest whose Secret cannot be nudged.
+NUDGE_REFUSED = nudge_of("refused")  # On a manifest whose Secret cannot be nudged.
 _SET_FLAG = MergePatch(metadata={"annotations": {NUDGE_REFUSED: "true"}})
 _NUDGE_RETRY_SECONDS = 60.0
 # Kubernetes waits 5 s before it empties a namespace, so an answer of this age is still true.
 _CACHE_SECONDS = 2.0
 _WRITE_SECONDS, _FORGET_WRITE_SECONDS = 2.0, 60.0
 # After a burst, Metacontroller repeats an object's Event only every five minutes.
-_EVENT_REPEATS = timedelta(minutes=6)
+_REPEATS = timedelta(minutes=6)
 _SYNC_ERRORS = "source=metacontroller,reason=SyncError"
 _FAILED_WRITE = re.compile(r"can't reconcile children for \S+ \S+: (.*)", re.DOTALL)
 _MAX_CAUSE_LENGTH = 500
@@ -107,7 +108,7 @@ def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
     parent, desired, live = observed.parent, plan.desired, plan.live
     if plan.problem:
         return plan
-    is_backup = desired and metadata_keys.BACKUP_LABEL in desired.labels  # It is never nudged.
+    is_backup = desired and BACKUP_LABEL in desired.labels  # It is never nudged.
     if NUDGE_REFUSED in parent.annotations and not is_backup:
         try:
             if live and not plan.paused:
@@ -116,16 +117,8 @@ def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
             return with_problem(context, observed, plan, problem(error, live or parent))
         with contextlib.suppress(Outdated):
             patch_or_warn(context, parent, {"metadata": {"annotations": {NUDGE_REFUSED: None}}})
-    if not desired or plan.is_written or not _is_overdue(context, observed, desired.name):
-        return plan
-    if not (text := _causes(context, parent.namespace).get(parent.uid)):
-        return plan
-    text = redacted(text, [*desired.data.values(), *(live.data.values() if live else ())])
-    if not observed.reported.has_status:
-        text = "see the Event SyncError"  # It may quote another Secret of the same workload.
-    if not (live or desired.fits_default_strategy()):
-        text += f". {secret_rules.USE_SERVER_SIDE_APPLY}"
-    return with_problem(context, observed, plan, _problem("Secret", desired.name, text))
+    refusal = _failed_write(context, observed, desired) if desired and not plan.is_written else None
+    return with_problem(context, observed, plan, refusal) if refusal else plan
 
 
 def with_problem(context: Context, observed: Observed, plan: Plan, refusal: Problem) -> Plan:
@@ -170,28 +163,42 @@ def _redact_base64(word: re.Match[str]) -> str:
     return word[0]
 
 
-def _is_overdue(context: Context, observed: Observed, name: str) -> bool:
-    """Whether this write was asked for a while ago, or the status says that it is refused."""
-    parent, reported, now = observed.parent, observed.reported, context.clock()
-    write = parent.uid, parent.generation, name, observed.live and observed.live.version
-    asked_at: ExpiringCache[float] = context.cache("writes asked for")
+def _failed_write(context: Context, observed: Observed, desired: DesiredSecret) -> Problem | None:
+    """Return why Metacontroller's write fails, if it is overdue or the status says so already."""
+    parent, reported, live, now = observed.parent, observed.reported, observed.live, context.now()
+    # The items stand for the content, since each attempt may have new random values.
+    items = repr(formats.load(desired.annotations.get(RECORD, "")).get("items"))
+    content = tuple(desired.data.values()) if BACKUP_LABEL in desired.labels else items
+    write = hash((parent.uid, parent.generation, desired.name, live and live.version, content))
+    asked_at: ExpiringCache[datetime] = context.cache("writes asked for")
     asked_at.put(write, since := asked_at.get(write) or now, _FORGET_WRITE_SECONDS)
-    is_known = any(each.reason == Reason.SECRET_REFUSED for each in reported.conditions.values())
-    is_known &= reported.observed_generation == parent.generation
-    return is_known or now - since >= _WRITE_SECONDS
+    earlier = reported.conditions if reported.observed_generation == parent.generation else {}
+    told = [each.message for each in earlier.values() if each.reason == Reason.SECRET_REFUSED]
+    is_overdue = told or (now - since).total_seconds() >= _WRITE_SECONDS
+    if not (is_overdue and (failure := _failures(context, parent.namespace).get(parent.uid))):
+        return None
+    # An older error may quote earlier values, and a workload's may quote another of its Secrets.
+    at, text = failure[0], "see the Event SyncError"
+    if at >= since and reported.has_status:
+        text = redacted(failure[1], [*desired.data.values(), *(live.data.values() if live else ())])
+    elif told:  # Or a replica that has just come to this write would change the status.
+        return Problem(Reason.SECRET_REFUSED, told[0])
+    if not (live or desired.fits_default_strategy()):
+        text += f". {secret_rules.USE_SERVER_SIDE_APPLY}"
+    return _problem("Secret", desired.name, text)
 
 
-def _causes(context: Context, namespace: str) -> dict[str, str]:
-    """Return the error of each parent's last failed write, by the parent's UID."""
-    cache: ExpiringCache[dict[str, str]] = context.cache("sync errors")
-    if (causes := cache.get(namespace)) is not None:
-        return causes
+def _failures(context: Context, namespace: str) -> dict[str, tuple[datetime, str]]:
+    """Return the time and the error of each parent's last failed write, by the parent's UID."""
+    cache: ExpiringCache[dict[str, tuple[datetime, str]]] = context.cache("sync errors")
+    if (last := cache.get(namespace)) is not None:
+        return last
     address, failures = Address("v1", "Event", namespace), []
     with contextlib.suppress(Forbidden):  # The role may be that of an earlier release.
         for event in context.cluster.select(address, _SYNC_ERRORS, only_metadata=False):
             failed, at = _FAILED_WRITE.search(event.get("message", "")), event.get("lastTimestamp")
-            if failed and at and context.now() - datetime.fromisoformat(at) < _EVENT_REPEATS:
+            if failed and at and (at := datetime.fromisoformat(at)) > context.now() - _REPEATS:
                 failures.append((at, section(event, "involvedObject").get("uid", ""), failed[1]))
-    causes = {uid: text for _, uid, text in sorted(failures)}
-    cache.put(namespace, causes, _CACHE_SECONDS)
-    return causes
+    last = {uid: (at, text) for at, uid, text in sorted(failures)}
+    cache.put(namespace, last, _CACHE_SECONDS)
+    return last

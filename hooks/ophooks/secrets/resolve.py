@@ -178,14 +178,15 @@ class Resolver:
         return hashlib.sha256(formats.framed(repr(subject), values.data)).digest()
 
     def _is_behind(self, source: Secret | None) -> bool:
-        """Whether a Secret is gone or has older items. After a restart it may just need a hash."""
+        """Whether a Secret is gone, edited or older. After a restart it may just need a hash."""
         if not (self._reader and source and (record := records.read(source))):
             return True
         try:
             items = self._reader.with_items(lambda fetched: fetched.items)
         except Problem:
             return True
-        return any(record.items.get(path) != item.ref for path, item in items.items())
+        is_older = any(record.items.get(path) != item.ref for path, item in items.items())
+        return is_older or records.is_changed(source, self._observed.keyring)
 
 
 def or_problem(step: Callable[[], T], address: str) -> T | Problem:

@@ -46,7 +46,13 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
         if isinstance(values, Problem):
             raise values
         if live and before:
-            _check_update(request, values, live, before, observed)
+            _check_may_follow(values, live, before, keyring)
+            data = only(live.data, live.data.keys() - set(before.keys)) | dict(values.data)
+            _check_usable(request, values, live.data, data, observed.now)
+            if live.is_immutable and data != live.data:
+                why = f"{quoted(live.name)} is immutable, so the new data cannot be written."
+                advice = f"To get it, {_how_to_recreate(request)}."
+                raise Problem(Reason.IMMUTABLE, f"The Secret {why} {advice}")
             if BACKUP_LABEL not in request.target.labels:  # The merged Secret tells of each change.
                 before = _with_change(before, live, values, observed.now, is_new_spec=is_outdated)
             desired = from_values(request, values, before, keyring, live)
@@ -246,22 +252,9 @@ def _check_writable(request: SecretRequest, live: Secret) -> None:
         why = "is being deleted. It is made again once its finalizers have been removed."
         raise Problem(Reason.TERMINATING, f"The Secret {quoted(live.name)} {why}")
     if live.type != request.target.type:
-        raise Problem(
-            Reason.TYPE_CHANGED,
-            f"The Secret has type {quoted(live.type)}, and Kubernetes cannot change that to "
-            f"{quoted(request.target.type)}. Restore the type, or {_how_to_recreate(request)}.",
-        )
-
-
-def _check_update(
-    request: SecretRequest, values: ResolvedData, live: Secret, before: Record, observed: Observed
-) -> None:
-    _check_may_follow(values, live, before, observed.keyring)
-    data = only(live.data, live.data.keys() - set(before.keys)) | dict(values.data)
-    _check_usable(request, values, live.data, data, observed.now)
-    if live.is_immutable and data != live.data:
-        why = f"The Secret {quoted(live.name)} is immutable, so the new data cannot be written."
-        raise Problem(Reason.IMMUTABLE, f"{why} To get it, {_how_to_recreate(request)}.")
+        why = f"The Secret has type {quoted(live.type)}, and Kubernetes cannot change that to"
+        advice = f"Restore the type, or {_how_to_recreate(request)}."
+        raise Problem(Reason.TYPE_CHANGED, f"{why} {quoted(request.target.type)}. {advice}")
 
 
 def _how_to_recreate(request: SecretRequest) -> str:
@@ -295,11 +288,8 @@ def _check_may_follow(values: ResolvedData, live: Secret, before: Record, keyrin
     verdict = keyring.check(live.address, values.data, before.seal)
     is_reset = verdict is Verdict.SAME and not records.is_edited(live, keyring)
     if verdict is Verdict.CHANGED or (ours != values.data and not is_reset):
-        raise Problem(
-            Reason.IGNORED,
-            f"{quoted(str(ignored[0]))} has the tag {IGNORE_TAG}, so the Secret keeps its "
-            "data. Remove the tag in 1Password to bring it up to date.",
-        )
+        why = f"{quoted(str(ignored[0]))} has the tag {IGNORE_TAG}, so the Secret keeps its data."
+        raise Problem(Reason.IGNORED, f"{why} Remove the tag in 1Password to bring it up to date.")
 
 
 def _check_plausible(values: ResolvedData, before: Record, *, has_values: bool) -> None:
@@ -316,11 +306,8 @@ def _check_plausible(values: ResolvedData, before: Record, *, has_values: bool) 
             )
         has_turned_blank = path in values.blank and str(path) not in before.blank
         if earlier == ref and has_turned_blank and has_values:
-            raise Problem(
-                Reason.BAD_REPLY,
-                f"1Password serves {quoted(str(path))} with no values, though its version has not "
-                "changed. Check Connect's logs.",
-            )
+            why = "with no values, though its version has not changed. Check Connect's logs."
+            raise Problem(Reason.BAD_REPLY, f"1Password serves {quoted(str(path))} {why}")
 
 
 def _check_usable(

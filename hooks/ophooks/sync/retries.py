@@ -39,7 +39,8 @@ class Retries:
         # The rest of the interval is for the age of a cached list, and for the sync itself.
         self.regular = polling_interval - min(polling_interval / 4, 60)
         self._backoffs, self._polled, self._unseen = (_Waits(clock) for _ in range(3))
-        self._waiting = {remedy: _Waits(clock) for remedy in _PACE}
+        self._waiting, self._clock = {remedy: _Waits(clock) for remedy in _PACE}, clock
+        self._by_namespace = {remedy: ExpiringCache[_Waits](clock) for remedy in _PACE}
 
     def poll(self, parent_uid: str) -> float:
         """Return the wait of a parent that is not told when its Secret is deleted."""
@@ -53,16 +54,19 @@ class Retries:
         """Return a wait that doubles. With its watch down, Metacontroller repeats a request."""
         return self._backoffs.note(key, _BACKOFF.after(self._backoffs.get(key) or 0))
 
-    def after(self, parent_uid: str, problems: Iterable[Problem]) -> float:
+    def after(self, key: str, namespace: str, problems: Iterable[Problem]) -> float:
         """Return the wait of a parent that has these problems, or none."""
-        remedies = {problem.reason.remedy for problem in problems}
-        soonest = self.regular
+        remedies, soonest = {problem.reason.remedy for problem in problems}, self.regular
         for remedy, (shortest, rate) in _PACE.items():
-            waiting = self._waiting[remedy]
-            waiting.put(parent_uid, None)
+            waiting, namespaces = self._waiting[remedy], self._by_namespace[remedy]
+            waiting.put(key, None)
             if remedy in remedies:
-                wait = min(self.regular, max(shortest, (len(waiting) + 1) / rate))
-                soonest = min(soonest, waiting.note(parent_uid, wait))
+                # Each namespace has a share of its own, so one team's fault slows no other team.
+                (own := namespaces.get(namespace) or _Waits(self._clock)).put(key, None)
+                parents = min(len(waiting) + 1, (len(own) + 1) * (len(namespaces) + 1))
+                wait = own.note(key, min(self.regular, max(shortest, parents / rate)))
+                namespaces.put(namespace, own, wait + _KEEP_SECONDS)
+                soonest = min(soonest, waiting.note(key, wait))
         return soonest
 
 

@@ -35,6 +35,7 @@ def refusing(hooks, monkeypatch):
 
 
 def sync_error(hooks, parent, cause=QUOTA, age=0, what="can't reconcile children for Kind a/b"):
+    hooks.clock.advance(1)  # A retry. An Event of the same second may be of an earlier value.
     event = {"apiVersion": "v1", "kind": "Event", "type": "Warning", "reason": "SyncError"}
     event |= {"message": f"Sync error: {what}: {cause}", "involvedObject": parent.raw["metadata"]}
     event["lastTimestamp"] = timestamp(hooks.clock.now() - timedelta(seconds=age))
@@ -75,6 +76,36 @@ def test_a_refused_update_is_ready_and_not_synced(hooks, monkeypatch):
     assert answer.outcome == ("True", "SecretRefused")
     assert message(answer).endswith("denied: [redacted] may not become [redacted]")
     assert not leaks(str(answer.status))
+
+
+@pytest.mark.parametrize("is_reported", [True, False])
+def test_a_refusal_of_an_earlier_value_is_not_quoted(hooks, monkeypatch, is_reported):
+    item = hooks.store("App", {"key": "first-value"})
+    parent = Parent(hooks, ITEM)
+    parent.settle()
+    monkeypatch.setattr(hooks.cluster, "apply", lambda *_: None)
+    hooks.account.edit(item, {"key": "Tr0ub4dor&3!"})
+    hooks.age_caches()
+    parent.sync()
+    sync_error(hooks, parent, "denied: Tr0ub4dor&3! is too weak")
+    if is_reported:
+        later(hooks, parent)
+    hooks.account.edit(item, {"key": "correct horse battery"})
+    hooks.age_caches()
+    parent.sync()
+    want = "denied: [redacted] is too weak" if is_reported else "see the Event SyncError"
+    assert message(later(hooks, parent)).endswith(want)
+    sync_error(hooks, parent, "denied: correct horse battery is well known")
+    assert message(later(hooks, parent)).endswith("[redacted] is well known")
+
+
+def test_a_replica_that_starts_after_a_refusal_keeps_the_status(hooks, refusing):
+    parent = Parent(hooks, PASSWORD, STRING)
+    parent.sync()
+    sync_error(hooks, parent)
+    before = later(hooks, parent).status
+    hooks.restart()
+    assert [later(hooks, parent).status for _ in range(2)] == [before] * 2
 
 
 @pytest.mark.parametrize("event", [{"age": 400}, {"what": "sync hook failed"}])
