@@ -201,7 +201,7 @@ class Comparer:
             new = _item_groups(record) or {own: Versions(at - DATED_WITHIN_SECONDS, at)}
             if record:
                 new = self._earlier_groups(record, waiting.at if waiting else since) | new
-            elif any(each.is_paused or each.is_ignored for each in self._records):
+            elif any(each.keeps_edits for each in self._records):
                 groups = only(groups, [own])  # A repair by hand has replaced the item's value.
             for name, (first, last) in new.items():
                 groups[name] = Versions(min(first, groups.get(name, new[name]).first), last)

@@ -141,6 +141,10 @@ class Record(msgspec.Struct, frozen=True, dict=True):
         """Whether the keys are left to others: nothing updates or repairs them."""
         return self.updates is not Updates.ALWAYS or self.is_abandoned
 
+    @property
+    def keeps_edits(self) -> bool:
+        return self.is_paused or self.is_ignored
+
     def __str__(self) -> str:
         fields = msgspec.json.decode(msgspec.json.encode(replace(self, stored={})))
         del fields["stored"]
