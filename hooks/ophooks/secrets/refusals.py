@@ -30,7 +30,7 @@ _SET_FLAG = MergePatch(metadata={"annotations": {NUDGE_REFUSED: "true"}})
 _NUDGE_RETRY_SECONDS = 60.0
 # Kubernetes waits 5 s before it empties a namespace, so an answer of this age is still true.
 _CACHE_SECONDS = 2.0
-_WRITE_SECONDS, _FORGET_WRITE_SECONDS = 2.0, 60.0
+_WRITE_SECONDS, _NEW_EVENT_SECONDS, _FORGET_WRITE_SECONDS = 2.0, 10.0, 60.0
 # After a burst, Metacontroller repeats an object's Event only every five minutes.
 _REPEATS = timedelta(minutes=6)
 _SYNC_ERRORS = "source=metacontroller,reason=SyncError"
@@ -183,6 +183,8 @@ def _failed_write(context: Context, observed: Observed, desired: DesiredSecret) 
         text = redacted(failure[1], [*desired.data.values(), *(live.data.values() if live else ())])
     elif told:  # Or a replica that has just come to this write would change the status.
         return Problem(Reason.SECRET_REFUSED, told[0])
+    elif reported.has_status and (now - since).total_seconds() < _NEW_EVENT_SECONDS:
+        return None  # The next attempt brings an error that can be quoted.
     if not (live or desired.fits_default_strategy()):
         text += f". {secret_rules.USE_SERVER_SIDE_APPLY}"
     return _problem("Secret", desired.name, text)

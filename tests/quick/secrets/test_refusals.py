@@ -93,6 +93,8 @@ def test_a_refusal_of_an_earlier_value_is_not_quoted(hooks, monkeypatch, is_repo
     hooks.account.edit(item, {"key": "correct horse battery"})
     hooks.age_caches()
     parent.sync()
+    assert later(hooks, parent).outcome[1] == ("SecretRefused" if is_reported else "Writing")
+    hooks.clock.advance(10)
     want = "denied: [redacted] is too weak" if is_reported else "see the Event SyncError"
     assert message(later(hooks, parent)).endswith(want)
     sync_error(hooks, parent, "denied: correct horse battery is well known")
