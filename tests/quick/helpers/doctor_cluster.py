@@ -62,6 +62,8 @@ def survey_of(raws, now, namespace=""):
     reader._survey = survey = Survey(now, namespace)
     for resource in filter(None, map(reader._keep, raws)):
         survey.objects.setdefault(resource.kind, []).append(resource)
+    crds = {crd.name: crd for crd in survey.anywhere(CRD)}
+    survey.crds = {k: crds[resource_name(k)] for k in API_VERSIONS if resource_name(k) in crds}
     for each in survey.anywhere("ConfigMap"):
         survey.config_maps[each.address] = each.raw.get("data", {})
     survey.index()

@@ -176,7 +176,7 @@ def test_the_demo_shows_a_secret_a_rotation_an_outage_a_typo_and_a_lost_cluster(
     assert "password: sample-password-1" in first
     assert "password: sample-password-2" in rotation
     assert "Ready=True Synced=False" in outage
-    assert "password: sample-password-2" in outage
+    assert outage.partition("Secret demo/")[2] == rotation.partition("Secret demo/")[2]
     assert "Ready=True Synced=True" in recovery
     assert (typo.count(": Restarted: "), typo.count(": RestartFailed: ")) == (2, 2)
     assert re.search(r"Not restarted: \w+\.$", typo)
@@ -184,6 +184,7 @@ def test_the_demo_shows_a_secret_a_rotation_an_outage_a_typo_and_a_lost_cluster(
         re.findall(r"password: (\S{40})", part) for part in result.stdout.split("\n\n")[6:]
     )
     assert stored == restored != []
+    assert "version=1" in result.stdout.split("\n\n")[-1]  # The item was written only once.
 
 
 @pytest.mark.parametrize(("length", "is_weak"), [(31, True), (32, False)])

@@ -85,6 +85,10 @@ def is_answered(parent: Resource) -> bool:
     return has_our_status(parent) and observed == parent.generation
 
 
+def is_synced(parent: Resource) -> bool:
+    return is_answered(parent) and condition(parent, "Synced").status == "True"
+
+
 def is_by_operator(secret: Secret) -> bool:
     is_ours = RECORD in secret.annotations or FILLED in secret.annotations
     return not is_ours and all(map(secret.annotations.get, (ITEM_PATH, ITEM_VERSION)))

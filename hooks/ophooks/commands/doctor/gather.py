@@ -12,7 +12,7 @@ from ophooks.base.metadata_keys import KUBECTL_LAST_APPLIED, LAST_APPLIED
 from ophooks.base.problems import AskAgain, Problem, quoted
 from ophooks.commands.diagnostics import CannotRun
 from ophooks.commands.doctor import facts, pod_states
-from ophooks.commands.doctor.facts import API_VERSIONS, CRD, Program, dig, resource_name
+from ophooks.commands.doctor.facts import API_VERSIONS, CRD, dig, resource_name
 from ophooks.commands.doctor.survey import Survey
 from ophooks.commands.validate import placeholders
 from ophooks.kube import credentials
@@ -53,7 +53,7 @@ class Reader:
         for kind in facts.CUSTOM_KINDS:
             with self._attempt(CRD, f"get {resource_name(CRD)}"):
                 raw = self._client.get(Address(API_VERSIONS[CRD], CRD, "", resource_name(kind)))
-                survey.objects.setdefault(CRD, []).extend([Resource(raw)] if raw else [])
+                survey.crds |= {kind: Resource(raw)} if raw else {}
         cluster_wide = (*facts.CONTROLLERS, *([] if survey.namespace else [facts.CLUSTER_ITEM]))
         for kind in (*cluster_wide, *facts.ASKING, facts.PUSH, "Event"):
             if everywhere := facts.EVERYWHERE.get(kind):
@@ -65,14 +65,10 @@ class Reader:
         survey.index()
         for program in filter(None, (survey.service, *survey.operators)):
             # A ConfigMap that holds a token is left out.
-            variables = (each for name, each in program.variables.items() if "TOKEN" not in name)
-            container = program.container | {"env": list(variables)}
-            for name in read_by({"containers": [container]}, "ConfigMap"):
+            env = [each for name, each in program.variables.items() if "TOKEN" not in name]
+            for name in read_by({"containers": [program.container | {"env": env}]}, "ConfigMap"):
                 self._read_config_map(program.namespace, name)
-        if survey.service:
-            self._read_policy(survey.service)
-        elif any(map(_is_of_a_team, survey.secrets.values())):
-            survey.gaps[facts.POLICY] = "the service was not found, so neither was its policy"
+        self._read_policy()
         if with_secret_data:
             self._read_secret_data()
         with self._attempt(facts.VERSION, "get /version"):
@@ -133,9 +129,16 @@ class Reader:
             if raw := self._client.get(Address("v1", "ConfigMap", namespace, name)):
                 self._survey.config_maps[f"{namespace}/{name}"] = section(raw, "data")
 
-    def _read_policy(self, service: Program) -> None:
+    def _read_policy(self) -> None:
         """Read the rules, and the names of the team tokens. Their values are never requested."""
-        survey, (source, key) = self._survey, service.volume("POLICY_FILE", "configMap")
+        survey = self._survey
+        if not (service := survey.service):
+            for record in (it for each in survey.secrets.values() for it in records.read_all(each)):
+                has_token = any(listed.token for listed in record.list_versions.values())
+                if has_token or any(path.vault == "." for path in record.items):
+                    survey.gaps[facts.POLICY] = "the service, and so its policy, was not found"
+            return
+        source, key = service.volume("POLICY_FILE", "configMap")
         if name := source.get("name"):
             self._read_config_map(service.namespace, name)
             text = survey.config_maps.get(f"{service.namespace}/{name}", {}).get(key)
@@ -184,12 +187,6 @@ class Reader:
             self._survey.gaps[subject] = f"you may not {action}"
         except (ClusterError, AskAgain, ValueError) as error:
             self._survey.gaps[subject] = f"the call to {action} failed ({_why(error)})"
-
-
-def _is_of_a_team(secret: Secret) -> bool:
-    recorded = records.read_all(secret)
-    has_token = any(listed.token for each in recorded for listed in each.list_versions.values())
-    return has_token or any(path.vault == "." for each in recorded for path in each.items)
 
 
 def _why(error: Exception) -> str:

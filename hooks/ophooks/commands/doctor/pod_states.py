@@ -75,12 +75,10 @@ class PodReader(NamedTuple):
         is_older = at and any(reading.as_of <= at + PRECISION for reading in self.readings)
         return bool(is_older) and self.is_behind(secret)
 
-    def lost_value_at(self, secret: Secret) -> datetime | None:
-        """Return when the Secret replaced a lost generated value, if the pod still has that."""
-        for keys, _, as_of, _ in self.readings:
-            if (at := records.replaced_at(secret, keys or None)) and as_of <= at:
-                return at
-        return None
+    def has_lost_value(self, secret: Secret) -> bool:
+        """Whether the Secret has replaced a lost generated value, which the pod still has."""
+        pairs = ((it.as_of, records.replaced_at(secret, it.keys or None)) for it in self.readings)
+        return any(at and as_of <= at for as_of, at in pairs)
 
     def _judge(self, reading: _Reading, secret: Secret, keys: set[str]) -> Verdict:
         created = times.created(secret)
@@ -145,11 +143,10 @@ def _unrecorded_until(secret: Secret, keys: set[str]) -> datetime:
     gaps = [each.changed.key_times.get(records.ANY_KEY, LONG_AGO) for each in ours if each.changed]
     # Format 1 notes no change at all, and a copy has no record of its own.
     is_recorded = bool(ours) and all("version" in record.stored for record in ours)
-    paths = ((group, key) for group in ("data", "stringData") for key in keys)
     recorders = ("metacontroller", managed_fields.SERVICE) if is_recorded else ()
-    owners = managed_fields.owning(secret, *paths)
-    writes = (times.parse(entry.time) for entry in owners if entry.manager not in recorders)
-    return max([LONG_AGO, *gaps, *(at for at in writes if at > times.created(secret))])
+    paths = ((group, key) for group in ("data", "stringData") for key in keys)
+    written = times.written(secret, *paths, by=lambda entry: entry.manager not in recorders)
+    return max([*gaps, written if written > times.created(secret) else LONG_AGO])
 
 
 def _starts(pod: Resource, now: datetime) -> Iterator[tuple[Json, datetime]]:

@@ -28,7 +28,7 @@ from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
 from ophooks.secrets import records
 
 _FAILS = "The manifest would not work."
-_HOW_TO = "docs/how-to/move-from-external-secrets.md"
+_HAND_OVER = "First run `--output script`, as docs/how-to/move-from-external-secrets.md shows."
 _FOR_TEAMS = " For a team's token, set TEAM_TOKENS_DIR to a folder with a file of that name."
 MANAGED_LABEL = "reconcile.external-secrets.io/managed"
 
@@ -164,8 +164,7 @@ def check(survey: Survey, previews: list[Preview]) -> Findings:
         (subject,) = preview.finding.objects
         if preview.handover:
             message = "External Secrets has it, and pruning the ExternalSecret could delete it."
-            remedy = f"Hand it over before you merge, with --output script. See {_HOW_TO}."
-            yield warning("eso-handover", subject, message, remedy)
+            yield warning("eso-handover", subject, message, _HAND_OVER)
         if preview.kind and survey.is_installed and survey.lacks_controller(preview.kind):
             message, remedy = f"No controller serves {preview.kind}.", "Enable its component."
             yield error("manifest-not-served", subject, message, remedy)

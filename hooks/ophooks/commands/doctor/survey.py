@@ -24,11 +24,12 @@ from ophooks.onepassword.policy import NamespaceRules, Policy
 from ophooks.resources import kinds, workload_spec
 from ophooks.resources.requests import SecretRequest
 from ophooks.resources.workload_spec import SecretRequests
-from ophooks.restart import baselines, following, health
+from ophooks.restart import health
 from ophooks.secrets import nudges, records
 from ophooks.sync import protocol
 
 _ALLOW_ALL = policy.parse(policy.ALLOW_ALL)
+_UNKNOWN = Resource({})  # A namespace that could not be read.
 
 
 class MapEntry(NamedTuple):
@@ -55,6 +56,7 @@ class Survey:
     now: datetime
     namespace: str = ""  # Empty means all.
     objects: dict[str, list[Resource]] = field(default_factory=dict)  # By kind.
+    crds: dict[str, Resource] = field(default_factory=dict)  # By the kind that they define.
     config_maps: dict[str, Json] = field(default_factory=dict)  # Their data, by address.
     # The only Secrets with their data, by address. None is one that does not exist.
     hook_tokens: dict[str, Secret | None] = field(default_factory=dict)
@@ -74,7 +76,6 @@ class Survey:
         return self.gaps.keys().isdisjoint(subjects)
 
     def why_not(self, *subjects: str) -> list[str]:
-        """Return why any of these was not read in full."""
         return list(dict.fromkeys(only(self.gaps, subjects).values()))
 
     def anywhere(self, *kinds: str) -> list[Resource]:
@@ -84,12 +85,8 @@ class Survey:
         """Return the objects of these kinds, or with --namespace only those that are in it."""
         return [each for each in self.anywhere(*kinds) if self.namespace in ("", each.namespace)]
 
-    def crd(self, kind: str) -> Resource | None:
-        name = facts.resource_name(kind)
-        return next((crd for crd in self.anywhere(facts.CRD) if crd.name == name), None)
-
     def lacks_crd(self, kind: str) -> bool:
-        return self.knows(facts.CRD) and self.crd(kind) is None
+        return self.knows(facts.CRD) and kind not in self.crds
 
     def index(self) -> None:
         """Sort the objects once they are in. ConfigMaps, tokens and sizes may follow later."""
@@ -105,11 +102,9 @@ class Survey:
             self.is_installed = has_status or any(map(records.read_all, self.secrets.values()))
 
         self._by_uid = {each.uid: Workload(each.raw) for each in self.in_scope(*WORKLOADS)}
-        self.workloads: list[Workload] = []
-        self.malformed: list[Workload] = []
-        for workload in self._by_uid.values():
-            if not workload.is_passed_down:
-                (self.workloads if _is_well_formed(workload) else self.malformed).append(workload)
+        outermost = [each for each in self._by_uid.values() if not each.is_passed_down]
+        self.malformed = {each.uid: each for each in outermost if not _is_well_formed(each)}
+        self.workloads = [each for each in outermost if each.uid not in self.malformed]
         self.live_workloads = [each for each in self.workloads if not each.is_terminating]
 
         self.events: dict[str, list[ClusterEvent]] = {}  # By their subject's UID, the newest last.
@@ -150,9 +145,11 @@ class Survey:
 
     def rules(self, namespace: str) -> NamespaceRules:
         """Return a namespace's rules, by its real labels. With no known rules, all is allowed."""
-        known = self.namespaces.get(namespace)
         present = self.policy if self.policy and self.policy.rules else _ALLOW_ALL
-        return present.matching(namespace, known.labels if known else {})
+        return present.matching(namespace, self.namespaces.get(namespace, _UNKNOWN).labels)
+
+    def namespace_annotations(self, workload: Workload) -> dict[str, str]:
+        return self.namespaces.get(workload.namespace, _UNKNOWN).annotations
 
     def running(self, image: str) -> list[Program]:
         return [each for each in self._programs if each.image == image and each.is_running]
@@ -200,13 +197,9 @@ class Survey:
 
     @cached_property
     def suspects(self) -> set[str]:
-        """The addresses of the Secrets whose restart has failed, and of others of their items."""
-        failed: set[str] = set()
-        for workload in self.live_workloads:
-            if health.failure(workload) and (restart := baselines.read(workload).restart):
-                names = (following.split(entry)[1] for entry in restart.old_seals)
-                secrets = filter(None, only(self.used_by(workload), names).values())
-                failed.update(*map(_sources, secrets))
+        """The Secrets of the workloads whose restart has failed, and the others of their items."""
+        used = (self.used_by(each).values() for each in self.live_workloads if health.failure(each))
+        failed = set().union(*map(_sources, filter(None, chain.from_iterable(used))))
         return {address for address, secret in self.secrets.items() if failed & _sources(secret)}
 
     def is_granted(self, request: SecretRequest) -> bool:

@@ -154,10 +154,6 @@ def _copies(survey: Survey) -> Iterator[MapEntry]:
             yield MapEntry(copy.namespace, copy.name, [], copy, "copy", None, items)
 
 
-def _is_synced(parent: Resource) -> bool:
-    return facts.is_answered(parent) and facts.condition(parent, "Synced").status == "True"
-
-
 def _pairs(survey: Survey, entry: MapEntry) -> dict[str, matching.Pair]:
     """Return the valid paths, with the namespace's default vault for "." if there is one."""
     pairs = {}
@@ -177,7 +173,7 @@ def _keys(entry: MapEntry, wanted: matching.Wanted, at: set[str]) -> tuple[set[s
     secret, request = entry.secret, entry.request
     record = records.read(secret) if secret else None
     present = keys_ever(record) if record else facts.key_names(secret) if secret else set()
-    if request and request.source.spec and (not record or _is_synced(request.parent)):
+    if request and request.source.spec and (not record or facts.is_synced(request.parent)):
         source = request.source
     elif entry.writer == "copy" or (record and record.spec_seal):
         return present, set()  # The spec that made these keys is not known.
@@ -205,7 +201,7 @@ def _secret_state(
         return Verdict(State.CURRENT)
     if not (secret and nudges.followed(secret) and survey.is_served(secret.namespace)):
         return Verdict(State.UNKNOWN, "ophooks does not update it")
-    if request and request.parent.kind in facts.PARENTS and not _is_synced(request.parent):
+    if request and request.parent.kind in facts.PARENTS and not facts.is_synced(request.parent):
         return Verdict(State.UNKNOWN, f"{entry.parent} is not Synced")
     if nudges.is_pending(secret) or not (request or secret.reference == entry.parent):
         return Verdict(State.UNKNOWN, "an update is pending, or fails")

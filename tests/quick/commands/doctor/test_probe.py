@@ -33,7 +33,7 @@ def test_connect_is_asked_once_if_its_variables_are_set(account):
         connect.health["sync"] = "TOKEN_NEEDED"
         assert "with sync," in probe(env)["warning connect-unhealthy"].message
         refused = probe(env | {"OP_CONNECT_TOKEN": "wrong"})["error 1password-fails-here"]
-        assert "Unauthorized" in refused.message
+        assert "Unauthorized" in refused.remedy
         assert probe({"OP_CONNECT_HOST": " ", "OP_ACCOUNT": "of the op command"}) == {}
         account.vaults.clear()
         assert "warning 1password-no-vaults" in probe(env)

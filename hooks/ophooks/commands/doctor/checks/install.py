@@ -17,7 +17,7 @@ from ophooks.commands.doctor import facts
 from ophooks.commands.doctor.checks import REINSTALL, Findings, error, note, warning
 from ophooks.commands.doctor.facts import ClusterEvent, Controller, Program
 from ophooks.commands.doctor.survey import Survey
-from ophooks.kube.objects import Resource, section
+from ophooks.kube.objects import Resource, only, section
 from ophooks.kube.secret_rules import USE_SERVER_SIDE_APPLY
 from ophooks.resources import kinds
 from ophooks.restart import times
@@ -43,7 +43,7 @@ _OFF = (None, "0", "f", "F", "false", "False", "FALSE")  # A flag that is unset,
 _MIB = 2**20
 # After this many Events about an object, Metacontroller sends one only every five minutes.
 _EVENT_BURST = 25
-_RECENT, _LATELY = timedelta(minutes=6), "in the last six minutes"
+_RECENT = timedelta(minutes=6)
 _LONGEST_SYNC = timedelta(seconds=30)  # The hooks' timeouts, and some more.
 _ROUTING_DELAY = timedelta(seconds=2)  # From a pod's readiness until the Service leads to it.
 _REFUSED = "unsupported status code: 401"
@@ -62,7 +62,7 @@ def check_crds(survey: Survey) -> Findings:
     if survey.lacks_crd(facts.ITEM):
         yield if_installed("crd-missing", None, "There is no CRD for OnePasswordItem.", REINSTALL)
     for kind in (*kinds.ALL, kinds.PUSH):
-        crd = survey.crd(kind.name)
+        crd = survey.crds.get(kind.name)
         if not crd or (kind.name in facts.GENERATORS and not survey.has_controller(kind.name)):
             continue
         if crd.is_terminating:
@@ -108,8 +108,8 @@ def check_controllers(survey: Survey) -> Findings:
             yield error("controller-missing", None, f"The controller {name} is missing.", REINSTALL)
     for controller in survey.controllers.values():
         for hook in controller.webhooks:
-            url = hook.get("url") or f"{facts.dig(hook, 'service').get('protocol')}://"
-            if not _TLS_OR_LOOPBACK.match(str(url)):
+            url = hook.get("url") or f"{section(hook, 'service').get('protocol')}://"
+            if not _TLS_OR_LOOPBACK.match(url):
                 message = "It calls the hooks over plain HTTP, which they refuse since 0.3.0."
                 yield error("hook-plain-http", controller, message, REINSTALL)
         yield from _check_start(survey, controller)
@@ -125,7 +125,7 @@ def _check_start(survey: Survey, controller: Controller) -> Findings:
         remedy = "Install it, or disable its component in the chart or your overlay."
     elif attempts and attempts[-1].reason != "Started":
         words = next(words for words in _START_FAILURES if words in attempts[-1].message)
-        ages = (survey.now - times.created(crd) for crd in filter(None, map(survey.crd, served)))
+        ages = (survey.now - times.created(crd) for crd in only(survey.crds, served).values())
         if words == "can't find" and any(age < _DISCOVERY for age in ages):
             yield note("controller-starting", controller, "It starts once its CRD is discovered.")
             return
@@ -140,7 +140,7 @@ def check_engine(survey: Survey) -> Findings:
     if any(map(survey.lacks_crd, facts.CONTROLLERS)):
         yield error("metacontroller-missing", None, "Metacontroller has no CRDs.", _INSTALL_ENGINE)
         return
-    for crd in filter(None, map(survey.crd, facts.CONTROLLERS)):
+    for crd in only(survey.crds, facts.CONTROLLERS).values():
         if "spec.hooks.sync.webhook.authorization" not in _crd_fields(crd):
             message = "The CRD is from before Metacontroller 4.16, and drops the hook token."
             remedy = f"Apply Metacontroller's CRDs, since Helm does not upgrade them. {REINSTALL}"
@@ -225,18 +225,16 @@ def check_service(survey: Survey) -> Findings:
         message = "No Deployment has a container named ophooks, so its settings are not known."
         remedy = f"{REINSTALL} To remove ophooks instead, follow docs/how-to/uninstall.md."
         yield warning("service-not-found", None, message, remedy)
-    for event in _sync_failures(survey):
+    for event in (each for each in _sync_failures(survey) if _REFUSED not in each.message):
         has_answered = "unsupported status code: " in event.message
-        if not has_answered and "http error:" in event.message:
-            message = f"Metacontroller got no answer from a hook {_LATELY}."
+        if has_answered or "http error:" not in event.message:
+            cause = "the hook gave an error" if has_answered else "its result could not be written"
+            yield warning("sync-failed", event.subject, f"A sync failed: {cause}.", _READ_EVENT)
+        else:
             remedy = "Check that the pods are ready, and the NetworkPolicy admits Metacontroller."
             if "x509:" in event.message:
-                remedy = "It distrusts the certificate. Restart it, so that it reads the CA again."
-            yield error("hook-unreachable", event.subject, message, remedy)
-        elif _REFUSED not in event.message:
-            cause = "the hook gave an error" if has_answered else "its result could not be written"
-            message = f"A sync failed {_LATELY}: {cause}."
-            yield warning("sync-failed", event.subject, message, _READ_EVENT)
+                remedy = "Restart Metacontroller, so that it reads the CA certificate again."
+            yield error("hook-unreachable", event.subject, "A hook did not answer.", remedy)
 
 
 def check_hook_token(survey: Survey) -> Findings:
@@ -244,16 +242,13 @@ def check_hook_token(survey: Survey) -> Findings:
         for ref in controller.token_refs:
             address = f"{ref.get('namespace', '')}/{ref.get('name')}"
             if not ref.get("name"):
-                message = "A hook of the controller has no authorization, so its calls are refused."
-                remedy = "With the CRDs of Metacontroller 4.16 or later, apply the install again."
-                yield error("token-not-sent", controller, message, remedy)
+                message = "A hook sends no token. Older CRDs than Metacontroller 4.16's drop it."
+                yield error("token-not-sent", controller, message, REINSTALL)
             elif address in survey.hook_tokens:
                 yield from _check_token(survey, address, ref.get("key", ""))
-    for event in _sync_failures(survey):
-        if _REFUSED in event.message:
-            message = f"The hooks refused Metacontroller's token (401) {_LATELY}."
-            remedy = "Restart Metacontroller. Check that the service mounts the controllers' token."
-            yield error("token-refused", event.subject, message, remedy)
+    for event in (each for each in _sync_failures(survey) if _REFUSED in each.message):
+        remedy = "Restart Metacontroller. Check that the service mounts the controllers' token."
+        yield error("token-refused", event.subject, "The hooks refused the token (401).", remedy)
 
 
 def _check_token(survey: Survey, address: str, key: str) -> Findings:

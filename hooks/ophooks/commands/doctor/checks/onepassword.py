@@ -35,16 +35,14 @@ def probe(environment: settings.Environment) -> Findings:
             return  # The shell has only teams' tokens.
         source = new_client(own)
     except settings.SettingError as fault:
-        message = "1Password was not asked, because the OP_* variables cannot be used."
-        yield unchecked("1password-bad-setting", None, message, str(fault))
+        yield unchecked("1password-bad-setting", None, "The OP_* variables are wrong.", str(fault))
         return
     through = "Connect" if isinstance(source, ConnectClient) else "a service account"
     asked = f"Asked from here through {through}, 1Password"
     try:
         vaults = len(source.vaults())
     except Problem as problem:
-        message = f"{asked} fails with {problem.reason}."
-        yield error("1password-fails-here", None, message, problem.message)
+        yield error("1password-fails-here", None, f"{asked} fails.", checks.explained(problem))
         return
     if vaults:
         yield note("1password-answers", None, f"{asked} shows {counted(vaults, 'vault')}.")
@@ -81,9 +79,8 @@ def _without_outage(survey: Survey) -> Diagnostic:
     if is_running and (by_status or by_record):
         message = "Statuses and Events show no outage. 1Password itself was not asked."
         return note("1password-by-status", None, message, _ASK)
-    message = "No status or Event shows whether 1Password answers, and it was not asked."
     level = unchecked if parents or survey.unclaimed else note
-    return level("1password-unknown", None, message, _ASK)
+    return level("1password-unknown", None, "Nothing shows whether 1Password answers.", _ASK)
 
 
 def check_dates(survey: Survey) -> Findings:

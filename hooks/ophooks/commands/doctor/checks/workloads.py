@@ -8,11 +8,11 @@ from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.commands.diagnostics import Diagnostic
 from ophooks.commands.doctor import checks, facts
 from ophooks.commands.doctor.checks import FIX_OTHERS, Findings, error, note, warning
-from ophooks.commands.doctor.facts import RELOADER, Program
+from ophooks.commands.doctor.facts import RELOADER, Program, full_name
 from ophooks.commands.doctor.pod_states import PodReader, State
 from ophooks.commands.doctor.survey import Survey
 from ophooks.kube import managed_fields, workloads
-from ophooks.kube.objects import Resource, Secret, section, timestamp
+from ophooks.kube.objects import Resource, Secret, section
 from ophooks.kube.workloads import Workload
 from ophooks.resources.generators import LOST_VALUE_REMEDY
 from ophooks.restart import baselines, following, health, plan_stages, reloader, windows
@@ -27,7 +27,7 @@ _HOW_TO = "as docs/how-to/move-from-reloader.md shows."
 
 def check_annotations(survey: Survey) -> Findings:
     """Check the workloads and plain Secrets that name an item. They have Events, and no status."""
-    for workload in survey.malformed:
+    for workload in survey.malformed.values():
         yield warning("bad-template", workload, "Its Secrets are not known.", _FIX_TEMPLATE)
     reported = set()  # An Event that repeats one of these problems is left out.
     for workload in survey.live_workloads:
@@ -51,14 +51,14 @@ def check_annotations(survey: Survey) -> Findings:
 
 
 def check_map(survey: Survey) -> Findings:
-    for workload in survey.malformed:
+    for workload in survey.malformed.values():
         yield warning("map-incomplete", workload, "The map leaves it out.", _FIX_TEMPLATE)
 
 
 def check_readers(survey: Survey) -> Findings:
     for secret, reader in _readers(survey):
         # A restart would lose the last copy of a lost value.
-        verdict = None if reader.lost_value_at(secret) else reader.judge(secret)
+        verdict = None if reader.has_lost_value(secret) else reader.judge(secret)
         if verdict and verdict.state is State.OUTDATED:
             message = f"A pod is behind the Secret {quoted(secret.name)}: {verdict.reason}."
             owner = survey.workload_of(reader.pod)
@@ -95,14 +95,12 @@ def _missing(survey: Survey, workload: Workload) -> Findings:
 
 def check_lost_values(survey: Survey) -> Findings:
     for secret, reader in _readers(survey):
-        if at := reader.lost_value_at(secret):
-            message = f"The Secret {quoted(secret.name)} lost a generated value, and got a new one "
-            message += f"at {timestamp(at)}. Its pods from before then may have the last copy."
+        if reader.has_lost_value(secret):
+            message = f"Its old pods may have the last copy of what {full_name(secret)} has lost."
             yield error("value-lost", survey.workload_of(reader.pod), message, LOST_VALUE_REMEDY)
 
 
 def _readers(survey: Survey) -> Iterator[tuple[Secret, PodReader]]:
-    """Yield each Secret of ours with each pod that reads it, and is not being deleted."""
     for secret in filter(records.read_all, survey.secrets.values()):
         readers = survey.readers[secret.address]
         yield from ((secret, reader) for reader in readers if not reader.pod.is_terminating)
@@ -130,8 +128,7 @@ def check_restarts(survey: Survey) -> Findings:
                 level = warning if _component_serves(survey, workload) else note
                 yield level("reloader-annotation", workload, message, problem.message)
             else:
-                message = "Its restart window cannot be read."
-                yield error("bad-restart-window", workload, message, problem.message)
+                yield error("bad-restart-window", workload, problem.message, "Correct the window.")
         if deferred := baselines.read(workload).deferred:
             yield _describe_wait(survey, workload, cause(deferred))
         if failure := health.failure(workload):
@@ -155,7 +152,7 @@ def _describe_wait(survey: Survey, workload: Workload, why: str) -> Diagnostic:
         if hold.reason is baselines.WaitReason.FAILURE:
             return error("restart-failed", workload, message, ROLL_BACK)
         return note("restart-waiting", workload, message)
-    window = windows.for_workload(workload, _namespace_annotations(survey, workload))
+    window = windows.for_workload(workload, survey.namespace_annotations(workload))
     until = window.outlook(window.opening(survey.now)) if window else ""
     is_suspect = survey.suspects & {f"{workload.namespace}/{it}" for it in survey.used_by(workload)}
     remedy = ROLL_BACK if is_suspect else "To restart now, run `kubectl rollout restart`."
@@ -165,7 +162,7 @@ def _describe_wait(survey: Survey, workload: Workload, why: str) -> Diagnostic:
 def _problems(survey: Survey, workload: Workload) -> Iterator[Problem]:
     """Yield what the restart hook warns of, or would."""
     yield from reloader.problems(workload)
-    window = windows.for_workload(workload, _namespace_annotations(survey, workload))
+    window = windows.for_workload(workload, survey.namespace_annotations(workload))
     if workload.traits.restarts and window and window.problem:
         yield window.problem
 
@@ -229,7 +226,7 @@ def restarts_for(
     service = [survey.service] if survey.service else []
     programs = (survey.operators or service) if under_operator else (service or survey.operators)
     default = any(program.switch("AUTO_RESTART") for program in programs)
-    defaults = following.RestartDefaults(_namespace_annotations(survey, workload), default)
+    defaults = following.RestartDefaults(survey.namespace_annotations(workload), default)
     places = 1 if under_operator else None  # The operator reads no switch on a pod template.
     with suppress(Problem):  # An invalid switch counts as false.
         is_on = following.is_switched_on(workload, secret, defaults, places)
@@ -252,8 +249,3 @@ def _component_serves(survey: Survey, workload: Workload) -> bool:
     """Whether ophooks serves this workload's annotations for Reloader."""
     controller = survey.controllers.get(workload.traits.decorator)
     return bool(controller and controller.serves_reloader) and survey.is_served(workload.namespace)
-
-
-def _namespace_annotations(survey: Survey, workload: Workload) -> dict[str, str]:
-    namespace = survey.namespaces.get(workload.namespace)
-    return namespace.annotations if namespace else {}
