@@ -19,7 +19,6 @@ from ophooks.secrets import records
 
 # The kubelet syncs a pod's volumes every 60 to 90 seconds.
 _KUBELET_DELAY = timedelta(minutes=2)
-_UNLESS_REREAD = "unless it reads its mounted files again, it has values"
 _INIT = "initContainers"
 _STATUSES = {
     _INIT: "initContainerStatuses",
@@ -45,7 +44,6 @@ class _Reading(NamedTuple):
     keys: list[str]  # No keys stand for all of them.
     started: datetime  # Of the container.
     as_of: datetime  # What it read was no older than this.
-    how: str
 
 
 class PodReader(NamedTuple):
@@ -84,7 +82,7 @@ class PodReader(NamedTuple):
         created = times.created(secret)
         changed = max(changed_at(secret, keys), created if self.is_optional else LONG_AGO)
         if reading.as_of < changed:
-            return Verdict(State.OUTDATED, f"{reading.how} from before {timestamp(changed)}")
+            return Verdict(State.OUTDATED, f"it has values from before {timestamp(changed)}")
         if reading.started < created:
             return Verdict(State.UNKNOWN, f"it is older than the Secret, of {timestamp(created)}")
         if reading.as_of <= (latest := max(changed + PRECISION, _unrecorded_until(secret, keys))):
@@ -106,16 +104,15 @@ def readers(pod: Resource, now: datetime) -> dict[str, PodReader]:
     by_name: dict[str, list[_Reading]] = defaultdict(list)
     for container, started in starts:
         for name, keys, _ in workloads.references({"containers": [container]}):
-            by_name[name].append(_Reading(keys, started, started, "it has variables"))
+            by_name[name].append(_Reading(keys, started, started))
         others = [{"name": name} for name in volumes.keys() - mounted]
         for mount in [*(container.get("volumeMounts") or []), *others]:
-            as_of, how = max(created, started - _KUBELET_DELAY), _UNLESS_REREAD
-            if mount.get("subPath") or mount.get("subPathExpr"):
-                as_of, how = created, "it has a subPath file"
+            is_fixed = mount.get("subPath") or mount.get("subPathExpr")
+            as_of = created if is_fixed else max(created, started - _KUBELET_DELAY)
             only_key = [mount["subPath"]] if mount.get("subPath") else []
             volume = volumes.get(mount["name"], {})
             for name, keys, _ in workloads.references({"volumes": [volume]}):
-                by_name[name].append(_Reading(keys or only_key, started, as_of, how))
+                by_name[name].append(_Reading(keys or only_key, started, as_of))
     optional = workloads.optional_sources(spec)
     kept, runs = outline(pod), section(pod.raw, "status").get("phase") == "Running"
     return {name: PodReader(kept, read, name in optional, runs) for name, read in by_name.items()}

@@ -29,7 +29,7 @@ from ophooks.secrets import records
 
 _FAILS = "The manifest would not work."
 _HAND_OVER = "First run `--output script`, as docs/how-to/move-from-external-secrets.md shows."
-_FOR_TEAMS = " For a team's token, set TEAM_TOKENS_DIR to a folder with a file of that name."
+_FOR_TEAMS = "For a team's token, set TEAM_TOKENS_DIR to a folder with a file of that name."
 MANAGED_LABEL = "reconcile.external-secrets.io/managed"
 
 
@@ -129,9 +129,7 @@ class Previewer:
             return _not_compared(subject, f"{fault}. Try again.")
         if problem := plan.problem:
             if problem.reason is Reason.NOT_CONFIGURED:
-                rules = self._vault.rules(request.parent.namespace).rules
-                is_team = any(rule.credential.token for rule in rules)
-                return _not_compared(subject, f"{SET_CREDENTIALS}{_FOR_TEAMS if is_team else ''}")
+                return _not_compared(subject, f"{SET_CREDENTIALS} {_FOR_TEAMS}")
             if problem.reason.remedy is Remedy.TIME:
                 return _not_compared(subject, problem.message)
             return error("manifest-fails", subject, _FAILS, explained(problem))

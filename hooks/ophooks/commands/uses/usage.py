@@ -13,7 +13,7 @@ from ophooks.base.problems import Problem, listed, printable
 from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import facts, pod_states, report
 from ophooks.commands.doctor.checks.workloads import old_pods_remedy
-from ophooks.commands.doctor.pod_states import PodReader, State, Verdict, keys_ever
+from ophooks.commands.doctor.pod_states import State, Verdict, keys_ever
 from ophooks.commands.doctor.survey import MapEntry, Survey
 from ophooks.commands.uses import matching
 from ophooks.kube.objects import Resource, Secret, only, timestamp
@@ -24,6 +24,7 @@ from ophooks.restart.times import created
 from ophooks.secrets import nudges, records
 
 _NO_MATCH = "No Secret comes from it. Check the spelling. If manifests use an ID, give that ID."
+_DOUBT = "The Pod {} has old values of the Secret {}, maybe of this item. A restart ends this."
 _UNTIL_RESTART = "A pod is outdated until it restarts, even if it rereads a mounted Secret."
 _HEALTH_CHECKS = ("metacontroller", "controllers", "service", "hook-token", "1password")
 
@@ -222,7 +223,7 @@ def _under_other_names(
     for reader in survey.readers[secret.address]:
         is_listed = reader.is_behind(secret, keys)  # Its row says that it is behind.
         if not is_listed and (reader.is_behind(secret, maybe) or reader.predates(secret, edited)):
-            yield _doubt(reader, secret.address)
+            yield _DOUBT.format(reader.pod.address, secret.address)
 
 
 def _newest_versions(survey: Survey, entries: list[MapEntry]) -> dict[ItemPath, int]:
@@ -246,11 +247,7 @@ def _untraced(survey: Survey) -> Iterator[str]:
                 is_untraced = is_older or any(reader.predates(secret, at) for at in drops)
             # What ophooks itself needs to start cannot have come through it.
             if is_untraced and survey.workload_of(reader.pod).uid != survey.service_uid:
-                yield _doubt(reader, address)
-
-
-def _doubt(reader: PodReader, secret: str) -> str:
-    return f"Until it restarts, the Pod {reader.pod.address} has old values of the Secret {secret}."
+                yield _DOUBT.format(reader.pod.address, address)
 
 
 def _unchecked(survey: Survey, *, has_version: bool) -> Iterator[str]:

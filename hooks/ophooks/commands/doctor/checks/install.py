@@ -82,9 +82,8 @@ def check_crds(survey: Survey) -> Findings:
         if missing := {name for name in ours - fields if not name.startswith("metadata.")}:
             message = f"The CRD is older than this command, and drops {listed(sorted(missing))}."
             yield warning("crd-outdated", crd, message, _APPLY_CRD)
-        if missing := kinds.NEVER_PRUNE.keys() - crd.annotations.keys():
-            message = f"A deployment tool could prune the CRD. It lacks {listed(sorted(missing))}."
-            yield warning("crd-unprotected", crd, message, _APPLY_CRD)
+        if kinds.NEVER_PRUNE.keys() - crd.annotations.keys():
+            yield warning("crd-unprotected", crd, "A deployment tool could prune it.", _APPLY_CRD)
 
 
 def _crd_fields(crd: Resource) -> set[str]:

@@ -120,9 +120,9 @@ def _ignored_type(item: Resource, secret: Secret) -> Findings:
 
 
 def _new_secrets(survey: Survey, workload: Workload) -> Findings:
-    honoured, why = None, f"ignores a {workload.kind}"
+    honoured = None
     if workload.kind == "Deployment":
-        why = "reads one pair with no suffix, in the first place that has any of its keys"
+        # The operator reads one pair with no suffix, in the first place that has any of its keys.
         for place in reversed(workload.annotation_places):
             if any(map(_OPERATOR_KEY.match, place.keys() - _RESTART_KEYS)):
                 honoured = place.get(ITEM_NAME) if place.get(ITEM_PATH) else None
@@ -131,7 +131,7 @@ def _new_secrets(survey: Survey, workload: Workload) -> Findings:
         for name, request in survey.asks[workload.uid].requests.items()
         if request.target.annotations.get(ITEM_NAME) != honoured and not survey.is_granted(request)
     ):
-        message = f"ophooks would make or share the Secret {listed(names)}. The operator {why}."
+        message = f"Unlike the operator, ophooks would make or share the Secret {listed(names)}."
         yield warning("move-annotation", workload, message, "If unwanted, remove its annotations.")
 
 

@@ -125,9 +125,8 @@ def check_conflicts(survey: Survey) -> Findings:
     """Find two claims on one Secret. Where no status tells of them, the hooks' own rules do."""
 
     def conflict(subject: Resource, why: str) -> Diagnostic:
-        if survey.is_served(subject.namespace):
-            return error("conflict", subject, "It does not get its Secret.", why)
-        return warning("conflict", subject, "Under ophooks it would not get its Secret.", why)
+        level = error if survey.is_served(subject.namespace) else warning
+        return level("conflict", subject, "Under ophooks, it does not get its Secret.", why)
 
     for parent in filter(is_answered, survey.parents):
         if (synced := condition(parent, "Synced")).reason == Reason.CONFLICT:
@@ -183,10 +182,8 @@ def check_lifecycle(survey: Survey) -> Findings:
     """Report what is not updated on purpose: suspended manifests, and what outlives a manifest."""
     for parent in survey.parents:
         if condition(parent, "Suspended").status == "True":
-            is_ready = condition(parent, "Ready").status == "True"
-            state = "its Secret is not updated" if is_ready else "has no Secret for this spec"
-            message, remedy = f"It is suspended, and {state}.", "Remove spec.suspend to resume."
-            yield (note if is_ready else warning)("suspended", parent, message, remedy)
+            level = note if condition(parent, "Ready").status == "True" else warning
+            yield level("suspended", parent, "Its Secret is not written.", "Remove spec.suspend.")
     if not survey.knows(*facts.PARENTS, *facts.WORKLOADS):
         return
     # A manifest with an invalid spec has no request, and still counts.
