@@ -137,7 +137,8 @@ def is_recorded_for(parent: Resource, secret: Resource) -> bool:
     """Whether the record names this parent, and not an earlier manifest of the same name."""
     record = records.read(secret)
     made, born = (str(each.metadata.get("creationTimestamp", "")) for each in (secret, parent))
-    return record is not None and record.parent == parent.reference and made >= born
+    is_adopted = bool(record and record.generated and record.generated.uid == parent.uid)
+    return record is not None and record.parent == parent.reference and (made >= born or is_adopted)
 
 
 def sharers(live: Secret) -> list[OwnerReference]:

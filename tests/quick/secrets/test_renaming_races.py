@@ -44,6 +44,15 @@ def test_an_old_secret_that_lost_its_label_is_still_deleted(hooks, item_id, kind
     assert (parent.secrets().keys(), parent.data("new")) == ({"new"}, before)
 
 
+def test_an_unlabelled_secret_that_is_older_than_its_generator_is_deleted_after_a_rename(hooks):
+    parent = made(hooks)
+    parent.edit(secret={"name": "second"}).sync()
+    release(parent, "second", "2000-01-01T00:00:00Z")
+    parent.cluster.put(merged(parent.raw, created("2025-01-01T00:00:00Z")))
+    parent.edit(secret={"name": "third"}).settle()
+    assert parent.secrets().keys() == {"third"}
+
+
 @pytest.mark.parametrize("kind", SPECS)
 def test_an_unlabelled_secret_that_the_status_never_named_is_deleted_after_a_rename(
     hooks, item_id, kind
