@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from ophooks.base import formats
 from ophooks.base.formats import LONG_AGO, Json
-from ophooks.base.problems import Problem, listed, printable
+from ophooks.base.problems import Problem, Reason, listed, printable
 from ophooks.commands.diagnostics import Level
 from ophooks.commands.doctor import facts, pod_states, report
 from ophooks.commands.doctor.checks.workloads import old_pods_remedy
@@ -96,7 +96,8 @@ def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) ->
     to_restart: dict[str, set[str]] = {}  # The workloads, by remedy.
     for entry, by_path in zip(entries, pairs, strict=True):
         namespace, name, workloads, secret = entry[:4]
-        if not (paths := [path for path in by_path if by_path[path] in matched]):
+        paths = [path for path in by_path if by_path[path] in matched]
+        if not paths or _was_never_allowed(survey, entry):
             continue
         keys, maybe = _keys(entry, wanted, set(paths))
         entry = entry._replace(items=only(entry.items, paths))
@@ -164,6 +165,16 @@ def _pairs(survey: Survey, entry: MapEntry) -> dict[str, matching.Pair]:
             pairs[text] = path, held
             pairs[text] = survey.rules(entry.namespace).resolved(path), held
     return pairs
+
+
+def _was_never_allowed(survey: Survey, entry: MapEntry) -> bool:
+    """Whether the policy has kept a Secret from being made. Any tenant could ask for one."""
+    if entry.secret or not entry.request:
+        return False
+    parent = entry.request.parent
+    synced = facts.condition(parent, "Synced")
+    reasons = [each.reason for each in survey.warnings_about(parent)]
+    return Reason.POLICY_DENIED in ([synced.reason] if facts.is_answered(parent) else reasons)
 
 
 def _keys(entry: MapEntry, wanted: matching.Wanted, at: set[str]) -> tuple[set[str], set[str]]:

@@ -206,6 +206,25 @@ def test_a_nudge_shows_a_version_that_no_secret_has(shop):
     assert shop.find().secrets[0].reason == "it has version 1 of 2"
 
 
+def test_a_manifest_that_the_policy_denies_uses_nothing(shop):
+    shop.hooks.ask(name="denied")
+    assert shop.find().state == "unknown"
+    synced = {"type": "Synced", "status": "False", "reason": "PolicyDenied", "message": ""}
+    shop.hooks.edit("denied", status={"observedGeneration": 1, "conditions": [synced]})
+    assert (shop.keys(KEY), shop.find().state) == ({"app": ["key"]}, "current")
+
+
+def test_nobody_is_told_to_replace_pods_whose_restart_is_about_to_come(shop):
+    baseline = {metadata_keys.BASELINE: json.dumps({"secrets": {"app": "a:b"}})}
+    spec = pods.spec("StatefulSet", "web", reads=pods.env_from("app"))
+    owner = shop.cluster.add("StatefulSet", "web", NAMESPACE, baseline, spec=spec)
+    shop.pod("web-0", pods.env_from("app"), owner)
+    shop.rotate(key="2")
+    assert "Keep them while a restart is under way" in shop.find().remedies[0]
+    shop.hooks.clock.advance(60)
+    assert "Replace the pods" in shop.find().remedies[0]
+
+
 def test_a_replicators_copy_counts(shop):
     shop.hooks.put_secret(
         {"key": "1"},

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timedelta
 
+from ophooks.base.formats import LONG_AGO
 from ophooks.base.metadata_keys import BASELINE, ITEM_PATH, ITEM_VERSION, LAST_RESTARTED
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.commands.diagnostics import Diagnostic
@@ -15,10 +17,11 @@ from ophooks.kube import managed_fields, workloads
 from ophooks.kube.objects import Resource, Secret, section
 from ophooks.kube.workloads import Workload
 from ophooks.resources.generators import LOST_VALUE_REMEDY
-from ophooks.restart import baselines, following, health, plan_stages, reloader, windows
+from ophooks.restart import baselines, following, health, plan_stages, reloader, times, windows
 from ophooks.restart.plan_restart import cause
 from ophooks.secrets import records
 
+_RESTART_TAKES = timedelta(minutes=1)  # For a change to settle, or for old pods to end.
 _FIX_TEMPLATE = "Fix its invalid pod template: annotations, containers, volumes or pull secrets."
 _NO_NEW_POD = "or correct its name. No new pod can start until then."
 ROLL_BACK = "Keep the old pods, which may be the only ones that work. See docs/how-to/roll-back.md."
@@ -108,10 +111,13 @@ def _readers(survey: Survey) -> Iterator[tuple[Secret, PodReader]]:
 
 def old_pods_remedy(survey: Survey, workload: Resource, secret: Secret) -> str:
     """Return what to do about old pods. Nobody should replace them while new ones may not work."""
-    hold = baselines.read(Workload(workload.raw)).hold
+    baseline = baselines.read(Workload(workload.raw))
+    hold, last = baseline.hold, baseline.restart.at if baseline.restart else LONG_AGO
+    age = survey.now - max(times.recorded(secret), last)
+    is_in_hand = hold or (secret.name in baseline.seals and age < _RESTART_TAKES)
     if (hold and hold.reason is baselines.WaitReason.FAILURE) or secret.address in survey.suspects:
         return ROLL_BACK
-    if hold or facts.dig(workload.raw, "status").get("unavailableReplicas"):
+    if is_in_hand or facts.dig(workload.raw, "status").get("unavailableReplicas"):
         return "Keep them while a restart is under way. If new pods fail, check the new value."
     return "Replace the pods, as with `kubectl rollout restart`, unless they reload the Secret."
 
