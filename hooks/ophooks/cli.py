@@ -16,8 +16,6 @@ from ophooks.commands.uses.command import uses
 from ophooks.server import logs
 from ophooks.version import VERSION
 
-_HELP = {"help_option_names": ["-h", "--help"]}
-
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
@@ -33,7 +31,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[convert, create_hook_token, create_secrets, doctor, render, snapshot, uses, validate],
-    context_settings=_HELP,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION)
 def main() -> None:
@@ -63,12 +61,10 @@ def serve(bind: str) -> None:
 
     logging.config.dictConfig(logs.CONFIG)
     try:
-        loaded = settings.load(os.environ)
-        runner.require_tls(loaded, bind)
+        runner.serve(settings.load(os.environ), bind)
     except settings.SettingError as error:
         logging.getLogger(__name__).critical("%s", error)
         sys.exit(2)
-    runner.serve(loaded, bind)
 
 
 @main.command()

@@ -40,14 +40,12 @@ LIST_CACHE_USAGE = Gauge(
     "The share of the cache of lists that the vaults in use need. Above 1 they do not fit.",
 )
 
-REQUEST_KINDS = ("vaults", "items", "item", "file", "health")
-
 # The last two come only once for each occasion.
 for _reason in (*map(str, Reason), "OldSecretKept", "ValuesReplaced"):
     WARNINGS.labels(_reason)
 
 
 def add_token(label: str) -> None:
-    for kind in REQUEST_KINDS:
+    for kind in ("vaults", "items", "item", "file", "health"):
         REQUESTS.labels(kind, "ok", label)
         CACHE_HITS.labels(kind, label)

@@ -43,7 +43,7 @@ def sync(context: Context, body: Any) -> Json:
         namespaces = {each.name for each in call.namespaces if not each.is_terminating}
         if any(child.namespace not in namespaces for child in call.children):
             # The copies may lag, so no item is dropped without a live list.
-            live = context.cluster.labelled(Address("v1", "Namespace"), selection.query)
+            live = context.cluster.list(Address("v1", "Namespace"), labels=selection.query)
             namespaces = {each.name for each in map(Resource, live) if not each.is_terminating}
         selected = sorted(namespaces.intersection(selection.names or namespaces))
         plan_items.check(parent, item, call.children, len(selected))
@@ -82,7 +82,8 @@ def _plans(
     # Server-side apply would overwrite somebody else's item, so look before any is written.
     if any(name not in ours or changes(ours[name], item) for name in filter(serves, names)):
         address = Address(kinds.ITEM.api_version, kinds.ITEM.name)
-        listed = context.cluster.select(address, f"metadata.name={item.name}", only_metadata=True)
+        named = f"metadata.name={item.name}"
+        listed = context.cluster.list(address, fields=named, only_metadata=True)
         live = {namesake.namespace: namesake for namesake in map(Resource, listed)}
     return {
         name: plan_items.plan(parent, item, name, ours.get(name), live.get(name))

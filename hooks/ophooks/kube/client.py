@@ -4,67 +4,45 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPException
-from typing import TYPE_CHECKING
 
 import urllib3
 
-from ophooks.base import tls
 from ophooks.base.formats import Json
 from ophooks.base.problems import AskAgain
 from ophooks.kube.cluster import Cluster, ClusterError
-from ophooks.kube.credentials import InCluster
+from ophooks.kube.credentials import Connection, Reply
 
-if TYPE_CHECKING:
-    from kubernetes.client import Configuration
-
-_TIMEOUT_SECONDS = 4
-_POOL_SIZE = 32
 # A pooled connection may have been closed. A second attempt is safe, as writes have preconditions.
 _ATTEMPTS = 2
 
-_Reply = tuple[int, bytes]
-_Send = Callable[[str, str, bytes | None, Json, float], _Reply]
 _deadline: ContextVar[float] = ContextVar("ends", default=math.inf)
 
 
+@dataclass
 class ApiClient(Cluster):
-    def __init__(
-        self, configuration: "Configuration | InCluster", seconds: float = _TIMEOUT_SECONDS
-    ) -> None:
-        self._configuration = configuration
-        self._seconds = seconds
-        if not isinstance(configuration, InCluster):
-            from kubernetes.client.rest import RESTClientObject
+    connection: Connection
+    seconds: float = 4
 
-            configuration.connection_pool_maxsize = _POOL_SIZE
-            pools = RESTClientObject(configuration).pool_manager
-            self._send = _sender(pools, configuration.host.rstrip("/"))
-        elif proxy := configuration.proxy(_POOL_SIZE):
-            self._send = _sender(proxy, f"https://{configuration.address}")
-        else:
-            self._send = tls.DirectConnections(configuration.address, configuration.ca).send
-
-    def _call(
-        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
-    ) -> _Reply:
-        headers, sent = {"User-Agent": "ophooks", **(headers or {})}, None
+    def _call(self, method: str, url: str, body: Json | None, headers: Json) -> Reply:
+        headers, sent = {"User-Agent": "ophooks", **headers}, None
         if body is not None:
             sent = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
             headers.setdefault("Content-Type", "application/json")
-        if bearer := self._configuration.auth_settings().get("BearerToken"):
-            headers["Authorization"] = str(bearer["value"]).strip()
+        if authorization := self.connection.authorization():
+            headers["Authorization"] = authorization
         # The attempts share one time limit, so a call that has timed out is not sent again.
-        ends = time.monotonic() + self._seconds
+        ends = time.monotonic() + self.seconds
         for _ in range(_ATTEMPTS):
             left = min(_seconds_left(), ends - time.monotonic())
             if left <= 0:
                 break
             with contextlib.suppress(urllib3.exceptions.HTTPError, HTTPException, OSError):
-                reply = self._send(method, url, sent, headers, left)
+                reply = self.connection.send(method, url, sent, headers, left)
                 if reply[0] == HTTPStatus.TOO_MANY_REQUESTS:
                     raise AskAgain("the Kubernetes API is busy")
                 return reply
@@ -79,25 +57,13 @@ class ServiceClient(ApiClient):
     at its word would restart every reader at once.
     """
 
-    def _call(
-        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
-    ) -> _Reply:
+    def _call(self, method: str, url: str, body: Json | None, headers: Json) -> Reply:
         reply = super()._call(method, url, body, headers)
         if reply[0] != HTTPStatus.FORBIDDEN:
             return reply
-        if super()._call("GET", "/readyz")[0] != HTTPStatus.OK:
+        if super()._call("GET", "/readyz", None, {})[0] != HTTPStatus.OK:
             raise AskAgain("the Kubernetes API is not ready")
         return super()._call(method, url, body, headers)
-
-
-def _sender(pools: urllib3.PoolManager, base_url: str) -> _Send:
-    def send(method: str, url: str, body: bytes | None, headers: Json, seconds: float) -> _Reply:
-        limits: Json = {"timeout": urllib3.Timeout(seconds), "retries": False, "redirect": False}
-        response = pools.urlopen(method, base_url + url, body=body, headers=headers, **limits)
-        return response.status, response.data
-
-    tls.use_in(pools)
-    return send
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ An error's message has a status, and never the server's text.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
@@ -15,9 +15,8 @@ import msgspec
 from ophooks.base import formats
 from ophooks.base.formats import Json
 from ophooks.base.problems import Outdated
+from ophooks.kube.managed_fields import SERVICE
 from ophooks.kube.objects import MergePatch, Resource, plural
-
-FIELD_MANAGER = "ophooks"
 
 _ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 _PAGE_SIZE = 500
@@ -59,75 +58,60 @@ class Cluster(ABC):
     """Makes each request and reads its reply. `client.ApiClient` adds the connection."""
 
     @abstractmethod
-    def _call(
-        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
-    ) -> tuple[int, bytes]:
+    def _call(self, method: str, url: str, body: Json | None, headers: Json) -> tuple[int, bytes]:
         """Send a request, and return the status and the body of its reply."""
 
     def get(self, address: Address) -> Json | None:
         """Read an object past every cache."""
-        status, body = self._call("GET", _url(address))
+        status, body = self._call("GET", _url(address), None, {})
         return None if status == HTTPStatus.NOT_FOUND else _result(status, body, "get", address)
 
-    def list(self, address: Address) -> Iterator[Json]:
-        """Read all objects of a kind, a page at a time. A kind that is not installed has none."""
-        return self._objects(address, {"limit": _PAGE_SIZE})
+    def list(
+        self,
+        address: Address,
+        *,
+        labels: str = "",
+        fields: str = "",
+        only_metadata: bool = False,
+        cached: bool = False,
+    ) -> Iterator[Json]:
+        """Read the objects that match both selectors. A kind that is not installed has none.
 
-    def select(self, address: Address, fields: str, *, only_metadata: bool) -> Iterator[Json]:
-        """Read those that match a field selector. An empty one matches all."""
-        query = {"limit": _PAGE_SIZE, "fieldSelector": fields}
-        return self._objects(address, query, _ONLY_METADATA if only_metadata else None)
-
-    def labelled(self, address: Address, selector: str) -> Iterator[Json]:
-        """Read those that match a label selector. An empty one matches all."""
-        return self._objects(address, {"limit": _PAGE_SIZE, "labelSelector": selector})
-
-    def secret_metadata(self, selector: str, *, few: bool) -> Iterator[Json]:
-        """Read the metadata of Secrets in all namespaces. A `few` may come from a cache."""
-        # The API server's cache is quick, but gives all matches at once.
-        query = {"resourceVersion": 0} if few else {"limit": _PAGE_SIZE}
-        selection = {"labelSelector": selector, **query}
-        return self._objects(Address("v1", "Secret"), selection, _ONLY_METADATA)
-
-    def previous_metadata(self, resource: Resource) -> Json | None:
-        """Read the metadata as it was before the last write, if that was in the last minutes."""
-        return self.previous_version(resource, _ONLY_METADATA)
-
-    def previous_version(self, resource: Resource, headers: Json | None = None) -> Json | None:
-        """Read the whole object in the same way."""
-        return self.at_version(resource, resource.version - 1, headers)
+        The API server's cache is quick, but gives all matches at once and not a page at a time.
+        """
+        query: Json = {"resourceVersion": 0} if cached else {"limit": _PAGE_SIZE}
+        query |= {"labelSelector": labels, "fieldSelector": fields}
+        kind = {"apiVersion": address.api_version, "kind": address.kind}
+        for entry in self._items(address, query, _ONLY_METADATA if only_metadata else {}):
+            yield msgspec.json.decode(entry) | kind
 
     def at_version(
-        self, resource: Resource, version: int, headers: Json | None = None
+        self, resource: Resource, version: int, *, only_metadata: bool = False
     ) -> Json | None:
-        """Read an object as it was when this or another object got a recent resourceVersion."""
+        """Read an object as it was at a resourceVersion of the last minutes, of any object."""
         address = Address.from_resource(resource)._replace(name="")
-        query = {
-            "fieldSelector": f"metadata.name={resource.name}",
-            "resourceVersion": version,
-            "resourceVersionMatch": "Exact",
-        }
-        status, body = self._call("GET", _url(address, **query), None, headers)
+        exact = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        url = _url(address, fieldSelector=f"metadata.name={resource.name}", **exact)
+        status, body = self._call("GET", url, None, _ONLY_METADATA if only_metadata else {})
         if status == HTTPStatus.GONE:
             return None
         return next(iter(_result(status, body, "list", address)["items"] or []), None)
 
     def version(self) -> str:
         """Return the API server's version, such as v1.34.1."""
-        status, body = self._call("GET", "/version")
+        status, body = self._call("GET", "/version", None, {})
         info = _result(status, body, "get", Address("v1", "Version"))
         return str(info.get("gitVersion", "")) if isinstance(info, dict) else ""
 
     def size(self, address: Address) -> int:
         """Return the bytes that all objects of a kind have as JSON. None is decoded or kept."""
-        pages = self._pages(address, {"limit": _SMALL_PAGE_SIZE})
-        return sum(len(entry) for page in pages for entry in page)
+        return sum(map(len, self._items(address, {"limit": _SMALL_PAGE_SIZE}, {})))
 
     def create(self, manifest: Json) -> bool:
         """Create an object. Return False if one of that name exists."""
         address = Address.from_resource(Resource(manifest))
-        url = _url(address._replace(name=""), fieldManager=FIELD_MANAGER)
-        status, body = self._call("POST", url, manifest)
+        url = _url(address._replace(name=""), fieldManager=SERVICE)
+        status, body = self._call("POST", url, manifest, {})
         if status != HTTPStatus.CONFLICT:
             _result(status, body, "create", address)
         return status != HTTPStatus.CONFLICT
@@ -138,7 +122,7 @@ class Cluster(ABC):
         precondition = {"resourceVersion": target.metadata["resourceVersion"]}
         status, body = self._call(
             "PATCH",
-            _url(address, fieldManager=FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})),
+            _url(address, fieldManager=SERVICE, dryRun="All" if dry_run else ""),
             {**patch, "metadata": {**patch.get("metadata", {}), **precondition}},
             {"Content-Type": "application/merge-patch+json"},
         )
@@ -156,27 +140,18 @@ class Cluster(ABC):
         """Delete an object, unless it has changed or gone since it was read."""
         address = Address.from_resource(target)
         options = {"preconditions": {"resourceVersion": target.metadata["resourceVersion"]}}
-        status, _ = self._call("DELETE", _url(address), options)
+        status, _ = self._call("DELETE", _url(address), options, {})
         if status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             _check(status, "delete", address)
 
-    def _objects(
-        self, address: Address, query: Json, headers: Json | None = None
-    ) -> Iterator[Json]:
-        kind = {"apiVersion": address.api_version, "kind": address.kind}
-        for page in self._pages(address, query, headers):
-            yield from (msgspec.json.decode(entry) | kind for entry in page)
-
-    def _pages(
-        self, address: Address, query: Json, headers: Json | None = None
-    ) -> Iterator[Sequence[msgspec.Raw]]:
+    def _items(self, address: Address, query: Json, headers: Json) -> Iterator[msgspec.Raw]:
         while True:
             status, body = self._call("GET", _url(address, **query), None, headers)
             if status == HTTPStatus.NOT_FOUND:
                 return
             _check(status, "list", address)
             page = msgspec.json.decode(body, type=_Page)
-            yield page.items or []
+            yield from page.items or []
             if not page.metadata.get("continue"):
                 return
             query = query | {"continue": page.metadata["continue"]}
@@ -187,7 +162,8 @@ def _url(address: Address, **query: object) -> str:
     scope = ["namespaces", address.namespace] if address.namespace else []
     parts = [*address.api_version.split("/"), *scope, plural(address.kind), address.name]
     path = root + "/".join(quote(part, safe="") for part in parts if part)
-    return f"{path}?{urlencode(query)}" if query else path
+    stated = {name: value for name, value in query.items() if value != ""}
+    return f"{path}?{urlencode(stated)}" if stated else path
 
 
 def _result(status: int, body: bytes, verb: str, address: Address) -> Json:

@@ -4,12 +4,14 @@ import contextlib
 import importlib.util
 import ipaddress
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.request import getproxies
 
 import urllib3
 
+from ophooks.base import tls
 from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.settings import SettingError, Tokens
@@ -20,64 +22,74 @@ if TYPE_CHECKING:
 POD_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _DEFAULT_KUBECONFIG = "~/.kube/config"
-_NOT_IN_A_POD = "There is no service account for the cluster. Outside a pod, set KUBECONFIG."
+_POOL_SIZE = 32
+
+Reply = tuple[int, bytes]
+_Send = Callable[[str, str, bytes | None, Json, float], Reply]
 
 
-class InCluster:
-    """The pod's service account, read without the `kubernetes` package, which the image lacks."""
-
-    def __init__(self) -> None:
-        self.token = Tokens("The service account's token file", path=POD_FOLDER / "token")
-        self.ca = str(POD_FOLDER / "ca.crt")
-        try:
-            self.host = os.environ["KUBERNETES_SERVICE_HOST"].lower()
-            self.port = int(os.environ["KUBERNETES_SERVICE_PORT"])
-            if self.host and self.token.read() and Path(self.ca).read_bytes():
-                return
-        except (KeyError, ValueError, OSError, SettingError):
-            pass
-        raise SettingError(_NOT_IN_A_POD)
-
-    def proxy(self, size: int) -> urllib3.PoolManager | None:
-        """Return connections through the environment's proxy, if it applies to the API server."""
-        proxies = getproxies()
-        proxy = proxies.get("https") or proxies.get("all")
-        if not proxy or any(map(self._is_named_by, proxies.get("no", "").split(","))):
-            return None
-        try:
-            return urllib3.ProxyManager(proxy, maxsize=size, ca_certs=self.ca)
-        except (urllib3.exceptions.HTTPError, ValueError):
-            # The error quotes the URL, which may hold a password.
-            raise SettingError("HTTPS_PROXY or ALL_PROXY is not an http or https URL.") from None
-
-    @property
-    def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    def _is_named_by(self, entry: str) -> bool:
-        """Whether an entry of NO_PROXY covers the API server: a network, a domain, or `*`."""
-        entry = entry.strip().lower().lstrip(".")
-        with contextlib.suppress(ValueError):
-            return ipaddress.ip_address(self.host) in ipaddress.ip_network(entry, strict=False)
-        names = self.host, self.address
-        return entry == "*" or any(f".{name}".endswith(f".{entry}") for name in names)
-
-    def auth_settings(self) -> dict[str, dict[str, str]]:
-        """Return the current token, in the form that the package's `Configuration` gives."""
-        return {"BearerToken": {"value": f"Bearer {self.token.read()[0]}"}}
+class Connection(NamedTuple):
+    send: _Send
+    authorization: Callable[[], str]  # The header as it is now. Tokens are rotated.
 
 
-def for_service(kubeconfig: str | None) -> "Configuration | InCluster":
-    """Return the service's credentials. Only a kubeconfig needs the package."""
-    return from_kubeconfig(kubeconfig)[1] if kubeconfig else InCluster()
+def for_service(kubeconfig: str | None) -> Connection:
+    """Only a kubeconfig needs the `kubernetes` package, which the image lacks."""
+    if kubeconfig:
+        return connect(from_kubeconfig(kubeconfig)[1])
+    token = Tokens("The service account's token file", path=POD_FOLDER / "token")
+    ca, host = POD_FOLDER / "ca.crt", os.environ.get("KUBERNETES_SERVICE_HOST", "").lower()
+    port = None
+    with contextlib.suppress(KeyError, ValueError, OSError, SettingError):
+        if host and token.read() and ca.read_bytes():
+            port = int(os.environ["KUBERNETES_SERVICE_PORT"])
+    if port is None:
+        message = "There is no service account for the cluster. Outside a pod, set KUBECONFIG."
+        raise SettingError(message)
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return Connection(_pod_sender(host, address, str(ca)), lambda: f"Bearer {token.read()[0]}")
 
 
-def pod_namespace() -> str:
-    """Return the namespace of the pod's service account, or "" if that is not mounted."""
+def _pod_sender(host: str, address: str, ca: str) -> _Send:
+    proxies = getproxies()
+    proxy, exempt = proxies.get("https") or proxies.get("all"), proxies.get("no", "").split(",")
+    if not proxy or any(_covers(entry, host, address) for entry in exempt):
+        return tls.DirectConnections(address, ca).send
     try:
-        return (POD_FOLDER / "namespace").read_text().strip()
-    except OSError:
-        return ""
+        pools = urllib3.ProxyManager(proxy, maxsize=_POOL_SIZE, ca_certs=ca)
+    except (urllib3.exceptions.HTTPError, ValueError):
+        # The error quotes the URL, which may hold a password.
+        raise SettingError("HTTPS_PROXY or ALL_PROXY is not an http or https URL.") from None
+    return _sender(pools, f"https://{address}")
+
+
+def _covers(entry: str, host: str, address: str) -> bool:
+    """Whether an entry of NO_PROXY names the server. urllib's proxy_bypass knows no networks."""
+    entry = entry.strip().lower().lstrip(".")
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    return entry == "*" or any(f".{name}".endswith(f".{entry}") for name in (host, address))
+
+
+def connect(configuration: "Configuration") -> Connection:
+    from kubernetes.client.rest import RESTClientObject
+
+    def authorization() -> str:
+        return str(configuration.auth_settings().get("BearerToken", {}).get("value", "")).strip()
+
+    configuration.connection_pool_maxsize = _POOL_SIZE
+    pools = RESTClientObject(configuration).pool_manager
+    return Connection(_sender(pools, configuration.host.rstrip("/")), authorization)
+
+
+def _sender(pools: urllib3.PoolManager, base_url: str) -> _Send:
+    def send(method: str, url: str, body: bytes | None, headers: Json, seconds: float) -> Reply:
+        limits: Json = {"timeout": urllib3.Timeout(seconds), "retries": False, "redirect": False}
+        response = pools.urlopen(method, base_url + url, body=body, headers=headers, **limits)
+        return response.status, response.data
+
+    tls.use_in(pools)
+    return send
 
 
 def from_kubeconfig(

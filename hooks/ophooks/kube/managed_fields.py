@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -27,24 +26,15 @@ _TOOLS = (
 EXTERNAL_SECRETS = "externalsecrets.external-secrets.io/"  # Then the ExternalSecret's name.
 
 
-@dataclass(frozen=True)
 class ManagedFieldsEntry:
     """The fields that one manager owns. Only this class knows the layout of `fieldsV1`."""
 
-    raw: Json
-
-    @property
-    def manager(self) -> str:
-        return str(self.raw.get("manager"))
-
-    @property
-    def is_apply(self) -> bool:
-        return self.raw.get("operation") == "Apply"
-
-    @property
-    def time(self) -> str | None:
-        """The time of the manager's last write. Each of its fields changed then or earlier."""
-        return self.raw.get("time")
+    def __init__(self, raw: Json) -> None:
+        self.raw = raw
+        self.manager = str(raw.get("manager"))
+        self.is_apply: bool = raw.get("operation") == "Apply"
+        # Of the manager's last write. Each of its fields changed then or earlier.
+        self.time: str | None = raw.get("time")
 
     @property
     def is_tool(self) -> bool:
@@ -79,15 +69,12 @@ class Names(NamedTuple):
     annotations: tuple[str, ...]
 
 
-def entries(resource: Resource, *managers: str) -> list[ManagedFieldsEntry]:
-    """Return the entries of these managers, or of all if none is named."""
+def entries(resource: Resource, *managers: str, prefix: str = "") -> list[ManagedFieldsEntry]:
+    """Return the entries of these managers, or else of all whose names start with the prefix."""
     every = map(ManagedFieldsEntry, resource.managed_fields)
-    return [entry for entry in every if not managers or entry.manager in managers]
-
-
-def entries_by_prefix(resource: Resource, prefix: str) -> list[ManagedFieldsEntry]:
-    """Return the entries of the managers whose names start with this."""
-    return [entry for entry in entries(resource) if entry.manager.startswith(prefix)]
+    if managers:
+        return [entry for entry in every if entry.manager in managers]
+    return [entry for entry in every if entry.manager.startswith(prefix)]
 
 
 def owning(resource: Resource, *paths: FieldPath) -> list[ManagedFieldsEntry]:
@@ -151,7 +138,7 @@ def without_our_keys(secret: Resource, keys: Iterable[str]) -> list[Json]:
 
 def synced_keys(secret: Resource) -> tuple[str, ...]:
     """Return the keys that ophooks merged, or that External Secrets Operator wrote."""
-    external = entries_by_prefix(secret, EXTERNAL_SECRETS)
+    external = entries(secret, prefix=EXTERNAL_SECRETS)
     return owned_names([*entries(secret, SERVICE), *external], DATA)
 
 
@@ -166,9 +153,7 @@ def taken_from_engine(secret: Resource) -> list[Json] | None:
     None means that an apply with no data, labels or annotations would remove nothing already.
     """
     applied = next(filter(_is_engine_apply, entries(secret)), None)
-    if applied is None:
-        return None
-    if not applied.names(DATA) and applied.metadata_names <= _MARKS:
+    if applied is None or (not applied.names(DATA) and applied.metadata_names <= _MARKS):
         return None
     stale = [entry.raw for entry in entries(secret, applied.manager, SERVICE) if entry.is_apply]
     kept = (raw for raw in secret.managed_fields if raw not in stale)

@@ -46,10 +46,15 @@ def missing_keys(secret_type: str, keys: Collection[str]) -> str:
 
 
 def check_data(secret_type: str, data: Mapping[str, bytes]) -> None:
-    if missing := missing_keys(secret_type, data):
-        raise _missing(secret_type, missing)
-    if secret_type == SSH_AUTH and not data["ssh-privatekey"]:
-        raise _missing(secret_type, 'a value for "ssh-privatekey"')
+    missing = missing_keys(secret_type, data)
+    if not missing and secret_type == SSH_AUTH and not data["ssh-privatekey"]:
+        missing = 'a value for "ssh-privatekey"'
+    if missing:
+        raise Problem(
+            Reason.MISSING_KEY,
+            f"A Secret of type {quoted(secret_type)} needs {missing}. "
+            "Give a field or file of the item that name, or make the key in spec.data.",
+        )
     if (key := _JSON_KEYS.get(secret_type)) and not _is_json_object(data[key]):
         raise Problem(
             Reason.INVALID_VALUE,
@@ -76,14 +81,6 @@ def _has_logins(config: bytes, *, nested: bool) -> bool:
         return any(any(login.values()) for login in logins.values())
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
-
-
-def _missing(secret_type: str, what: str) -> Problem:
-    return Problem(
-        Reason.MISSING_KEY,
-        f"A Secret of type {quoted(secret_type)} needs {what}. "
-        "Give a field or file of the item that name, or make the key in spec.data.",
-    )
 
 
 def _is_json_object(value: bytes) -> bool:

@@ -3,7 +3,7 @@
 Pull secrets and volume drivers do not count as read: they are read anew at each pull or mount.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ophooks.base.formats import Json
@@ -81,11 +81,7 @@ class PodReference(NamedTuple):
     is_optional: bool
 
 
-def secrets_read_by(pod_spec: Json) -> Reads:
-    return read_by(pod_spec, SECRET)
-
-
-def read_by(pod_spec: Json, kind: str) -> Reads:
+def read_by(pod_spec: Json, kind: str = SECRET) -> Reads:
     reads: Reads = {}
     for name, keys, _ in references(pod_spec, kind):
         earlier = reads.get(name, [])
@@ -116,39 +112,30 @@ def optional_sources(pod_spec: Json, kind: str = SECRET) -> set[str]:
 
 
 def mounted(pod_spec: Json, kind: str) -> set[str]:
-    return {reference.name for reference in _in_volumes(pod_spec, kind)}
+    return {reference.name for reference in _steps(pod_spec, kind)[0]}
 
 
 def _steps(pod_spec: Json, kind: str) -> list[list[PodReference]]:
     """Return the references of the volumes, then of each init container, then of each container."""
-    containers = (*_each(pod_spec, "initContainers"), *_each(pod_spec, "containers"))
-    in_containers = (list(_in_container(container, kind)) for container in containers)
-    return [list(_in_volumes(pod_spec, kind)), *in_containers]
-
-
-def _in_container(container: Json, kind: str) -> Iterator[PodReference]:
-    field, _ = _FIELDS[kind]
-    for variable in _each(container, "env"):
-        source = section(variable, "valueFrom", f"{field}KeyRef")
-        yield from _reference(source, "name", [source])
-    for entry in _each(container, "envFrom"):
-        yield from _reference(section(entry, f"{field}Ref"), "name", [])
-
-
-def _in_volumes(pod_spec: Json, kind: str) -> Iterator[PodReference]:
     field, name_field = _FIELDS[kind]
+    steps: list[list[PodReference]] = [[]]
+
+    def add(source: Json, name_field: str, items: list[Json]) -> None:
+        if name := source.get(name_field):
+            keys = [item.get("key", "") for item in items]
+            steps[-1].append(PodReference(name, keys, bool(source.get("optional"))))
+
     for volume in _each(pod_spec, "volumes"):
-        source = section(volume, field)
-        yield from _reference(source, name_field, _each(source, "items"))
+        add(source := section(volume, field), name_field, _each(source, "items"))
         for entry in _each(section(volume, "projected"), "sources"):
-            source = section(entry, field)
-            yield from _reference(source, "name", _each(source, "items"))
-
-
-def _reference(source: Json, field: str, items: list[Json]) -> Iterator[PodReference]:
-    if name := source.get(field):
-        keys = [item.get("key", "") for item in items]
-        yield PodReference(name, keys, bool(source.get("optional")))
+            add(source := section(entry, field), "name", _each(source, "items"))
+    for container in (*_each(pod_spec, "initContainers"), *_each(pod_spec, "containers")):
+        steps.append([])
+        for variable in _each(container, "env"):
+            add(source := section(variable, "valueFrom", f"{field}KeyRef"), "name", [source])
+        for entry in _each(container, "envFrom"):
+            add(section(entry, f"{field}Ref"), "name", [])
+    return steps
 
 
 def _each(parent: Json, name: str) -> list[Json]:

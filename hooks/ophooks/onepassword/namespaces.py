@@ -43,7 +43,7 @@ class NamespaceLabels:
     def relabelled(self) -> list[tuple[str, _Labels, _Labels]]:
         """List all, and return those that have changed since the last call: name, old and new."""
         now = self._clock()
-        for raw in self._cluster.select(Address("v1", "Namespace"), "", only_metadata=True):
+        for raw in self._cluster.list(Address("v1", "Namespace"), only_metadata=True):
             self._store(Resource(raw), now)
         with self._lock:
             names = [name for name in self._before if name in self._read]

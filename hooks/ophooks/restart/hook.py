@@ -19,7 +19,7 @@ from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED, R
 from ophooks.base.problems import AskAgain, Problem, Reason
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import ConfigMap, MergePatch, Resource, Secret, section, timestamp
-from ophooks.kube.workloads import CONFIG_MAP, KINDS, SECRET, Workload, secrets_read_by
+from ophooks.kube.workloads import CONFIG_MAP, KINDS, SECRET, Workload, read_by
 from ophooks.resources import workload_spec
 from ophooks.restart import baselines, following, health, reloader, times
 from ophooks.restart.changes import SOURCE_GROUP, Comparer, Comparison, compare_absent
@@ -50,7 +50,7 @@ def customize(context: Context, body: Any, with_reloader: bool = False) -> Json:
     workload = protocol.workload(protocol.customized_parent(body))
     if not (workload.traits.restarts and context.settings.serves(namespace := workload.namespace)):
         return {"relatedResources": []}
-    related = {"secrets": set(secrets_read_by(workload.pod_spec)), "configmaps": set()}
+    related = {"secrets": set(read_by(workload.pod_spec)), "configmaps": set()}
     for followed in reloader.followed(workload) if with_reloader else ():
         related[f"{followed.kind.lower()}s"].add(followed.name)
     rules = [
@@ -133,7 +133,7 @@ class _Restarter:
             **{(SECRET, copy.address): copy for copy in call.related_secrets},
             **{(CONFIG_MAP, copy.address): copy for copy in call.related_config_maps},
         }
-        read_by_pods = secrets_read_by(workload.pod_spec)
+        read_by_pods = read_by(workload.pod_spec)
         for followed in sources:
             copy = related.get((followed.kind, f"{workload.namespace}/{followed.name}"))
             if followed.rule is FollowRule.SWITCH:
@@ -248,19 +248,21 @@ class _Restarter:
 
     def _pods(self) -> Iterator[tuple[Resource, bool]]:
         """Yield the workload's pods, each with whether no rollout is replacing it already."""
-        workload, kind, find = self._workload, self._workload.kind, self._cluster.labelled
+        workload, kind, find = self._workload, self._workload.kind, self._cluster.list
         if section(workload.raw, "spec").get("replicas") == 0:
             return
         labels = section(workload.raw, "spec", "selector", "matchLabels")
         selector = ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
         is_current = {workload.uid: True}  # By owner. Some with these labels may be another's.
         if kind in ("Deployment", "Rollout"):
-            replica_sets = find(Address("apps/v1", "ReplicaSet", workload.namespace), selector)
+            replica_sets = find(
+                Address("apps/v1", "ReplicaSet", workload.namespace), labels=selector
+            )
             for each in filter(workload.controls, map(Resource, replica_sets)):
                 is_current[each.uid] = kind == "Rollout" or _template(each) == _template(workload)
         goes_by_mark = kind in ("StatefulSet", "DaemonSet") and not health.obstacle(workload)
         mark = workload.annotation_places[-1].get(LAST_RESTARTED)
-        for pod in map(Resource, find(Address("v1", "Pod", workload.namespace), selector)):
+        for pod in map(Resource, find(Address("v1", "Pod", workload.namespace), labels=selector)):
             if pod.controller and (owner := pod.controller["uid"]) in is_current:
                 is_replaced = goes_by_mark and pod.annotations.get(LAST_RESTARTED) != mark
                 yield pod, is_current[owner] and not is_replaced

@@ -247,7 +247,7 @@ def sync_merged(context: Context, body: Any, generate: Generate) -> Json:
     for kind in observe.MANIFEST_KINDS.values():
         address = Address(kind.api_version, kind.name, secret.namespace)
         with contextlib.suppress(Forbidden):  # The generators may not be installed.
-            merging += map(Resource, context.cluster.labelled(address, selector))
+            merging += map(Resource, context.cluster.list(address, labels=selector))
     keyring = context.keyring()
     due = [manifest for manifest in merging if plan_merged.needs_sync(manifest, secret, keyring)]
     try:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Outdated
@@ -47,7 +48,7 @@ def earlier_versions(context: Context, secret: Secret) -> Iterator[Secret]:
     """Yield a Secret's last versions, newest first. The API server keeps them for some minutes."""
     version = secret
     for _ in range(_MAX_VERSIONS_BACK):
-        raw = context.cluster.previous_version(version)
+        raw = context.cluster.at_version(version, version.version - 1)
         if not raw or Resource(raw).uid != secret.uid:
             return
         yield (version := replace(secret, raw=raw | {"apiVersion": "v1", "kind": "Secret"}))
@@ -64,13 +65,14 @@ def previous_secrets(
         names.append(parent.name)
         # A backup may have the values under the name that the manifest had then.
         selector = f"{metadata_keys.GENERATED_FOR}={generators.tag_of(parent)}"
-        tagged = context.cluster.secret_metadata(selector, few=True) if request else ()
+        search = partial(context.cluster.list, only_metadata=True, cached=True)
+        tagged = search(Address("v1", "Secret"), labels=selector) if request else ()
         names += (Resource(raw).name for raw in tagged)
     edits = parent.generation - max(reported.observed_generation or 0, 0)
     if parent.generation > 1 and edits > (1 if is_synced(reported) else 0):
         # After an edit before its sync, a Secret may be in neither the status nor the request.
         address = Address("v1", "Secret", parent.namespace)
-        every = map(Resource, context.cluster.select(address, "", only_metadata=True))
+        every = map(Resource, context.cluster.list(address, only_metadata=True))
         names += (secret.name for secret in every if ownership.is_recorded_for(parent, secret))
     current = [request.target.name] if request else []
     if observed.lifecycle and observed.lifecycle.record_id:
@@ -143,7 +145,9 @@ def with_released_secret(
     if secret is None or secret.owners or metadata_keys.RECORD in secret.annotations:
         return reported
     # Metacontroller strips its owner just before it first calls us, for lack of controller-uid.
-    before = Resource(context.cluster.previous_metadata(secret) or {})
+    before = Resource(
+        context.cluster.at_version(secret, secret.version - 1, only_metadata=True) or {}
+    )
     if not parent.controls(before):
         return reported
     return replace(reported, secret_name=secret.name, secret_uid=before.uid)

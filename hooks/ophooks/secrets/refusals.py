@@ -197,7 +197,7 @@ def _failures(context: Context, namespace: str) -> dict[str, tuple[datetime, str
         return last
     address, failures = Address("v1", "Event", namespace), []
     with contextlib.suppress(Forbidden):  # The role may be that of an earlier release.
-        for event in context.cluster.select(address, _SYNC_ERRORS, only_metadata=False):
+        for event in context.cluster.list(address, fields=_SYNC_ERRORS):
             failed, at = _FAILED_WRITE.search(event.get("message", "")), event.get("lastTimestamp")
             if failed and at and (at := datetime.fromisoformat(at)) > context.now() - _REPEATS:
                 failures.append((at, section(event, "involvedObject").get("uid", ""), failed[1]))

@@ -40,6 +40,7 @@ from ophooks.sync.protocol import ClusterItemBody, MalformedRequest, parent_vers
 from ophooks.watch import hook as watch
 
 log = logging.getLogger(__name__)
+_warn_once = cache(log.warning)
 
 Hook = Callable[[Context, Any], Json]
 
@@ -74,8 +75,10 @@ DEADLINES = {route: math.inf if route.endswith("/customize") else 15.0 for route
 
 
 class _Reply(NamedTuple):
-    status: int
+    """In the order in which Flask takes them."""
+
     body: Json
+    status: int = 200
     headers: tuple[tuple[str, str], ...] = ()
 
 
@@ -87,7 +90,7 @@ def create(context: Context) -> flask.Flask:
     app.add_url_rule("/metrics", "/metrics", scrape)
     for route in HOOKS:
         app.add_url_rule(route, route, methods=["POST"])  # So that another method gets a 405.
-    app.register_error_handler(Exception, _flask_error)
+    app.register_error_handler(Exception, lambda error: _error_reply(flask.request.path, error))
     other_routes = app.wsgi_app
     durations = {route: metrics.SYNC_SECONDS.labels(route) for route in HOOKS}
     counter = cache(metrics.SYNCS.labels)
@@ -134,15 +137,10 @@ def _call(context: Context, route: str, environ: WSGIEnvironment) -> _Reply:
         return _error(429, message, ("Retry-After", "1"))
     with context.connections.for_one_call():
         try:
-            return _Reply(200, HOOKS[route](context, body))
+            return _Reply(HOOKS[route](context, body))
         except Outdated as error:
             error.seconds = math.ceil(context.retries.backoff(*parent_version(body)))
             raise
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
 
 
 def _is_authorised(header: str, tokens: Tokens) -> bool:
@@ -168,11 +166,6 @@ def _body(route: str, environ: WSGIEnvironment) -> Any:
         raise MalformedRequest("the body must be JSON, nested to a sane depth") from None
 
 
-def _flask_error(error: Exception) -> tuple[Json, int]:
-    reply = _error_reply(flask.request.path, error)
-    return reply.body, reply.status
-
-
 def _error_reply(route: str, error: Exception) -> _Reply:
     match error:
         case AskAgain():
@@ -192,4 +185,4 @@ def _error_reply(route: str, error: Exception) -> _Reply:
 
 
 def _error(status: int, message: str, *headers: tuple[str, str]) -> _Reply:
-    return _Reply(status, {"error": message}, headers)
+    return _Reply({"error": message}, status, headers)

@@ -11,7 +11,6 @@ from ophooks.onepassword import fetcher
 from ophooks.sync.context import Context
 from ophooks.sync.retries import Labels
 from ophooks.watch.hook import Watcher
-from ophooks.watch.polling import TokenWatch
 
 _HEALTH_SECONDS = 59.0  # Where the watch has not asked, every second scrape at 30 s does.
 _OBJECT = ("uid", "namespace", "kind")
@@ -76,30 +75,21 @@ class _Gauges(Collector):
             count("restarts_failed" if has_failed else "restarts_waiting", labels, number)
         for names, at in context.expiries.soonest().items():
             gauges["expiry_timestamp_seconds"].add_metric(names, at.timestamp())
-        for token, age in self._watch_ages().items():
-            gauges["watch_age_seconds"].add_metric([token], age)
-        for part_and_token, is_healthy in self._health().items():
-            gauges["connect_healthy"].add_metric(part_and_token, is_healthy)
-        return list(gauges.values())
-
-    def _watch_ages(self) -> dict[str, float]:
-        """Return each token's age. One that rules send to several servers has the worst."""
-        now, tokens = self.context.clock(), self._tokens()
-        tokens.sort(key=lambda token: token.last_good, reverse=True)
-        return {token.connection.label: now - token.last_good for token in tokens}
-
-    def _health(self) -> dict[tuple[str, str], bool]:
-        """Ask all servers at once, and wait no longer than a hook would."""
-        tokens, health = self._tokens(), dict[tuple[str, str], bool]()
-        for token in tokens:
+        tokens = context.singleton(Watcher, context).current_tokens()
+        # A token that rules send to several servers has the worst age and health.
+        oldest_last = sorted(tokens, key=lambda token: token.last_good, reverse=True)
+        last_good = {token.connection.label: token.last_good for token in oldest_last}
+        for label, moment in last_good.items():
+            gauges["watch_age_seconds"].add_metric([label], context.clock() - moment)
+        for token in tokens:  # Ask all servers at once, and wait no longer than a hook would.
             with fetcher.ahead():
                 token.catalog.health(_HEALTH_SECONDS)
-        with self.context.connections.for_one_call():
+        health: dict[tuple[str, str], bool] = {}
+        with context.connections.for_one_call():
             for token in tokens:
                 for part, is_healthy in token.catalog.health(_HEALTH_SECONDS).items():
                     key = part, token.connection.label
                     health[key] = is_healthy and health.get(key, True)
-        return health
-
-    def _tokens(self) -> list[TokenWatch]:
-        return self.context.singleton(Watcher, self.context).current_tokens()
+        for key, is_healthy in health.items():
+            gauges["connect_healthy"].add_metric(key, is_healthy)
+        return list(gauges.values())

@@ -8,7 +8,6 @@ one Secret or ConfigMap at a time, and data is kept only of those that may count
 import codecs
 import json
 import re
-from collections.abc import Iterator
 from typing import IO, Any
 
 import msgspec
@@ -22,7 +21,7 @@ MAX_KEPT_DATA_BYTES = 4 * 1024 * 1024
 
 _SOURCES = (("related", "Secret.v1"), ("related", "ConfigMap.v1"))
 _COPY_OF_DATA = "/last-applied-configuration"
-_SPACE = re.compile(r"[ \t\r\n]*")
+_NO_SPACE = re.compile(r"[^ \t\r\n]")
 
 
 def read(stream: IO[bytes], limit: int, *, only_ours: bool) -> Any:
@@ -48,8 +47,15 @@ class _Parser:
 
     def _walk(self, path: tuple[str, ...]) -> Any:
         """Return the next value. Only the objects on the way to the sources are taken apart."""
-        if any(path == group[: len(path)] for group in _SOURCES) and self._peek() == "{":
-            return {name: self._walk((*path, name)) for name in self._names()}
+        if any(path == group[: len(path)] for group in _SOURCES) and self._took("{"):
+            entries: dict[str, Any] = {}
+            while not self._took("}"):
+                is_apart = not entries or self._took(",")
+                name, _ = self._value()
+                if not (is_apart and isinstance(name, str) and self._took(":")):
+                    raise ValueError("not JSON")
+                entries[name] = self._walk((*path, name))
+            return entries
         value, size = self._value()
         if path[:-1] in _SOURCES and isinstance(value, dict):
             annotations = _annotations(value)
@@ -65,21 +71,6 @@ class _Parser:
         if self._kept > self._limit:
             raise RequestEntityTooLarge
         return value
-
-    def _names(self) -> Iterator[str]:
-        """Yield each name of an object. The caller reads its value."""
-        self._take("{")
-        if self._peek() == "}":
-            self._take("}")
-            return
-        while True:
-            name, _ = self._value()
-            if not isinstance(name, str):
-                raise ValueError("a name is not a string")
-            self._take(":")
-            yield name
-            if self._take(",}") == "}":
-                return
 
     def _value(self) -> tuple[Any, int]:
         """Return the next value, parsed whole, and its length."""
@@ -97,20 +88,20 @@ class _Parser:
                 size, self._at = end - self._at, end
                 return value, size
 
-    def _take(self, expected: str) -> str:
-        character = self._peek()
-        if not character or character not in expected:
-            raise ValueError("not JSON")
-        self._at += 1
-        return character
+    def _took(self, character: str) -> bool:
+        """Skip this character, if it is the next."""
+        is_next = self._peek() == character
+        self._at += is_next
+        return is_next
 
     def _peek(self) -> str:
         """Skip white space, and return the next character, or "" at the end."""
-        while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+        while not (match := _NO_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+        self._at = match.start()
+        return match[0]
 
     def _read_more(self) -> bool:
         """Drop the text that is parsed, and at least double the rest. False at the end."""

@@ -4,14 +4,17 @@ There is no master process, which would take over 20 MiB. The kubelet restarts a
 ended, or that no longer answers its probe.
 """
 
+import contextlib
 import gc
 import logging
 import re
 import select
 import socket
 import ssl
-import sys
-from functools import lru_cache
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +23,12 @@ from gunicorn.glogging import Logger
 from gunicorn.sock import create_sockets
 from gunicorn.workers.gthread import ThreadWorker
 
-from ophooks.server import app, logs, wiring
+from ophooks.kube import credentials
+from ophooks.kube.client import ServiceClient
+from ophooks.onepassword.connections import Connections
+from ophooks.server import app, logs
 from ophooks.settings import STRONG_TOKEN_LENGTH, SettingError, Settings
+from ophooks.sync.context import Context
 from ophooks.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -90,15 +97,12 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
 
         Handing it back to the main thread after each one costs two switches of thread.
         """
-        while (is_open := super().handle(conn)) is True and self._has_spare_threads():
-            readable = select.poll()
+        while (is_open := super().handle(conn)) is True:
+            readable, busy = select.poll(), self.nr_conns - len(self.keepalived_conns)
             readable.register(conn.sock, select.POLLIN)
-            if not readable.poll(_NEXT_REQUEST_MILLISECONDS):
+            if busy >= self.cfg.threads // 2 or not readable.poll(_NEXT_REQUEST_MILLISECONDS):
                 break
         return is_open
-
-    def _has_spare_threads(self) -> bool:
-        return bool(self.nr_conns - len(self.keepalived_conns) < self.cfg.threads // 2)
 
     def handle_exit(self, *signal: object) -> None:
         super().handle_exit(*signal)
@@ -114,8 +118,19 @@ def require_tls(settings: Settings, bind: str) -> None:
         )
 
 
+def context_for(settings: Settings) -> Context:
+    cluster = ServiceClient(credentials.for_service(settings.kubeconfig))
+    if not settings.kubeconfig:
+        with contextlib.suppress(OSError):
+            mounted = (credentials.POD_FOLDER / "namespace").read_text().strip()
+            settings = replace(settings, own_namespace=mounted or settings.own_namespace)
+    now = partial(datetime.now, UTC)
+    return Context(settings, Connections(settings), cluster, time.monotonic, now)
+
+
 def serve(settings: Settings, bind: str) -> None:
     """Serve until SIGTERM, and then finish the calls that are under way."""
+    require_tls(settings, bind)
     log.info("Starting ophooks %s on %s", VERSION, bind)
     if any(len(token) < STRONG_TOKEN_LENGTH for token in settings.hook_tokens.read()):
         log.warning("HOOK_TOKEN is short enough to guess. Make one with: openssl rand -hex 32")
@@ -127,10 +142,6 @@ def serve(settings: Settings, bind: str) -> None:
         options |= {"ssl_context": _TlsOrPlain, "pre_request": _mark_plain}
     for name, value in options.items():
         config.set(name, value)
-    try:
-        hooks, logger = app.create(wiring.context(settings)), _Logger(config)
-    except SettingError as error:
-        log.critical("%s", error)
-        sys.exit(2)
+    hooks, logger = app.create(context_for(settings)), _Logger(config)
     gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
     _Worker(0, 0, create_sockets(config, logger), hooks, 0, config, logger).init_process()

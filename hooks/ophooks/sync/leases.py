@@ -41,7 +41,7 @@ def delete_unused(context: Context, label: str, recent: Iterable[str]) -> None:
     """Delete a few Leases whose label has none of the recent values. A failure only leaves them."""
     selector = f"{label},{label} notin ({','.join(recent)})"
     try:
-        unused = context.cluster.labelled(_address(context), selector)
+        unused = context.cluster.list(_address(context), labels=selector)
         for raw in itertools.islice(unused, _MAX_DELETED):
             context.cluster.remove(Resource(raw))
     except (AskAgain, ClusterError) as error:

@@ -166,7 +166,7 @@ def workload(raw: Json) -> Workload:
     try:
         texts = [text for place in workload.annotation_places for text in place.values()]
         texts += section(workload.raw, "spec", "selector", "matchLabels").values()
-        texts += workloads.secrets_read_by(workload.pod_spec)
+        texts += workloads.read_by(workload.pod_spec)
         texts += workloads.read_by(workload.pod_spec, workloads.CONFIG_MAP)
         if all(isinstance(text, str) for text in texts):
             return workload

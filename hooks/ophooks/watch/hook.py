@@ -238,7 +238,13 @@ class Sweeper:
     def _listed(self, scope: SweepScope) -> Iterator[Resource]:
         """List a scope's Secrets. A wide one has all pushes too, so that an outage reaches them."""
         cluster = self._context.cluster
-        secrets = map(Resource, cluster.secret_metadata(scope.selector, few=scope.is_narrow))
+        listed = cluster.list(
+            Address("v1", "Secret"),
+            labels=scope.selector,
+            only_metadata=True,
+            cached=scope.is_narrow,
+        )
+        secrets = map(Resource, listed)
         if scope.is_narrow:
             # Rare items come first. Among the rest, namespaces take turns.
             turns = defaultdict[str, Iterator[int]](itertools.count)
@@ -251,7 +257,7 @@ class Sweeper:
             if self._context.settings.allow_writes:
                 try:
                     pushes = Address(PUSH.api_version, PUSH.name)
-                    yield from map(Resource, cluster.select(pushes, "", only_metadata=True))
+                    yield from map(Resource, cluster.list(pushes, only_metadata=True))
                 except Forbidden as error:
                     log.warning("The watch cannot list OnePasswordPushes: %s", error)
 

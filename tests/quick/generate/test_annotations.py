@@ -243,7 +243,7 @@ def test_a_copy_and_a_namespace_that_is_not_served_are_left_alone(hooks):
 def test_a_deleted_key_is_made_anew_and_one_that_an_apply_wiped_comes_back(hooks, monkeypatch):
     made = put(hooks, autogenerate="a,b")
     earlier = hooks.secret()
-    monkeypatch.setattr(hooks.cluster, "previous_version", lambda _: earlier)
+    monkeypatch.setattr(hooks.cluster, "at_version", lambda *_, **__: earlier)
     assert (edit(hooks, {"a": ""}), reasons(hooks)) == (made, ["EmptyPlaceholder"])
     applied = {metadata_keys.KUBECTL_LAST_APPLIED: json.dumps({"stringData": {"a": ""}})}
     earlier["metadata"]["annotations"] |= applied

@@ -56,41 +56,33 @@ class FakeCluster:
     def get(self, address):
         return copy.deepcopy(self.objects.get(address))
 
-    def list(self, address):
-        return [self.get(stored) for stored in self.objects if stored[:3] == address[:3]]
-
-    def select(self, address, fields, *, only_metadata):
-        if address.kind == "Event":
-            assert (fields, only_metadata) == ("source=metacontroller,reason=SyncError", False)
-            return [raw for raw in self.list(address) if raw["reason"] == "SyncError"]
-        assert only_metadata
-        assert re.fullmatch(r"(metadata\.name=[^,]+)?", fields)
-        name = fields.partition("=")[2]
+    def list(self, address, *, labels="", fields="", only_metadata=False, cached=False):
+        if address == Address("v1", "Secret") and only_metadata:
+            self.selectors.append(labels)
+            return self._listed(address, labels, fields, _only_metadata)
         return [
-            _only_metadata(raw)
-            for stored, raw in self.objects.items()
-            if stored[:2] == address[:2]
-            and address.namespace in ("", stored.namespace)
-            and name in ("", stored.name)
+            *self._listed(
+                address, labels, fields, _only_metadata if only_metadata else copy.deepcopy
+            )
         ]
 
-    def labelled(self, address, selector):
-        return [raw for raw in self.list(address) if _matches(selector, Resource(raw).labels)]
+    def _listed(self, address, labels, fields, view):
+        """Yield each object as it is when its turn comes, as the pages of a long list do."""
+        assert re.fullmatch(
+            r"(metadata\.name=[^,]+|source=metacontroller,reason=SyncError)?", fields
+        )
+        wanted = dict(term.split("=") for term in fields.split(",") if term)
+        for stored in [stored for stored in self.objects if stored[:2] == address[:2]]:
+            if (
+                (raw := self.objects.get(stored))
+                and address.namespace in ("", stored.namespace)
+                and wanted.get("metadata.name") in (None, stored.name)
+                and wanted.get("reason") in (None, raw.get("reason"))
+                and (not labels or _matches(labels, Resource(raw).labels))
+            ):
+                yield view(raw)
 
-    def secret_metadata(self, selector, *, few):
-        self.selectors.append(selector)
-        for address in [address for address in self.objects if address.kind == "Secret"]:
-            secret = self.objects.get(address)
-            if secret and _matches(selector, Resource(secret).labels):
-                yield _only_metadata(secret)
-
-    def previous_metadata(self, resource):
-        return None
-
-    def previous_version(self, resource):
-        return None
-
-    def at_version(self, resource, version):
+    def at_version(self, resource, version, *, only_metadata=False):
         return None
 
     def create(self, manifest):

@@ -14,11 +14,12 @@ from urllib.request import getproxies
 import pytest
 import trustme
 
+from ophooks.base import tls
 from ophooks.kube import credentials
 from ophooks.kube.client import ApiClient
 from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import Resource
-from ophooks.server import wiring
+from ophooks.server import runner
 from ophooks.settings import SettingError, load
 from tests.cluster.pod_runner import ServiceProxy
 from tests.support.certificates import minimal_authority
@@ -172,9 +173,9 @@ def test_a_kubeconfig_with_no_ca_trusts_the_systems(serve, connect, pod, monkeyp
 def test_a_pod_keeps_its_leases_in_its_service_accounts_namespace(serve, pod):
     serve()
     given = load({"HOOK_TOKEN": "token", "POD_NAMESPACE": "named"})
-    assert wiring.context(given).settings.own_namespace == "named"
+    assert runner.context_for(given).settings.own_namespace == "named"
     (pod / "namespace").write_text("mounted")
-    assert wiring.context(given).settings.own_namespace == "mounted"
+    assert runner.context_for(given).settings.own_namespace == "mounted"
 
 
 @pytest.mark.parametrize("name", ["token", "ca.crt"])
@@ -232,7 +233,8 @@ def test_no_proxy_exempts_the_api_server(host, no_proxy, is_direct, monkeypatch)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert (credentials.InCluster().proxy(1) is None) == is_direct
+    monkeypatch.setattr(tls, "DirectConnections", lambda *_: SimpleNamespace(send="direct"))
+    assert (credentials.for_service(None).send == "direct") == is_direct
 
 
 @pytest.mark.parametrize("url", ["socks5://user:word@proxy", "proxy:3128", "http://user:word@[::"])
@@ -251,7 +253,7 @@ def test_a_kubeconfig_in_the_image_asks_for_the_package(connect):
 
 def test_the_service_imports_no_large_package_that_a_pod_does_not_need():
     code = (
-        "import sys, ophooks.cli, ophooks.server.app, ophooks.server.wiring,"
+        "import sys, ophooks.cli, ophooks.server.app, ophooks.server.runner,"
         "ophooks.onepassword.connect; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], env={}, text=True).split()

@@ -248,7 +248,7 @@ def test_a_replace_that_brings_a_new_value_is_pushed_like_any_change(
     assert pushed.settle() == "Pushed"
     edit_item(hooks, {"key": in_item})
     earlier = hooks.secret()
-    monkeypatch.setattr(hooks.cluster, "previous_version", lambda _: earlier)
+    monkeypatch.setattr(hooks.cluster, "at_version", lambda *_, **__: earlier)
     Pushed(hooks, {"key": "two"})
     assert pushed.settle() == wanted
     assert fields(hooks) == {"key": "two" if wanted == "Pushed" else "edited"}

@@ -103,6 +103,6 @@ def test_only_copies_from_a_workload_that_we_serve_are_ignored(kind, owner, coun
 
 def test_reading_a_secret_whole_outweighs_naming_its_keys():
     by_key = pods.env("db", "b") | pods.volume("db", "a")
-    assert workloads.secrets_read_by(by_key) == {"db": ["a", "b"]}
-    assert workloads.secrets_read_by(by_key | pods.init(pods.env_from("db"))) == {"db": None}
-    assert workloads.secrets_read_by(by_key | pods.projected("db")) == {"db": None}
+    assert workloads.read_by(by_key) == {"db": ["a", "b"]}
+    assert workloads.read_by(by_key | pods.init(pods.env_from("db"))) == {"db": None}
+    assert workloads.read_by(by_key | pods.projected("db")) == {"db": None}

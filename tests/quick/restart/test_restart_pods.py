@@ -290,13 +290,15 @@ def test_a_baseline_made_while_a_restart_waits_spares_pods_that_are_newer(hooks)
 def test_pods_are_listed_only_for_a_restart_and_a_failure_loses_none(
     hooks, monkeypatch, error, restarts
 ):
-    calls = []
+    calls, real = [], hooks.cluster.list
 
-    def fail(address, selector):
-        calls.append(selector)
+    def fail(address, labels="", **options):
+        if not labels:
+            return real(address, **options)
+        calls.append(labels)
         raise error("No.")
 
-    monkeypatch.setattr(hooks.cluster, "labelled", fail)
+    monkeypatch.setattr(hooks.cluster, "list", fail)
     item_id = hooks.synced()
     web = started(hooks, KEY)
     assert calls == []

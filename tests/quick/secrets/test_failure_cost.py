@@ -29,7 +29,9 @@ def retried(hooks, sync, times=10):
 
 def counted(monkeypatch, owner, name):
     calls, real = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or real(*given))
+    monkeypatch.setattr(
+        owner, name, lambda *given, **named: calls.append(given) or real(*given, **named)
+    )
     return calls
 
 

@@ -119,12 +119,14 @@ def test_an_old_refusal_or_another_error_is_no_refusal(hooks, refusing, event):
 
 
 def test_a_role_that_may_not_list_events_changes_nothing_else(hooks, refusing):
-    def forbidden(*_, **__):
-        raise Forbidden
+    def forbidden(address, real=hooks.cluster.list, **options):
+        if address.kind == "Event":
+            raise Forbidden
+        return real(address, **options)
 
     parent = Parent(hooks, PASSWORD, STRING)
     parent.sync()
-    refusing.setattr(hooks.cluster, "select", forbidden)
+    refusing.setattr(hooks.cluster, "list", forbidden)
     assert later(hooks, parent).outcome == ("Unknown", "Writing")
 
 

@@ -153,11 +153,13 @@ def test_a_push_and_a_stored_generator_are_told_too(hooks, make, outage, reason)
 
 
 def test_secrets_are_swept_without_the_right_to_list_pushes(hooks, caplog):
-    def refuse(*_args, **_kwargs):
-        raise Forbidden("403")
+    def refuse(address, real=hooks.cluster.list, **options):
+        if address.kind == "OnePasswordPush":
+            raise Forbidden("403")
+        return real(address, **options)
 
     many(allow_writes(hooks), 1)
-    hooks.cluster.select = refuse
+    hooks.cluster.list = refuse
     begin(hooks, "down")
     assert run(hooks, 200) == ["app-0"]
     assert caplog.text.count("cannot list") == caplog.text.count("cannot list OnePasswordPush") > 0

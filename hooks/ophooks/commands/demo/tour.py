@@ -218,9 +218,7 @@ class _SampleCluster(Cluster):
             yield
         raise ClickException(f"The time ran out before {goal}.")
 
-    def _call(
-        self, method: str, url: str, body: Json | None = None, headers: Json | None = None
-    ) -> tuple[int, bytes]:
+    def _call(self, method: str, url: str, body: Json | None, headers: Json) -> tuple[int, bytes]:
         path, _, query = url.partition("?")
         path += f"/{body['metadata']['name']}" if body and method == "POST" else ""
         resource, name = path.split("/")[-2:]

@@ -34,7 +34,7 @@ def connect(context: str | None) -> tuple[str, ApiClient]:
     """Return the name of the kubeconfig's context, and a client for its cluster."""
     try:
         context, configuration = credentials.from_kubeconfig(os.environ.get("KUBECONFIG"), context)
-        return context, ApiClient(configuration, TIMEOUT_SECONDS)
+        return context, ApiClient(credentials.connect(configuration), TIMEOUT_SECONDS)
     except SettingError as error:
         raise CannotRun(str(error)) from None
 
@@ -101,7 +101,7 @@ class Reader:
         where = f"in {namespace}" if namespace else "across the cluster"
         address, fields = Address(API_VERSIONS[kind], kind, namespace), _SELECTORS.get(kind, "")
         with self._attempt(subject, f"list {resource_name(kind)} {where}"):
-            raws = self._client.select(address, fields, only_metadata=kind in _ONLY_METADATA)
+            raws = self._client.list(address, fields=fields, only_metadata=kind in _ONLY_METADATA)
             self._survey.objects[kind] = list(filter(None, map(self._keep, raws)))
 
     def _keep(self, raw: Json) -> Resource | None:
@@ -157,7 +157,7 @@ class Reader:
         name = service.volume("TEAM_TOKENS_DIR", "secret")[0].get("secretName")
         with self._attempt(facts.TEAM_TOKENS, f"list secrets in {service.namespace}"):
             address, fields = Address("v1", "Secret", service.namespace), f"metadata.name={name}"
-            raws = self._client.select(address, fields, only_metadata=True) if name else ()
+            raws = self._client.list(address, fields=fields, only_metadata=True) if name else ()
             secret = next(map(Secret, raws), None)
             survey.team_tokens = facts.key_names(secret) if secret else set()
             is_elsewhere = service.setting("TEAM_TOKENS_DIR") != "" and not name

@@ -84,7 +84,7 @@ class Previewer:
             return [request.parent.namespace]
         if parse_manifest.is_cluster_item(manifest):
             selection = cluster_item_spec.selection(Resource(manifest.value))
-            selected = self._cluster.labelled(Address("v1", "Namespace"), selection.query)
+            selected = self._cluster.list(Address("v1", "Namespace"), labels=selection.query)
             return selection.names or [Resource(raw).name for raw in selected]
         namespaces = sorted(
             secret.namespace
@@ -208,7 +208,7 @@ def _handover(secret: Secret, request: SecretRequest, copying: Copying) -> tuple
     """
     owners, after = _eso_owners(secret), dict(secret.metadata)
     patch: Json = {}
-    entries = managed_fields.entries_by_prefix(secret, EXTERNAL_SECRETS)
+    entries = managed_fields.entries(secret, prefix=EXTERNAL_SECRETS)
     for name in ("labels", "annotations"):
         # With no owner it may be in Git itself. A restore from backup loses only managedFields.
         copied = section(after, name) if owners else owned_names(entries, ("metadata", name))

@@ -186,7 +186,7 @@ class Survey:
     def used_by(self, workload: Workload) -> dict[str, Secret | None]:
         """Return by name each Secret that a workload reads or asks for, or None if it is absent."""
         asked = self.asks[workload.uid].requests if workload.uid in self.asks else {}
-        names = sorted({*workloads.secrets_read_by(workload.pod_spec), *asked})
+        names = sorted({*workloads.read_by(workload.pod_spec), *asked})
         return {name: self.secrets.get(f"{workload.namespace}/{name}") for name in names}
 
     def workload_of(self, made: Resource) -> Resource:

@@ -17,7 +17,7 @@ from ophooks.commands.doctor.pod_states import State, Verdict, keys_ever
 from ophooks.commands.doctor.survey import MapEntry, Survey
 from ophooks.commands.uses import matching
 from ophooks.kube.objects import Resource, Secret, only, timestamp
-from ophooks.kube.workloads import secrets_read_by
+from ophooks.kube.workloads import read_by
 from ophooks.onepassword.items import ItemPath
 from ophooks.resources.requests import Source
 from ophooks.restart.times import created
@@ -91,7 +91,7 @@ def find(survey: Survey, wanted: matching.Wanted, version: int | None = None) ->
         found.unchecked.append(f"Several vaults have this title: {listed(ids)}. Give the ID.")
         version = None  # It is that of one vault's item.
     newest = _newest_versions(survey, entries)
-    reads = {(it.namespace, it.reference): secrets_read_by(it.pod_spec) for it in survey.workloads}
+    reads = {(it.namespace, it.reference): read_by(it.pod_spec) for it in survey.workloads}
     verdicts: dict[str, tuple[Resource, Verdict]] = {}
     to_restart: dict[str, set[str]] = {}  # The workloads, by remedy.
     for entry, by_path in zip(entries, pairs, strict=True):

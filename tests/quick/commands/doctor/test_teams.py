@@ -73,7 +73,7 @@ class Client:
     def __init__(self, cluster):
         self.cluster = cluster
 
-    def select(self, address, fields, only_metadata):
+    def list(self, address, *, fields, only_metadata):
         if address.kind in self.cluster.forbidden:
             raise Forbidden
         assert only_metadata or address.kind != "Secret"
@@ -87,7 +87,9 @@ class Client:
         self.cluster.got.append(address.name)
         if address.kind == "Secret":
             return self.cluster.hook_tokens[TOKEN_SECRET].raw
-        return next(self.select(address, f"metadata.name={address.name}", True), None)
+        return next(
+            self.list(address, fields=f"metadata.name={address.name}", only_metadata=True), None
+        )
 
     def version(self):
         return "v1.34.1"

@@ -139,7 +139,7 @@ def _changed_restarts(survey: Survey, workload: Workload) -> Findings:
     # Each of these can hold a switch, so without all of them the outcome is not known.
     if not survey.knows("Namespace", "ConfigMap", facts.ALL_DEPLOYMENTS):
         return
-    seen = (*workloads.secrets_read_by(workload.pod_spec), workload.annotations.get(ITEM_NAME))
+    seen = (*workloads.read_by(workload.pod_spec), workload.annotations.get(ITEM_NAME))
     for secret in filter(is_by_operator, filter(None, survey.used_by(workload).values())):
         is_on = restarts_for(survey, workload, secret, under_operator=True)
         before = workload.kind == "Deployment" and secret.name in seen and is_on

@@ -189,7 +189,7 @@ def _check_reloader(survey: Survey, workload: Workload, reloaders: list[Program]
             yield note("reloader-not-served", workload, message, f"Add the component, {_HOW_TO}")
         return
     if any(program.flag("auto-reload-all") == "true" for program in reloaders):
-        followed |= workloads.secrets_read_by(workload.pod_spec).keys()
+        followed |= workloads.read_by(workload.pod_spec).keys()
     by_switch = followed & _restarting_secrets(survey, workload)
     if by_component or (by_switch and survey.is_served(workload.namespace)):
         message = "Both Reloader and ophooks restart it, so a change rolls it twice."
@@ -204,7 +204,7 @@ def check_argocd(survey: Survey) -> Findings:
             is_tracked = (
                 "argocd.argoproj.io/tracking-id" in workload.annotations
                 or "argocd.argoproj.io/instance" in workload.labels
-                or managed_fields.entries_by_prefix(workload, "argocd")
+                or managed_fields.entries(workload, prefix="argocd")
             )
             message = f"Its manifest sets {causes}. After a restart, Argo CD shows that as a diff."
             yield (warning if is_tracked else note)("argocd-diff", workload, message, "Omit that.")
