@@ -11,8 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ophooks.base import metadata_keys
-from ophooks.base.metadata_keys import Copying
+from ophooks.base.metadata_keys import Copying, parse_switch
 from ophooks.base.problems import quoted
 
 Environment = Mapping[str, str]
@@ -23,7 +22,8 @@ STRONG_TOKEN_LENGTH = 32
 _MAX_SECONDS = 365 * 24 * 3600
 _HEADER_SAFE = re.compile(r"[ -~]+")
 _TOKEN_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]*")
-_SERVICE_ACCOUNT_PREFIX = "ops_"
+# The value is not quoted: a token may have been put there by mistake.
+_NEEDS_HOST = "Set OP_CONNECT_HOST to a base URL such as http://onepassword-connect:8080."
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
@@ -135,16 +135,14 @@ class Settings:
 
     def source_for(self, name: str, connect_host: str) -> Source:
         """Return a team's token as it is now, or the install's own if the name is empty."""
-        if name:
-            return self._team_source(name, connect_host)
-        if self.source is None:
-            raise SettingError(
-                "ophooks runs without 1Password credentials of its own. Give it OP_CONNECT_HOST "
-                "and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN, or name a token in the policy."
-            )
-        return replace(self.source, token=self.source.token.one())
-
-    def _team_source(self, name: str, connect_host: str) -> Source:
+        if not name:
+            if self.source is None:
+                raise SettingError(
+                    "ophooks runs without 1Password credentials of its own. Give it "
+                    "OP_CONNECT_HOST and OP_CONNECT_TOKEN, or OP_SERVICE_ACCOUNT_TOKEN, or name a "
+                    "token in the policy."
+                )
+            return replace(self.source, token=self.source.token.one())
         folder, described = self.team_tokens, f"TEAM_TOKENS_DIR/{name}"
         if not (folder and _TOKEN_NAME.fullmatch(name) and os.path.isfile(folder / name)):  # noqa: PTH113
             raise SettingError(
@@ -152,7 +150,7 @@ class Settings:
                 "Ask whoever runs ophooks to add it."
             )
         token = Tokens(described, path=folder / name).one()
-        if token.text.startswith(_SERVICE_ACCOUNT_PREFIX):
+        if token.text.startswith("ops_"):
             if connect_host:
                 raise SettingError(f"{described} is a service account's. Remove connectHost.")
             return ServiceAccount(token)
@@ -169,15 +167,18 @@ class Settings:
 def load(environment: Environment) -> Settings:
     """Return the settings. An empty variable counts as unset."""
     env = {name: text for name, value in environment.items() if (text := value.strip())}
-    hook_tokens = _tokens(env, "HOOK_TOKEN")
-    if hook_tokens is None:
+    if (hook_tokens := _tokens(env, "HOOK_TOKEN")) is None:
         raise SettingError(
             "Set HOOK_TOKEN or HOOK_TOKEN_FILE to the token that Metacontroller sends. "
             "Without one, any pod could ask for any item."
         )
+    ca_file = _ca_file(env) if env.keys() & {"OP_CONNECT_HOST", "TEAM_TOKENS_DIR"} else None
+    connect_host = base_url(env.get("OP_CONNECT_HOST", ""))
+    if "OP_CONNECT_HOST" in env and not connect_host:
+        raise SettingError(_NEEDS_HOST)
     return Settings(
         hook_tokens=hook_tokens,
-        source=_source(env),
+        source=_source(env, connect_host, ca_file),
         kubeconfig=env.get("KUBECONFIG"),
         polling_interval=_seconds(env, "POLLING_INTERVAL", 600),
         watch_interval=_seconds(env, "WATCH_INTERVAL", 0) or None,
@@ -185,10 +186,10 @@ def load(environment: Environment) -> Settings:
         allow_empty_values=_switch(env, "ALLOW_EMPTY_VALUES"),
         auto_restart=_switch(env, "AUTO_RESTART"),
         copying=Copying(_switch(env, "ENABLE_ANNOTATIONS"), _list(env, "TRACKING_LABELS")),
-        policy_file=Path(env["POLICY_FILE"]) if "POLICY_FILE" in env else None,
-        team_tokens=Path(env["TEAM_TOKENS_DIR"]) if "TEAM_TOKENS_DIR" in env else None,
-        connect_host=_base_url(env, "OP_CONNECT_HOST") if "OP_CONNECT_HOST" in env else "",
-        ca_file=_ca_file(env) if env.keys() & {"OP_CONNECT_HOST", "TEAM_TOKENS_DIR"} else None,
+        policy_file=_path(env, "POLICY_FILE"),
+        team_tokens=_path(env, "TEAM_TOKENS_DIR"),
+        connect_host=connect_host,
+        ca_file=ca_file,
         allow_writes=_switch(env, "ALLOW_WRITES"),
         max_read_lag=_seconds(env, "MAX_READ_LAG", Settings.max_read_lag),
         restart_delay=_seconds(env, "RESTART_DELAY", Settings.restart_delay, 0, 15),
@@ -201,31 +202,28 @@ def _tokens(env: Environment, name: str) -> Tokens | None:
     file_name = f"{name}_FILE"
     if name in env and file_name in env:
         raise SettingError(f"Set {name} or {file_name}, not both.")
-    if name in env:
-        tokens = Tokens(name, text=env[name])
-    elif file_name in env:
-        tokens = Tokens(file_name, path=Path(env[file_name]))
-    else:
+    if not (path := _path(env, file_name)) and name not in env:
         return None
+    tokens = Tokens(file_name, path=path) if path else Tokens(name, env[name])
     tokens.read()
     return tokens
 
 
-def _source(env: Environment) -> Source | None:
+def _source(env: Environment, host: str, ca_file: Path | None) -> Source | None:
     connect, account = _tokens(env, "OP_CONNECT_TOKEN"), _tokens(env, "OP_SERVICE_ACCOUNT_TOKEN")
     for token in filter(None, (connect, account)):
         token.one()
-    if connect and account and "OP_CONNECT_HOST" in env:
+    if connect and account and host:
         raise SettingError(f"Set {connect.name} or {account.name}, not both.")
     if account:
         return ServiceAccount(account)
-    if connect:
-        return Connect(_base_url(env, "OP_CONNECT_HOST"), connect, _ca_file(env))
-    if "OP_CONNECT_HOST" in env and "TEAM_TOKENS_DIR" not in env:
+    if connect and not host:
+        raise SettingError(_NEEDS_HOST)
+    if host and not connect and "TEAM_TOKENS_DIR" not in env:
         raise SettingError(
             "Set OP_CONNECT_HOST and OP_CONNECT_TOKEN, or else OP_SERVICE_ACCOUNT_TOKEN."
         )
-    return None
+    return Connect(host, connect, ca_file) if connect else None
 
 
 def base_url(text: str) -> str:
@@ -239,20 +237,15 @@ def base_url(text: str) -> str:
     return url.geturl().rstrip("/") if usable and not has_extras else ""
 
 
-def _base_url(env: Environment, name: str) -> str:
-    # The value is not quoted: a token may have been put here by mistake.
-    if not (url := base_url(env.get(name, ""))):
-        raise SettingError(f"Set {name} to a base URL such as http://onepassword-connect:8080.")
-    return url
-
-
 def _ca_file(env: Environment) -> Path | None:
-    for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
-        if name in env:
-            if not Path(env[name]).is_file():
-                raise SettingError(f"{name} is {quoted(env[name])}, which is not a file.")
-            return Path(env[name])
-    return None
+    name = "REQUESTS_CA_BUNDLE" if "REQUESTS_CA_BUNDLE" in env else "SSL_CERT_FILE"
+    if name in env and not Path(env[name]).is_file():
+        raise SettingError(f"{name} is {quoted(env[name])}, which is not a file.")
+    return _path(env, name)
+
+
+def _path(env: Environment, name: str) -> Path | None:
+    return Path(env[name]) if name in env else None
 
 
 def _tls(env: Environment) -> tuple[str, str] | None:
@@ -281,8 +274,7 @@ def _seconds(
 
 
 def _switch(env: Environment, name: str) -> bool:
-    value = metadata_keys.parse_switch(env.get(name, "false"))
-    if value is None:
+    if (value := parse_switch(env.get(name, "false"))) is None:
         raise SettingError(f"{name} is {quoted(env[name])}. Write true or false.")
     return value
 
