@@ -238,13 +238,13 @@ class Sweeper:
     def _listed(self, scope: SweepScope) -> Iterator[Resource]:
         """List a scope's Secrets. A wide one has all pushes too, so that an outage reaches them."""
         cluster = self._context.cluster
-        listed = cluster.list(
+        raws = cluster.list(
             Address("v1", "Secret"),
             labels=scope.selector,
             only_metadata=True,
             cached=scope.is_narrow,
         )
-        secrets = map(Resource, listed)
+        secrets = map(Resource, raws)
         if scope.is_narrow:
             # Rare items come first. Among the rest, namespaces take turns.
             turns = defaultdict[str, Iterator[int]](itertools.count)
