@@ -52,7 +52,7 @@ def test_all_namespaces_cost_one_fetch_and_a_steady_sync_no_request(hooks, fanou
     fanout.namespace(*(f"n{index}" for index in range(30)))
     first = fanout.settle()
     assert (counts(first), hooks.connect.count()) == ((32, 32, 0), before)
-    for method in ("get", "select", "list", "patch", "create"):
+    for method in ("get", "list", "patch", "create"):
         request = fanout.request()
         with monkeypatch.context() as patched:
             patched.setattr(hooks.cluster, method, refuse)
@@ -75,9 +75,10 @@ def test_a_list_of_namespaces_that_is_empty_or_lags_drops_no_item(hooks, fanout,
     answer = fanout.sync(**NONE_RELATED)
     assert (namespaces(answer), answer.outcome) == (["a", "b"], ("True", "Synced"))
     fanout.namespace("b", labels={})
+    request = fanout.request()
     with monkeypatch.context() as patched:
         patched.setattr(hooks.cluster, "list", refuse)
-        assert hooks.post(fanout.request(), route=SYNC).status_code == 503
+        assert hooks.post(request, route=SYNC).status_code == 503
     assert namespaces(fanout.sync(**NONE_RELATED)) == ["a"]
 
 

@@ -261,8 +261,8 @@ def test_replacing_the_secret_by_its_manifest_costs_no_value_and_no_request(hook
         versions = {later["metadata"]["resourceVersion"]: earlier}
         monkeypatch.setattr(
             hooks.cluster,
-            "previous_version",
-            lambda of: versions.get(of.metadata["resourceVersion"]),
+            "at_version",
+            lambda _, version, **__: versions.get(str(version + 1)),
         )
         return settle(hooks)
 

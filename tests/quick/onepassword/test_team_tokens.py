@@ -437,7 +437,7 @@ def fail_namespaces(hooks, monkeypatch):
 
         return wrapped
 
-    for name in ("get", "select"):
+    for name in ("get", "list"):
         monkeypatch.setattr(hooks.cluster, name, failing(getattr(hooks.cluster, name)))
 
 

@@ -304,7 +304,7 @@ def test_only_what_is_followed_is_asked_for_and_a_steady_sync_makes_no_call(hook
     web.settle()
     request = hooks.metacontroller.request(web.get())
     with monkeypatch.context() as patched:
-        for call in ("get", "patch", "create", "labelled"):
+        for call in ("get", "patch", "create", "list"):
             patched.setattr(hooks.cluster, call, None)
         assert hooks.metacontroller.send(request).status_code == 200
     switch_component(hooks, on=False)

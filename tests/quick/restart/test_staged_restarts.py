@@ -66,7 +66,7 @@ def test_afterwards_a_sync_makes_no_request(hooks, fleet, shop, monkeypatch):
     for name in "abc":
         hooks.cluster.put({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     requests = [hooks.metacontroller.request(app.get()) for app in shop.values()]
-    for method in ("get", "labelled", "patch", "create"):
+    for method in ("get", "list", "patch", "create"):
         monkeypatch.setattr(hooks.cluster, method, None)
     waits = {hooks.metacontroller.send(each).json["resyncAfterSeconds"] for each in requests}
     assert waits == {hooks.context.retries.regular}
