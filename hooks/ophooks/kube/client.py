@@ -23,7 +23,7 @@ _ATTEMPTS = 2
 _deadline: ContextVar[float] = ContextVar("ends", default=math.inf)
 
 
-@dataclass
+@dataclass(eq=False)
 class ApiClient(Cluster):
     connection: Connection
     seconds: float = 4

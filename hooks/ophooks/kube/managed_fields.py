@@ -36,6 +36,9 @@ class ManagedFieldsEntry:
         # Of the manager's last write. Each of its fields changed then or earlier.
         self.time: str | None = raw.get("time")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ManagedFieldsEntry) and self.raw == other.raw
+
     @property
     def is_tool(self) -> bool:
         """Whether it applies a manifest, unlike a person's edit or patch."""
