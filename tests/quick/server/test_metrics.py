@@ -214,12 +214,15 @@ def test_no_text_of_a_user_but_a_failing_objects_namespace_makes_a_series(hooks)
         hooks.age_caches()
         return hooks.scrape()
 
+    # The counters are the process's, so they have the names of earlier tests' tokens.
+    earlier_tokens = set(re.findall('token="[^"]*"', hooks.scrape().text))
     first, second = use("private-1"), use("private-2")
     assert [sample[:2] for sample in first.samples] == [sample[:2] for sample in second.samples]
     assert not leaks(second.text)
-    assert [
-        word for word in ("private", NAMESPACE, "Prod", hooks.vault) if word in second.text
-    ] == []
+    text = second.text
+    for label in earlier_tokens:
+        text = text.replace(label, "")
+    assert [word for word in ("private", NAMESPACE, "Prod", hooks.vault) if word in text] == []
 
 
 @pytest.fixture
