@@ -151,7 +151,7 @@ def break_function(monkeypatch, module, name):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (manifests, "target"),
+        (manifests, "_annotations"),
         (keys, "item_data"),
         (updates, "decide"),
         (updates, "from_values"),
@@ -166,7 +166,7 @@ def test_a_bug_keeps_the_secret_and_is_named(hooks, item_id, caplog, monkeypatch
     assert '"exception": "ValueError"' in caplog.text
 
 
-@pytest.mark.parametrize(("module", "name"), [(manifests, "target"), (updates, "decide")])
+@pytest.mark.parametrize(("module", "name"), [(manifests, "_annotations"), (updates, "decide")])
 def test_a_bug_does_not_make_an_item_degraded(hooks, item_id, monkeypatch, module, name):
     break_function(monkeypatch, module, name)
     answer = hooks.sync()

@@ -8,6 +8,7 @@ from ophooks.base.metadata_keys import ITEM_NAME, ITEM_PATH
 from ophooks.kube.cluster import ClusterError
 from ophooks.kube.objects import Resource
 from ophooks.onepassword.connect import ConnectClient
+from ophooks.resources import requests
 from ophooks.templates import filters
 from tests.quick.helpers.custom_resources import Parent
 from tests.support.api import data, encode
@@ -68,9 +69,9 @@ def test_a_secret_that_appears_while_a_value_is_made_is_not_overwritten(hooks, m
 def test_a_steady_sync_parses_the_record_and_the_status_once(hooks, monkeypatch):
     hooks.synced()
     texts, statuses = [], []
-    load, parse = formats.load, formats.valid_fields
+    load, parse = formats.load, requests.ReportedStatus
     monkeypatch.setattr(formats, "load", lambda text: texts.append(text) or load(text))
-    monkeypatch.setattr(formats, "valid_fields", lambda *given: statuses.append(1) or parse(*given))
+    monkeypatch.setattr(requests, "ReportedStatus", lambda **kw: statuses.append(1) or parse(**kw))
     assert hooks.sync().outcome == ("True", "Synced")
     assert (len([text for text in texts if text]), len(statuses)) == (1, 1)
 

@@ -52,7 +52,7 @@ def convert(
     Exit codes:
       0  every manifest was converted
       1  a manifest was not converted
-      2  a path could not be read or written
+      2  a path could not be read or written, or the input has no object
     """
     from ophooks.commands.convert import converter, eso_objects, inventory
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ophooks.base.formats import Json
 from ophooks.base.problems import did_you_mean, quoted
-from ophooks.commands.diagnostics import CannotRun, Diagnostic, DiagnosticError, Level
+from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
 from ophooks.commands.inputs import documents, files, helm_kustomize
 from ophooks.commands.inputs.documents import Document
 from ophooks.commands.inputs.files import Input
@@ -200,9 +200,6 @@ class Repository:
         self.mentions: list[tuple[Input, Document]] = []  # Other documents that name ESO.
         self.has_objects = False  # Of any kind.
         for source in sources:
-            if source.is_chosen and not source.content:
-                advice = "See whether the command that wrote it failed."
-                raise CannotRun.about(source.name, f"is empty. {advice}")
             self.diagnostics[source.name], builder, before = [], Builder(), None
             for document in documents.split(source.content):
                 if not (self.has_objects or source.is_script):
