@@ -499,7 +499,7 @@ def test_an_input_with_no_object_is_an_error_and_gets_no_verdict(tmp_path, text)
         results += [authoring.run("convert", path), authoring.run("convert", "-", stdin=text)]
     for result in (*results, authoring.run("convert", tmp_path)):
         assert (result.exit_code, result.stdout) == (2, "")
-        assert re.fullmatch(r"Error: .* has no Kubernetes object\. .*\n", result.stderr)
+        assert re.fullmatch(r"Error: .* (is empty|has no Kubernetes object)\. .*\n", result.stderr)
 
 
 def test_an_empty_file_beside_objects_is_no_error(tmp_path):
