@@ -138,7 +138,7 @@ class Planner:
         opening = window.opening(now) if window and (self._changes or repeats) else now
         if wait > 0:
             if self._changes and opening == now:
-                plan.decision = self._decide(self._changes, last, is_due=False)
+                plan.decision = self._decide(self._changes, last, due_for=None)
             return self._look_again(wait, last)
 
         due = {entry: each for entry, each in self._changes.items() if self._predate(each)}
@@ -162,7 +162,7 @@ class Planner:
         if window and opening != now:
             plan.wait = (opening - now).total_seconds() if opening else None
             return self._defer(due, old_seals, window.outlook(opening), stored.hold)
-        decision = plan.decision = self._decide(due, last, is_due=True)
+        decision = plan.decision = self._decide(due, last, due_for=-wait)
         if decision.reason:
             for entry, change in due.items():
                 is_later = {start - change.at > times.PRECISION for start in self._starts}
@@ -292,7 +292,9 @@ class Planner:
                 return Event("Warning", "ValuesReplaced", message, timestamp(at))
         return None
 
-    def _decide(self, changes: Changes, last: LastRestart | None, *, is_due: bool) -> Decision:
+    def _decide(
+        self, changes: Changes, last: LastRestart | None, due_for: float | None
+    ) -> Decision:
         """Return whether to back off, wait for other readers or restart. If not due, only queue."""
         now, pods, last = self.now, self.pods or (), _if_caused_by(changes, last)
         changed = max(now if each.counts_from_sight else each.at for each in changes.values())
@@ -305,7 +307,7 @@ class Planner:
             is_generated = any(change.is_generated for change in changes.values())
             if changes.keys() <= last.old_seals.keys() and not is_generated:
                 kept = members if last.backoff <= _KEEPS_PLACE_SECONDS else []
-                queued = plan_stages.plan(kept, self.is_alone, is_due=False)
+                queued = plan_stages.plan(kept, self.is_alone, due_for=None)
                 message = plan_stages.outlook(WaitReason.BACKOFF)
                 return queued._replace(reason=WaitReason.BACKOFF, message=message)
 
@@ -313,10 +315,11 @@ class Planner:
         old_pods = [pod for pod in pods if pod.started - changed <= times.PRECISION] or pods
         has_ready_pod = any(pod.ready_since for pod in old_pods)
         has_had_window = self._stored.deferred and not self._stored.hold
+        is_due = due_for is not None
         if has_ready_pod and not (has_failed or has_had_window):
             if self.groups_unknown and is_due:
                 raise self.groups_unknown
-            return plan_stages.plan(members, self.is_alone, is_due=is_due)
+            return plan_stages.plan(members, self.is_alone, due_for)
         return plan_stages.skip_queue(members, has_ready_pod) if is_due else Decision()
 
     def _new_restart(self, due: Changes, last: LastRestart | None, is_repeat: bool) -> LastRestart:

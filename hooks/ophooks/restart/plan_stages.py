@@ -27,6 +27,9 @@ _TEN_AT_A_TIME = f"The restart waits for its turn, since {AT_A_TIME} workloads r
 
 # A reader that may not be the safest gives others this long to join the queue.
 GATHER_SECONDS = 3
+# If its own sync is later than this, as after an outage, those of others may be too. They get that
+# time again, unless the change is older than the second figure.
+_LATE_SECONDS, _GATHERS_AGAIN_FOR = 1.5, timedelta(seconds=30)
 # A place in the queue lapses unless it is renewed, since its workload may be gone.
 _RENEW_AFTER, _LAPSES_AFTER = timedelta(seconds=10), timedelta(seconds=20)
 # For the try after a failure it counts longer, since its workload's syncs may only be late.
@@ -114,6 +117,10 @@ class Member:
         self._keys = frozenset(sorted(keys)[:_MAX_KEYS])
         own = next((turn for turn in self.group.turns if turn.uid == self.workload.uid), None)
         is_open = own and (own.state is RestartState.STARTING or own.state.is_failure)
+        restart = baselines.read(self.workload).restart
+        self._is_unused = own is not None and (restart is None or restart.at < own.at)
+        if own and self._is_unused and own.versions.last < self._lacks.first:
+            is_open = False  # Another reader may have become the trial of the later value.
         self._own, self.own_trial = own, own if own and own.is_trial and is_open else None
 
         self.free, self.is_trial = 0, True  # The turns that may start, and of which sort.
@@ -187,9 +194,9 @@ class Member:
             keys = frozenset(sorted(keys | earlier.keys)[:_MAX_KEYS])
         if self.name.startswith(SOURCE_GROUP):
             last = max(last, int(now.timestamp()))
-        at, restart = now.replace(microsecond=0), baselines.read(workload).restart
+        at = now.replace(microsecond=0)
         # A restart that is refused again and again must not renew its turn for ever.
-        if own and own.versions.last >= first and (restart is None or restart.at < own.at):
+        if own and own.versions.last >= first and self._is_unused:
             at = own.at
         identity = workload.uid, workload.kind, workload.namespace, workload.name
         seals = tuple((entry, _digest(each.new_seal)) for entry, each in self._changes.items())
@@ -232,12 +239,12 @@ class Member:
         return replace(group, queue=(*first, *lapsed))
 
 
-def plan(members: Sequence[Member], is_alone: bool, *, is_due: bool) -> Decision:
+def plan(members: Sequence[Member], is_alone: bool, due_for: float | None) -> Decision:
     """Give a reader its turn in all its groups, or else a place in their queues.
 
     It takes no turn while any group makes it wait, and has the same order in every queue. So
-    readers of several groups never wait for each other in a circle. One that is not due yet only
-    queues, so that the safest is known by the time that the change has settled.
+    readers of several groups never wait for each other in a circle. `due_for` is the seconds since
+    the change has settled. Until then a reader only queues, so that the safest is known in time.
     """
     if not members:
         return Decision()
@@ -257,8 +264,13 @@ def plan(members: Sequence[Member], is_alone: bool, *, is_due: bool) -> Decision
             message = member.turn_message
         elif member.is_trial and place.order != (Risk.SAFE, False) and not is_alone:
             ages = ((now - each.since).total_seconds() for each in queue)
-            gathers_for = max(gathers_for, GATHER_SECONDS - min(ages, default=GATHER_SECONDS))
-    if is_due and not (message or gathers_for):
+            left = GATHER_SECONDS - min(ages, default=GATHER_SECONDS)
+            is_first = not member.trials and now - member.changed < _GATHERS_AGAIN_FOR
+            if is_first and min(-left, due_for or 0) > _LATE_SECONDS:
+                without, left = member.with_place(None), GATHER_SECONDS
+                queued[member.name] = replace(without, queue=(*without.queue, place))
+            gathers_for = max(gathers_for, left)
+    if due_for is not None and not (message or gathers_for):
         return Decision({each.name: each.with_turn(is_trial=each.is_trial) for each in members})
     is_next = any(each.uid == workload.uid for group in queued.values() for each in group.queue)
     return Decision(queued, WaitReason.TURN if message else None, message, is_next, gathers_for)

@@ -691,6 +691,38 @@ def test_the_second_try_waits_some_minutes_for_a_namespace_whose_syncs_lag(
     assert fleet.restarted().keys() == {"web", second}
 
 
+@pytest.mark.parametrize("outage", [6, 15])
+def test_an_outage_does_not_use_up_the_time_for_safer_readers_to_queue(fleet, outage):
+    fleet.add("a/database", "StatefulSet")
+    fleet.add("b/web")
+    fleet.change(db="typo")
+    for synced, seconds in ((1, 1), (0, outage), (2, 30)):
+        fleet.order = lambda apps, synced=synced: apps[:synced]
+        fleet.run(seconds)
+    assert fleet.restarted().keys() == {"web"}
+
+
+def test_an_unused_turn_for_an_earlier_value_gives_no_second_trial(hooks, fleet, monkeypatch):
+    web, api, patch = fleet.add("a/web"), fleet.add("b/api"), hooks.cluster.patch
+
+    def conflict(target, change):
+        if target.name == "web" and "spec" in change:
+            raise Outdated("The Deployment has changed.")
+        return patch(target, change)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(hooks.cluster, "patch", conflict)
+        fleet.change("a", db="second")
+        fleet.run(7)
+        fleet.deliver("b")
+        fleet.order = lambda _: [api]
+        fleet.change(db="third")
+        fleet.run(5)
+    fleet.order = list
+    fleet.run(30)
+    assert web.restarts[0] >= api.restarts[0] + health.UP_SECONDS
+
+
 @pytest.mark.parametrize(("has_other", "wanted"), [(False, {"worker": [0]}), (True, {"web": [0]})])
 def test_with_no_delay_only_a_reader_that_is_alone_skips_the_wait_for_a_safer_one(
     hooks, fleet, has_other, wanted
