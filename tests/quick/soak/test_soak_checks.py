@@ -575,6 +575,17 @@ def test_the_default_strategy_may_copy_data_only_when_it_creates_a_secret(copies
     assert case.fired() == fired
 
 
+@pytest.mark.parametrize(("difference", "fired"), [({}, []), ({"killed": None}, ["leaked"])])
+def test_the_first_copy_may_stay_only_on_a_secret_that_is_not_collected(difference, fired):
+    case = replaced(**difference)
+    case.history.strategy = "dynamic-apply"
+    for secret in (
+        one for one in case.history.changes if (one.kind, one.name) == ("Secret", "app")
+    ):
+        secret.metadata["annotations"] = secret.annotations | {metadata_keys.LAST_APPLIED: CANARY}
+    assert case.fired() == fired
+
+
 def test_a_logged_bug_shows():
     case = HistoryBuilder("plain")
     case.history.texts["replica-a.log"] = "A hook met a bug"

@@ -59,6 +59,15 @@ def test_the_restarts(objects, seconds_apart, words):
     assert [violation.what[:12] for violation in violations] == words
 
 
+@pytest.mark.parametrize(("before", "words"), [("wrong", []), ("first", ["its pods hav"])])
+def test_a_restart_just_after_a_change_was_for_the_value_before_it(before, words):
+    timed = [(0, one) for one in START] + [(10, secret(before)), (20, secret("good"))]
+    timed += [(20.01, workload(0, 1)), (23, workload(0, 2))]
+    changes = [Change(number, *one) for number, one in enumerate(timed)]
+    violations = Soak.__new__(Soak).violations(History("server-side-apply", {}, {}, changes))
+    assert [violation.what[:12] for violation in violations] == words
+
+
 @pytest.mark.parametrize(
     ("objects", "words"),
     [

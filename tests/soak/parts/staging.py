@@ -128,18 +128,24 @@ def _not_staged(restart, what):
 
 
 def _restarts(history):
-    """Yield each restart, the password that it was for, and that of the workload's last start."""
-    passwords, started, templates = {}, {}, {}
+    """Yield each restart, the password that it was for, and that of the workload's last start.
+
+    A Secret can change between a sync's read and its patch. Since a change settles for 3 s, a
+    restart within a second of one was for the password before it.
+    """
+    secrets, started, templates = {}, {}, {}
     for change in history.changes:
         if change.kind == "Secret":
-            passwords[change.namespace, change.name] = change.data["password"]
+            secrets.setdefault((change.namespace, change.name), []).append(change)
             # A workload may be older than its Secret.
             started.setdefault((change.namespace, change.name), change.data["password"])
         elif change.kind in WORKLOADS:
             template, source = change.raw["spec"]["template"], (change.namespace, _title(change))
             if templates.setdefault(change.uid, template) != template:
-                yield change, passwords[source], started.get(change.uid, started[source])
-                templates[change.uid], started[change.uid] = template, passwords[source]
+                read = [one for one in secrets[source] if one.seconds <= change.seconds - 1]
+                password = read[-1].data["password"] if read else started[source]
+                yield change, password, started.get(change.uid, started[source])
+                templates[change.uid], started[change.uid] = template, password
 
 
 def _restarts_by_value(history):
