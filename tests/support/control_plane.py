@@ -232,6 +232,10 @@ class ControlPlane:
         eventually(self._is_up)
 
     def _is_up(self):
+        for name in ("etcd", "kube-apiserver"):
+            if self.processes[name].poll() is not None:
+                log = (self.folder / f"{name}.log").read_text()
+                raise RuntimeError(f"{name} has exited. Its log ends with:\n{log[-2000:]}")
         try:
             return self.api.get("Namespace", "default")
         except (urllib3.exceptions.HTTPError, ApiError):
