@@ -56,7 +56,7 @@ def measure(stack, name, env):
         f"--kubeconfig={plane.kubeconfig('metacontroller')}",
         "--metrics-address=0",
         f"--health-probe-bind-address=127.0.0.1:{free_port()}",
-        env=env,
+        env={"GOGC": "100"} | env,  # Go's default, which the tests raise.
     )
     eventually(lambda: api.get("Secret", name), 90)
     seconds = time.monotonic() - started
