@@ -264,12 +264,12 @@ def plan(members: Sequence[Member], is_alone: bool, due_for: float | None) -> De
             message = member.turn_message
         elif member.is_trial and place.order != (Risk.SAFE, False) and not is_alone:
             ages = ((now - each.since).total_seconds() for each in queue)
-            left = GATHER_SECONDS - min(ages, default=GATHER_SECONDS)
+            wait = GATHER_SECONDS - min(ages, default=GATHER_SECONDS)
             is_first = not member.trials and now - member.changed < _GATHERS_AGAIN_FOR
-            if is_first and min(-left, due_for or 0) > _LATE_SECONDS:
-                without, left = member.with_place(None), GATHER_SECONDS
+            if is_first and min(-wait, due_for or 0) > _LATE_SECONDS:
+                without, wait = member.with_place(None), GATHER_SECONDS
                 queued[member.name] = replace(without, queue=(*without.queue, place))
-            gathers_for = max(gathers_for, left)
+            gathers_for = max(gathers_for, wait)
     if due_for is not None and not (message or gathers_for):
         return Decision({each.name: each.with_turn(is_trial=each.is_trial) for each in members})
     is_next = any(each.uid == workload.uid for group in queued.values() for each in group.queue)
