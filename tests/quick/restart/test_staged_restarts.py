@@ -1,5 +1,6 @@
 """A wrong value stops at its first readers, and a right one reaches them all."""
 
+import contextlib
 import itertools
 import json
 import random
@@ -45,6 +46,20 @@ def shop(fleet):
 def once(outcome):
     """Return an outcome for the first pod that reads a new value."""
     return lambda values: "ready" if values["db"] == "first" else outcome
+
+
+@contextlib.contextmanager
+def refusing_to_restart(app, error):
+    patch = app.cluster.patch
+
+    def admit(target, change):
+        if target.name == app.address.name and "spec" in change:
+            raise error.with_traceback(None)
+        return patch(target, change)
+
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(app.cluster, "patch", admit)
+        yield
 
 
 def leases(hooks):
@@ -516,17 +531,10 @@ def test_a_failed_reader_whose_window_has_closed_does_not_hold_up_the_correction
     assert fleet.restarted().keys() == {"worker"}
 
 
-def test_a_first_reader_whose_restart_is_refused_holds_nobody_up(hooks, fleet, monkeypatch):
-    web, patch = fleet.add("a/web"), hooks.cluster.patch
+def test_a_first_reader_whose_restart_is_refused_holds_nobody_up(fleet):
+    web = fleet.add("a/web")
     fleet.add("b/worker", **RECREATE)
-
-    def admit(target, change):
-        if target.name == "web" and "spec" in change:
-            raise Forbidden("An admission policy has denied the request.")
-        return patch(target, change)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(hooks.cluster, "patch", admit)
+    with refusing_to_restart(web, Forbidden("An admission policy has denied the request.")):
         fleet.change(db="second")
         fleet.run(60)
     assert fleet.restarted().keys() == {"worker"}
@@ -702,16 +710,9 @@ def test_an_outage_does_not_use_up_the_time_for_safer_readers_to_queue(fleet, ou
     assert fleet.restarted().keys() == {"web"}
 
 
-def test_an_unused_turn_for_an_earlier_value_gives_no_second_trial(hooks, fleet, monkeypatch):
-    web, api, patch = fleet.add("a/web"), fleet.add("b/api"), hooks.cluster.patch
-
-    def conflict(target, change):
-        if target.name == "web" and "spec" in change:
-            raise Outdated("The Deployment has changed.")
-        return patch(target, change)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(hooks.cluster, "patch", conflict)
+def test_an_unused_turn_for_an_earlier_value_gives_no_second_trial(fleet):
+    web, api = fleet.add("a/web"), fleet.add("b/api")
+    with refusing_to_restart(web, Outdated("The Deployment has changed.")):
         fleet.change("a", db="second")
         fleet.run(7)
         fleet.deliver("b")
