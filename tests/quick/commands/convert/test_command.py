@@ -493,13 +493,15 @@ def test_the_example_of_the_docs_gives_what_they_show():
 @pytest.mark.parametrize("text", [None, "", "---\n", "# kind: ExternalSecret\n", "{}", "a: b"])
 def test_an_input_with_no_object_is_an_error_and_gets_no_verdict(tmp_path, text):
     (tmp_path / "Makefile").write_text("kind:\n\tkind create cluster\n")
-    results = []
+    results, no_object = [], ".* has no Kubernetes object"
     if text is not None:
         (path := tmp_path / "app.yaml").write_text(text)
-        results += [authoring.run("convert", path), authoring.run("convert", "-", stdin=text)]
-    for result in (*results, authoring.run("convert", tmp_path)):
+        piped = no_object if text else "Standard input is empty"
+        results.append((authoring.run("convert", path), no_object))
+        results.append((authoring.run("convert", "-", stdin=text), piped))
+    for result, cause in (*results, (authoring.run("convert", tmp_path), no_object)):
         assert (result.exit_code, result.stdout) == (2, "")
-        assert re.fullmatch(r"Error: .* (is empty|has no Kubernetes object)\. .*\n", result.stderr)
+        assert re.fullmatch(rf"Error: {cause}\. .*\n", result.stderr)
 
 
 def test_an_empty_file_beside_objects_is_no_error(tmp_path):
