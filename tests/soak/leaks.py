@@ -50,7 +50,7 @@ def _places(history):
     places = {place: [text] for place, text in history.texts.items()}
     first_copies, last = {}, {change.uid: change for change in history.changes}
     # No hook is called for these, so nothing can remove their copy.
-    ownerless = exemptions.left_behind(history) | exemptions.not_collected(history)
+    uncollected = exemptions.not_collected(history)
     for change in history.changes:
         shown = change.raw
         if change.kind == "Secret":
@@ -60,7 +60,7 @@ def _places(history):
             is_first = first_copies.setdefault(change.uid, copy) == copy
             first_copies[change.uid] = copy if is_first else None
             is_passing = change is not last[change.uid] or change.is_deletion
-            is_passing |= change.name in ownerless
+            is_passing |= change.name in uncollected
             is_allowed = history.strategy == "dynamic-apply" and is_first and is_passing
             hidden = {metadata_keys.LAST_APPLIED: ""} if is_allowed else {}
             shown = change.metadata | {"annotations": change.annotations | hidden}
