@@ -12,7 +12,7 @@ import click
 
 from ophooks import cli
 from ophooks.base.formats import Json
-from ophooks.commands.validate.annotations import ANNOTATIONS, Place
+from ophooks.commands.validate.annotation_table import ANNOTATIONS, Place
 
 DOCS = Path(__file__).parent
 HEADER = "<!-- Written by `make generate`. Do not edit. -->"

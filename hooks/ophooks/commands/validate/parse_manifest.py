@@ -17,7 +17,8 @@ from ophooks.commands.diagnostics import Diagnostic, Level, problem_of
 from ophooks.commands.inputs.helm_kustomize import HELM, HELM_SYNTAX
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.validate import annotations, placeholders, samples
-from ophooks.commands.validate.annotations import OWN_KINDS, is_near, likeness
+from ophooks.commands.validate.annotation_table import OWN_KINDS, own_kind, row_of
+from ophooks.commands.validate.annotations import is_near, likeness
 from ophooks.kube import secret_rules, workloads
 from ophooks.kube.objects import Resource, Secret, encoded, section
 from ophooks.onepassword.items import ItemPath
@@ -51,7 +52,7 @@ class ParsedManifest:
 
 def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
     """Return an object's requests and diagnostics, or None if it is no concern of ours."""
-    if kind := annotations.own_kind(manifest):
+    if kind := own_kind(manifest):
         return _parse_custom_resource(manifest, kind, copying)
     is_annotated = workloads.kind_of(manifest.typed) or manifest.is_core("Secret", "Namespace")
     if parsed := _parse_annotated(manifest) if is_annotated else _misspelt_type(manifest):
@@ -124,7 +125,7 @@ def _errors(root: Node, problem: Problem | None) -> Iterator[Diagnostic]:
 
 def _field_hint(manifest: Node, problem: Problem) -> str:
     """Return a hint on where a field belongs, if the schema has it elsewhere and not here."""
-    kind = annotations.own_kind(manifest)
+    kind = own_kind(manifest)
     if not (kind and len(problem.where) in (1, 2)):
         return ""
     top = schema.load(schema.file_name(kind.api_version, kind.name))["properties"]
@@ -226,7 +227,7 @@ def _check_annotations(manifest: Node, holder: tuple[str, ...]) -> Iterator[Diag
         yield from node.diagnostics
     yield from annotations.check_keys(manifest.at(*holder, "metadata"))
     switch = manifest.at(*holder, "metadata", "annotations", AUTO_RESTART)
-    yield from _errors(switch, problem_of(annotations.row_of(AUTO_RESTART).parse, switch.text()))
+    yield from _errors(switch, problem_of(row_of(AUTO_RESTART).parse, switch.text()))
     if holder and (refresh := manifest.annotations(*holder).get(REFRESH)):
         yield refresh.warning(
             f"{REFRESH} is not read in a template, where each new value replaces the pods. "

@@ -18,6 +18,7 @@ from ophooks.commands.inputs.files import Input
 from ophooks.commands.inputs.trees import Builder, Node
 from ophooks.commands.inputs.variables import Variables
 from ophooks.commands.validate import annotations, parse_manifest
+from ophooks.commands.validate.annotation_table import own_kind
 from ophooks.kube.objects import Resource, Secret
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.items import ItemPath, looks_like_id
@@ -272,7 +273,7 @@ def _check_pushes(review: Review) -> None:
         is_allowed: bool | None = True
         if entries := _secret_annotations(manifest):
             push, at = _annotated_push(review, manifest, entries), entries.at(PUSH_TO)
-        elif annotations.own_kind(manifest) is kinds.PUSH:
+        elif own_kind(manifest) is kinds.PUSH:
             with suppress(Problem):  # `parse_manifest` reports it.
                 raw: Json = {**manifest.typed, "metadata": {}, "spec": manifest.at("spec").value}
                 push = push_spec.parse(Resource(raw))

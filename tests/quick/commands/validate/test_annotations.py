@@ -9,7 +9,7 @@ from ophooks.base import metadata_keys as keys
 from ophooks.base.metadata_keys import MITTWALD
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.trees import Builder
-from ophooks.commands.validate.annotations import ANNOTATIONS, Place, place_of
+from ophooks.commands.validate.annotation_table import ANNOTATIONS, Place, place_of
 from tests.support.authoring import findings, validate
 
 PATH = {"operator.1password.io/item-path": "vaults/a/items/b"}
