@@ -7,6 +7,7 @@ a ceiling. Without that evidence it is a violation like any other.
 import math
 
 from ophooks.base import metadata_keys
+from tests.soak import manifests
 from tests.soak.history import (
     CONTROLLER_MANAGER,
     GARBAGE_COLLECTOR,
@@ -133,23 +134,52 @@ def is_cut_off(history, client, kind, since, until):
 
 
 def adopted_too_late(history):
-    """Return the UIDs of Secrets that got a new owner while the garbage collector was at them.
+    """Return the UIDs of Secrets that got a new owner when their deletion was on its way.
 
-    All earlier owners were gone. After a conflict, the collector checks the owners once more, and
-    then deletes with no `resourceVersion` precondition.
+    No earlier owner asked for the Secret any more, and the delete had no `resourceVersion`
+    precondition. The garbage collector drops it after a conflict, and Metacontroller never has one.
     """
-    gone, owners, adopted, found = set(), {}, {}, set()
+    last, adopted, found = {}, {}, set()
     for change in history.changes:
-        if change.is_deletion:
-            gone.add(change.uid)
-            is_in_time = change.seconds < adopted.get(change.uid, -math.inf) + RACE_SECONDS
-            if is_in_time and _was_deleted_after_a_conflict(history, change):
-                found.add(change.uid)
-        elif change.kind == "Secret":
-            before, owners[change.uid] = owners.get(change.uid), change.owners
-            if before and before <= gone and change.owners - gone:
-                adopted[change.uid] = change.seconds
+        before, last[change.uid] = last.get(change.uid), change
+        if change.kind != "Secret" or not before:
+            continue
+        if not change.is_deletion:
+            earlier = [last[uid] for uid in before.owners if uid in last]
+            is_unwanted = earlier and all(_has_left(owner, change) for owner in earlier)
+            if is_unwanted and change.owners - before.owners:
+                adopted[change.uid] = change.seconds, earlier
+            continue
+        at, earlier = adopted.get(change.uid, (-math.inf, []))
+        if change.seconds >= at + RACE_SECONDS:
+            continue
+        if staying := {owner.uid for owner in earlier if not owner.is_deletion}:
+            is_too_late = _was_deleted_for_an_earlier_sync(history, change, staying, at)
+        else:
+            is_too_late = _was_deleted_after_a_conflict(history, change)
+        if is_too_late:
+            found.add(change.uid)
     return found - history.deleted
+
+
+def _has_left(owner, secret):
+    asks_for_another = owner.annotations.get(metadata_keys.ITEM_NAME) != secret.name
+    return owner.is_deletion or (owner.kind in manifests.WORKLOADS and asks_for_another)
+
+
+def _was_deleted_for_an_earlier_sync(history, secret, owners, adopted_at):
+    """Whether Metacontroller deleted it, and no sync of these owners can have seen the adoption."""
+    deletes = [
+        one.seconds
+        for one in _requests(history, METACONTROLLER, "delete", "secrets", secret.name)
+        if one.status == 200 and secret.seconds - RACE_SECONDS < one.seconds <= secret.seconds
+    ]
+    starts = [
+        call.began
+        for call in history.hook_calls
+        if deletes and call.parent_uid in owners and call.status == 200 and call.ended < deletes[-1]
+    ]
+    return bool(starts) and max(starts) < adopted_at
 
 
 def _was_deleted_after_a_conflict(history, secret):

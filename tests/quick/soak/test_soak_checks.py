@@ -186,6 +186,40 @@ def test_only_the_garbage_collectors_retry_may_delete_a_secret_just_adopted(diff
     assert adopted_and_deleted(**difference).fired() == fired
 
 
+def joined_and_deleted(sync=(200, -1, -0.1), client=METACONTROLLER, seconds=1, still_asks=False):
+    """`sync` is the first owner's: its status, and its start and end after the join."""
+    case = HistoryBuilder("shared", "CronJob")
+    if not still_asks:
+        case.put("CronJob", "app", metadata={"annotations": None})
+    case.put("CronJob", "app--1", **manifests.manifest(case.parent))
+    case.write(1, metadata={"ownerReferences": [owner("CronJob/app"), owner("CronJob/app--1")]})
+    joined = case.history.changes[-1].seconds
+    status, began, ended = sync
+    case.history.hook_calls.append(HookCall("CronJob/app", status, joined + began, joined + ended))
+    case.seconds = joined + seconds
+    case.request(client, "delete", "secrets", "app")
+    case.delete()
+    return case
+
+
+@pytest.mark.parametrize(
+    ("difference", "fired"),
+    [
+        ({}, []),
+        ({"sync": (200, -1, 0.5)}, []),
+        ({"sync": (200, 0.1, 0.5)}, ["deleted"]),
+        ({"sync": (429, -1, -0.1)}, ["deleted"]),
+        ({"sync": (200, -1, 2)}, ["deleted"]),
+        ({"seconds": 10}, ["deleted"]),
+        ({"client": GARBAGE_COLLECTOR}, ["deleted"]),
+        ({"still_asks": True}, ["deleted"]),
+    ],
+    ids=str,
+)
+def test_metacontroller_may_delete_a_secret_only_for_a_sync_before_the_join(difference, fired):
+    assert joined_and_deleted(**difference).fired() == fired
+
+
 @pytest.mark.parametrize(("has_successor", "fired"), [(True, []), (False, ["deleted"])])
 def test_an_old_name_goes_only_after_the_new_one_exists(has_successor, fired):
     case = HistoryBuilder("plain")
