@@ -108,8 +108,9 @@ def test_every_kind_of_secret_counts_and_close_changes_give_one_rollout(tenant, 
         rollouts.run(name, pods.env_from(name), {})
     rollouts.run("all", pods.env_from(*names), {})
 
-    for name, item_id in zip(names, ids, strict=True):
+    for item_id in ids:
         tenant.account.edit(item_id, {"key": "2"})
+    for name in names:
         tenant.holds(name, {"key": "2"})
     assert rollouts.stay(**dict.fromkeys(rollouts.kinds, 1)) == rollouts.writes()
     ((_, _, message),) = tenant.events("all")

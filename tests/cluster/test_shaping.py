@@ -27,12 +27,13 @@ def test_each_item_is_watched_and_only_a_changed_key_restarts(tenant):
 
     tenant.account.edit(server, {"host": "two"})
     tenant.holds("app", {"URL": "db://p%401@two", "MAIL_key": "m1"})
+    rollouts.reach(web=1)
     tenant.account.edit(mail, {"key": None, "token": "m2"})
     tenant.holds("app", {"URL": "db://p%401@two", "MAIL_token": "m2"})
-    rollouts.reach(web=1)
+    rollouts.reach(web=2)
     tenant.account.edit(database, {"unused": "2"})
     eventually(lambda: tenant.api.get(ITEM, "app")["status"]["itemVersion"] == 2)
-    rollouts.stay(web=1)
+    rollouts.stay(web=2)
     assert tenant.api.get(ITEM, "app")["status"]["itemVersion"] == 2
 
 
