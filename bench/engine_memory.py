@@ -56,7 +56,7 @@ def measure(stack, name, env):
         f"--kubeconfig={plane.kubeconfig('metacontroller')}",
         "--metrics-address=0",
         f"--health-probe-bind-address=127.0.0.1:{free_port()}",
-        env={"GOGC": "100"} | env,  # Go's default, which the tests raise.
+        env=env,
     )
     eventually(lambda: api.get("Secret", name), 90)
     seconds = time.monotonic() - started
@@ -94,7 +94,7 @@ def main():
     parser.add_argument("--etcd", help="Another etcd. The API server streams lists from 3.5.13 on.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        stack = Stack(ControlPlane(Path(folder)), "server-side-apply")
+        stack = Stack(ControlPlane(Path(folder), env={}), "server-side-apply")
         stack.plane.programs["etcd"] = options.etcd or stack.plane.programs["etcd"]
         try:
             account = stack.connect.account

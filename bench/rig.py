@@ -82,7 +82,8 @@ class Rig:
 
     def __enter__(self):
         with self.exits as exits:
-            self.plane = ControlPlane(Path(exits.enter_context(tempfile.TemporaryDirectory())))
+            folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+            self.plane = ControlPlane(folder, env={})
             exits.callback(self.connect.server.stop)
             exits.callback(self.plane.stop)
             self.connect.server.start()

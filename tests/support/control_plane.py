@@ -28,7 +28,7 @@ _NARROW_VALUES = "metacontroller/narrow-role/helm-values.yaml"
 _GROUPS = {"admin": "system:masters", "metacontroller": "system:serviceaccounts"}
 
 # Collecting garbage less often takes more memory, and leaves more CPU for the other tests.
-_GO_SETTINGS = {"GOGC": "300"}
+_TEST_ENV = {"GOGC": "300"}
 
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -48,11 +48,11 @@ _AUDIT_POLICY = {
 class ControlPlane:
     audit_policy = _AUDIT_POLICY
 
-    def __init__(self, folder):
+    def __init__(self, folder, env=_TEST_ENV):
         files.require(*PROGRAMS, "metacontroller", files.METACONTROLLER_CRDS)
         self.programs = {name: files.program(name) for name in (*PROGRAMS, "metacontroller")}
         self.engine_crds = files.documents(files.METACONTROLLER_CRDS)
-        self.folder = folder
+        self.folder, self.env = folder, env
         self.processes = {}
         self.etcd_url = None
         self._audit_entries, self._audit_offset = [], 0
@@ -123,7 +123,7 @@ class ControlPlane:
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [self.programs[name], *arguments],
-                env=_GO_SETTINGS | (env or {}),
+                env=self.env | (env or {}),
                 cwd=self.folder,
                 stdout=log,
                 stderr=log,
