@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import urllib3
 
@@ -89,9 +90,9 @@ class _Forwarder(BaseHTTPRequestHandler):
             target = target.replace("http:", "https:")
         headers = dict(self.headers)
         reply = balancer.pool.request("POST", target + self.path, body=body, headers=headers)
-        call = Call(
-            self.path, json.loads(body), reply.status, reply.json(), began, time.monotonic()
-        )
+        why = unquote(reply.headers.get("Ophooks-Reason", ""))
+        answer = reply.json() if reply.data else {"error": why}
+        call = Call(self.path, json.loads(body), reply.status, answer, began, time.monotonic())
         balancer.calls.append(call)
         if interfere := balancer.before_answering:
             interfere(call)

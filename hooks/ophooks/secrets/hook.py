@@ -8,14 +8,15 @@ manifest, and go through all of them at each change of any Secret.
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from msgspec import structs
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Json, digest
+from ophooks.base.formats import Json, Verdict, digest
 from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.cluster import Address, Forbidden
@@ -25,10 +26,17 @@ from ophooks.onepassword.lookup import DUPLICATE_TITLE
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds, manifests, requests, workload_spec
 from ophooks.resources.kinds import Kind
-from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Target, Updates
+from ophooks.resources.requests import (
+    Mode,
+    OnDelete,
+    ReportedStatus,
+    SecretRequest,
+    Target,
+    Updates,
+)
 from ophooks.secrets import nudges, observe, plan_merged, plan_owned, reconcile, records, status
 from ophooks.secrets.ownership import is_fillable, sharers
-from ophooks.secrets.plans import Action, ChildMark, Observed, Plan
+from ophooks.secrets.plans import Action, ChildMark, Observed, Plan, is_synced
 from ophooks.secrets.refusals import patch_or_warn
 from ophooks.secrets.resolve import Generate, or_problem
 from ophooks.sync import protocol
@@ -58,6 +66,10 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     reconcile.drop_operator_finalizer(context, parent)
     if parent.is_terminating:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)
+
+    can_wait = partial(_is_routine, context, parent, children)
+    if kind is kinds.ITEM and (seconds := context.retries.postponement(parent.uid, can_wait)):
+        raise AskAgain("changed Secrets go first", seconds)
 
     reported, target = requests.reported_status(parent), manifests.lifecycle(parent)
     is_owner = target.mode is Mode.OWN
@@ -105,6 +117,9 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     if refused := next((each for each in others if each.is_refused), None):
         plan = replace(plan, problem=plan.problem or refused.problem, backoff=refused.backoff)
 
+    if _is_first_try_of_rotation(context, observed, plan):
+        plan = replace(plan, stays_synced=True)
+
     _report(context, parent, request, plan)
     at_most = _wait_limit(context, request, plan) if request else math.inf
     wait = reconcile.next_sync(context, parent, [plan, *readopted], at_most)
@@ -115,6 +130,34 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
         "children": plan_owned.children([*owned, *children_left], observed),
         "resyncAfterSeconds": wait,
     }
+
+
+def _is_routine(context: Context, parent: Resource, children: Mapping[str, Secret]) -> bool:
+    """Whether nothing in a request points to a Secret that is missing, stale or edited."""
+    reported = requests.reported_status(parent)
+    if not _is_current(parent, reported) or children.keys() != {reported.secret_name}:
+        return False
+    (secret,) = children.values()
+    has_news = nudges.is_pending(secret) or metadata_keys.REFRESH in parent.annotations
+    is_intact = records.check_seal(secret, context.keyring()) is Verdict.SAME
+    return is_intact and secret.uid == reported.secret_uid and not has_news
+
+
+def _is_current(parent: Resource, reported: ReportedStatus) -> bool:
+    return is_synced(reported) and reported.observed_generation == parent.generation
+
+
+def _is_first_try_of_rotation(context: Context, observed: Observed, plan: Plan) -> bool:
+    """Whether the status may stay as it is while Metacontroller writes a new version.
+
+    That saves a write for each rotation. Metacontroller writes the Secret before the status, and
+    calls again at once if that fails. Then the status says `Writing`.
+    """
+    live, tried = plan.live, context.cache("rotations")
+    if not (live and nudges.has_news(live)) or tried.get(key := (live.uid, live.version)):
+        return False
+    tried.put(key, True, context.settings.polling_interval)
+    return _is_current(observed.parent, observed.reported)
 
 
 def _backup(

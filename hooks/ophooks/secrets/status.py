@@ -129,7 +129,7 @@ def synced(request: SecretRequest | None, plan: Plan) -> Condition:
         if not plan.live:
             message += " It has no record of a write by this manifest."
         return Condition("Synced", "True", "LeftToOthers", message)
-    if plan.is_written:
+    if plan.is_written or plan.stays_synced:
         source = "1Password" if request and request.source.paths else "the spec"
         return Condition("Synced", "True", "Synced", f"The Secret matches {source}.")
     message = "Metacontroller is writing the Secret. If this lasts, see this object's Events."

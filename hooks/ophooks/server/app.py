@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from http.client import responses
 from typing import Any, NamedTuple
+from urllib.parse import quote
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import flask
@@ -105,7 +106,7 @@ def create(context: Context) -> flask.Flask:
             body = json.dumps(reply.body).encode()
         except Exception as error:  # noqa: BLE001 (_error_reply logs a bug)
             reply = _error_reply(route, error)
-            body = json.dumps(reply.body).encode()
+            body = json.dumps(reply.body).encode() if reply.body else b""
         durations[route].observe(time.monotonic() - began)
         counter(route, *_outcome(reply)).inc()
         headers = ("Content-Type", "application/json"), ("Content-Length", str(len(body)))
@@ -169,7 +170,9 @@ def _body(route: str, environ: WSGIEnvironment) -> Any:
 def _error_reply(route: str, error: Exception) -> _Reply:
     match error:
         case AskAgain():
-            return _error(429, f"Ask again: {error}.", ("Retry-After", str(error.seconds)))
+            # Metacontroller reads no body of a 429, and would close the connection if it had one.
+            why = "Ophooks-Reason", quote(str(error), safe=" ")
+            return _Reply({}, 429, (("Retry-After", str(error.seconds)), why))
         case MalformedRequest():
             return _error(400, f"Not a v2 hook request: {error}.")
         case RequestEntityTooLarge():

@@ -1,6 +1,7 @@
 """When Metacontroller should sync a parent again, and which parents have a problem."""
 
-from collections import Counter
+import math
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,10 @@ _PACE = {
 }
 
 _POLL_SECONDS, _POLLS_PER_SECOND = 10.0, 10
+# So many syncs in so short a time mean a queue, in which a rotation would wait behind them.
+BUSY_SYNCS, _BUSY_SECONDS = 100, 2.5
+# Those that can wait come back at this rate, within these seconds.
+_POSTPONED_PER_SECOND, _SHORTEST_POSTPONEMENT, _LONGEST_POSTPONEMENT = 50, 10, 30
 _BACKOFF = Backoff(first=0.5, longest=5)
 # A parent is forgotten this long after its wait, which allows for Metacontroller's queue.
 _KEEP_SECONDS = 30
@@ -38,7 +43,9 @@ class Retries:
     def __init__(self, polling_interval: int, clock: Callable[[], float]) -> None:
         # The rest of the interval is for the age of a cached list, and for the sync itself.
         self.regular = polling_interval - min(polling_interval / 4, 60)
+        self._slack = polling_interval - self.regular
         self._backoffs, self._polled, self._unseen = (_Waits(clock) for _ in range(3))
+        self._postponed, self._last_syncs = _Waits(clock), deque([-math.inf], BUSY_SYNCS)
         self._waiting, self._clock = {remedy: _Waits(clock) for remedy in _PACE}, clock
         self._by_namespace = {remedy: ExpiringCache[_Waits](clock) for remedy in _PACE}
 
@@ -49,6 +56,19 @@ class Retries:
     def until_seen(self, parent_uid: str) -> float:
         """Return the wait for a child that Metacontroller has not seen, and may never tell of."""
         return self._unseen.note(parent_uid, paced_wait(len(self._unseen)))
+
+    def postponement(self, parent_uid: str, can_wait: Callable[[], bool]) -> int:
+        """Count a sync, and return the seconds by which to postpone it. None is postponed twice."""
+        if self._postponed.get(parent_uid):
+            self._postponed.put(parent_uid, None)
+            return 0
+        self._last_syncs.append(now := self._clock())
+        if now - self._last_syncs[0] > _BUSY_SECONDS or not can_wait():
+            return 0
+        spread = _LONGEST_POSTPONEMENT - _SHORTEST_POSTPONEMENT
+        wait = _SHORTEST_POSTPONEMENT + len(self._postponed) / _POSTPONED_PER_SECOND % spread
+        # The other replica may postpone it too, and both must fit into POLLING_INTERVAL.
+        return int(self._postponed.note(parent_uid, int(min(wait, self._slack / 2))))
 
     def backoff(self, *key: str) -> float:
         """Return a wait that doubles. With its watch down, Metacontroller repeats a request."""

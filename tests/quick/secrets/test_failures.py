@@ -104,6 +104,9 @@ def test_a_hanging_connect_gets_ask_again_and_then_a_condition(hooks, item_id, c
     hooks.connect.misbehave(Fault("hang"))
     response = hooks.post(hooks.request())
     assert (response.status_code, response.headers["Retry-After"]) == (429, "1")
+    # With a body, Metacontroller would need a new TLS connection after each one.
+    assert (response.data, response.headers["Content-Length"]) == (b"", "0")
+    assert response.headers["Ophooks-Reason"] == "1Password is slow to answer"
     hooks.clock.advance(20)
     assert assert_kept(hooks, before, caplog).outcome == ("True", "Unreachable")
 

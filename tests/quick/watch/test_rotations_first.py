@@ -1,0 +1,108 @@
+"""A rotation costs one status write, and does not wait behind syncs that change nothing."""
+
+import random
+
+import pytest
+
+from ophooks.base import metadata_keys
+from ophooks.sync.retries import BUSY_SYNCS, Retries
+from tests.quick.helpers.harness import Clock
+from tests.quick.helpers.watching import many, run
+from tests.support.api import encode
+from tests.support.connect import Fault
+
+APP = "app-0"
+
+
+@pytest.fixture
+def item_id(hooks):
+    return many(hooks, 2)[APP]
+
+
+def rotate(hooks, item_id):
+    hooks.account.edit(item_id, {"key": "two"})
+    assert run(hooks, 2) == [APP]
+
+
+def flood(hooks):
+    """Sync another item until the replica postpones it."""
+    request = hooks.request("app-1")
+    assert any(hooks.post(request).status_code == 429 for _ in range(BUSY_SYNCS + 1))
+
+
+def test_a_rotation_changes_the_status_once_when_the_secret_has_been_seen(hooks, item_id):
+    before = hooks.parent(APP)["status"]
+    rotate(hooks, item_id)
+    hooks.save(answer := hooks.sync(APP))
+    assert (answer.data, answer.status) == ({"key": "two"}, before)
+    after = hooks.sync(APP)
+    assert (after.outcome, after.status["itemVersion"]) == (("True", "Synced"), 2)
+
+
+def test_a_second_attempt_to_write_shows_in_the_status_on_any_replica(hooks, item_id):
+    rotate(hooks, item_id)
+    assert hooks.sync(APP).outcome == ("True", "Synced")
+    second = hooks.sync(APP)
+    assert (second.outcome, second.status["itemVersion"]) == (("True", "Writing"), 1)
+    hooks.edit(APP, status=second.status)
+    hooks.restart()
+    assert hooks.sync(APP).outcome == ("True", "Writing")
+
+
+def test_a_new_spec_during_a_rotation_is_not_synced_before_it_is_written(hooks, item_id):
+    rotate(hooks, item_id)
+    hooks.edit(APP, spec={"secret": {"labels": {"team": "shop"}}})
+    assert hooks.sync(APP).outcome[1] == "Writing"
+
+
+def test_a_rotation_that_cannot_be_read_is_reported_at_once(hooks, item_id):
+    rotate(hooks, item_id)
+    hooks.connect.misbehave(Fault(503, "item"))
+    assert hooks.sync(APP).outcome == ("True", "Unreachable")
+
+
+def test_a_sync_with_nothing_to_write_is_postponed_once_and_only_in_a_flood(hooks, item_id):
+    assert hooks.post(hooks.request(APP)).status_code == 200
+    flood(hooks)
+    response = hooks.post(hooks.request(APP))
+    assert (response.status_code, response.headers["Retry-After"]) == (429, "10")
+    assert hooks.sync(APP).outcome == ("True", "Synced")
+    hooks.clock.advance(3)
+    assert hooks.sync(APP).outcome == ("True", "Synced")
+
+
+CHANGES = {
+    "rotation": rotate,
+    "deleted Secret": lambda hooks, _: hooks.delete_secret(APP),
+    "edited Secret": lambda hooks, _: hooks.edit_secret(APP, data=encode({"key": "by hand"})),
+    "replaced Secret": lambda hooks, _: hooks.edit(APP, status={"secretUID": "another"}),
+    "lost record": lambda hooks, _: hooks.edit_secret(
+        APP, metadata={"annotations": {metadata_keys.RECORD: None}}
+    ),
+    "denial": lambda hooks, _: hooks.edit_secret(
+        APP, metadata={"annotations": {metadata_keys.NUDGE: "denied"}}
+    ),
+    "new spec": lambda hooks, _: hooks.edit(APP, spec={"suspend": True}),
+    "no status": lambda hooks, _: hooks.edit(APP, status=None),
+    "refresh": lambda hooks, _: hooks.edit(
+        APP, metadata={"annotations": {metadata_keys.REFRESH: "1"}}
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_sync_with_work_to_do_is_never_postponed(hooks, item_id, change):
+    CHANGES[change](hooks, item_id)
+    flood(hooks)
+    assert hooks.post(hooks.request(APP)).status_code == 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_two_replicas_together_never_postpone_past_the_polling_interval(seed):
+    rng = random.Random(seed)
+    interval = rng.choice([5, 30, 120, 600, 3600])
+    retries = Retries(interval, Clock())
+    waits = [retries.postponement(str(uid), lambda: True) for uid in range(rng.randint(200, 5000))]
+    assert not any(waits[: BUSY_SYNCS - 1])
+    assert retries.regular + 2 * max(waits) <= interval
+    assert all(waits[BUSY_SYNCS:]) == (interval > 5)
