@@ -55,7 +55,8 @@ def check(name: str, fields: Json, *within: str) -> None:
 
 def _pattern(_validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
     # Unlike the API server's "$", Python's allows one more line break.
-    if isinstance(value, str) and not re.search(re.sub(r"\$$", r"\\Z", pattern), value):
+    strict = pattern[:-1] + r"\Z" if pattern.endswith("$") else pattern
+    if isinstance(value, str) and not re.search(strict, value):
         yield ValidationError(f"{quoted(value)} {schema.get('patternErrorMessage')}")
 
 

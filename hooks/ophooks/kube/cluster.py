@@ -3,7 +3,6 @@
 An error's message has a status, and never the server's text.
 """
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -168,7 +167,7 @@ def _url(address: Address, **query: object) -> str:
 
 def _result(status: int, body: bytes, verb: str, address: Address) -> Json:
     _check(status, verb, address)
-    result: Json = json.loads(body)
+    result: Json = msgspec.json.decode(body)
     return result
 
 

@@ -17,6 +17,7 @@ import msgspec
 from cachetools import RRCache, cached
 
 from ophooks.base import metadata_keys
+from ophooks.base.formats import Moment
 from ophooks.base.metadata_keys import ACCEPT_VAULT
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import secret_rules
@@ -60,8 +61,8 @@ class Condition(msgspec.Struct, frozen=True):
 
     @property
     def changed_at(self) -> datetime | None:
-        with contextlib.suppress(ValueError):
-            return datetime.strptime(self.since or "", "%Y-%m-%dT%H:%M:%S%z")
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(self.since, Moment)
         return None
 
 

@@ -144,4 +144,5 @@ def serve(settings: Settings, bind: str) -> None:
         config.set(name, value)
     hooks, logger = app.create(context_for(settings)), _Logger(config)
     gc.freeze()  # Modules live as long as the process, so the collector need not scan them.
+    gc.set_threshold(10_000)  # A call's objects are freed as it ends, with no collection.
     _Worker(0, 0, create_sockets(config, logger), hooks, 0, config, logger).init_process()

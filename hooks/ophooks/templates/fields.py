@@ -41,11 +41,18 @@ class Fields:
         self._selection, self._item, self._read = selection, selection.narrowed(item), read
         self._allow_empty = allow_empty or selection.keeps_empty
         self._entries: list[Entry] = [*self._item.fields, *self._item.urls, *self._item.files]
+        self._anywhere = _index(self._entries)
+
+    @cached_property
+    def _within(self) -> dict[Section, dict[str, list[Entry]]]:
         by_section: defaultdict[Section, list[Entry]] = defaultdict(list)
         for entry in self._entries:
             by_section[entry.section].append(entry)
-        self._anywhere, self._sections = _index(self._entries), _index(by_section)
-        self._within = {section: _index(entries) for section, entries in by_section.items()}
+        return {section: _index(entries) for section, entries in by_section.items()}
+
+    @cached_property
+    def _sections(self) -> dict[str, list[Section]]:
+        return _index(self._within)
 
     def value_of(self, reference: Reference) -> bytes:
         if reference.is_optional and not self.usable(reference):

@@ -42,8 +42,11 @@ def explain(document: Document, fault: Diagnostic) -> Diagnostic:
 
 def is_template(document: Document, path: Path | None) -> bool:
     """Whether a document has braces and is in the templates of a Helm chart."""
-    if not (path and "{{" in document.text):
-        return False
+    return path is not None and "{{" in document.text and _is_in_chart(path.absolute())
+
+
+@lru_cache(maxsize=1)
+def _is_in_chart(path: Path) -> bool:
     located = path.parent.resolve() / path.name  # A template may be a link to a file elsewhere.
     folders = (folder for folder in located.parents if folder.name == "templates")
     return any((folder.parent / "Chart.yaml").is_file() for folder in folders)
