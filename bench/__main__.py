@@ -10,6 +10,7 @@ import click
 import pytest
 
 from bench import (
+    cluster_commands,
     commands,
     fan_out,
     large_secrets,
@@ -45,6 +46,7 @@ PARTS = (
     "teams",
     "tenants",
     "commands",
+    "doctor",
     "mistakes",
 )
 SLOW_CONNECT_SECONDS = 0.01
@@ -107,6 +109,10 @@ ROWS = {
     "all pushed": ("Until each has its item", "{:.1f} s".format),
     "change to item": ("A Secret's change to its item, median and worst", _spread),
     "extra writes": ("Writes to 1Password beyond one for each change", str),
+    "conflicts": ("Writes that met a busy vault, and were sent again", str),
+    "doctor": ("ophooks doctor", "{:.1f} s".format),
+    "uses item": ("ophooks uses, for one item", "{:.1f} s".format),
+    "uses vault": ("ophooks uses, for the whole vault", "{:.1f} s".format),
     "failed calls": ("Hook calls that failed or timed out", str),
 }
 
@@ -272,6 +278,10 @@ def main(operator, external_secrets, stakater, count, parts, idle, runs):
         print_table({f"{teams.WRITERS} writers of one Secret": measure(teams.many_writers)})
     if "commands" in parts:
         click.echo(commands.table(3 * count // 10))
+    if "doctor" in parts:
+        sizes = (count // 20, count)
+        columns = {f"{size:,}": measure(cluster_commands.measure, size) for size in sizes}
+        print_table(columns, "Items, each with a Deployment")
     if "mistakes" in parts:
         keys = measure(mistakes.large_keys, folder=WITH_GENERATORS)
         deletion = measure(mistakes.deleted_namespace, count)

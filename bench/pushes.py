@@ -37,6 +37,7 @@ def measure(rig, count):
     return {
         "all pushed": took,
         "change to item": scenarios.spread(delays),
-        "extra writes": len(writes) + rig.account.conflicts - count - len(delays),
+        "extra writes": len(writes) - count - len(delays),
+        "conflicts": rig.account.conflicts,
         "failed calls": rig.failed_hook_calls(),
     }
