@@ -78,6 +78,7 @@ ROWS = {
     "replica cpu": ("Idle CPU of the replica alone", "{:.1f} %".format),
     "lists a vault": ("Lists of each vault in 30 s", "{:.2f}".format),
     "rotation": ("Rotation to Secret, median and worst", _spread),
+    "later rotation": ("Two more, each 7 s after the one before", _spread),
     "first fetches": ("Item fetches until then", str),
     "new namespace": ("A new namespace to its Secret, median and worst", _spread),
     "rotation to all": ("A rotation to all Secrets", "{:.1f} s".format),

@@ -12,6 +12,7 @@ from tests.soak.history import (
     CONTROLLER_MANAGER,
     GARBAGE_COLLECTOR,
     METACONTROLLER,
+    OPHOOKS,
     RACE_SECONDS,
     Violation,
 )
@@ -174,12 +175,14 @@ def _was_deleted_for_an_earlier_sync(history, secret, owners, adopted_at):
         for one in _requests(history, METACONTROLLER, "delete", "secrets", secret.name)
         if one.status == 200 and secret.seconds - RACE_SECONDS < one.seconds <= secret.seconds
     ]
-    starts = [
-        call.began
+    syncs = [
+        (call.began, call.ended)
         for call in history.hook_calls
         if deletes and call.parent_uid in owners and call.status == 200 and call.ended < deletes[-1]
     ]
-    return bool(starts) and max(starts) < adopted_at
+    began, ended = max(syncs, default=(math.inf, math.inf))
+    reads = _requests(history, OPHOOKS, "get", "secrets", secret.name)
+    return began < adopted_at and not any(adopted_at < one.seconds < ended for one in reads)
 
 
 def _was_deleted_after_a_conflict(history, secret):

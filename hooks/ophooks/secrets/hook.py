@@ -8,7 +8,7 @@ manifest, and go through all of them at each change of any Secret.
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,28 +16,21 @@ from typing import Any
 from msgspec import structs
 
 from ophooks.base import metadata_keys
-from ophooks.base.formats import Json, Verdict, digest
+from ophooks.base.formats import Json, digest
 from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.cluster import Address, Forbidden
-from ophooks.kube.objects import MergePatch, Resource, Secret, only
+from ophooks.kube.objects import MergePatch, Resource, Secret, only, section
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.lookup import DUPLICATE_TITLE
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds, manifests, requests, workload_spec
 from ophooks.resources.kinds import Kind
-from ophooks.resources.requests import (
-    Mode,
-    OnDelete,
-    ReportedStatus,
-    SecretRequest,
-    Target,
-    Updates,
-)
+from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Target, Updates
 from ophooks.secrets import nudges, observe, plan_merged, plan_owned, reconcile, records, status
 from ophooks.secrets.ownership import is_fillable, sharers
 from ophooks.secrets.plans import Action, ChildMark, Observed, Plan, is_synced
-from ophooks.secrets.refusals import patch_or_warn
+from ophooks.secrets.refusals import NUDGE_REFUSED, patch_or_warn
 from ophooks.secrets.resolve import Generate, or_problem
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
@@ -67,10 +60,6 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     if parent.is_terminating:
         raise AskAgain("the garbage collector has it now", context.settings.polling_interval)
 
-    can_wait = partial(_is_routine, context, parent, children)
-    if kind is kinds.ITEM and (seconds := context.retries.postponement(parent.uid, can_wait)):
-        raise AskAgain("changed Secrets go first", seconds)
-
     reported, target = requests.reported_status(parent), manifests.lifecycle(parent)
     is_owner = target.mode is Mode.OWN
     label = None if is_owner else digest(target.name)  # A name can be too long for a label.
@@ -82,6 +71,9 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     observed = Observed(parent, context.keyring(), context.now(), mark, children, reported, target)
     parsed = or_problem(lambda: kind.parse(parent, context.settings.copying), parent.address)
     request = None if isinstance(parsed, Problem) else replace(parsed, reported=reported)
+    can_wait = partial(_changes_nothing, request, observed)
+    if kind is kinds.ITEM and (seconds := context.retries.postponement(parent.uid, can_wait)):
+        raise AskAgain("changed Secrets go first", seconds)
 
     readopted, earlier = [], []
     for secret in observe.previous_secrets(context, observed, request):
@@ -132,19 +124,18 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     }
 
 
-def _is_routine(context: Context, parent: Resource, children: Mapping[str, Secret]) -> bool:
-    """Whether nothing in a request points to a Secret that is missing, stale or edited."""
-    reported = requests.reported_status(parent)
-    if not _is_current(parent, reported) or children.keys() != {reported.secret_name}:
+def _changes_nothing(request: SecretRequest | None, observed: Observed) -> bool:
+    """Whether Metacontroller's copies show that a sync would leave the Secret and the status."""
+    parent = observed.parent
+    if not request or observed.children.keys() != {request.target.name}:
         return False
-    (secret,) = children.values()
-    has_news = nudges.is_pending(secret) or metadata_keys.REFRESH in parent.annotations
-    is_intact = records.check_seal(secret, context.keyring()) is Verdict.SAME
-    return is_intact and secret.uid == reported.secret_uid and not has_news
-
-
-def _is_current(parent: Resource, reported: ReportedStatus) -> bool:
-    return is_synced(reported) and reported.observed_generation == parent.generation
+    secret = observed.children[request.target.name]
+    is_asked = parent.annotations.keys() & {metadata_keys.REFRESH, NUDGE_REFUSED}
+    if is_asked or nudges.is_pending(secret):
+        return False
+    plan = plan_owned.if_in_place(request, replace(observed, live=secret))
+    expected = status.build(observed, request, plan, observed.now) if plan else None
+    return expected == section(parent.raw, "status")
 
 
 def _is_first_try_of_rotation(context: Context, observed: Observed, plan: Plan) -> bool:
@@ -153,11 +144,15 @@ def _is_first_try_of_rotation(context: Context, observed: Observed, plan: Plan) 
     That saves a write for each rotation. Metacontroller writes the Secret before the status, and
     calls again at once if that fails. Then the status says `Writing`.
     """
-    live, tried = plan.live, context.cache("rotations")
-    if not (live and nudges.has_news(live)) or tried.get(key := (live.uid, live.version)):
+    live, tried, reported = plan.live, context.cache("rotations"), observed.reported
+    if not (live and nudges.has_news(live)):
         return False
+    # Only a new record is progress. Further nudges and others' edits are not.
+    key = live.uid, hash(live.annotations[records.key_of(live)])
+    is_first = not tried.get(key)
     tried.put(key, True, context.settings.polling_interval)
-    return _is_current(observed.parent, observed.reported)
+    is_current = reported.observed_generation == observed.parent.generation
+    return is_first and is_current and is_synced(reported)
 
 
 def _backup(

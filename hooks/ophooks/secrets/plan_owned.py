@@ -103,6 +103,17 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
     return Plan(Action.RETAIN, desired, problem, live, records.read(live))
 
 
+def if_in_place(request: SecretRequest, observed: Observed) -> Plan | None:
+    """Return the plan for a Secret that needs no write and no Event, unless an item has changed."""
+    live, keyring = observed.live, observed.keyring
+    if not (live and (record := records.read(live))) or records.is_changed(live, keyring):
+        return None
+    desired = updates.last_good(request, live, record, keyring)
+    plan = _finished(Plan(Action.RETAIN, desired, live=live, record=record), observed)
+    plan = with_own_write(plan, observed)
+    return None if plan.writes or plan.events or plan.needs_namespace else plan
+
+
 def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | None = None) -> Plan:
     """Return the plan for a child that is no longer asked for. `successor` has its new name."""
     parent, live, reported = observed.parent, observed.live, observed.reported

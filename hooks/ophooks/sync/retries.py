@@ -24,7 +24,8 @@ _POLL_SECONDS, _POLLS_PER_SECOND = 10.0, 10
 # So many syncs in so short a time mean a queue, in which a rotation would wait behind them.
 BUSY_SYNCS, _BUSY_SECONDS = 100, 2.5
 # Those that can wait come back at this rate, within these seconds.
-_POSTPONED_PER_SECOND, _SHORTEST_POSTPONEMENT, _LONGEST_POSTPONEMENT = 50, 10, 30
+_POSTPONED_PER_SECOND, _SHORTEST_POSTPONEMENT, LONGEST_POSTPONEMENT = 50, 2, 30
+_REMEMBER_POSTPONED_SECONDS = 3600  # Longer than any queue, or it would never get shorter.
 _BACKOFF = Backoff(first=0.5, longest=5)
 # A parent is forgotten this long after its wait, which allows for Metacontroller's queue.
 _KEEP_SECONDS = 30
@@ -58,17 +59,19 @@ class Retries:
         return self._unseen.note(parent_uid, paced_wait(len(self._unseen)))
 
     def postponement(self, parent_uid: str, can_wait: Callable[[], bool]) -> int:
-        """Count a sync, and return the seconds by which to postpone it. None is postponed twice."""
+        """Count a sync, and return the seconds to postpone it by. Its next call is served."""
         if self._postponed.get(parent_uid):
             self._postponed.put(parent_uid, None)
             return 0
         self._last_syncs.append(now := self._clock())
         if now - self._last_syncs[0] > _BUSY_SECONDS or not can_wait():
             return 0
-        spread = _LONGEST_POSTPONEMENT - _SHORTEST_POSTPONEMENT
+        spread = LONGEST_POSTPONEMENT - _SHORTEST_POSTPONEMENT
         wait = _SHORTEST_POSTPONEMENT + len(self._postponed) / _POSTPONED_PER_SECOND % spread
         # The other replica may postpone it too, and both must fit into POLLING_INTERVAL.
-        return int(self._postponed.note(parent_uid, int(min(wait, self._slack / 2))))
+        if seconds := int(min(wait, self._slack / 2)):
+            self._postponed.put(parent_uid, seconds, _REMEMBER_POSTPONED_SECONDS)
+        return seconds
 
     def backoff(self, *key: str) -> float:
         """Return a wait that doubles. With its watch down, Metacontroller repeats a request."""

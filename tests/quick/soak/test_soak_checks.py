@@ -19,6 +19,7 @@ from tests.soak.history import (
     CONTROLLER_MANAGER,
     GARBAGE_COLLECTOR,
     METACONTROLLER,
+    OPHOOKS,
     ApiRequest,
     Change,
     History,
@@ -186,7 +187,9 @@ def test_only_the_garbage_collectors_retry_may_delete_a_secret_just_adopted(diff
     assert adopted_and_deleted(**difference).fired() == fired
 
 
-def joined_and_deleted(sync=(200, -1, -0.1), client=METACONTROLLER, seconds=1, still_asks=False):
+def joined_and_deleted(
+    sync=(200, -1, -0.1), read=-0.5, client=METACONTROLLER, seconds=1, still_asks=False
+):
     """`sync` is the first owner's: its status, and its start and end after the join."""
     case = HistoryBuilder("shared", "CronJob")
     if not still_asks:
@@ -196,6 +199,7 @@ def joined_and_deleted(sync=(200, -1, -0.1), client=METACONTROLLER, seconds=1, s
     joined = case.history.changes[-1].seconds
     status, began, ended = sync
     case.history.hook_calls.append(HookCall("CronJob/app", status, joined + began, joined + ended))
+    case.history.api_requests.append(ApiRequest(joined + read, OPHOOKS, "get", "secrets", "app"))
     case.seconds = joined + seconds
     case.request(client, "delete", "secrets", "app")
     case.delete()
@@ -207,6 +211,7 @@ def joined_and_deleted(sync=(200, -1, -0.1), client=METACONTROLLER, seconds=1, s
     [
         ({}, []),
         ({"sync": (200, -1, 0.5)}, []),
+        ({"sync": (200, -1, 0.5), "read": 0.2}, ["deleted"]),
         ({"sync": (200, 0.1, 0.5)}, ["deleted"]),
         ({"sync": (429, -1, -0.1)}, ["deleted"]),
         ({"sync": (200, -1, 2)}, ["deleted"]),

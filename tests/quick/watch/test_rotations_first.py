@@ -6,7 +6,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.sync.retries import BUSY_SYNCS, Retries
-from tests.quick.helpers.harness import Clock
+from tests.quick.helpers.harness import NAMESPACE, Clock
 from tests.quick.helpers.watching import many, run
 from tests.support.api import encode
 from tests.support.connect import Fault
@@ -42,6 +42,7 @@ def test_a_rotation_changes_the_status_once_when_the_secret_has_been_seen(hooks,
 def test_a_second_attempt_to_write_shows_in_the_status_on_any_replica(hooks, item_id):
     rotate(hooks, item_id)
     assert hooks.sync(APP).outcome == ("True", "Synced")
+    hooks.edit_secret(APP, metadata={"annotations": {"example.com/edit": "1"}})
     second = hooks.sync(APP)
     assert (second.outcome, second.status["itemVersion"]) == (("True", "Writing"), 1)
     hooks.edit(APP, status=second.status)
@@ -65,28 +66,53 @@ def test_a_sync_with_nothing_to_write_is_postponed_once_and_only_in_a_flood(hook
     assert hooks.post(hooks.request(APP)).status_code == 200
     flood(hooks)
     response = hooks.post(hooks.request(APP))
-    assert (response.status_code, response.headers["Retry-After"]) == (429, "10")
+    assert (response.status_code, response.headers["Retry-After"]) == (429, "2")
     assert hooks.sync(APP).outcome == ("True", "Synced")
     hooks.clock.advance(3)
     assert hooks.sync(APP).outcome == ("True", "Synced")
 
 
+def write_rotation(hooks, item_id):
+    rotate(hooks, item_id)
+    hooks.save(hooks.sync(APP))
+
+
+def lose_namespace_owner(hooks, _):
+    metadata = {"name": NAMESPACE, "uid": "namespace"}
+    hooks.cluster.put({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    hooks.edit(APP, spec={"secret": {"onDelete": "Keep"}})
+    hooks.settle(APP)
+    first, _ = hooks.secret(APP)["metadata"]["ownerReferences"]
+    hooks.edit_secret(APP, metadata={"ownerReferences": [first]})
+
+
+def on_secret(**metadata):
+    return lambda hooks, _: hooks.edit_secret(APP, metadata=metadata)
+
+
+def on_manifest(**metadata):
+    return lambda hooks, _: hooks.edit(APP, metadata=metadata)
+
+
 CHANGES = {
+    "rotation with no Event yet": write_rotation,
+    "lost Namespace owner": lose_namespace_owner,
+    "another writer's key": lambda hooks, _: hooks.edit_secret(APP, data=encode({"theirs": "1"})),
+    "adoption": on_secret(annotations={metadata_keys.ADOPT: f"OnePasswordItem/{APP}"}),
+    "copy of the data": on_secret(annotations={metadata_keys.LAST_APPLIED: '{"data":{"a":""}}'}),
+    "lost label of the watch": on_secret(labels={metadata_keys.ITEM_LABEL: None}),
+    "terminating Secret": on_secret(deletionTimestamp="2025-01-01T00:00:00Z"),
+    "new label": on_manifest(labels={"team": "shop"}),
+    "no more restarts": on_manifest(annotations={metadata_keys.AUTO_RESTART: "false"}),
     "rotation": rotate,
     "deleted Secret": lambda hooks, _: hooks.delete_secret(APP),
     "edited Secret": lambda hooks, _: hooks.edit_secret(APP, data=encode({"key": "by hand"})),
     "replaced Secret": lambda hooks, _: hooks.edit(APP, status={"secretUID": "another"}),
-    "lost record": lambda hooks, _: hooks.edit_secret(
-        APP, metadata={"annotations": {metadata_keys.RECORD: None}}
-    ),
-    "denial": lambda hooks, _: hooks.edit_secret(
-        APP, metadata={"annotations": {metadata_keys.NUDGE: "denied"}}
-    ),
+    "lost record": on_secret(annotations={metadata_keys.RECORD: None}),
+    "denial": on_secret(annotations={metadata_keys.NUDGE: "denied"}),
     "new spec": lambda hooks, _: hooks.edit(APP, spec={"suspend": True}),
     "no status": lambda hooks, _: hooks.edit(APP, status=None),
-    "refresh": lambda hooks, _: hooks.edit(
-        APP, metadata={"annotations": {metadata_keys.REFRESH: "1"}}
-    ),
+    "refresh": on_manifest(annotations={metadata_keys.REFRESH: "1"}),
 }
 
 
@@ -95,6 +121,15 @@ def test_a_sync_with_work_to_do_is_never_postponed(hooks, item_id, change):
     CHANGES[change](hooks, item_id)
     flood(hooks)
     assert hooks.post(hooks.request(APP)).status_code == 200
+
+
+def test_a_postponed_sync_is_served_however_long_the_queue_is():
+    retries = Retries(600, clock := Clock())
+    uids = [str(number) for number in range(3 * BUSY_SYNCS)]
+    postponed = [uid for uid in uids if retries.postponement(uid, lambda: True)]
+    clock.advance(900)
+    assert len(postponed) > BUSY_SYNCS
+    assert not any(retries.postponement(uid, lambda: True) for uid in postponed)
 
 
 @pytest.mark.parametrize("seed", range(5))
