@@ -178,7 +178,9 @@ class Member:
 
         is_recent = self.now - self.changed < _FAILED_GO_FIRST_FOR
         tried = lacks.last - (DATED_WITHIN_SECONDS if self.name.startswith(SOURCE_GROUP) else 0)
-        where = [turn.namespace for turn in failed if turn.versions.last >= tried or is_recent]
+        # Once the latest version has failed too, it was no correction, so earlier failures count.
+        is_tried = any(turn.versions.last >= tried for turn in failed)
+        where = [turn.namespace for turn in failed if is_tried or is_recent]
         # Failures in one namespace alone do not stop a safe reader in another from trying.
         is_confirmed = len(where) > 1 and (len(set(where)) > 1 or workload.namespace in where)
         if not healthy and same and same[0] in past:

@@ -791,3 +791,18 @@ def test_a_daemon_set_that_replaces_no_pod_is_no_first_reader(fleet):
     fleet.run(10)
     assert fleet.restarted().keys() == {"agent", "worker"}
     assert "OnDelete" in agent.events("PodsNotReplaced")[0]
+
+
+@pytest.mark.parametrize("late_for", [1, 5])
+def test_a_secret_that_skips_the_wrong_version_gives_no_third_try(hooks, late_for):
+    """The item is saved again with the same typo, before the namespace `b` has got it."""
+    fleet = Fleet(hooks)
+    for address in ("a/first", "a/waits", "b/second", "b/third"):
+        fleet.add(address)
+    fleet.change(only="a", db="typo")
+    fleet.run(late_for - 1)
+    hooks.account.edit(fleet.items["db"], {})
+    fleet.deliver()
+    fleet.run(120)
+    tried = fleet.restarted().keys() - {"first"}
+    assert (len(tried & {"second", "third"}), "first" in fleet.restarted()) == (1, True)
