@@ -81,7 +81,9 @@ class _Forwarder(BaseHTTPRequestHandler):
 
     def _forward(self):
         balancer, began = self.server, time.monotonic()
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(body) < length:  # Metacontroller was killed. A replica would wait for the rest.
+            raise ConnectionResetError
         if interfere := balancer.before_forwarding:
             interfere(json.loads(body))
         targets = balancer.targets
