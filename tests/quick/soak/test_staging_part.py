@@ -59,6 +59,23 @@ def test_the_restarts(objects, seconds_apart, words):
     assert [violation.what[:12] for violation in violations] == words
 
 
+def elsewhere(raw, baseline=""):
+    metadata = {"namespace": "other", "annotations": {BASELINE: baseline}}
+    uid = f"other-{raw['metadata'].get('uid')}"
+    return raw | {"metadata": raw["metadata"] | metadata | {"uid": uid}}
+
+
+@pytest.mark.parametrize(
+    ("baseline", "late", "words"),
+    [("", 1, []), ("", 2, ["2 had tried "]), ('{"waiting":{}}', 1, ["2 had tried "])],
+)
+def test_one_more_may_try_in_a_namespace_that_was_not_waiting(baseline, late, words):
+    others = [elsewhere(one, baseline) for one in (*START, secret("wrong"))]
+    tries = [elsewhere(workload(number, 1)) for number in range(late)]
+    violations = Soak.__new__(Soak).violations(history([*START, *others, *TRIED, *tries]))
+    assert [violation.what[:12] for violation in violations] == words
+
+
 @pytest.mark.parametrize(("before", "words"), [("wrong", []), ("first", ["its pods hav"])])
 def test_a_restart_just_after_a_change_was_for_the_value_before_it(before, words):
     timed = [(0, one) for one in START] + [(10, secret(before)), (20, secret("good"))]

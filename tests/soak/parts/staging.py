@@ -66,7 +66,7 @@ class Soak(Part):
             for index, (restart, earlier) in enumerate(restarts):
                 if password.endswith(WRONG):
                     tries = [one for one, _ in restarts[:index] if _counts(history, one, restart)]
-                    if len(tries) >= MAX_TRIES:
+                    if len(tries) >= MAX_TRIES and not _came_late(history, tries, restart):
                         yield _not_staged(restart, f"{MAX_TRIES} had tried that value of {title}")
                     if restart.kind == "StatefulSet":
                         yield _not_staged(restart, "it took a wrong value, and keeps no old pod")
@@ -153,6 +153,19 @@ def _restarts_by_value(history):
     for restart, password, earlier in _restarts(history):
         by_value.setdefault((_title(restart), password), []).append((restart, earlier))
     return by_value
+
+
+def _came_late(history, tries, restart):
+    """Whether all tries were in one other namespace, before any reader of this one was waiting."""
+    baselines = {
+        one.uid: one.annotations.get(BASELINE) or ""
+        for one in history.changes
+        if one.kind in WORKLOADS and one.revision < tries[-1].revision
+        if (one.namespace, _title(one)) == (restart.namespace, _title(restart))
+    }
+    where = {one.namespace for one in tries}
+    is_elsewhere = len(where) == 1 and restart.namespace not in where
+    return is_elsewhere and not any('"waiting"' in text for text in baselines.values())
 
 
 def _counts(history, trial, later):
