@@ -19,20 +19,19 @@ def run_job(plane, pod):
     """Run a pod's command under its ServiceAccount, and report how it ended."""
     namespace, spec = pod["metadata"]["namespace"], pod["spec"]
     kubeconfig = plane.service_kubeconfig(namespace, spec["serviceAccountName"])
+    (container,) = spec["containers"]
+    program, *arguments = container.get("command") or ["python", "-m", "ophooks"]
+    assert program == "python"
     result = subprocess.run(
-        [sys.executable, "-m", "ophooks", *spec["containers"][0]["args"]],
+        [sys.executable, *arguments, *container.get("args", [])],
         env={"PYTHONPATH": str(files.ROOT / "hooks"), "KUBECONFIG": kubeconfig},
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    succeed(plane, pod)
-    return result.stdout
-
-
-def succeed(plane, pod):
-    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    name = pod["metadata"]["name"]
     plane.api.within(namespace).patch("Pod", f"{name}/status", status={"phase": "Succeeded"})
+    return result.stdout
 
 
 def replica(plane, namespace, **settings):

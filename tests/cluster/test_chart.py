@@ -40,9 +40,7 @@ def helm(plane, namespace, *arguments):
                 seen.add(pod["metadata"]["uid"])
                 if pod["metadata"]["labels"]["job-name"] == "ophooks-starting":
                     printed.append(eventually(lambda: starting_command(api)))
-                    pod_runner.succeed(plane, pod)  # No pod becomes ready here.
-                else:
-                    printed.append(pod_runner.run_job(plane, pod))
+                printed.append(pod_runner.run_job(plane, pod))
         return process.poll() is not None
 
     options = {"home": plane.folder, "env": env}
@@ -56,9 +54,12 @@ def helm(plane, namespace, *arguments):
 
 
 def starting_command(api):
-    """Return the arguments of the pod that answers for the Service until one has TLS."""
+    """Mark the pod as ready that answers until one has TLS, and return its arguments."""
     selector = "app.kubernetes.io/name=ophooks,app.kubernetes.io/component=starting"
     selected = api.call("GET", f"{api.path('Pod')}?labelSelector={selector}")
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    for pod in selected["items"]:
+        api.patch("Pod", f"{pod['metadata']['name']}/status", status=ready)
     containers = (pod["spec"]["containers"][0] for pod in selected["items"])
     return "".join(" ".join([one["name"], *one.get("args", [])]) for one in containers)
 

@@ -7,6 +7,7 @@ That pod only saves time and Warnings, so the install goes on without it after a
 """
 
 import contextlib
+import os
 import sys
 import time
 
@@ -15,7 +16,7 @@ from ophooks.kube import client, cluster, credentials, objects
 
 HTTPS = {"name": "https", "port": 8443, "targetPort": "https", "appProtocol": "https"}
 
-api = client.ApiClient(credentials.InCluster())
+api = client.ApiClient(credentials.for_service(os.environ.get("KUBECONFIG")))
 address = cluster.Address("apps/v1", "ReplicaSet", sys.argv[1], "ophooks-starting")
 with contextlib.suppress(cluster.ClusterError, AskAgain):
     service = api.get(cluster.Address("v1", "Service", sys.argv[1], "ophooks"))
