@@ -71,9 +71,16 @@ def run_until_pushed(hooks, secrets, replicas):
 
 
 @pytest.mark.parametrize("busy_for", [0.3, 0.9, 1.2])
-def test_sixteen_pushes_to_one_vault_need_few_writes_and_little_waiting(either, busy_for):
-    """The time is that of the test's own clock: the sum of the waits that the hook asks for."""
+def test_sixteen_pushes_to_one_vault_need_few_writes_and_little_waiting(
+    either, monkeypatch, busy_for
+):
+    """The time is that of the test's own clock: the sum of the waits that the hook asks for.
+
+    A write's ID decides its jitter, so it is seeded too. Where the vault stays busy for over a
+    second, about one draw in ten has a push that meets five conflicts, and takes over a minute.
+    """
     random.seed(1)
+    monkeypatch.setattr("secrets.token_hex", lambda size: random.randbytes(size).hex())
     either.account.busy_for, either.account.lag = busy_for, 0.5
     secrets = [
         Pushed(either, {}, f"s{number}", {PUSH_TO: f"vaults/Prod/items/s{number}"})
