@@ -18,7 +18,7 @@ from ophooks.push.plan_fields import DesiredFields
 from ophooks.push.writer import ItemWriter
 from ophooks.resources.mittwald_annotations import AnnotatedSource, misspelt
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest
-from ophooks.secrets import hook, observe, plan_merged, reconcile, records
+from ophooks.secrets import hook, observe, plan_merged, reconcile, records, seals
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync import protocol
@@ -111,7 +111,7 @@ def _has_only_new_lifecycle(request: SecretRequest, live: Secret | None, keyring
         request = replace(request, target=replace(target, name=live.name))
     has_metadata = live.has(target.labels, target.annotations)
     is_used = record.is_paused or target.mode is Mode.MERGE or (target.on_delete and has_metadata)
-    return bool(is_used) and not records.is_for_another_spec(request, record, keyring)
+    return bool(is_used) and not seals.is_for_another_spec(request, record, keyring)
 
 
 def _stored_values(context: Context, stored: StoredGenerator, reader: ItemReader) -> ResolvedData:

@@ -20,7 +20,7 @@ from ophooks.resources import generators
 from ophooks.resources.generators import AUTH, PASSWORD, PRIVATE_KEY, PUBLIC_KEY, USERNAME
 from ophooks.resources.mittwald_annotations import AnnotatedSource
 from ophooks.resources.requests import GeneratedSource, SecretRequest
-from ophooks.secrets import records
+from ophooks.secrets import records, seals
 
 # Checking a hash of a higher cost would hold a hook for seconds, so it is replaced.
 AUTH_LINE = re.compile(rb"[^:\n]*:(\$2[aby]\$(?:0[4-9]|1[0-2])\$[./A-Za-z0-9]{53})")
@@ -128,7 +128,7 @@ class ObservedGenerator:
         return ResolvedData(carried | data, generated=state, notes=tuple(_notes(generator, data)))
 
     def check_seal(self) -> Verdict:
-        return records.check_seal(self.secret, self.keyring) if self.secret else Verdict.UNKNOWN
+        return seals.check_seal(self.secret, self.keyring) if self.secret else Verdict.UNKNOWN
 
     def htpasswd(
         self, user: bytes, password: bytes, held: Data, is_checked: bool = False, known: bytes = b""

@@ -19,7 +19,7 @@ from ophooks.restart import baselines, following, reloader, times
 from ophooks.restart.baselines import Versions, WaitingChange
 from ophooks.restart.following import Followed, FollowRule, RestartDefaults, is_switched_on
 from ophooks.restart.times import PRECISION
-from ophooks.secrets import records
+from ophooks.secrets import records, seals
 
 # An item's group is named by its path in IDs. That of any other source starts with this.
 SOURCE_GROUP = "source/"
@@ -243,7 +243,7 @@ class Comparer:
 
     @cached_property
     def _is_as_written(self) -> bool:
-        return isinstance(self.source, Secret) and records.is_as_written(self.source, self.keyring)
+        return isinstance(self.source, Secret) and seals.is_as_written(self.source, self.keyring)
 
     def _lacks_our_keys(self) -> bool:
         """Whether a Secret waits for values, as after a replace, and has got no data meanwhile.

@@ -19,7 +19,7 @@ from ophooks.kube.objects import Changes, MergePatch, Resource, Secret, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds, manifests, requests
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
-from ophooks.secrets import nudges, ownership, records, updates
+from ophooks.secrets import nudges, ownership, records, seals, updates
 from ophooks.secrets.ownership import conflict
 from ophooks.secrets.plans import Action, Observed, Plan, is_synced
 
@@ -111,7 +111,7 @@ def unrequested(observed: Observed, live: Secret, *, is_replaced: bool) -> Plan:
     if not is_replaced or target.on_delete is OnDelete.KEEP or live.is_immutable:
         return Plan()
     patch = _unfollow(live, None)
-    if record.is_paused and records.is_changed(live, keyring):
+    if record.is_paused and seals.is_changed(live, keyring):
         return Plan(Action.UPDATE, patch=patch)  # The values are somebody else's.
     keys = live.data.keys() & records.own_keys(live, record)
     if secret_rules.missing_keys(live.type, live.data.keys() - keys):
@@ -134,7 +134,7 @@ def clash(
     # Only synced keys are compared, or a status would tell whether a guess of a value is right.
     free = {key for key in managed_fields.synced_keys(live) if live.data.get(key) == data.get(key)}
     for view, record in zip(records.views(live), records.read_all(live), strict=True):
-        if records.is_active(view) or not records.is_changed(view, keyring):
+        if records.is_active(view) or not seals.is_changed(view, keyring):
             free.update(record.keys)  # Its own, or a former writer's that nobody has edited.
     if taken := sorted(filter(live.data.get, data.keys() - free)):
         why = f"has its own value for {listed(taken)}"
@@ -152,7 +152,7 @@ def is_writer(manifest: Resource, secret: Secret) -> bool:
 
 def abandon(live: Secret, record: records.Record, keyring: Keyring) -> MergePatch | None:
     """Return the patch for the record of a manifest that is gone. Its keys stay."""
-    if not (keys := records.own_keys(live, record)) or records.is_changed(live, keyring):
+    if not (keys := records.own_keys(live, record)) or seals.is_changed(live, keyring):
         patch = _unfollow(live, None)
     elif record.is_abandoned:
         return None
@@ -174,7 +174,7 @@ def needs_sync(manifest: Resource, secret: Secret, keyring: Keyring) -> bool:
         return True
     return not record.is_paused and not (
         is_synced(requests.reported_status(manifest))
-        and records.check_seal(live, keyring) is Verdict.SAME
+        and seals.check_seal(live, keyring) is Verdict.SAME
         and records.own_keys(live, record) == record.keys
         and live.has(records.watch_labels(record.items.values(), live), {})
         and not nudges.is_pending(live)
@@ -191,7 +191,7 @@ def only_lacks_values(manifest: Resource, secret: Secret, keyring: Keyring) -> b
         # A generator is nudged in any case, so that no two syncs make or store its values at once.
         lacks = nudges.has_news(live) and manifest.kind == kinds.ITEM.name
     else:
-        lacks = not records.read(live) or records.has_lost_keys(live, keyring)
+        lacks = not records.read(live) or seals.has_lost_keys(live, keyring)
     return was_synced and is_current and lacks
 
 

@@ -15,7 +15,7 @@ from ophooks.kube.objects import MergePatch, Resource, Secret, combined, only
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import kinds
 from ophooks.resources.requests import Mode, OnDelete, SecretRequest, Source, Target, Updates
-from ophooks.secrets import ownership, records, updates
+from ophooks.secrets import ownership, records, seals, updates
 from ophooks.secrets.ownership import Peer
 from ophooks.secrets.plans import Action, DesiredSecret, Observed, Offer, Plan
 from ophooks.secrets.records import MergedSecret, Record
@@ -106,7 +106,7 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
 def if_in_place(request: SecretRequest, observed: Observed) -> Plan | None:
     """Return the plan for a Secret that needs no write and no Event, unless an item has changed."""
     live, keyring = observed.live, observed.keyring
-    if not (live and (record := records.read(live))) or records.is_changed(live, keyring):
+    if not (live and (record := records.read(live))) or seals.is_changed(live, keyring):
         return None
     desired = updates.last_good(request, live, record, keyring)
     plan = _finished(Plan(Action.RETAIN, desired, live=live, record=record), observed)
@@ -290,7 +290,7 @@ def _is_only_copy(observed: Observed, live: Secret, problem: Problem | None) -> 
         return bool(state.keys)
     # The item of spec.store has no previous value, no edit by hand, and nothing once it is gone.
     is_in_doubt = problem is not None and problem.reason.remedy is not Remedy.TIME
-    return bool(state.previous) or is_in_doubt or records.is_changed(live, observed.keyring)
+    return bool(state.previous) or is_in_doubt or seals.is_changed(live, observed.keyring)
 
 
 def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Plan:
@@ -299,7 +299,7 @@ def _replaced(observed: Observed, live: Secret, successor: Secret | None) -> Pla
     on_delete = target.on_delete if target else None
     is_kept = on_delete is OnDelete.KEEP or (target and not on_delete and ADOPT in live.annotations)
     others = sorted(live.data.keys() - {*successor.data, *record.keys}) if successor else []
-    if record.is_paused and not on_delete and records.is_changed(live, observed.keyring):
+    if record.is_paused and not on_delete and seals.is_changed(live, observed.keyring):
         others = sorted(live.data)
     # A backup that is kept could bring back values that have since changed.
     if BACKUP_LABEL in live.labels or not (is_kept or others):

@@ -20,7 +20,16 @@ from ophooks.kube.cluster import Address, ClusterError
 from ophooks.kube.objects import MergePatch, Resource, Secret, combined, section
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import Mode, SecretRequest, Target, Updates
-from ophooks.secrets import nudges, observe, ownership, plan_merged, plan_owned, records, refusals
+from ophooks.secrets import (
+    nudges,
+    observe,
+    ownership,
+    plan_merged,
+    plan_owned,
+    records,
+    refusals,
+    seals,
+)
 from ophooks.secrets.plans import Action, Observed, Plan
 from ophooks.secrets.resolve import Generate, Resolver
 from ophooks.secrets.reverts import Reverts
@@ -124,7 +133,7 @@ def _plan(
         context.cache("no peers").put(observed.live.address, None)  # This one is an able peer.
     plan = reverts.limit(values, reverts.with_warning(plan))
     live = plan.live if observed.lifecycle and plan.desired and not plan.is_written else None
-    if live and records.is_changed(live, observed.keyring):
+    if live and seals.is_changed(live, observed.keyring):
         # A hand edit must not be undone for an old spec, since the new one may suspend.
         latest = context.read(Address.from_resource(parent))
         if latest and latest.generation > parent.generation:

@@ -16,11 +16,10 @@ from msgspec.structs import replace
 
 from ophooks.base import formats, metadata_keys
 from ophooks.base.expiry import Expiry
-from ophooks.base.formats import Json, Keyring, Moment, Verdict
+from ophooks.base.formats import Json, Moment
 from ophooks.base.metadata_keys import FILLED, ITEM_LABEL, MERGED, RECORD, SEVERAL, VAULT_LABEL
 from ophooks.base.problems import Problem, quoted
 from ophooks.kube import managed_fields
-from ophooks.kube.managed_fields import DATA
 from ophooks.kube.objects import Resource, Secret, encoded, only, parsed_once, section
 from ophooks.onepassword.items import ItemPath, ItemVersion, ListVersion
 from ophooks.onepassword.values import GenerationState
@@ -278,51 +277,6 @@ def paths_in_order(secret: Resource, record: Record) -> tuple[ItemPath, ...]:
     return tuple(sorted(record.items, key=lambda path: str(record.items[path].path) != main))
 
 
-def check_seal(secret: Secret, keyring: Keyring) -> Verdict:
-    record = read(secret) or Record(secret.address)
-    return keyring.check(secret.address, only(secret.data, record.keys), record.seal)
-
-
-def is_changed(secret: Secret, keyring: Keyring) -> bool:
-    return check_seal(secret, keyring) is Verdict.CHANGED
-
-
-def sealed_spec(request: SecretRequest) -> tuple[str, dict[str, bytes]]:
-    """Return the subject and the data of a spec's seal. Its literals may be secret."""
-    return f"the spec of {request.address}", {"spec": request.source.spec}
-
-
-def is_for_another_spec(request: SecretRequest, record: Record, keyring: Keyring) -> bool:
-    if request.source.spec and record.spec_seal:
-        return keyring.check(*sealed_spec(request), record.spec_seal) is Verdict.CHANGED
-    return bool(request.source.spec or record.spec_seal)
-
-
-def has_lost_keys(secret: Secret, keyring: Keyring) -> bool:
-    """Whether a key of the selected record is gone, or is empty and was not written so."""
-    record = read(secret)
-    is_whole = record is None or all(map(secret.data.get, own_keys(secret, record)))
-    return not is_whole and is_changed(secret, keyring)
-
-
-def is_edited(secret: Secret, keyring: Keyring) -> bool:
-    """Whether the selected record's keys were changed by hand, and not wiped."""
-    record = read(secret)
-    if not (record and any(map(secret.data.get, record.keys))):
-        return False
-    if not is_changed(secret, keyring) or own_keys(secret, record) != record.keys:
-        return False
-    if key_of(secret) == RECORD:
-        return True
-    if not (editor := managed_fields.last_editor(secret, record.keys)):
-        # A key is gone. One of mittwald's annotations is put back only after an apply.
-        is_generated = id_of(secret) == metadata_keys.GENERATED_RECORD_ID
-        return not (is_generated or managed_fields.is_applied_after_us(secret))
-    # In somebody else's Secret, a tool's apply is no edit, and nor is an empty placeholder.
-    is_placeholder = not any(only(only(secret.data, record.keys), editor.names(DATA)).values())
-    return not (editor.is_tool or is_placeholder)
-
-
 def allows_merge(secret: Resource) -> bool:
     return secret.annotations.get(metadata_keys.ALLOW_MERGE) == "true"
 
@@ -369,18 +323,6 @@ def watch_labels(own: Iterable[ItemVersion], secret: Resource | None) -> dict[st
         return {}
     ids = {VAULT_LABEL: {ref.vault_id for ref in refs}, ITEM_LABEL: {ref.item_id for ref in refs}}
     return {key: SEVERAL if len(some) > 1 else some.pop() for key, some in ids.items()}
-
-
-def is_as_written(secret: Secret, keyring: Keyring) -> bool:
-    """Whether the Secret is ours, and no repair is about to change its data again."""
-    for each, record in zip(views(secret), read_all(secret), strict=True):
-        has_outlived_manifest = each.namespace_owner and not (id_of(each) or each.owners)
-        is_left = record.is_paused or (record.is_ignored and is_edited(each, keyring))
-        is_looked_after = is_active(each) and not (is_left or has_outlived_manifest)
-        has_all_keys = is_looked_after and own_keys(each, record) == record.keys
-        if has_all_keys and check_seal(each, keyring) is not Verdict.SAME:
-            return False
-    return bool(read_all(secret))
 
 
 def awaits_values(secret: Secret) -> bool:

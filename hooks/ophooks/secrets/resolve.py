@@ -24,7 +24,7 @@ from ophooks.kube.objects import Secret, only
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import ReportedStatus, SecretRequest
-from ophooks.secrets import records
+from ophooks.secrets import records, seals
 from ophooks.secrets.item_reader import ItemReader
 from ophooks.secrets.plans import Observed, Plan, is_synced
 from ophooks.sync.context import Context
@@ -144,7 +144,7 @@ class Resolver:
             for path in reader.paths.values():
                 path.catalog.note_found(path.known)  # It is where it was, though not fetched.
             return reader.with_origins(held)
-        if source and record and not record.is_ignored and records.is_edited(source, keyring):
+        if source and record and not record.is_ignored and seals.is_edited(source, keyring):
             reader.refetch_lists((source.uid, source.version))  # The ignore tag may be new.
         made = reader.values()
         inputs = self._digest(made, reader)
@@ -186,7 +186,7 @@ class Resolver:
         except Problem:
             return True
         is_older = any(record.items.get(path) != item.ref for path, item in items.items())
-        return is_older or records.is_changed(source, self._observed.keyring)
+        return is_older or seals.is_changed(source, self._observed.keyring)
 
 
 def or_problem(step: Callable[[], T], address: str) -> T | Problem:

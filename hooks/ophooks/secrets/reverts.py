@@ -13,7 +13,7 @@ from ophooks.kube import managed_fields
 from ophooks.kube.objects import Secret
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources.requests import SecretRequest
-from ophooks.secrets import plan_owned, records
+from ophooks.secrets import plan_owned, records, seals
 from ophooks.secrets.plans import Observed, Plan
 from ophooks.sync.context import Context
 
@@ -150,8 +150,8 @@ def _edit_undone(plan: Plan, observed: Observed) -> Event | None:
     keys = list(plan.desired.changed_data(live))
     if records.read(live):
         keys = [key for key in keys if key in record.keys]
-        is_edit = records.key_of(live) == RECORD and records.is_changed(live, keyring)
-        is_edit |= records.is_edited(live, keyring)
+        is_edit = records.key_of(live) == RECORD and seals.is_changed(live, keyring)
+        is_edit |= seals.is_edited(live, keyring)
     else:
         is_edit = live.uid == observed.reported.secret_uid and bool(observed.reported.versions)
     editor = managed_fields.last_editor(live, keys)

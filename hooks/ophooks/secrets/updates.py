@@ -20,7 +20,7 @@ from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.values import ResolvedData
 from ophooks.resources import generators
 from ophooks.resources.requests import GeneratedSource, Mode, SecretRequest, Target, Updates
-from ophooks.secrets import nudges, records
+from ophooks.secrets import nudges, records, seals
 from ophooks.secrets.plans import Action, DesiredSecret, Observed, Plan
 from ophooks.secrets.records import DataChange, Record
 
@@ -35,7 +35,7 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
     """Return the plan to create, update or retain a Secret."""
     live, previous, keyring = observed.live, observed.previous, observed.keyring
     before = _record_now(request, values, live, observed.now) if live else None
-    is_outdated = bool(before and records.is_for_another_spec(request, before, keyring))
+    is_outdated = bool(before and seals.is_for_another_spec(request, before, keyring))
     notes = () if isinstance(values, Problem) else values.notes
     plan = Plan(live=live, record=before, notes=notes, is_outdated=is_outdated)
     try:
@@ -66,7 +66,7 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
             return replace(plan, problem=problem)
         # Whatever went wrong, a Secret that exists stays desired, or Metacontroller deletes it.
         desired = last_good(request, live, before, keyring)
-        plan = replace(plan, is_outdated=is_outdated or records.has_lost_keys(live, keyring))
+        plan = replace(plan, is_outdated=is_outdated or seals.has_lost_keys(live, keyring))
         return replace(plan, action=Action.RETAIN, desired=desired, problem=problem)
 
 
@@ -89,7 +89,7 @@ def pause(request: SecretRequest, live: Secret, keyring: Keyring) -> Plan:
         annotations[target.record_key] = str(record)
     no_fields = DesiredSecret(live.namespace, live.name, live.type, {}, {}, {})
     plan = Plan(Action.RETAIN, no_fields, live=live, record=before, paused=target.updates)
-    plan = replace(plan, is_outdated=records.is_for_another_spec(request, before, keyring))
+    plan = replace(plan, is_outdated=seals.is_for_another_spec(request, before, keyring))
     return replace(plan, patch={"metadata": {"annotations": annotations}}) if annotations else plan
 
 
@@ -123,7 +123,7 @@ def from_values(
         list_texts=records.as_texts((old if is_same else values).list_versions),
         keys=tuple(sorted(values.data)),
         seal=keyring.seal(request.address, values.data, old.seal),
-        spec_seal=keyring.seal(*records.sealed_spec(request), old.spec_seal) if has_spec else "",
+        spec_seal=keyring.seal(*seals.sealed_spec(request), old.spec_seal) if has_spec else "",
         generated=values.generated,
         is_ignored=bool(values.ignored),
         expires=values.expires,
@@ -237,10 +237,10 @@ def _after_rename(
         if problem.reason is not Reason.IGNORED or before.items.keys() != values.items.keys():
             raise
         # In somebody else's Secret, an edit is their value.
-        may_copy_edit = not records.id_of(previous) and records.is_edited(previous, keyring)
-        is_damaged = records.is_changed(previous, keyring) and not may_copy_edit
+        may_copy_edit = not records.id_of(previous) and seals.is_edited(previous, keyring)
+        is_damaged = seals.is_changed(previous, keyring) and not may_copy_edit
         under_old_name = replace(request, target=replace(request.target, name=previous.name))
-        if is_damaged or records.is_for_another_spec(under_old_name, before, keyring):
+        if is_damaged or seals.is_for_another_spec(under_old_name, before, keyring):
             raise
         held = ResolvedData(only(previous.data, before.keys), before.items, values.ignored)
         return replace(held, generated=before.generated, expires=before.expires)
@@ -282,11 +282,11 @@ def _check_may_follow(values: ResolvedData, live: Secret, before: Record, keyrin
             )
     # A Secret that has lost all its values is filled again, as a deleted one would be.
     ignored = [path for path in in_use if path in values.ignored]
-    if not ignored or (not has_values and records.has_lost_keys(live, keyring)):
+    if not ignored or (not has_values and seals.has_lost_keys(live, keyring)):
         return
     # What a tool's apply has reset is put back, if the seal shows that the values are the same.
     verdict = keyring.check(live.address, values.data, before.seal)
-    is_reset = verdict is Verdict.SAME and not records.is_edited(live, keyring)
+    is_reset = verdict is Verdict.SAME and not seals.is_edited(live, keyring)
     if verdict is Verdict.CHANGED or (ours != values.data and not is_reset):
         why = f"{quoted(str(ignored[0]))} has the tag {IGNORE_TAG}, so the Secret keeps its data."
         raise Problem(Reason.IGNORED, f"{why} Remove the tag in 1Password to bring it up to date.")
