@@ -44,9 +44,11 @@ class Retries:
     def __init__(self, polling_interval: int, clock: Callable[[], float]) -> None:
         # The rest of the interval is for the age of a cached list, and for the sync itself.
         self.regular = polling_interval - min(polling_interval / 4, 60)
-        self._slack = polling_interval - self.regular
+        # The other replica may postpone a sync too, and both must fit into that rest.
+        self._max_postponement = (polling_interval - self.regular) / 2
         self._backoffs, self._polled, self._unseen = (_Waits(clock) for _ in range(3))
-        self._postponed, self._last_syncs = _Waits(clock), deque([-math.inf], BUSY_SYNCS)
+        self._postponed = ExpiringCache[bool](clock)
+        self._last_syncs = deque([-math.inf], BUSY_SYNCS)
         self._waiting, self._clock = {remedy: _Waits(clock) for remedy in _PACE}, clock
         self._by_namespace = {remedy: ExpiringCache[_Waits](clock) for remedy in _PACE}
 
@@ -68,9 +70,8 @@ class Retries:
             return 0
         spread = LONGEST_POSTPONEMENT - _SHORTEST_POSTPONEMENT
         wait = _SHORTEST_POSTPONEMENT + len(self._postponed) / _POSTPONED_PER_SECOND % spread
-        # The other replica may postpone it too, and both must fit into POLLING_INTERVAL.
-        if seconds := int(min(wait, self._slack / 2)):
-            self._postponed.put(parent_uid, seconds, _REMEMBER_POSTPONED_SECONDS)
+        if seconds := int(min(wait, self._max_postponement)):
+            self._postponed.put(parent_uid, True, _REMEMBER_POSTPONED_SECONDS)
         return seconds
 
     def backoff(self, *key: str) -> float:
