@@ -1,10 +1,8 @@
 """The time of each command that reads a cluster, where each item has a Secret and a reader."""
 
-import subprocess
-import sys
 import time
 
-from bench import scenarios
+from bench import commands, scenarios
 from bench.rig import Arrivals
 from tests.support import files
 
@@ -26,7 +24,5 @@ def measure(rig, count):
 def _seconds(rig, expected, *arguments):
     env = {"KUBECONFIG": rig.plane.kubeconfig("admin"), "PYTHONPATH": files.ROOT / "hooks"}
     began = time.monotonic()
-    command = [sys.executable, "-m", "ophooks", *arguments]
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert expected in result.stdout, result.stderr
+    commands.cpu_seconds(expected, *arguments, env=env)
     return time.monotonic() - began

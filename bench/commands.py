@@ -25,9 +25,9 @@ def _seconds(apps):
         folder = Path(name)
         ways = write_repository(folder, apps)
         return {
-            **{f"validate: {way}": _run("Checked ", "validate", *ways[way]) for way in ways},
-            "render": _run(f"name: app-{apps - 1}", "render", *_write_items(folder, apps)),
-            "convert": _run(
+            **{f"validate: {way}": cpu_seconds("Checked ", "validate", *ways[way]) for way in ways},
+            "render": cpu_seconds(f"name: app-{apps - 1}", "render", *_write_items(folder, apps)),
+            "convert": cpu_seconds(
                 f"name: app-{apps - 1}", "convert", _write_external_secrets(folder, apps)
             ),
         }
@@ -57,10 +57,11 @@ def _write_external_secrets(folder, count):
     return folder / "external.yaml"
 
 
-def _run(expected, *arguments):
+def cpu_seconds(expected, *arguments, env=None):
+    """Run a command whose output must have `expected`, and return its CPU time."""
     before = os.times()
     command = [sys.executable, "-m", "ophooks", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert expected in result.stdout, result.stderr
     after = os.times()
     return (

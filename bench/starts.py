@@ -32,6 +32,7 @@ def measure(rig, count, is_cold):
         secrets.wait(value, len(rotated))
         delays[value] = [at - began for at in secrets.seen[value].values()]
         time.sleep(PAUSE_SECONDS)
+    eventually(lambda: rig.syncs() > syncs + count, timeout=900)
     time.sleep(LONGEST_POSTPONEMENT)
     rig.wait_until_idle()
     return {

@@ -10,15 +10,6 @@ from tests.soak import exemptions, manifests, vaults
 from tests.soak.history import Violation
 
 
-def asked_name(parent):
-    """Return the name of the Secret that a version of a parent asks for, if any."""
-    if parent.kind in manifests.WORKLOADS:
-        return parent.annotations.get(metadata_keys.ITEM_NAME)
-    if parent.kind in manifests.COMPOSITES.values():
-        return parent.raw["spec"].get("secret", {}).get("name", parent.name)
-    return None
-
-
 def deletions(history):
     """A Secret goes only by a user, with the last parent that had it, or after its successor."""
     versions, owners, secrets = {}, {}, {}
@@ -52,9 +43,9 @@ def _names_in_force(versions):
     """Metacontroller may still be carrying out any spec since the one in the status."""
     last = versions[-1]
     if last.kind in manifests.WORKLOADS:
-        return {asked_name(last)}
+        return {manifests.asked_name(last)}
     seen = last.raw.get("status", {}).get("observedGeneration", 0)
-    return {asked_name(one) for one in versions if one.metadata["generation"] >= seen}
+    return {manifests.asked_name(one) for one in versions if one.metadata["generation"] >= seen}
 
 
 def completeness(history):

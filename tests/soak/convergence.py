@@ -12,7 +12,7 @@ def unmet(history):
         name: [] for name, one in secrets.items() if history.group(one).variant == "filled"
     }
     for parent in latest:
-        if name := checks.asked_name(parent):
+        if name := manifests.asked_name(parent):
             requesters.setdefault(name, []).append(parent)
     exempt = exemptions.left_behind(history) | exemptions.not_collected(history)
     for name in sorted(requesters.keys() | secrets.keys() - exempt):

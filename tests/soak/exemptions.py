@@ -164,7 +164,7 @@ def adopted_too_late(history):
 
 
 def _has_left(owner, secret):
-    asks_for_another = owner.annotations.get(metadata_keys.ITEM_NAME) != secret.name
+    asks_for_another = manifests.asked_name(owner) != secret.name
     return owner.is_deletion or (owner.kind in manifests.WORKLOADS and asks_for_another)
 
 

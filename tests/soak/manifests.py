@@ -181,3 +181,12 @@ def expected(group, editions, data):
     login["auth"] = base64.b64encode(":".join(login.values()).encode()).decode()
     config = json.dumps({"auths": {_SERVER: login}}, separators=(",", ":"), sort_keys=True)
     return shaped | {DOCKER_CONFIG: config}
+
+
+def asked_name(parent):
+    """Return the name of the Secret that a version of a parent asks for, if any."""
+    if parent.kind in WORKLOADS:
+        return parent.annotations.get(metadata_keys.ITEM_NAME)
+    if parent.kind in COMPOSITES.values():
+        return parent.raw["spec"].get("secret", {}).get("name", parent.name)
+    return None

@@ -804,5 +804,5 @@ def test_a_secret_that_skips_the_wrong_version_gives_no_third_try(hooks, late_fo
     hooks.account.edit(fleet.items["db"], {})
     fleet.deliver()
     fleet.run(120)
-    tried = fleet.restarted().keys() - {"first"}
-    assert (len(tried & {"second", "third"}), "first" in fleet.restarted()) == (1, True)
+    tried = fleet.restarted().keys()
+    assert (len(tried & {"second", "third"}), "first" in tried) == (1, True)
