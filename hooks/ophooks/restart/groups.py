@@ -72,12 +72,24 @@ class GroupLease:
         try:
             if not (known := recent.get(turn)):
                 fresh = _FAILURE_FRESH_SECONDS if turn.state.is_failure else _TURN_FRESH_SECONDS
-                recent.put(turn, known := (_read(context, turn),), fresh)
+                recent.put(turn, known := (self._read(turn),), fresh)
         except ClusterError as error:
             # The error may name a workload of another namespace, so it must reach no Event.
             log.warning("The outcome of a restart is not known: %s", error)
             return None if isinstance(error, Forbidden) else turn
         return known[0]
+
+    def _read(self, turn: Turn) -> Turn | None:
+        context = self._context
+        address = Address(_API_VERSIONS[turn.kind], turn.kind, turn.namespace, turn.name)
+        workload = Workload(context.cluster.get(address) or {})
+        current = plan_stages.current(turn, workload, context.now()) if workload.raw else None
+        if not (current and current.state.is_failure):
+            return current
+        places = workload.annotation_places
+        if turn.namespace != self._workload.namespace:  # Ours is staged, or no Lease would be read.
+            places.append(live_namespace(context, turn.namespace).annotations)
+        return current if following.is_staged(*places) else None
 
 
 class _RecentTurns(ExpiringCache[tuple[Turn | None]]):
@@ -86,16 +98,6 @@ class _RecentTurns(ExpiringCache[tuple[Turn | None]]):
 
 def live_namespace(context: Context, name: str) -> Resource:
     return Resource(context.cluster.get(Address("v1", "Namespace", name=name)) or {})
-
-
-def _read(context: Context, turn: Turn) -> Turn | None:
-    address = Address(_API_VERSIONS[turn.kind], turn.kind, turn.namespace, turn.name)
-    workload = Workload(context.cluster.get(address) or {})
-    current = plan_stages.current(turn, workload, context.now()) if workload.raw else None
-    if current and current.state.is_failure:
-        namespace = live_namespace(context, turn.namespace).annotations
-        return current if following.is_staged(*workload.annotation_places, namespace) else None
-    return current
 
 
 def _scope(context: Context, namespace: str, name: str) -> str:

@@ -16,7 +16,7 @@ from ophooks import metrics
 from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import Json
 from ophooks.base.metadata_keys import AUTO_RESTART, BASELINE, LAST_RESTARTED, RECORD
-from ophooks.base.problems import AskAgain, Problem, Reason
+from ophooks.base.problems import AskAgain, Outdated, Problem, Reason
 from ophooks.kube.cluster import Address, ClusterError, Forbidden
 from ophooks.kube.objects import ConfigMap, MergePatch, Resource, Secret, section, timestamp
 from ophooks.kube.workloads import CONFIG_MAP, KINDS, SECRET, Workload, read_by
@@ -41,6 +41,9 @@ _MAX_WORKLOADS = 10_000
 _PACE, _PACE_OF_LONG_WAITS, _WAITS_FOR_SECONDS = (1.0, 10), (3.0, 5), 60
 # After this many writes of a missing baseline, each soon after the last, the next must wait.
 MAX_WRITES, _SOON_SECONDS, _PAUSE_SECONDS = 5, 5.0, 60.0
+# So long is a request skipped whose workload we know to be outdated. Its place in a queue would
+# lapse after 20 s.
+_SKIP_OUTDATED_SECONDS = 15
 # No longer than the undoing of a restart takes to settle, so one fill gives one restart at most.
 _JUST_FILLED = timedelta(seconds=PROVISIONAL_SECONDS)
 
@@ -84,6 +87,8 @@ class _Restarter:
         self._pod_states: dict[tuple[str, ...], list[PodState]] = {}
         self._templates: dict[int, Json | None] = {}
         self._leases: dict[str, GroupLease] = {}
+        sent = workload, *call.related_secrets, *call.related_config_maps, *call.related_namespaces
+        self._request = hash(frozenset((r.uid, r.metadata.get("resourceVersion")) for r in sent))
 
     def sync(self, with_reloader: bool) -> float | None:
         context, workload = self._context, self._workload
@@ -98,6 +103,8 @@ class _Restarter:
         if too_new := baselines.stored(workload).too_new:
             context.events.warn(workload, [too_new])
             return None
+        if self._memory.outdated.get(self._request):  # No patch can succeed until a newer copy.
+            return context.retries.backoff(workload.uid, workload.metadata["resourceVersion"])
         # A failure here must not keep the workload from getting its Secrets.
         try:
             plan = self._plan(sources)
@@ -311,9 +318,14 @@ class _Restarter:
             self._context.events.warn(workload, [Problem(Reason.WRITE_REVERTED, message)])
             return last + _PAUSE_SECONDS - now
         try:
-            self._cluster.patch(workload, patch)
+            patched = Resource(self._cluster.patch(workload, patch))
+        except Outdated:
+            self._memory.outdated.put(self._request, True, _SKIP_OUTDATED_SECONDS)
+            raise
         except ClusterError as error:  # Unlike a Lease's, this refusal tells of no other namespace.
             raise Problem(Reason.RESTART_FAILED, refusals.cause(error)) from None
+        if patched.version != workload.version:  # A webhook may have undone all of the patch.
+            self._memory.outdated.put(self._request, True, _SKIP_OUTDATED_SECONDS)
         count = count + 1 if now - last < _SOON_SECONDS else 1
         writes.put(workload.uid, (count, now) if is_missing else None, _PAUSE_SECONDS)
         return 0
@@ -358,6 +370,8 @@ class _Memory:
         # How often a missing baseline was written, each soon after the last, and when last.
         self.writes = ExpiringCache[tuple[int, float]](clock, _MAX_WORKLOADS)
         self.waiting = ExpiringCache[str](clock, _MAX_WORKLOADS)  # The scope of each one's group.
+        # The requests that have led to a patch. Metacontroller repeats them while its cache lags.
+        self.outdated = ExpiringCache[bool](clock, _MAX_WORKLOADS)
 
 
 def _is_running(pod: Resource) -> bool:
