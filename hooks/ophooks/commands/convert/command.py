@@ -54,7 +54,8 @@ def convert(
       1  a manifest was not converted
       2  a path could not be read or written, or the input has no object
     """
-    from ophooks.commands.convert import converter, eso_objects, inventory
+    from ophooks.commands.convert import converter, eso_objects
+    from ophooks.commands.convert.stores import Stores
 
     paths = files.or_standard_input(paths)
     if in_place and "-" in paths:
@@ -70,5 +71,5 @@ def convert(
 
         snapshot = vault_files.load(vault_file)
     sources = files.gather(paths, exclude, repository=False, scripts=True)
-    stores = inventory.Inventory(eso_objects.Repository(sources), by_store, provider, snapshot)
+    stores = Stores(eso_objects.Repository(sources), by_store, provider, snapshot)
     sys.exit(converter.run(stores, write_policy, in_place=in_place))

@@ -9,18 +9,18 @@ import click
 from ophooks.base.metadata_keys import Copying
 from ophooks.base.problems import did_you_mean, quoted
 from ophooks.commands import diagnostics
-from ophooks.commands.convert import manifests, output, policy_rules, removal
+from ophooks.commands.convert import manifests, output, removal
 from ophooks.commands.convert.eso_objects import PATCH_ADVICE, STORE_KINDS, TO_CONVERT, Manifest
-from ophooks.commands.convert.inventory import Inventory
+from ophooks.commands.convert.stores import PolicyDraft, Stores, as_comments
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, FileReport, Level, counted
 from ophooks.commands.inputs import documents
 from ophooks.commands.inputs.files import Input
 from ophooks.commands.validate import parse_manifest
 
 
-def run(inventory: Inventory, policy_file: Path | None, *, in_place: bool) -> int:
+def run(stores: Stores, policy_file: Path | None, *, in_place: bool) -> int:
     """Return the command's exit code."""
-    repository, draft, converted = inventory.repository, policy_rules.PolicyDraft(inventory), []
+    repository, draft, converted = stores.repository, PolicyDraft(stores), []
     edits: defaultdict[Input, output.Edits] = defaultdict(dict)
     removal.report(repository)
     if not (repository.has_objects or repository.manifests or any(repository.diagnostics.values())):
@@ -29,7 +29,7 @@ def run(inventory: Inventory, policy_file: Path | None, *, in_place: bool) -> in
         earlier, title = len(manifest.diagnostics), manifest.node.title
         try:
             if _is_to_convert(manifest, draft):
-                text, own_edits = _convert(manifest, inventory, draft, in_place=in_place)
+                text, own_edits = _convert(manifest, stores, draft, in_place=in_place)
                 converted.append(f"---\n{text}")
                 edits[manifest.source] |= own_edits
         except DiagnosticError as error:
@@ -47,7 +47,7 @@ def run(inventory: Inventory, policy_file: Path | None, *, in_place: bool) -> in
     for source, changes in edits.items():
         if in_place and source.path:
             output.edit_file(source.path, source.content, changes)
-    comments = "" if policy_file else policy_rules.as_comments(policy)
+    comments = "" if policy_file else as_comments(policy)
     click.echo((comments if in_place else "".join(converted) + comments).encode(), nl=False)
     if converted or policy:
         place = "that --write-policy wrote" if policy_file else "that ends the output"
@@ -60,7 +60,7 @@ def run(inventory: Inventory, policy_file: Path | None, *, in_place: bool) -> in
     return 1 if left else 0
 
 
-def _is_to_convert(manifest: Manifest, draft: policy_rules.PolicyDraft) -> bool:
+def _is_to_convert(manifest: Manifest, draft: PolicyDraft) -> bool:
     """Whether the object gets a replacement. Any other gets a note, and a store its rules."""
     node, kind = manifest.node, manifest.kind
     note = f"Delete {node.title} when you remove ESO."
@@ -79,9 +79,9 @@ def _is_to_convert(manifest: Manifest, draft: policy_rules.PolicyDraft) -> bool:
 
 
 def _convert(
-    manifest: Manifest, inventory: Inventory, draft: policy_rules.PolicyDraft, *, in_place: bool
+    manifest: Manifest, stores: Stores, draft: PolicyDraft, *, in_place: bool
 ) -> tuple[str, output.Edits]:
-    if place := manifest.node.name and inventory.repository.patched.get(manifest.node.name):
+    if place := manifest.node.name and stores.repository.patched.get(manifest.node.name):
         raise manifest.refused(f"{place} patches it, and that patch would break. {PATCH_ADVICE}")
     for diagnostic in manifest.node.all_diagnostics():
         if diagnostic.level is Level.ERROR:
@@ -94,9 +94,9 @@ def _convert(
         raise manifest.refused(message)
 
     if manifest.kind == "PushSecret":
-        results, rules = manifests.convert_push(manifest, inventory, draft.namespaces(manifest))
+        results, rules = manifests.convert_push(manifest, stores)
     else:
-        results, rules = manifests.convert_external(manifest, inventory), []
+        results, rules = manifests.convert_external(manifest, stores), []
     for result in results:  # Check it as `validate --strict` would, after Flux's substitution.
         parsed = parse_manifest.parse(documents.roots(json.dumps(result).encode())[0], Copying())
         for fault in parsed.diagnostics if parsed else ():

@@ -6,13 +6,13 @@ quotes names, and no text of a template.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
 from ophooks.base.formats import Json
-from ophooks.base.problems import did_you_mean, quoted
+from ophooks.base.problems import did_you_mean, listed, quoted
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level
 from ophooks.commands.inputs import documents, files, helm_kustomize
 from ophooks.commands.inputs.documents import Document
@@ -199,6 +199,9 @@ class Repository:
         self.flux_objects: list[tuple[Input, Node]] = []
         self.mentions: list[tuple[Input, Document]] = []  # Other documents that name ESO.
         self.has_objects = False  # Of any kind.
+        self._named: defaultdict[tuple[str, str], list[Manifest]] = defaultdict(list)
+        self._found: dict[tuple[str, str, str], dict[str, tuple[Any, str]]] = {}
+        self._targets: defaultdict[Path | None, list[str]] = defaultdict(list)  # Flux's, by file.
         for source in sources:
             self.diagnostics[source.name], builder, before = [], Builder(), None
             for document in documents.split(source.content):
@@ -209,6 +212,39 @@ class Repository:
                 if not is_eso and _MENTION.search(document.text):
                     self.mentions.append((source, document))
                 before = document
+        for manifest in self.manifests:
+            self._named[manifest.kind, self.variables.hide(manifest.node.name)].append(manifest)
+
+    def namespaces(self, manifest: Manifest) -> list[str]:
+        """Return the namespaces in which an object ends up, as far as the input tells."""
+        path, own = manifest.source.file, manifest.node.namespace
+        names = self._targets[path] or [helm_kustomize.namespace_of(path) or own]
+        return [self.variables.hide(name) for name in dict.fromkeys(names) if name]
+
+    def find(self, reference: Part, kind: str, read: Callable[[Manifest], T]) -> T | None:
+        """Return what `read` makes of the named object. All that fit must give the same repr.
+
+        kustomize often sets the namespace, so an object or a reference without one fits any.
+        """
+        name = reference["name"].required()
+        namespace = "" if kind.startswith("Cluster") else reference.manifest.namespace
+        found: dict[str, tuple[T, str]] = self._found.get((kind, name, namespace), {})
+        for manifest in () if found else self._named[kind, name]:
+            file = manifest.source.name
+            try:
+                if not namespace or manifest.namespace in ("", namespace):
+                    value = read(manifest)
+                    found.setdefault(repr(value), (value, f"{file}:{manifest.line}"))
+            except DiagnosticError as error:
+                where = f"the {kind} {quoted(name)} ({file}:{error.diagnostic.line})"
+                raise reference.refused(f"names {where}, whose {error}") from None
+        self._found[kind, name, namespace] = found
+        if len(found) > 1:
+            raise reference.refused(
+                f"matches several {kind}s that differ: {listed(at for _, at in found.values())}. "
+                "Convert one cluster at a time, or leave the others out with --exclude."
+            )
+        return next((value for value, _ in found.values()), None)
 
     def _scan(self, place: Place, builder: Builder) -> bool:
         """Add a document's objects. Return whether it is one of ESO's own, or a CRD."""
@@ -246,6 +282,10 @@ class Repository:
         """Note a Flux object, any ConfigMaps, and what kustomize or Flux patches by name."""
         if ".toolkit.fluxcd.io/" in node.text("apiVersion"):
             self.flux_objects.append((source, node))
+            target = node.text("spec", "targetNamespace")
+            folder = target and helm_kustomize.flux_folder(source.file, node)
+            for path in helm_kustomize.built_files(folder) if folder else ():
+                self._targets[path].append(target)
         for entry in [node] if node.is_core("ConfigMap") else node.entries("configMapGenerator"):
             metadata = node.at("metadata") if entry is node else entry
             options = (metadata.value, node.at("generatorOptions").value)

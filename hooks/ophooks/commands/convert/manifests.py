@@ -9,9 +9,8 @@ from ophooks.base.formats import Json
 from ophooks.base.problems import listed, quoted
 from ophooks.commands.convert.eso_objects import Manifest, Part, Repository, filled
 from ophooks.commands.convert.go_templates import GoTemplate, placeholder, split
-from ophooks.commands.convert.inventory import Inventory
-from ophooks.commands.convert.policy_rules import Rule
 from ophooks.commands.convert.secret_data import SecretData, read_layers
+from ophooks.commands.convert.stores import Rule, Stores
 from ophooks.commands.inputs.trees import Node
 from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.kube import secret_rules
@@ -32,26 +31,26 @@ _SET_BY_CLUSTER = (
 _FIRST = ("itemPath", "lookup", "type", "secret", "updates", "rotateEvery", "forceRegenerate")
 
 
-def convert_external(manifest: Manifest, inventory: Inventory) -> list[Json]:
+def convert_external(manifest: Manifest, stores: Stores) -> list[Json]:
     """Return a OnePasswordItem, a StringSecret if there is a generator, or cluster items."""
     if manifest["apiVersion"].text().endswith("alpha1"):
         raise manifest["apiVersion"].refused("has other defaults than v1. Upgrade it.")
     metadata = _own_metadata(manifest)
     if manifest.kind == "ClusterExternalSecret":
-        specs = _cluster_specs(manifest["spec"], metadata["name"], inventory)
+        specs = _cluster_specs(manifest["spec"], metadata["name"], stores)
         return _as_manifests(manifest, CLUSTER_ITEM, metadata, specs)
-    spec = _spec(manifest["spec"], metadata, inventory)
+    spec = _spec(manifest["spec"], metadata, stores)
     return _as_manifests(manifest, _STRING_SECRET if "fields" in spec else ITEM, metadata, [spec])
 
 
-def _cluster_specs(outer: Part, own_name: str, inventory: Inventory) -> Iterator[Json]:
+def _cluster_specs(outer: Part, own_name: str, stores: Stores) -> Iterator[Json]:
     """Yield a ClusterOnePasswordItem's spec for each way in which namespaces are selected."""
     selection = ("namespaces", "namespaceSelector", "namespaceSelectors")
     template = ("externalSecretSpec", "externalSecretName", "externalSecretMetadata")
     outer.only(*template, "refreshTime", *selection)
     child: Json = {"name": outer["externalSecretName"].text()}
     child |= _metadata(outer["externalSecretMetadata"].only("labels", "annotations"))
-    if "fields" in (spec := _spec(inner := outer["externalSecretSpec"], child, inventory)):
+    if "fields" in (spec := _spec(inner := outer["externalSecretSpec"], child, stores)):
         raise inner.refused("has a generator, and those have no cluster kind.")
 
     selectors = [outer["namespaceSelector"], *outer["namespaceSelectors"].entries()]
@@ -106,7 +105,7 @@ def _metadata(part: Part) -> Json:
     return filled(metadata)
 
 
-def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
+def _spec(part: Part, metadata: Json, stores: Stores) -> Json:
     timing = ("refreshPolicy", "refreshInterval", "syncWindows")
     part.only("secretStoreRef", "target", "data", "dataFrom", *timing)
     part["syncWindows"].refuse_if_set("has no equivalent.")
@@ -116,9 +115,9 @@ def _spec(part: Part, metadata: Json, inventory: Inventory) -> Json:
     target["deletionPolicy"].choice("Retain", "Delete", "Merge")
     template = target["template"].only(*_TEMPLATE_FIELDS)
     template["engineVersion"].choice("v2")
-    if not (layers := list(read_layers(part, inventory))):
+    if not (layers := list(read_layers(part, stores))):
         raise part.refused("has neither data nor dataFrom.")
-    if texts := dict(_config_map_templates(template["templateFrom"], inventory.repository)):
+    if texts := dict(_config_map_templates(template["templateFrom"], stores.repository)):
         message = "The ConfigMap's text was copied into the manifest. Make later changes there."
         template["templateFrom"].warn(message)
     texts |= dict(template["data"].items())
@@ -219,21 +218,20 @@ def _refresh(spec: Part, data: SecretData) -> Json:
     return {name: interval if policy == "Periodic" else True}
 
 
-def convert_push(
-    manifest: Manifest, inventory: Inventory, namespaces: list[str]
-) -> tuple[list[Json], list[Rule]]:
+def convert_push(manifest: Manifest, stores: Stores) -> tuple[list[Json], list[Rule]]:
     """Return a OnePasswordPush for each item and encoding, and the policy rules that they need."""
+    namespaces = stores.repository.namespaces(manifest)
     metadata, spec = _own_metadata(manifest), _checked_push(manifest["spec"])
     secret = spec["selector"]["secret"]["name"]
     fields: defaultdict[tuple[ItemPath, str | None, bool], list[str]] = defaultdict(list)
     rules = []
     for reference in spec["secretStoreRefs"].entries():
         reference["labelSelector"].refuse_if_set("has no equivalent. Name each store.")
-        store = inventory.store(reference)
+        store = stores.named_by(reference)
         for entry in spec["data"].entries():
             field, encode = _pushed_field(entry, spec["template"]["data"])
             title = entry["match"]["remoteRef"]["remoteKey"]
-            path = inventory.item_path(store, title.required(), title)
+            path = stores.item_path(store, title.required(), title)
             fields[path, encode, field is None] += filter(None, [field])
             rule = {"vaults": [path.vault], "write": True, "pushSecrets": [secret.text()]}
             rules.append(Rule(manifest, store, {"namespaces": namespaces} | rule))

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ophooks.base.formats import Json
 from ophooks.base.problems import quoted
 from ophooks.commands.convert import go_templates, key_rewrites
-from ophooks.commands.convert.eso_objects import Manifest, Part, filled
+from ophooks.commands.convert.eso_objects import Manifest, Part, Repository, filled
 from ophooks.commands.convert.go_templates import GoTemplate, as_template, is_constant, placeholder
-from ophooks.commands.convert.inventory import Inventory, Store
+from ophooks.commands.convert.stores import Store, Stores
 from ophooks.commands.inputs.variables import may_equal, may_start_with
 from ophooks.commands.inputs.yaml_writer import Key
 from ophooks.onepassword import keys
@@ -61,10 +61,10 @@ class Password(NamedTuple):
 Layer = WholeItem | OneField | Password
 
 
-def read_layers(spec: Part, inventory: Inventory) -> Iterator[Layer]:
+def read_layers(spec: Part, stores: Stores) -> Iterator[Layer]:
     def store(entry: Part) -> Store:
         reference = entry["sourceRef"]["storeRef"] or spec["secretStoreRef"]
-        return inventory.store(reference.only("name", "kind"))
+        return stores.named_by(reference.only("name", "kind"))
 
     for entry in spec["dataFrom"].entries():
         if entry.only("extract", "find", "rewrite", "sourceRef")["find"].is_set:
@@ -73,17 +73,17 @@ def read_layers(spec: Part, inventory: Inventory) -> Iterator[Layer]:
         if bool(generator) == bool(entry["extract"]):
             raise entry.refused("must have one of extract and a generator.")
         if generator:
-            yield from _passwords(entry, generator, inventory)
+            yield from _passwords(entry, generator, stores.repository)
         else:
-            yield _extract(entry, store(entry), inventory)
+            yield _extract(entry, store(entry), stores)
     for entry in spec["data"].entries():
         entry.only("secretKey", "remoteRef", "sourceRef")["sourceRef"].only("storeRef")
-        yield _datum(entry, store(entry), inventory)
+        yield _datum(entry, store(entry), stores)
 
 
-def _extract(entry: Part, store: Store, inventory: Inventory) -> Layer:
+def _extract(entry: Part, store: Store, stores: Stores) -> Layer:
     remote, rewrite = _checked(entry["extract"]), entry["rewrite"]
-    path = inventory.item_path(store, remote["key"].required(), remote["key"])
+    path = stores.item_path(store, remote["key"].required(), remote["key"])
     if not rewrite:
         remote["conversionStrategy"].choice("Default")
     if not remote["property"]:
@@ -100,7 +100,7 @@ def _extract(entry: Part, store: Store, inventory: Inventory) -> Layer:
     return OneField(entry, key, path, label, filters, is_label, may_lack=True)
 
 
-def _datum(entry: Part, store: Store, inventory: Inventory) -> OneField:
+def _datum(entry: Part, store: Store, stores: Stores) -> OneField:
     remote, key = _checked(entry["remoteRef"]), entry["secretKey"].required()
     title, is_label = remote["key"].required(), False
     if store.provider is None and "/" in title:
@@ -115,7 +115,7 @@ def _datum(entry: Part, store: Store, inventory: Inventory) -> OneField:
             raise remote["key"].refused("has a query, for which our bytes may differ.")
     else:
         label, is_label = _label(remote["property"])
-    path = inventory.item_path(store, title, remote["key"])
+    path = stores.item_path(store, title, remote["key"])
     filters = _DECODINGS[remote["decodingStrategy"].choice(*_DECODINGS)]
     return OneField(entry, key, path, label, filters, is_label)
 
@@ -142,11 +142,11 @@ def _label(part: Part) -> tuple[str, bool]:
     return label, label == text
 
 
-def _passwords(entry: Part, reference: Part, inventory: Inventory) -> list[Password]:
+def _passwords(entry: Part, reference: Part, repository: Repository) -> list[Password]:
     kind = reference.only("apiVersion", "kind", "name")["kind"].required()
     if kind not in ("Password", "ClusterGenerator"):
         raise reference.refused(f"is a {kind}. Of the generators, only Password has an equivalent.")
-    if not (generator := inventory.find(reference, kind, _read_generator)):
+    if not (generator := repository.find(reference, kind, _read_generator)):
         name = f"the {kind} {quoted(reference['name'].text())}"
         raise reference.refused(f"names {name}, which is not in the input. Add its file.")
     stated, rule = generator

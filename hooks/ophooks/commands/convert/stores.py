@@ -1,27 +1,108 @@
-"""Make the policy that lets each namespace use what ESO's stores let it, with the same tokens."""
+"""ESO's stores: the vault in which each finds an item, and the policy that they amount to.
+
+That policy lets each namespace use what the stores let it, with the same tokens.
+"""
 
 import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 from ophooks.base.formats import Json
-from ophooks.base.problems import Problem, quoted
-from ophooks.commands.convert.eso_objects import Manifest, filled
-from ophooks.commands.convert.inventory import CONNECT, SDK, Inventory, Store
+from ophooks.base.problems import Problem, listed, quoted
+from ophooks.commands.convert.eso_objects import STORE_KINDS, Manifest, Part, Repository, filled
 from ophooks.commands.diagnostics import Diagnostic, DiagnosticError, Level, log_line
-from ophooks.commands.inputs import helm_kustomize
 from ophooks.commands.inputs.variables import has_variable
 from ophooks.commands.inputs.yaml_writer import as_yaml
-from ophooks.onepassword import policy
+from ophooks.onepassword import lookup, policy
+from ophooks.onepassword.items import ItemPath, VaultReader, looks_like_id
 
+_CONNECT, _SDK = "onepassword", "onepasswordSDK"
 _ADD = "Add its namespaces to the policy."
 _DENIED = "ophooks denies every vault that its policy does not allow."
+
+
+@dataclass(frozen=True)
+class Store:
+    name: str
+    vaults: tuple[str, ...]  # In the order in which ESO searches them.
+    provider: str | None  # "connect" or "sdk". None for a missing store without --provider.
+    # These go only into the policy, so the copies of a store for two clusters may differ in them.
+    stated_vaults: tuple[str, ...] = field(default=(), repr=False)  # --vault may override them.
+    token: Part | None = field(default=None, repr=False)  # Its reference to a Secret's key.
+    connect_host: str = field(default="", repr=False)
+
+
+@dataclass
+class Stores:
+    """The stores of the input, with the options that override them or stand in for them."""
+
+    repository: Repository
+    vaults: Mapping[str, str]  # --vault by store, where "" stands for any store that is missing.
+    provider: str | None
+    snapshot: VaultReader | None
+    assumed: dict[str, Part] = field(default_factory=dict)  # The first use of each missing store.
+    _listings: dict[str, lookup.Listing] = field(default_factory=dict)  # By vault.
+
+    def named_by(self, reference: Part) -> Store:
+        """Return the store that a reference names. --vault overrides it, or stands in for it."""
+        kind, name = reference["kind"].choice(*STORE_KINDS), reference["name"].required()
+        if store := self.repository.find(reference, kind, self.read):
+            return store
+        if vault := self.vaults.get(self.repository.variables.restore(name), self.vaults.get("")):
+            self.assumed.setdefault(name, reference)
+            return Store(name, (vault,), self.provider)
+        raise reference.refused(
+            f"names the {kind} {quoted(name)}, which is not in the input. Add its file, or name "
+            "its vault with --vault."
+        )
+
+    def read(self, manifest: Manifest) -> Store:
+        name, provider = manifest["metadata"]["name"].text(), manifest["spec"]["provider"]
+        vaults: tuple[str, ...]
+        if (connect := provider[_CONNECT]).is_set:
+            ranks = {key: rank.number(0) for key, rank in connect["vaults"].items()}
+            if not ranks or len(set(ranks.values())) < len(ranks):
+                raise connect["vaults"].refused("must give each vault a rank of its own.")
+            kind, vaults = "connect", tuple(sorted(ranks, key=ranks.__getitem__))
+            token = connect.node.at("auth", "secretRef", "connectTokenSecretRef")
+        elif (sdk := provider[_SDK]).is_set:
+            sdk["environment"].refuse_if_set("is set, and ophooks reads only vaults.")
+            kind, vaults = "sdk", (sdk["vault"].required(),)
+            token = sdk.node.at("auth", "serviceAccountSecretRef")
+        else:
+            others = listed(provider.node.children) or "none"
+            raise provider.refused(f"is {others}, and not 1Password.")
+        chosen = name and self.vaults.get(manifest.variables.restore(name))
+        searched, host = (chosen,) if chosen else vaults, connect["connectHost"].text()
+        return Store(name, searched, kind, vaults, Part(token, manifest), host)
+
+    def item_path(self, store: Store, title: str, at: Part) -> ItemPath:
+        """Return the item's path in the first of the store's vaults that has it."""
+        if len(store.vaults) == 1 or looks_like_id(title):
+            return ItemPath(store.vaults[0], title)
+        vaults, choose = listed(store.vaults), f"--vault {store.name}=VAULT"
+        if self.snapshot is None or has_variable(title):
+            snapshot = 'the output of "ophooks snapshot" as --vault-file, or '
+            how = choose if has_variable(title) else snapshot + choose
+            raise at.refused(f"may be in any of the vaults {vaults}. To say which, give {how}.")
+        for name in store.vaults:
+            if name not in self._listings:
+                if not (vault := lookup.find_vault(self.snapshot.vaults(), name)):
+                    raise at.refused(f"may be in {quoted(name)}, a vault that --vault-file lacks.")
+                self._listings[name] = lookup.Listing(self.snapshot.summaries(vault.id))
+        found = {name: item for name in store.vaults if (item := self._listings[name].find(title))}
+        if (first := next(iter(found), None)) is None:
+            raise at.refused(f"is in none of {vaults} in --vault-file. Give {choose}.")
+        # Connect does not say whether letter case counts in a title.
+        if len(found) > 1 and found[first].title != title:
+            raise at.refused(f"is in {quoted(first)} in another letter case. Spell it so.")
+        return ItemPath(first, title)
 
 
 class Rule(NamedTuple):
@@ -44,34 +125,22 @@ class Rule(NamedTuple):
 class PolicyDraft:
     """The rules so far, and the Secret from which each of their tokens is to be copied."""
 
-    def __init__(self, inventory: Inventory) -> None:
-        self._inventory, self._variables = inventory, inventory.repository.variables
+    def __init__(self, stores: Stores) -> None:
+        self._stores, self._variables = stores, stores.repository.variables
         self._rules: dict[str, Rule] = {}
         self._tokens: dict[tuple[str, str, str], str] = {}  # By a Secret's namespace, name and key.
-        self._targets: defaultdict[Path | None, list[str]] = defaultdict(list)  # Flux's, by file.
-        for source, node in inventory.repository.flux_objects:
-            target = node.text("spec", "targetNamespace")
-            folder = target and helm_kustomize.flux_folder(source.file, node)
-            for path in helm_kustomize.built_files(folder) if folder else ():
-                self._targets[path].append(target)
-
-    def namespaces(self, manifest: Manifest) -> list[str]:
-        """Return the namespaces in which an object ends up, as far as the input tells."""
-        path, own = manifest.source.file, manifest.node.namespace
-        names = self._targets[path] or [helm_kustomize.namespace_of(path) or own]
-        return [self._variables.hide(name) for name in dict.fromkeys(names) if name]
 
     def add_store(self, manifest: Manifest) -> None:
         """Add the rules of a store for 1Password, or warn why it has none."""
-        if not {CONNECT, SDK} & manifest.node.items("spec", "provider").keys():
+        if not {_CONNECT, _SDK} & manifest.node.items("spec", "provider").keys():
             return
         try:
-            store = self._inventory.read_store(manifest)
+            store = self._stores.read(manifest)
             vaults = [*dict.fromkeys(store.stated_vaults + store.vaults)]
-            scopes = _scopes(manifest, self.namespaces(manifest))
+            scopes = _scopes(manifest, self._stores.repository.namespaces(manifest))
             host = re.sub(r"^\w+://|[:/].*", "", store.connect_host)
             if store.token and host and "." not in host and not has_variable(host):
-                manifest["spec"]["provider"][CONNECT]["connectHost"].warn(
+                manifest["spec"]["provider"][_CONNECT]["connectHost"].warn(
                     f"{quoted(host)} names a Service in ESO's namespace. Add that namespace to the "
                     "policy's connectHost, as in onepassword-connect.external-secrets."
                 )
@@ -100,7 +169,7 @@ class PolicyDraft:
         A path uses the token of the first rule that has its vault. So the rules that write come
         first, and those for all namespaces last.
         """
-        for name, reference in self._inventory.assumed.items():
+        for name, reference in self._stores.assumed.items():
             cause = f"The store {quoted(name)} is not in the input, so --vault stands in for it."
             reference.warn(f"{cause} Add the namespaces that may use it to the policy.", Level.NOTE)
         rules = list(self._rules.values())
