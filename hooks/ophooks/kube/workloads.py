@@ -95,20 +95,15 @@ def references(pod_spec: Json, kind: str = SECRET) -> list[PodReference]:
 
 def optional_sources(pod_spec: Json, kind: str = SECRET) -> set[str]:
     """Return the names of those that some container would read, and can start without."""
-    steps = _steps(pod_spec, kind)
-    in_order = 1 + len(_each(pod_spec, "initContainers"))
-    return {
-        reference.name
-        for index, step in enumerate(steps)
-        for reference in step
-        if reference.is_optional
-        and all(
-            other.is_optional
-            for needed in (*steps[: min(index, in_order)], step)
-            for other in needed
-            if other.name == reference.name
-        )
-    }
+    in_order = 1 + len(_each(pod_spec, "initContainers"))  # These steps block all later ones.
+    optional: set[str] = set()
+    blocking: set[str] = set()
+    for index, step in enumerate(_steps(pod_spec, kind)):
+        required = blocking | {reference.name for reference in step if not reference.is_optional}
+        optional |= {reference.name for reference in step} - required
+        if index < in_order:
+            blocking = required
+    return optional
 
 
 def mounted(pod_spec: Json, kind: str) -> set[str]:

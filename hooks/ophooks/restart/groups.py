@@ -68,7 +68,8 @@ class GroupLease:
             return replace(turn, at=formats.not_future(turn.at, now))
         if turn.uid == self._workload.uid:
             return plan_stages.current(turn, self._workload, now)
-        recent = context.singleton(_RecentTurns, context.clock)
+        # Many waiting readers share what was just read of a turn.
+        recent: ExpiringCache[tuple[Turn | None]] = context.cache("turns", 100_000)
         try:
             if not (known := recent.get(turn)):
                 fresh = _FAILURE_FRESH_SECONDS if turn.state.is_failure else _TURN_FRESH_SECONDS
@@ -90,10 +91,6 @@ class GroupLease:
         if turn.namespace != self._workload.namespace:  # Ours is staged, or no Lease would be read.
             places.append(live_namespace(context, turn.namespace).annotations)
         return current if following.is_staged(*places) else None
-
-
-class _RecentTurns(ExpiringCache[tuple[Turn | None]]):
-    """What was just read of each turn, which many waiting readers share."""
 
 
 def live_namespace(context: Context, name: str) -> Resource:

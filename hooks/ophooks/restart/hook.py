@@ -41,8 +41,7 @@ _MAX_WORKLOADS = 10_000
 _PACE, _PACE_OF_LONG_WAITS, _WAITS_FOR_SECONDS = (1.0, 10), (3.0, 5), 60
 # After this many writes of a missing baseline, each soon after the last, the next must wait.
 MAX_WRITES, _SOON_SECONDS, _PAUSE_SECONDS = 5, 5.0, 60.0
-# So long is a request skipped whose workload we know to be outdated. Its place in a queue would
-# lapse after 20 s.
+# A repeated request is planned again after this, since a place in a queue lapses after 20 s.
 _SKIP_OUTDATED_SECONDS = 15
 # No longer than the undoing of a restart takes to settle, so one fill gives one restart at most.
 _JUST_FILLED = timedelta(seconds=PROVISIONAL_SECONDS)
@@ -136,10 +135,8 @@ class _Restarter:
 
     def _find_copies(self, sources: list[Followed]) -> None:
         workload, call = self._workload, self._call
-        related: dict[tuple[str, str], Secret | ConfigMap] = {
-            **{(SECRET, copy.address): copy for copy in call.related_secrets},
-            **{(CONFIG_MAP, copy.address): copy for copy in call.related_config_maps},
-        }
+        sent: list[Secret | ConfigMap] = [*call.related_secrets, *call.related_config_maps]
+        related = {(copy.kind, copy.address): copy for copy in sent}
         read_by_pods = read_by(workload.pod_spec)
         for followed in sources:
             copy = related.get((followed.kind, f"{workload.namespace}/{followed.name}"))
@@ -262,10 +259,8 @@ class _Restarter:
         selector = ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
         is_current = {workload.uid: True}  # By owner. Some with these labels may be another's.
         if kind in ("Deployment", "Rollout"):
-            replica_sets = find(
-                Address("apps/v1", "ReplicaSet", workload.namespace), labels=selector
-            )
-            for each in filter(workload.controls, map(Resource, replica_sets)):
+            address = Address("apps/v1", "ReplicaSet", workload.namespace)
+            for each in filter(workload.controls, map(Resource, find(address, labels=selector))):
                 is_current[each.uid] = kind == "Rollout" or _template(each) == _template(workload)
         goes_by_mark = kind in ("StatefulSet", "DaemonSet") and not health.obstacle(workload)
         mark = workload.annotation_places[-1].get(LAST_RESTARTED)
