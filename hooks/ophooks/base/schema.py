@@ -10,6 +10,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
+from cachetools import cached
 from jsonschema import Draft7Validator, ValidationError, validators
 
 from ophooks.base.formats import Json, present
@@ -46,7 +47,7 @@ def check(name: str, fields: Json, *within: str) -> None:
     to the fields, where they are not at the top.
     """
     findings = Findings()
-    for error in _validator(name).iter_errors(present(fields)):
+    for error in _validator_of(_top_level(name)).iter_errors(present(fields)):
         key = [str(error.instance)] if "propertyNames" in error.absolute_schema_path else []
         if message := _message(error):
             findings.add(message, *within, *error.absolute_path, *key)
@@ -65,7 +66,13 @@ def _required(_validator: Any, names: Any, value: Any, _schema: Any) -> Iterator
         yield from (ValidationError(f"Add {name}.") for name in names if name not in value)
 
 
-def _additional(validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+def _properties(_validator: Any, rules: Any, value: Any, _schema: Any) -> Iterator[ValidationError]:
+    for name in rules if isinstance(value, dict) else ():
+        if name in value:
+            yield from _entry_errors(rules[name], value, name)
+
+
+def _additional(_validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
     # In the order of the map. The library goes through a set, whose order differs by process.
     known = schema.get("properties", ())
     for name in value if isinstance(value, dict) else ():
@@ -73,15 +80,29 @@ def _additional(validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[
             hint = did_you_mean(str(name), known) or f" The fields are {', '.join(known)}."
             yield ValidationError(f"There is no field {quoted(str(name))}.{hint}", path=[str(name)])
         elif name not in known:
-            yield from validator.descend(value[name], rule, path=name)
+            yield from _entry_errors(rule, value, name)
+
+
+def _entry_errors(rule: Json, entries: Json, name: str) -> Iterator[ValidationError]:
+    """Check one entry of a map. The library's `descend` would make a new validator each time."""
+    for error in _validator_of(rule).iter_errors(entries[name]):
+        error.path.appendleft(name)
+        yield error
+
+
+_KEYWORDS = {"pattern": _pattern, "required": _required, "allOf": lambda *_: ()}
+_KEYWORDS |= {"properties": _properties, "additionalProperties": _additional}
+_Validator = validators.extend(Draft7Validator, _KEYWORDS)  # type: ignore[no-untyped-call]
+
+
+@cached({}, key=id)  # A validator keeps its rule, so no other gets that ID.
+def _validator_of(rule: Json) -> Any:
+    return _Validator(rule)
 
 
 @cache
-def _validator(name: str) -> Any:
-    keywords = {"pattern": _pattern, "required": _required, "allOf": lambda *_: ()}
-    keywords["additionalProperties"] = _additional
-    strict = validators.extend(Draft7Validator, keywords)  # type: ignore[no-untyped-call]
-    return strict({"properties": load(name)["properties"], "additionalProperties": False})
+def _top_level(name: str) -> Json:
+    return {"properties": load(name)["properties"], "additionalProperties": False}
 
 
 def _message(error: Any) -> str | None:
