@@ -1,5 +1,7 @@
 """The `ophooks` command. Each subcommand imports what it needs, so that the others start fast."""
 
+import atexit
+import gc
 import logging.config
 import os
 import re
@@ -37,6 +39,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Metacontroller hooks that turn 1Password items into Kubernetes Secrets."""
     logs.hide_exception_texts()
+    atexit.register(gc.freeze)  # Or Python scans all objects for cycles as it exits.
 
 
 def _host_and_port(_context: click.Context, _option: click.Parameter, value: str) -> str:
