@@ -134,7 +134,8 @@ class Reporter:
     files: list[FileReport] = field(default_factory=list)
 
     def count(self, level: Level) -> int:
-        return sum(diagnostic.level is level for _, diagnostic in self._diagnostics())
+        reports = (*self.policies, *self.files)
+        return sum(entry.level is level for file in reports for entry in set(file.diagnostics))
 
     def lines(self, form: str) -> Iterator[str]:
         for file, diagnostic in self._diagnostics():

@@ -138,12 +138,13 @@ def own_kind(manifest: Node) -> kinds.Kind | None:
 
 
 def place_of(manifest: Node) -> Place:
-    version, kind = manifest.typed["apiVersion"], manifest.kind
-    group = version.rpartition("/")[0]
-    if own_kind(manifest):
+    typed, kind = manifest.typed, manifest.kind
+    version = typed["apiVersion"]
+    if (version, kind) in OWN_KINDS:
         return Place.CUSTOM_RESOURCE
-    if workload := workloads.kind_of(manifest.typed):
+    if workload := workloads.kind_of(typed):
         return Place.RESTARTABLE if workload.restarts else Place.JOB
+    group = version.rpartition("/")[0]
     if version.startswith("cert-manager.io/"):
         return Place.CERTIFICATE
     if version == "None" or ("." in group and not group.endswith((".k8s.io", ".fluxcd.io"))):

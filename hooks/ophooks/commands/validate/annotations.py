@@ -25,7 +25,7 @@ NOT_TEXT = "not-text"  # The code of an error that the schema may report too.
 
 _Entries = Iterator[tuple[str, str, Node]]  # The name of an annotation's map, its key and its node.
 _DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
-
+_NEAR_RELOADER = Place.WORKLOAD | Place.CUSTOM_RESOURCE | Place.NAMESPACE
 
 _OWN_KEYS = tuple(key for key in ANNOTATIONS if key.startswith("ophooks/"))
 # With those that only we write, which an object from a cluster or from `render` has.
@@ -53,43 +53,44 @@ def metadata_holders(manifest: Node) -> list[tuple[str, ...]]:
 
 def check(manifest: Node, everywhere: Container[tuple[str, str]]) -> Iterator[Diagnostic]:
     """Find misplaced annotations, and check ours and Reloader's. `everywhere` is from `common`."""
-    for holder in () if manifest.is_owned else metadata_holders(manifest):
+    place, holders = place_of(manifest), metadata_holders(manifest)
+    for holder in () if manifest.is_owned else holders:
         for key, entry in manifest.annotations(*holder).items():
             if _is_known(key) and (key, str(entry.value)) not in everywhere:
                 for places, text in row_of(key).misplaced.items():
-                    if place_of(manifest) in places:
+                    if place in places:
                         yield entry.warning(text.format(key=key, kind=manifest.kind))
-    for metadata in _stated_maps(manifest):
+    for metadata in _stated_maps(manifest, place, holders):
         yield from _check_own_keys(metadata)
-    for holder in metadata_holders(manifest) if _may_restart(manifest) else ():
+    for holder in holders if _may_restart(manifest, place) else ():
         yield from _check_reloader_keys(manifest, manifest.at(*holder, "metadata"))
     yield from _check_helm_values(manifest)
 
 
 def has_any(manifest: Node) -> bool:
     """Whether `check` has an annotation of ours or of Reloader's to look at."""
+    place = place_of(manifest)
     return any(_in_helm_values(manifest)) or any(
-        _may_restart(manifest) if reloader.is_meant_for_it(key) else _resembles_own(key)
-        for metadata in _stated_maps(manifest)
+        _may_restart(manifest, place) if reloader.is_meant_for_it(key) else _resembles_own(key)
+        for metadata in _stated_maps(manifest, place, metadata_holders(manifest))
         for key in metadata.items("annotations")
     )
 
 
-def _stated_maps(manifest: Node) -> list[Node]:
+def _stated_maps(manifest: Node, place: Place, holders: list[tuple[str, ...]]) -> list[Node]:
     """Return an object's metadata and its templates'. An owned workload has only copies."""
-    place = place_of(manifest)
     if place in Place.WORKLOAD and manifest.is_owned:
         return []
-    paths = [(*holder, "metadata") for holder in metadata_holders(manifest)]
+    paths = [(*holder, "metadata") for holder in holders]
     paths += [("spec", "secretTemplate")] if place is Place.CERTIFICATE else []
     paths += [("spec", "template", "metadata")] if place is Place.CUSTOM_RESOURCE else []
     return [manifest.at(*path) for path in paths]
 
 
-def _may_restart(manifest: Node) -> bool:
+def _may_restart(manifest: Node, place: Place) -> bool:
     """Whether to look for Reloader's annotations on an object."""
-    is_read = place_of(manifest) in Place.WORKLOAD | Place.CUSTOM_RESOURCE | Place.NAMESPACE
-    return (is_read and not manifest.is_owned) or manifest.is_core("Secret", "ConfigMap")
+    is_read = place in _NEAR_RELOADER and not manifest.is_owned
+    return is_read or manifest.is_core("Secret", "ConfigMap")
 
 
 def _check_own_keys(metadata: Node) -> Iterator[Diagnostic]:
@@ -195,7 +196,7 @@ def _entries_in(name: str, node: Node, seen: set[tuple[str, int]]) -> _Entries:
 
 def common(manifest: Node) -> Iterator[tuple[str, str]]:
     """Yield what looks like kustomize's commonAnnotations, which it puts on every object."""
-    if place_of(manifest) is Place.RESTARTABLE:
+    if manifest.annotations() and place_of(manifest) is Place.RESTARTABLE:
         in_template = manifest.annotations(*metadata_holders(manifest)[-1])
         for key, entry in manifest.annotations().items():
             if key in in_template and in_template[key].value == entry.value:
@@ -253,6 +254,7 @@ def _is_operator_key(key: str) -> bool:
     return key == AUTO_RESTART or bool(workload_spec.ASKING_KEY.fullmatch(key))
 
 
+@lru_cache(maxsize=4096)
 def _resembles_own(key: str) -> bool:
     if key in _ALL_OWN_KEYS or key.startswith((keys.MERGED, keys.NUDGE)):
         return key in _OWN_KEYS

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 from ophooks.base import metadata_keys
@@ -61,24 +60,24 @@ _ABOUT_USES = re.compile(r"secretKeyRef|secretName|/env/|/volumes/")
 _ABOUT_KEYS = re.compile(r"spec|[dD]ata\b(?<!metadata)|allow-merge")
 _STATED = re.compile(r"""\b(kind|name)["']?: *["']?([\w.-]+)""")
 
-_Scope = tuple[str, str | Path]
+_Scope = tuple[str, str]
 _ALL = ("all", "")
 
 
 class _Object:
     """What is kept of a manifest."""
 
-    def __init__(self, report: FileReport, node: Node) -> None:
-        self.report, self.line, self.title = report, node.line, node.title
+    def __init__(self, report: FileReport, scopes: list[_Scope], node: Node) -> None:
+        self.report, self.scopes, self.line, self.title = report, scopes, node.line, node.title
         self.kind, self.namespace, self.name = node.kind, node.namespace, node.name
         self.is_workload = bool(workloads.kind_of(node.typed))
 
-    @property
-    def scopes(self) -> list[_Scope]:
-        """From the narrowest."""
-        folder, home = self.report.folder, helm_kustomize.home(self.report.folder)
-        places = {"file": self.report.name, "folder": folder, "kustomization": home}
-        return [*((name, place) for name, place in places.items() if place), _ALL]
+
+def _scopes(report: FileReport) -> list[_Scope]:
+    """Return the scopes that a file is in, from the narrowest."""
+    home = helm_kustomize.home(report.folder)
+    places = {"file": report.name, "folder": report.folder, "kustomization": home}
+    return [*((name, str(place)) for name, place in places.items() if place), _ALL]
 
 
 class _Made(NamedTuple):
@@ -147,12 +146,13 @@ class KeyCheck:
         self._makers: defaultdict[tuple[_Scope, str | None, str], _Makers] = defaultdict(_Makers)
 
     def add(self, review: Review) -> None:
-        objects = {node: _Object(review.report, node) for node in review.manifests}
+        scopes = _scopes(review.report)
+        objects = {node: _Object(review.report, scopes, node) for node in review.manifests}
         uses = [use for node, user in objects.items() for use in _uses(user, node)]
         made = [self._requested(objects[ask.manifest], ask) for ask in review.asks]
         asking = {ask.manifest for ask in review.asks}
         for node in (*review.manifests, *review.incomplete):
-            by = objects.get(node) or _Object(review.report, node)
+            by = objects.get(node) or _Object(review.report, scopes, node)
             if node.is_core("Secret") and node in objects:
                 made.append(_Made(by, by.namespace, by.name, _own_keys(node, node in asking)))
             elif node not in asking:

@@ -61,7 +61,7 @@ def parse(manifest: Node, copying: Copying) -> ParsedManifest | None:
 
 
 def is_cluster_item(manifest: Node) -> bool:
-    return kinds.kind_of(manifest.typed) is kinds.CLUSTER_ITEM
+    return own_kind(manifest) is kinds.CLUSTER_ITEM
 
 
 def item_body(manifest: Node) -> Node:
