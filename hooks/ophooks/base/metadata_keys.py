@@ -53,6 +53,8 @@ CONTROLLER_UID = "controller-uid"
 DECORATOR = "metacontroller.k8s.io/decorator-controller"
 LAST_APPLIED = "metacontroller.k8s.io/last-applied-configuration"
 
+_SWITCHES = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+
 # A copy of any of these would let a deployment tool claim the Secret, and prune it.
 # Argo CD finds its own Secrets by other keys under the same prefixes, so those must pass.
 _TRACKING = (
@@ -120,10 +122,7 @@ def inherited(metadata: Mapping[str, str], also_tracking: frozenset[str]) -> dic
 
 def parse_switch(text: str) -> bool | None:
     """Read a boolean as the official operator does. None means that it is neither."""
-    word = text.lower()
-    if word in ("1", "t", "true"):
-        return True
-    return False if word in ("0", "f", "false") else None
+    return _SWITCHES.get(text.lower())
 
 
 def auto_restart(annotations: Mapping[str, str], subject: str, effect: str = "") -> bool | None:
@@ -131,7 +130,7 @@ def auto_restart(annotations: Mapping[str, str], subject: str, effect: str = "")
     text = annotations.get(AUTO_RESTART, "")
     if text and parse_switch(text) is None:
         raise invalid(f'{subject} is {quoted(text)}{effect}. Write "true" or "false".')
-    return parse_switch(text) if text else None
+    return parse_switch(text)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ophooks.base import ssh_keys
 from ophooks.base.formats import Json, digest, present
-from ophooks.base.problems import Findings, did_you_mean, invalid, located, quoted
+from ophooks.base.problems import Findings, did_you_mean, invalid, quoted
 from ophooks.kube.objects import Resource, section
 from ophooks.kube.secret_rules import MAX_DATA_BYTES
 from ophooks.onepassword.items import MAX_WRITTEN_BYTES, MAX_WRITTEN_FIELDS, ItemPath
@@ -194,14 +194,13 @@ READERS = {"StringSecret": _string_secret, "BasicAuth": _basic_auth, "SSHKeyPair
 
 
 def _store(path: str, generator: Generator) -> ItemPath:
-    sizes = _sizes(generator, *generator.rules)
-    with located("spec", "store"):
-        if not generator.rules:
-            raise invalid("This spec generates no value, so spec.store has nothing to keep.")
-        if len(sizes) > MAX_WRITTEN_FIELDS or sum(sizes) > MAX_WRITTEN_BYTES:
-            limits = f"{MAX_WRITTEN_FIELDS} fields and {MAX_WRITTEN_BYTES} bytes"
-            raise invalid(f"spec.store keeps {limits} at most. Split the manifest.")
-        return ItemPath.parse(path)
+    sizes, where = _sizes(generator, *generator.rules), ("spec", "store")
+    if not generator.rules:
+        raise invalid("This spec generates no value, so spec.store has nothing to keep.", *where)
+    if len(sizes) > MAX_WRITTEN_FIELDS or sum(sizes) > MAX_WRITTEN_BYTES:
+        limits = f"{MAX_WRITTEN_FIELDS} fields and {MAX_WRITTEN_BYTES} bytes"
+        raise invalid(f"spec.store keeps {limits} at most. Split the manifest.", *where)
+    return ItemPath.parse(path)
 
 
 def _period(text: str) -> timedelta:

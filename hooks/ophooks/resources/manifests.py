@@ -56,7 +56,7 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
     source, secret_type = read(parent)
     if isinstance(source, requests.GeneratedSource) and source.generator.store:
         push_spec.preference(parent)
-    target = replace(lifecycle(parent), type=secret_type)
+    target = lifecycle(parent)
     stated = present(section(parent.raw, "spec", "secret"))
     if target.record_id:
         _check_merge(stated)
@@ -65,7 +65,7 @@ def parse(parent: Resource, copying: Copying) -> SecretRequest:
     annotations = _annotations(parent, present(section(stated, "annotations")), copying)
     if target.record_id:
         labels, annotations = {}, only(annotations, [AUTO_RESTART, STAGED_RESTART])
-    target = replace(target, labels=labels, annotations=annotations)
+    target = replace(target, type=secret_type, labels=labels, annotations=annotations)
     return SecretRequest(parent, source, target, requests.reported_status(parent))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ophooks.base.formats import Json, present
-from ophooks.base.problems import Findings, did_you_mean, invalid, listed, located, quoted
+from ophooks.base.problems import Findings, did_you_mean, invalid, listed, quoted
 from ophooks.kube.objects import section
 from ophooks.onepassword.items import ItemPath
 from ophooks.onepassword.lookup import folded
@@ -92,8 +92,7 @@ def _selections(
     selections = []
     for index, entry in enumerate(map(present, spec.get(name) or [])):
         with findings.at("spec", name, index):
-            with located("itemPath"):
-                path = references.in_own_vault(ItemPath.parse(entry["itemPath"]), own)
+            path = references.in_own_vault(ItemPath.parse(entry["itemPath"]), own)
             selections.append(_selection(spec, path, entry))
     return tuple(selections)
 
