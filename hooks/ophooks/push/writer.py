@@ -16,7 +16,6 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from ophooks.base.backoff import Backoff
-from ophooks.base.cache import ExpiringCache
 from ophooks.base.formats import LONG_AGO, digest, is_future
 from ophooks.base.metadata_keys import CONFLICT_AT, PREFER, REFRESH, TAKEN_AT, WRITTEN
 from ophooks.base.problems import AskAgain, Event, Problem, Reason, quoted
@@ -28,7 +27,7 @@ from ophooks.onepassword.items import Item, ItemPath, MayHaveWritten, Vault
 from ophooks.onepassword.lookup import folded
 from ophooks.push import plan_fields, plan_write, write_records
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.plan_write import ARRIVES_WITHIN, NextStep, ReadStep, WaitStep, WriteTask
+from ophooks.push.plan_write import ARRIVES_WITHIN, NextStep, ReadStep, WaitStep, WritePlanner
 from ophooks.push.write_records import SentWrite, WriteAttempt, WriteRecord
 from ophooks.resources.requests import SecretRequest, Source, Target, check_vault_accepted
 from ophooks.secrets import refusals
@@ -83,9 +82,11 @@ class WriteLease(leases.Lease):
             raise refusals.problem(error, lease) from None
         return True
 
-    def release(self, sent: SentWrite) -> None:
-        """Free the Lease of a write that is over, or is sure not to arrive."""
-        self._change_own(sent, _FREE)
+    def release(self, sent: SentWrite, patch: MergePatch = _FREE) -> None:
+        """Give up the Lease if this write still has it. It must be over, or sure not to arrive."""
+        current = leases.Lease(self._context, self._name)
+        if current.live and section(current.live.raw, "spec").get("holderIdentity") == sent.id:
+            current.write(patch)
 
     def finish(self, sent: SentWrite, failure: Problem | None) -> None:
         """Let the next write to a vault follow one that has ended: at once, or after a pause."""
@@ -96,7 +97,7 @@ class WriteLease(leases.Lease):
         if is_conflict:
             patch["metadata"]["annotations"] = {CONFLICT_AT: sent.at.isoformat()}
         try:
-            self._change_own(sent, patch if is_conflict or self._had_conflict(sent.at) else _FREE)
+            self.release(sent, patch if is_conflict or self._had_conflict(sent.at) else _FREE)
         except (AskAgain, ClusterError) as error:
             log.warning("The next write to a vault must wait for its Lease to expire: %s", error)
 
@@ -105,11 +106,6 @@ class WriteLease(leases.Lease):
         with contextlib.suppress(ValueError, TypeError):
             return abs(now - datetime.fromisoformat(text)) < _SPACED_FOR
         return False
-
-    def _change_own(self, sent: SentWrite, patch: MergePatch) -> None:
-        current = leases.Lease(self._context, self._name)
-        if current.live and section(current.live.raw, "spec").get("holderIdentity") == sent.id:
-            current.write(patch)
 
 
 class ItemWriter:
@@ -123,6 +119,7 @@ class ItemWriter:
         self.record = self.saved = write_records.read(self._object, self._path)
         self.wait: float | None = None  # Seconds until there is something to do.
         self.is_queued = False  # Whether it waits for another write to the vault.
+        self._planner: WritePlanner  # `run` makes it.
 
     @cached_property
     def reader(self) -> ItemReader:
@@ -170,7 +167,7 @@ class ItemWriter:
                 plan_fields.check_not_elsewhere(observed, desired, other)
             return desired
 
-        task = WriteTask(
+        self._planner = WritePlanner(
             compare=checked,
             seal=lambda earlier: context.keyring().seal(asked, values, earlier),
             lag=timedelta(seconds=context.settings.max_read_lag),
@@ -181,8 +178,8 @@ class ItemWriter:
         while isinstance(step, ReadStep):
             read = ReadStep(max(read.since, step.since), read.fresh or step.fresh)
             observed = self._read(read)
-            self._record_send_failure(task, observed)
-            step = self._take_step(task, observed, complete)
+            self._record_send_failure(observed)
+            step = self._take_step(observed, complete)
         if isinstance(step, WaitStep):
             self.wait = (step.until - context.now()).total_seconds() if step.until else None
             raise step.problem
@@ -203,7 +200,8 @@ class ItemWriter:
             raise refusals.problem(error, self._object) from None
 
     def _read(self, step: ReadStep) -> ObservedItem:
-        reads = self._context.singleton(FreshReads, self._context.clock)
+        # When each object began to read its item past the cache. That may take several hook calls.
+        reads = self._context.cache("fresh reads", limit=100_000)
         subject, now, since = self._object.uid, self._context.now(), step.since
         if step.fresh:
             begun = reads.get(subject)
@@ -249,10 +247,10 @@ class ItemWriter:
         reader = self._new_reader(SecretRequest(bare, Source(tuple(paths)), Target("")))
         return reader.with_items(lambda read: list(read.items.values())) if paths else []
 
-    def _take_step(self, task: WriteTask, observed: ObservedItem, complete: _Complete) -> NextStep:
+    def _take_step(self, observed: ObservedItem, complete: _Complete) -> NextStep:
         """Return the next step. If that is a write, send it and return the step after it."""
         context, sent = self._context, self.record.sent
-        step, self.record = plan_write.next_step(task, observed, self.record, context.now())
+        step, self.record = self._planner.next_step(observed, self.record, context.now())
         if sent and observed.item and plan_write.shows_write(observed.item, sent):
             message = f"Wrote version {observed.item.ref.version} of {observed.name}."
             context.events.send(self._object, Event("Normal", "ItemWritten", message, sent.id))
@@ -265,7 +263,7 @@ class ItemWriter:
             return self._queued(observed)
         item_lease = self._item_lease(observed)
         holder = item_lease.holder
-        busy = holder and plan_write.await_write(holder, observed, task.lag, context.now())
+        busy = holder and self._planner.await_write(holder, observed, context.now())
         if holder and busy and is_future(holder.at, context.now()):
             item_lease.take(replace(holder, at=context.now()))
             return self._queued(observed)
@@ -275,22 +273,21 @@ class ItemWriter:
             # If the write cannot be recorded, no backoff can be. So that must show before a read.
             self._patch(replace(self.record, sent=SentWrite("", context.now())), dry_run=True)
             return step
-        return self._send(task, observed, complete(step), vault_lease, item_lease)
+        return self._send(observed, complete(step), vault_lease, item_lease)
 
     def _send(
         self,
-        task: WriteTask,
         observed: ObservedItem,
         desired: DesiredFields,
         vault_lease: WriteLease,
         item_lease: WriteLease,
     ) -> NextStep:
         """Take the Leases, record the write, and only then send it."""
-        context, is_first = self._context, item_lease.live is None
+        context, planner, is_first = self._context, self._planner, item_lease.live is None
         self.connection.check_room()
         seals = only(desired.seals or {}, desired.values)
         sent = SentWrite(secrets.token_hex(8), context.now(), seals)
-        attempt = plan_write.after_try(self.record.attempt or WriteAttempt(), task.backoff, sent.at)
+        attempt = planner.after_try(self.record.attempt or WriteAttempt(), sent.at)
         change = plan_fields.item_change(observed, desired, sent)
         try:
             if not vault_lease.take(sent):
@@ -305,14 +302,13 @@ class ItemWriter:
             item_lease.release(sent)
             vault_lease.release(sent)
             if isinstance(error, Problem):
-                self.record = replace(self.record, attempt=attempt)
-                self.record = plan_write.after_failure(self.record, error, task.backoff)
+                self.record = planner.after_failure(replace(self.record, attempt=attempt), error)
             raise
         self.connection.send(sent.id, change, on_end=partial(vault_lease.finish, sent))
-        self._record_send_failure(task, observed)
+        self._record_send_failure(observed)
         if is_first:
-            _delete_unused_leases(context, task.lag)
-        step, _ = plan_write.next_step(task, observed, self.record, context.now())
+            _delete_unused_leases(context, planner.lag)
+        step, _ = planner.next_step(observed, self.record, context.now())
         # A slow refusal can outlast its backoff. The next try is left to the next sync.
         return self._queued(observed) if isinstance(step, DesiredFields) else step
 
@@ -325,9 +321,9 @@ class ItemWriter:
         why = f"The write to {observed.name} waits for others to the same vault."
         return WaitStep(self.record.failure or plan_write.pending(why))
 
-    def _record_send_failure(self, task: WriteTask, observed: ObservedItem) -> None:
+    def _record_send_failure(self, observed: ObservedItem) -> None:
         if (sent := self.record.sent) and (problem := self.connection.failed_writes.get(sent.id)):
-            self.record = plan_write.after_failure(self.record, problem, task.backoff)
+            self.record = self._planner.after_failure(self.record, problem)
             if self.record.sent is None:
                 self._item_lease(observed).release(sent)
 
@@ -337,7 +333,3 @@ def _delete_unused_leases(context: Context, lag: timedelta) -> None:
     now, hours = context.now(), range(-1, 2 + round(2 * lag / timedelta(hours=1)))
     recent = ((now - timedelta(hours=hour)).strftime(_HOUR) for hour in hours)
     leases.delete_unused(context, TAKEN_AT, recent)
-
-
-class FreshReads(ExpiringCache[datetime]):
-    """When each object began to read its item past the cache. That may take several hook calls."""

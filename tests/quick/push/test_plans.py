@@ -13,9 +13,9 @@ from ophooks.onepassword import receipts
 from ophooks.onepassword.items import Field, File, Item, ItemPath, ItemVersion, Summary, Vault
 from ophooks.onepassword.lookup import Listing
 from ophooks.onepassword.receipts import Receipt
-from ophooks.push import plan_push, plan_write
+from ophooks.push import plan_push
 from ophooks.push.plan_fields import DesiredFields, ObservedItem
-from ophooks.push.plan_write import WaitStep, WriteTask
+from ophooks.push.plan_write import WaitStep, WritePlanner
 from ophooks.push.write_records import WriteAttempt, WriteRecord
 from ophooks.resources import push_spec
 from tests.quick.helpers.generators import (
@@ -55,8 +55,8 @@ def next_step(compare, item, record):
         Listing([Summary("item", "Backup", START, 2)]),
     )
     observed = ObservedItem(ItemPath.parse(PATH), vault, listing, item, START, is_fresh=True)
-    task = WriteTask(compare, lambda seal: seal, LAG, BACKOFF)
-    step, _ = plan_write.next_step(task, observed, record, START)
+    planner = WritePlanner(compare, lambda seal: seal, LAG, BACKOFF)
+    step, _ = planner.next_step(observed, record, START)
     if isinstance(step, DesiredFields):
         return {label: step.values.get(label, "new") for label in step.labels}
     return step.problem.reason if isinstance(step, WaitStep) else step
@@ -131,5 +131,6 @@ def test_a_renewal_cannot_replace_a_pushed_field_by_another_spelling():
 
 @pytest.mark.parametrize(("tries", "seconds"), [(0, 2), (1, 4), (6, 128), (7, 256), (10**9, 256)])
 def test_the_wait_doubles_with_each_try_up_to_a_limit(tries, seconds):
-    after = plan_write.after_try(WriteAttempt("seal", START, tries), BACKOFF, START)
+    planner = WritePlanner(None, None, LAG, BACKOFF)
+    after = planner.after_try(WriteAttempt("seal", START, tries), START)
     assert after == WriteAttempt("seal", None, tries + 1, START + timedelta(seconds=seconds))
