@@ -7,7 +7,6 @@ also records the list in which it found its item, and leaves that item only for 
 import math
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -105,7 +104,7 @@ class KnownItem(NamedTuple):
 
     def newer_than(self, ref: ItemVersion) -> frozenset[ItemVersion]:
         """Return the newer versions of the same item that the cluster knows."""
-        reported = replace(ref, version=self.reported_version)
+        reported = ItemVersion(ref.vault_id, ref.item_id, self.reported_version)
         known = [*self.secret.items, self.held, self.nudge, reported]
         return frozenset(other for other in known if other and other.is_ahead_of(ref))
 

@@ -61,7 +61,7 @@ class ItemVersion:
         return ItemPath(self.vault_id, self.item_id)
 
     def is_ahead_of(self, other: "ItemVersion") -> bool:
-        return self.path == other.path and self.version > other.version
+        return self.version > other.version and self.path == other.path
 
     def __str__(self) -> str:
         return f"{self.path}@{self.version}"
