@@ -20,7 +20,7 @@ from ophooks.base.formats import Json, digest
 from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.cluster import Address, Forbidden
-from ophooks.kube.objects import MergePatch, Resource, Secret, only, section
+from ophooks.kube.objects import MergePatch, Resource, Secret, only
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.lookup import DUPLICATE_TITLE
 from ophooks.onepassword.values import ResolvedData
@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 _SOONEST_RENEWAL_SECONDS = 0.2
 _AFTER_CONFLICT_SECONDS = 0.2
+_URGENT_STATUS = {"observedGeneration", "conditions", "secretName", "secretUID"}
 _SECONDS_AFTER = {
     Action.CREATE: 2.0,  # Two workloads that first ask at once may both write, and one is not told.
     Action.SHARE: 10.0,  # A sharer is not told when the Secret is deleted and made again.
@@ -71,7 +72,7 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     observed = Observed(parent, context.keyring(), context.now(), mark, children, reported, target)
     parsed = or_problem(lambda: kind.parse(parent, context.settings.copying), parent.address)
     request = None if isinstance(parsed, Problem) else replace(parsed, reported=reported)
-    can_wait = partial(_changes_nothing, request, observed)
+    can_wait = partial(_can_wait, request, observed)
     if kind is kinds.ITEM and (seconds := context.retries.postponement(parent.uid, can_wait)):
         raise AskAgain("changed Secrets go first", seconds)
 
@@ -124,18 +125,20 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     }
 
 
-def _changes_nothing(request: SecretRequest | None, observed: Observed) -> bool:
-    """Whether Metacontroller's copies show that a sync would leave the Secret and the status."""
-    parent = observed.parent
-    if not request or observed.children.keys() != {request.target.name}:
+def _can_wait(request: SecretRequest | None, observed: Observed) -> bool:
+    """Whether Metacontroller's copies show that a sync would at most report a finished rotation."""
+    parent, reported = observed.parent, observed.reported
+    if not (request and is_synced(reported) and observed.children.keys() == {request.target.name}):
         return False
     secret = observed.children[request.target.name]
     is_asked = parent.annotations.keys() & {metadata_keys.REFRESH, NUDGE_REFUSED}
     if is_asked or nudges.is_pending(secret):
         return False
-    plan = plan_owned.if_in_place(request, replace(observed, live=secret))
-    expected = status.build(observed, request, plan, observed.now) if plan else None
-    return expected == section(parent.raw, "status")
+    if not (plan := plan_owned.if_in_place(request, replace(observed, live=secret))):
+        return False
+    expected, current = status.build(observed, request, plan, observed.now), parent.raw["status"]
+    names = _URGENT_STATUS if plan.events else {*expected, *current}
+    return only(expected, names) == only(current, names)
 
 
 def _is_first_try_of_rotation(context: Context, observed: Observed, plan: Plan) -> bool:

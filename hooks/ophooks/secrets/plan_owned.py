@@ -104,14 +104,14 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
 
 
 def if_in_place(request: SecretRequest, observed: Observed) -> Plan | None:
-    """Return the plan for a Secret that needs no write and no Event, unless an item has changed."""
+    """Return the plan for a Secret that needs no write, unless an item has changed."""
     live, keyring = observed.live, observed.keyring
     if not (live and (record := records.read(live))) or seals.is_changed(live, keyring):
         return None
     desired = updates.last_good(request, live, record, keyring)
     plan = _finished(Plan(Action.RETAIN, desired, live=live, record=record), observed)
     plan = with_own_write(plan, observed)
-    return None if plan.writes or plan.events or plan.needs_namespace else plan
+    return None if plan.writes or plan.needs_namespace else plan
 
 
 def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | None = None) -> Plan:
@@ -133,7 +133,7 @@ def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | No
     if is_replaced:
         plan = _replaced(observed, live, successor)
     else:  # Until all that the parent now asks for exists, so that a typo costs pods no Secret.
-        plan = _with_deletion_policy(retain(observed), observed)
+        plan = _finished(retain(observed), observed)
     if workloads.kind_of(parent.raw) and (is_replaced or len(live.owners) > 1):
         return replace(plan, offer=Offer.AND_LEAVE if is_replaced else Offer.AND_SHARE)
     return plan
