@@ -546,8 +546,7 @@ spec:
               observedGeneration: -1
             properties:
               observedGeneration:
-                description: The metadata.generation that this status describes, or -1 before the first
-                  sync.
+                description: The metadata.generation that this status describes.
                 type: integer
                 format: int64
                 default: -1

@@ -392,11 +392,16 @@ spec:
             description: What ophooks last observed. It never holds a secret value.
             type: object
             default:
-              observedGeneration: -1
+              observedGeneration: 1
+              conditions:
+              - type: Ready
+                status: Unknown
+                reason: Pending
+                message: Waiting for Metacontroller to create the Secret. If this lasts, see this object's
+                  Events.
             properties:
               observedGeneration:
-                description: The metadata.generation that this status describes, or -1 before the first
-                  sync.
+                description: The metadata.generation that this status describes.
                 type: integer
                 format: int64
                 default: -1

@@ -31,6 +31,7 @@ _CRD_FILES = {
 
 _MAX_NAMESPACES = 2000
 _MAX_ENTRIES = 200
+_NO_STATUS = {"default": {"observedGeneration": -1}}
 
 _CONDITION_COLUMNS = (
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),
@@ -115,7 +116,7 @@ def _push_schema(item: Json) -> Json:
         about,
         metadata=top["metadata"] | {"description": "The namespace is that of the Secret."},
         spec=_push_spec(top["spec"]["properties"]),
-        status=top["status"] | {"properties": status},
+        status=top["status"] | _NO_STATUS | {"properties": status},
     )
 
 
@@ -254,7 +255,7 @@ def _cluster_item_status(of_item: Json) -> Json:
             "items": _object("A namespace, and its problem.", failure),
         },
     }
-    return of_item | {"properties": properties}
+    return of_item | _NO_STATUS | {"properties": properties}
 
 
 def _object(description: str, properties: Json, *required: str) -> Json:

@@ -9,6 +9,7 @@ import pytest
 
 from ophooks.base import metadata_keys
 from ophooks.kube.objects import Resource
+from ophooks.resources.requests import PENDING
 from ophooks.secrets import nudges
 from tests.cluster.rollouts import Rollouts
 from tests.cluster.stack import NO_POLLING
@@ -351,4 +352,4 @@ def test_an_item_outside_watch_namespace_is_left_alone(tenant):
     tenant.ask("app", "app")
     tenant.resynced("app", times=1)
     assert tenant.writes() == []
-    assert tenant.api.get(ITEM, "app")["status"] == {"observedGeneration": -1}
+    assert tenant.api.get(ITEM, "app")["status"] == PENDING

@@ -79,7 +79,8 @@ def test_the_crd_accepts_what_works_under_the_operators(tenant):
         fields = {"spec": spec} | others
         item = tenant.api.create(ITEM, f"item-{number}", **fields)
         assert {key: item[key] for key in fields} == fields
-        assert item["status"] == {"observedGeneration": -1}
+        (ready,) = item["status"]["conditions"]
+        assert (ready["type"], ready["status"], ready["reason"]) == ("Ready", "Unknown", "Pending")
 
     item["status"] = {"conditions": [{"type": "Ready", "status": "False", "message": "failed"}]}
     path = tenant.api.path(ITEM, item["metadata"]["name"]) + "/status?fieldValidation=Strict"

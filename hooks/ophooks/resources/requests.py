@@ -16,8 +16,8 @@ from typing import ClassVar, TypeVar
 import msgspec
 from cachetools import RRCache, cached
 
-from ophooks.base import metadata_keys
-from ophooks.base.formats import Moment
+from ophooks.base import metadata_keys, schema
+from ophooks.base.formats import Json, Moment
 from ophooks.base.metadata_keys import ACCEPT_VAULT
 from ophooks.base.problems import Problem, Reason, quoted
 from ophooks.kube import secret_rules
@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 MAX_PARSED_BYTES = 16 * 1024 * 1024  # For each parser.
 _BYTES_PER_PART = 450
+# What the API server shows as a new OnePasswordItem's status. Nobody has written it.
+PENDING: Json = schema.load(schema.ITEM)["properties"]["status"]["default"]
 
 
 def once_per_spec(parse: Callable[[Resource], T]) -> Callable[[Resource], T]:
@@ -110,6 +112,8 @@ def reported_status(parent: Resource) -> ReportedStatus:
         return None
 
     status, versions, held, list_versions = section(parent.raw, "status"), {}, {}, {}
+    if status == PENDING:
+        return ReportedStatus(has_status=True)
     own = _StatusEntry(read("itemPath", str) or "", read("itemVersion", int))
     items, origins = (read(name, list[_StatusEntry]) or [] for name in ("items", "origins"))
     for entry in (own, *items, *origins):

@@ -20,7 +20,7 @@ from ophooks.base.formats import Json, digest
 from ophooks.base.metadata_keys import ITEM_PATH, MERGES_INTO, NUDGE, OPERATOR_FINALIZER, RECORD
 from ophooks.base.problems import AskAgain, Note, Outdated, Problem, Reason
 from ophooks.kube.cluster import Address, Forbidden
-from ophooks.kube.objects import MergePatch, Resource, Secret, only
+from ophooks.kube.objects import MergePatch, Resource, Secret, only, section
 from ophooks.kube.workloads import Workload
 from ophooks.onepassword.lookup import DUPLICATE_TITLE
 from ophooks.onepassword.values import ResolvedData
@@ -110,8 +110,8 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     if refused := next((each for each in others if each.is_refused), None):
         plan = replace(plan, problem=plan.problem or refused.problem, backoff=refused.backoff)
 
-    if _is_first_try_of_rotation(context, observed, plan):
-        plan = replace(plan, stays_synced=True)
+    if _is_first_try(context, with_previous, plan):
+        plan = replace(plan, keeps_status=True)
 
     _report(context, parent, request, plan)
     at_most = _wait_limit(context, request, plan) if request else math.inf
@@ -141,21 +141,25 @@ def _can_wait(request: SecretRequest | None, observed: Observed) -> bool:
     return only(expected, names) == only(current, names)
 
 
-def _is_first_try_of_rotation(context: Context, observed: Observed, plan: Plan) -> bool:
-    """Whether the status may stay as it is while Metacontroller writes a new version.
+def _is_first_try(context: Context, observed: Observed, plan: Plan) -> bool:
+    """Whether the status may stay as it is while Metacontroller writes a new Secret or version.
 
-    That saves a write for each rotation. Metacontroller writes the Secret before the status, and
-    calls again at once if that fails. Then the status says `Writing`.
+    That saves a write for each. Metacontroller writes the Secret before the status, and calls again
+    at once if that fails. Then the status says `Writing`.
     """
-    live, tried, reported = plan.live, context.cache("rotations"), observed.reported
-    if not (live and nudges.has_news(live)):
+    parent, live, tried = observed.parent, plan.live, context.cache("first tries")
+    if live and nudges.has_news(live):
+        # Only a new record is progress. Further nudges and others' edits are not.
+        key = live.uid, hash(live.annotations[records.key_of(live)])
+        is_true = is_synced(observed.reported)
+    elif plan.action is Action.CREATE and not (plan.problem or observed.previous):
+        key, is_true = (parent.uid, 0), parent.raw.get("status") == requests.PENDING
+    else:
         return False
-    # Only a new record is progress. Further nudges and others' edits are not.
-    key = live.uid, hash(live.annotations[records.key_of(live)])
     is_first = not tried.get(key)
     tried.put(key, True, context.settings.polling_interval)
-    is_current = reported.observed_generation == observed.parent.generation
-    return is_first and is_current and is_synced(reported)
+    observed_generation = section(parent.raw, "status").get("observedGeneration")
+    return is_first and is_true and observed_generation == parent.generation
 
 
 def _backup(

@@ -164,7 +164,7 @@ class Plan:
     needs_namespace: bool = False  # The patch must also make the Namespace an owner.
     refresh_in: float = 0  # Seconds until the rate limit allows a refresh that it has put off.
     backoff: float = 0  # Seconds that the next sync should wait at least.
-    stays_synced: bool = False  # The status does not tell of this write.
+    keeps_status: bool = False  # The status does not tell of this write.
 
     @property
     def warnings(self) -> list[Problem | Note]:

@@ -27,6 +27,8 @@ SUSPENDED = Condition("Suspended", "True", "Suspended", _PAUSED)
 def build(observed: Observed, request: SecretRequest | None, plan: Plan, now: datetime) -> Json:
     """Return a custom resource's status. While a new name has no Secret, it names the last."""
     parent, live = observed.parent, plan.live or observed.previous
+    if plan.keeps_status and not live:
+        return requests.PENDING
     reported = requests.reported_status(parent)
     record = plan.record or (records.read(live) if live else None)
     owned = live if live and not records.id_of(live) else None  # Its UID lets the parent adopt it.
@@ -129,7 +131,7 @@ def synced(request: SecretRequest | None, plan: Plan) -> Condition:
         if not plan.live:
             message += " It has no record of a write by this manifest."
         return Condition("Synced", "True", "LeftToOthers", message)
-    if plan.is_written or plan.stays_synced:
+    if plan.is_written or (plan.keeps_status and plan.live):
         source = "1Password" if request and request.source.paths else "the spec"
         return Condition("Synced", "True", "Synced", f"The Secret matches {source}.")
     message = "Metacontroller is writing the Secret. If this lasts, see this object's Events."

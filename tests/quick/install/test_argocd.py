@@ -9,6 +9,7 @@ import yaml
 from ophooks.base import metadata_keys
 from ophooks.base.problems import Reason
 from ophooks.kube.cluster import Address
+from ophooks.resources.requests import PENDING
 from tests.quick.helpers import writing
 from tests.quick.helpers.harness import NAMESPACE, manifest
 from tests.support import chart, clients, files
@@ -64,8 +65,9 @@ def test_a_new_item_progresses_until_its_secret_has_been_observed(hooks, health)
     hooks.store("App", {"key": "one"})
     hooks.ask()
     assert health() == ("Progressing", None)
-    hooks.edit(status={"observedGeneration": -1})
+    hooks.edit(status=PENDING)
     assert health() == ("Progressing", None)
+    hooks.sync()
     hooks.save(hooks.sync())
     assert health() == ("Progressing", "Writing")
     hooks.save(hooks.sync())

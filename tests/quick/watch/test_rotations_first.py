@@ -5,6 +5,7 @@ import random
 import pytest
 
 from ophooks.base import metadata_keys
+from ophooks.kube.cluster import Address
 from ophooks.sync.retries import BUSY_SYNCS, Retries
 from tests.quick.helpers.harness import NAMESPACE, Clock
 from tests.quick.helpers.watching import many, run
@@ -66,7 +67,7 @@ def test_a_sync_with_nothing_to_write_is_postponed_once_and_only_in_a_flood(hook
     assert hooks.post(hooks.request(APP)).status_code == 200
     flood(hooks)
     response = hooks.post(hooks.request(APP))
-    assert (response.status_code, response.headers["Retry-After"]) == (429, "2")
+    assert (response.status_code, response.headers["Retry-After"]) == (429, "5")
     assert hooks.sync(APP).outcome == ("True", "Synced")
     hooks.clock.advance(3)
     assert hooks.sync(APP).outcome == ("True", "Synced")
@@ -74,6 +75,32 @@ def test_a_sync_with_nothing_to_write_is_postponed_once_and_only_in_a_flood(hook
 
 def write_rotation(hooks, item_id):
     rotate(hooks, item_id)
+    hooks.save(hooks.sync(APP))
+
+
+def reported(hooks):
+    return [event["reason"] for event in hooks.cluster.list(Address("v1", "Event", NAMESPACE))]
+
+
+def test_a_written_rotation_is_reported_after_the_secrets_that_wait(hooks, item_id):
+    write_rotation(hooks, item_id)
+    flood(hooks)
+    assert hooks.post(hooks.request(APP)).status_code == 429
+    assert reported(hooks) == []
+    assert hooks.sync(APP).status["itemVersion"] == 2
+    assert reported(hooks) == ["DataChanged"]
+
+
+def test_an_invalid_spec_does_not_cost_a_rotation_its_event(hooks, item_id):
+    write_rotation(hooks, item_id)
+    hooks.edit(APP, spec={"itemPath": "no path"})
+    assert hooks.sync(APP).outcome[0] == "False"
+    assert "DataChanged" in reported(hooks)
+
+
+def write_rotation_again(hooks, item_id):
+    rotate(hooks, item_id)
+    hooks.sync(APP)
     hooks.save(hooks.sync(APP))
 
 
@@ -95,7 +122,7 @@ def on_manifest(**metadata):
 
 
 CHANGES = {
-    "rotation with no Event yet": write_rotation,
+    "rotation with a status that says Writing": write_rotation_again,
     "lost Namespace owner": lose_namespace_owner,
     "another writer's key": lambda hooks, _: hooks.edit_secret(APP, data=encode({"theirs": "1"})),
     "adoption": on_secret(annotations={metadata_keys.ADOPT: f"OnePasswordItem/{APP}"}),
