@@ -79,10 +79,10 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     readopted, earlier = [], []
     for secret in observe.previous_secrets(context, observed, request):
         plan = plan_owned.renamed(observed, secret)
-        readopted.append(reconcile.apply(context, replace(observed, live=secret), plan))
+        readopted.append(reconcile.apply(context, observed._replace(live=secret), plan))
         earlier.append(readopted[-1].live or secret)
     previous = observe.newest(parent, earlier)
-    with_previous = replace(observed, previous=previous)
+    with_previous = observed._replace(previous=previous)
     plan = Plan(problem=parsed if isinstance(parsed, Problem) else None, live=previous)
     if request:
         plan = reconcile.requested(context, request, with_previous, generate)
@@ -94,7 +94,7 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     if generate and not is_owner:
         owned = [_backup(context, observed, request, plan)]
         notes = [Note("NotKept", str(each.reason), each.message) for each in owned[0].warnings[:1]]
-        plan = replace(plan, notes=(*plan.notes, *notes))
+        plan = plan._replace(notes=(*plan.notes, *notes))
 
     # The Secrets of earlier names go once the new one is in place, and Metacontroller has seen it.
     is_sound = plan.problem is None or plan.problem.reason is Reason.IGNORED
@@ -106,12 +106,12 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     others = [*readopted, *children_left]
     if previous and records.id_of(previous):
         leave = plan_merged.unrequested(observed, previous, is_replaced=is_in_place)
-        others.append(reconcile.apply(context, replace(observed, live=previous), leave))
+        others.append(reconcile.apply(context, observed._replace(live=previous), leave))
     if refused := next((each for each in others if each.is_refused), None):
-        plan = replace(plan, problem=plan.problem or refused.problem, backoff=refused.backoff)
+        plan = plan._replace(problem=plan.problem or refused.problem, backoff=refused.backoff)
 
     if _is_first_try(context, with_previous, plan):
-        plan = replace(plan, keeps_status=True)
+        plan = plan._replace(keeps_status=True)
 
     _report(context, parent, request, plan)
     at_most = _wait_limit(context, request, plan) if request else math.inf
@@ -134,7 +134,7 @@ def _can_wait(request: SecretRequest | None, observed: Observed) -> bool:
     is_asked = parent.annotations.keys() & {metadata_keys.REFRESH, NUDGE_REFUSED}
     if is_asked or nudges.is_pending(secret):
         return False
-    if not (plan := plan_owned.if_in_place(request, replace(observed, live=secret))):
+    if not (plan := plan_owned.if_in_place(request, observed._replace(live=secret))):
         return False
     expected, current = status.build(observed, request, plan, observed.now), parent.raw["status"]
     names = _URGENT_STATUS if plan.events else {*expected, *current}
@@ -171,7 +171,7 @@ def _backup(
     target = Target(name, labels={metadata_keys.BACKUP_LABEL: "true"}, on_delete=OnDelete.KEEP)
     child = observed.children.get(name)  # That copy will do, since no value is taken from it.
     reported = replace(observed.reported, secret_name=name, secret_uid=child.uid if child else None)
-    observed = replace(observed, lifecycle=target, reported=reported, live=child)
+    observed = observed._replace(lifecycle=target, reported=reported, live=child)
     if request and plan.live and plan.record and (state := plan.record.generated):
         assert isinstance(request.source, requests.GeneratedSource)
         # No template or item can give these again.
@@ -234,7 +234,7 @@ def sync_workload(context: Context, body: Any, restart: Restart) -> Json:
             raise AskAgain("its Secrets stay as they are", context.settings.polling_interval)
         return {"attachments": []}
 
-    parsed, observed = workload_spec.parse(workload), replace(observed, parent=workload)
+    parsed, observed = workload_spec.parse(workload), observed._replace(parent=workload)
     context.events.warn(workload, parsed.problems)
     waits = [restart(context, workload, call, parsed.requests)]
     plans = [reconcile.requested(context, each, observed) for each in parsed.requests.values()]

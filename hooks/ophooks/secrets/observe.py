@@ -27,7 +27,7 @@ def live(context: Context, observed: Observed, name: str, record_id: str = "") -
     """Read a Secret past Metacontroller's copy, which lags behind its own writes."""
     # An apply has no precondition, so it could undo a newer write or overwrite a stranger's Secret.
     secret = context.live_secret(observed.parent.namespace, name)
-    return replace(observed, live=secret and records.view(secret, record_id))
+    return observed._replace(live=secret and records.view(secret, record_id))
 
 
 def check_unchanged(context: Context, before: Secret | None, namespace: str, name: str) -> None:

@@ -85,7 +85,7 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
         patch = plan.desired.patch(live, plan.record)
         if isinstance(values, ResolvedData):  # This sync may have seen a rotation before the watch.
             patch["metadata"]["annotations"] |= nudges.for_siblings(live, values.items.values())
-        return replace(plan, patch=patch)
+        return plan._replace(patch=patch)
     return plan
 
 

@@ -43,7 +43,7 @@ def without_values(request: SecretRequest, observed: Observed) -> Plan | None:
     plan = updates.pause(request, live, observed.keyring)
     if not observed.is_child(live):
         patch = combined(plan.patch, ownership.control_patch(observed, live))
-        plan = replace(plan, action=Action.ADOPT, patch=patch)
+        plan = plan._replace(action=Action.ADOPT, patch=patch)
     return _finished(plan, observed)
 
 
@@ -76,13 +76,13 @@ def with_values(request: SecretRequest, values: ResolvedData | Problem, observed
         return plan
     if not observed.is_child(live):
         patch = combined(desired.patch(live, record), ownership.control_patch(observed, live))
-        plan = replace(plan, action=Action.ADOPT, patch=patch)
+        plan = plan._replace(action=Action.ADOPT, patch=patch)
     elif plan.events or any(desired.dropped(live, record)):
         # A new random value needs a precondition, so that it cannot replace another new one. And
         # no apply removes a key that another field manager shares, as after a restore.
-        plan = replace(plan, patch=desired.patch(live, record))
+        plan = plan._replace(patch=desired.patch(live, record))
     if ownership.leaves_shared_item(request, live, values):
-        plan = replace(plan, offer=Offer.AND_SHARE if failure else Offer.AND_LEAVE)
+        plan = plan._replace(offer=Offer.AND_SHARE if failure else Offer.AND_LEAVE)
     return _finished(plan, observed)
 
 
@@ -95,7 +95,7 @@ def retain(observed: Observed, problem: Problem | None = None) -> Plan:
         return Plan(Action.RETAIN, DesiredSecret.as_written(live), problem, live)
     if target and updates.is_paused(target, live):  # Even under an invalid spec or an earlier name.
         request = SecretRequest(parent, Source(), replace(target, mode=Mode.OWN, record_id=""))
-        return replace(updates.pause(request, live, observed.keyring), problem=problem)
+        return updates.pause(request, live, observed.keyring)._replace(problem=problem)
     before = records.read_or_infer(live, SecretRequest(parent, Source(), Target(live.name)))
     metadata = only(live.labels, before.labels), only(live.annotations, before.annotations)
     request = SecretRequest(parent, Source(), Target(live.name, live.type, *metadata))
@@ -135,7 +135,7 @@ def unrequested(observed: Observed, *, is_replaced: bool, successor: Secret | No
     else:  # Until all that the parent now asks for exists, so that a typo costs pods no Secret.
         plan = _finished(retain(observed), observed)
     if workloads.kind_of(parent.raw) and (is_replaced or len(live.owners) > 1):
-        return replace(plan, offer=Offer.AND_LEAVE if is_replaced else Offer.AND_SHARE)
+        return plan._replace(offer=Offer.AND_LEAVE if is_replaced else Offer.AND_SHARE)
     return plan
 
 
@@ -194,10 +194,10 @@ def transfer(observed: Observed, live: Secret, offer: Offer, peers: Sequence[Pee
 
 def without_write(plan: Plan, observed: Observed) -> Plan:
     """Return a plan with the same status, that leaves what another writer made of the Secret."""
-    live, plan = observed.live, replace(plan, patch=None, events=())
+    live, plan = observed.live, plan._replace(patch=None, events=())
     if live and plan.desired and observed.is_child(live):
-        return replace(plan, action=Action.RETAIN, desired=DesiredSecret.as_written(live))
-    return replace(plan, action=Action.NONE, desired=None, needs_namespace=False)
+        return plan._replace(action=Action.RETAIN, desired=DesiredSecret.as_written(live))
+    return plan._replace(action=Action.NONE, desired=None, needs_namespace=False)
 
 
 def with_own_write(plan: Plan, observed: Observed) -> Plan:
@@ -224,7 +224,7 @@ def with_own_write(plan: Plan, observed: Observed) -> Plan:
         patch["metadata"].setdefault("annotations", {})[LAST_APPLIED] = copy
     if entries := managed_fields.taken_from_engine(live):
         patch["metadata"]["managedFields"] = entries  # So that an answer without them removes none.
-    return replace(plan, patch=patch) if patch["metadata"] else plan
+    return plan._replace(patch=patch) if patch["metadata"] else plan
 
 
 def children(plans: Iterable[Plan], observed: Observed) -> list[Json]:
@@ -253,7 +253,7 @@ def _without_fields(live: Secret, observed: Observed) -> Json:
 def _finished(plan: Plan, observed: Observed) -> Plan:
     """Add the Event for a change that Metacontroller has written, and the deletion policy."""
     if plan.live and (written := updates.change_events(plan.live, observed)):
-        plan = replace(plan, events=written + plan.events)
+        plan = plan._replace(events=written + plan.events)
     return _with_deletion_policy(plan, observed)
 
 
@@ -274,10 +274,10 @@ def _with_deletion_policy(plan: Plan, observed: Observed) -> Plan:
         is_kept |= not live.data.keys() <= ours
         is_kept |= _is_only_copy(observed, live, plan.problem)
     if not is_kept:
-        return replace(plan, patch=ownership.with_namespace_owner(live, plan.patch, None))
+        return plan._replace(patch=ownership.with_namespace_owner(live, plan.patch, None))
     # The reference may be from before a restore gave out new UIDs.
     is_known = live.namespace_owner and is_controller and live.uid == observed.reported.secret_uid
-    return replace(plan, needs_namespace=not is_known)
+    return plan._replace(needs_namespace=not is_known)
 
 
 def _is_only_copy(observed: Observed, live: Secret, problem: Problem | None) -> bool:

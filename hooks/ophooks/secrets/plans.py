@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
-from functools import cached_property
 from typing import NamedTuple
 
 from ophooks.base import metadata_keys
@@ -26,16 +25,15 @@ class ChildMark(NamedTuple):
     annotations: Mapping[str, str] = {}
 
 
-@dataclass(frozen=True)
-class Observed:
+class Observed(NamedTuple):
     """What is known of a parent, and of one of its Secrets."""
 
     parent: Resource
     keyring: Keyring
     now: datetime
-    mark: ChildMark = field(default_factory=ChildMark)
-    children: Mapping[str, Secret] = field(default_factory=dict)  # Metacontroller's copies.
-    reported: ReportedStatus = field(default_factory=ReportedStatus)
+    mark: ChildMark = ChildMark()
+    children: Mapping[str, Secret] = {}  # Metacontroller's copies.
+    reported: ReportedStatus = ReportedStatus()
     lifecycle: Target | None = None  # What a custom resource states, even with an invalid spec.
     live: Secret | None = None
     previous: Secret | None = None  # The parent's newest Secret under an earlier name.
@@ -146,8 +144,7 @@ class Offer(Enum):
     AND_SHARE = auto()  # The parent stays an owner, and only a workload that can write it will do.
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """`live` and `record` describe the Secret in the cluster, and only if it is ours."""
 
     action: Action = Action.NONE
@@ -175,7 +172,7 @@ class Plan:
         """Whether the data is left to others, by a pause or by the ignore tag."""
         return bool(self.paused or (self.record and self.record.is_ignored))
 
-    @cached_property
+    @property
     def is_written(self) -> bool:
         return bool(self.desired and self.live and self.desired.is_met_by(self.live))
 

@@ -69,7 +69,7 @@ def requested(
     # In a first sync whose values cost nothing if they go unused, one read after the fetch will do.
     if reported.has_status and not has_past and is_plain and request.source.is_recoverable:
         with contextlib.suppress(Outdated):
-            return _sync(context, request, replace(observed, is_assumed_absent=True), generate)
+            return _sync(context, request, observed._replace(is_assumed_absent=True), generate)
     # Another manifest may have patched the Secret first, and a 429 would cost a second.
     for _ in range(_MERGE_RETRIES if target.record_id and not observed.live else 0):
         with contextlib.suppress(Outdated):
@@ -102,7 +102,7 @@ def _sync(
     # Only a Secret that is in place says so, since Connect's copy still serves to write one.
     if plan.is_written and not plan.paused and plan.live and nudges.is_cut_off(plan.live):
         problem = problem or nudges.cut_off_problem()
-    return replace(plan, problem=problem) if problem and not plan.problem else plan
+    return plan._replace(problem=problem) if problem and not plan.problem else plan
 
 
 def _plan(
@@ -117,7 +117,7 @@ def _plan(
         # No values are fetched or made if it is clear that they would be lost.
         too_new = records.newer_format(observed.previous) if observed.previous else None
         values = too_new or reverts.in_backoff() or resolver.values(source, generate)
-        observed = replace(observed, now=context.now())
+        observed = observed._replace(now=context.now())
         plan = planner.with_values(request, values, observed)
     if plan.action is Action.CREATE:
         refusals.check_namespace(context, observed)
@@ -146,7 +146,7 @@ def _after_offer(context: Context, observed: Observed, plan: Plan) -> Plan:
     if not ((offer := plan.offer) and (live := observed.live)):
         return plan
     searched: ExpiringCache[bytes] = context.cache("no peers")
-    plan = replace(plan, offer=None)
+    plan = plan._replace(offer=None)
     # The search is costly. But only a plan that deletes nothing may rest on an earlier one.
     if searched.get(live.address) == observed.digest() and plan.action is Action.RETAIN:
         return plan
@@ -175,12 +175,12 @@ def _send_kept(context: Context, observed: Observed, plan: Plan) -> Plan:
         # It is read after the Secret. So if the patch's precondition holds, its UID is not stale.
         namespace = context.read(Address("v1", "Namespace", name=plan.live.namespace))
         patch = ownership.with_namespace_owner(plan.live, plan.patch, namespace)
-        return _send(context, observed, replace(plan, patch=patch))
+        return _send(context, observed, plan._replace(patch=patch))
     except ClusterError as error:
         if plan.action is Action.ADOPT or not refusals.is_refusal(error):
             raise
     # An admission plugin may forbid a change of owners. That must not hold up a rotation.
-    return _send(context, observed, replace(plan, notes=(*plan.notes, NOT_KEPT)))
+    return _send(context, observed, plan._replace(notes=(*plan.notes, NOT_KEPT)))
 
 
 def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
@@ -192,14 +192,14 @@ def _send(context: Context, observed: Observed, plan: Plan) -> Plan:
                 raise Outdated("the parent has been deleted")  # Its Secret would be garbage.
             # While its cache has a copy with no label, Metacontroller removes the owner before
             # each sync.
-            plan = replace(plan, backoff=context.retries.backoff(parent.uid, "adopting", live.uid))
+            plan = plan._replace(backoff=context.retries.backoff(parent.uid, "adopting", live.uid))
         if plan.action in _LOGGED:
             log.info(_LOGGED[plan.action], extra={"secret": live.address})
         written = replace(live, raw=context.cluster.patch(live, patch))
     _send_events(context, observed, plan, written)
     if written and plan.live:
         is_outdated = plan.is_outdated and bool(plan.problem or plan.paused)
-        plan = replace(plan, live=written, record=records.read(written), is_outdated=is_outdated)
+        plan = plan._replace(live=written, record=records.read(written), is_outdated=is_outdated)
     if live and live.uid != parent.uid and plan.action in (Action.TRANSFER, Action.RELEASE):
         # The request lists the Secret as a child, so any answer would delete it. A patch is
         # progress, after which the next sync need not back off.
@@ -230,7 +230,7 @@ def merged_together(
     for request, generate in writers:
         draft = records.view(draft, request.target.record_id)
         observed = Observed(request.parent, context.keyring(), context.now(), live=draft)
-        observed = replace(observed, reported=request.reported, lifecycle=request.target)
+        observed = observed._replace(reported=request.reported, lifecycle=request.target)
         with contextlib.suppress(AskAgain):
             plan = _plan(context, request, observed, generate)
             if plan.patch and plan.action is Action.UPDATE and not plan.problem:
@@ -274,7 +274,7 @@ def other_children(
             # An answer without the child would delete it, and one with it would claim a copy.
             if not (child.live and records.read(child.live) and child.parent.controls(child.live)):
                 check_not_refused(context, child.parent, plan)
-            plan = replace(plan_owned.retain(child, plan.problem), backoff=plan.backoff)
+            plan = plan_owned.retain(child, plan.problem)._replace(backoff=plan.backoff)
         others.append(plan)
     return others
 

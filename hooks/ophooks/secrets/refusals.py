@@ -11,7 +11,6 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ophooks.base import formats
@@ -123,7 +122,7 @@ def explained(context: Context, observed: Observed, plan: Plan) -> Plan:
 
 def with_problem(context: Context, observed: Observed, plan: Plan, refusal: Problem) -> Plan:
     # Each sync makes another attempt, and for a generator another key.
-    return replace(plan, problem=refusal, backoff=context.retries.until_seen(observed.parent.uid))
+    return plan._replace(problem=refusal, backoff=context.retries.until_seen(observed.parent.uid))
 
 
 def redacted(text: str, values: Iterable[bytes]) -> str:

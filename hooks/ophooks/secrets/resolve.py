@@ -99,14 +99,14 @@ class Resolver:
         problem, reader = plan.problem, self._reader
         is_lasting = problem and problem.reason.remedy is not Remedy.TIME
         if self._cached_failure:
-            plan = replace(plan, notes=self._cached_failure.notes)
+            plan = plan._replace(notes=self._cached_failure.notes)
         elif problem and is_lasting and problem.reason not in _NEVER_CACHED:
             inputs, listed = self._observed.digest(), reader.last_listed if reader else None
             result = _Result(inputs, listed, plan.notes, (problem.reason, problem.message))
             self._results.put(self._key, result, _FAILURE_SECONDS)
         elif (last := self._results.get(self._key)) and last.failure:
             self._results.put(self._key, None)
-        return replace(plan, refresh_in=reader.refresh_in) if reader and reader.refresh_in else plan
+        return plan._replace(refresh_in=reader.refresh_in) if reader and reader.refresh_in else plan
 
     def _with_origins(self, live: Secret | None) -> SecretRequest:
         """Remember the record where the parent has no status, and recall it once it is gone.

@@ -3,7 +3,7 @@
 Each replica counts for itself. The other writer may remove anything that we store on the Secret.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ophooks.base.backoff import Backoff
 from ophooks.base.cache import ExpiringCache
@@ -121,7 +121,7 @@ class Reverts:
         if earlier and not plan.live:
             message = f"The Secret {quoted(plan.desired.name)} was deleted, and is made again."
             event = Event("Warning", "SecretRecreated", message, earlier)
-        return replace(plan, events=(event, *plan.events)) if event else plan
+        return plan._replace(events=(event, *plan.events)) if event else plan
 
     def _earlier_secret(self, name: str, live: Secret | None) -> str | None:
         """Return what stands for the last Secret of this name, by the status or else by a cache."""

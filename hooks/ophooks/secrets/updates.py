@@ -56,18 +56,18 @@ def decide(request: SecretRequest, values: ResolvedData | Problem, observed: Obs
             if BACKUP_LABEL not in request.target.labels:  # The merged Secret tells of each change.
                 before = _with_change(before, live, values, observed.now, is_new_spec=is_outdated)
             desired = from_values(request, values, before, keyring, live)
-            return replace(plan, action=Action.UPDATE, desired=desired, events=values.events)
+            return plan._replace(action=Action.UPDATE, desired=desired, events=values.events)
         first = _after_rename(previous, request, values, keyring) if previous else values
         _check_usable(request, first, previous.data if previous else {}, first.data, observed.now)
         desired = from_values(request, first, Record(request.address), keyring, None)
-        return replace(plan, action=Action.CREATE, desired=desired, events=values.events)
+        return plan._replace(action=Action.CREATE, desired=desired, events=values.events)
     except Problem as problem:
         if not (live and before):
-            return replace(plan, problem=problem)
+            return plan._replace(problem=problem)
         # Whatever went wrong, a Secret that exists stays desired, or Metacontroller deletes it.
         desired = last_good(request, live, before, keyring)
-        plan = replace(plan, is_outdated=is_outdated or seals.has_lost_keys(live, keyring))
-        return replace(plan, action=Action.RETAIN, desired=desired, problem=problem)
+        plan = plan._replace(is_outdated=is_outdated or seals.has_lost_keys(live, keyring))
+        return plan._replace(action=Action.RETAIN, desired=desired, problem=problem)
 
 
 def is_paused(target: Target, live: Secret) -> bool:
@@ -89,8 +89,8 @@ def pause(request: SecretRequest, live: Secret, keyring: Keyring) -> Plan:
         annotations[target.record_key] = str(record)
     no_fields = DesiredSecret(live.namespace, live.name, live.type, {}, {}, {})
     plan = Plan(Action.RETAIN, no_fields, live=live, record=before, paused=target.updates)
-    plan = replace(plan, is_outdated=seals.is_for_another_spec(request, before, keyring))
-    return replace(plan, patch={"metadata": {"annotations": annotations}}) if annotations else plan
+    plan = plan._replace(is_outdated=seals.is_for_another_spec(request, before, keyring))
+    return plan._replace(patch={"metadata": {"annotations": annotations}}) if annotations else plan
 
 
 def change_events(live: Secret, observed: Observed) -> tuple[Event, ...]:
