@@ -1,5 +1,6 @@
 """The CPU time of each command that reads files: for one app, for many, and for ten times that."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,10 +8,12 @@ import tempfile
 from pathlib import Path
 
 from bench.peers import ExternalSecrets
+from tests.support import files
 from tests.support.key_references import item, manifest, stream, write_repository
 
 
 def table(apps):
+    compileall.compile_dir(files.ROOT / "hooks", quiet=1)  # As pip does when it installs.
     columns = {count: _seconds(count) for count in (1, apps, 10 * apps)}
     heads = " | ".join(f"{count:,}" for count in columns)
     lines = [f"\n| CPU, by the number of apps | {heads} |", f"|{' --- |' * 4}"]

@@ -7,7 +7,7 @@ from bench.rig import Arrivals
 
 KIND = "ClusterOnePasswordItem"
 LABELS = {"fan-out": "true"}
-NEW_NAMESPACES = 5
+ROTATIONS, NEW_NAMESPACES = 5, 5
 IDLE_SECONDS = 10
 
 
@@ -20,6 +20,7 @@ def measure(rig, count):
     rig.create_all(add, [f"team-{number}" for number in range(count)])
     secrets = Arrivals(api, "Secret", scenarios.password, named_by="namespace")
     statuses = Arrivals(api, KIND, lambda found: found.get("status", {}).get("ready"))
+    versions = Arrivals(api, "OnePasswordItem", _item_version, named_by="namespace")
     template = {"spec": {"itemPath": "vaults/Bench/items/Shared"}}
     spec = {"namespaceSelector": {"matchLabels": LABELS}, "template": template}
     began = time.monotonic()
@@ -34,23 +35,33 @@ def measure(rig, count):
     other = rig.account.add_item(rig.vault, "other", {"password": "alone"})
     scenarios.ask(rig, "other")
     secrets.wait("alone", 1)
-    fetches = rig.connect.count("item")
-    cpu, began = rig.cpu_seconds(), time.monotonic()
-    rig.account.edit(item, {"password": "second"})
-    secrets.wait("second", 1)
-    edited = time.monotonic()
-    rig.account.edit(other, {"password": "meanwhile"})
-    figures["other rotation"] = secrets.wait("meanwhile", 1) - edited
-    figures["rotation to all"] = secrets.wait("second", count) - began
-    rig.wait_until_idle()
-    figures["rotation fetches"] = rig.connect.count("item") - fetches - 1
-    figures["restart cpu"] = rig.cpu_seconds(since=cpu)
+    fetches, cpu = rig.connect.count("item"), rig.cpu_seconds()
+    to_all, meanwhile, reported = [], [], []
+    for version in range(2, 2 + ROTATIONS):
+        value, other_value = f"shared-{version}", f"other-{version}"
+        time.sleep(rig.period * version / ROTATIONS)  # Each at another moment of the period.
+        began = time.monotonic()
+        rig.account.edit(item, {"password": value})
+        secrets.wait(value, 1)
+        edited = time.monotonic()
+        rig.account.edit(other, {"password": other_value})
+        meanwhile.append(secrets.wait(other_value, 1) - edited)
+        to_all.append(secrets.wait(value, count) - began)
+        reported.append(versions.wait(version, count + 1) - began)
+        rig.wait_until_idle()
+    figures |= {
+        "rotation to all": scenarios.spread(to_all),
+        "rotation reported": scenarios.spread(reported),
+        "other rotation": max(meanwhile),
+        "rotation fetches": (rig.connect.count("item") - fetches) / ROTATIONS - 1,
+        "restart cpu": {name: spent / ROTATIONS for name, spent in rig.cpu_seconds(cpu).items()},
+    }
 
     delays = []
     for number in range(count, count + NEW_NAMESPACES):
         began = time.monotonic()
         add(f"team-{number}")
-        delays.append(secrets.wait("second", number + 1) - began)
+        delays.append(secrets.wait(value, number + 1) - began)
         rig.wait_until_idle()
     writes = len(rig.plane.writes())
     time.sleep(IDLE_SECONDS)
@@ -61,3 +72,7 @@ def measure(rig, count):
         "memory": rig.resident_mib(),
         "failed calls": rig.failed_hook_calls(),
     }
+
+
+def _item_version(item):
+    return item.get("status", {}).get("itemVersion")

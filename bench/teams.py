@@ -109,7 +109,7 @@ def many_writers(rig):
     spent = rig.cpu_seconds(since=cpu)
     time.sleep(15)
     return {
-        "rotation to all": took,
+        "rotation to keys": took,
         "restart cpu": spent,
         "extra restarts": scenarios.extra_restarts(rig),
         "warnings": sum(event["type"] == "Warning" for event in rig.api.list("Event")),

@@ -187,6 +187,8 @@ def listed(texts: Iterable[str], limit: int = 10) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that a title cannot forge a line or steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

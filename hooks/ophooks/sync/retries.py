@@ -24,7 +24,7 @@ _POLL_SECONDS, _POLLS_PER_SECOND = 10.0, 10
 # So many syncs in so short a time mean a queue, in which a rotation would wait behind them.
 BUSY_SYNCS, _BUSY_SECONDS = 100, 2.5
 # Those that can wait come back at this rate, within these seconds.
-_POSTPONED_PER_SECOND, _SHORTEST_POSTPONEMENT, LONGEST_POSTPONEMENT = 50, 5, 30
+_POSTPONED_PER_SECOND, _SHORTEST_POSTPONEMENT, LONGEST_POSTPONEMENT = 50, 10, 30
 _REMEMBER_POSTPONED_SECONDS = 3600  # Longer than any queue, or it would never get shorter.
 _BACKOFF = Backoff(first=0.5, longest=5)
 # A parent is forgotten this long after its wait, which allows for Metacontroller's queue.

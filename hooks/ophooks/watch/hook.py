@@ -34,7 +34,7 @@ from ophooks.watch.sweeps import EVERYTHING, Schedule, SweepScope
 log = logging.getLogger(__name__)
 
 # A call ends before the next is due, however much is left to do.
-BUDGET_SECONDS = 0.8 * TICK_SECONDS
+BUDGET_SECONDS = 0.95 * TICK_SECONDS
 START_OVER_SECONDS = 1800
 # A refused token concerns every Secret, and each nudge is followed by a status and an Event.
 MAX_PACED_WRITES_PER_CALL = 100

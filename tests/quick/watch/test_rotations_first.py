@@ -67,7 +67,7 @@ def test_a_sync_with_nothing_to_write_is_postponed_once_and_only_in_a_flood(hook
     assert hooks.post(hooks.request(APP)).status_code == 200
     flood(hooks)
     response = hooks.post(hooks.request(APP))
-    assert (response.status_code, response.headers["Retry-After"]) == (429, "5")
+    assert (response.status_code, response.headers["Retry-After"]) == (429, "10")
     assert hooks.sync(APP).outcome == ("True", "Synced")
     hooks.clock.advance(3)
     assert hooks.sync(APP).outcome == ("True", "Synced")
