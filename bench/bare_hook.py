@@ -14,8 +14,9 @@ def answer(request):
     data = {"username": "YXBw", "password": password, "url": "cG9zdGdyZXM6Ly9kYg=="}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
     # As in ophooks, Ready describes a Secret that has been seen.
-    ready = {"type": "Ready", "status": str(any(request["children"].values()))}
-    return {"children": [secret], "status": {"conditions": [ready]}}
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    is_seen = any(request["children"].values())
+    return {"children": [secret], "status": ready if is_seen else request["parent"]["status"]}
 
 
 async def serve(reader, writer):
