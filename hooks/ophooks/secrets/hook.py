@@ -32,6 +32,7 @@ from ophooks.secrets.ownership import is_fillable, sharers
 from ophooks.secrets.plans import Action, ChildMark, Observed, Plan, is_synced
 from ophooks.secrets.refusals import NUDGE_REFUSED, patch_or_warn
 from ophooks.secrets.resolve import Generate, or_problem
+from ophooks.secrets.updates import change_events
 from ophooks.sync import protocol
 from ophooks.sync.context import Context
 from ophooks.sync.protocol import DecoratorRequest
@@ -74,6 +75,9 @@ def sync_manifest(kind: Kind, context: Context, body: Any, generate: Generate | 
     request = None if isinstance(parsed, Problem) else replace(parsed, reported=reported)
     can_wait = partial(_can_wait, request, observed)
     if kind is kinds.ITEM and (seconds := context.retries.postponement(parent.uid, can_wait)):
+        # Only the status waits. The Event would be lost if the Secret were deleted meanwhile.
+        for event in change_events(children[target.name], observed):
+            context.events.send(parent, event)
         raise AskAgain("changed Secrets go first", seconds)
 
     readopted, earlier = [], []

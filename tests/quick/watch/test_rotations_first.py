@@ -82,11 +82,11 @@ def reported(hooks):
     return [event["reason"] for event in hooks.cluster.list(Address("v1", "Event", NAMESPACE))]
 
 
-def test_a_written_rotation_is_reported_after_the_secrets_that_wait(hooks, item_id):
+def test_a_rotation_has_its_event_at_once_and_its_status_after_other_secrets(hooks, item_id):
     write_rotation(hooks, item_id)
     flood(hooks)
     assert hooks.post(hooks.request(APP)).status_code == 429
-    assert reported(hooks) == []
+    assert reported(hooks) == ["DataChanged"]
     assert hooks.sync(APP).status["itemVersion"] == 2
     assert reported(hooks) == ["DataChanged"]
 
