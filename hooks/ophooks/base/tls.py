@@ -7,9 +7,14 @@ The issuer, the dates and the server's name are still checked.
 
 import contextlib
 import http.client
+import io
+import socket
 import ssl
 from collections import deque
+from types import SimpleNamespace
+from typing import cast
 
+import httptools
 import urllib3
 from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
 
@@ -41,34 +46,54 @@ def use_in(manager: urllib3.PoolManager) -> urllib3.PoolManager:
 
 
 class DirectConnections:
-    """Connections to one server with no proxy. A request takes half of urllib3's CPU time."""
+    """Connections to the API server with no proxy, at a fraction of urllib3's CPU time."""
 
     def __init__(self, address: str, ca_file: str) -> None:
         self._address, self._ca_file = address, ca_file
-        self._idle: deque[http.client.HTTPSConnection] = deque()
+        self._idle: deque[socket.socket] = deque()
 
     def send(
         self, method: str, url: str, body: bytes | None, headers: dict[str, str], seconds: float
     ) -> tuple[int, bytes]:
-        """Return the status and body of the reply, or raise OSError or HTTPException."""
+        """Return the status and body of the reply, or raise OSError. The URL must be quoted."""
+        fields = {"Host": self._address, "Content-Length": len(body or b""), **headers}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         try:
             connection = self._idle.pop()
-            connection.sock.settimeout(seconds)
         except IndexError:
-            (context := _context()).load_verify_locations(self._ca_file)  # It may be renewed.
-            connection = http.client.HTTPSConnection(
-                self._address, timeout=seconds, context=context
-            )
+            connection = self._connect(seconds)
         try:
-            connection.request(method, url, body, headers)
-            response = connection.getresponse()
-            reply = response.status, response.read()
+            connection.settimeout(seconds)
+            connection.sendall(f"{method} {url} HTTP/1.1\r\n{head}\r\n".encode() + (body or b""))
+            reply = _read_reply(connection)
         except Exception:
             connection.close()
             with contextlib.suppress(IndexError):
                 while True:  # The server may have closed them all, and a retry needs a good one.
                     self._idle.pop().close()
             raise
-        if connection.sock:
+        if connection.fileno() != -1:
             self._idle.append(connection)
         return reply
+
+    def _connect(self, seconds: float) -> socket.socket:
+        (context := _context()).load_verify_locations(self._ca_file)  # It may be renewed.
+        connection = http.client.HTTPSConnection(self._address, timeout=seconds, context=context)
+        connection.connect()
+        return cast(socket.socket, connection.sock)
+
+
+def _read_reply(connection: socket.socket) -> tuple[int, bytes]:
+    """Read one reply, and close the connection unless the server keeps it open for another."""
+    ends: list[bool] = []
+    with io.BytesIO() as body, contextlib.suppress(httptools.HttpParserError):
+        callbacks = SimpleNamespace(on_body=body.write)
+        callbacks.on_message_complete = lambda: ends.append(parser.should_keep_alive())
+        parser = httptools.HttpResponseParser(callbacks)
+        while not ends and (data := connection.recv(64 * 1024)):
+            parser.feed_data(data)
+        if len(ends) == 1 and (status := parser.get_status_code()) >= http.HTTPStatus.OK:
+            if not ends[0]:
+                connection.close()
+            return status, body.getvalue()
+    raise ConnectionError("the reply is cut off, or is not one final HTTP reply")

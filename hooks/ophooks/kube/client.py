@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from http import HTTPStatus
-from http.client import HTTPException
 
 import urllib3
 
@@ -41,7 +40,7 @@ class ApiClient(Cluster):
             left = min(_seconds_left(), ends - time.monotonic())
             if left <= 0:
                 break
-            with contextlib.suppress(urllib3.exceptions.HTTPError, HTTPException, OSError):
+            with contextlib.suppress(urllib3.exceptions.HTTPError, OSError):
                 reply = self.connection.send(method, url, sent, headers, left)
                 if reply[0] == HTTPStatus.TOO_MANY_REQUESTS:
                     raise AskAgain("the Kubernetes API is busy")

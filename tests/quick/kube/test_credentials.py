@@ -23,7 +23,7 @@ from ophooks.server import runner
 from ophooks.settings import SettingError, load
 from tests.cluster.pod_runner import ServiceProxy
 from tests.support.certificates import minimal_authority
-from tests.support.loopback import LoopbackServer, Reply
+from tests.support.loopback import LoopbackServer, Reply, ReplyInPieces
 from tests.support.waiting import WAIT_TIMEOUT
 
 AUTHORITY = trustme.CA()
@@ -135,6 +135,41 @@ def test_a_pod_reuses_its_connections_and_outlives_a_restart_of_the_server(serve
     for text in ("é", "凭"):
         sent = client.patch(Resource(raw), {"metadata": {"annotations": {"a": text}}})
         assert sent == {"metadata": {"annotations": {"a": text}, "resourceVersion": "7"}}
+
+
+def test_a_pod_reads_a_large_reply_whole(serve):
+    serve()
+    serve.servers[0].answer = lambda *_: Reply.json({"text": "é" * 1_000_000})
+    client = ApiClient(credentials.for_service(None), WAIT_TIMEOUT)
+    assert [client.get(SECRET) for _ in range(2)] == [{"text": "é" * 1_000_000}] * 2
+    assert serve.servers[0].connections == 1
+
+
+def test_a_pod_sends_nothing_on_a_connection_that_the_server_is_closing(serve, pod):
+    address = serve().removeprefix("https://")
+    serve.servers[0].answer = lambda *_: Reply(200, b"{}", {"Connection": "close"})
+    send = tls.DirectConnections(address, str(pod / "ca.crt")).send
+    assert [send("GET", "/", None, {}, WAIT_TIMEOUT) for _ in range(2)] == [(200, b"{}")] * 2
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        ReplyInPieces(200, b'{"a": 1}  ', pieces=[b'{"a": 1}']),
+        Reply(200, b"{}", {"Not a name": "1"}),
+        Reply(103, b""),
+    ],
+    ids=["cut off", "not HTTP", "not final"],
+)
+def test_a_pod_takes_no_broken_reply_and_goes_on_with_a_new_connection(serve, broken):
+    serve()
+    (server,), client = serve.servers, ApiClient(credentials.for_service(None), WAIT_TIMEOUT)
+    echo, server.answer = server.answer, lambda *_: broken
+    with pytest.raises(ClusterError, match="does not answer"):
+        client.get(SECRET)
+    server.answer = echo
+    assert client.get(SECRET)["path"].endswith("/secrets/app")
+    assert server.connections == 3
 
 
 def test_a_pod_gives_up_on_a_server_that_hangs(serve):
