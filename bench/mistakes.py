@@ -71,5 +71,5 @@ def deleted_namespace(rig, count):
 
 
 def _reason(item):
-    conditions = item.get("status", {}).get("conditions") or [{}, {}]
-    return conditions[1].get("reason")
+    conditions = item.get("status", {}).get("conditions") or []
+    return next((one["reason"] for one in conditions if one["type"] == "Synced"), None)

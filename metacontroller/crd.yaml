@@ -401,7 +401,8 @@ spec:
                   Events.
             properties:
               observedGeneration:
-                description: The metadata.generation that this status describes.
+                description: The metadata.generation that this status describes. It may be -1 before the
+                  first sync.
                 type: integer
                 format: int64
                 default: -1

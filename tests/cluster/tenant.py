@@ -3,6 +3,7 @@
 import secrets
 
 from ophooks.base import metadata_keys
+from ophooks.resources.requests import PENDING
 from tests.cluster import sentinels
 from tests.support import pods
 from tests.support.api import data
@@ -78,6 +79,7 @@ class Tenant:
 
         def conditions():
             item = self.api.get(kind, name)
+            assert item["status"] != PENDING
             assert item["status"]["observedGeneration"] == item["metadata"]["generation"]
             first, second = item["status"]["conditions"][:2]
             assert (first["type"], first["status"], second["reason"]) == ("Ready", ready, reason)

@@ -35,7 +35,9 @@ def test_the_api_server_stores_what_the_table_says_and_the_hooks_stall_on_the_re
 
     def conditions(name):
         status = tenant.api.get(CASES[name][0]["kind"], name)["status"]
-        return {one["type"] for one in status.get("conditions", [])}
+        types = {one["type"] for one in status.get("conditions", [])}
+        assert "Synced" in types  # The default status has only Ready.
+        return types
 
     for name in filter(stored.get, stored):
         found = eventually(lambda name=name: conditions(name))

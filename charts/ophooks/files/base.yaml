@@ -300,8 +300,8 @@ crds:
                 - {type: Ready, status: Unknown, reason: Pending, message: 'Waiting for Metacontroller
                     to create the Secret. If this lasts, see this object''s Events.'}
               properties:
-                observedGeneration: {description: The metadata.generation that this status describes.,
-                  type: integer, format: int64, default: -1}
+                observedGeneration: {description: The metadata.generation that this status describes.
+                    It may be -1 before the first sync., type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
                 expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
                     of one of its items.', type: string, format: date-time}
@@ -819,8 +819,8 @@ crds:
               type: object
               default: {observedGeneration: -1}
               properties:
-                observedGeneration: {description: The metadata.generation that this status describes.,
-                  type: integer, format: int64, default: -1}
+                observedGeneration: {description: The metadata.generation that this status describes.
+                    It may be -1 before the first sync., type: integer, format: int64, default: -1}
                 conditions:
                   description: Ready, always first, is True while each namespace has a Ready item for
                     this spec. Synced is True while all are Synced. Stalled is present when the manifest
@@ -930,8 +930,8 @@ crds:
               type: object
               default: {observedGeneration: -1}
               properties:
-                observedGeneration: {description: The metadata.generation that this status describes.,
-                  type: integer, format: int64, default: -1}
+                observedGeneration: {description: The metadata.generation that this status describes.
+                    It may be -1 before the first sync., type: integer, format: int64, default: -1}
                 itemVersion: {description: The version of the item that last had the Secret's values.,
                   type: integer, format: int64}
                 vault:

@@ -276,8 +276,8 @@ crds:
               type: object
               default: {observedGeneration: -1}
               properties:
-                observedGeneration: {description: The metadata.generation that this status describes.,
-                  type: integer, format: int64, default: -1}
+                observedGeneration: {description: The metadata.generation that this status describes.
+                    It may be -1 before the first sync., type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
                 expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
                     of one of its items.', type: string, format: date-time}
@@ -596,8 +596,8 @@ crds:
               type: object
               default: {observedGeneration: -1}
               properties:
-                observedGeneration: {description: The metadata.generation that this status describes.,
-                  type: integer, format: int64, default: -1}
+                observedGeneration: {description: The metadata.generation that this status describes.
+                    It may be -1 before the first sync., type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
                 expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
                     of one of its items.', type: string, format: date-time}
@@ -894,8 +894,8 @@ crds:
               type: object
               default: {observedGeneration: -1}
               properties:
-                observedGeneration: {description: The metadata.generation that this status describes.,
-                  type: integer, format: int64, default: -1}
+                observedGeneration: {description: The metadata.generation that this status describes.
+                    It may be -1 before the first sync., type: integer, format: int64, default: -1}
                 secretName: {description: 'The name of the Secret, once it exists.', type: string}
                 expiresAt: {description: 'The earliest end of a certificate in the Secret, or expiry date
                     of one of its items.', type: string, format: date-time}

@@ -360,7 +360,8 @@ spec:
               observedGeneration: -1
             properties:
               observedGeneration:
-                description: The metadata.generation that this status describes.
+                description: The metadata.generation that this status describes. It may be -1 before the
+                  first sync.
                 type: integer
                 format: int64
                 default: -1
@@ -817,7 +818,8 @@ spec:
               observedGeneration: -1
             properties:
               observedGeneration:
-                description: The metadata.generation that this status describes.
+                description: The metadata.generation that this status describes. It may be -1 before the
+                  first sync.
                 type: integer
                 format: int64
                 default: -1
@@ -1242,7 +1244,8 @@ spec:
               observedGeneration: -1
             properties:
               observedGeneration:
-                description: The metadata.generation that this status describes.
+                description: The metadata.generation that this status describes. It may be -1 before the
+                  first sync.
                 type: integer
                 format: int64
                 default: -1
