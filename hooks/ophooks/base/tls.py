@@ -89,7 +89,7 @@ def _read_reply(connection: socket.socket) -> tuple[int, bytes]:
     with io.BytesIO() as body, contextlib.suppress(httptools.HttpParserError):
         callbacks = SimpleNamespace(on_body=body.write)
         callbacks.on_message_complete = lambda: ends.append(parser.should_keep_alive())
-        parser = httptools.HttpResponseParser(callbacks)
+        parser: httptools.HttpResponseParser = httptools.HttpResponseParser(callbacks)
         while not ends and (data := connection.recv(64 * 1024)):
             parser.feed_data(data)
         if len(ends) == 1 and (status := parser.get_status_code()) >= http.HTTPStatus.OK:
