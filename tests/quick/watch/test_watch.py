@@ -241,7 +241,7 @@ def test_a_long_sweep_does_not_keep_the_next_rotation_from_being_seen(hooks, mon
 
     monkeypatch.setattr(hooks.cluster, "patch", slowly)
     hooks.account.edit(shared, {"key": "two"})
-    assert 0 < len(run(hooks, 2)) < 10
+    assert 0 < len(run(hooks, 2)) <= watcher.BUDGET_SECONDS / 0.2 + 1 < 20
     hooks.account.edit(alone, {"key": "two"})
     assert "app" in run(hooks, 2)[:4]
 
