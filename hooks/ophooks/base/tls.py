@@ -65,16 +65,18 @@ class DirectConnections:
         try:
             connection.settimeout(seconds)
             connection.sendall(f"{method} {url} HTTP/1.1\r\n{head}\r\n".encode() + (body or b""))
-            reply = _read_reply(connection)
+            status, content, stays_open = _read_reply(connection)
         except Exception:
             connection.close()
             with contextlib.suppress(IndexError):
                 while True:  # The server may have closed them all, and a retry needs a good one.
                     self._idle.pop().close()
             raise
-        if connection.fileno() != -1:
+        if stays_open:
             self._idle.append(connection)
-        return reply
+        else:
+            connection.close()
+        return status, content
 
     def _connect(self, seconds: float) -> socket.socket:
         (context := _context()).load_verify_locations(self._ca_file)  # It may be renewed.
@@ -83,8 +85,8 @@ class DirectConnections:
         return cast(socket.socket, connection.sock)
 
 
-def _read_reply(connection: socket.socket) -> tuple[int, bytes]:
-    """Read one reply, and close the connection unless the server keeps it open for another."""
+def _read_reply(connection: socket.socket) -> tuple[int, bytes, bool]:
+    """Return a reply's status and body, and whether the server keeps the connection open."""
     ends: list[bool] = []
     with io.BytesIO() as body, contextlib.suppress(httptools.HttpParserError):
         callbacks = SimpleNamespace(on_body=body.write)
@@ -93,7 +95,5 @@ def _read_reply(connection: socket.socket) -> tuple[int, bytes]:
         while not ends and (data := connection.recv(64 * 1024)):
             parser.feed_data(data)
         if len(ends) == 1 and (status := parser.get_status_code()) >= http.HTTPStatus.OK:
-            if not ends[0]:
-                connection.close()
-            return status, body.getvalue()
+            return status, body.getvalue(), ends[0]
     raise ConnectionError("the reply is cut off, or is not one final HTTP reply")
