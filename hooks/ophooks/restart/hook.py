@@ -86,8 +86,14 @@ class _Restarter:
         self._pod_states: dict[tuple[str, ...], list[PodState]] = {}
         self._templates: dict[int, Json | None] = {}
         self._leases: dict[str, GroupLease] = {}
-        sent = workload, *call.related_secrets, *call.related_config_maps, *call.related_namespaces
-        self._request = hash(frozenset((r.uid, r.metadata.get("resourceVersion")) for r in sent))
+
+    @cached_property
+    def _request(self) -> int:
+        """A hash of the versions of all objects in the request."""
+        call = self._call
+        related = *call.related_secrets, *call.related_config_maps, *call.related_namespaces
+        sent = self._workload, *related
+        return hash(frozenset((each.uid, each.metadata.get("resourceVersion")) for each in sent))
 
     def sync(self, with_reloader: bool) -> float | None:
         context, workload = self._context, self._workload
