@@ -155,15 +155,15 @@ def _is_first_try(context: Context, observed: Observed, plan: Plan) -> bool:
     if live and nudges.has_news(live):
         # Only a new record is progress. Further nudges and others' edits are not.
         key = live.uid, hash(live.annotations[records.key_of(live)])
-        is_true = is_synced(observed.reported)
+        status_fits = is_synced(observed.reported)
     elif plan.action is Action.CREATE and not (plan.problem or observed.previous):
-        key, is_true = (parent.uid, 0), parent.raw.get("status") == requests.PENDING
+        key, status_fits = (parent.uid, 0), parent.raw.get("status") == requests.PENDING
     else:
         return False
     is_first = not tried.get(key)
     tried.put(key, True, context.settings.polling_interval)
     observed_generation = section(parent.raw, "status").get("observedGeneration")
-    return is_first and is_true and observed_generation == parent.generation
+    return is_first and status_fits and observed_generation == parent.generation
 
 
 def _backup(
